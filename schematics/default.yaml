@@ -1,0 +1,2 @@
+# Talos as released, with nothing added.
+customization: {}

@@ -1,0 +1,104 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Subcommand;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::flags::{Global, NetworkFlags};
+use crate::error::Result;
+use crate::image::bundle::{self, Manifest};
+use crate::image::cache::{self, Cache};
+use crate::image::{self, Overrides};
+use crate::model::Digest;
+use crate::progress;
+
+const NO_CONTAINERS: &str = "a bundle holds no container images: nodes still need a registry \
+                             with the installer and Kubernetes images";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the cache's folder
+    #[command(after_help = "Example:\n  du -sh \"$(talosimg cache dir)\"")]
+    Dir,
+    /// Remove downloads that went unused, except those in this project's lock
+    #[command(after_help = "Example:\n  talosimg cache prune --unused-days 7")]
+    Prune {
+        /// How long a download must have gone unused
+        #[arg(long, value_name = "DAYS", default_value_t = 30)]
+        unused_days: u32,
+        /// Remove everything
+        #[arg(long, conflicts_with = "unused_days")]
+        all: bool,
+    },
+    /// Write the project's downloads, or with no project the whole cache, to a bundle
+    ///
+    /// A bundle holds no container images.
+    #[command(after_help = "Example:\n  talosimg cache export site.tar.zst")]
+    Export {
+        bundle: PathBuf,
+        #[command(flatten)]
+        network: NetworkFlags,
+    },
+    /// Check a bundle and add its downloads to the cache
+    #[command(after_help = "Example:\n  talosimg cache import site.tar.zst")]
+    Import { bundle: PathBuf },
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let dir = global.cache_dir()?;
+        match self {
+            Self::Dir => {
+                let dir = dir.display().to_string();
+                global.print(&json!({"dir": dir}), || format!("{dir}\n"))
+            }
+            Self::Prune { unused_days, all } => {
+                let idle =
+                    Duration::from_secs(if all { 0 } else { u64::from(unused_days) * 86_400 });
+                let spared = if all { Vec::new() } else { pinned(global)? };
+                let pruned = cache::prune(&dir, idle, &spared)?;
+                let text = || format!("removed {}\n", amount(pruned.downloads, pruned.bytes));
+                global.print(&pruned, text)
+            }
+            Self::Export { bundle, network } => {
+                let project = global.project()?;
+                let supply = global.supply(project.as_ref(), &network)?;
+                let manifest = match &project {
+                    Some(project) => {
+                        let images = image::select(Some(project), &[], &Overrides::default())?;
+                        Manifest::of_images(&supply, &images).await?
+                    }
+                    None => Manifest::of_cache(&supply.cache),
+                };
+                bundle::export(&supply.cache, &manifest, &bundle)?;
+                report(global, "exported", &manifest, &bundle)
+            }
+            Self::Import { bundle } => {
+                let manifest = bundle::import(&Cache::open(&dir)?, &bundle)?;
+                report(global, "imported", &manifest, &bundle)
+            }
+        }
+    }
+}
+
+fn pinned(global: &Global) -> Result<Vec<Digest>> {
+    let lock = global.project()?.map(|project| project.lock_file().read()).transpose()?;
+    Ok(lock.unwrap_or_default().downloads.values().map(|content| content.sha256).collect())
+}
+
+fn report(global: &Global, done: &str, manifest: &Manifest, bundle: &Path) -> Result<()> {
+    progress::note(NO_CONTAINERS);
+    let path = bundle.display().to_string();
+    let sources = manifest.downloads.iter().map(|download| {
+        json!({"url": download.url, "sha256": download.content.sha256, "size": download.content.size})
+    });
+    let bytes = manifest.downloads.iter().map(|download| download.content.size).sum();
+    let text = || format!("{path}: {done} {}\n", amount(manifest.downloads.len() as u64, bytes));
+    global.print(&json!({"path": path, "downloads": sources.collect::<Vec<_>>()}), text)
+}
+
+fn amount(downloads: u64, bytes: u64) -> String {
+    let plural = if downloads == 1 { "" } else { "s" };
+    format!("{downloads} download{plural}, {}", HumanBytes(bytes))
+}

@@ -1,0 +1,112 @@
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::flags::{Global, NetworkFlags};
+use super::output::table;
+use crate::error::Result;
+use crate::image::Supply;
+use crate::image::factory::{Extension, Overlay};
+use crate::model::{TalosVersion, VersionRequest};
+use crate::progress;
+
+const DESCRIPTION_SHOWN: usize = 80;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List Talos versions, oldest first
+    #[command(after_help = "Example:\n  talosimg factory versions 1.12")]
+    Versions(Search),
+    /// List the official system extensions
+    #[command(after_help = "Example:\n  talosimg factory extensions nvidia --talos v1.12")]
+    Extensions(VersionedSearch),
+    /// List the overlays for single-board computers
+    #[command(after_help = "Example:\n  talosimg factory overlays rock")]
+    Overlays(VersionedSearch),
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// Show only what contains this word
+    word: Option<String>,
+    /// Use the Factory's last answer
+    #[arg(long)]
+    offline: bool,
+}
+
+#[derive(Args)]
+pub struct VersionedSearch {
+    /// The Talos version [default: the project's, or the latest stable]
+    #[arg(long, value_name = "VERSION")]
+    talos: Option<VersionRequest>,
+    #[command(flatten)]
+    search: Search,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let project = global.project()?;
+        let (Self::Versions(search)
+        | Self::Extensions(VersionedSearch { search, .. })
+        | Self::Overlays(VersionedSearch { search, .. })) = &self;
+        let network = NetworkFlags { offline: search.offline, ..NetworkFlags::default() };
+        let supply = global.supply(project.as_ref(), &network)?;
+        let usual = project.map(|project| project.file.talos).unwrap_or_default();
+        match &self {
+            Self::Versions(_) => {
+                let versions = search.filter(supply.factory.versions().await?, ToString::to_string);
+                let text = || table(versions.iter().map(|version| [version.to_string()]));
+                global.print(&json!({"versions": versions}), text)
+            }
+            Self::Extensions(flags) => {
+                let talos = flags.version(&supply, usual).await?;
+                let found = search.filter(supply.factory.extensions(&talos).await?, |extension| {
+                    format!("{} {}", extension.name, extension.description)
+                });
+                let text = || table(found.iter().map(extension_row));
+                global.print(&json!({"talos": talos, "extensions": found}), text)
+            }
+            Self::Overlays(flags) => {
+                let talos = flags.version(&supply, usual).await?;
+                let row = |overlay: &Overlay| [overlay.name.clone(), overlay.image.clone()];
+                let offered = supply.factory.overlays(&talos).await?;
+                let found = search.filter(offered, |overlay| row(overlay).join(" "));
+                global.print(&json!({"talos": talos, "overlays": found}), || {
+                    table(found.iter().map(row))
+                })
+            }
+        }
+    }
+}
+
+impl Search {
+    fn filter<T>(&self, mut items: Vec<T>, text: impl Fn(&T) -> String) -> Vec<T> {
+        let word = self.word.as_deref().unwrap_or_default().to_lowercase();
+        items.retain(|item| text(item).to_lowercase().contains(&word));
+        if items.is_empty() {
+            progress::note("nothing matches");
+        }
+        items
+    }
+}
+
+impl VersionedSearch {
+    async fn version(&self, supply: &Supply, usual: VersionRequest) -> Result<TalosVersion> {
+        let request = self.talos.clone().unwrap_or(usual);
+        let version = match supply.pins.version(&request) {
+            Some(pinned) => pinned,
+            None => supply.factory.newest(&request).await?,
+        };
+        progress::note(format_args!("Talos {version}"));
+        Ok(version)
+    }
+}
+
+fn extension_row(extension: &Extension) -> [String; 3] {
+    let tag = extension.reference.rsplit_once(':').map_or("", |(_, tag)| tag);
+    let description = extension.description.split_whitespace().collect::<Vec<_>>().join(" ");
+    let short = match description.char_indices().nth(DESCRIPTION_SHOWN) {
+        Some((cut, _)) => format!("{}...", &description[..cut]),
+        None => description,
+    };
+    [extension.name.clone(), tag.into(), short]
+}

@@ -1,0 +1,201 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use serde::Serialize;
+
+use super::output;
+use crate::error::Result;
+use crate::image::cache::{self, Cache};
+use crate::image::factory::{Factory, Network, PUBLIC_URL};
+use crate::image::schematic::{BOOTLOADERS, ENROLL_MODES, Edits, Meta, preset_names};
+use crate::image::{Overrides, Pins, Supply};
+use crate::model::{Arch, VersionRequest};
+use crate::project::Project;
+use crate::secret::env;
+use crate::yaml::{self, Value};
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options", next_display_order = 100)]
+pub struct Global {
+    /// The project file [default: talosimg.yaml here or above]
+    #[arg(short = 'f', long = "file", global = true, value_name = "FILE")]
+    project: Option<PathBuf>,
+    /// The Image Factory to use [env: TALOSIMG_FACTORY_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    factory_url: Option<String>,
+    /// Where downloads are kept [env: TALOSIMG_CACHE_DIR]
+    #[arg(long, global = true, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    json: bool,
+    /// Show no progress
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Show each request and each program run
+    #[arg(short, long, global = true, overrides_with = "verbose")]
+    pub verbose: bool,
+}
+
+impl Global {
+    pub fn project(&self) -> Result<Option<Project>> {
+        Project::find(self.project.as_deref())
+    }
+
+    pub fn cache_dir(&self) -> Result<PathBuf> {
+        cache::locate(self.cache_dir.as_deref())
+    }
+
+    pub fn supply(&self, project: Option<&Project>, flags: &NetworkFlags) -> Result<Arc<Supply>> {
+        let chosen = self.factory_url.clone().or_else(|| env("TALOSIMG_FACTORY_URL"));
+        let url = match (chosen, project.and_then(|project| project.file.factory.as_ref())) {
+            (Some(text), _) => Factory::parse_url(&text)?,
+            (None, Some(text)) => {
+                Factory::parse_url(text).map_err(|error| error.context("`factory`"))?
+            }
+            (None, None) => Factory::parse_url(PUBLIC_URL)?,
+        };
+        let network = match flags {
+            NetworkFlags { offline: true, .. } => Network::Offline,
+            NetworkFlags { refresh: true, .. } => Network::Refresh,
+            _ => Network::AsNeeded,
+        };
+        let pins = Pins::open(project, network, flags.locked)?;
+        let cache = Arc::new(Cache::open(&self.cache_dir()?)?);
+        Ok(Supply::new(Factory::new(url, network, cache.clone())?, cache, pins))
+    }
+
+    /// Prints `value` under `--json`, and `text` otherwise.
+    pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        if self.json { output::json(value) } else { output::text(&text()) }
+    }
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Cache and lock")]
+pub struct NetworkFlags {
+    /// Use only the cache, never the Factory
+    #[arg(long, conflicts_with = "refresh")]
+    pub offline: bool,
+    /// Resolve the version and download again, and update the lock
+    #[arg(long, conflicts_with = "locked")]
+    pub refresh: bool,
+    /// Fail rather than change the lock
+    #[arg(long)]
+    pub locked: bool,
+}
+
+#[derive(Args)]
+pub struct ImageFlags {
+    /// Images of the project [default: all]
+    #[arg(value_name = "IMAGE")]
+    pub names: Vec<String>,
+    /// amd64 or arm64; repeatable [default: amd64]
+    #[arg(long, value_delimiter = ',')]
+    arch: Vec<Arch>,
+    /// Exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
+    #[arg(long, value_name = "VERSION")]
+    talos: Option<VersionRequest>,
+    /// Use the Secure Boot variant
+    #[arg(long)]
+    secureboot: bool,
+    /// Use a local disk instead of the Factory: raw or qcow2, plain or as xz, zst, gz or tar.gz
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    schematic: SchematicFlags,
+}
+
+impl ImageFlags {
+    pub fn overrides(&self) -> Result<Overrides> {
+        Ok(Overrides {
+            schematic: self.schematic.schematic.clone(),
+            edits: self.schematic.edits()?,
+            from: self.from.clone(),
+            talos: self.talos.clone(),
+            arches: self.arch.clone(),
+            secureboot: self.secureboot,
+            ..Overrides::default()
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Schematic")]
+pub struct SchematicFlags {
+    #[arg(long, value_name = "FILE|PRESET|ID")]
+    #[arg(help = format!("The schematic to start from. Presets: {}", preset_names().join(", ")))]
+    pub schematic: Option<String>,
+    /// Add an official extension; repeatable, and `siderolabs/` is optional
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    extension: Vec<String>,
+    /// Add a kernel argument; repeatable
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true, value_parser = kernel_arg)]
+    kernel_arg: Vec<String>,
+    /// A single-board computer's overlay, such as rpi_generic
+    #[arg(long, value_name = "[IMAGE:]NAME")]
+    overlay: Option<String>,
+    /// Set an option of the overlay; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    overlay_option: Vec<(String, String)>,
+    /// Add a META value, such as 0x0a=...; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = meta)]
+    meta: Vec<Meta>,
+    /// Embed this machine config, which is sent to the Factory
+    #[arg(long, value_name = "FILE")]
+    embedded_config: Option<PathBuf>,
+    /// The bootloader
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(BOOTLOADERS))]
+    bootloader: Option<String>,
+    /// How Secure Boot keys are enrolled at the first boot
+    #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(ENROLL_MODES))]
+    enroll_keys: Option<String>,
+    /// Also enrol the well-known UEFI certificates
+    #[arg(long)]
+    well_known_certificates: bool,
+    /// The disk image's sector size [default: 512]
+    #[arg(long, value_name = "BYTES")]
+    sector_size: Option<u64>,
+}
+
+impl SchematicFlags {
+    pub fn edits(&self) -> Result<Edits> {
+        Ok(Edits {
+            extensions: self.extension.iter().map(|name| (name.clone(), None)).collect(),
+            kernel_args: self.kernel_arg.clone(),
+            overlay: self.overlay.clone().map(|overlay| (overlay, None)),
+            overlay_options: self.overlay_option.clone(),
+            meta: self.meta.clone(),
+            embedded_config: self.embedded_config.as_deref().map(yaml::read_text).transpose()?,
+            bootloader: self.bootloader.clone(),
+            enroll_keys: self.enroll_keys.clone(),
+            well_known_certificates: self.well_known_certificates,
+            sector_size: self.sector_size,
+        })
+    }
+}
+
+/// One dash removes a default argument. Two are the next flag, after a forgotten value.
+fn kernel_arg(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text.starts_with("--") {
+        return Err("expected a kernel argument, such as console=ttyS0 or -selinux");
+    }
+    Ok(text.into())
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+fn meta(text: &str) -> Result<Meta, &'static str> {
+    let (key, value) = key_value(text)?;
+    match Value::from_plain(&key) {
+        Value::Integer(key @ 0..=255) => Ok(Meta { key: key as u8, value }),
+        _ => Err("the key must be a number from 0 to 255, such as 0x0a"),
+    }
+}

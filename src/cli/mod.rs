@@ -1,0 +1,110 @@
+//! Arguments in, text or JSON out.
+
+mod build;
+mod cache;
+mod factory;
+mod flags;
+mod output;
+mod report;
+mod schematic;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use self::flags::Global;
+use crate::error::{Error, Kind, Result};
+use crate::project::{self, ProjectFile, Starter};
+use crate::{interrupt, progress};
+
+/// Build Talos Linux images from an Image Factory schematic
+#[derive(Parser)]
+#[command(name = "talosimg", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  talosimg build --arch arm64 --extension iscsi-tools")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a starter project
+    #[command(after_help = "Example:\n  talosimg init my-images --for images")]
+    Init {
+        /// The project's folder [default: the current one]
+        dir: Option<PathBuf>,
+        /// What the project is for
+        #[arg(long = "for", value_name = "KIND")]
+        starter: Starter,
+    },
+    Schematic(schematic::Command),
+    /// List and search what the Image Factory offers
+    #[command(subcommand, after_help = "Example:\n  talosimg factory extensions nvidia")]
+    Factory(factory::Command),
+    Build(build::Command),
+    /// Manage the download cache and air-gap bundles
+    #[command(subcommand, after_help = "Example:\n  talosimg cache export site.tar.zst")]
+    Cache(cache::Command),
+    /// Print the JSON Schema of talosimg.yaml
+    #[command(after_help = "Example:\n  talosimg schema > talosimg.schema.json")]
+    Schema,
+    /// Print shell completions
+    #[command(after_help = "Example:\n  source <(talosimg completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn run() -> ExitCode {
+    let Arguments { command, global } = Arguments::parse();
+    progress::set_quiet(global.quiet);
+    if global.verbose {
+        // Only our own events: a library's could show headers, and with them tokens.
+        let ours = Targets::new().with_target("talosimg", LevelFilter::DEBUG);
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        tracing_subscriber::registry().with(lines.with_target(false)).with(ours).init();
+    }
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(Error::failed).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&global));
+        // A name lookup that we gave up on must not hold back the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    progress::line(report::render(&error, progress::use_colour()));
+    ExitCode::from(interrupt::exit_code().unwrap_or(if error.kind == Kind::Input { 2 } else { 1 }))
+}
+
+impl Command {
+    async fn run(self, global: &Global) -> Result<()> {
+        // The other commands leave nothing to clean up, and may be waiting on a terminal.
+        if matches!(self, Self::Build(_) | Self::Cache(_)) {
+            interrupt::listen()?;
+        }
+        match self {
+            Self::Init { dir, starter } => {
+                let written = project::init(&dir.unwrap_or_default(), starter)?;
+                let paths: Vec<_> = written.iter().map(|path| path.display().to_string()).collect();
+                let text = || paths.iter().map(|path| format!("wrote {path}\n")).collect();
+                global.print(&serde_json::json!({"files": paths}), text)
+            }
+            Self::Schematic(command) => command.run(global),
+            Self::Factory(command) => command.run(global).await,
+            Self::Build(command) => command.run(global).await,
+            Self::Cache(command) => command.run(global).await,
+            Self::Schema => output::json(&ProjectFile::schema()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "talosimg", &mut script);
+                output::text(&String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}

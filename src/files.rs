@@ -1,0 +1,187 @@
+//! Writing files so that a crash never leaves a half-written one under its final name.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, IoContext, Result};
+use crate::{interrupt, progress};
+
+/// Longer than the Factory's slowest build plus a slow download.
+const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+const LOCK_POLL: Duration = Duration::from_millis(10);
+const LOCK_NOTICE: Duration = Duration::from_secs(2);
+const LOCK_NAME: &str = "lock";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    Umask,
+    OwnerOnly,
+}
+
+impl Access {
+    pub fn for_secrets(holds_secrets: bool) -> Self {
+        if holds_secrets { Self::OwnerOnly } else { Self::Umask }
+    }
+
+    fn mode(self) -> u32 {
+        match self {
+            Self::Umask => 0o666,
+            Self::OwnerOnly => 0o600,
+        }
+    }
+}
+
+/// A hidden folder beside a destination, in which one process at a time prepares it.
+///
+/// Its name is fixed, so the next run clears whatever a killed one left.
+pub struct Stage {
+    dir: PathBuf,
+    _lock: File,
+}
+
+impl Stage {
+    fn dir_for(destination: &Path) -> PathBuf {
+        let name = destination.file_name().unwrap_or_default().to_string_lossy();
+        destination.with_file_name(format!(".{name}.partial"))
+    }
+
+    /// Whether a running or killed process has one.
+    pub fn exists_beside(destination: &Path) -> bool {
+        Self::dir_for(destination).exists()
+    }
+
+    pub fn beside(destination: &Path) -> Result<Self> {
+        let dir = Self::dir_for(destination);
+        let lock_path = dir.join(LOCK_NAME);
+        loop {
+            create_dir(folder_of(destination))?;
+            match fs::create_dir(&dir) {
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                made => made.cannot("write in", folder_of(destination))?,
+            }
+            // The previous holder removes the folder as it leaves, so both steps can lose a race.
+            let file = match open_lock(&lock_path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound && !dir.is_symlink() => continue,
+                opened => opened.cannot("create", &lock_path)?,
+            };
+            wait_for_lock(destination, || file.try_lock())?;
+            let held = file.metadata().cannot("inspect", &lock_path)?.ino();
+            if fs::metadata(&lock_path).is_ok_and(|current| current.ino() == held) {
+                if dir.is_symlink() {
+                    return Err(Error::failed(format!("{} is a symbolic link", dir.display()))
+                        .hint("remove it; talosimg needs that name for its unfinished files"));
+                }
+                let stage = Self { dir, _lock: file };
+                stage.clear();
+                return Ok(stage);
+            }
+        }
+    }
+
+    /// A new, empty file in the stage.
+    pub fn create(&self, name: &str, access: Access) -> Result<Draft> {
+        // The process id keeps a killed run's surviving child away from our files.
+        let path = self.dir.join(format!("{}-{name}", std::process::id()));
+        remove(&path)?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create_new(true).mode(access.mode());
+        Ok(Draft { file: options.open(&path).cannot("create", &path)?, path })
+    }
+
+    pub fn replace(&self, destination: &Path, contents: &[u8], access: Access) -> Result<()> {
+        let mut draft = self.create("new", access)?;
+        draft.file.write_all(contents).cannot("write", destination)?;
+        draft.commit(destination)
+    }
+
+    fn clear(&self) {
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+            if entry.file_name() != LOCK_NAME {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.clear();
+        fs::remove_file(self.dir.join(LOCK_NAME)).ok();
+        fs::remove_dir(&self.dir).ok();
+    }
+}
+
+/// A file in a [`Stage`] that has yet to get its final name.
+pub struct Draft {
+    pub file: File,
+    pub path: PathBuf,
+}
+
+impl Draft {
+    /// Empties it for another attempt.
+    pub fn reset(&self) -> Result<()> {
+        self.file.set_len(0).cannot("write", &self.path)
+    }
+
+    pub fn commit(self, destination: &Path) -> Result<()> {
+        self.file.sync_all().cannot("write", destination)?;
+        fs::rename(&self.path, destination).cannot("write", destination)?;
+        // Not every file system can sync a folder, and a lost rename only means a rerun.
+        File::open(folder_of(destination)).and_then(|folder| folder.sync_all()).ok();
+        Ok(())
+    }
+}
+
+/// Replaces a small file in one step.
+pub fn write(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
+    Stage::beside(destination)?.replace(destination, contents, access)
+}
+
+pub fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).cannot("create the folder", path)
+}
+
+/// Removes a file that may already be gone.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.cannot("remove", path),
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn open_lock(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// Repeats `try_lock` until the lock that guards `subject` is ours.
+pub fn wait_for_lock(
+    subject: &Path,
+    try_lock: impl Fn() -> Result<(), TryLockError>,
+) -> Result<()> {
+    let started = Instant::now();
+    let mut announced = false;
+    loop {
+        match try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(cause)) => return Err(cause).cannot("lock", subject),
+            Err(TryLockError::WouldBlock) => interrupt::check()?,
+        }
+        if started.elapsed() > LOCK_DEADLINE {
+            let message = format!("another job has held {} for two hours", subject.display());
+            return Err(Error::failed(message).hint("stop the other talosimg process"));
+        }
+        if !announced && started.elapsed() > LOCK_NOTICE {
+            announced = true;
+            progress::note(format_args!("waiting for another job on {}", subject.display()));
+        }
+        std::thread::sleep(LOCK_POLL);
+    }
+}

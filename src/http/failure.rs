@@ -1,0 +1,111 @@
+//! Why a request failed, in the terms that decide what to do next.
+
+use std::error::Error as _;
+use std::fmt;
+
+use super::{Reply, StatusCode};
+use crate::error::Error;
+
+const BODY_SHOWN: usize = 400;
+
+#[derive(Debug)]
+pub struct Failure {
+    /// The method and URL.
+    pub request: String,
+    pub cause: Box<Cause>,
+}
+
+#[derive(Debug)]
+pub enum Cause {
+    /// No connection was made, so the request had no effect.
+    Unreachable(String),
+    Tls(String),
+    /// The connection broke or fell silent, so the request may have had its effect.
+    Lost(String),
+    Refused(Reply),
+    /// Repeating the request would not help.
+    Invalid(String),
+    /// The user interrupted us.
+    Stopped,
+}
+
+impl Cause {
+    pub(super) fn of(error: &reqwest::Error) -> Self {
+        // The outer layers only repeat the URL, which may be a CDN's signed one.
+        let mut root = error.source();
+        let mut is_tls = false;
+        while let Some(layer) = root {
+            is_tls |= layer.is::<rustls::Error>();
+            let wrapped = layer.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+            match wrapped.map(|inner| inner as _).or_else(|| layer.source()) {
+                Some(inner) => root = Some(inner),
+                None => break,
+            }
+        }
+        let text = root.map_or_else(|| "the request failed".into(), ToString::to_string);
+        if is_tls && error.is_connect() {
+            Self::Tls(text)
+        } else if error.is_connect() {
+            Self::Unreachable(if error.is_timeout() { "timed out".into() } else { text })
+        } else if error.is_redirect() || error.is_builder() {
+            Self::Invalid(text)
+        } else {
+            Self::Lost(text)
+        }
+    }
+}
+
+impl Failure {
+    pub fn reply(&self) -> Option<&Reply> {
+        match &*self.cause {
+            Cause::Refused(reply) => Some(reply),
+            _ => None,
+        }
+    }
+
+    pub fn status(&self) -> Option<StatusCode> {
+        self.reply().map(|reply| reply.status)
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        match &*self.cause {
+            Cause::Unreachable(_) | Cause::Lost(_) => true,
+            Cause::Refused(reply) => matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=599),
+            Cause::Tls(_) | Cause::Invalid(_) | Cause::Stopped => false,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: ", self.request)?;
+        match &*self.cause {
+            Cause::Unreachable(text) => write!(f, "cannot connect: {text}"),
+            Cause::Tls(text) => write!(f, "TLS failed: {text}"),
+            Cause::Lost(text) => write!(f, "the connection was cut: {text}"),
+            Cause::Invalid(text) => f.write_str(text),
+            Cause::Stopped => f.write_str("interrupted"),
+            Cause::Refused(reply) => match one_line(&String::from_utf8_lossy(&reply.body)) {
+                body if body.is_empty() => write!(f, "{}", reply.status),
+                body => write!(f, "{}: {body}", reply.status),
+            },
+        }
+    }
+}
+
+/// A server's words, made short and safe for a terminal.
+fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    line.chars().take(BODY_SHOWN).collect()
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match *failure.cause {
+            Cause::Stopped => Self::interrupted(),
+            _ => Self::failed(failure),
+        }
+    }
+}

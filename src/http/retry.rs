@@ -1,0 +1,58 @@
+//! How often and how long to wait between attempts.
+
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
+
+use super::{Cause, Failure, Reply, header};
+use crate::{interrupt, progress};
+
+const MAX_ATTEMPTS: u32 = 5;
+/// With no network, more attempts only delay the message.
+const MAX_ATTEMPTS_UNREACHABLE: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    /// Waits and returns true if another attempt is due.
+    pub async fn pause_after(&mut self, failure: &Failure) -> bool {
+        let attempts = match *failure.cause {
+            Cause::Unreachable(_) if self.failures < MAX_ATTEMPTS_UNREACHABLE => {
+                MAX_ATTEMPTS_UNREACHABLE
+            }
+            _ => MAX_ATTEMPTS,
+        };
+        let asked = failure.reply().and_then(retry_after);
+        failure.is_transient() && self.pause(failure, attempts, asked).await
+    }
+
+    /// The same, for a fault that the caller found in what arrived.
+    pub async fn pause_after_damage(&mut self, fault: &impl Display) -> bool {
+        self.pause(fault, 3, None).await
+    }
+
+    async fn pause(&mut self, why: &impl Display, attempts: u32, asked: Option<Duration>) -> bool {
+        self.failures += 1;
+        if self.failures >= attempts {
+            return false;
+        }
+        // The jitter keeps parallel jobs from returning together.
+        let doubled =
+            (FIRST_PAUSE * (1 << (self.failures - 1))).mul_f64(0.8 + 0.4 * fastrand::f64());
+        let pause = asked.unwrap_or_default().max(doubled).min(LONGEST_PAUSE);
+        progress::note(format_args!("{why}; retrying in {:.1} s", pause.as_secs_f64()));
+        // After a signal the next attempt is the one that reports it.
+        interrupt::abortable(tokio::time::sleep(pause)).await.ok();
+        true
+    }
+}
+
+fn retry_after(reply: &Reply) -> Option<Duration> {
+    let value = reply.headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    let date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    value.parse().ok().map(Duration::from_secs).or_else(date)
+}

@@ -1,0 +1,97 @@
+//! Making one file.
+
+use std::path::Path;
+
+use indicatif::HumanBytes;
+
+use super::plan::{Input, Job, Method};
+use super::stamp;
+use crate::error::{Error, IoContext, Result};
+use crate::files::{Access, Draft, Stage};
+use crate::image::disk::{self, DiskFormat};
+use crate::image::qemu_img::{self, Driver};
+use crate::image::{Delivery, Source, Supply, local};
+use crate::model::{ByteSize, Format};
+use crate::progress::Task;
+
+/// Blocks until `output` is up to date.
+pub fn make(supply: &Supply, job: &Job, output: &Path) -> Result<Source> {
+    crate::interrupt::check()?;
+    let task = Task::new(&job.file_name);
+    let up_to_date = || stamp::current(supply, job, output).inspect(|_| task.note("up to date"));
+    if !Stage::exists_beside(output)
+        && let Some(source) = up_to_date()
+    {
+        return Ok(source);
+    }
+    let stage = Stage::beside(output)?;
+    // A parallel run may have made it while we waited for the stage.
+    if let Some(source) = up_to_date() {
+        return Ok(source);
+    }
+    let recipe = stamp::recipe(supply, job)?;
+    let (source, draft) = prepare(supply, job, &stage, &task)?;
+    draft.commit(output)?;
+    stamp::record(supply, recipe, output, &source)?;
+    Ok(source)
+}
+
+/// Leaves the job's result in `stage`.
+pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result<(Source, Draft)> {
+    let access = job.asset().map_or(Access::Umask, |asset| asset.release.access());
+    let workshop = Workshop { stage, access, task };
+    let mut draft = stage.create("input", access)?;
+    let source = match (&job.input, job.method) {
+        (Input::Asset(asset), Method::Copy) => {
+            supply.deliver(asset, Delivery::AsItIs(&draft), task)?
+        }
+        (Input::Asset(asset), _) => supply.deliver(asset, Delivery::Unpacked(&draft), task)?,
+        (Input::File(path), _) => {
+            let (source, format) = local::unpack(path, &draft, task)?;
+            if format == DiskFormat::Qcow2 {
+                qemu_img::check_qcow2(&draft.path)
+                    .map_err(|error| error.context(path.display()))?;
+                draft = workshop.convert(&draft, Driver::QCOW2, Driver::RAW, "raw")?;
+            }
+            source
+        }
+    };
+    if let Method::Convert(size) = job.method {
+        size.map_or(Ok(()), |size| grow(&draft, size))?;
+        draft = workshop.reformat(draft, job.format)?;
+    }
+    Ok((source, draft))
+}
+
+fn grow(raw: &Draft, size: ByteSize) -> Result<()> {
+    let current = raw.file.metadata().cannot("read", &raw.path)?.len();
+    if size.bytes() < current {
+        let message = format!("--size {size} is less than the disk's {}", HumanBytes(current));
+        return Err(Error::input(message).hint("a disk can only grow; choose a larger size"));
+    }
+    qemu_img::grow_raw(&raw.path, size)
+}
+
+struct Workshop<'a> {
+    stage: &'a Stage,
+    access: Access,
+    task: &'a Task,
+}
+
+impl Workshop<'_> {
+    fn reformat(&self, raw: Draft, format: Format) -> Result<Draft> {
+        match Driver::writing(format) {
+            Some(driver) => self.convert(&raw, Driver::RAW, driver, "output"),
+            None if format == Format::Raw => Ok(raw),
+            None => {
+                let packed = self.stage.create("output", self.access)?;
+                disk::pack(&raw, format, &packed, self.task).map(|()| packed)
+            }
+        }
+    }
+
+    fn convert(&self, disk: &Draft, from: Driver, to: Driver, name: &str) -> Result<Draft> {
+        let converted = self.stage.create(name, self.access)?;
+        qemu_img::convert((&disk.path, from), (&converted.path, to), self.task).map(|()| converted)
+    }
+}

@@ -1,0 +1,180 @@
+//! `build`: check everything, then make the files side by side.
+
+mod make;
+mod plan;
+mod stamp;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use self::plan::{Input, Job, Method};
+use super::definition::Order;
+use super::disk::DiskFormat;
+use super::pins::Findings;
+use super::qemu_img::{self, Driver};
+use super::{Asset, Definition, Origin, Release, Source, Supply, local};
+use crate::error::{self, Error, Problems, Result};
+use crate::model::{Arch, Format, Platform, SchematicId, TalosVersion};
+use crate::process;
+
+pub const JOBS_AT_ONCE: usize = 4;
+
+#[derive(Serialize)]
+pub struct Artifact {
+    pub path: String,
+    pub format: Format,
+    pub platform: Platform,
+    pub arch: Arch,
+    pub talos: Option<TalosVersion>,
+    pub schematic: Option<SchematicId>,
+    pub installer: Option<String>,
+    pub cached: bool,
+    pub source: Source,
+}
+
+/// Checked work, ready to run.
+pub struct Plan {
+    jobs: Vec<Job>,
+    pub findings: Findings,
+}
+
+impl Plan {
+    /// Resolves and checks every definition. The Factory hears only of those for which
+    /// `is_at_hand` is false of some job.
+    pub async fn new(
+        supply: &Supply,
+        definitions: &[Definition],
+        is_at_hand: impl Fn(&Job) -> bool,
+    ) -> Result<Self> {
+        let mut problems = Problems::default();
+        let (mut jobs, mut findings) = (Vec::new(), Findings::default());
+        for definition in definitions {
+            let planned = match &definition.origin {
+                Origin::File(path) => plan::from_file(definition, path),
+                Origin::Factory(order) => {
+                    resolve(supply, definition, order, &is_at_hand).await.and_then(|release| {
+                        findings.release(order, &release);
+                        plan::from_factory(definition, &release)
+                    })
+                }
+            };
+            jobs.extend(problems.keep(planned).into_iter().flatten());
+        }
+        problems.finish()?;
+        let plan = Self { jobs, findings };
+        supply.pins.check_frozen(&plan.findings, &plan.assets())?;
+        Ok(plan)
+    }
+
+    pub fn assets(&self) -> Vec<&Asset> {
+        self.jobs.iter().filter_map(Job::asset).collect()
+    }
+}
+
+async fn resolve(
+    supply: &Supply,
+    definition: &Definition,
+    order: &Order,
+    is_at_hand: impl Fn(&Job) -> bool,
+) -> Result<Arc<Release>> {
+    let mut release = Release::recall(order, &supply.factory, &supply.pins).await?;
+    let mut problems = Problems::default();
+    let jobs = problems.keep(plan::from_factory(definition, &Arc::new(release.clone())));
+    let needs_factory = !jobs.is_some_and(|jobs| jobs.iter().all(is_at_hand));
+    let offered = if needs_factory { release.check_offered(&supply.factory).await } else { Ok(()) };
+    problems.keep(release.check_fit(definition.variants()));
+    problems.add_or_prefer_input(offered);
+    problems.finish()?;
+    if needs_factory {
+        release.register(&supply.factory).await?;
+    }
+    Ok(Arc::new(release))
+}
+
+/// Returns what was made, and what went wrong with the rest.
+pub async fn build(
+    supply: &Arc<Supply>,
+    definitions: &[Definition],
+    out: &Path,
+) -> Result<(Vec<Artifact>, Result<()>)> {
+    let is_current = |job: &Job| stamp::current(supply, job, &out.join(&job.file_name)).is_some();
+    let is_cached = |job: &Job| job.asset().is_some_and(|asset| supply.cached(asset).is_some());
+    let Plan { jobs, mut findings } =
+        Plan::new(supply, definitions, |job| is_current(job) || is_cached(job)).await?;
+    check_outputs(&jobs, out)?;
+    let due = jobs.iter().filter(|job| !is_current(job));
+    if error::all(due.map(needs_qemu_img))?.contains(&true) {
+        qemu_img::require().await?;
+    }
+
+    let start = |(position, job): (usize, Job)| {
+        let (supply, output) = (supply.clone(), out.join(&job.file_name));
+        async move {
+            let work =
+                move || make::make(&supply, &job, &output).map(|source| (job, output, source));
+            (position, process::blocking(work).await)
+        }
+    };
+    let started = stream::iter(jobs.into_iter().enumerate()).map(start);
+    let mut results: Vec<_> = started.buffer_unordered(JOBS_AT_ONCE).collect().await;
+    results.sort_by_key(|(position, _)| *position);
+
+    let mut problems = Problems::default();
+    let mut artifacts = Vec::new();
+    for (job, output, source) in results.into_iter().filter_map(|(_, made)| problems.keep(made)) {
+        job.asset().inspect(|asset| findings.download(asset, source.content));
+        artifacts.push(describe(supply, &job, &output, source));
+    }
+    problems.keep(supply.pins.save(&findings));
+    Ok((artifacts, problems.finish()))
+}
+
+fn needs_qemu_img(job: &Job) -> Result<bool> {
+    let Method::Convert(size) = job.method else { return Ok(false) };
+    let from_qcow2 = match &job.input {
+        Input::File(path) => local::inspect(path)? == Some(DiskFormat::Qcow2),
+        Input::Asset(_) => false,
+    };
+    Ok(from_qcow2 || size.is_some() || Driver::writing(job.format).is_some())
+}
+
+/// Refuses an output that would replace an input.
+fn check_outputs(jobs: &[Job], out: &Path) -> Result<()> {
+    if out.exists() && !out.is_dir() {
+        return Err(
+            Error::input(format!("--out {} is a file", out.display())).hint("name a folder")
+        );
+    }
+    let inputs: HashMap<PathBuf, &PathBuf> = (jobs.iter())
+        .filter_map(|job| match &job.input {
+            Input::File(path) => Some((fs::canonicalize(path).ok()?, path)),
+            Input::Asset(_) => None,
+        })
+        .collect();
+    let replaced = |job: &Job| inputs.get(&fs::canonicalize(out.join(&job.file_name)).ok()?);
+    match jobs.iter().find_map(replaced) {
+        Some(input) => Err(Error::input(format!("the output would replace {}", input.display()))
+            .hint("choose another folder with --out")),
+        None => Ok(()),
+    }
+}
+
+fn describe(supply: &Supply, job: &Job, output: &Path, source: Source) -> Artifact {
+    let release = job.asset().map(|asset| &asset.release);
+    Artifact {
+        path: output.display().to_string(),
+        format: job.format,
+        platform: job.variant.platform,
+        arch: job.variant.arch,
+        talos: release.map(|release| release.version.clone()),
+        schematic: release.map(|release| release.id),
+        installer: release.map(|release| release.installer(&supply.factory, job.variant)),
+        cached: source.cached,
+        source,
+    }
+}

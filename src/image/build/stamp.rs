@@ -1,0 +1,75 @@
+//! Knowing that an output is up to date without reading it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Input, Job};
+use crate::error::{IoContext, Result};
+use crate::files::Access;
+use crate::http::Url;
+use crate::image::cache::{OUTPUTS, Record};
+use crate::image::factory::Network;
+use crate::image::{Source, Supply};
+use crate::model::Fingerprint;
+
+/// Raised whenever the same job would now write other bytes.
+const RECIPE_REVISION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    output: String,
+    state: String,
+    recipe: String,
+    url: Url,
+    content: Fingerprint,
+}
+
+impl Record for Stamp {
+    const FOLDER: &str = OUTPUTS;
+
+    fn key(&self) -> &str {
+        &self.output
+    }
+
+    fn access(&self) -> Access {
+        Access::Umask
+    }
+}
+
+/// Changes whenever the file does. No program can set the change time back.
+fn state(path: &Path) -> Result<String> {
+    let file = fs::metadata(path).cannot("read", path)?;
+    Ok(format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+fn key(output: &Path) -> Result<String> {
+    Ok(fs::canonicalize(output).cannot("find", output)?.display().to_string())
+}
+
+/// Everything but the downloaded bytes that decides what `job` writes.
+pub fn recipe(supply: &Supply, job: &Job) -> Result<String> {
+    let input = match &job.input {
+        Input::Asset(asset) => asset.url(&supply.factory).into(),
+        Input::File(path) => format!("{} {}", key(path)?, state(path)?),
+    };
+    Ok(format!("{RECIPE_REVISION} {input} {} {:?}", job.format, job.method))
+}
+
+/// What `output` was made from, if making it again would change nothing.
+pub fn current(supply: &Supply, job: &Job, output: &Path) -> Option<Source> {
+    let stamp: Stamp = supply.cache.get(&key(output).ok()?)?;
+    let expected = job.asset().and_then(|asset| supply.expected(asset));
+    let is_current = supply.factory.network != Network::Refresh
+        && stamp.state == state(output).ok()?
+        && stamp.recipe == recipe(supply, job).ok()?
+        && expected.is_none_or(|content| content == stamp.content);
+    is_current.then_some(Source { url: stamp.url, content: stamp.content, cached: true })
+}
+
+pub fn record(supply: &Supply, recipe: String, output: &Path, source: &Source) -> Result<()> {
+    let (url, content) = (source.url.clone(), source.content);
+    supply.cache.put(&Stamp { output: key(output)?, state: state(output)?, recipe, url, content })
+}

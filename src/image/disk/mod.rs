@@ -1,0 +1,80 @@
+//! Disk files: recognising, unpacking and packing them.
+//!
+//! In this module a bare `io::Error` means that the data is damaged. Any other failure travels as
+//! one of our own errors inside it.
+
+pub mod archive;
+mod pack;
+mod sniff;
+mod sparse;
+mod xz;
+
+use std::io::{self, BufRead, Read};
+
+use flate2::bufread::MultiGzDecoder;
+
+pub use self::pack::pack;
+pub use self::sniff::{DiskFormat, disk_format, is_web_page, packing_of, read_head};
+pub use self::sparse::Sink;
+
+/// About sixty times a Talos disk.
+const MAX_DISK_BYTES: u64 = 256 << 30;
+/// Room for the dictionary of `xz -9` and the window of `zstd --long`.
+const MAX_DECODER_BYTES: u64 = 128 << 20;
+const TAR_MAGIC: std::ops::Range<usize> = 257..262;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    None,
+    Xz,
+    Zstd,
+    /// A disk, or a tar archive with the disk as its one file.
+    Gzip,
+}
+
+/// Decodes all of `input` into `sink`, checking every checksum on the way.
+pub fn unpack(packing: Packing, input: &mut dyn BufRead, sink: &Sink) -> io::Result<()> {
+    let size = match packing {
+        Packing::None => sink.fill(input, 0)?,
+        Packing::Xz => xz::unpack(input, sink)?,
+        Packing::Zstd => sink.fill(&mut zstd_decoder(input)?, 0).map_err(name_zstd_limit)?,
+        Packing::Gzip => {
+            let mut decoded = MultiGzDecoder::new(input);
+            let mut head = Vec::new();
+            decoded.by_ref().take(512).read_to_end(&mut head)?;
+            let is_tar = head.get(TAR_MAGIC) == Some(b"ustar");
+            let mut whole = head.chain(decoded);
+            if is_tar { archive::unpack_disk(whole, sink)? } else { sink.fill(&mut whole, 0)? }
+        }
+    };
+    sink.finish(size)
+}
+
+pub fn zstd_decoder<R: BufRead>(input: R) -> io::Result<zstd::Decoder<'static, R>> {
+    let mut decoder = zstd::Decoder::with_buffer(input)?;
+    decoder.window_log_max(MAX_DECODER_BYTES.ilog2())?;
+    Ok(decoder)
+}
+
+/// The zstd crate reports its errors only as text.
+fn name_zstd_limit(error: io::Error) -> io::Error {
+    if error.to_string().contains("too much memory") { decoder_limit() } else { error }
+}
+
+fn decoder_limit() -> io::Error {
+    crate::error::Error::input("unpacking it would pass the limit of 128 MiB of decoder memory")
+        .hint("compress it with a smaller dictionary, or unpack it yourself")
+        .into()
+}
+
+fn check_size(bytes: u64) -> crate::error::Result<()> {
+    if bytes <= MAX_DISK_BYTES {
+        return Ok(());
+    }
+    Err(crate::error::Error::input("the unpacked disk is larger than the limit of 256 GiB")
+        .hint("start from a smaller disk, and grow it with --size"))
+}
+
+fn damaged(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}

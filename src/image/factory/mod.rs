@@ -1,0 +1,175 @@
+//! The Image Factory's API, with its answers remembered for when it cannot be reached.
+
+mod auth;
+mod catalog;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use self::catalog::{Extension, Overlay};
+use super::cache::{Answer, Cache};
+use super::schematic::Schematic;
+use crate::error::{Error, Result};
+use crate::http::header::{AUTHORIZATION, HeaderValue};
+use crate::http::{self, Cause, Client, Download, Failure, Method, Request, StatusCode, Url};
+use crate::model::{Digest, SchematicId};
+use crate::yaml::Document;
+
+pub const PUBLIC_URL: &str = "https://factory.talos.dev";
+/// The Factory sends no header until it has built the asset, which may take it 20 minutes.
+const BUILD_DEADLINE: Duration = Duration::from_secs(21 * 60);
+const ALTERNATIVES: &str = "use a mirror with --factory-url, a local disk with --from, or bring \
+                            the downloads over with `talosimg cache import`";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Network {
+    /// Use the cache, and the Factory for the rest.
+    AsNeeded,
+    Offline,
+    /// Take nothing from the cache.
+    Refresh,
+}
+
+pub struct Factory {
+    pub network: Network,
+    base: Url,
+    auth: Option<HeaderValue>,
+    client: Client,
+    cache: Arc<Cache>,
+    listings: catalog::Listings,
+}
+
+impl Factory {
+    pub fn parse_url(text: &str) -> Result<Url> {
+        http::base_url(text).map_err(|error| {
+            error.context("the Factory's URL").hint("put them in TALOSIMG_FACTORY_AUTH instead")
+        })
+    }
+
+    pub fn new(base: Url, network: Network, cache: Arc<Cache>) -> Result<Self> {
+        let (auth, client) = (auth::from_env()?, Client::new()?);
+        Ok(Self { network, base, auth, client, cache, listings: Default::default() })
+    }
+
+    /// The Factory as the registry in an installer reference.
+    pub fn registry(&self) -> &str {
+        self.base.authority()
+    }
+
+    pub fn url(&self, segments: &[&str]) -> Url {
+        http::join(&self.base, segments)
+    }
+
+    /// Every request is made here, so that `--offline` cannot be forgotten.
+    fn request(&self, method: Method, url: &Url) -> Result<Request> {
+        if self.network == Network::Offline {
+            return Err(Error::failed(format!("--offline is set, and the cache lacks {url}"))
+                .hint(format!("run it once without --offline, {ALTERNATIVES}")));
+        }
+        let request = Request::new(method, url.clone());
+        Ok(self
+            .auth
+            .iter()
+            .cloned()
+            .fold(request, |request, auth| request.header(AUTHORIZATION, auth)))
+    }
+
+    /// Stores the schematic in the Factory, and returns the id that the Factory gives it.
+    pub async fn register(&self, schematic: &Schematic) -> Result<SchematicId> {
+        #[derive(Deserialize)]
+        struct Created {
+            id: SchematicId,
+        }
+        let url = self.url(&["schematics"]);
+        let request =
+            self.request(Method::POST, &url)?.body("application/yaml", schematic.canonical());
+        let reply = self.client.send(&request).await.map_err(explain)?;
+        let Created { id } = reply.json().map_err(|error| not_a_factory(error, &url))?;
+        let question = self.registration(schematic.id());
+        self.cache.put(&Answer { question, body: id.to_string() }).map(|()| id)
+    }
+
+    /// The id that the Factory last gave the schematic whose own id is `written`.
+    pub fn registered(&self, written: SchematicId) -> Option<SchematicId> {
+        self.cache.get::<Answer>(&self.registration(written))?.body.parse().ok().map(SchematicId)
+    }
+
+    /// With authentication the id depends on who asks.
+    fn registration(&self, written: SchematicId) -> String {
+        let asker = if self.auth.is_some() { "authenticated" } else { "anonymous" };
+        format!("{} {written} {asker}", self.url(&["schematics"]))
+    }
+
+    /// What is behind an id, if the cache knows.
+    pub fn remembered_schematic(&self, id: SchematicId) -> Option<Schematic> {
+        let answer = self.cache.get::<Answer>(self.schematic_url(id).as_str())?;
+        parse_stored(id, answer.body).ok()
+    }
+
+    /// What is behind an id. None if the Factory lacks it, or is too old to tell.
+    pub async fn schematic(&self, id: SchematicId) -> Result<Option<Schematic>> {
+        if let Some(schematic) = self.remembered_schematic(id) {
+            return Ok(Some(schematic));
+        }
+        let url = self.schematic_url(id);
+        let body = match self.client.send(&self.request(Method::GET, &url)?).await {
+            Ok(reply) => String::from_utf8_lossy(&reply.body).into_owned(),
+            Err(failure) if matches!(failure.status().map(u16::from), Some(404 | 405)) => {
+                return Ok(None);
+            }
+            Err(failure) => return Err(explain(failure)),
+        };
+        // An id is the digest of its text. A newer Factory's text may have keys that we lack.
+        let is_genuine = Digest::of(&body) == id.0;
+        let schematic = parse_stored(id, body.clone()).ok();
+        if is_genuine || schematic.as_ref().is_some_and(|schematic| schematic.id() == id) {
+            self.cache.put(&Answer { question: url.into(), body })?;
+        }
+        Ok(schematic)
+    }
+
+    fn schematic_url(&self, id: SchematicId) -> Url {
+        self.url(&["schematics", &id.to_string()])
+    }
+
+    /// Starts one attempt at a download. The outer error is ours, the inner the network's.
+    pub async fn download(&self, url: &Url) -> Result<Result<Download, Failure>> {
+        let request = self.request(Method::GET, url)?.header_deadline(BUILD_DEADLINE);
+        crate::interrupt::abortable(Download::start(&self.client, &request)).await
+    }
+
+    /// The remembered answers that concern one release, to carry across an air gap.
+    pub fn answers_about(&self, release: &super::Release) -> Vec<Answer> {
+        let listings = self.listing_urls(&release.version).map(String::from);
+        let about_schematic =
+            [self.registration(release.written), self.schematic_url(release.id).into()];
+        listings.iter().chain(&about_schematic).filter_map(|key| self.cache.get(key)).collect()
+    }
+}
+
+fn parse_stored(id: SchematicId, text: String) -> Result<Schematic> {
+    Schematic::parse(&Document::parse(&format!("schematic {}", id.0.short(8)), text)?)
+}
+
+fn not_a_factory(error: Error, url: &Url) -> Error {
+    error.context(url).hint("check that --factory-url names an Image Factory")
+}
+
+/// Adds the remedy to a failed request.
+pub fn explain(failure: Failure) -> Error {
+    let hint = match (&*failure.cause, failure.status()) {
+        (Cause::Unreachable(_), _) => format!("check the network, or {ALTERNATIVES}"),
+        (Cause::Tls(_), _) => "to trust a private CA, name its file in SSL_CERT_FILE".into(),
+        (_, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
+            "set TALOSIMG_FACTORY_AUTH to USER:PASSWORD or to a token".into()
+        }
+        (_, Some(StatusCode::BAD_REQUEST)) => return Error::input(failure),
+        (_, Some(StatusCode::NOT_FOUND)) => {
+            "check that --factory-url names an Image Factory".into()
+        }
+        _ => format!("try again later, or {ALTERNATIVES}"),
+    };
+    Error::from(failure).hint(hint)
+}

@@ -1,0 +1,58 @@
+//! A disk that the user already has.
+
+use std::fs;
+use std::path::Path;
+
+use super::Source;
+use super::disk::{self, DiskFormat, Packing, Sink};
+use super::transfer::{self, Fault, Feed};
+use crate::error::{Error, IoContext, Result};
+use crate::files::Draft;
+use crate::http::Url;
+use crate::progress::Task;
+
+/// Refuses what its first bytes show to be unusable. The format is None while it is packed.
+pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
+    if !fs::metadata(path).cannot("read", path).map_err(Error::into_input)?.is_file() {
+        return Err(Error::input(format!("{} is not a regular file", path.display())));
+    }
+    let head = disk::read_head(path).map_err(Error::into_input)?;
+    match disk::packing_of(&head) {
+        Packing::None => {
+            disk::disk_format(&head).map(Some).map_err(|error| error.context(path.display()))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Unpacks or copies the disk into `draft`.
+pub fn unpack(path: &Path, draft: &Draft, task: &Task) -> Result<(Source, DiskFormat)> {
+    let packing = disk::packing_of(&disk::read_head(path)?);
+    let feed = Feed::open(path)?;
+    task.transfer(format_args!("reading {}", path.display()), feed.size());
+    let sink = Sink(Some(draft));
+    let unpacked = transfer::run(feed, &[], task, |input| disk::unpack(packing, input, &sink))
+        .map_err(blame)
+        .and_then(|content| Ok((content, disk::disk_format(&disk::read_head(&draft.path)?)?)));
+    let (content, format) = unpacked.map_err(|error| error.context(path.display()))?;
+    Ok((Source { url: url(path)?, content, cached: false }, format))
+}
+
+/// Words a fault in a file of the user's.
+pub fn blame(fault: Fault) -> Error {
+    match fault {
+        Fault::Damaged(what) => damaged(what),
+        Fault::Network(failure) => failure.into(),
+        Fault::Fatal(error) => error,
+    }
+}
+
+pub fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::input(format!("it is damaged: {what}")).hint("download or copy it again")
+}
+
+fn url(path: &Path) -> Result<Url> {
+    let absolute = fs::canonicalize(path).cannot("find", path)?;
+    Url::from_file_path(&absolute)
+        .map_err(|()| Error::input(format!("bad path {}", path.display())))
+}

@@ -1,0 +1,25 @@
+//! From a schematic or a local disk to verified files.
+//!
+//! A [`Definition`] says what is wanted. [`Supply`] resolves it to a [`Release`], whose files are
+//! [`Asset`]s, and delivers those from the cache or the Factory. `build` makes artifacts of them.
+
+mod asset;
+pub mod build;
+pub mod bundle;
+pub mod cache;
+mod definition;
+mod disk;
+pub mod factory;
+mod local;
+mod pins;
+mod qemu_img;
+mod release;
+pub mod schematic;
+mod supply;
+mod transfer;
+
+pub use self::asset::{Asset, Variant};
+pub use self::definition::{Definition, Origin, Overrides, select};
+pub use self::pins::Pins;
+pub use self::release::Release;
+pub use self::supply::{Delivery, Source, Supply};

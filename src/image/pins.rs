@@ -1,0 +1,106 @@
+//! The lock as one run sees it: what it pins, and what the run adds to it.
+
+use std::collections::BTreeMap;
+
+use super::definition::Order;
+use super::factory::Network;
+use super::{Asset, Release};
+use crate::error::{Error, Result};
+use crate::model::{Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
+use crate::progress;
+use crate::project::{Lock, LockFile, Project};
+
+#[derive(Default)]
+pub struct Pins {
+    file: Option<LockFile>,
+    /// Empty under `--refresh`.
+    binding: Lock,
+    /// Each of the project's Factory images, with its `talos:`.
+    images: BTreeMap<Name, VersionRequest>,
+    /// `--locked`
+    frozen: bool,
+}
+
+/// What a run resolved and downloaded.
+#[derive(Default)]
+pub struct Findings(Lock);
+
+impl Findings {
+    pub fn release(&mut self, order: &Order, release: &Release) {
+        if let Some(name) = &order.locked_as {
+            self.0.talos.insert(order.talos.clone(), release.version.clone());
+            self.0.pin_schematic(name.clone(), release.written, release.id);
+        }
+    }
+
+    pub fn download(&mut self, asset: &Asset, content: Fingerprint) {
+        self.0.downloads.insert(asset.pin_key(), content);
+    }
+}
+
+impl Pins {
+    pub fn open(project: Option<&Project>, network: Network, frozen: bool) -> Result<Self> {
+        let Some(project) = project else {
+            let error = Error::input("--locked needs a project, and there is no talosimg.yaml");
+            return if frozen { Err(error.hint("name one with -f")) } else { Ok(Self::default()) };
+        };
+        let file = project.lock_file();
+        let stored = file.read()?;
+        let binding = if network == Network::Refresh { Lock::default() } else { stored };
+        let images = project.file.images().into_iter().filter(|(_, spec)| spec.from.is_none());
+        let images =
+            images.map(|(name, spec)| (name, spec.talos.unwrap_or(project.file.talos.clone())));
+        Ok(Self { file: Some(file), binding, images: images.collect(), frozen })
+    }
+
+    pub fn version(&self, request: &VersionRequest) -> Option<TalosVersion> {
+        self.binding.talos.get(request).filter(|version| request.admits(version)).cloned()
+    }
+
+    pub fn schematic(&self, image: &Name, written: SchematicId) -> Option<SchematicId> {
+        self.binding.schematic(image, written)
+    }
+
+    pub fn download(&self, asset: &Asset) -> Option<Fingerprint> {
+        self.binding.downloads.get(&asset.pin_key()).copied()
+    }
+
+    /// The names of all the files of `release` that are pinned.
+    pub fn files_of(&self, release: &Release) -> Vec<String> {
+        let keys = self.binding.downloads.keys();
+        keys.filter_map(|key| key.file_of(release.id, &release.version)).map(String::from).collect()
+    }
+
+    /// Under `--locked`, refuses a run that would change the lock.
+    pub fn check_frozen(&self, findings: &Findings, assets: &[&Asset]) -> Result<()> {
+        let Some(file) = self.file.as_ref().filter(|_| self.frozen) else { return Ok(()) };
+        let mut updated = self.binding.clone();
+        self.merge(findings, &mut updated);
+        let reason = match assets.iter().find(|asset| self.download(asset).is_none()) {
+            _ if !file.path.exists() => "does not exist".into(),
+            Some(asset) => format!("has no pin for {}", asset.pin_key()),
+            None if updated != self.binding => "does not match the project file".into(),
+            None => return Ok(()),
+        };
+        Err(Error::input(format!("--locked is set, and {} {reason}", file.path.display()))
+            .hint("run the command without --locked, and commit the lock"))
+    }
+
+    /// Writes the findings to the lock, unless they concern none of the project's images.
+    pub fn save(&self, findings: &Findings) -> Result<()> {
+        if let Some(file) =
+            self.file.as_ref().filter(|_| !self.frozen && !findings.0.images.is_empty())
+            && file.update(|lock| self.merge(findings, lock))?
+        {
+            progress::note(format_args!("updated {}", file.path.display()));
+        }
+        Ok(())
+    }
+
+    fn merge(&self, Findings(found): &Findings, lock: &mut Lock) {
+        lock.talos.extend(found.talos.clone());
+        lock.images.extend(found.images.clone());
+        lock.downloads.extend(found.downloads.clone());
+        lock.retain(&self.images);
+    }
+}

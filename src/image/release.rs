@@ -1,0 +1,134 @@
+//! Turning an order into an exact version and schematic id.
+
+use std::sync::Arc;
+
+use super::definition::Order;
+use super::factory::{Factory, Network};
+use super::schematic::check::{OVERLAYS_SINCE, needs};
+use super::schematic::{Base, Schematic};
+use super::{Asset, Pins, Variant};
+use crate::error::{Error, Problems, Result};
+use crate::files::Access;
+use crate::model::{Minor, SchematicId, TalosVersion, VersionRequest};
+use crate::progress;
+
+/// One schematic at one Talos version.
+#[derive(Clone)]
+pub struct Release {
+    pub version: TalosVersion,
+    /// The Factory's id, as far as it is known.
+    pub id: SchematicId,
+    /// The id of the schematic as the user wrote it.
+    pub written: SchematicId,
+    /// None if only the Factory knows what is in it.
+    pub schematic: Option<Schematic>,
+    /// Whether the user gave the contents, so that they can be posted.
+    pub is_postable: bool,
+}
+
+impl Release {
+    /// Asks the Factory only for what the order, the lock and the cache leave open.
+    pub async fn recall(order: &Order, factory: &Factory, pins: &Pins) -> Result<Self> {
+        let version = match (&order.talos, pins.version(&order.talos)) {
+            (VersionRequest::Exact(version), _) => version.clone(),
+            (_, Some(pinned)) => pinned,
+            (request, None) => {
+                let version = factory.newest(request).await?;
+                let of = request.minor().map(|minor| format!(" {minor}")).unwrap_or_default();
+                progress::note_once(format!("Talos {version} is the latest stable{of} release"));
+                version
+            }
+        };
+        let schematic = match &order.base {
+            Base::Known(schematic) => (**schematic).clone(),
+            &Base::Id(id) if order.edits.is_empty() => {
+                let schematic = factory.remembered_schematic(id);
+                return Ok(Self { version, id, written: id, schematic, is_postable: false });
+            }
+            &Base::Id(id) => {
+                let stored = factory.schematic(id).await?.ok_or_else(|| unknown_id(id))?;
+                order.edits.iter().try_fold(stored, |schematic, edits| edits.apply(schematic))?
+            }
+        };
+        let written = schematic.id();
+        let locked = order.locked_as.as_ref().and_then(|name| pins.schematic(name, written));
+        let id = locked.or_else(|| factory.registered(written)).unwrap_or(written);
+        Ok(Self { version, id, written, schematic: Some(schematic), is_postable: true })
+    }
+
+    /// Checks the version and every name against the Factory's listings. It only reads.
+    pub async fn check_offered(&mut self, factory: &Factory) -> Result<()> {
+        if factory.network == Network::Offline {
+            return Ok(());
+        }
+        let version = factory.newest(&VersionRequest::Exact(self.version.clone())).await?;
+        if self.schematic.is_none() {
+            self.schematic = factory.schematic(self.id).await?;
+        }
+        let Some(schematic) = &self.schematic else { return Ok(()) };
+        let mut problems = Problems::default();
+        if !schematic.extensions().is_empty() {
+            let offered = factory.extensions(&version).await?;
+            let names: Vec<&str> = offered.iter().map(|offer| offer.name.as_str()).collect();
+            problems.keep(schematic.check_extensions(&version, &names));
+        }
+        if schematic.has_overlay() && version.minor() >= OVERLAYS_SINCE {
+            let offered = factory.overlays(&version).await?;
+            let names: Vec<&str> = offered.iter().map(|offer| offer.name.as_str()).collect();
+            problems.keep(schematic.check_overlay(&version, &names));
+        }
+        problems.finish()
+    }
+
+    /// Posts the schematic, without which its id and installer are 404, and takes the Factory's id.
+    pub async fn register(&mut self, factory: &Factory) -> Result<()> {
+        if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
+            && factory.network != Network::Offline
+        {
+            self.id = factory.register(schematic).await?;
+        }
+        Ok(())
+    }
+
+    /// The checks that need no network.
+    pub fn check_fit(&self, variants: impl IntoIterator<Item = Variant>) -> Result<()> {
+        let mut problems = Problems::default();
+        for Variant { platform, arch, secureboot } in variants {
+            if let Some(since) = platform.since() {
+                problems.keep(needs(&format!("platform {platform}"), since, &self.version));
+            }
+            if secureboot {
+                problems.keep(needs("Secure Boot", Minor(1, 5), &self.version));
+            }
+            if let Some(schematic) = &self.schematic {
+                problems.keep(schematic.check_fit(&self.version, arch));
+            }
+        }
+        problems.finish()
+    }
+
+    pub fn asset(self: &Arc<Self>, file: String) -> Asset {
+        Asset { release: self.clone(), file }
+    }
+
+    /// The image that keeps this schematic across installs and upgrades.
+    pub fn installer(&self, factory: &Factory, variant: Variant) -> String {
+        let Self { id, version, .. } = self;
+        let platform = if version.minor() >= Minor(1, 10) {
+            format!("{}-", variant.platform.registry_name())
+        } else {
+            String::new()
+        };
+        let secureboot = variant.secureboot_suffix();
+        format!("{}/{platform}installer{secureboot}/{id}:{version}", factory.registry())
+    }
+
+    pub fn access(&self) -> Access {
+        Access::for_secrets(self.schematic.as_ref().is_some_and(Schematic::holds_secrets))
+    }
+}
+
+pub fn unknown_id(id: SchematicId) -> Error {
+    Error::input(format!("the Factory does not know schematic {id}"))
+        .hint("check the id and --factory-url, or pass the schematic's file instead")
+}

@@ -1,0 +1,66 @@
+//! What `--schematic` names: a file, a preset or an id.
+
+use std::path::Path;
+
+use super::Schematic;
+use crate::error::{Error, Result};
+use crate::model::SchematicId;
+use crate::suggest;
+use crate::yaml::Document;
+
+const PRESETS: [(&str, &str); 5] = [
+    ("default", include_str!("../../../schematics/default.yaml")),
+    ("intel-gpu", include_str!("../../../schematics/intel-gpu.yaml")),
+    ("longhorn", include_str!("../../../schematics/longhorn.yaml")),
+    ("proxmox", include_str!("../../../schematics/proxmox.yaml")),
+    ("rpi", include_str!("../../../schematics/rpi.yaml")),
+];
+
+#[derive(Clone)]
+pub enum Base {
+    Known(Box<Schematic>),
+    /// Only the Factory knows what is in it.
+    Id(SchematicId),
+}
+
+impl Default for Base {
+    fn default() -> Self {
+        Self::Known(Box::default())
+    }
+}
+
+impl Base {
+    /// A preset wins over a file of the same bare name, so that a name means one thing everywhere.
+    pub fn load(reference: &str, dir: &Path) -> Result<Self> {
+        let known = |schematic| Self::Known(Box::new(schematic));
+        if let Some(found) = PRESETS.into_iter().find(|(name, _)| *name == reference) {
+            return preset(found).map(known);
+        }
+        if let Ok(digest) = reference.parse() {
+            let id = SchematicId(digest);
+            let same = PRESETS.into_iter().flat_map(preset).find(|preset| preset.id() == id);
+            return Ok(same.map_or(Self::Id(id), known));
+        }
+        let path = if reference == "-" { "/dev/stdin".into() } else { dir.join(reference) };
+        if !path.exists() && !reference.contains(['/', '.']) {
+            let hint = if reference.len() > 16 && reference.chars().all(|c| c.is_ascii_hexdigit()) {
+                format!("an id has 64 hex digits, and this has {}", reference.len())
+            } else {
+                suggest::choice(reference, preset_names())
+            };
+            let message = format!("`{reference}` is not a preset, a schematic id or a file");
+            return Err(Error::input(message).hint(hint));
+        }
+        Schematic::parse(&Document::read(&path)?).map(known)
+    }
+}
+
+pub fn preset_names() -> [&'static str; PRESETS.len()] {
+    PRESETS.map(|(name, _)| name)
+}
+
+fn preset((name, text): (&str, &str)) -> Result<Schematic> {
+    let schematic = Schematic::parse(&Document::parse(name, text.into())?)?;
+    // An error should not point into a file that the user does not have.
+    Ok(Schematic { places: Default::default(), ..schematic })
+}

@@ -1,0 +1,214 @@
+//! Delivering an asset's bytes, verified, from the cache or else from the Factory.
+
+use std::collections::HashSet;
+use std::io::{self, BufRead};
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+
+use super::cache::{Cache, Downloaded};
+use super::disk::{self, Packing, Sink};
+use super::factory::{self, Factory, Network};
+use super::transfer::{self, Fault, Feed};
+use super::{Asset, Pins, release};
+use crate::error::{Error, Result};
+use crate::files::{self, Access, Draft};
+use crate::http::{Backoff, StatusCode, Url};
+use crate::model::Fingerprint;
+use crate::process::wait;
+use crate::progress::{self, Task};
+
+pub struct Supply {
+    pub factory: Factory,
+    pub cache: Arc<Cache>,
+    pub pins: Pins,
+    /// What this run downloaded, which even `--refresh` need not fetch again.
+    fetched: Mutex<HashSet<Url>>,
+}
+
+/// Where the bytes go, besides the cache.
+#[derive(Clone, Copy)]
+pub enum Delivery<'a> {
+    CacheOnly,
+    AsItIs(&'a Draft),
+    Unpacked(&'a Draft),
+}
+
+/// What a result was made from.
+#[derive(Clone, Serialize)]
+pub struct Source {
+    pub url: Url,
+    #[serde(flatten)]
+    pub content: Fingerprint,
+    /// Whether nothing had to be fetched.
+    #[serde(skip)]
+    pub cached: bool,
+}
+
+impl Supply {
+    pub fn new(factory: Factory, cache: Arc<Cache>, pins: Pins) -> Arc<Self> {
+        Arc::new(Self { factory, cache, pins, fetched: Mutex::default() })
+    }
+
+    /// The bytes that the lock demands of `asset`, or else those that it last had.
+    pub fn expected(&self, asset: &Asset) -> Option<Fingerprint> {
+        let url = asset.url(&self.factory);
+        let is_current = self.factory.network != Network::Refresh
+            || self.fetched.lock().is_ok_and(|fetched| fetched.contains(&url));
+        let last = || self.cache.get::<Downloaded>(url.as_str()).filter(|_| is_current);
+        self.pins.download(asset).or_else(|| Some(last()?.content))
+    }
+
+    pub fn cached(&self, asset: &Asset) -> Option<Fingerprint> {
+        self.expected(asset).filter(|&content| self.cache.has(content))
+    }
+
+    /// Blocks until the asset is in the cache and wherever `delivery` says.
+    pub fn deliver(&self, asset: &Asset, delivery: Delivery, task: &Task) -> Result<Source> {
+        let url = asset.url(&self.factory);
+        loop {
+            if let Some(content) = self.cached(asset) {
+                if self.read_cached(asset, content, delivery, task)? {
+                    return Ok(Source { url, content, cached: true });
+                }
+                files::remove(&self.cache.blob_path(content.sha256))?;
+                progress::warn(format_args!(
+                    "the cached {} was damaged, and is removed",
+                    asset.file
+                ));
+            }
+            let stage = self.cache.stage(url.as_str())?;
+            // Whoever held the stage before us may have been downloading it.
+            if self.cached(asset).is_some() {
+                continue;
+            }
+            let access = asset.release.access();
+            let blob = stage.create(&asset.file, access)?;
+            let content = self.download(asset, &blob, delivery, task)?;
+            if let Some(pinned) = self.pins.download(asset).filter(|&pinned| pinned != content) {
+                return Err(changed(&url, pinned, content));
+            }
+            blob.commit(&self.cache.blob_path(content.sha256))?;
+            let secret = access == Access::OwnerOnly;
+            self.cache.put(&Downloaded { url: url.to_string(), content, secret })?;
+            self.fetched.lock().map(|mut fetched| fetched.insert(url.clone())).ok();
+            return Ok(Source { url, content, cached: false });
+        }
+    }
+
+    /// Returns whether the cached file was sound.
+    fn read_cached(
+        &self,
+        asset: &Asset,
+        content: Fingerprint,
+        delivery: Delivery,
+        task: &Task,
+    ) -> Result<bool> {
+        let path = self.cache.blob_path(content.sha256);
+        let feed = match Feed::open(&path) {
+            Err(_) if !path.exists() => return Ok(false),
+            feed => feed?,
+        };
+        task.transfer("reading the cached download", Some(content.size));
+        // Its checksums were checked on the way in, so a copy needs only the digest.
+        let packing = match delivery {
+            Delivery::Unpacked(_) => asset.packing(),
+            _ => Packing::None,
+        };
+        match pass(feed, packing, None, delivery, task) {
+            Ok(found) => Ok(found == content),
+            Err(Fault::Fatal(error)) => Err(error),
+            Err(_) => Ok(false),
+        }
+    }
+
+    fn download(
+        &self,
+        asset: &Asset,
+        blob: &Draft,
+        delivery: Delivery,
+        task: &Task,
+    ) -> Result<Fingerprint> {
+        let (url, release) = (asset.url(&self.factory), &asset.release);
+        let mut backoff = Backoff::default();
+        let mut unposted = release.schematic.as_ref().filter(|_| release.is_postable);
+        loop {
+            if self.factory.network != Network::Offline {
+                task.step("waiting for the Factory, which builds a new image first");
+            }
+            let started = wait(self.factory.download(&url))?.map_err(Fault::Network);
+            let attempt = started.and_then(|download| {
+                task.transfer("downloading", download.size());
+                pass(Feed::Network(Box::new(download)), asset.packing(), Some(blob), delivery, task)
+            });
+            match attempt {
+                Ok(content) => return Ok(content),
+                Err(Fault::Fatal(error)) => return Err(error),
+                Err(Fault::Damaged(what)) => {
+                    let message = format!("the download of {url} is damaged: {what}");
+                    if !wait(backoff.pause_after_damage(&message)) {
+                        let hint = "nothing was kept; check for a proxy that alters downloads";
+                        return Err(Error::failed(message).hint(hint));
+                    }
+                }
+                // A Factory that lost the schematic, or another replica of it, says 404.
+                Err(Fault::Network(failure)) if failure.status() == Some(StatusCode::NOT_FOUND) => {
+                    match unposted.take() {
+                        Some(schematic) => drop(wait(self.factory.register(schematic))?),
+                        None if release.schematic.is_none() => {
+                            return Err(release::unknown_id(release.id).context(failure));
+                        }
+                        None => return Err(failure.into()),
+                    }
+                }
+                Err(Fault::Network(failure)) => {
+                    if !wait(backoff.pause_after(&failure)) {
+                        return Err(factory::explain(failure));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One attempt at moving the bytes, which starts the drafts afresh.
+fn pass(
+    feed: Feed,
+    packing: Packing,
+    blob: Option<&Draft>,
+    delivery: Delivery,
+    task: &Task,
+) -> Result<Fingerprint, Fault> {
+    let (copy, unpacked) = match delivery {
+        Delivery::CacheOnly => (None, None),
+        Delivery::AsItIs(draft) => (Some(draft), None),
+        Delivery::Unpacked(draft) => (None, Some(draft)),
+    };
+    let copies: Vec<&Draft> = blob.into_iter().chain(copy).collect();
+    copies.iter().copied().chain(unpacked).try_for_each(Draft::reset)?;
+    transfer::run(feed, &copies, task, |input: &mut dyn BufRead| {
+        let head = input.fill_buf()?;
+        if head.is_empty() || disk::is_web_page(head) {
+            let what = if head.is_empty() { "it is empty" } else { "it is a web page" };
+            return Err(io::Error::new(io::ErrorKind::InvalidData, what));
+        }
+        match (packing, unpacked) {
+            (Packing::None, None) => Ok(()),
+            _ => disk::unpack(packing, input, &Sink(unpacked)),
+        }
+    })
+}
+
+fn changed(url: &Url, pinned: Fingerprint, found: Fingerprint) -> Error {
+    let describe =
+        |content: Fingerprint| format!("sha256 {}, {} bytes", content.sha256, content.size);
+    Error::failed(format!(
+        "{url} differs from the lock\nlocked:     {}\ndownloaded: {}",
+        describe(pinned),
+        describe(found)
+    ))
+    .hint(
+        "the Factory sometimes rebuilds an image under the same id and version; if you trust \
+         it, accept the new digest with --refresh",
+    )
+}

@@ -1,0 +1,25 @@
+//! The inside of the `talosimg` binary. There is no public Rust API.
+//!
+//! Imports point down this list:
+//!
+//! - `cli`: arguments in, text or JSON out
+//! - `image`: schematics, the Image Factory, the cache and disk formats
+//! - `project`: `talosimg.yaml` and `talosimg.lock`
+//! - the rest: small shared modules, with `model` holding the types that all of them name
+
+mod cli;
+mod error;
+mod files;
+mod http;
+mod image;
+mod interrupt;
+mod model;
+mod process;
+mod progress;
+mod project;
+mod secret;
+mod suggest;
+mod yaml;
+
+#[doc(hidden)]
+pub use cli::run;

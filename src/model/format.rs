@@ -1,0 +1,74 @@
+use std::fmt;
+use std::str::FromStr;
+
+/// What `build` can produce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    Raw,
+    RawXz,
+    RawZst,
+    RawGz,
+    TarGz,
+    Qcow2,
+    Vhd,
+    Vhdx,
+    Vmdk,
+    Vdi,
+    Ova,
+    Iso,
+    Uki,
+    Pxe,
+    Installer,
+}
+
+impl Format {
+    const ALL: [Self; 15] = [
+        Self::Raw,
+        Self::RawXz,
+        Self::RawZst,
+        Self::RawGz,
+        Self::TarGz,
+        Self::Qcow2,
+        Self::Vhd,
+        Self::Vhdx,
+        Self::Vmdk,
+        Self::Vdi,
+        Self::Ova,
+        Self::Iso,
+        Self::Uki,
+        Self::Pxe,
+        Self::Installer,
+    ];
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        super::named("format", text, &Self::ALL)
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Raw => "raw",
+            Self::RawXz => "raw.xz",
+            Self::RawZst => "raw.zst",
+            Self::RawGz => "raw.gz",
+            Self::TarGz => "tar.gz",
+            Self::Qcow2 => "qcow2",
+            Self::Vhd => "vhd",
+            Self::Vhdx => "vhdx",
+            Self::Vmdk => "vmdk",
+            Self::Vdi => "vdi",
+            Self::Ova => "ova",
+            Self::Iso => "iso",
+            Self::Uki => "uki",
+            Self::Pxe => "pxe",
+            Self::Installer => "installer",
+        })
+    }
+}
+
+spelled_as_text!(Format, {"enum": Format::ALL});

@@ -1,0 +1,52 @@
+//! The small types that flags, the project file and every layer above share.
+
+/// Gives a type with `FromStr` and `Display` the same spelling in YAML, JSON and the schema.
+macro_rules! spelled_as_text {
+    ($type:ty, $schema:tt) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+
+mod arch;
+mod digest;
+mod format;
+mod name;
+mod platform;
+mod size;
+mod version;
+
+pub use self::arch::Arch;
+pub use self::digest::{Digest, Fingerprint, SchematicId};
+pub use self::format::Format;
+pub use self::name::Name;
+pub use self::platform::Platform;
+pub use self::size::ByteSize;
+pub use self::version::{Minor, TalosVersion, VersionRequest};
+
+/// The item that `text` names, whatever its case.
+fn named<T: Copy + std::fmt::Display>(kind: &str, text: &str, all: &[T]) -> Result<T, String> {
+    all.iter().copied().find(|item| item.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
+        let hint = crate::suggest::choice(text, all.iter().map(T::to_string));
+        format!("unknown {kind} `{text}`; {hint}")
+    })
+}

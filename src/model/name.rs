@@ -1,0 +1,50 @@
+use std::fmt;
+use std::str::FromStr;
+
+const MAX_LENGTH: usize = 40;
+
+/// A name from the project file, safe in file names, URLs and every cloud's labels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name(String);
+
+impl Name {
+    /// The name of the image that stands in when a project lists none.
+    pub fn default_image() -> Self {
+        Self("default".into())
+    }
+}
+
+impl AsRef<str> for Name {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        let is_valid = text.len() <= MAX_LENGTH
+            && text.starts_with(alphanumeric)
+            && text.ends_with(alphanumeric)
+            && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c));
+        is_valid.then(|| Self(text.into())).ok_or_else(|| {
+            format!(
+                "`{text}` is not a valid name; use up to {MAX_LENGTH} letters and digits, with \
+                 `-`, `_` or `.` between them"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+spelled_as_text!(Name, {
+    "type": "string",
+    "pattern": "^[A-Za-z0-9]([A-Za-z0-9._-]{0,38}[A-Za-z0-9])?$"
+});

@@ -1,0 +1,67 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::{Format, Minor};
+use crate::yaml;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Recipe {
+    format: Format,
+    since: Option<Minor>,
+}
+
+static RECIPES: LazyLock<BTreeMap<String, Recipe>> =
+    LazyLock::new(|| yaml::built_in(include_str!("../../images/platforms.yaml")));
+
+/// Where a Talos image boots. It decides how the node finds its network and config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Platform(&'static str);
+
+impl Platform {
+    pub const METAL: Self = Self("metal");
+
+    fn all() -> Vec<Self> {
+        RECIPES.keys().map(|name| Self(name)).collect()
+    }
+
+    /// The format that its cloud imports.
+    pub fn format(self) -> Format {
+        RECIPES.get(self.0).map_or(Format::Raw, |recipe| recipe.format)
+    }
+
+    pub fn since(self) -> Option<Minor> {
+        RECIPES.get(self.0)?.since
+    }
+
+    /// Registry names are lower case, so Equinix Metal goes by the old name that Talos still takes.
+    pub fn registry_name(self) -> &'static str {
+        if self.0 == "equinixMetal" { "packet" } else { self.0 }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let meant = match text.to_ascii_lowercase().as_str() {
+            "proxmox" | "qemu" | "kvm" => "nocloud",
+            "hetzner" => "hcloud",
+            "linode" => "akamai",
+            _ => return super::named("platform", text, &Self::all()),
+        };
+        Err(format!("unknown platform `{text}`; Talos's platform for it is `{meant}`"))
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+spelled_as_text!(Platform, {"enum": Platform::all()});

@@ -1,0 +1,83 @@
+//! The one way to run another program, and to leave the async runtime for blocking work.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use crate::error::{Error, Result};
+use crate::interrupt;
+
+const STDERR_KEPT: usize = 2000;
+
+pub struct Program {
+    pub name: &'static str,
+    pub install_hint: &'static str,
+    pub deadline: Duration,
+    /// An exit code other than 0 that also means success.
+    pub harmless_exit: Option<i32>,
+}
+
+impl Program {
+    /// Hands stdout to `output` as it comes. A failure carries the end of stderr.
+    pub async fn run(&self, args: &[OsString], output: impl FnMut(&[u8])) -> Result<()> {
+        let name = self.name;
+        tracing::debug!("running {name} {args:?}");
+        let mut child = Command::new(name)
+            .args(args)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(|cause| match cause.kind() {
+                ErrorKind::NotFound => {
+                    Error::input(format!("{name} is not on the PATH")).hint(self.install_hint)
+                }
+                _ => Error::failed(format!("cannot start {name}: {cause}")),
+            })?;
+
+        let mut stderr = Vec::new();
+        let keep_end = |bytes: &[u8]| {
+            stderr.extend_from_slice(bytes);
+            stderr.drain(..stderr.len().saturating_sub(STDERR_KEPT));
+        };
+        let (out, err) = (child.stdout.take(), child.stderr.take());
+        let finished =
+            async { tokio::join!(child.wait(), drain(out, output), drain(err, keep_end)).0 };
+        let status = interrupt::abortable(tokio::time::timeout(self.deadline, finished))
+            .await?
+            .map_err(|_| Error::failed(format!("{name} did not finish in {:?}", self.deadline)))?
+            .map_err(|cause| Error::failed(format!("cannot wait for {name}: {cause}")))?;
+        if status.success() || status.code().is_some_and(|code| Some(code) == self.harmless_exit) {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&stderr);
+        Err(Error::failed(format!("{name} failed ({status}): {}", said.trim())))
+    }
+}
+
+async fn drain(pipe: Option<impl AsyncRead + Unpin>, mut sink: impl FnMut(&[u8])) {
+    let Some(mut pipe) = pipe else { return };
+    let mut buffer = vec![0; 4096];
+    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
+        sink(&buffer[..count]);
+    }
+}
+
+/// Runs file and CPU work on a thread of its own.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|cause| Err(Error::failed(format!("a worker thread stopped: {cause}"))))
+}
+
+/// Waits for async work from inside [`blocking`].
+pub fn wait<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(work)
+}

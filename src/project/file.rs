@@ -1,0 +1,77 @@
+//! The keys of `talosimg.yaml`. Doc comments here become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::one_or_many::OneOrMany;
+use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
+
+/// A talosimg project.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(title = "talosimg.yaml")]
+pub struct ProjectFile {
+    /// The version of this file's format.
+    #[serde(rename = "version")]
+    #[schemars(extend("const" = super::FORMAT_VERSION))]
+    _version: u32,
+    /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest. The lock pins it.
+    #[serde(default)]
+    pub talos: VersionRequest,
+    /// The Image Factory's URL, if it is not the public one.
+    pub factory: Option<String>,
+    /// Images by name. With none, the empty schematic is used.
+    #[serde(default)]
+    images: BTreeMap<Name, ImageSpec>,
+}
+
+/// One image, built for each of its platforms, architectures and formats.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ImageSpec {
+    /// The schematic to start from: a file, a preset's name or an id.
+    pub schematic: Option<String>,
+    /// Official system extensions to add. The `siderolabs/` prefix is optional.
+    #[serde(default)]
+    pub extensions: Vec<String>,
+    /// Kernel arguments to add.
+    #[serde(default)]
+    pub kernel_args: Vec<String>,
+    /// A single-board computer's overlay: NAME or IMAGE:NAME.
+    pub overlay: Option<String>,
+    /// Overrides the project's Talos version.
+    pub talos: Option<VersionRequest>,
+    /// Default: amd64.
+    #[serde(default)]
+    pub arch: OneOrMany<Arch>,
+    /// What `build` builds for. Default: metal.
+    #[serde(default)]
+    pub platform: OneOrMany<Platform>,
+    /// What `build` writes. Default: the format that the platform imports.
+    #[serde(default)]
+    pub format: OneOrMany<Format>,
+    /// Use the Secure Boot variant.
+    #[serde(default)]
+    pub secureboot: bool,
+    /// Grow the disk that `build` writes to this size, such as 20GiB.
+    pub size: Option<ByteSize>,
+    /// A local disk to use instead of the Factory's.
+    pub from: Option<PathBuf>,
+}
+
+impl ProjectFile {
+    pub fn images(&self) -> BTreeMap<Name, ImageSpec> {
+        if self.images.is_empty() {
+            return [(Name::default_image(), ImageSpec::default())].into();
+        }
+        self.images.clone()
+    }
+
+    pub fn schema() -> serde_json::Value {
+        let settings = schemars::generate::SchemaSettings::draft07();
+        settings.into_generator().into_root_schema_for::<Self>().into()
+    }
+}

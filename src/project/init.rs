@@ -1,0 +1,48 @@
+//! Starter projects.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::FILE_NAME;
+use crate::error::{Error, IoContext, Result};
+use crate::files::{self, Access};
+use crate::progress;
+
+const IGNORED: &str = include_str!("../../images/projects/gitignore");
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Starter {
+    /// Images only, with no cluster
+    Images,
+}
+
+/// Writes a starter project and returns the files that it made.
+pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
+    let project = dir.join(FILE_NAME);
+    if fs::symlink_metadata(&project).is_ok() {
+        return Err(Error::input(format!("{} already exists", project.display()))
+            .hint("edit it, or name another folder"));
+    }
+    let text = match starter {
+        Starter::Images => include_str!("../../images/projects/images.yaml"),
+    };
+    files::write(&project, text.as_bytes(), Access::Umask)?;
+    let mut written = vec![project];
+
+    let gitignore = dir.join(".gitignore");
+    if let Ok(existing) = fs::read(&gitignore) {
+        let existing = String::from_utf8_lossy(&existing);
+        let is_listed = |entry: &&str| existing.lines().any(|line| line.trim() == *entry);
+        let missing: Vec<&str> = IGNORED.lines().filter(|entry| !is_listed(entry)).collect();
+        if !missing.is_empty() {
+            let (path, missing) = (gitignore.display(), missing.join(" "));
+            progress::warn(format_args!("{path} was left as it is; add to it: {missing}"));
+        }
+    } else {
+        let file = OpenOptions::new().write(true).create_new(true).open(&gitignore);
+        file.and_then(|mut file| file.write_all(IGNORED.as_bytes())).cannot("write", &gitignore)?;
+        written.push(gitignore);
+    }
+    Ok(written)
+}

@@ -1,0 +1,128 @@
+//! `talosimg.lock`. Its format is a promise: later releases must read what this one writes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT_VERSION, check_version};
+use crate::error::{Error, Result};
+use crate::files::{Access, Stage};
+use crate::model::{Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
+use crate::yaml::{self, Document};
+
+const HEADER: &str = "# Written by talosimg. Keep it in version control.\n";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    version: u32,
+    /// What each `talos:` of the project resolved to.
+    #[serde(default)]
+    pub talos: BTreeMap<VersionRequest, TalosVersion>,
+    #[serde(default)]
+    pub images: BTreeMap<Name, LockedImage>,
+    #[serde(default)]
+    pub downloads: BTreeMap<PinKey, Fingerprint>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedImage {
+    /// The id that the Factory gave.
+    pub schematic: SchematicId,
+    /// The id of the schematic as written, where the Factory's differs from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    written: Option<SchematicId>,
+}
+
+/// `ID/VERSION/FILE`. It names no host, so a pin also holds for a mirror.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PinKey(String);
+
+impl PinKey {
+    pub fn new(schematic: SchematicId, version: &TalosVersion, file: &str) -> Self {
+        Self(format!("{schematic}/{version}/{file}"))
+    }
+
+    /// The file's name, if the key belongs to this schematic and version.
+    pub fn file_of(&self, schematic: SchematicId, version: &TalosVersion) -> Option<&str> {
+        self.0.strip_prefix(&Self::new(schematic, version, "").0)
+    }
+}
+
+impl fmt::Display for PinKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        let (talos, images, downloads) = Default::default();
+        Self { version: FORMAT_VERSION, talos, images, downloads }
+    }
+}
+
+impl Lock {
+    /// The Factory's id for an image, unless its schematic has been edited since.
+    pub fn schematic(&self, image: &Name, written: SchematicId) -> Option<SchematicId> {
+        let locked = self.images.get(image)?;
+        (locked.written.unwrap_or(locked.schematic) == written).then_some(locked.schematic)
+    }
+
+    pub fn pin_schematic(&mut self, image: Name, written: SchematicId, schematic: SchematicId) {
+        let written = Some(written).filter(|&written| written != schematic);
+        self.images.insert(image, LockedImage { schematic, written });
+    }
+
+    /// Drops the pins that none of `images`, each with its `talos:`, can use any more.
+    pub fn retain(&mut self, images: &BTreeMap<Name, VersionRequest>) {
+        self.images.retain(|name, _| images.contains_key(name));
+        self.talos.retain(|request, _| images.values().any(|wanted| wanted == request));
+        self.downloads.retain(|key, _| {
+            images.iter().any(|(name, request)| {
+                let pinned = self.images.get(name).zip(self.talos.get(request));
+                pinned.is_some_and(|(image, talos)| key.file_of(image.schematic, talos).is_some())
+            })
+        });
+    }
+}
+
+pub struct LockFile {
+    pub path: PathBuf,
+}
+
+impl LockFile {
+    pub fn read(&self) -> Result<Lock> {
+        if !self.path.exists() {
+            return Ok(Lock::default());
+        }
+        let restore = |error: Error| error.replace_hint("restore the lock from version control");
+        let document = Document::read(&self.path).map_err(restore)?;
+        check_version(&document)?;
+        document.decode().map_err(restore)
+    }
+
+    /// Edits the newest contents, so that parallel runs keep each other's pins.
+    /// Returns whether anything changed.
+    pub fn update(&self, edit: impl Fn(&mut Lock)) -> Result<bool> {
+        let changed = || {
+            let before = self.read()?;
+            let mut after = before.clone();
+            edit(&mut after);
+            Ok::<_, Error>(Some(after).filter(|after| *after != before))
+        };
+        // An unchanged lock needs no write access.
+        if !Stage::exists_beside(&self.path) && changed()?.is_none() {
+            return Ok(false);
+        }
+        let stage = Stage::beside(&self.path)?;
+        let Some(lock) = changed()? else { return Ok(false) };
+        let fields = serde_json::to_value(&lock).map_err(Error::failed)?;
+        let text = format!("{HEADER}{}", yaml::emit(&fields.into()));
+        stage.replace(&self.path, text.as_bytes(), Access::Umask).map(|()| true)
+    }
+}

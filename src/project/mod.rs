@@ -1,0 +1,72 @@
+//! `talosimg.yaml`, which says what the user wants, and `talosimg.lock`, which pins it.
+
+mod file;
+mod init;
+mod lock;
+mod one_or_many;
+
+use std::path::{Path, PathBuf};
+
+pub use self::file::{ImageSpec, ProjectFile};
+pub use self::init::{Starter, init};
+pub use self::lock::{Lock, LockFile, PinKey};
+use crate::error::{Error, IoContext, Result};
+use crate::yaml::{Document, Value};
+
+const FILE_NAME: &str = "talosimg.yaml";
+const FORMAT_VERSION: u32 = 1;
+
+pub struct Project {
+    pub file: ProjectFile,
+    /// For pointing errors at the text.
+    pub document: Document,
+    path: PathBuf,
+}
+
+impl Project {
+    /// The named project, or else the nearest one in or above the current folder.
+    pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
+        if let Some(path) = named {
+            let path = if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
+            return Self::read(path).map(Some);
+        }
+        let here = std::env::current_dir().cannot("read", Path::new("."))?;
+        let mut upward = PathBuf::new();
+        for _ in here.ancestors() {
+            let names = [FILE_NAME, "talosimg.yml"].map(|name| upward.join(name));
+            if let Some(path) = names.into_iter().find(|path| path.is_file()) {
+                return Self::read(path).map(Some);
+            }
+            upward.push("..");
+        }
+        Ok(None)
+    }
+
+    fn read(path: PathBuf) -> Result<Self> {
+        let document = Document::read(&path)?;
+        check_version(&document)?;
+        Ok(Self { file: document.decode()?, path, document })
+    }
+
+    /// Paths in the project file are relative to this folder.
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.
+    pub fn lock_file(&self) -> LockFile {
+        LockFile { path: self.path.with_extension("lock") }
+    }
+}
+
+/// Comes before decoding: a newer file's unknown keys are not the user's mistake.
+fn check_version(document: &Document) -> Result<()> {
+    match document.value(&["version"]) {
+        Some(Value::Integer(version)) if version != FORMAT_VERSION.into() => Err(Error::input(
+            format!("format version {version} is not one that this talosimg can read"),
+        )
+        .at(document.locate(&["version"]))
+        .hint(format!("upgrade talosimg; this one reads `version: {FORMAT_VERSION}`"))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,107 @@
+//! YAML as users save it, read the way Talos's Go tools read it.
+
+mod decode;
+mod emit;
+mod scalar;
+mod text;
+mod tree;
+mod value;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+pub use self::emit::emit;
+pub use self::text::read_text;
+use self::tree::{Content, Node};
+pub use self::value::Value;
+use crate::error::{Error, Location, Result, SourceText};
+
+/// One YAML or JSON document, with the place of every value.
+pub struct Document {
+    source: Arc<SourceText>,
+    root: Node,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&path.display().to_string(), read_text(path)?)
+    }
+
+    pub fn parse(name: &str, text: String) -> Result<Self> {
+        let source = Arc::new(SourceText { name: name.into(), text });
+        let mut documents = tree::parse(&source)?;
+        // A closing `---` starts an empty document, which means nothing.
+        let first = documents.first().cloned();
+        documents.retain(|document| !document.is_null());
+        if let Some(second) = documents.get(1) {
+            let error = Error::input(format!("{name} holds more than one YAML document"));
+            let location = Location { source, bytes: second.bytes.clone() };
+            return Err(error.at(Some(location)).hint("merge them, or remove the `---` between"));
+        }
+        let empty =
+            || Error::input(format!("{name} is empty")).hint("if that is meant, write `{}`");
+        Ok(Self { root: documents.pop().or(first).ok_or_else(empty)?, source })
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        decode::decode(&self.root, &self.source)
+    }
+
+    /// Where the value at `path` was written.
+    pub fn locate(&self, path: &[&str]) -> Option<Location> {
+        self.find(path).map(|(_, value)| self.place(value))
+    }
+
+    pub fn locate_key(&self, path: &[&str]) -> Option<Location> {
+        self.find(path).map(|(key, _)| self.place(key))
+    }
+
+    /// The text and place of each item of the list at `path`.
+    pub fn locate_items(&self, path: &[&str]) -> Vec<(String, Location)> {
+        let Some((_, Node { content: Content::List(items), .. })) = self.find(path) else {
+            return Vec::new();
+        };
+        items.iter().filter_map(|item| Some((item.text()?.into(), self.place(item)))).collect()
+    }
+
+    /// The free-form value at `path`.
+    pub fn value(&self, path: &[&str]) -> Option<Value> {
+        self.find(path).map(|(_, value)| Value::of(value))
+    }
+
+    /// The entries of the map at `path`, with each key as the text that was written.
+    pub fn entries(&self, path: &[&str]) -> Vec<(Value, Value)> {
+        let Some((_, Node { content: Content::Map(entries), .. })) = self.find(path) else {
+            return Vec::new();
+        };
+        let named = entries.iter().filter(|(key, _)| !key.is_null());
+        named.filter_map(|(key, value)| Some((key.text()?.into(), Value::of(value)))).collect()
+    }
+
+    /// The key and the value at `path`.
+    fn find(&self, path: &[&str]) -> Option<(&Node, &Node)> {
+        path.iter().try_fold((&self.root, &self.root), |(_, node), step| {
+            let Content::Map(entries) = &node.content else { return None };
+            entries
+                .iter()
+                .find(|(key, _)| key.text() == Some(step))
+                .map(|(key, value)| (key, value))
+        })
+    }
+
+    fn place(&self, node: &Node) -> Location {
+        Location { source: self.source.clone(), bytes: node.bytes.clone() }
+    }
+}
+
+/// Reads a table that is compiled into the binary.
+#[expect(clippy::expect_used, reason = "no input reaches these tables, and tests load each one")]
+pub fn built_in<T: DeserializeOwned>(text: &str) -> T {
+    let document = Document::parse("built-in table", text.into());
+    document.and_then(|document| document.decode()).expect("built-in tables are valid")
+}
+
+#[cfg(test)]
+mod tests;

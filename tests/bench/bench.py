@@ -1,0 +1,18 @@
+#!/usr/bin/env python3
+"""Run talosimg beside its peers, on loopback only, and print Markdown tables.
+
+usage: bench.py [SUITE]...     suites: build (default: all)
+"""
+
+import sys
+
+import build
+
+SUITES = {"build": build.run}
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or list(SUITES)
+    if not set(chosen) <= set(SUITES):
+        sys.exit(__doc__)
+    for name in chosen:
+        SUITES[name]()

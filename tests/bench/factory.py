@@ -1,0 +1,94 @@
+"""A disk with the size and sparseness of a Talos 1.11+ amd64 image, and a Factory that serves it.
+
+The disk does not boot. Its two large runs stand for the UKI and for the kernel with its initramfs,
+which are already compressed; the rest is zeros.
+"""
+
+import hashlib
+import json
+import random
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from measure import WORK
+
+MIB = 1 << 20
+DISK_MIB = 4247
+RUNS_MIB = [(0, 0.02), (1, 0.1), (5.2, 95), (2102, 0.15), (2103, 0.1), (2110.3, 96), (4246.9, 0.1)]
+VERSION = "v1.12.6"
+# The Factory's own settings.
+RECIPES = {
+    "raw.xz": ("raw", "xz -0 -T0 <{source} >{target}"),
+    "raw.zst": ("raw", "zstd -q -18 -T0 <{source} >{target}"),
+}
+
+
+def write_raw(path: Path, scale: int) -> None:
+    rng = random.Random(1)
+    size = DISK_MIB * scale * MIB
+    with path.open("wb") as disk:
+        disk.truncate(size)
+        for start, length in RUNS_MIB:
+            left = int(length * scale * MIB)
+            disk.seek(min(int(start * scale * MIB) // 512 * 512, size - left))
+            while left:
+                left -= disk.write(rng.randbytes(min(left, 8 * MIB)))
+
+
+def disk(ending: str, scale: int = 1) -> Path:
+    """The disk in one of the Factory's formats, made once and kept."""
+    path = WORK / f"disk-x{scale}.{ending}"
+    if not path.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
+        partial = WORK / f"partial.{ending}"
+        if ending == "raw":
+            write_raw(partial, scale)
+        else:
+            source, recipe = RECIPES[ending]
+            command = recipe.format(source=disk(source, scale).name, target=partial.name)
+            subprocess.run(command, shell=True, check=True, cwd=WORK)
+        partial.rename(path)
+    return path
+
+
+@contextmanager
+def serve(scale: int = 1) -> Iterator[str]:
+    """Yield the URL of a Factory whose every disk is this one."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def send(self, status: int, length: int) -> None:
+            self.send_response(status)
+            self.send_header("Content-Length", str(length))
+            self.end_headers()
+
+        def send_json(self, status: int, value: object) -> None:
+            body = json.dumps(value).encode()
+            self.send(status, len(body))
+            self.wfile.write(body)
+
+        def do_POST(self) -> None:
+            schematic = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_json(201, {"id": hashlib.sha256(schematic).hexdigest()})
+
+        def do_GET(self) -> None:
+            if self.path == "/versions":
+                self.send_json(200, [VERSION])
+            elif self.path.startswith("/image/"):
+                path = disk(self.path.rsplit("/", 1)[1].split(".", 1)[1], scale)
+                self.send(200, path.stat().st_size)
+                with path.open("rb") as file:
+                    self.connection.sendfile(file)
+            else:
+                self.send(404, 0)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -1,0 +1,17 @@
+//! The real binary against the stand-ins in `tests/lab`, and against real peers where they exist.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by them")]
+
+#[path = "../lab/mod.rs"]
+mod lab;
+mod sandbox;
+
+mod build;
+mod bundle;
+mod cache;
+mod command_line;
+mod convert;
+mod faults;
+mod project;
+mod refusals;
+mod schematic;

@@ -1,0 +1,160 @@
+//! The project file and its lock.
+
+use crate::lab::disk::sha256;
+use crate::sandbox::{Run, Sandbox, text};
+
+const PROJECT: &str = "version: 1
+talos: 1.12
+images:
+  vm: {platform: nocloud, format: iso, extensions: [qemu-guest-agent]}
+  pi: {arch: arm64, format: uki, schematic: rpi, talos: v1.11.5}
+";
+
+fn project() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("talosimg.yaml", PROJECT);
+    sandbox
+}
+
+#[test]
+fn init_writes_a_project_that_builds_and_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.run("init lab --for images").succeeds();
+    assert!(sandbox.text("lab/.gitignore").contains("/out/"));
+    let artifact = &sandbox.build("-f lab/talosimg.yaml")[0];
+    assert_eq!(artifact["path"], "lab/out/vm-v1.12.10-nocloud-amd64-ce4c9805.qcow2");
+
+    sandbox.write("lab/talosimg.yaml", "mine");
+    sandbox.run("init lab --for images").exits(2).says("already exists");
+    sandbox.write(".gitignore", "/out/\n");
+    sandbox.run("init --for images").succeeds().says("add to it: /.talosimg/");
+    assert_eq!(
+        [sandbox.text("lab/talosimg.yaml"), sandbox.text(".gitignore")],
+        ["mine", "/out/\n"]
+    );
+}
+
+/// The fixture is a lock of format 1: it is never regenerated.
+#[test]
+fn the_lock_is_written_and_read_in_format_1() {
+    let sandbox = project();
+    sandbox.build("");
+    let fixture = include_str!("../fixtures/images-v1.lock");
+    assert_eq!(sandbox.text("talosimg.lock"), fixture);
+    sandbox.forget_cache();
+    sandbox.write("talosimg.lock", fixture.replace('\n', "\r\n"));
+    assert_eq!(sandbox.build("--locked").len(), 2);
+}
+
+#[test]
+fn the_lock_holds_the_version_until_refresh() {
+    let sandbox = project();
+    sandbox.build("");
+    sandbox.factory.state().versions.push("v1.12.11");
+    sandbox.factory.take_log();
+    assert_eq!(sandbox.build("vm")[0]["talos"], "v1.12.10");
+    assert_eq!(sandbox.factory.count(""), 0);
+    assert_eq!(sandbox.build("vm --refresh")[0]["talos"], "v1.12.11");
+    let lock = sandbox.text("talosimg.lock");
+    assert!(!lock.contains("v1.12.10") && lock.contains("v1.11.5/metal-arm64-uki.efi"), "{lock}");
+}
+
+#[test]
+fn a_different_digest_stops_until_refresh() {
+    let sandbox = project();
+    let before = sandbox.build("vm").remove(0);
+    let (lock, good) = (sandbox.text("talosimg.lock"), sandbox.contents(&before));
+    sandbox.forget_cache();
+    sandbox.factory.state().rebuilds += 1;
+    let rebuilt = sha256(sandbox.factory.asset(text(&before["source"]["url"])));
+
+    let run =
+        sandbox.run("build vm").exits(1).says(text(&before["source"]["sha256"])).says(&rebuilt);
+    run.says("sometimes rebuilds").says("--refresh");
+    assert_eq!(sandbox.text("talosimg.lock"), lock);
+    assert!(sandbox.contents(&before) == good && sandbox.blobs().is_empty());
+
+    assert_eq!(sandbox.build("vm --refresh")[0]["source"]["sha256"], rebuilt);
+    assert!(sandbox.text("talosimg.lock").contains(&rebuilt));
+    sandbox.write("talosimg.lock", lock);
+    sandbox.run("build vm").exits(1).says("differs from the lock");
+}
+
+#[test]
+fn locked_fails_rather_than_change_the_lock() {
+    let sandbox = project();
+    sandbox.run("build --locked").exits(2).says("talosimg.lock does not exist");
+    sandbox.build("");
+    let lock = sandbox.text("talosimg.lock");
+    sandbox.factory.take_log();
+    sandbox
+        .run("build vm --locked --arch arm64")
+        .exits(2)
+        .says("no pin for")
+        .says("nocloud-arm64.iso");
+    sandbox.write("talosimg.yaml", PROJECT.replace("qemu-guest-agent", "zfs"));
+    sandbox.run("build --locked").exits(2).says("no pin for");
+    sandbox.write("talosimg.yaml", PROJECT.replace("vm:", "renamed:"));
+    sandbox.run("build --locked").exits(2).says("does not match the project file");
+    assert_eq!(sandbox.factory.count("/image/"), 0);
+    assert_eq!(sandbox.text("talosimg.lock"), lock);
+}
+
+#[test]
+fn one_off_flags_leave_the_lock_alone() {
+    let sandbox = project();
+    sandbox.build("");
+    let lock = sandbox.text("talosimg.lock");
+    assert_eq!(sandbox.build("--extension zfs").len(), 1);
+    assert_eq!(sandbox.build("vm --talos v1.9.5")[0]["talos"], "v1.9.5");
+    assert_ne!(
+        sandbox.build("vm --extension zfs")[0]["schematic"],
+        sandbox.build("vm")[0]["schematic"]
+    );
+    assert_eq!(sandbox.text("talosimg.lock"), lock);
+}
+
+#[test]
+fn parallel_builds_keep_each_others_pins() {
+    let sandbox = project();
+    for running in ["build vm", "build pi"].map(|command| sandbox.start(command)) {
+        running.finish().succeeds();
+    }
+    assert_eq!(sandbox.text("talosimg.lock"), include_str!("../fixtures/images-v1.lock"));
+}
+
+#[test]
+fn a_damaged_or_newer_lock_is_left_as_it_is() {
+    let sandbox = project();
+    for (lock, cause) in
+        [("version: 2\n", "upgrade talosimg"), ("<<<<<<< HEAD\nversion: 1\n", "version control")]
+    {
+        sandbox.write("talosimg.lock", lock);
+        sandbox.run("build --refresh").exits(2).says(cause);
+        assert_eq!(sandbox.text("talosimg.lock"), lock);
+    }
+}
+
+#[test]
+fn the_project_is_found_above_and_its_paths_are_its_own() {
+    let mut sandbox = Sandbox::new();
+    let factory = sandbox.factory.url();
+    sandbox.write(
+        "talosimg.yaml",
+        format!("version: 1\nfactory: {factory}\nimages:\n  a: {{schematic: s/a.yaml}}\n"),
+    );
+    sandbox.write("s/a.yaml", "customization: {extraKernelArgs: [noapic, nolapic]}");
+    sandbox.set_env("TALOSIMG_FACTORY_URL", "");
+    // Should the project's URL be passed over, the proxy keeps the default from being dialled.
+    sandbox.set_env("HTTPS_PROXY", &factory);
+    let run = sandbox.command("build").current_dir(sandbox.path("s")).output().unwrap();
+    Run::from(run).succeeds();
+    assert_eq!(sandbox.outputs(), ["a-v1.12.10-metal-amd64-9cba8e32.raw"]);
+    assert!(sandbox.path("talosimg.lock").exists());
+}
+
+#[test]
+fn the_committed_schema_is_current() {
+    let schema = Sandbox::new().run("schema").succeeds().stdout;
+    assert!(schema == include_str!("../../docs/talosimg.schema.json"), "run `just schema`");
+}

@@ -1,0 +1,237 @@
+//! An empty folder, an empty cache and a Factory for each test, and nothing of the real user's.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::lab::factory::Factory;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_talosimg");
+pub const EMPTY_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+
+pub struct Sandbox {
+    pub factory: Factory,
+    root: TempDir,
+    env: Vec<(String, String)>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("work")).unwrap();
+        Self { factory: Factory::start(), root, env: Vec::new() }
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl ToString) {
+        self.env.push((name.into(), value.to_string()));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join("work").join(name)
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.root.path().join("cache")
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
+    pub fn outputs(&self) -> Vec<String> {
+        names_in(&self.path("out"))
+    }
+
+    pub fn blobs(&self) -> Vec<String> {
+        names_in(&self.cache().join("v1/blobs"))
+    }
+
+    pub fn forget_outputs(&self) {
+        fs::remove_dir_all(self.path("out")).unwrap();
+    }
+
+    pub fn forget_cache(&self) {
+        fs::remove_dir_all(self.cache()).unwrap();
+    }
+
+    /// Any program, in the sandbox's folder and environment.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+            .env("HOME", self.path(""))
+            .env("TALOSIMG_CACHE_DIR", self.cache())
+            .env("TALOSIMG_FACTORY_URL", self.factory.url())
+            .envs(self.env.clone())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+
+    /// talosimg, with arguments that spaces separate.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    pub fn shell(&self, script: &str) -> Run {
+        self.program("sh").args(["-ec", script, BINARY]).output().unwrap().into()
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        Running(Some(self.command(arguments).spawn().unwrap()))
+    }
+
+    /// The artifacts of a build that must succeed.
+    #[track_caller]
+    pub fn build(&self, arguments: &str) -> Vec<Value> {
+        let result = self.run(&format!("build --json {arguments}")).succeeds().json();
+        result["artifacts"].as_array().unwrap().clone()
+    }
+
+    pub fn contents(&self, artifact: &Value) -> Vec<u8> {
+        self.read(text(&artifact["path"]))
+    }
+
+    #[track_caller]
+    pub fn assert_holds_disk(&self, artifact: &Value) {
+        let disk = self.factory.disk(text(&artifact["source"]["url"]));
+        assert!(self.contents(artifact) == disk, "{artifact} differs from the Factory's disk");
+    }
+
+    /// Both streams and the exit code, with only what varies masked.
+    pub fn transcript(&self, arguments: &str) -> String {
+        let Run { code, stdout, stderr } = self.run(arguments);
+        format!("$ talosimg {arguments}\n{stderr}--- stdout\n{stdout}--- exit {code}\n")
+            .replace(&self.factory.address().to_string(), "FACTORY")
+            .replace(self.root.path().to_str().unwrap(), "")
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+pub fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names: Vec<String> =
+        entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+#[derive(Debug)]
+pub struct Run {
+    /// -1 if a signal ended it.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Run {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Self { code: status.code().unwrap_or(-1), stdout, stderr }
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "\n{}{}", self.stderr, self.stdout);
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn says(self, phrase: &str) -> Self {
+        assert!(self.stderr.contains(phrase), "{phrase:?} is not in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(self, phrase: &str) -> Self {
+        assert!(!format!("{}{}", self.stderr, self.stdout).contains(phrase), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+}
+
+/// A child that does not outlive a failed test.
+pub struct Running(Option<Child>);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn finish(mut self) -> Run {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Records that the running test lacks something. `tests/run` lists these, and fails on them in CI.
+pub fn skip(lacking: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let line = format!("skipped {test}: needs {lacking}\n");
+    match std::env::var_os("TALOSIMG_TEST_SKIPS") {
+        Some(log) => fs::File::options().append(true).open(log).unwrap().write_all(line.as_bytes()),
+        None => std::io::stderr().write_all(line.as_bytes()),
+    }
+    .unwrap();
+}
+
+/// Whether all these programs are installed. If not, the test counts as skipped.
+pub fn installed(programs: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_found = |name: &str| std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
+    programs.iter().find(|name| !is_found(name)).inspect(|name| skip(name)).is_none()
+}

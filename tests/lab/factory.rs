@@ -1,0 +1,229 @@
+//! A stand-in Image Factory.
+//!
+//! As in the real one: an id is issued without looking at any version, a schematic must be posted
+//! before it is used, `Range` is ignored, errors are plain text and digests cost money. It takes
+//! a posted schematic as canonical; the ids published upstream are what tests that text.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::json;
+
+use super::disk;
+use super::server::{Request, Response, Server};
+
+const PLATFORMS: &str = "akamai alibabacloud aws azure cloudstack digital-ocean equinixMetal \
+                         exoscale gcp hcloud metal nocloud opennebula openstack oracle scaleway \
+                         upcloud vmware vultr";
+const EXTENSIONS: [(&str, u32, &str); 8] = [
+    ("gasket-driver", 5, "Driver for the Google Coral"),
+    ("i915", 9, "Intel GPU driver\nand firmware"),
+    ("intel-ucode", 5, "Intel microcode"),
+    ("iscsi-tools", 5, "iSCSI initiator"),
+    ("qemu-guest-agent", 5, "QEMU guest agent"),
+    ("tailscale", 5, "Tailscale VPN"),
+    ("util-linux-tools", 5, "fstrim and more"),
+    ("zfs", 5, "ZFS modules"),
+];
+
+pub struct State {
+    pub versions: Vec<&'static str>,
+    pub schematics: HashMap<String, String>,
+    /// Raising it changes every asset's bytes.
+    pub rebuilds: u32,
+    /// The `Authorization` to demand, and the owner that it stands for.
+    pub account: Option<(&'static str, &'static str)>,
+    /// Where to redirect downloads.
+    pub cdn: Option<String>,
+}
+
+pub struct Factory {
+    server: Server,
+    state: Arc<Mutex<State>>,
+}
+
+impl Deref for Factory {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl Factory {
+    pub fn start() -> Self {
+        let versions =
+            vec!["v1.6.7", "v1.11.5", "v1.12.10", "v1.12.6", "v1.13.0-beta.1", "v1.9.5", "v1.8.4"];
+        let state =
+            State { versions, schematics: HashMap::new(), rebuilds: 0, account: None, cdn: None };
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        Self { server: Server::start(move |request| shared.lock().unwrap().answer(request)), state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// What it serves at a URL or path.
+    pub fn asset(&self, url: &str) -> Vec<u8> {
+        asset(&url[url.find("/image/").unwrap()..], self.state().rebuilds).unwrap()
+    }
+
+    /// The raw disk inside the asset at a URL.
+    pub fn disk(&self, url: &str) -> Vec<u8> {
+        let (folder, file) = url[url.find("/image/").unwrap()..].rsplit_once('/').unwrap();
+        self.asset(&format!("{folder}/{}.raw", file.split('.').next().unwrap()))
+    }
+
+    /// A content delivery network in front of it, which unlike the Factory honours `Range`.
+    pub fn start_cdn(&self) -> Server {
+        let state = self.state.clone();
+        let cdn = Server::start(move |request| {
+            let path = request.path.split('?').next().unwrap();
+            let body = asset(path, state.lock().unwrap().rebuilds).unwrap();
+            let etag = format!("\"{}\"", disk::sha256(&body));
+            let range = request.header("range").and_then(|range| range.strip_prefix("bytes="));
+            match range.map(|range| range.trim_end_matches('-').parse::<usize>().unwrap()) {
+                Some(from) => Response::new(206, &body[from..]).header(
+                    "Content-Range",
+                    format!("bytes {from}-{}/{}", body.len() - 1, body.len()),
+                ),
+                None => Response::new(200, body),
+            }
+            .header("ETag", etag)
+        });
+        self.state().cdn = Some(cdn.url());
+        cdn
+    }
+}
+
+impl State {
+    fn answer(&mut self, request: &Request) -> Response {
+        if self
+            .account
+            .is_some_and(|(expected, _)| request.header("authorization") != Some(expected))
+        {
+            return Response::new(401, "authentication required");
+        }
+        let segments: Vec<&str> = request.path.split('/').skip(1).collect();
+        match (request.method.as_str(), segments.as_slice()) {
+            ("POST", ["schematics"]) => {
+                let owner = self.account.map(|(_, owner)| format!("owner: {owner}\n"));
+                let text = owner.unwrap_or_default() + str::from_utf8(&request.body).unwrap();
+                let id = disk::sha256(&text);
+                self.schematics.insert(id.clone(), text.clone());
+                Response::json(201, &json!({"id": id, "schematic": text}))
+            }
+            ("GET", ["schematics", id]) => match self.schematics.get(*id) {
+                Some(text) => Response::new(200, text.clone()),
+                None => Response::new(404, "schematic not found"),
+            },
+            ("GET", ["versions"]) => Response::json(200, &json!(self.versions)),
+            (_, ["version", version, ..] | ["image", _, version, _])
+                if !self.versions.contains(version) =>
+            {
+                Response::new(404, format!("version {version} is not available"))
+            }
+            ("GET", ["version", version, "extensions", "official"]) => {
+                let listed = extensions(version).map(|(name, description)| {
+                    let reference = format!("ghcr.io/{name}:1.0");
+                    json!({"name": name, "ref": reference, "digest": "sha256:0", "description": description, "new": 1})
+                });
+                Response::json(200, &listed.collect())
+            }
+            ("GET", ["version", version, "overlays", "official"]) => {
+                let boards = [("rpi_generic", "raspberrypi"), ("rock64", "rockchip")];
+                let listed = boards.iter().filter(|_| minor(version) >= 7).map(|(name, family)| {
+                    json!({"name": name, "image": format!("siderolabs/sbc-{family}"), "ref": "r", "digest": "d"})
+                });
+                Response::json(200, &listed.collect())
+            }
+            ("GET" | "HEAD", ["image", id, version, _]) => self.image(request, id, version),
+            _ => Response::new(404, "404 page not found"),
+        }
+    }
+
+    fn image(&self, request: &Request, id: &str, version: &str) -> Response {
+        if request.path.ends_with(".sha256") {
+            return Response::new(402, "enterprise not enabled");
+        }
+        let Some(schematic) = self.schematics.get(id) else {
+            return Response::new(404, format!("schematic ID {id:?} not found"));
+        };
+        let wanted = schematic.lines().filter_map(|line| line.trim().strip_prefix("- siderolabs/"));
+        for name in wanted.map(|name| if name == "gasket" { "gasket-driver" } else { name }) {
+            if !extensions(version).any(|(offered, _)| offered == format!("siderolabs/{name}")) {
+                return Response::new(400, format!("official extension {name:?} is not available"));
+            }
+        }
+        match (asset(&request.path, self.rebuilds), &self.cdn) {
+            (Err(refusal), _) => refusal,
+            (Ok(_), Some(cdn)) if request.method == "GET" => Response::new(302, "")
+                .header("Location", format!("{cdn}{}?signature=s", request.path)),
+            (Ok(body), _) => Response::new(200, body),
+        }
+    }
+}
+
+fn minor(version: &str) -> u32 {
+    version.split('.').nth(1).unwrap().parse().unwrap()
+}
+
+fn extensions(version: &str) -> impl Iterator<Item = (String, &'static str)> {
+    let offered = EXTENSIONS.into_iter().filter(|(_, since, _)| minor(version) >= *since);
+    offered.map(|(name, _, description)| (format!("siderolabs/{name}"), description))
+}
+
+/// The platform of `PLATFORM-ARCH[-secureboot]`.
+fn platform_of(variant: &str) -> Option<&str> {
+    let (platform, arch) = variant.trim_end_matches("-secureboot").rsplit_once('-')?;
+    let is_known = PLATFORMS.split(' ').any(|known| known == platform);
+    (is_known && matches!(arch, "amd64" | "arm64")).then_some(platform)
+}
+
+fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
+    let (folder, file) = path.rsplit_once('/').unwrap();
+    let invalid = || Response::new(400, format!("invalid profile path: {file:?}"));
+    let seed = |name: &str| format!("{folder}/{name} {rebuilds}");
+    let single = (file.strip_prefix("cmdline-").map(String::from))
+        .or_else(|| file.strip_prefix("kernel").map(|arch| format!("metal{arch}")))
+        .or_else(|| Some(format!("metal{}", file.strip_prefix("initramfs")?.strip_suffix(".xz")?)))
+        .or_else(|| file.strip_suffix(".iso").or(file.strip_suffix("-uki.efi")).map(String::from))
+        .or_else(|| {
+            Some(file.strip_suffix(".tar")?.split_once("-installer"))
+                .flatten()
+                .map(|(a, b)| [a, b].concat())
+        });
+    if let Some(variant) = single {
+        let platform = platform_of(&variant).ok_or_else(invalid)?;
+        return Ok(match file.split('-').next() {
+            Some("cmdline") => format!("talos.platform={platform} slab_nomerge pti=on").into(),
+            Some("initramfs") => disk::zst(&disk::noise(&seed(file), 50_000)),
+            _ => disk::noise(&seed(file), 200_000),
+        });
+    }
+    let (variant, ending) = file.split_once('.').ok_or_else(invalid)?;
+    let platform = platform_of(variant).ok_or_else(invalid)?;
+    let (format, packing) = ending.split_once('.').unwrap_or((ending, ""));
+    let raw = disk::raw(&seed(variant));
+    let image = match (format, platform) {
+        ("qcow2", "azure") | ("vhd", "oracle" | "exoscale" | "alibabacloud") => {
+            return Err(Response::new(500, "qemu-img: Invalid parameter"));
+        }
+        ("raw", _) => raw,
+        ("qcow2", _) => disk::qcow2(&raw),
+        ("vhd", _) => [&raw[..], b"conectix", &[0; 504]].concat(),
+        ("ova", _) => disk::tar(&[("disk.ovf", b"<Envelope/>"), ("disk.vmdk", &disk::gz(&raw))]),
+        _ => return Err(invalid()),
+    };
+    match packing {
+        "" => Ok(image),
+        "xz" => Ok(disk::xz(&image)),
+        "zst" => Ok(disk::zst(&image)),
+        "gz" => Ok(disk::gz(&image)),
+        "tar.gz" => Ok(disk::gz(&disk::tar(&[("disk.raw", &image)]))),
+        _ => Err(invalid()),
+    }
+}

@@ -1,0 +1,218 @@
+//! A small HTTP/1.1 server that can misbehave in ways that a framework would not allow.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// Such as `GET /versions`.
+    pub fn line(&self) -> String {
+        format!("{} {}", self.method, self.path)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, headers: Vec::new(), body: body.into() }
+    }
+
+    pub fn json(status: u16, value: &serde_json::Value) -> Self {
+        Self::new(status, value.to_string()).header("Content-Type", "application/json")
+    }
+
+    pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.headers.push((name, value.to_string()));
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Answers this instead, and the call has no effect.
+    Answer(Response),
+    /// Closes the connection after this share of the body.
+    Cut(f64),
+    /// The same, with no `Content-Length` to betray it.
+    CutUnannounced(f64),
+    /// Falls silent after this share of the body, until the client leaves.
+    Stall(f64),
+    Flip(usize),
+}
+
+struct Rule {
+    line_contains: String,
+    times: usize,
+    fault: Fault,
+}
+
+type Handler = dyn Fn(&Request) -> Response + Send + Sync;
+
+struct Shared {
+    handler: Box<Handler>,
+    rules: Mutex<Vec<Rule>>,
+    log: Mutex<Vec<Request>>,
+    stopping: AtomicBool,
+}
+
+pub struct Server {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    acceptor: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Server {
+    pub fn start(handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind((own_loopback_address(), 0)).unwrap();
+        let address = listener.local_addr().unwrap();
+        let (rules, log, stopping) = Default::default();
+        let shared = Arc::new(Shared { handler: Box::new(handler), rules, log, stopping });
+        let state = shared.clone();
+        let acceptor = thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                if state.stopping.load(Ordering::SeqCst) {
+                    break;
+                }
+                let state = state.clone();
+                thread::spawn(move || state.serve(stream).ok());
+            }
+        });
+        Self { address, shared, acceptor: Mutex::new(Some(acceptor)) }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Applies `fault` to the next `times` requests whose method and path contain the text.
+    pub fn inject(&self, line_contains: &str, times: usize, fault: Fault) {
+        let rule = Rule { line_contains: line_contains.into(), times, fault };
+        self.shared.rules.lock().unwrap().push(rule);
+    }
+
+    pub fn heal(&self) {
+        self.shared.rules.lock().unwrap().clear();
+    }
+
+    /// The requests since the last call.
+    pub fn take_log(&self) -> Vec<Request> {
+        std::mem::take(&mut self.shared.log.lock().unwrap())
+    }
+
+    /// How many of the logged requests contain the text in their method and path.
+    pub fn count(&self, line_contains: &str) -> usize {
+        let log = self.shared.log.lock().unwrap();
+        log.iter().filter(|request| request.line().contains(line_contains)).count()
+    }
+
+    /// From now on connections are refused.
+    pub fn stop(&self) {
+        if let Some(acceptor) = self.acceptor.lock().unwrap().take() {
+            self.shared.stopping.store(true, Ordering::SeqCst);
+            TcpStream::connect(self.address).ok();
+            acceptor.join().ok();
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// With an address of its own, a stopped server's port is not reused by a parallel test.
+fn own_loopback_address() -> std::net::Ipv4Addr {
+    if cfg!(target_os = "linux") {
+        [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)].into()
+    } else {
+        std::net::Ipv4Addr::LOCALHOST
+    }
+}
+
+impl Shared {
+    fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
+        let mut stream = BufReader::new(stream);
+        let request = read_request(&mut stream)?;
+        self.log.lock().unwrap().push(request.clone());
+        let fault = self.fault_for(&request);
+        let mut response = match &fault {
+            Some(Fault::Answer(response)) => response.clone(),
+            _ => (self.handler)(&request),
+        };
+        if !matches!(fault, Some(Fault::CutUnannounced(_))) {
+            response.headers.push(("Content-Length", response.body.len().to_string()));
+        }
+        match fault {
+            _ if request.method == "HEAD" => response.body.clear(),
+            Some(Fault::Flip(at)) => response.body[at] ^= 0x10,
+            Some(Fault::Cut(share) | Fault::CutUnannounced(share) | Fault::Stall(share)) => {
+                response.body.truncate((response.body.len() as f64 * share) as usize);
+            }
+            _ => {}
+        }
+        write_response(stream.get_mut(), &response)?;
+        if matches!(fault, Some(Fault::Stall(_))) {
+            io::copy(&mut stream, &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    fn fault_for(&self, request: &Request) -> Option<Fault> {
+        let mut rules = self.rules.lock().unwrap();
+        let applies =
+            |rule: &&mut Rule| rule.times > 0 && request.line().contains(&rule.line_contains);
+        let rule = rules.iter_mut().find(applies)?;
+        rule.times -= 1;
+        Some(rule.fault.clone())
+    }
+}
+
+fn read_request(stream: &mut impl BufRead) -> io::Result<Request> {
+    let mut lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let header = |line: String| line.split_once(':').map(|(k, v)| (k.into(), v.trim().into()));
+    let headers = lines.filter_map(header).collect();
+    let mut request =
+        Request { method: method.into(), path: path.into(), headers, body: Vec::new() };
+    request.body = vec![0; request.header("content-length").map_or(0, |n| n.parse().unwrap())];
+    stream.read_exact(&mut request.body)?;
+    Ok(request)
+}
+
+fn write_response(stream: &mut impl Write, response: &Response) -> io::Result<()> {
+    let mut head = format!("HTTP/1.1 {} \r\nConnection: close\r\n", response.status);
+    for (name, value) in &response.headers {
+        head += &format!("{name}: {value}\r\n");
+    }
+    stream.write_all(&[head.as_bytes(), b"\r\n", &response.body].concat())?;
+    stream.flush()
+}
