@@ -35,6 +35,8 @@ pub struct Problem {
 pub struct SourceText {
     pub name: String,
     pub text: String,
+    /// Errors name a line of such a file, and never show it.
+    pub holds_secrets: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -184,6 +186,10 @@ impl Problems {
         {
             self.add(error);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     pub fn finish(self) -> Result<()> {

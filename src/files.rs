@@ -85,7 +85,9 @@ impl Stage {
     /// A new, empty file in the stage.
     pub fn create(&self, name: &str, access: Access) -> Result<Draft> {
         // The process id keeps a killed run's surviving child away from our files.
-        let path = self.dir.join(format!("{}-{name}", std::process::id()));
+        let own = self.dir.join(std::process::id().to_string());
+        create_dir(&own)?;
+        let path = own.join(name);
         remove(&path)?;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create_new(true).mode(access.mode());
@@ -101,7 +103,7 @@ impl Stage {
     fn clear(&self) {
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             if entry.file_name() != LOCK_NAME {
-                fs::remove_file(entry.path()).ok();
+                fs::remove_dir_all(entry.path()).ok();
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
@@ -8,7 +8,7 @@ use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
 use super::output;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::cache::{self, Cache};
 use crate::image::factory::{Factory, Network, PUBLIC_URL};
 use crate::image::schematic::{BOOTLOADERS, ENROLL_MODES, Edits, Meta, preset_names};
@@ -170,13 +170,18 @@ impl SchematicFlags {
             overlay: self.overlay.clone().map(|overlay| (overlay, None)),
             overlay_options: self.overlay_option.clone(),
             meta: self.meta.clone(),
-            embedded_config: self.embedded_config.as_deref().map(yaml::read_text).transpose()?,
+            embedded_config: self.embedded_config.as_deref().map(machine_config).transpose()?,
             bootloader: self.bootloader.clone(),
             enroll_keys: self.enroll_keys.clone(),
             well_known_certificates: self.well_known_certificates,
             sector_size: self.sector_size,
         })
     }
+}
+
+fn machine_config(path: &Path) -> Result<String> {
+    let text = Some(yaml::read_text(path)?).filter(|text| !text.trim().is_empty());
+    text.ok_or_else(|| Error::input(format!("{} is empty", path.display())))
 }
 
 /// One dash removes a default argument. Two are the next flag, after a forgotten value.

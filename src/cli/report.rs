@@ -23,12 +23,12 @@ fn render_one(Problem { message, hint, location }: &Problem, colour: bool) -> St
     lines.join("\n")
 }
 
-/// The one line, with the place underlined. Its neighbours may hold secrets.
+/// The one line, with the place underlined.
 fn excerpt(location: &Location) -> Option<String> {
     let (number, column) = location.position();
     let text = &location.source.text;
     let line = text.split('\n').nth(number - 1)?.replace(char::is_control, " ");
-    if line.len() > MAX_EXCERPT || line.trim().is_empty() {
+    if location.source.holds_secrets || line.len() > MAX_EXCERPT || line.trim().is_empty() {
         return None;
     }
     let marked = text.get(location.bytes.clone())?.chars().take_while(|&c| c != '\n').count();

@@ -63,7 +63,7 @@ impl Manifest {
             let about = supply.factory.answers_about(&asset.release).into_iter();
             answers.extend(about.map(|answer| (answer.question.clone(), answer)));
         }
-        supply.pins.save(&plan.findings)?;
+        supply.pins.save(&plan.findings, true)?;
         Ok(Self { version: VERSION, downloads, answers: answers.into_values().collect() })
     }
 

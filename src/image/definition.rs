@@ -69,7 +69,7 @@ pub fn select(
     flags: &Overrides,
 ) -> Result<Vec<Definition>> {
     let replaces_origin = flags.schematic.is_some() || flags.from.is_some();
-    if names.is_empty() && (project.is_none() || replaces_origin || !flags.edits.is_empty()) {
+    if names.is_empty() && (project.is_none() || replaces_origin) {
         let (schematic, from) = (flags.schematic.clone(), flags.from.clone());
         let spec = ImageSpec { schematic, from, ..ImageSpec::default() };
         return define(None, &spec, project, flags).map(|definition| vec![definition]);

@@ -1,15 +1,16 @@
 //! A disk that the user already has.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Source;
 use super::disk::{self, DiskFormat, Packing, Sink};
 use super::transfer::{self, Fault, Feed};
 use crate::error::{Error, IoContext, Result};
-use crate::files::Draft;
+use crate::files::{Access, Draft};
 use crate::http::Url;
-use crate::progress::Task;
+use crate::progress::{self, Task};
 
 /// Refuses what its first bytes show to be unusable. The format is None while it is packed.
 pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
@@ -33,9 +34,29 @@ pub fn unpack(path: &Path, draft: &Draft, task: &Task) -> Result<(Source, DiskFo
     let sink = Sink(Some(draft));
     let unpacked = transfer::run(feed, &[], task, |input| disk::unpack(packing, input, &sink))
         .map_err(blame)
-        .and_then(|content| Ok((content, disk::disk_format(&disk::read_head(&draft.path)?)?)));
+        .and_then(|content| Ok((content, identify(path, draft)?)));
     let (content, format) = unpacked.map_err(|error| error.context(path.display()))?;
     Ok((Source { url: url(path)?, content, cached: false }, format))
+}
+
+fn identify(path: &Path, unpacked: &Draft) -> Result<DiskFormat> {
+    let head = disk::read_head(&unpacked.path)?;
+    let format = disk::disk_format(&head)?;
+    if format == DiskFormat::Raw {
+        disk::check_raw(&unpacked.file, &head)?;
+        if unpacked.file.metadata().is_ok_and(|file| file.len() % 512 != 0) {
+            progress::warn(format_args!(
+                "{} is not a whole number of sectors; it may be cut, or no disk",
+                path.display()
+            ));
+        }
+    }
+    Ok(format)
+}
+
+/// What is made of a private disk is private too.
+pub fn access(path: &Path) -> Access {
+    Access::for_secrets(fs::metadata(path).is_ok_and(|file| file.mode() & 0o044 == 0))
 }
 
 /// Words a fault in a file of the user's.

@@ -87,14 +87,36 @@ impl Pins {
     }
 
     /// Writes the findings to the lock, unless they concern none of the project's images.
-    pub fn save(&self, findings: &Findings) -> Result<()> {
+    /// After a failure only additions are written, so that no good pin is lost to it.
+    pub fn save(&self, findings: &Findings, all_went_well: bool) -> Result<()> {
+        let edit = |lock: &mut Lock| {
+            let mut merged = lock.clone();
+            self.merge(findings, &mut merged);
+            let keeps = |(key, pin)| merged.downloads.get(key) == Some(pin);
+            let only_adds = !findings.0.downloads.is_empty() && lock.downloads.iter().all(keeps);
+            if all_went_well || only_adds {
+                self.announce_moves(lock, &merged);
+                *lock = merged;
+            }
+        };
         if let Some(file) =
             self.file.as_ref().filter(|_| !self.frozen && !findings.0.images.is_empty())
-            && file.update(|lock| self.merge(findings, lock))?
+            && file.update(edit)?
         {
             progress::note(format_args!("updated {}", file.path.display()));
         }
         Ok(())
+    }
+
+    /// Images that share a `talos:` move together, even those that were not built.
+    fn announce_moves(&self, before: &Lock, after: &Lock) {
+        for (name, request) in &self.images {
+            if let Some((old, new)) = before.talos.get(request).zip(after.talos.get(request))
+                && old != new
+            {
+                progress::note_once(format!("image {name} moves from Talos {old} to {new}"));
+            }
+        }
     }
 
     fn merge(&self, Findings(found): &Findings, lock: &mut Lock) {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::model::{ByteSize, Format};
 use crate::process::{self, Program};
 use crate::progress::Task;
@@ -64,8 +64,27 @@ pub fn grow_raw(disk: &Path, size: ByteSize) -> Result<()> {
 
 /// A cut qcow2 converts without complaint, with zeros for what is missing.
 pub fn check_qcow2(disk: &Path) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Extent {
+        length: u64,
+        data: bool,
+        /// Absent for compressed clusters, which fail to convert if they are cut.
+        offset: Option<u64>,
+    }
     let leaks_are_harmless = Program { harmless_exit: Some(3), ..QEMU_IMG };
-    process::wait(leaks_are_harmless.run(&arguments(&["check", "-f", "qcow2"], &[disk])?, |_| ()))
+    process::wait(leaks_are_harmless.run(&arguments(&["check", "-f", "qcow2"], &[disk])?, |_| ()))?;
+
+    // That check misses a cut inside the last cluster.
+    let mut json = Vec::new();
+    let map = arguments(&["map", "--output=json", "-f", "qcow2"], &[disk])?;
+    process::wait(QEMU_IMG.run(&map, |output| json.extend_from_slice(output)))?;
+    let extents: Vec<Extent> = serde_json::from_slice(&json).map_err(Error::failed)?;
+    let ends = extents.iter().filter(|extent| extent.data);
+    let end = ends.filter_map(|extent| Some(extent.offset? + extent.length)).max();
+    if end > Some(disk.metadata().cannot("read", disk)?.len()) {
+        return Err(super::local::damaged("it ends too early"));
+    }
+    Ok(())
 }
 
 /// Absolute paths cannot be taken for an option or for a protocol such as `nbd:`.

@@ -7,7 +7,7 @@ use super::factory::{Factory, Network};
 use super::schematic::check::{OVERLAYS_SINCE, needs};
 use super::schematic::{Base, Schematic};
 use super::{Asset, Pins, Variant};
-use crate::error::{Error, Problems, Result};
+use crate::error::{Error, Kind, Problems, Result};
 use crate::files::Access;
 use crate::model::{Minor, SchematicId, TalosVersion, VersionRequest};
 use crate::progress;
@@ -42,11 +42,11 @@ impl Release {
         let schematic = match &order.base {
             Base::Known(schematic) => (**schematic).clone(),
             &Base::Id(id) if order.edits.is_empty() => {
-                let schematic = factory.remembered_schematic(id);
+                let schematic = factory.remembered_schematic(id).and_then(Result::ok);
                 return Ok(Self { version, id, written: id, schematic, is_postable: false });
             }
             &Base::Id(id) => {
-                let stored = factory.schematic(id).await?.ok_or_else(|| unknown_id(id))?;
+                let stored = factory.schematic(id).await?.ok_or_else(|| unknown_id(id))??;
                 order.edits.iter().try_fold(stored, |schematic, edits| edits.apply(schematic))?
             }
         };
@@ -58,12 +58,19 @@ impl Release {
 
     /// Checks the version and every name against the Factory's listings. It only reads.
     pub async fn check_offered(&mut self, factory: &Factory) -> Result<()> {
-        if factory.network == Network::Offline {
-            return Ok(());
+        match self.compare_with_listings(factory).await {
+            // A listing that the cache lacks is no reason to stop.
+            Err(error) if factory.network == Network::Offline && error.kind == Kind::Failed => {
+                Ok(())
+            }
+            checked => checked,
         }
+    }
+
+    async fn compare_with_listings(&mut self, factory: &Factory) -> Result<()> {
         let version = factory.newest(&VersionRequest::Exact(self.version.clone())).await?;
         if self.schematic.is_none() {
-            self.schematic = factory.schematic(self.id).await?;
+            self.schematic = factory.schematic(self.id).await?.and_then(Result::ok);
         }
         let Some(schematic) = &self.schematic else { return Ok(()) };
         let mut problems = Problems::default();
@@ -77,7 +84,7 @@ impl Release {
             let names: Vec<&str> = offered.iter().map(|offer| offer.name.as_str()).collect();
             problems.keep(schematic.check_overlay(&version, &names));
         }
-        problems.finish()
+        problems.finish().map_err(|refusal| factory.doubt(refusal))
     }
 
     /// Posts the schematic, without which its id and installer are 404, and takes the Factory's id.
@@ -85,9 +92,25 @@ impl Release {
         if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
             && factory.network != Network::Offline
         {
-            self.id = factory.register(schematic).await?;
+            let expected = std::mem::replace(&mut self.id, factory.register(schematic).await?);
+            if self.id != expected {
+                progress::warn(format_args!(
+                    "the Factory's id for schematic {expected} is {}",
+                    self.id
+                ));
+            }
         }
         Ok(())
+    }
+
+    /// Pinned downloads can come from the cache while this Factory has never seen the schematic.
+    pub async fn introduce(&self, factory: &Factory) {
+        if self.is_postable
+            && factory.registered(self.written).is_none()
+            && let Err(error) = self.clone().register(factory).await
+        {
+            progress::warn(format_args!("the installer may be missing from the Factory: {error}"));
+        }
     }
 
     /// The checks that need no network.
@@ -123,8 +146,9 @@ impl Release {
         format!("{}/{platform}installer{secureboot}/{id}:{version}", factory.registry())
     }
 
+    /// A schematic that we cannot read may hold secrets too.
     pub fn access(&self) -> Access {
-        Access::for_secrets(self.schematic.as_ref().is_some_and(Schematic::holds_secrets))
+        Access::for_secrets(self.schematic.as_ref().is_none_or(Schematic::holds_secrets))
     }
 }
 

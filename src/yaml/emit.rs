@@ -72,8 +72,9 @@ impl Emitter {
             self.0 += "? ";
             self.value(key, inner, indent);
             self.start_line(indent);
-            self.0 += ": ";
-            self.value(value, indent + 2, indent);
+            self.0 += ":";
+            self.0.extend(std::iter::repeat_n(' ', if is_block { inner - indent - 1 } else { 1 }));
+            self.value(value, inner, indent);
         }
     }
 

@@ -30,7 +30,13 @@ impl Document {
     }
 
     pub fn parse(name: &str, text: String) -> Result<Self> {
-        let source = Arc::new(SourceText { name: name.into(), text });
+        let holds_secrets = text.contains("embeddedMachineConfiguration");
+        Self::of(SourceText { name: name.into(), text, holds_secrets })
+    }
+
+    fn of(source: SourceText) -> Result<Self> {
+        let source = Arc::new(source);
+        let name = source.name.clone();
         let mut documents = tree::parse(&source)?;
         // A closing `---` starts an empty document, which means nothing.
         let first = documents.first().cloned();

@@ -62,6 +62,13 @@ fn free_form_values_are_normalised_as_in_go() {
 }
 
 #[test]
+fn a_block_ends_as_the_file_does() {
+    assert_eq!(rewrite("k: |\n  a"), "k: a\n");
+    assert_eq!(rewrite("k: |\n  a\n"), "k: |\n    a\n");
+    assert_eq!(rewrite("k: |\n  a\n# note"), "k: |\n    a\n");
+}
+
+#[test]
 fn merge_keys_yield_to_own_keys_and_to_earlier_maps() {
     let text = "a: &a {p: 1, q: 1}\nb: &b {q: 2, r: 2}\nc: {<<: [*a, *b], p: 3}";
     let maps: BTreeMap<String, BTreeMap<String, u8>> = parse(text).unwrap().decode().unwrap();

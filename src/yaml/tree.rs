@@ -90,7 +90,8 @@ impl<'a> Builder<'a> {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
                     self.spend((NODE_WEIGHT + value.len(), depth), &bytes)?;
                     let plain = self.is_plain(style, tag.as_deref(), &bytes)?;
-                    break (Content::Scalar { text: value.into(), plain }, anchor_id, bytes);
+                    let text = self.as_go_ends_it(&value, style, bytes.end).into();
+                    break (Content::Scalar { text, plain }, anchor_id, bytes);
                 }
                 Event::SequenceStart { anchor_id, .. } => {
                     break (Content::List(self.children(depth, &bytes)?), anchor_id, bytes);
@@ -163,6 +164,15 @@ impl<'a> Builder<'a> {
         merged.retain(|(key, _)| seen.insert(key.text().unwrap_or_default().to_owned()));
         entries.extend(merged);
         Ok(entries)
+    }
+
+    /// Our parser gives a block that the file's end cuts off a final newline. Go's does not.
+    fn as_go_ends_it<'t>(&self, text: &'t str, style: ScalarStyle, end: usize) -> &'t str {
+        let source = &self.source.text;
+        let is_cut_off = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. })
+            && end >= source.len()
+            && !source.trim_end_matches(' ').ends_with('\n');
+        text.strip_suffix('\n').filter(|_| is_cut_off).unwrap_or(text)
     }
 
     fn is_plain(&self, style: ScalarStyle, tag: Option<&Tag>, at: &Range<usize>) -> Result<bool> {

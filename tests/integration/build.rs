@@ -144,7 +144,8 @@ fn an_altered_output_is_made_again_even_with_its_old_time() {
     let modified = path.metadata().unwrap().modified().unwrap();
     std::fs::write(&path, disk::raw("booted once")).unwrap();
     std::fs::File::open(&path).unwrap().set_modified(modified).unwrap();
-    sandbox.assert_holds_disk(&sandbox.build("")[0]);
+    let run = sandbox.run("build --json").succeeds().says("not as talosimg left it");
+    sandbox.assert_holds_disk(&run.json()["artifacts"][0]);
 }
 
 #[test]

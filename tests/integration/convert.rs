@@ -128,6 +128,8 @@ fn a_qcow2_that_reaches_outside_itself_or_is_cut_is_refused() {
     sandbox.run("build --from backed.gz").exits(2).says("has a backing file");
     sandbox.run("build --from external").exits(2).says("has an external data file");
     sandbox.run("build --from cut").exits(1).says("qemu-img failed").says("end of the file");
+    sandbox.write("cut", &whole[..whole.len() - 100]);
+    sandbox.run("build --from cut").exits(2).says("ends too early");
     assert!(sandbox.outputs().is_empty());
 }
 
@@ -152,6 +154,11 @@ fn what_is_not_a_whole_disk_is_refused() {
         (archive, "a tar archive"),
         (b"KDMV....".to_vec(), "a VMDK file"),
         (b"<html>Not found".to_vec(), "a web page"),
+        ([&raw[..], b"conectix", &[0; 504]].concat(), "a VHD file"),
+        (
+            [&[0; 512][..], b"EFI PART", &[0; 24], &[9], &[0; 479]].concat(),
+            "shorter than its partition",
+        ),
         (huge, "limit of 256 GiB"),
         (Vec::new(), "empty"),
     ] {

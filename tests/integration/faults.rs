@@ -54,6 +54,17 @@ fn an_outage_ends_with_status_body_and_url_unless_the_cache_is_warm() {
 }
 
 #[test]
+fn an_old_listing_stands_in_only_after_retries_and_refuses_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.build("--format iso");
+    sandbox.factory.state().versions.extend(["v1.12.11"]);
+    sandbox.factory.inject("/versions", 5, outage());
+    sandbox.run("build --talos v1.12.11").exits(1).says("500 Internal Server Error");
+    sandbox.factory.inject("/versions", 1, outage());
+    assert_eq!(sandbox.build("--format iso")[0]["talos"], "v1.12.11");
+}
+
+#[test]
 fn a_lasting_fault_in_the_body_keeps_nothing() {
     let portal = Response::new(200, "\n<!DOCTYPE html><title>Log in</title>");
     let cases = [
@@ -65,6 +76,7 @@ fn a_lasting_fault_in_the_body_keeps_nothing() {
         ("raw.zst", Fault::Flip(100_000), "damaged"),
         ("tar.gz", Fault::Flip(100_000), "damaged"),
         ("iso", Fault::Answer(portal), "it is a web page"),
+        ("ova", Fault::Answer(Response::new(200, r#"{"error": 1}"#)), "it is a web page"),
         ("uki", Fault::Answer(Response::new(200, "")), "it is empty"),
     ];
     std::thread::scope(|scope| {
@@ -138,9 +150,7 @@ fn a_signal_in_mid_download_leaves_nothing_finished() {
         sandbox.factory.inject("GET /image/", 1, Fault::Stall(0.9));
         let running = sandbox.start("build");
         wait_until("part of the disk is written", || {
-            let stages = sandbox.outputs().into_iter().map(|name| sandbox.path("out").join(name));
-            let mut files = stages.flat_map(|stage| std::fs::read_dir(stage).unwrap());
-            files.any(|file| file.unwrap().metadata().unwrap().len() > 0)
+            !sandbox.shell("find out -type f -size +0").stdout.is_empty()
         });
         running.signal(signal);
         running.finish().exits(code);

@@ -1,6 +1,8 @@
 //! The project file and its lock.
 
 use crate::lab::disk::sha256;
+use crate::lab::factory::Factory;
+use crate::lab::server::{Fault, Response};
 use crate::sandbox::{Run, Sandbox, text};
 
 const PROJECT: &str = "version: 1
@@ -54,7 +56,11 @@ fn the_lock_holds_the_version_until_refresh() {
     sandbox.factory.take_log();
     assert_eq!(sandbox.build("vm")[0]["talos"], "v1.12.10");
     assert_eq!(sandbox.factory.count(""), 0);
-    assert_eq!(sandbox.build("vm --refresh")[0]["talos"], "v1.12.11");
+    let before = sandbox.text("talosimg.lock");
+    sandbox.factory.inject("/image/", 1, Fault::Answer(Response::new(403, "no")));
+    sandbox.run("build vm --refresh").exits(1);
+    assert_eq!(sandbox.text("talosimg.lock"), before);
+    sandbox.run("build vm --refresh").succeeds().says("vm moves from Talos v1.12.10 to v1.12.11");
     let lock = sandbox.text("talosimg.lock");
     assert!(!lock.contains("v1.12.10") && lock.contains("v1.11.5/metal-arm64-uki.efi"), "{lock}");
 }
@@ -105,13 +111,23 @@ fn one_off_flags_leave_the_lock_alone() {
     let sandbox = project();
     sandbox.build("");
     let lock = sandbox.text("talosimg.lock");
-    assert_eq!(sandbox.build("--extension zfs").len(), 1);
+    assert_eq!(sandbox.build("--schematic longhorn").len(), 1);
+    assert_eq!(sandbox.build("--extension zfs").len(), 2);
     assert_eq!(sandbox.build("vm --talos v1.9.5")[0]["talos"], "v1.9.5");
     assert_ne!(
         sandbox.build("vm --extension zfs")[0]["schematic"],
         sandbox.build("vm")[0]["schematic"]
     );
     assert_eq!(sandbox.text("talosimg.lock"), lock);
+}
+
+#[test]
+fn a_mirror_is_told_of_the_schematic_even_when_nothing_is_downloaded() {
+    let (sandbox, mirror) = (project(), Factory::start());
+    sandbox.build("vm");
+    let artifact = &sandbox.build(&format!("vm --factory-url {}", mirror.url()))[0];
+    assert!(mirror.state().schematics.contains_key(text(&artifact["schematic"])));
+    assert_eq!(mirror.count(""), 1);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::image::disk::{self, DiskFormat};
 use crate::image::qemu_img::{self, Driver};
 use crate::image::{Delivery, Source, Supply, local};
 use crate::model::{ByteSize, Format};
-use crate::progress::Task;
+use crate::progress::{self, Task};
 
 /// Blocks until `output` is up to date.
 pub fn make(supply: &Supply, job: &Job, output: &Path) -> Result<Source> {
@@ -31,6 +31,12 @@ pub fn make(supply: &Supply, job: &Job, output: &Path) -> Result<Source> {
     }
     let recipe = stamp::recipe(supply, job)?;
     let (source, draft) = prepare(supply, job, &stage, &task)?;
+    if stamp::is_foreign(supply, output) {
+        progress::warn(format_args!(
+            "replacing {}, which is not as talosimg left it",
+            output.display()
+        ));
+    }
     draft.commit(output)?;
     stamp::record(supply, recipe, output, &source)?;
     Ok(source)
@@ -38,7 +44,10 @@ pub fn make(supply: &Supply, job: &Job, output: &Path) -> Result<Source> {
 
 /// Leaves the job's result in `stage`.
 pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result<(Source, Draft)> {
-    let access = job.asset().map_or(Access::Umask, |asset| asset.release.access());
+    let access = match &job.input {
+        Input::Asset(asset) => asset.release.access(),
+        Input::File(path) => local::access(path),
+    };
     let workshop = Workshop { stage, access, task };
     let mut draft = stage.create("input", access)?;
     let source = match (&job.input, job.method) {
@@ -58,7 +67,7 @@ pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result
     };
     if let Method::Convert(size) = job.method {
         size.map_or(Ok(()), |size| grow(&draft, size))?;
-        draft = workshop.reformat(draft, job.format)?;
+        draft = workshop.reformat(draft, job)?;
     }
     Ok((source, draft))
 }
@@ -79,12 +88,14 @@ struct Workshop<'a> {
 }
 
 impl Workshop<'_> {
-    fn reformat(&self, raw: Draft, format: Format) -> Result<Draft> {
+    fn reformat(&self, raw: Draft, job: &Job) -> Result<Draft> {
+        // A vmdk records the name that it was made under.
+        let (format, name) = (job.format, &job.file_name);
         match Driver::writing(format) {
-            Some(driver) => self.convert(&raw, Driver::RAW, driver, "output"),
+            Some(driver) => self.convert(&raw, Driver::RAW, driver, name),
             None if format == Format::Raw => Ok(raw),
             None => {
-                let packed = self.stage.create("output", self.access)?;
+                let packed = self.stage.create(name, self.access)?;
                 disk::pack(&raw, format, &packed, self.task).map(|()| packed)
             }
         }

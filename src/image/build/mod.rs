@@ -92,6 +92,8 @@ async fn resolve(
     problems.finish()?;
     if needs_factory {
         release.register(&supply.factory).await?;
+    } else {
+        release.introduce(&supply.factory).await;
     }
     Ok(Arc::new(release))
 }
@@ -130,7 +132,7 @@ pub async fn build(
         job.asset().inspect(|asset| findings.download(asset, source.content));
         artifacts.push(describe(supply, &job, &output, source));
     }
-    problems.keep(supply.pins.save(&findings));
+    problems.keep(supply.pins.save(&findings, problems.is_empty()));
     Ok((artifacts, problems.finish()))
 }
 

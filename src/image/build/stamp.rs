@@ -69,6 +69,12 @@ pub fn current(supply: &Supply, job: &Job, output: &Path) -> Option<Source> {
     is_current.then_some(Source { url: stamp.url, content: stamp.content, cached: true })
 }
 
+/// Whether `output` exists, and is not known to be as we wrote it.
+pub fn is_foreign(supply: &Supply, output: &Path) -> bool {
+    let (Ok(key), Ok(state)) = (key(output), state(output)) else { return false };
+    supply.cache.get::<Stamp>(&key).is_none_or(|stamp| stamp.state != state)
+}
+
 pub fn record(supply: &Supply, recipe: String, output: &Path, source: &Source) -> Result<()> {
     let (url, content) = (source.url.clone(), source.content);
     supply.cache.put(&Stamp { output: key(output)?, state: state(output)?, recipe, url, content })

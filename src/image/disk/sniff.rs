@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{Packing, TAR_MAGIC, check_size};
@@ -47,14 +48,35 @@ pub fn packing_of(head: &[u8]) -> Packing {
     }
 }
 
-/// A proxy's or captive portal's answer.
+/// A proxy's or captive portal's answer, in HTML, XML or JSON.
 pub fn is_web_page(head: &[u8]) -> bool {
-    let starts_with = |tag: &[u8]| {
-        head.trim_ascii_start()
-            .get(..tag.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(tag))
-    };
-    starts_with(b"<!doctype html") || starts_with(b"<html")
+    let start = &head[..head.len().min(64)];
+    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    is_text && matches!(start.trim_ascii_start(), [b'<' | b'{', ..])
+}
+
+/// Refuses a raw disk whose ends show that it is something else, or only part of one.
+pub fn check_raw(disk: &File, head: &[u8]) -> Result<()> {
+    let size = disk.metadata().map_err(Error::failed)?.len();
+    let mut footer = [0; 8];
+    if disk.read_exact_at(&mut footer, size.saturating_sub(512)).is_ok() && footer == *b"conectix" {
+        return Err(not_a_disk("a VHD file"));
+    }
+    for sector in [512, 4096] {
+        let backup_table = (head.get(sector..).filter(|header| header.starts_with(b"EFI PART")))
+            .and_then(|header| header.get(32..)?.first_chunk())
+            .map(|&number| u64::from_le_bytes(number));
+        if backup_table.is_some_and(|number| number >= size / sector as u64) {
+            return Err(Error::input("it is shorter than its partition table says")
+                .hint("download or copy it again"));
+        }
+    }
+    Ok(())
+}
+
+fn not_a_disk(kind: &str) -> Error {
+    Error::input(format!("it is {kind}, not a disk that talosimg reads"))
+        .hint("use a raw or qcow2 disk, plain or as xz, zst, gz or tar.gz")
 }
 
 /// The format of an unpacked disk, if it is one that is safe to use.
@@ -70,8 +92,7 @@ pub fn disk_format(head: &[u8]) -> Result<DiskFormat> {
         None if packing_of(head) != Packing::None => "compressed twice",
         None => return Ok(DiskFormat::Raw),
     };
-    Err(Error::input(format!("it is {other}, not a disk that talosimg reads"))
-        .hint("use a raw or qcow2 disk, plain or as xz, zst, gz or tar.gz"))
+    Err(not_a_disk(other))
 }
 
 /// qemu-img would copy any file that the header names into the image.

@@ -60,8 +60,17 @@ impl Factory {
             .or_else(|| newest(&TalosVersion::is_stable))
             .map(|version| format!("the nearest is {version}; "));
         let stable = if matches!(request, VersionRequest::Exact(_)) { "" } else { "stable " };
-        Err(Error::input(format!("the Factory has no {stable}Talos {request}"))
-            .hint(format!("{}`talosimg factory versions` lists them", nearby.unwrap_or_default())))
+        Err(self.doubt(
+            Error::input(format!("the Factory has no {stable}Talos {request}")).hint(format!(
+                "{}`talosimg factory versions` lists them",
+                nearby.unwrap_or_default()
+            )),
+        ))
+    }
+
+    /// An answer that may be out of date cannot prove the user wrong.
+    pub fn doubt(&self, refusal: Error) -> Error {
+        self.outage.get().cloned().into_iter().fold(refusal, Error::and)
     }
 
     pub async fn extensions(&self, version: &TalosVersion) -> Result<Vec<Extension>> {
@@ -98,9 +107,10 @@ impl Factory {
             (Some(answer), Network::Offline) => return Ok(answer.body),
             (Some(answer), Network::AsNeeded) => {
                 let request = self.request(Method::GET, url)?.header_deadline(PATIENCE);
-                match crate::interrupt::abortable(self.client.send_once(&request)).await? {
+                match self.client.send(&request).await {
                     Err(failure) if failure.is_transient() => {
                         progress::warn(format_args!("{failure}; using its last answer"));
+                        self.outage.get_or_init(|| explain(failure));
                         return Ok(answer.body);
                     }
                     reply => reply,

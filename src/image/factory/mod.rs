@@ -3,7 +3,7 @@
 mod auth;
 mod catalog;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -39,6 +39,8 @@ pub struct Factory {
     client: Client,
     cache: Arc<Cache>,
     listings: catalog::Listings,
+    /// Why an old listing had to stand in, if one did.
+    outage: OnceLock<Error>,
 }
 
 impl Factory {
@@ -50,7 +52,15 @@ impl Factory {
 
     pub fn new(base: Url, network: Network, cache: Arc<Cache>) -> Result<Self> {
         let (auth, client) = (auth::from_env()?, Client::new()?);
-        Ok(Self { network, base, auth, client, cache, listings: Default::default() })
+        Ok(Self {
+            network,
+            base,
+            auth,
+            client,
+            cache,
+            listings: Default::default(),
+            outage: OnceLock::new(),
+        })
     }
 
     /// The Factory as the registry in an installer reference.
@@ -103,13 +113,14 @@ impl Factory {
     }
 
     /// What is behind an id, if the cache knows.
-    pub fn remembered_schematic(&self, id: SchematicId) -> Option<Schematic> {
+    pub fn remembered_schematic(&self, id: SchematicId) -> Option<Result<Schematic>> {
         let answer = self.cache.get::<Answer>(self.schematic_url(id).as_str())?;
-        parse_stored(id, answer.body).ok()
+        Some(parse_stored(id, answer.body))
     }
 
-    /// What is behind an id. None if the Factory lacks it, or is too old to tell.
-    pub async fn schematic(&self, id: SchematicId) -> Result<Option<Schematic>> {
+    /// What is behind an id. None if the Factory lacks it or is too old to tell; an inner error if
+    /// the text has keys that are newer than we are.
+    pub async fn schematic(&self, id: SchematicId) -> Result<Option<Result<Schematic>>> {
         if let Some(schematic) = self.remembered_schematic(id) {
             return Ok(Some(schematic));
         }
@@ -121,13 +132,11 @@ impl Factory {
             }
             Err(failure) => return Err(explain(failure)),
         };
-        // An id is the digest of its text. A newer Factory's text may have keys that we lack.
-        let is_genuine = Digest::of(&body) == id.0;
-        let schematic = parse_stored(id, body.clone()).ok();
-        if is_genuine || schematic.as_ref().is_some_and(|schematic| schematic.id() == id) {
-            self.cache.put(&Answer { question: url.into(), body })?;
+        // An id is the digest of its text, so a matching answer is good for ever.
+        if Digest::of(&body) == id.0 {
+            self.cache.put(&Answer { question: url.into(), body: body.clone() })?;
         }
-        Ok(schematic)
+        Ok(Some(parse_stored(id, body)))
     }
 
     fn schematic_url(&self, id: SchematicId) -> Url {

@@ -51,6 +51,11 @@ impl Schematic {
             let error = Error::input("the overlay has no `name`, so the Factory would ignore it");
             problems.add(error.hint("add the board's name from `talosimg factory overlays`"));
         }
+        let sector_size = self.customization.disk_image.sector_size;
+        if ![0, 512, 1024, 2048, 4096].contains(&sector_size) {
+            let error = Error::input(format!("no disk has sectors of {sector_size} bytes"));
+            problems.add(error.hint("set the sector size to 512 or 4096"));
+        }
         if self.holds_secrets() {
             let fits = needs("embeddedMachineConfiguration", Minor(1, 12), version);
             problems.keep(fits.map_err(|error| error.at(self.places.embedded_config.clone())));
