@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use crate::{interrupt, progress};
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 const LOCK_POLL: Duration = Duration::from_millis(10);
 const LOCK_NOTICE: Duration = Duration::from_secs(2);
+#[cfg(target_os = "linux")]
+const WRITE_BACK: u64 = 8 << 20;
 const LOCK_NAME: &str = "lock";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,6 +129,18 @@ impl Draft {
     /// Empties it for another attempt.
     pub fn reset(&self) -> Result<()> {
         self.file.set_len(0).cannot("write", &self.path)
+    }
+
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_all_at(bytes, offset).cannot("write", &self.path)?;
+        // This starts the write-back of each finished stretch, so that the final sync has little
+        // left to wait for. Linux drops only pages that are clean already.
+        #[cfg(target_os = "linux")]
+        if offset / WRITE_BACK != (offset + bytes.len() as u64) / WRITE_BACK {
+            let (start, length) = (offset / WRITE_BACK * WRITE_BACK, WRITE_BACK.try_into().ok());
+            rustix::fs::fadvise(&self.file, start, length, rustix::fs::Advice::DontNeed).ok();
+        }
+        Ok(())
     }
 
     pub fn commit(self, destination: &Path) -> Result<()> {

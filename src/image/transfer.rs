@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -106,7 +105,7 @@ fn record(chunks: Receiver<Bytes>, copies: &[&Draft]) -> Result<Fingerprint> {
     for chunk in chunks {
         hasher.update(&chunk);
         for copy in copies {
-            copy.file.write_all_at(&chunk, size).cannot("write", &copy.path)?;
+            copy.write_at(size, &chunk)?;
         }
         size += chunk.len() as u64;
     }

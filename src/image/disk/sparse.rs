@@ -1,7 +1,6 @@
 //! Writing a disk with holes where it is zero.
 
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
 use super::check_size;
 use crate::error::IoContext;
@@ -32,8 +31,7 @@ impl Sink<'_> {
             };
             let start = done + run(done, true);
             done = start + run(start, false);
-            let written = draft.file.write_all_at(&bytes[start..done], offset + start as u64);
-            written.cannot("write", &draft.path)?;
+            draft.write_at(offset + start as u64, &bytes[start..done])?;
         }
         Ok(())
     }
