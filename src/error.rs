@@ -123,6 +123,11 @@ impl Error {
         self
     }
 
+    /// Exit code 2 promises that nothing was changed.
+    pub fn after_changes(self) -> Self {
+        Self { kind: self.kind.max(Kind::Failed), ..self }
+    }
+
     pub fn and(mut self, other: Self) -> Self {
         self.kind = self.kind.max(other.kind);
         for problem in other.problems {
@@ -202,6 +207,14 @@ pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut problems = Problems::default();
     let values = results.into_iter().filter_map(|result| problems.keep(result)).collect();
     problems.finish().map(|()| values)
+}
+
+/// Both values, or every error.
+pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
+    match (first, second) {
+        (Err(first), Err(second)) => Err(first.and(second)),
+        (first, second) => Ok((first?, second?)),
+    }
 }
 
 pub trait IoContext<T> {

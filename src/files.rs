@@ -4,7 +4,10 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use futures_util::{Stream, stream};
 
 use crate::error::{Error, IoContext, Result};
 use crate::{interrupt, progress};
@@ -149,6 +152,36 @@ impl Draft {
         // Not every file system can sync a folder, and a lost rename only means a rerun.
         File::open(folder_of(destination)).and_then(|folder| folder.sync_all()).ok();
         Ok(())
+    }
+}
+
+/// A file that several readers share, each at a position of its own.
+#[derive(Clone)]
+pub struct SharedFile {
+    file: Arc<File>,
+    pub size: u64,
+}
+
+impl SharedFile {
+    /// The file lives on after its stage is gone, and not even `kill -9` can leak it.
+    pub fn new(draft: Draft) -> Result<Self> {
+        let size = draft.file.metadata().cannot("read", &draft.path)?.len();
+        Ok(Self { file: Arc::new(draft.file), size })
+    }
+
+    /// Empty at the end.
+    pub fn chunk_at(&self, offset: u64) -> io::Result<Vec<u8>> {
+        let mut chunk = vec![0; self.size.saturating_sub(offset).min(512 << 10) as usize];
+        self.file.read_exact_at(&mut chunk, offset).map(|()| chunk)
+    }
+
+    pub fn chunks(&self) -> impl Stream<Item = io::Result<Vec<u8>>> + use<> {
+        stream::try_unfold((self.clone(), 0), |(file, offset)| async move {
+            let reader = file.clone();
+            let chunk = tokio::task::spawn_blocking(move || reader.chunk_at(offset)).await??;
+            let next = offset + chunk.len() as u64;
+            Ok((next > offset).then_some((chunk, (file, next))))
+        })
     }
 }
 

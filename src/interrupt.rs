@@ -1,7 +1,7 @@
 //! SIGINT and SIGTERM: the first asks running work to stop and clean up, the second exits.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -11,6 +11,11 @@ use crate::progress;
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
+static OWED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+tokio::task_local! {
+    static SHIELDED: ();
+}
 
 /// Starts listening. Must run inside the async runtime.
 pub fn listen() -> Result<()> {
@@ -29,6 +34,9 @@ pub fn listen() -> Result<()> {
             };
             if EXIT_CODE.swap(code, Ordering::SeqCst) != 0 {
                 progress::warn("stopped without cleaning up");
+                for what in OWED.lock().iter().flat_map(|owed| owed.iter()) {
+                    progress::warn(format_args!("may be left behind: {what}"));
+                }
                 std::process::exit(code.into());
             }
             STOP.cancel();
@@ -42,16 +50,51 @@ pub fn exit_code() -> Option<u8> {
     Some(EXIT_CODE.load(Ordering::SeqCst)).filter(|&code| code != 0)
 }
 
-/// For blocking loops.
+fn is_shielded() -> bool {
+    SHIELDED.try_with(|()| ()).is_ok()
+}
+
+/// For blocking loops, and before a change.
 pub fn check() -> Result<()> {
-    exit_code().map_or(Ok(()), |_| Err(Error::interrupted()))
+    exit_code().filter(|_| !is_shielded()).map_or(Ok(()), |_| Err(Error::interrupted()))
 }
 
 /// Drops `work` at the first signal, so it suits only work that needs no undo.
 pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;
-        () = STOP.cancelled() => Err(Error::interrupted()),
+        () = STOP.cancelled(), if !is_shielded() => Err(Error::interrupted()),
         value = work => Ok(value),
+    }
+}
+
+/// Runs an undo, inside which the first signal goes unnoticed. Whatever stops it, it gets a second
+/// try, since the alternative is a leak.
+pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let twice = async {
+        match undo().await {
+            Err(error) => {
+                progress::note(format_args!("{error}; cleaning up once more"));
+                undo().await
+            }
+            done => done,
+        }
+    };
+    SHIELDED.scope((), twice).await
+}
+
+/// Names something temporary for as long as it exists, for the second signal to report.
+pub struct Owed(String);
+
+impl Owed {
+    pub fn new(what: String) -> Self {
+        OWED.lock().map(|mut owed| owed.push(what.clone())).ok();
+        Self(what)
+    }
+}
+
+impl Drop for Owed {
+    fn drop(&mut self) {
+        OWED.lock().map(|mut owed| owed.retain(|what| *what != self.0)).ok();
     }
 }

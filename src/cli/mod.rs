@@ -4,9 +4,12 @@ mod build;
 mod cache;
 mod factory;
 mod flags;
+mod images;
 mod output;
+mod publish;
 mod report;
 mod schematic;
+mod targets;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,7 +23,7 @@ use crate::error::{Error, Kind, Result};
 use crate::project::{self, ProjectFile, Starter};
 use crate::{interrupt, progress};
 
-/// Build Talos Linux images from an Image Factory schematic
+/// Build and publish Talos Linux images from an Image Factory schematic
 #[derive(Parser)]
 #[command(name = "talosimg", version, max_term_width = 100)]
 #[command(after_help = "Example:\n  talosimg build --arch arm64 --extension iscsi-tools")]
@@ -50,6 +53,10 @@ enum Command {
     /// Manage the download cache and air-gap bundles
     #[command(subcommand, after_help = "Example:\n  talosimg cache export site.tar.zst")]
     Cache(cache::Command),
+    Publish(Box<publish::Command>),
+    /// List and prune published images
+    #[command(subcommand, after_help = "Example:\n  talosimg images prune --keep 3")]
+    Images(images::Command),
     /// Print the JSON Schema of talosimg.yaml
     #[command(after_help = "Example:\n  talosimg schema > talosimg.schema.json")]
     Schema,
@@ -85,7 +92,7 @@ pub fn run() -> ExitCode {
 impl Command {
     async fn run(self, global: &Global) -> Result<()> {
         // The other commands leave nothing to clean up, and may be waiting on a terminal.
-        if matches!(self, Self::Build(_) | Self::Cache(_)) {
+        if matches!(self, Self::Build(_) | Self::Cache(_) | Self::Publish(_) | Self::Images(_)) {
             interrupt::listen()?;
         }
         match self {
@@ -99,6 +106,8 @@ impl Command {
             Self::Factory(command) => command.run(global).await,
             Self::Build(command) => command.run(global).await,
             Self::Cache(command) => command.run(global).await,
+            Self::Publish(command) => command.run(global).await,
+            Self::Images(command) => command.run(global).await,
             Self::Schema => output::json(&ProjectFile::schema()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

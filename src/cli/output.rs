@@ -1,10 +1,11 @@
 //! Results on stdout.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::{interrupt, process};
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub fn text(text: &str) -> Result<()> {
@@ -32,4 +33,23 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// A value as its JSON spells it, with a dash for none.
+pub fn cell(value: &impl Serialize) -> String {
+    let value = serde_json::to_value(value).unwrap_or_default();
+    value.as_str().unwrap_or("-").into()
+}
+
+/// Returns only if the user says yes.
+pub async fn confirm(question: &str) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::input("there is no terminal to ask at").hint("add --yes to go ahead"));
+    }
+    write!(io::stderr(), "{question} [y/N] ").ok();
+    let read = || Ok(io::stdin().lines().map_while(Result::ok).next().unwrap_or_default());
+    match interrupt::abortable(process::blocking(read)).await??.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::input("cancelled; nothing was changed")),
+    }
 }

@@ -44,7 +44,7 @@ impl Cause {
         }
         let text = root.map_or_else(|| "the request failed".into(), ToString::to_string);
         if is_tls && error.is_connect() {
-            Self::Tls(text)
+            Self::Tls(text.trim_start_matches("unexpected error: ").into())
         } else if error.is_connect() {
             Self::Unreachable(if error.is_timeout() { "timed out".into() } else { text })
         } else if error.is_redirect() || error.is_builder() {
@@ -65,6 +65,22 @@ impl Failure {
 
     pub fn status(&self) -> Option<StatusCode> {
         self.reply().map(|reply| reply.status)
+    }
+
+    /// Whether the server may have done the work all the same.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(*self.cause, Cause::Lost(_))
+            || self.status().is_some_and(|status| status.is_server_error())
+    }
+
+    /// Replaces a refusal's body with the service's own words from inside it.
+    pub fn reworded(mut self, words: impl FnOnce(&Reply) -> Option<String>) -> Self {
+        if let Cause::Refused(reply) = &mut *self.cause
+            && let Some(text) = words(reply)
+        {
+            reply.body = text.into();
+        }
+        self
     }
 
     /// Whether the same request may succeed later.

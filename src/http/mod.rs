@@ -4,6 +4,7 @@ mod download;
 mod failure;
 mod retry;
 mod tls;
+mod upload;
 
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ pub use url::Url;
 pub use self::download::Download;
 pub use self::failure::{Cause, Failure};
 pub use self::retry::Backoff;
+pub use self::tls::{Tls, Trust};
+pub use self::upload::Upload;
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::secret::Secret;
@@ -26,6 +29,8 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const HEADER_DEADLINE: Duration = Duration::from_secs(60);
 /// The longest silence inside a body.
 const STALL_DEADLINE: Duration = Duration::from_secs(30);
+/// Proxmox closes idle connections after five seconds.
+const IDLE_CONNECTION: Duration = Duration::from_secs(3);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_REDIRECTS: usize = 10;
 
@@ -45,6 +50,8 @@ pub struct Request {
 #[derive(Debug)]
 pub struct Reply {
     pub status: StatusCode,
+    /// The status line's own text, if it is not the usual one.
+    pub reason: Option<String>,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
@@ -76,12 +83,43 @@ impl Request {
         self
     }
 
+    pub fn json(self, body: &serde_json::Value) -> Self {
+        self.body("application/json", body.to_string())
+    }
+
+    /// Turns anything but a successful reply into a failure. The outer error is a silence.
+    async fn judge(
+        &self,
+        sent: Result<reqwest::Result<reqwest::Response>, String>,
+    ) -> Result<reqwest::Response, Failure> {
+        let response =
+            sent.map_err(Cause::Lost).and_then(|sent| sent.map_err(|error| Cause::of(&error)));
+        let response = response.map_err(|cause| self.fail(cause))?;
+        tracing::debug!("{} {}: {}", self.method, self.url, response.status());
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let bare = Reply::head_of(&response);
+        Err(self.fail(Cause::Refused(read_whole(response).await.unwrap_or(bare))))
+    }
+
     fn fail(&self, cause: Cause) -> Failure {
         Failure { request: format!("{} {}", self.method, self.url), cause: Box::new(cause) }
     }
 }
 
 impl Reply {
+    fn head_of(response: &reqwest::Response) -> Self {
+        let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
+        let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
+        Self {
+            status: response.status(),
+            reason,
+            headers: response.headers().clone(),
+            body: Bytes::new(),
+        }
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body)
             .map_err(|cause| Error::failed(format!("the reply is not the expected JSON: {cause}")))
@@ -89,12 +127,23 @@ impl Reply {
 }
 
 impl Client {
-    pub fn new() -> Result<Self> {
+    /// Follows redirects, as downloads need.
+    pub fn for_downloads() -> Result<Self> {
+        Self::new(&Tls::default(), Policy::custom(follow_safely))
+    }
+
+    /// Follows no redirect, which could take a token to another host.
+    pub fn for_api(tls: &Tls) -> Result<Self> {
+        Self::new(tls, Policy::none())
+    }
+
+    fn new(tls: &Tls, redirects: Policy) -> Result<Self> {
         reqwest::Client::builder()
-            .tls_backend_preconfigured(tls::config()?)
+            .tls_backend_preconfigured(tls.config()?)
             .user_agent(concat!("talosimg/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_DEADLINE)
-            .redirect(Policy::custom(follow_safely))
+            .pool_idle_timeout(IDLE_CONNECTION)
+            .redirect(redirects)
             .referer(false)
             .build()
             .map(Self)
@@ -103,11 +152,21 @@ impl Client {
 
     /// Sends a request that is safe to repeat, and repeats it after passing faults.
     pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
-        let mut backoff = Backoff::default();
+        self.send_with(request, Backoff::default(), Failure::is_transient).await
+    }
+
+    /// The same, for a service with its own pace and its own idea of a passing fault.
+    pub async fn send_with(
+        &self,
+        request: &Request,
+        mut backoff: Backoff,
+        is_passing: impl Fn(&Failure) -> bool,
+    ) -> Result<Reply, Failure> {
         let attempts = async {
             loop {
                 match self.send_once(request).await {
-                    Err(failure) if backoff.pause_after(&failure).await => {}
+                    Err(failure) if is_passing(&failure) && backoff.pause_after(&failure).await => {
+                    }
                     result => return result,
                 }
             }
@@ -115,31 +174,26 @@ impl Client {
         interrupt::abortable(attempts).await.unwrap_or_else(|_| Err(request.fail(Cause::Stopped)))
     }
 
+    /// Once sent, the request is seen through even after a signal: an undo must know what it did.
     pub async fn send_once(&self, request: &Request) -> Result<Reply, Failure> {
+        interrupt::check().map_err(|_| request.fail(Cause::Stopped))?;
         read_whole(self.open(request).await?).await.map_err(|cause| request.fail(cause))
     }
 
     /// Waits for the headers of a successful reply.
     async fn open(&self, request: &Request) -> Result<reqwest::Response, Failure> {
-        let mut builder = self
-            .0
-            .request(request.method.clone(), request.url.clone())
-            .headers(request.headers.clone());
-        if let Some(body) = &request.body {
-            builder = builder.body(body.clone());
-        }
         let waited = request.header_deadline;
-        let response = timeout(waited, builder.send())
-            .await
-            .map_err(|_| request.fail(Cause::Lost(format!("no answer in {waited:?}"))))?
-            .map_err(|error| request.fail(Cause::of(&error)))?;
-        tracing::debug!("{} {}: {}", request.method, request.url, response.status());
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let (status, headers) = (response.status(), response.headers().clone());
-        let body = read_whole(response).await.map(|reply| reply.body).unwrap_or_default();
-        Err(request.fail(Cause::Refused(Reply { status, headers, body })))
+        let sent = timeout(waited, self.prepare(request).send()).await;
+        request.judge(sent.map_err(|_| format!("no answer in {waited:?}"))).await
+    }
+
+    fn prepare(&self, request: &Request) -> reqwest::RequestBuilder {
+        let builder = self.0.request(request.method.clone(), request.url.clone());
+        request
+            .body
+            .iter()
+            .cloned()
+            .fold(builder.headers(request.headers.clone()), |builder, body| builder.body(body))
     }
 }
 
@@ -163,7 +217,7 @@ async fn read_whole(mut response: reqwest::Response) -> Result<Reply, Cause> {
             return Err(Cause::Invalid("the reply is larger than the limit of 16 MiB".into()));
         }
     }
-    Ok(Reply { status: response.status(), headers: response.headers().clone(), body: body.into() })
+    Ok(Reply { body: body.into(), ..Reply::head_of(&response) })
 }
 
 async fn next_chunk(response: &mut reqwest::Response) -> Result<Option<Bytes>, Cause> {
@@ -199,6 +253,13 @@ pub fn join<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) ->
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+pub fn with_query<V: AsRef<str>>(mut url: Url, pairs: &[(&str, V)]) -> Url {
+    if !pairs.is_empty() {
+        url.query_pairs_mut().extend_pairs(pairs);
     }
     url
 }

@@ -12,12 +12,22 @@ const MAX_ATTEMPTS_UNREACHABLE: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
 pub struct Backoff {
+    first_pause: Duration,
     failures: u32,
 }
 
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::starting_at(FIRST_PAUSE)
+    }
+}
+
 impl Backoff {
+    pub fn starting_at(first_pause: Duration) -> Self {
+        Self { first_pause, failures: 0 }
+    }
+
     /// Waits and returns true if another attempt is due.
     pub async fn pause_after(&mut self, failure: &Failure) -> bool {
         let attempts = match *failure.cause {
@@ -27,7 +37,12 @@ impl Backoff {
             _ => MAX_ATTEMPTS,
         };
         let asked = failure.reply().and_then(retry_after);
-        failure.is_transient() && self.pause(failure, attempts, asked).await
+        self.pause(failure, attempts, asked).await
+    }
+
+    /// The same, for work of several requests.
+    pub async fn pause_after_setback(&mut self, why: &impl Display) -> bool {
+        self.pause(why, MAX_ATTEMPTS, None).await
     }
 
     /// The same, for a fault that the caller found in what arrived.
@@ -42,7 +57,7 @@ impl Backoff {
         }
         // The jitter keeps parallel jobs from returning together.
         let doubled =
-            (FIRST_PAUSE * (1 << (self.failures - 1))).mul_f64(0.8 + 0.4 * fastrand::f64());
+            (self.first_pause * (1 << (self.failures - 1))).mul_f64(0.8 + 0.4 * fastrand::f64());
         let pause = asked.unwrap_or_default().max(doubled).min(LONGEST_PAUSE);
         progress::note(format_args!("{why}; retrying in {:.1} s", pause.as_secs_f64()));
         // After a signal the next attempt is the one that reports it.

@@ -1,31 +1,98 @@
 //! Whom the client trusts.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::error::{Error, Result};
+use crate::model::{CertificatePin, Digest};
 
-pub fn config() -> Result<ClientConfig> {
-    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-    let verifier = Verifier { provider: provider.clone(), roots: OnceLock::new() };
-    Ok(ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|cause| Error::failed(format!("cannot set up TLS: {cause}")))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth())
+#[derive(Clone, Debug, Default)]
+pub enum Trust {
+    #[default]
+    System,
+    Authorities(Vec<CertificateDer<'static>>),
+    Pin(CertificatePin),
+    Anyone,
 }
 
-/// Loads the system's roots at the first handshake, so that a run from the cache neither pays for
-/// them nor fails on a machine that has none.
+#[derive(Default)]
+pub struct Tls {
+    trust: Trust,
+    identity: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
+}
+
+impl Trust {
+    pub fn ca_file(path: &Path) -> Result<Self> {
+        certificates(path).map(Self::Authorities)
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let text = crate::yaml::read_text(path)?;
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::input(format!("{} holds no certificate", path.display()))
+            .hint("it must be PEM, starting with -----BEGIN CERTIFICATE-----")
+    })
+}
+
+impl Tls {
+    pub fn trusting(trust: Trust) -> Self {
+        Self { trust, identity: None }
+    }
+
+    pub fn with_client_certificate(self, certificate: &Path, key: &Path) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(crate::yaml::read_text(key)?.as_bytes())
+            .map_err(|_| Error::input(format!("{} holds no private key", key.display())))?;
+        Ok(Self { identity: Some((certificates(certificate)?, key)), ..self })
+    }
+
+    pub(super) fn config(&self) -> Result<ClientConfig> {
+        let unusable = |cause| Error::input(format!("cannot set up TLS: {cause}"));
+        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let trust = self.trust.clone();
+        let verifier = Verifier { provider: provider.clone(), trust, chains: OnceLock::new() };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        match &self.identity {
+            Some((chain, key)) => {
+                builder.with_client_auth_cert(chain.clone(), key.clone_key()).map_err(unusable)
+            }
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+}
+
+/// Whatever the trust, the server must prove that it holds its certificate's key.
 #[derive(Debug)]
 struct Verifier {
     provider: Arc<CryptoProvider>,
-    roots: OnceLock<Result<rustls_platform_verifier::Verifier, rustls::Error>>,
+    trust: Trust,
+    /// Made at the first handshake, so that a run from the cache neither pays for the system's
+    /// roots nor fails on a machine that has none.
+    chains: OnceLock<Result<Arc<dyn ServerCertVerifier>, String>>,
+}
+
+impl Verifier {
+    fn load_roots(&self) -> Result<Arc<dyn ServerCertVerifier>, Box<dyn std::error::Error>> {
+        let provider = self.provider.clone();
+        let Trust::Authorities(authorities) = &self.trust else {
+            return Ok(Arc::new(rustls_platform_verifier::Verifier::new(provider)?));
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.iter().cloned());
+        Ok(WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?)
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -37,9 +104,23 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let load = || rustls_platform_verifier::Verifier::new(self.provider.clone());
-        let roots = self.roots.get_or_init(load).as_ref().map_err(Clone::clone)?;
-        roots.verify_server_cert(leaf, intermediates, name, ocsp, now)
+        let shown = CertificatePin(Digest::of(leaf));
+        let verdict = match &self.trust {
+            Trust::Anyone => Ok(()),
+            Trust::Pin(pin) if *pin == shown => Ok(()),
+            Trust::Pin(_) => Err("the certificate is not the pinned one".into()),
+            // A self-signed certificate, given as its own authority.
+            Trust::Authorities(authorities) if authorities.contains(leaf) => Ok(()),
+            _ => (self.chains.get_or_init(|| self.load_roots().map_err(|cause| cause.to_string())))
+                .clone()
+                .and_then(|chains| {
+                    let verified = chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
+                    verified.map(drop).map_err(|cause| cause.to_string())
+                }),
+        };
+        verdict.map(|()| ServerCertVerified::assertion()).map_err(|cause| {
+            rustls::Error::General(format!("{cause}; its SHA-256 fingerprint is {shown}"))
+        })
     }
 
     fn verify_tls12_signature(

@@ -13,7 +13,7 @@ use super::build::Plan;
 use super::cache::{Answer, Cache, Downloaded, Record};
 use super::disk::{self, Packing, archive};
 use super::transfer::{self, Fault, Feed};
-use super::{Asset, Definition, Delivery, Supply, local};
+use super::{Definition, Delivery, Posting, Supply, local};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, Draft, Stage};
 use crate::model::{Digest, Fingerprint};
@@ -40,9 +40,9 @@ impl Manifest {
 
     /// All that the images need or the lock pins for them, fetching what the cache lacks.
     pub async fn of_images(supply: &Arc<Supply>, definitions: &[Definition]) -> Result<Self> {
-        let is_cached = |asset: &Asset| supply.cached(asset).is_some();
         let mut plan =
-            Plan::new(supply, definitions, |job| job.asset().is_none_or(is_cached)).await?;
+            Plan::new(supply, definitions, Posting::Always, |job| job.is_cached(supply)).await?;
+        supply.pins.check_frozen(&plan.findings, &plan.assets())?;
         let mut assets = BTreeMap::new();
         for asset in plan.assets() {
             let files =

@@ -10,6 +10,7 @@ use super::transfer::{self, Fault, Feed};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, Draft};
 use crate::http::Url;
+use crate::model::Fingerprint;
 use crate::progress::{self, Task};
 
 /// Refuses what its first bytes show to be unusable. The format is None while it is packed.
@@ -24,6 +25,13 @@ pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
         }
         _ => Ok(None),
     }
+}
+
+pub fn fingerprint(path: &Path) -> Result<Fingerprint> {
+    inspect(path)?;
+    let (task, feed) = (Task::new(path.display()), Feed::open(path)?);
+    task.transfer("digesting", feed.size());
+    transfer::run(feed, &[], &task, |_| Ok(())).map_err(blame)
 }
 
 /// Unpacks or copies the disk into `draft`.

@@ -10,7 +10,7 @@ pub mod cache;
 mod definition;
 mod disk;
 pub mod factory;
-mod local;
+pub mod local;
 mod pins;
 mod qemu_img;
 mod release;
@@ -20,6 +20,6 @@ mod transfer;
 
 pub use self::asset::{Asset, Variant};
 pub use self::definition::{Definition, Origin, Overrides, select};
-pub use self::pins::Pins;
-pub use self::release::Release;
+pub use self::pins::{Findings, Pins};
+pub use self::release::{Posting, Release};
 pub use self::supply::{Delivery, Source, Supply};

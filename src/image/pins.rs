@@ -26,6 +26,12 @@ pub struct Pins {
 pub struct Findings(Lock);
 
 impl Findings {
+    pub fn extend(&mut self, Self(other): Self) {
+        self.0.talos.extend(other.talos);
+        self.0.images.extend(other.images);
+        self.0.downloads.extend(other.downloads);
+    }
+
     pub fn release(&mut self, order: &Order, release: &Release) {
         if let Some(name) = &order.locked_as {
             self.0.talos.insert(order.talos.clone(), release.version.clone());

@@ -26,6 +26,14 @@ pub struct Release {
     pub is_postable: bool,
 }
 
+/// When to post a schematic that is about to be used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Posting {
+    Always,
+    /// For a run that may turn out to have nothing to do, and should then only have read.
+    IfUnknown,
+}
+
 impl Release {
     /// Asks the Factory only for what the order, the lock and the cache leave open.
     pub async fn recall(order: &Order, factory: &Factory, pins: &Pins) -> Result<Self> {
@@ -88,9 +96,10 @@ impl Release {
     }
 
     /// Posts the schematic, without which its id and installer are 404, and takes the Factory's id.
-    pub async fn register(&mut self, factory: &Factory) -> Result<()> {
+    pub async fn register(&mut self, factory: &Factory, posting: Posting) -> Result<()> {
         if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
             && factory.network != Network::Offline
+            && (posting == Posting::Always || !factory.knows(self.written, self.id).await?)
         {
             let expected = std::mem::replace(&mut self.id, factory.register(schematic).await?);
             if self.id != expected {
@@ -104,10 +113,10 @@ impl Release {
     }
 
     /// Pinned downloads can come from the cache while this Factory has never seen the schematic.
-    pub async fn introduce(&self, factory: &Factory) {
+    pub async fn introduce(&self, factory: &Factory, posting: Posting) {
         if self.is_postable
             && factory.registered(self.written).is_none()
-            && let Err(error) = self.clone().register(factory).await
+            && let Err(error) = self.clone().register(factory, posting).await
         {
             progress::warn(format_args!("the installer may be missing from the Factory: {error}"));
         }

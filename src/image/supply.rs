@@ -162,7 +162,7 @@ impl Supply {
                     }
                 }
                 Err(Fault::Network(failure)) => {
-                    if !wait(backoff.pause_after(&failure)) {
+                    if !(failure.is_transient() && wait(backoff.pause_after(&failure))) {
                         return Err(factory::explain(failure));
                     }
                 }

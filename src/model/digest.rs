@@ -70,3 +70,26 @@ pub struct Fingerprint {
     pub sha256: Digest,
     pub size: u64,
 }
+
+/// The SHA-256 of a certificate, spelled as Proxmox and browsers show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CertificatePin(pub Digest);
+
+impl FromStr for CertificatePin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digest = text.trim().replace([':', ' '], "").parse();
+        digest.map(Self).map_err(|_| {
+            format!("`{text}` is not a SHA-256 fingerprint of 32 pairs like 3F:A0:...")
+        })
+    }
+}
+
+impl fmt::Display for CertificatePin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.0.map(|byte| format!("{byte:02X}")).join(":"))
+    }
+}
+
+spelled_as_text!(CertificatePin, {"type": "string"});

@@ -36,7 +36,7 @@ mod size;
 mod version;
 
 pub use self::arch::Arch;
-pub use self::digest::{Digest, Fingerprint, SchematicId};
+pub use self::digest::{CertificatePin, Digest, Fingerprint, SchematicId};
 pub use self::format::Format;
 pub use self::name::Name;
 pub use self::platform::Platform;

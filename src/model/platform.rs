@@ -24,6 +24,9 @@ pub struct Platform(&'static str);
 
 impl Platform {
     pub const METAL: Self = Self("metal");
+    pub const HCLOUD: Self = Self("hcloud");
+    pub const NOCLOUD: Self = Self("nocloud");
+    pub const OPENSTACK: Self = Self("openstack");
 
     fn all() -> Vec<Self> {
         RECIPES.keys().map(|name| Self(name)).collect()

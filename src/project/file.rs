@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::TargetSpec;
 use super::one_or_many::OneOrMany;
 use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
 
@@ -26,6 +27,9 @@ pub struct ProjectFile {
     /// Images by name. With none, the empty schematic is used.
     #[serde(default)]
     images: BTreeMap<Name, ImageSpec>,
+    /// Where images are published, by name.
+    #[serde(default)]
+    pub targets: BTreeMap<Name, TargetSpec>,
 }
 
 /// One image, built for each of its platforms, architectures and formats.

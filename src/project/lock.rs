@@ -78,6 +78,12 @@ impl Lock {
         self.images.insert(image, LockedImage { schematic, written });
     }
 
+    /// Whether the project uses this schematic at this version.
+    pub fn pins(&self, schematic: SchematicId, version: &TalosVersion) -> bool {
+        self.images.values().any(|image| image.schematic == schematic)
+            && self.talos.values().any(|pinned| pinned == version)
+    }
+
     /// Drops the pins that none of `images`, each with its `talos:`, can use any more.
     pub fn retain(&mut self, images: &BTreeMap<Name, VersionRequest>) {
         self.images.retain(|name, _| images.contains_key(name));

@@ -4,12 +4,17 @@ mod file;
 mod init;
 mod lock;
 mod one_or_many;
+mod target;
 
 use std::path::{Path, PathBuf};
 
 pub use self::file::{ImageSpec, ProjectFile};
 pub use self::init::{Starter, init};
 pub use self::lock::{Lock, LockFile, PinKey};
+pub use self::target::{
+    BuilderSpec, GlanceFormat, HetznerSpec, NicSpec, OpenStackSpec, ProxmoxSpec, RescueSpec,
+    TargetSpec, Visibility,
+};
 use crate::error::{Error, IoContext, Result};
 use crate::yaml::{Document, Value};
 

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 
 use super::tree::{Content, Node};
@@ -96,7 +96,7 @@ impl Node {
     }
 
     fn visit_entries<'de, V: Visitor<'de>>(
-        &'de self,
+        &self,
         keep: impl Fn(&Node, &Node) -> bool,
         visitor: V,
     ) -> Decoded<V::Value> {
@@ -110,7 +110,7 @@ impl Node {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Mismatch> for &'de Node {
+impl<'de> IntoDeserializer<'de, Mismatch> for &Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -118,7 +118,7 @@ impl<'de> IntoDeserializer<'de, Mismatch> for &'de Node {
     }
 }
 
-impl<'de> de::Deserializer<'de> for &'de Node {
+impl<'de> de::Deserializer<'de> for &Node {
     type Error = Mismatch;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
@@ -203,10 +203,24 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         variants: &[&str],
         visitor: V,
     ) -> Decoded<V::Value> {
-        match self.text() {
-            Some(text) => self.blame(visitor.visit_enum(text.into_deserializer())),
-            None => self.expected("one word", &suggest::choice("", variants)),
-        }
+        let choices = suggest::choice("", variants);
+        let entries = match &self.content {
+            Content::Scalar { text, .. } => {
+                return self.blame(visitor.visit_enum(text.as_str().into_deserializer()));
+            }
+            Content::List(_) => return self.expected("one word", &choices),
+            Content::Map(entries) => entries,
+        };
+        // `type` picks the variant. Serde's own tagging would buffer the map and lose its places.
+        let (tags, rest): (Vec<_>, _) =
+            entries.iter().cloned().partition(|(key, _)| key.text() == Some("type"));
+        let Some((_, tag)) = tags.first() else {
+            return self
+                .blame(Err(Mismatch::with_hint("the key `type` is missing".into(), choices)));
+        };
+        let fields = Node { content: Content::Map(rest), bytes: self.bytes.clone() };
+        let variant = MapDeserializer::new([(tag, &fields)].into_iter());
+        self.blame(visitor.visit_enum(MapAccessDeserializer::new(variant)))
     }
 
     serde::forward_to_deserialize_any! {

@@ -29,6 +29,12 @@ impl Document {
         Self::parse(&path.display().to_string(), read_text(path)?)
     }
 
+    /// For a file with passwords, whose lines no error may show.
+    pub fn read_secret(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        Self::of(SourceText { name, text: read_text(path)?, holds_secrets: true })
+    }
+
     pub fn parse(name: &str, text: String) -> Result<Self> {
         let holds_secrets = text.contains("embeddedMachineConfiguration");
         Self::of(SourceText { name: name.into(), text, holds_secrets })
@@ -75,6 +81,23 @@ impl Document {
     /// The free-form value at `path`.
     pub fn value(&self, path: &[&str]) -> Option<Value> {
         self.find(path).map(|(_, value)| Value::of(value))
+    }
+
+    /// The whole document, with every scalar as the text that was written: a password `0123` is
+    /// not the number 83.
+    pub fn as_text(&self) -> serde_json::Value {
+        fn convert(node: &Node) -> serde_json::Value {
+            match &node.content {
+                _ if node.is_null() => serde_json::Value::Null,
+                Content::Scalar { text, .. } => text.as_str().into(),
+                Content::List(items) => items.iter().map(convert).collect(),
+                Content::Map(entries) => entries
+                    .iter()
+                    .map(|(key, value)| (key.text().unwrap_or_default(), convert(value)))
+                    .collect(),
+            }
+        }
+        convert(&self.root)
     }
 
     /// The entries of the map at `path`, with each key as the text that was written.

@@ -86,7 +86,7 @@ fn bad_files_are_refused_with_their_place() {
         ("é: 1\n---\nb: 2", "f.yaml:3:1: f.yaml holds more than one"),
         ("a: [1\nb: 2", "invalid YAML"),
         ("a: &a [*a]", "inside its own anchor"),
-        ("a: !secret x", "tag `!secret`"),
+        ("a: !secret x", "is a YAML tag"),
         ("# only a comment", "f.yaml is empty"),
         (&("[".repeat(100) + &"]".repeat(100)), "limit of 64 levels"),
         (&deep_aliases, "limit of 64 levels"),

@@ -181,7 +181,7 @@ impl<'a> Builder<'a> {
             Some("str") => Ok(false),
             Some("int" | "float" | "bool" | "null") => Ok(true),
             _ => Err(self
-                .error(&format!("the YAML tag `{}` is not supported", tag.original()), at)
+                .error("a value that starts with `!` is a YAML tag, which is not supported", at)
                 .hint("quote the value if the `!` is part of it")),
         }
     }

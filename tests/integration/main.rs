@@ -13,5 +13,6 @@ mod command_line;
 mod convert;
 mod faults;
 mod project;
+mod publish;
 mod refusals;
 mod schematic;

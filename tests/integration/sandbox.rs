@@ -79,6 +79,7 @@ impl Sandbox {
             .env("HOME", self.path(""))
             .env("TALOSIMG_CACHE_DIR", self.cache())
             .env("TALOSIMG_FACTORY_URL", self.factory.url())
+            .env("HCLOUD_ENDPOINT", format!("{}/not-hetzner", self.factory.url()))
             .envs(self.env.clone())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -112,6 +113,29 @@ impl Sandbox {
         result["artifacts"].as_array().unwrap().clone()
     }
 
+    /// The images of a publish that must succeed.
+    #[track_caller]
+    pub fn publish(&self, arguments: &str) -> Vec<Value> {
+        self.run(&format!("publish --json {arguments}")).succeeds().images()
+    }
+
+    /// A script of `tests/lab/peers`.
+    pub fn peer(&self, script: &str) -> Command {
+        let mut command = self.program("python3");
+        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab/peers").join(script));
+        command
+    }
+
+    /// Whether Python has this module. If not, the test counts as skipped.
+    pub fn has_python_module(&self, name: &str) -> bool {
+        let import = self.program("python3").args(["-c", &format!("import {name}")]).output();
+        let found = import.is_ok_and(|output| output.status.success());
+        if !found {
+            skip(&format!("the Python module {name}"));
+        }
+        found
+    }
+
     pub fn contents(&self, artifact: &Value) -> Vec<u8> {
         self.read(text(&artifact["path"]))
     }
@@ -133,6 +157,17 @@ impl Sandbox {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// For each row, these fields with spaces between them.
+pub fn columns(rows: &[Value], fields: &str) -> Vec<String> {
+    let cells = |row: &Value| {
+        fields
+            .split(' ')
+            .map(|field| row[field].as_str().unwrap_or("-").to_owned())
+            .collect::<Vec<_>>()
+    };
+    rows.iter().map(|row| cells(row).join(" ")).collect()
 }
 
 pub fn names_in(dir: &Path) -> Vec<String> {
@@ -183,6 +218,11 @@ impl Run {
     }
 
     #[track_caller]
+    pub fn images(&self) -> Vec<Value> {
+        self.json()["images"].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
@@ -192,8 +232,12 @@ impl Run {
 pub struct Running(Option<Child>);
 
 impl Running {
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.0.as_ref().unwrap())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub fn finish(mut self) -> Run {
@@ -220,8 +264,12 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Records that the running test lacks something. `tests/run` lists these, and fails on them in CI.
 pub fn skip(lacking: &str) {
+    report("skipped", lacking);
+}
+
+fn report(verdict: &str, lacking: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let line = format!("skipped {test}: needs {lacking}\n");
+    let line = format!("{verdict} {test}: needs {lacking}\n");
     match std::env::var_os("TALOSIMG_TEST_SKIPS") {
         Some(log) => fs::File::options().append(true).open(log).unwrap().write_all(line.as_bytes()),
         None => std::io::stderr().write_all(line.as_bytes()),
@@ -234,4 +282,15 @@ pub fn installed(programs: &[&str]) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let is_found = |name: &str| std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
     programs.iter().find(|name| !is_found(name)).inspect(|name| skip(name)).is_none()
+}
+
+/// A cloud's API description. Those are not ours to ship, so their absence never fails a run.
+pub fn api_description(prefix: &str) -> Option<PathBuf> {
+    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/api");
+    let dir = std::env::var_os("TALOSIMG_TEST_API_DIR").map_or(beside, PathBuf::from);
+    let found = names_in(&dir).into_iter().rfind(|name| name.starts_with(prefix));
+    if found.is_none() {
+        report("skipped part of", &format!("{prefix}*.json.gz in TALOSIMG_TEST_API_DIR"));
+    }
+    found.map(|name| dir.join(name))
 }

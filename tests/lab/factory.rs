@@ -81,8 +81,7 @@ impl Factory {
     pub fn start_cdn(&self) -> Server {
         let state = self.state.clone();
         let cdn = Server::start(move |request| {
-            let path = request.path.split('?').next().unwrap();
-            let body = asset(path, state.lock().unwrap().rebuilds).unwrap();
+            let body = asset(&request.path, state.lock().unwrap().rebuilds).unwrap();
             let etag = format!("\"{}\"", disk::sha256(&body));
             let range = request.header("range").and_then(|range| range.strip_prefix("bytes="));
             match range.map(|range| range.trim_end_matches('-').parse::<usize>().unwrap()) {

@@ -3,4 +3,8 @@
 
 pub mod disk;
 pub mod factory;
+pub mod hetzner;
+pub mod openstack;
+pub mod proxmox;
+pub mod rescue;
 pub mod server;

@@ -1,15 +1,19 @@
 //! A small HTTP/1.1 server that can misbehave in ways that a framework would not allow.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
     pub path: String,
+    pub query: Vec<(String, String)>,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
 }
@@ -18,6 +22,14 @@ impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
         let found = self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
         found.map(|(_, value)| value.as_str())
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
     /// Such as `GET /versions`.
@@ -29,13 +41,14 @@ impl Request {
 #[derive(Clone, Debug)]
 pub struct Response {
     pub status: u16,
+    pub reason: String,
     pub headers: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
 }
 
 impl Response {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Vec::new(), body: body.into() }
+        Self { status, reason: String::new(), headers: Vec::new(), body: body.into() }
     }
 
     pub fn json(status: u16, value: &serde_json::Value) -> Self {
@@ -48,7 +61,7 @@ impl Response {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Fault {
     /// Answers this instead, and the call has no effect.
     Answer(Response),
@@ -59,10 +72,17 @@ pub enum Fault {
     /// Falls silent after this share of the body, until the client leaves.
     Stall(f64),
     Flip(usize),
+    /// The call takes effect, and the connection closes with no reply.
+    Lose,
+    /// The call takes effect, and no reply comes until the client leaves.
+    Hang,
+    /// Runs this before the call is handled, and may alter it.
+    Before(Arc<dyn Fn(&mut Request) + Send + Sync>),
 }
 
 struct Rule {
     line_contains: String,
+    skip: usize,
     times: usize,
     fault: Fault,
 }
@@ -73,6 +93,8 @@ struct Shared {
     handler: Box<Handler>,
     rules: Mutex<Vec<Rule>>,
     log: Mutex<Vec<Request>>,
+    /// Each call that the handler answered, for the checks against the API descriptions.
+    exchanges: Mutex<Vec<Value>>,
     stopping: AtomicBool,
 }
 
@@ -84,18 +106,33 @@ pub struct Server {
 
 impl Server {
     pub fn start(handler: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind((own_loopback_address(), 0)).unwrap();
+        Self::start_at(own_loopback_address(), None, handler)
+    }
+
+    pub fn start_at(
+        ip: Ipv4Addr,
+        tls: Option<Arc<ServerConfig>>,
+        handler: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
         let address = listener.local_addr().unwrap();
-        let (rules, log, stopping) = Default::default();
-        let shared = Arc::new(Shared { handler: Box::new(handler), rules, log, stopping });
+        let (rules, log, exchanges, stopping) = Default::default();
+        let shared =
+            Arc::new(Shared { handler: Box::new(handler), rules, log, exchanges, stopping });
         let state = shared.clone();
         let acceptor = thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 if state.stopping.load(Ordering::SeqCst) {
                     break;
                 }
-                let state = state.clone();
-                thread::spawn(move || state.serve(stream).ok());
+                let (state, tls) = (state.clone(), tls.clone());
+                stream.set_nodelay(true).ok();
+                thread::spawn(move || match tls {
+                    Some(tls) => state
+                        .serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream))
+                        .ok(),
+                    None => state.serve(stream).ok(),
+                });
             }
         });
         Self { address, shared, acceptor: Mutex::new(Some(acceptor)) }
@@ -111,8 +148,22 @@ impl Server {
 
     /// Applies `fault` to the next `times` requests whose method and path contain the text.
     pub fn inject(&self, line_contains: &str, times: usize, fault: Fault) {
-        let rule = Rule { line_contains: line_contains.into(), times, fault };
+        let rule = Rule { line_contains: line_contains.into(), skip: 0, times, fault };
         self.shared.rules.lock().unwrap().push(rule);
+    }
+
+    /// Applies `fault` to the one request that follows the next `skip`.
+    pub fn inject_after(&self, skip: usize, fault: Fault) {
+        self.shared.rules.lock().unwrap().push(Rule {
+            line_contains: String::new(),
+            skip,
+            times: 1,
+            fault,
+        });
+    }
+
+    pub fn exchanges(&self) -> Value {
+        self.shared.exchanges.lock().unwrap().clone().into()
     }
 
     pub fn heal(&self) {
@@ -147,28 +198,33 @@ impl Drop for Server {
 }
 
 /// With an address of its own, a stopped server's port is not reused by a parallel test.
-fn own_loopback_address() -> std::net::Ipv4Addr {
+pub fn own_loopback_address() -> Ipv4Addr {
     if cfg!(target_os = "linux") {
         [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)].into()
     } else {
-        std::net::Ipv4Addr::LOCALHOST
+        Ipv4Addr::LOCALHOST
     }
 }
 
 impl Shared {
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
-        let request = read_request(&mut stream)?;
+        let mut request = read_request(&mut stream)?;
         self.log.lock().unwrap().push(request.clone());
         let fault = self.fault_for(&request);
+        if let Some(Fault::Before(hook)) = &fault {
+            hook(&mut request);
+        }
         let mut response = match &fault {
             Some(Fault::Answer(response)) => response.clone(),
-            _ => (self.handler)(&request),
+            _ => self.handle(&request),
         };
         if !matches!(fault, Some(Fault::CutUnannounced(_))) {
             response.headers.push(("Content-Length", response.body.len().to_string()));
         }
         match fault {
+            Some(Fault::Lose) => return Ok(()),
+            Some(Fault::Hang) => return io::copy(&mut stream, &mut io::sink()).map(drop),
             _ if request.method == "HEAD" => response.body.clear(),
             Some(Fault::Flip(at)) => response.body[at] ^= 0x10,
             Some(Fault::Cut(share) | Fault::CutUnannounced(share) | Fault::Stall(share)) => {
@@ -183,11 +239,31 @@ impl Shared {
         Ok(())
     }
 
+    fn handle(&self, request: &Request) -> Response {
+        let response = (self.handler)(request);
+        let text =
+            |body: &[u8]| String::from_utf8_lossy(&body[..body.len().min(1 << 16)]).into_owned();
+        self.exchanges.lock().unwrap().push(json!({
+            "method": request.method,
+            "path": request.path,
+            "query": request.query,
+            "type": request.header("content-type"),
+            "body": text(&request.body),
+            "status": response.status,
+            "reply": text(&response.body),
+        }));
+        response
+    }
+
     fn fault_for(&self, request: &Request) -> Option<Fault> {
         let mut rules = self.rules.lock().unwrap();
         let applies =
             |rule: &&mut Rule| rule.times > 0 && request.line().contains(&rule.line_contains);
         let rule = rules.iter_mut().find(applies)?;
+        if rule.skip > 0 {
+            rule.skip -= 1;
+            return None;
+        }
         rule.times -= 1;
         Some(rule.fault.clone())
     }
@@ -199,17 +275,20 @@ fn read_request(stream: &mut impl BufRead) -> io::Result<Request> {
     let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else {
         return Err(io::ErrorKind::InvalidData.into());
     };
+    let (path, query) = path.split_once('?').unwrap_or((path, ""));
+    let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
     let header = |line: String| line.split_once(':').map(|(k, v)| (k.into(), v.trim().into()));
     let headers = lines.filter_map(header).collect();
     let mut request =
-        Request { method: method.into(), path: path.into(), headers, body: Vec::new() };
+        Request { method: method.into(), path: path.into(), query, headers, body: Vec::new() };
     request.body = vec![0; request.header("content-length").map_or(0, |n| n.parse().unwrap())];
     stream.read_exact(&mut request.body)?;
     Ok(request)
 }
 
 fn write_response(stream: &mut impl Write, response: &Response) -> io::Result<()> {
-    let mut head = format!("HTTP/1.1 {} \r\nConnection: close\r\n", response.status);
+    let mut head =
+        format!("HTTP/1.1 {} {}\r\nConnection: close\r\n", response.status, response.reason);
     for (name, value) in &response.headers {
         head += &format!("{name}: {value}\r\n");
     }

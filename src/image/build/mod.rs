@@ -1,6 +1,7 @@
 //! `build`: check everything, then make the files side by side.
 
 mod make;
+mod payload;
 mod plan;
 mod stamp;
 
@@ -12,12 +13,14 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use self::plan::{Input, Job, Method};
+pub use self::payload::Payload;
+use self::plan::Method;
+pub use self::plan::{Input, Job};
 use super::definition::Order;
 use super::disk::DiskFormat;
 use super::pins::Findings;
 use super::qemu_img::{self, Driver};
-use super::{Asset, Definition, Origin, Release, Source, Supply, local};
+use super::{Asset, Definition, Origin, Posting, Release, Source, Supply, local};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Format, Platform, SchematicId, TalosVersion};
 use crate::process;
@@ -39,7 +42,7 @@ pub struct Artifact {
 
 /// Checked work, ready to run.
 pub struct Plan {
-    jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
     pub findings: Findings,
 }
 
@@ -49,6 +52,7 @@ impl Plan {
     pub async fn new(
         supply: &Supply,
         definitions: &[Definition],
+        posting: Posting,
         is_at_hand: impl Fn(&Job) -> bool,
     ) -> Result<Self> {
         let mut problems = Problems::default();
@@ -56,19 +60,17 @@ impl Plan {
         for definition in definitions {
             let planned = match &definition.origin {
                 Origin::File(path) => plan::from_file(definition, path),
-                Origin::Factory(order) => {
-                    resolve(supply, definition, order, &is_at_hand).await.and_then(|release| {
+                Origin::Factory(order) => resolve(supply, definition, order, posting, &is_at_hand)
+                    .await
+                    .and_then(|release| {
                         findings.release(order, &release);
                         plan::from_factory(definition, &release)
-                    })
-                }
+                    }),
             };
             jobs.extend(problems.keep(planned).into_iter().flatten());
         }
         problems.finish()?;
-        let plan = Self { jobs, findings };
-        supply.pins.check_frozen(&plan.findings, &plan.assets())?;
-        Ok(plan)
+        Ok(Self { jobs, findings })
     }
 
     pub fn assets(&self) -> Vec<&Asset> {
@@ -80,6 +82,7 @@ async fn resolve(
     supply: &Supply,
     definition: &Definition,
     order: &Order,
+    posting: Posting,
     is_at_hand: impl Fn(&Job) -> bool,
 ) -> Result<Arc<Release>> {
     let mut release = Release::recall(order, &supply.factory, &supply.pins).await?;
@@ -91,9 +94,9 @@ async fn resolve(
     problems.add_or_prefer_input(offered);
     problems.finish()?;
     if needs_factory {
-        release.register(&supply.factory).await?;
+        release.register(&supply.factory, posting).await?;
     } else {
-        release.introduce(&supply.factory).await;
+        release.introduce(&supply.factory, posting).await;
     }
     Ok(Arc::new(release))
 }
@@ -105,14 +108,12 @@ pub async fn build(
     out: &Path,
 ) -> Result<(Vec<Artifact>, Result<()>)> {
     let is_current = |job: &Job| stamp::current(supply, job, &out.join(&job.file_name)).is_some();
-    let is_cached = |job: &Job| job.asset().is_some_and(|asset| supply.cached(asset).is_some());
-    let Plan { jobs, mut findings } =
-        Plan::new(supply, definitions, |job| is_current(job) || is_cached(job)).await?;
+    let is_at_hand = |job: &Job| is_current(job) || job.is_cached(supply);
+    let plan = Plan::new(supply, definitions, Posting::Always, is_at_hand).await?;
+    supply.pins.check_frozen(&plan.findings, &plan.assets())?;
+    let Plan { jobs, mut findings } = plan;
     check_outputs(&jobs, out)?;
-    let due = jobs.iter().filter(|job| !is_current(job));
-    if error::all(due.map(needs_qemu_img))?.contains(&true) {
-        qemu_img::require().await?;
-    }
+    check_tools(jobs.iter().filter(|job| !is_current(job))).await?;
 
     let start = |(position, job): (usize, Job)| {
         let (supply, output) = (supply.clone(), out.join(&job.file_name));
@@ -134,6 +135,14 @@ pub async fn build(
     }
     problems.keep(supply.pins.save(&findings, problems.is_empty()));
     Ok((artifacts, problems.finish()))
+}
+
+/// Looks at each local disk, and for the programs that the jobs need.
+pub async fn check_tools(jobs: impl IntoIterator<Item = &Job>) -> Result<()> {
+    if error::all(jobs.into_iter().map(needs_qemu_img))?.contains(&true) {
+        qemu_img::require().await?;
+    }
+    Ok(())
 }
 
 fn needs_qemu_img(job: &Job) -> Result<bool> {

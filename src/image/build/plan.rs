@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{self, Error, Result};
 use crate::image::schematic::check::needs;
-use crate::image::{Asset, Definition, Release, Variant};
+use crate::image::{Asset, Definition, Release, Supply, Variant};
 use crate::model::{ByteSize, Format, Minor};
 
 #[derive(Clone)]
@@ -32,6 +32,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn is_cached(&self, supply: &Supply) -> bool {
+        self.asset().is_some_and(|asset| supply.cached(asset).is_some())
+    }
+
     pub fn asset(&self) -> Option<&Asset> {
         match &self.input {
             Input::Asset(asset) => Some(asset),

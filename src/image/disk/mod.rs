@@ -14,7 +14,9 @@ use std::io::{self, BufRead, Read};
 use flate2::bufread::MultiGzDecoder;
 
 pub use self::pack::pack;
-pub use self::sniff::{DiskFormat, check_raw, disk_format, is_web_page, packing_of, read_head};
+pub use self::sniff::{
+    DiskFormat, check_raw, disk_format, is_web_page, packing_of, qcow2_size, read_head,
+};
 pub use self::sparse::Sink;
 
 /// About sixty times a Talos disk.

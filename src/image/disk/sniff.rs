@@ -97,10 +97,7 @@ pub fn disk_format(head: &[u8]) -> Result<DiskFormat> {
 
 /// qemu-img would copy any file that the header names into the image.
 fn check_qcow2(head: &[u8]) -> Result<()> {
-    let field = |at: usize, bytes: usize| {
-        let field = head.get(at..at + bytes).ok_or_else(|| Error::input("its qcow2 header is cut"));
-        field.map(|field| field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-    };
+    let field = |at, bytes| qcow2_field(head, at, bytes);
     let refusal = if field(8, 8)? != 0 {
         "has a backing file"
     } else if field(4, 4)? >= 3 && field(72, 8)? & QCOW2_EXTERNAL_DATA != 0 {
@@ -108,8 +105,18 @@ fn check_qcow2(head: &[u8]) -> Result<()> {
     } else if field(32, 4)? != 0 {
         "is encrypted"
     } else {
-        return check_size(field(24, 8)?);
+        return check_size(qcow2_size(head)?);
     };
     Err(Error::input(format!("this qcow2 {refusal}"))
         .hint("if you trust it, make it self-contained with `qemu-img convert -O qcow2`"))
+}
+
+/// The size of the disk that a qcow2 stands for.
+pub fn qcow2_size(head: &[u8]) -> Result<u64> {
+    qcow2_field(head, 24, 8)
+}
+
+fn qcow2_field(head: &[u8], at: usize, bytes: usize) -> Result<u64> {
+    let field = head.get(at..at + bytes).ok_or_else(|| Error::input("its qcow2 header is cut"))?;
+    Ok(field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }

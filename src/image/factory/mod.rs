@@ -51,7 +51,7 @@ impl Factory {
     }
 
     pub fn new(base: Url, network: Network, cache: Arc<Cache>) -> Result<Self> {
-        let (auth, client) = (auth::from_env()?, Client::new()?);
+        let (auth, client) = (auth::from_env()?, Client::for_downloads()?);
         Ok(Self {
             network,
             base,
@@ -104,6 +104,13 @@ impl Factory {
     /// The id that the Factory last gave the schematic whose own id is `written`.
     pub fn registered(&self, written: SchematicId) -> Option<SchematicId> {
         self.cache.get::<Answer>(&self.registration(written))?.body.parse().ok().map(SchematicId)
+    }
+
+    /// Whether `id` is, without posting, certain to be what posting `written` would return.
+    pub async fn knows(&self, written: SchematicId, id: SchematicId) -> Result<bool> {
+        let lacks_owner = self.auth.is_some() && id == written;
+        Ok(self.registered(written) == Some(id)
+            || !lacks_owner && self.schematic(id).await?.is_some())
     }
 
     /// With authentication the id depends on who asks.

@@ -124,6 +124,10 @@ impl Schematic {
         &self.customization.system_extensions.official_extensions
     }
 
+    pub fn needs_uefi(&self) -> bool {
+        self.customization.bootloader.eq_ignore_ascii_case("sd-boot")
+    }
+
     /// An embedded machine config may hold the cluster's keys.
     pub fn holds_secrets(&self) -> bool {
         !self.customization.embedded_machine_configuration.is_empty()

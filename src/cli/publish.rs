@@ -1,0 +1,109 @@
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+
+use super::flags::{Global, ImageFlags, NetworkFlags, key_value};
+use super::output::{cell, table};
+use super::targets::TargetFlags;
+use crate::error::Result;
+use crate::image;
+use crate::model::Name;
+use crate::project::GlanceFormat;
+use crate::publish::{self, Naming, Options, Row, TargetOverrides};
+
+/// Put images in Hetzner, Proxmox and OpenStack, unless they are there already
+#[derive(Args)]
+#[command(after_help = "Examples:
+  talosimg publish --to hetzner --arch amd64,arm64 --label os=talos
+  talosimg publish --to proxmox --schematic proxmox --template
+  talosimg publish --to openstack --os-region GRA9,SBG5 --dry-run")]
+pub struct Command {
+    /// Show what would be made, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Name the image; {talos}, {arch} and {schematic} are filled in
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Add a Hetzner label or Glance property, with the same placeholders; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    label: Vec<(String, String)>,
+    /// Like --label, and take it off our other images of the same architecture
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    move_label: Vec<(String, String)>,
+    /// How many images to make at once
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..))]
+    parallel: u8,
+    #[command(flatten)]
+    image: ImageFlags,
+    #[command(flatten)]
+    targets: TargetFlags,
+    /// On Proxmox, also make a VM template
+    #[arg(long)]
+    template: bool,
+    /// The storage for a template's disks [default: the only one that takes disks]
+    #[arg(long, value_name = "STORAGE")]
+    proxmox_storage: Option<Name>,
+    /// The format to send to OpenStack [default: qcow2]
+    #[arg(long)]
+    format: Option<GlanceFormat>,
+    /// Order Hetzner's temporary server only here; repeatable
+    #[arg(long, value_name = "LOCATION", value_delimiter = ',')]
+    hetzner_location: Vec<String>,
+    /// Order Hetzner's temporary server only of this type; repeatable
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    hetzner_server_type: Vec<String>,
+    #[command(flatten)]
+    network: NetworkFlags,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let project = global.project()?;
+        // Credentials that happen to be in the environment are no reason to spend money.
+        if self.targets.to.is_empty()
+            && project.as_ref().is_none_or(|project| project.file.targets.is_empty())
+        {
+            return Err(publish::no_target());
+        }
+        let flags = TargetOverrides {
+            locations: self.hetzner_location,
+            server_types: self.hetzner_server_type,
+            storage: self.proxmox_storage,
+            template: self.template,
+            format: self.format,
+            ..self.targets.overrides()
+        };
+        let definitions =
+            image::select(project.as_ref(), &self.image.names, &self.image.overrides()?);
+        let targets = publish::select(project.as_ref(), &self.targets.to, &flags);
+        let (definitions, targets) = crate::error::both(definitions, targets)?;
+        let supply = global.supply(project.as_ref(), &self.network)?;
+        let (labels, moved_labels) =
+            (self.label.into_iter().collect(), self.move_label.into_iter().collect());
+        let naming = Naming { name: self.name, labels, moved_labels };
+        let options = Options { naming, dry_run: self.dry_run, parallel: self.parallel.into() };
+
+        let (rows, outcome) = publish::publish(&supply, &definitions, &targets, &options).await?;
+        global.print(&json!({"images": rows}), || describe(&rows))?;
+        outcome
+    }
+}
+
+fn describe(rows: &[Row]) -> String {
+    let head = ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "STATUS", "ID"]
+        .map(String::from);
+    let line = |row: &Row| {
+        let schematic = row.schematic.map(|id| id.0.short(8));
+        [
+            cell(&row.target),
+            cell(&row.location),
+            cell(&row.kind),
+            cell(&row.talos),
+            cell(&row.arch),
+            cell(&schematic),
+            cell(&row.status),
+            cell(&row.id),
+        ]
+    };
+    table([head].into_iter().chain(rows.iter().map(line)))
+}

@@ -1,0 +1,58 @@
+//! Waiting for a condition: never for ever, and never without saying for what.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanDuration;
+
+use crate::error::{Error, Result};
+use crate::interrupt;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Deadline {
+    waiting_for: String,
+    started: Instant,
+    allowed: Duration,
+    pause: Duration,
+}
+
+impl Deadline {
+    pub fn minutes(minutes: u64, waiting_for: impl Display) -> Self {
+        Self {
+            waiting_for: waiting_for.to_string(),
+            started: Instant::now(),
+            allowed: Duration::from_secs(minutes * 60),
+            pause: Duration::from_millis(100),
+        }
+    }
+
+    /// For a service that counts requests.
+    pub fn first_pause(self, pause: Duration) -> Self {
+        Self { pause, ..self }
+    }
+
+    /// Sleeps before the next look, a little longer each time.
+    pub async fn pause(&mut self) -> Result<()> {
+        if self.started.elapsed() >= self.allowed {
+            return Err(self.missed());
+        }
+        interrupt::abortable(tokio::time::sleep(self.pause)).await?;
+        self.pause = self.pause.mul_f64(1.3).min(LONGEST_PAUSE);
+        Ok(())
+    }
+
+    /// Bounds one long piece of work.
+    pub async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let left = self.allowed.saturating_sub(self.started.elapsed());
+        tokio::time::timeout(left, work).await.unwrap_or_else(|_| Err(self.missed()))
+    }
+
+    fn missed(&self) -> Error {
+        Error::failed(format!(
+            "gave up after {} of waiting for {}",
+            HumanDuration(self.allowed),
+            self.waiting_for
+        ))
+    }
+}

@@ -1,0 +1,65 @@
+//! Sending a large file, with its exact length and never chunked.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::header::CONTENT_LENGTH;
+use super::{Cause, Client, Failure, Reply, Request, read_whole};
+use crate::files::SharedFile;
+use crate::interrupt;
+use crate::progress::Task;
+
+/// A store may stop reading while it writes, and answers only once it has.
+const SILENCE_DEADLINE: Duration = Duration::from_secs(10 * 60);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Upload<'a> {
+    pub before: String,
+    pub file: &'a SharedFile,
+    pub after: String,
+}
+
+impl Client {
+    /// One attempt, which a signal cuts off.
+    pub async fn upload(
+        &self,
+        request: &Request,
+        upload: Upload<'_>,
+        task: &Task,
+    ) -> Result<Reply, Failure> {
+        let length = (upload.before.len() + upload.after.len()) as u64 + upload.file.size;
+        let text = |text: String| stream::iter((!text.is_empty()).then(|| Ok(text.into_bytes())));
+        let sent = Arc::new(AtomicU64::new(0));
+        let counter = sent.clone();
+        let body = text(upload.before)
+            .chain(upload.file.chunks())
+            .chain(text(upload.after))
+            .inspect_ok(move |chunk| {
+                counter.fetch_add(chunk.len() as u64, Ordering::Relaxed);
+            });
+        let builder = self.prepare(request).header(CONTENT_LENGTH, length);
+        let mut answer = pin!(builder.body(reqwest::Body::wrap_stream(body)).send());
+
+        task.transfer("uploading", Some(length));
+        let exchange = async {
+            let (mut position, mut moved) = (0, Instant::now());
+            let answer = loop {
+                if let Ok(answer) = tokio::time::timeout(PROGRESS_INTERVAL, &mut answer).await {
+                    break Ok(answer);
+                }
+                if std::mem::replace(&mut position, sent.load(Ordering::Relaxed)) != position {
+                    moved = Instant::now();
+                    task.reach(position);
+                } else if moved.elapsed() > SILENCE_DEADLINE {
+                    break Err(format!("the upload stalled for {SILENCE_DEADLINE:?}"));
+                }
+            };
+            read_whole(request.judge(answer).await?).await.map_err(|cause| request.fail(cause))
+        };
+        interrupt::abortable(exchange).await.unwrap_or_else(|_| Err(request.fail(Cause::Stopped)))
+    }
+}

@@ -1,0 +1,112 @@
+//! The file that a cloud is sent: made only if one asks for it, and then only once.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{Algorithm, Context, SHA256, SHA384, SHA512};
+use tokio::sync::OnceCell;
+
+use super::make;
+use super::plan::Job;
+use crate::error::{Error, IoContext, Result};
+use crate::files::{Access, SharedFile};
+use crate::image::disk::{self, DiskFormat, Packing, Sink};
+use crate::image::{Source, Supply};
+use crate::model::{Digest, Format};
+use crate::progress::Task;
+use crate::{interrupt, process};
+
+const HASHES: [(&str, &Algorithm); 3] =
+    [("sha256", &SHA256), ("sha384", &SHA384), ("sha512", &SHA512)];
+
+pub struct Payload {
+    supply: Arc<Supply>,
+    pub job: Job,
+    /// What a local disk was when its identity was taken.
+    local_digest: Option<Digest>,
+    prepared: OnceCell<Result<Prepared>>,
+    hashes: [OnceCell<Result<String>>; HASHES.len()],
+}
+
+#[derive(Clone)]
+pub struct Prepared {
+    pub file: SharedFile,
+    /// The size of the disk inside it.
+    pub disk_bytes: u64,
+    pub source: Source,
+    /// The disk inside it, if it is packed.
+    unpacked: Option<SharedFile>,
+}
+
+impl Payload {
+    pub fn new(supply: Arc<Supply>, job: Job, local_digest: Option<Digest>) -> Self {
+        Self { supply, job, local_digest, prepared: OnceCell::new(), hashes: Default::default() }
+    }
+
+    pub async fn get(&self) -> Result<Prepared> {
+        let (supply, job, digest) = (self.supply.clone(), self.job.clone(), self.local_digest);
+        let make = || process::blocking(move || prepare(&supply, &job, digest));
+        self.prepared.get_or_init(make).await.clone()
+    }
+
+    /// What it was made from, if it was made.
+    pub fn source(&self) -> Option<&Source> {
+        self.prepared.get()?.as_ref().ok().map(|prepared| &prepared.source)
+    }
+
+    /// The hex digest, by `sha256`, `sha384` or `sha512`, of the bytes that end up in the cloud.
+    pub async fn hash(&self, name: &str) -> Result<String> {
+        let Some(((_, algorithm), cell)) =
+            HASHES.iter().zip(&self.hashes).find(|((known, _), _)| *known == name)
+        else {
+            return Err(Error::failed(format!("cannot verify a hash of the kind `{name}`")));
+        };
+        let Prepared { file, unpacked, .. } = self.get().await?;
+        let (file, algorithm) = (unpacked.unwrap_or(file), *algorithm);
+        cell.get_or_init(|| process::blocking(move || hash(&file, algorithm))).await.clone()
+    }
+}
+
+fn prepare(supply: &Supply, job: &Job, local_digest: Option<Digest>) -> Result<Prepared> {
+    let task = Task::new(&job.file_name);
+    let stage = supply.cache.stage(&job.file_name)?;
+    let (source, draft) = make::prepare(supply, job, &stage, &task)?;
+    if local_digest.is_some_and(|digest| digest != source.content.sha256) {
+        return Err(Error::failed(format!("{} changed while it was being published", source.url)));
+    }
+    let head = disk::read_head(&draft.path)?;
+    let path = draft.path.clone();
+    let file = SharedFile::new(draft)?;
+    if job.format == Format::RawXz {
+        let raw = stage.create("unpacked", Access::OwnerOnly)?;
+        let mut packed = BufReader::new(File::open(&path).cannot("read", &path)?);
+        disk::unpack(Packing::Xz, &mut packed, &Sink(Some(&raw))).cannot("unpack", &raw.path)?;
+        let raw = SharedFile::new(raw)?;
+        return Ok(Prepared { file, disk_bytes: raw.size, source, unpacked: Some(raw) });
+    }
+    // No cloud is told a format on the strength of a file's name.
+    let disk_bytes = match (job.format, disk::disk_format(&head)) {
+        (Format::Raw, Ok(DiskFormat::Raw)) => file.size,
+        (Format::Qcow2, Ok(DiskFormat::Qcow2)) => disk::qcow2_size(&head)?,
+        _ => {
+            return Err(Error::failed(format!(
+                "{} does not hold a {} disk",
+                source.url, job.format
+            )));
+        }
+    };
+    Ok(Prepared { file, disk_bytes, source, unpacked: None })
+}
+
+fn hash(file: &SharedFile, algorithm: &'static Algorithm) -> Result<String> {
+    let (mut context, mut offset) = (Context::new(algorithm), 0);
+    while offset < file.size {
+        interrupt::check()?;
+        let chunk = file.chunk_at(offset).cannot("read", Path::new("the prepared image"))?;
+        context.update(&chunk);
+        offset += chunk.len() as u64;
+    }
+    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,0 +1,158 @@
+//! The keys of a target. Doc comments here become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CertificatePin, Name};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(tag = "type", deny_unknown_fields)]
+pub enum TargetSpec {
+    /// A Hetzner Cloud project.
+    Hetzner(HetznerSpec),
+    /// A Proxmox VE host or cluster, 8.4 or later.
+    Proxmox(ProxmoxSpec),
+    /// An OpenStack project.
+    OpenStack(OpenStackSpec),
+}
+
+impl TargetSpec {
+    /// One of each type, with nothing set.
+    pub fn bare() -> [Self; 3] {
+        [
+            Self::Hetzner(Default::default()),
+            Self::Proxmox(Default::default()),
+            Self::OpenStack(Default::default()),
+        ]
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Hetzner(_) => "hetzner",
+            Self::Proxmox(_) => "proxmox",
+            Self::OpenStack(_) => "openstack",
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct HetznerSpec {
+    /// The variable that holds the API token. Default: HCLOUD_TOKEN.
+    pub token_env: Option<String>,
+    /// The hcloud CLI context to take the token from instead.
+    pub context: Option<String>,
+    /// Limits the choice of the temporary server that writes an image.
+    pub builder: BuilderSpec,
+    /// How to reach the rescue system.
+    pub rescue: RescueSpec,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuilderSpec {
+    /// Default: all.
+    pub locations: Vec<String>,
+    /// Server types. Default: all.
+    pub types: Vec<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RescueSpec {
+    /// The SSH port. Default: 22.
+    pub port: u16,
+    /// The disk that is wiped and written. Default: /dev/sda.
+    pub disk: String,
+}
+
+impl Default for RescueSpec {
+    fn default() -> Self {
+        Self { port: 22, disk: "/dev/sda".into() }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ProxmoxSpec {
+    /// Such as https://pve1.lan:8006. Default: PROXMOX_VE_ENDPOINT.
+    pub url: Option<String>,
+    /// The variable that holds the API token. Default: PROXMOX_VE_API_TOKEN.
+    pub token_env: Option<String>,
+    /// The cluster's CA: a copy of /etc/pve/pve-root-ca.pem.
+    pub ca: Option<PathBuf>,
+    /// The SHA-256 fingerprint of the host's certificate, instead of `ca`.
+    pub fingerprint: Option<CertificatePin>,
+    /// Accept any certificate, and so give the token to whoever answers.
+    pub insecure: bool,
+    /// The storage for VM disks. Default: the only one that takes disk images.
+    pub storage: Option<Name>,
+    /// The storage that holds images. Default: local.
+    pub import_storage: Option<Name>,
+    /// What differs on single hosts.
+    pub hosts: BTreeMap<Name, HostSpec>,
+    /// Also make a VM template of each image.
+    pub template: bool,
+    /// The settings of VMs.
+    pub machine: MachineSpec,
+    /// The only hosts to work on. Empty for all.
+    #[serde(skip)]
+    pub only_hosts: Vec<Name>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct HostSpec {
+    pub storage: Option<Name>,
+    pub import_storage: Option<Name>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct MachineSpec {
+    /// Default: one on vmbr0.
+    pub nics: Option<Vec<NicSpec>>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NicSpec {
+    /// Default: vmbr0.
+    pub bridge: Option<Name>,
+    pub vlan: Option<u16>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OpenStackSpec {
+    /// The cloud's name in clouds.yaml. Default: OS_CLOUD, then the OS_* variables.
+    pub cloud: Option<String>,
+    /// Default: the cloud's own region.
+    pub regions: Vec<String>,
+    /// Default: qcow2, which is far smaller to send. Ceph prefers raw.
+    pub format: GlanceFormat,
+    /// Of new images. Default: private.
+    pub visibility: Visibility,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum GlanceFormat {
+    #[default]
+    Qcow2,
+    Raw,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Visibility {
+    #[default]
+    Private,
+    Shared,
+    Community,
+    Public,
+}

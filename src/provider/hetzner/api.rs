@@ -1,0 +1,247 @@
+//! Hetzner's API conventions: error codes, paging, actions, and creating exactly once.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::http::header::{AUTHORIZATION, HeaderValue};
+use crate::http::{self, Backoff, Client, Failure, Method, Reply, Request, Tls, Url};
+use crate::secret::{Secret, env};
+
+/// The rate limit refills by one request a second.
+const PACE: Duration = Duration::from_secs(1);
+const MAX_PAGES: usize = 1000;
+/// Try another type or location.
+const NO_CAPACITY: [&str; 4] =
+    ["resource_unavailable", "placement_error", "maintenance", "unavailable"];
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    base: Url,
+    auth: HeaderValue,
+}
+
+/// A failure with Hetzner's code for it, which is what to branch on.
+pub struct Refusal {
+    pub code: String,
+    error: Error,
+}
+
+#[derive(Deserialize)]
+struct ErrorBody {
+    code: String,
+    #[serde(default)]
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct Action {
+    id: u64,
+    command: String,
+    status: String,
+    error: Option<ErrorBody>,
+}
+
+fn error_body(reply: &Reply) -> Option<ErrorBody> {
+    field(&reply.json().ok()?, "error").ok()
+}
+
+fn code_of(failure: &Failure) -> String {
+    failure.reply().and_then(error_body).map(|body| body.code).unwrap_or_default()
+}
+
+fn is_passing(failure: &Failure) -> bool {
+    failure.is_transient() || code_of(failure) == "conflict"
+}
+
+pub fn field<T: DeserializeOwned>(reply: &Value, key: &str) -> Result<T> {
+    T::deserialize(&reply[key])
+        .map_err(|cause| Error::failed(format!("Hetzner's reply has no usable `{key}`: {cause}")))
+}
+
+pub fn deadline(minutes: u64, waiting_for: impl std::fmt::Display) -> Deadline {
+    Deadline::minutes(minutes, waiting_for).first_pause(PACE)
+}
+
+impl Refusal {
+    pub fn is_no_capacity(&self) -> bool {
+        NO_CAPACITY.contains(&self.code.as_str())
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        let code = code_of(&failure);
+        let words = |reply: &Reply| {
+            error_body(reply).map(|body| format!("{} ({})", body.message, body.code))
+        };
+        let error = Error::from(failure.reworded(words));
+        let error = match code.as_str() {
+            "unauthorized" => error.hint("check the token; each belongs to one project"),
+            "token_readonly" => error.hint("make a token with read and write permission"),
+            "resource_limit_exceeded" => {
+                error.hint("raise the project's limits, or run `talosimg images prune`")
+            }
+            "deprecated_api_endpoint" => error.hint("upgrade talosimg"),
+            _ => error,
+        };
+        Self { code, error }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { code: String::new(), error }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
+impl Api {
+    pub fn new(token: &Secret) -> Result<Self> {
+        let endpoint =
+            env("HCLOUD_ENDPOINT").unwrap_or_else(|| "https://api.hetzner.cloud/v1".into());
+        Ok(Self {
+            base: http::base_url(&endpoint).map_err(|error| error.context("HCLOUD_ENDPOINT"))?,
+            auth: http::secret_header(
+                &Secret::new(format!("Bearer {}", token.expose())),
+                "the Hetzner token",
+            )?,
+            client: Client::for_api(&Tls::default())?,
+        })
+    }
+
+    fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Request {
+        let url = http::with_query(http::join(&self.base, path.split('/')), query);
+        Request::new(method, url).header(AUTHORIZATION, self.auth.clone())
+    }
+
+    /// For a request that is safe to repeat. It waits out whatever action has the resource locked.
+    async fn send(&self, request: &Request) -> Result<Value, Refusal> {
+        let mut unlocked = deadline(30, "a running action to release its lock");
+        loop {
+            match self.client.send_with(request, Backoff::starting_at(PACE), is_passing).await {
+                Ok(reply) if reply.body.is_empty() => return Ok(Value::Null),
+                Ok(reply) => return Ok(reply.json()?),
+                Err(failure) if code_of(&failure) == "locked" => unlocked.pause().await?,
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+    }
+
+    /// One resource, such as `servers/1`, which the reply holds under `key`.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Option<T>> {
+        match self.send(&self.request(Method::GET, path, &[])).await {
+            Err(refusal) if refusal.code == "not_found" => Ok(None),
+            reply => field(&reply?, key).map(Some),
+        }
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+        filters: &[(&str, String)],
+    ) -> Result<Vec<T>> {
+        let (mut items, mut page) = (Vec::new(), 1);
+        for _ in 0..MAX_PAGES {
+            let paging = [("page", page.to_string()), ("per_page", "50".into())];
+            let reply =
+                self.send(&self.request(Method::GET, kind, &[filters, &paging].concat())).await?;
+            items.extend(field::<Vec<T>>(&reply, kind)?);
+            match reply["meta"]["pagination"]["next_page"].as_u64() {
+                Some(next) => page = next,
+                None => return Ok(items),
+            }
+        }
+        Err(Error::failed(format!("Hetzner's list of {kind} has no end")))
+    }
+
+    /// A change that comes to the same if it is made twice. Waits for its action.
+    pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<(), Refusal> {
+        self.finish(&self.send(&self.request(method, path, &[]).json(body)).await?).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        match self.send(&self.request(Method::DELETE, path, &[])).await {
+            Err(refusal) if refusal.code == "not_found" => Ok(()),
+            reply => Ok(self.finish(&reply?).await?),
+        }
+    }
+
+    /// The API has no idempotency key. So once a reply is lost, `find` looks before every repeat.
+    /// Returns the resource's id, and the reply if there was one.
+    pub async fn create(
+        &self,
+        (path, key): (&str, &str),
+        body: &Value,
+        find: impl AsyncFn() -> Result<Option<u64>>,
+    ) -> Result<(u64, Value), Refusal> {
+        let request = self.request(Method::POST, path, &[]).json(body);
+        let mut backoff = Backoff::starting_at(PACE);
+        let mut unlocked = deadline(30, "a running action to release its lock");
+        let mut in_doubt = false;
+        loop {
+            let failure = match self.client.send_once(&request).await {
+                Ok(reply) => {
+                    let reply: Value = reply.json()?;
+                    return Ok((field(&reply[key], "id")?, reply));
+                }
+                Err(failure) => failure,
+            };
+            let code = code_of(&failure);
+            let is_refused = NO_CAPACITY.contains(&code.as_str());
+            in_doubt |= failure.is_in_doubt() && !is_refused;
+            let goes_on = match code.as_str() {
+                "locked" => unlocked.pause().await.map(|()| true)?,
+                _ => !is_refused && is_passing(&failure) && backoff.pause_after(&failure).await,
+            };
+            if in_doubt && let Some(id) = find().await? {
+                return Ok((id, Value::Null));
+            }
+            if !goes_on {
+                return Err(failure.into());
+            }
+        }
+    }
+
+    /// Waits for the `action` and the `next_actions` of a reply.
+    pub async fn finish(&self, reply: &Value) -> Result<(), Refusal> {
+        let mut actions: Vec<Action> =
+            field::<Option<_>>(reply, "next_actions")?.unwrap_or_default();
+        actions.extend(field::<Option<Action>>(reply, "action")?);
+        let commands: Vec<&str> = actions.iter().map(|action| action.command.as_str()).collect();
+        let mut done = deadline(45, format_args!("Hetzner to finish {}", commands.join(", ")));
+        loop {
+            if let Some(Action { command, error, .. }) =
+                actions.iter().find(|action| action.status == "error")
+            {
+                let (code, message) =
+                    error.as_ref().map(|body| (&*body.code, &*body.message)).unwrap_or_default();
+                let error = Error::failed(format!("{command} failed: {message} ({code})"));
+                return Err(Refusal { code: code.into(), error });
+            }
+            let pending = actions.iter().filter(|action| action.status != "success");
+            let ids: Vec<_> = pending.map(|action| ("id", action.id.to_string())).collect();
+            if ids.is_empty() {
+                return Ok(());
+            }
+            done.pause().await?;
+            actions =
+                field(&self.send(&self.request(Method::GET, "actions", &ids)).await?, "actions")?;
+            if actions.len() != ids.len() {
+                return Err(
+                    Error::failed("Hetzner no longer lists an action that was running").into()
+                );
+            }
+        }
+    }
+}

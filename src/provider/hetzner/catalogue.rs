@@ -1,0 +1,96 @@
+//! Choosing a builder. No name is built in: Hetzner has retired the usual default twice.
+
+use serde::Deserialize;
+use time::OffsetDateTime;
+
+use crate::project::BuilderSpec;
+
+#[derive(Deserialize)]
+pub struct ServerType {
+    pub name: String,
+    architecture: String,
+    /// In GB.
+    disk: f64,
+    prices: Vec<Price>,
+    #[serde(default)]
+    locations: Vec<Availability>,
+}
+
+#[derive(Deserialize)]
+struct Price {
+    location: String,
+    price_hourly: Amount,
+}
+
+#[derive(Deserialize)]
+struct Amount {
+    net: String,
+}
+
+#[derive(Deserialize)]
+struct Availability {
+    name: String,
+    available: Option<bool>,
+    deprecation: Option<Deprecation>,
+}
+
+#[derive(Deserialize)]
+struct Deprecation {
+    #[serde(with = "time::serde::rfc3339")]
+    unavailable_after: OffsetDateTime,
+}
+
+#[derive(Debug)]
+pub struct Offer {
+    pub server_type: String,
+    pub location: String,
+    pub disk: f64,
+    /// Only a hint: the create call decides.
+    sold_out: bool,
+    price: f64,
+}
+
+/// Every usable offer, best first. The smallest disk leads, because a snapshot fits no server with
+/// a smaller disk than its builder's.
+pub fn offers(
+    types: &[ServerType],
+    architecture: &str,
+    limits: &BuilderSpec,
+    now: OffsetDateTime,
+) -> Vec<Offer> {
+    let allows = |list: &[String], name: &String| list.is_empty() || list.contains(name);
+    let mut offers = Vec::new();
+    for kind in types
+        .iter()
+        .filter(|kind| kind.architecture == architecture && allows(&limits.types, &kind.name))
+    {
+        for place in kind.locations.iter().filter(|place| allows(&limits.locations, &place.name)) {
+            if place.deprecation.as_ref().is_some_and(|end| end.unavailable_after <= now) {
+                continue;
+            }
+            let price = kind.prices.iter().find(|price| price.location == place.name);
+            offers.push(Offer {
+                server_type: kind.name.clone(),
+                location: place.name.clone(),
+                disk: kind.disk,
+                sold_out: place.available == Some(false),
+                price: price
+                    .and_then(|price| price.price_hourly.net.parse().ok())
+                    .unwrap_or(f64::MAX),
+            });
+        }
+    }
+    offers.sort_by(|a, b| {
+        a.disk
+            .total_cmp(&b.disk)
+            .then(a.sold_out.cmp(&b.sold_out))
+            .then(a.price.total_cmp(&b.price))
+    });
+    offers
+}
+
+impl ServerType {
+    pub fn location_names(&self) -> impl Iterator<Item = &str> {
+        self.locations.iter().map(|place| place.name.as_str())
+    }
+}

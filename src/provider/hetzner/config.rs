@@ -1,0 +1,54 @@
+//! The token, from where the hcloud CLI takes it.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::project::HetznerSpec;
+use crate::secret::{Secret, env};
+use crate::{suggest, yaml};
+
+#[derive(Deserialize)]
+struct CliConfig {
+    active_context: Option<String>,
+    #[serde(default)]
+    contexts: Vec<Context>,
+}
+
+#[derive(Deserialize)]
+struct Context {
+    name: String,
+    token: Secret,
+}
+
+pub fn token(spec: &HetznerSpec) -> Result<Secret> {
+    let variable = spec.token_env.as_deref().unwrap_or("HCLOUD_TOKEN");
+    let missing = || {
+        Error::input("there is no Hetzner token")
+            .hint(format!("set {variable} to a read and write API token"))
+    };
+    // A target that says where its token is must not fall back on another project's.
+    match (Secret::from_env(variable), &spec.token_env, &spec.context) {
+        (_, Some(_), Some(_)) => {
+            return Err(Error::input("`tokenEnv` and `context` exclude each other"));
+        }
+        (Some(token), _, None) => return Ok(token),
+        (None, Some(_), _) => return Err(missing()),
+        _ => {}
+    }
+    let usual =
+        || Some(std::env::home_dir()?.join(".config/hcloud/cli.toml")).filter(|path| path.exists());
+    let path = env("HCLOUD_CONFIG").map(PathBuf::from).or_else(usual).ok_or_else(missing)?;
+    // The parser's own error would quote the line, and with it a token.
+    let config: CliConfig = toml::from_str(&yaml::read_text(&path)?)
+        .map_err(|_| Error::input(format!("{} is not a valid hcloud config", path.display())))?;
+    let wanted = (spec.context.clone().or_else(|| env("HCLOUD_CONTEXT")).or(config.active_context))
+        .filter(|name| !name.is_empty())
+        .ok_or_else(missing)?;
+    let found = config.contexts.iter().find(|context| context.name == wanted);
+    found.map(|context| context.token.clone()).ok_or_else(|| {
+        Error::input(format!("{} has no context `{wanted}`", path.display()))
+            .hint(suggest::choice(&wanted, config.contexts.iter().map(|context| &context.name)))
+    })
+}

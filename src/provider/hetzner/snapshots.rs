@@ -1,0 +1,217 @@
+//! A project's snapshots as an image store. One is taken only of a verified disk, so any of ours
+//! that is available is ready.
+
+use std::collections::{BTreeSet, HashSet};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+use time::OffsetDateTime;
+
+use super::api::deadline;
+use super::builder::{Builder, Order};
+use super::catalogue::{self, ServerType};
+use super::{Account, Builders, LOCATION, PREFIX, ROLE, selector};
+use crate::error::{self, Error, Result};
+use crate::http::Method;
+use crate::image::build::Payload;
+use crate::model::Arch;
+use crate::progress::Task;
+use crate::provider::{
+    Deletion, ImageStore, Inputs, Intent, Kind, Labels, Relabel, State, Stored, Wanted,
+};
+use crate::{interrupt, suggest};
+
+#[derive(Deserialize)]
+struct Image {
+    id: u64,
+    status: String,
+    description: String,
+    #[serde(with = "time::serde::rfc3339")]
+    created: OffsetDateTime,
+    labels: Labels,
+    protection: Protection,
+    /// In GB.
+    disk_size: f64,
+    deprecation: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Protection {
+    delete: bool,
+}
+
+impl Image {
+    fn into_stored(self) -> Option<Stored> {
+        Some(Stored {
+            id: self.id.to_string(),
+            name: self.description,
+            inputs: Inputs::from_labels(&self.labels, PREFIX)?,
+            format: None,
+            created: self.created,
+            state: if self.status == "available" { State::Ready } else { State::Unfinished },
+            labels: self.labels,
+            is_protected: self.protection.delete,
+        })
+    }
+}
+
+impl Account {
+    async fn snapshots(&self) -> Result<Vec<Image>> {
+        self.api.list("images", &[("type", "snapshot".into()), selector(&[(ROLE, "image")])]).await
+    }
+
+    /// A snapshot of these inputs that is done or under way, whoever started it.
+    async fn existing(&self, inputs: &Inputs) -> Result<Option<u64>> {
+        let is_usable = |image: &Image| {
+            matches!(image.status.as_str(), "available" | "creating")
+                && Inputs::from_labels(&image.labels, PREFIX).as_ref() == Some(inputs)
+        };
+        Ok(self.snapshots().await?.into_iter().find(is_usable).map(|image| image.id))
+    }
+
+    async fn when_available(&self, id: u64) -> Result<Stored> {
+        let mut done = deadline(45, format_args!("snapshot {id}"));
+        loop {
+            match self.api.get::<Image>(&format!("images/{id}"), "image").await? {
+                Some(image) if image.status == "creating" => done.pause().await?,
+                image => {
+                    let ready = image
+                        .and_then(Image::into_stored)
+                        .filter(|image| image.state == State::Ready);
+                    return ready.ok_or_else(|| {
+                        Error::failed(format!("Hetzner could not finish snapshot {id}"))
+                    });
+                }
+            }
+        }
+    }
+
+    async fn take_snapshot(&self, server: u64, inputs: &Inputs, task: &Task) -> Result<Stored> {
+        task.step("taking the snapshot");
+        // A parallel job may have come first.
+        if let Some(id) = self.existing(inputs).await? {
+            return self.when_available(id).await;
+        }
+        let mut labels = inputs.labels(PREFIX);
+        labels.insert(ROLE.into(), "image".into());
+        let body = json!({"type": "snapshot", "description": inputs.title(), "labels": labels});
+        let path = format!("servers/{server}/actions/create_image");
+        let (id, reply) =
+            self.api.create((&path, "image"), &body, async || self.existing(inputs).await).await?;
+        let taken = match self.api.finish(&reply).await {
+            Ok(()) => self.when_available(id).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        if taken.is_err() {
+            interrupt::clean_up(async || self.discard_if_broken(id).await).await.ok();
+        }
+        taken
+    }
+
+    /// One that is still being taken stays: its disk was verified, and a rerun picks it up.
+    async fn discard_if_broken(&self, id: u64) -> Result<()> {
+        let path = format!("images/{id}");
+        match self.api.get::<Image>(&path, "image").await? {
+            Some(image) if image.status == "unavailable" => self.api.delete(&path).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn order<'a>(&'a self, arch: Arch, payload: &'a Payload) -> Result<Order<'a>> {
+        let architecture = if arch == Arch::Arm64 { "arm" } else { "x86" };
+        let types = self.api.list("server_types", &[]).await?;
+        let mut offers =
+            catalogue::offers(&types, architecture, &self.spec.builder, OffsetDateTime::now_utc());
+        // Before anything is billed, the image is downloaded and checked.
+        let disk_bytes = payload.get().await?.disk_bytes;
+        offers.retain(|offer| offer.disk * 1e9 >= disk_bytes as f64);
+        let smallest = offers.first().map(|offer| offer.disk).ok_or_else(|| {
+            Error::failed(format!(
+                "Hetzner offers no {architecture} server that can hold this image"
+            ))
+            .hint("allow more builder types or locations")
+        })?;
+        let filters = [("type", "system"), ("architecture", architecture), ("status", "available")];
+        let systems: Vec<Image> =
+            self.api.list("images", &filters.map(|(key, value)| (key, value.into()))).await?;
+        let usable = systems.iter().filter(|image| image.disk_size <= smallest);
+        let system = usable.max_by_key(|image| (image.deprecation.is_none(), image.created));
+        let system = system.ok_or_else(|| {
+            Error::failed(format!("Hetzner offers no {architecture} system image"))
+        })?;
+        Ok(Order { offers, system_image: system.id, rescue: &self.spec.rescue, payload })
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageStore for Account {
+    fn kind(&self) -> Kind {
+        Kind::Snapshot
+    }
+
+    fn location(&self) -> String {
+        LOCATION.into()
+    }
+
+    async fn list(&self) -> Result<Vec<Stored>> {
+        Ok(self.snapshots().await?.into_iter().filter_map(Image::into_stored).collect())
+    }
+
+    async fn check(&self, intent: Intent) -> Result<()> {
+        let limits = &self.spec.builder;
+        if intent != Intent::Publish || limits.types.is_empty() && limits.locations.is_empty() {
+            return Ok(());
+        }
+        let types: Vec<ServerType> = self.api.list("server_types", &[]).await?;
+        let names: BTreeSet<&str> = types.iter().map(|kind| kind.name.as_str()).collect();
+        let places: BTreeSet<&str> = types.iter().flat_map(ServerType::location_names).collect();
+        let lists =
+            [("server type", &limits.types, &names), ("location", &limits.locations, &places)];
+        let unknown = lists.into_iter().flat_map(|(what, typed, known)| {
+            typed.iter().filter(|name| !known.contains(name.as_str())).map(move |name| {
+                Err::<(), _>(
+                    Error::input(format!("Hetzner has no {what} `{name}`"))
+                        .hint(suggest::choice(name, known)),
+                )
+            })
+        });
+        error::all(unknown).map(drop)
+    }
+
+    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
+        let inputs = &wanted.inputs;
+        if let Some(id) = self.existing(inputs).await? {
+            task.step("waiting for the snapshot that another run started");
+            return self.when_available(id).await;
+        }
+        let order = self.order(inputs.arch, payload).await?;
+        let snapshot = async |server| self.take_snapshot(server, inputs, task).await;
+        Builder::with_written_disk(&self.api, order, task, snapshot).await
+    }
+
+    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
+        let mut labels = image.labels.clone();
+        labels.extend(change.set.clone());
+        labels.retain(|key, _| !change.remove.contains(key));
+        let body =
+            json!({"description": change.name.as_ref().unwrap_or(&image.name), "labels": labels});
+        Ok(self.api.change(Method::PUT, &format!("images/{}", image.id), &body).await?)
+    }
+
+    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+        let servers: Vec<serde_json::Value> = self.api.list("servers", &[]).await?;
+        Ok(servers
+            .iter()
+            .filter_map(|server| Some(server["image"]["id"].as_u64()?.to_string()))
+            .collect())
+    }
+
+    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+        self.api.delete(&format!("images/{}", image.id)).await.map(|()| Deletion::Deleted)
+    }
+
+    fn builders(&self) -> Option<Builders<'_>> {
+        Some(Builders(&self.api))
+    }
+}

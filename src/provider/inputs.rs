@@ -1,0 +1,148 @@
+//! An image's identity, and the names and labels that record it in a cloud. Those outlive any
+//! binary, so their spelling never changes.
+
+use super::Labels;
+use crate::model::{Arch, Digest, SchematicId, TalosVersion};
+
+/// What stands for the version of a disk that the user supplied.
+const LOCAL: &str = "local";
+
+/// All that decides an image's bytes, given the platform that its target chooses.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inputs {
+    pub contents: Contents,
+    pub arch: Arch,
+    pub secureboot: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Contents {
+    Factory(TalosVersion, SchematicId),
+    Disk(Digest),
+}
+
+impl Inputs {
+    fn from_parts(version: &str, digest: &str, arch: &str, secureboot: bool) -> Option<Self> {
+        let digest = digest.parse().ok()?;
+        let contents = match version {
+            LOCAL => Contents::Disk(digest),
+            _ => Contents::Factory(version.parse().ok()?, SchematicId(digest)),
+        };
+        Some(Self { contents, arch: arch.parse().ok()?, secureboot })
+    }
+
+    pub fn talos(&self) -> Option<&TalosVersion> {
+        match &self.contents {
+            Contents::Factory(version, _) => Some(version),
+            Contents::Disk(_) => None,
+        }
+    }
+
+    pub fn schematic(&self) -> Option<SchematicId> {
+        self.talos().map(|_| SchematicId(self.digest()))
+    }
+
+    pub fn version_word(&self) -> String {
+        self.talos().map_or(LOCAL.into(), ToString::to_string)
+    }
+
+    pub fn digest(&self) -> Digest {
+        let (Contents::Factory(_, SchematicId(digest)) | Contents::Disk(digest)) = self.contents;
+        digest
+    }
+
+    fn spelled(&self, prefix: &str, digits: usize) -> String {
+        let secureboot = if self.secureboot { "-secureboot" } else { "" };
+        format!(
+            "{prefix}-{}-{}{secureboot}-{}",
+            self.version_word(),
+            self.arch,
+            self.digest().short(digits)
+        )
+    }
+
+    /// The default name, for people.
+    pub fn title(&self) -> String {
+        self.spelled("talos", 8)
+    }
+
+    /// The whole identity as one word, for where there are no labels.
+    pub fn stem(&self) -> String {
+        self.spelled("talosimg", 64)
+    }
+
+    pub fn from_stem(stem: &str) -> Option<Self> {
+        let (rest, digest) = stem.strip_prefix("talosimg-")?.rsplit_once('-')?;
+        let plain = rest.strip_suffix("-secureboot");
+        let (version, arch) = plain.unwrap_or(rest).rsplit_once('-')?;
+        Self::from_parts(version, digest, arch, plain.is_some())
+            .filter(|inputs| inputs.stem() == stem)
+    }
+
+    /// The digest takes two labels, since Hetzner's hold 63 characters.
+    pub fn labels(&self, prefix: &str) -> Labels {
+        let digest = self.digest().to_string();
+        let key = digest_key(&self.version_word());
+        [
+            ("talos".into(), self.version_word()),
+            ("arch".into(), self.arch.to_string()),
+            ("secureboot".into(), self.secureboot.to_string()),
+            (key.into(), digest[..32].into()),
+            (format!("{key}-end"), digest[32..].into()),
+        ]
+        .map(|(key, value): (String, String)| (format!("{prefix}{key}"), value))
+        .into()
+    }
+
+    pub fn from_labels(labels: &Labels, prefix: &str) -> Option<Self> {
+        let label = |key: &str| labels.get(&format!("{prefix}{key}"));
+        let version = label("talos")?;
+        let key = digest_key(version);
+        let digest = format!("{}{}", label(key)?, label(&format!("{key}-end"))?);
+        Self::from_parts(version, &digest, label("arch")?, label("secureboot")?.parse().ok()?)
+    }
+}
+
+fn digest_key(version: &str) -> &'static str {
+    if version == LOCAL { "sha256" } else { "schematic" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HALVES: [&str; 2] =
+        ["376567988ad370138ad8b2698212367b", "8edcb69b5fd68c80be1f2ec7d603b4ba"];
+
+    #[test]
+    fn names_and_labels_keep_their_spelling() {
+        let id = HALVES.concat();
+        for (version, key, secureboot, stem, title) in [
+            (
+                "v1.13.0-beta.1",
+                "schematic",
+                true,
+                "v1.13.0-beta.1-arm64-secureboot",
+                "talos-v1.13.0-beta.1-arm64-secureboot-37656798",
+            ),
+            ("local", "sha256", false, "local-arm64", "talos-local-arm64-37656798"),
+        ] {
+            let inputs = Inputs::from_parts(version, &id, "arm64", secureboot).unwrap();
+            let labels: Labels = [
+                ("t/talos", version),
+                ("t/arch", "arm64"),
+                ("t/secureboot", &secureboot.to_string()),
+                (&format!("t/{key}"), HALVES[0]),
+                (&format!("t/{key}-end"), HALVES[1]),
+            ]
+            .map(|(key, value)| (key.into(), value.into()))
+            .into();
+            assert_eq!(inputs.title(), title);
+            assert_eq!(inputs.stem(), format!("talosimg-{stem}-{id}"));
+            assert_eq!(inputs.labels("t/"), labels);
+            assert_eq!(Inputs::from_stem(&inputs.stem()).as_ref(), Some(&inputs));
+            assert_eq!(Inputs::from_labels(&labels, "t/"), Some(inputs));
+        }
+        assert_eq!(Inputs::from_stem(&format!("talosimg-1.12.6-x86_64-{id}")), None);
+    }
+}

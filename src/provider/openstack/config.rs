@@ -1,0 +1,194 @@
+//! `clouds.yaml`, `secure.yaml` and `OS_*`, with the official client's precedence.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::secret::env;
+use crate::suggest;
+use crate::yaml::Document;
+
+/// Old spellings, and the keys that they stand for.
+const RENAMED: [(&str, &str); 3] =
+    [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
+/// With a named cloud, these variables override the file. The others only fill its gaps.
+const OVERRIDING: [&str; 6] = ["interface", "cacert", "cert", "key", "insecure", "verify"];
+
+/// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
+#[derive(Clone, Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+pub struct CloudConfig {
+    pub settings: Settings,
+    /// The regions that the file names, each with the settings that it changes.
+    regions: Vec<(String, Settings)>,
+}
+
+impl Settings {
+    fn of(cloud: &Value) -> Self {
+        let pairs = [cloud, &cloud["auth"]].into_iter().filter_map(Value::as_object).flatten();
+        Self::collect(pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))))
+    }
+
+    fn from_environment() -> Self {
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self::collect(
+            variables.filter_map(|(name, value)| {
+                Some((name.strip_prefix("OS_")?.to_lowercase(), value))
+            }),
+        )
+    }
+
+    fn collect(pairs: impl Iterator<Item = (String, String)>) -> Self {
+        let pairs = pairs.filter(|(_, value)| !value.is_empty());
+        let mut settings: BTreeMap<_, _> =
+            pairs.map(|(key, value)| (key.replace('-', "_"), value)).collect();
+        for (old, new) in RENAMED {
+            if let Some(value) = settings.remove(old) {
+                settings.entry(new.into()).or_insert(value);
+            }
+        }
+        Self(settings)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn require(&self, key: &str) -> Result<&str> {
+        self.get(key).ok_or_else(|| {
+            Error::input(format!("the OpenStack settings lack `{key}`")).hint(format!(
+                "add it under `auth` in clouds.yaml or secure.yaml, or set OS_{}",
+                key.to_uppercase()
+            ))
+        })
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|value| matches!(&*value.to_lowercase(), "true" | "yes" | "on" | "1"))
+    }
+
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        let path = self.get(key)?;
+        let at_home = || Some(std::env::home_dir()?.join(path.strip_prefix("~/")?));
+        Some(at_home().unwrap_or_else(|| path.into()))
+    }
+}
+
+impl CloudConfig {
+    pub fn load(chosen: Option<&str>) -> Result<Self> {
+        let environment = Settings::from_environment();
+        let named = chosen.or(environment.get("cloud")).filter(|&name| name != "envvars");
+        if named.is_none() && environment.get("auth_url").is_some() {
+            return Ok(Self { settings: environment, regions: Vec::new() });
+        }
+        let mut file = read_first("clouds", "OS_CLIENT_CONFIG_FILE")?;
+        merge(&mut file, read_first("secure", "OS_CLIENT_SECURE_FILE")?);
+        let names: Vec<&str> = file["clouds"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| name.as_str())
+            .collect();
+        let name = match (named, &names[..]) {
+            (_, []) => {
+                return Err(Error::input("there are no OpenStack credentials")
+                    .hint("put a clouds.yaml in ~/.config/openstack, or source an openrc file"));
+            }
+            (Some(name), _) if !names.contains(&name) => {
+                return Err(Error::input(format!("clouds.yaml has no cloud `{name}`"))
+                    .hint(suggest::choice(name, &names)));
+            }
+            (Some(name), _) | (None, &[name]) => name,
+            (None, _) => {
+                return Err(Error::input("clouds.yaml has several clouds").hint(format!(
+                    "set OS_CLOUD, --os-cloud or `cloud:`; {}",
+                    suggest::choice("", &names)
+                )));
+            }
+        };
+        let cloud = &file["clouds"][name];
+        let mut settings = Settings::of(cloud);
+        if settings.get("auth_url").is_none() && settings.get("profile").is_some() {
+            return Err(Error::input(format!(
+                "cloud `{name}` takes its address from a vendor profile"
+            ))
+            .hint("talosimg has no profiles; add `auth_url` under `auth`"));
+        }
+        let own = settings.get("region_name").map(Value::from);
+        let listed = cloud["regions"].as_array().cloned().unwrap_or_default();
+        let region = |entry: &Value| {
+            Some((
+                entry.as_str().or(entry["name"].as_str())?.into(),
+                Settings::of(&entry["values"]),
+            ))
+        };
+        let regions = if listed.is_empty() {
+            own.iter().filter_map(region).collect()
+        } else {
+            listed.iter().filter_map(region).collect()
+        };
+        for (key, value) in environment.0 {
+            if key == "region_name"
+                || OVERRIDING.contains(&key.as_str())
+                || settings.get(&key).is_none()
+            {
+                settings.0.insert(key, value);
+            }
+        }
+        Ok(Self { settings, regions })
+    }
+
+    /// The region to use when the target names none. None leaves it to the catalog.
+    pub fn default_region(&self) -> Result<Option<&str>> {
+        let known: Vec<&str> = self.regions.iter().map(|(name, _)| name.as_str()).collect();
+        match self.settings.get("region_name") {
+            Some(name) if !known.is_empty() && !known.contains(&name) => Err(Error::input(
+                format!("region `{name}` is not one of this cloud's in clouds.yaml"),
+            )
+            .hint(format!("check OS_REGION_NAME; {}", suggest::choice(name, known)))),
+            name => Ok(name.or(known.first().copied())),
+        }
+    }
+
+    pub fn in_region(&self, region: Option<&str>) -> Settings {
+        let own = self.regions.iter().filter(|(name, _)| Some(name.as_str()) == region);
+        let mut settings = self.settings.clone();
+        settings.0.extend(own.flat_map(|(_, values)| values.0.clone()));
+        settings
+    }
+}
+
+/// The first file found wins; files are not merged.
+fn read_first(stem: &str, variable: &str) -> Result<Value> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let users = match cfg!(target_os = "macos") {
+        true => home.join("Library/Application Support"),
+        false => env("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from),
+    };
+    let folders = [users, home.join(".config"), "/etc/xdg".into(), "/etc".into()]
+        .map(|base| base.join("openstack"));
+    let candidates = [Path::new("")].into_iter().chain(folders.iter().map(PathBuf::as_path));
+    let mut candidates = candidates
+        .flat_map(|dir| ["yaml", "yml", "json"].map(|ending| dir.join(format!("{stem}.{ending}"))));
+    // A file that was named and is missing is an error: another one could be another cloud's.
+    match env(variable).map(PathBuf::from).or_else(|| candidates.find(|path| path.is_file())) {
+        Some(path) => Document::read_secret(&path).map(|document| document.as_text()),
+        None => Ok(Value::Null),
+    }
+}
+
+fn merge(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter()
+                .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (_, Value::Null) => {}
+        (base, over) => *base = over,
+    }
+}

@@ -1,0 +1,188 @@
+//! One region's Glance as an image store.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::keystone::{Session, explain};
+use crate::error::{Error, Result};
+use crate::http::{self, Method, Request, Url};
+use crate::image::build::Payload;
+use crate::model::Format;
+use crate::progress::Task;
+use crate::project::Visibility;
+use crate::provider::{
+    Builders, Deletion, ImageStore, Inputs, Intent, Kind, Labels, Relabel, State, Stored, Wanted,
+};
+
+pub const TAG: &str = "talosimg";
+pub const PREFIX: &str = "talosimg_";
+/// The image's own id. A snapshot of a server inherits our properties, and must not pass for ours.
+pub const OWN_ID: &str = "talosimg_id";
+/// Set last, once Glance's hash has been compared with ours.
+pub const VERIFIED: &str = "talosimg_verified";
+const MAX_PAGES: usize = 1000;
+
+pub struct Glance {
+    pub session: Rc<Session>,
+    /// Without `/v2`.
+    pub base: Url,
+    pub compute: Option<Url>,
+    pub region: String,
+    pub project: String,
+    pub format: Format,
+    pub visibility: Visibility,
+}
+
+pub fn ours(record: &Value) -> Option<Stored> {
+    let text = |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.to_owned()));
+    let labels: Labels = record.as_object()?.iter().filter_map(text).collect();
+    let state = match (labels.get("status")?.as_str(), labels.contains_key(VERIFIED)) {
+        ("active", true) => State::Ready,
+        ("deactivated", _) | (_, true) => State::Disabled,
+        _ => State::Unfinished,
+    };
+    Some(Stored {
+        id: labels.get("id").filter(|&id| labels.get(OWN_ID) == Some(id))?.clone(),
+        name: labels.get("name").cloned().unwrap_or_default(),
+        inputs: Inputs::from_labels(&labels, PREFIX)?,
+        format: Some(labels.get("disk_format")?.parse().ok()?),
+        created: OffsetDateTime::parse(labels.get("created_at")?, &Rfc3339).ok()?,
+        state,
+        is_protected: record["protected"] == true,
+        labels,
+    })
+}
+
+impl Glance {
+    pub fn url(&self, segments: &[&str]) -> Url {
+        http::join(&self.base, ["v2", "images"].iter().chain(segments))
+    }
+
+    pub async fn record(&self, id: &str) -> Result<Option<Value>> {
+        match self.session.send(Request::new(Method::GET, self.url(&[id]))).await? {
+            Err(failure) if failure.status().is_some_and(|status| status == 404) => Ok(None),
+            reply => reply.map_err(explain)?.json().map(Some),
+        }
+    }
+
+    /// `add` also replaces, so that a repeat is harmless.
+    pub async fn patch(&self, id: &str, set: &[(&str, Value)], remove: &[String]) -> Result<Value> {
+        let pointer = |key: &str| format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+        let additions = set
+            .iter()
+            .map(|(key, value)| json!({"op": "add", "path": pointer(key), "value": value}));
+        // Removing what is gone is an error, so each removal is first added.
+        let removals = remove.iter().flat_map(|key| {
+            [
+                json!({"op": "add", "path": pointer(key), "value": ""}),
+                json!({"op": "remove", "path": pointer(key)}),
+            ]
+        });
+        let operations: Value = additions.chain(removals).collect();
+        let request = Request::new(Method::PATCH, self.url(&[id]))
+            .body("application/openstack-images-v2.1-json-patch", operations.to_string());
+        self.session.send(request).await?.map_err(explain)?.json()
+    }
+
+    pub async fn remove(&self, id: &str) -> Result<Deletion> {
+        match self.session.send(Request::new(Method::DELETE, self.url(&[id]))).await? {
+            Err(failure) => match failure.status().map(u16::from) {
+                Some(404) => Ok(Deletion::Deleted),
+                // Ceph holds on to an image that disks were cloned from.
+                Some(409) => Ok(Deletion::InUse),
+                _ => Err(explain(failure)),
+            },
+            Ok(_) => Ok(Deletion::Deleted),
+        }
+    }
+
+    /// Follows the link that `next` finds in each page. Only its query is used, since its path
+    /// may lack the endpoint's prefix and its host may not be one to send the token to.
+    async fn pages(
+        &self,
+        mut url: Url,
+        key: &str,
+        next: fn(&Value) -> Option<&str>,
+    ) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let page = self.session.get(url.clone()).await?;
+            let listed = page[key]
+                .as_array()
+                .ok_or_else(|| Error::failed(format!("{url} does not list {key}")))?;
+            items.extend_from_slice(listed);
+            match next(&page).and_then(|link| link.split_once('?')) {
+                Some((_, query)) => url.set_query(Some(query)),
+                None => return Ok(items),
+            }
+        }
+        Err(Error::failed(format!("the list of {key} has no end")))
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageStore for Glance {
+    fn kind(&self) -> Kind {
+        Kind::Image
+    }
+
+    fn location(&self) -> String {
+        self.region.clone()
+    }
+
+    async fn list(&self) -> Result<Vec<Stored>> {
+        let query = [("tag", TAG), ("owner", &self.project), ("limit", "200")];
+        let records = self
+            .pages(http::with_query(self.url(&[]), &query), "images", |page| page["next"].as_str())
+            .await?;
+        // Another project's shared image can carry the same marks.
+        Ok(records
+            .iter()
+            .filter(|record| record["owner"] == *self.project)
+            .filter_map(ours)
+            .collect())
+    }
+
+    /// Glance tells neither its policy nor its quota in advance.
+    async fn check(&self, _: Intent) -> Result<()> {
+        Ok(())
+    }
+
+    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
+        super::upload::publish(self, wanted, payload, task).await
+    }
+
+    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
+        let name = change.name.iter().map(|name| ("name", name));
+        let set = change.set.iter().map(|(key, value)| (key.as_str(), value)).chain(name);
+        let set: Vec<_> = set.map(|(key, value)| (key, json!(value))).collect();
+        self.patch(&image.id, &set, &change.remove).await.map(drop)
+    }
+
+    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+        fn next(page: &Value) -> Option<&str> {
+            page["servers_links"].as_array()?.iter().find(|link| link["rel"] == "next")?["href"]
+                .as_str()
+        }
+        let Some(compute) = &self.compute else { return Ok(HashSet::new()) };
+        let servers =
+            self.pages(http::join(compute, ["servers", "detail"]), "servers", next).await?;
+        Ok(servers
+            .iter()
+            .filter_map(|server| Some(server["image"]["id"].as_str()?.into()))
+            .collect())
+    }
+
+    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+        self.remove(&image.id).await
+    }
+
+    fn builders(&self) -> Option<Builders<'_>> {
+        None
+    }
+}

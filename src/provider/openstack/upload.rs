@@ -1,0 +1,275 @@
+//! Taking a Glance record from nothing to verified.
+//!
+//! Each step follows from the record's status. So a record that a killed run left is finished
+//! instead of doubled, and parallel jobs end up with the same one.
+
+use std::cell::RefCell;
+
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+
+use super::glance::{Glance, OWN_ID, PREFIX, TAG, VERIFIED, ours};
+use super::keystone::explain;
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use crate::http::{Backoff, Cause, Failure, Method, Request, Upload};
+use crate::image::build::Payload;
+use crate::interrupt::{self, Owed};
+use crate::model::Arch;
+use crate::progress::Task;
+use crate::provider::{EXPIRY, ImageStore, State, Stored, Wanted};
+
+struct Attempt<'a> {
+    glance: &'a Glance,
+    wanted: &'a Wanted,
+    payload: &'a Payload,
+    task: &'a Task,
+    /// The record to delete if the attempt fails.
+    undo: RefCell<Option<(String, Owed)>>,
+}
+
+/// The inner error is one that a new attempt may get past.
+type Outcome<T> = Result<Result<T, Error>>;
+
+pub async fn publish(
+    glance: &Glance,
+    wanted: &Wanted,
+    payload: &Payload,
+    task: &Task,
+) -> Result<Stored> {
+    let mut backoff = Backoff::default();
+    loop {
+        let attempt = Attempt { glance, wanted, payload, task, undo: RefCell::default() };
+        let outcome = attempt.run().await;
+        let undone = attempt.undo().await;
+        match (outcome, undone) {
+            (Ok(Ok(image)), undone) => return undone.map(|()| image),
+            (Ok(Err(error)) | Err(error), Err(leak)) => return Err(error.and(leak)),
+            (Ok(Err(error)), Ok(())) if backoff.pause_after_setback(&error).await => {}
+            (Ok(Err(error)) | Err(error), Ok(())) => return Err(error),
+        }
+    }
+}
+
+fn sort_out<T>(failure: Failure) -> Outcome<T> {
+    if failure.is_transient() { Ok(Err(explain(failure))) } else { Err(explain(failure)) }
+}
+
+impl Attempt<'_> {
+    fn own(&self, id: &str) {
+        self.undo
+            .replace(Some((id.into(), Owed::new(format!("the unfinished Glance image {id}")))));
+    }
+
+    async fn undo(&self) -> Result<()> {
+        let Some((id, _owed)) = self.undo.take() else { return Ok(()) };
+        let remove = async || {
+            // It may be done after all, by a parallel job or a call whose reply was lost.
+            match self.glance.record(&id).await? {
+                Some(record) if record.get(VERIFIED).is_none() => {
+                    self.glance.remove(&id).await.map(drop)
+                }
+                _ => Ok(()),
+            }
+        };
+        interrupt::clean_up(remove)
+            .await
+            .map_err(|error| error.context(format_args!("the unfinished image {id} is left")))
+    }
+
+    /// The record that every job would choose to work on.
+    async fn foremost(&self) -> Result<Option<Stored>> {
+        let is_alive = |image: &Stored| match image.labels.get("status").map(String::as_str) {
+            Some("active" | "queued") => true,
+            Some("saving" | "uploading" | "importing") => {
+                image.created + EXPIRY > OffsetDateTime::now_utc()
+            }
+            _ => false,
+        };
+        let mut images = self.glance.list().await?;
+        images.retain(|image| {
+            image.inputs == self.wanted.inputs
+                && image.format == Some(self.glance.format)
+                && is_alive(image)
+        });
+        // Times are whole seconds, so one that has its data must not lose a tie.
+        let rank = |image: &Stored| {
+            (
+                image.state != State::Ready,
+                image.labels.get("status").is_some_and(|status| status == "queued"),
+                image.created,
+                image.id.clone(),
+            )
+        };
+        Ok(images.into_iter().min_by_key(rank))
+    }
+
+    async fn run(&self) -> Outcome<Stored> {
+        let disk_bytes = self.payload.get().await?.disk_bytes;
+        let mut chosen = self.foremost().await?;
+        if chosen.is_none() {
+            if let Err(failure) = self.create(disk_bytes).await? {
+                return sort_out(failure);
+            }
+            chosen = self.foremost().await?;
+        }
+        let Some(Stored { id, .. }) = chosen else {
+            return Ok(Err(Error::failed("Glance does not list the new image")));
+        };
+        if self.undo.borrow().as_ref().is_some_and(|(own, _)| *own != id) {
+            self.undo().await?;
+        }
+
+        let mut active = Deadline::minutes(60, format_args!("image {id} to become active"));
+        let mut has_sent = false;
+        loop {
+            let record =
+                self.glance.record(&id).await?.unwrap_or_else(|| json!({"status": "deleted"}));
+            match record["status"].as_str().unwrap_or_default() {
+                "active" => return self.verify(&id, &record, has_sent).await,
+                // A failed import goes back to `queued`, not on to `killed`.
+                "queued" if has_sent => {
+                    return Err(Error::failed(format!("Glance could not import image {id}")));
+                }
+                "queued" => match self.send(&id).await? {
+                    Ok(()) => has_sent = true,
+                    // A parallel job is sending it.
+                    Err(failure) if failure.status().is_some_and(|status| status == 409) => {
+                        active.pause().await?
+                    }
+                    Err(failure) => return sort_out(failure),
+                },
+                status @ ("killed" | "deleted" | "pending_delete" | "deactivated") => {
+                    return Ok(Err(Error::failed(format!("image {id} became {status}"))));
+                }
+                _ => active.pause().await?,
+            }
+        }
+    }
+
+    async fn create(&self, disk_bytes: u64) -> Result<Result<(), Failure>> {
+        // With an id of our own choosing, the undo is known before the call.
+        let id = random_uuid();
+        self.own(&id);
+        let Attempt { glance: Glance { session, format, .. }, wanted, .. } = self;
+        let mut record = properties(wanted);
+        record["id"] = id.as_str().into();
+        record[OWN_ID] = id.into();
+        record["disk_format"] = json!(format);
+        record["min_disk"] = disk_bytes.div_ceil(1 << 30).into();
+        let request = Request::new(Method::POST, self.glance.url(&[])).json(&record);
+        Ok(session
+            .exchange(request, async |request| session.client.send_once(request).await)
+            .await?
+            .map(drop))
+    }
+
+    async fn send(&self, id: &str) -> Result<Result<(), Failure>> {
+        self.own(id);
+        let send = async {
+            let refused = match self.put(id, "file").await? {
+                Err(failure) if failure.status().is_some_and(|status| status == 403) => failure,
+                sent => return Ok(sent),
+            };
+            // Some clouds allow only the import workflow.
+            if let Err(failure) = self.put(id, "stage").await? {
+                return Ok(Err(if failure.is_transient() { failure } else { refused }));
+            }
+            let request = Request::new(Method::POST, self.glance.url(&[id, "import"]))
+                .json(&json!({"method": {"name": "glance-direct"}}));
+            let session = &self.glance.session;
+            Ok(session
+                .exchange(request, async |request| session.client.send_once(request).await)
+                .await?
+                .map(drop))
+        };
+        // Glance's default hash is ready by the time the upload is.
+        tokio::join!(send, self.payload.hash("sha512")).0
+    }
+
+    async fn put(&self, id: &str, place: &str) -> Result<Result<(), Failure>> {
+        let (session, file) = (&self.glance.session, self.payload.get().await?.file);
+        session.renew_for_upload().await?;
+        let request = Request::new(Method::PUT, self.glance.url(&[id, place]))
+            .header(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"))
+            .header(HeaderName::from_static("x-openstack-image-size"), file.size.into());
+        let upload = async |request: &Request| {
+            let upload = Upload { before: String::new(), file: &file, after: String::new() };
+            match session.client.upload(request, upload, self.task).await {
+                // An early refusal can cut the connection before its reason arrives. The same
+                // request with no data gets the reason, or else a complaint about its size.
+                Err(cut) if matches!(*cut.cause, Cause::Lost(_)) => {
+                    let refusal = session
+                        .client
+                        .send_once(&request.clone().body("application/octet-stream", ""))
+                        .await
+                        .err();
+                    Err(refusal
+                        .filter(|why| {
+                            matches!(why.status().map(u16::from), Some(401 | 403 | 409 | 413))
+                        })
+                        .unwrap_or(cut))
+                }
+                sent => sent,
+            }
+        };
+        Ok(session.exchange(request, upload).await?.map(drop))
+    }
+
+    async fn verify(&self, id: &str, record: &Value, has_sent: bool) -> Outcome<Stored> {
+        let mut record = record.clone();
+        if record.get(VERIFIED).is_none() {
+            self.task.step("comparing Glance's hash with ours");
+            let (Some(algorithm), Some(theirs)) =
+                (record["os_hash_algo"].as_str(), record["os_hash_value"].as_str())
+            else {
+                return Err(Error::failed(format!(
+                    "Glance reports no hash for image {id}, so it cannot be verified"
+                )));
+            };
+            let expected = self.payload.hash(algorithm).await?;
+            if theirs != expected {
+                self.own(id);
+                let error = Error::failed(format!("Glance stored {algorithm} {theirs}, but {expected} was sent"))
+                    .hint("the upload was damaged, or the cloud converts images: then send the format that it stores");
+                return if has_sent { Err(error) } else { Ok(Err(error)) };
+            }
+            let finish = [("visibility", json!(self.glance.visibility)), (VERIFIED, json!("true"))];
+            record = self.glance.patch(id, &finish, &[]).await?;
+        }
+        self.undo.take();
+        Ok(ours(&record)
+            .ok_or_else(|| Error::failed(format!("image {id} has lost its properties"))))
+    }
+}
+
+fn properties(Wanted { inputs, has_guest_agent, needs_uefi }: &Wanted) -> Value {
+    let architecture = if inputs.arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
+    let mut record = json!({
+        "name": inputs.title(),
+        "container_format": "bare",
+        "visibility": "private",
+        "tags": [TAG],
+        "os_type": "linux",
+        "architecture": architecture,
+        "hw_architecture": architecture,
+        "hw_qemu_guest_agent": if *has_guest_agent { "yes" } else { "no" },
+    });
+    if *needs_uefi {
+        record["hw_firmware_type"] = "uefi".into();
+    }
+    if *needs_uefi && inputs.arch == Arch::Amd64 {
+        record["hw_machine_type"] = "q35".into();
+    }
+    for (key, value) in inputs.labels(PREFIX) {
+        record[key] = value.into();
+    }
+    record
+}
+
+/// Glance keeps a deleted image's id for ever, so it cannot be derived from the inputs.
+fn random_uuid() -> String {
+    let hex = format!("{:032x}", fastrand::u128(..));
+    format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+}

@@ -1,0 +1,230 @@
+//! Proxmox's API conventions, as the transport under the `proxmox-api` crate's typed calls.
+//!
+//! The crate's reply types have closed enums, which a newer Proxmox can outgrow. Replies with one
+//! are read with [`Api::read`] into types of our own.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use proxmox_api::client::{self, Client as _};
+use proxmox_api::nodes::NodesClient;
+use proxmox_api::nodes::node::NodeClient;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::http::header::{AUTHORIZATION, HeaderValue};
+use crate::http::{self, Backoff, Cause, Client, Failure, Method, Reply, Request, Url};
+
+#[derive(Clone)]
+pub struct Api {
+    pub client: Client,
+    base: Url,
+    auth: HeaderValue,
+    /// `nextid` reserves nothing, so ids are taken one at a time.
+    pub allocating: Arc<Mutex<()>>,
+}
+
+#[derive(Debug)]
+pub struct Setback {
+    error: Error,
+    /// Whether looking at what is there and then trying again may help.
+    pub is_passing: bool,
+}
+
+/// Proxmox answers 500 to nearly everything, so only its words tell what passes.
+fn sounds_passing(text: &str) -> bool {
+    ["got timeout", "got no worker upid", "is locked"].iter().any(|words| text.contains(words))
+}
+
+fn is_passing(failure: &Failure) -> bool {
+    match failure.reply().filter(|reply| reply.status == 500) {
+        Some(reply) => words(reply).is_some_and(|words| sounds_passing(&words)),
+        None => failure.is_transient(),
+    }
+}
+
+/// The text is in the status line; only newer versions repeat it in the body.
+fn words(reply: &Reply) -> Option<String> {
+    let body: Value = reply.json().unwrap_or_default();
+    let message = body["message"].as_str().map(String::from).or(reply.reason.clone());
+    let details = body["errors"].as_object().into_iter().flatten();
+    let details =
+        details.map(|(name, text)| format!("{name}: {}", text.as_str().unwrap_or_default()));
+    Some(message.into_iter().chain(details).collect::<Vec<_>>().join(" "))
+}
+
+impl Setback {
+    pub fn passing(self) -> Self {
+        Self { is_passing: true, ..self }
+    }
+
+    pub fn says(&self, phrase: &str) -> bool {
+        self.error.problems.iter().any(|problem| problem.message.contains(phrase))
+    }
+}
+
+impl Display for Setback {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        let is_passing = is_passing(&failure);
+        let hint = match (&*failure.cause, failure.status().map(u16::from)) {
+            (Cause::Tls(_), _) => Some(
+                "compare that with `pvenode cert info` on the host. To trust it, pass it as \
+                 --proxmox-fingerprint or `fingerprint:`, or pass a copy of \
+                 /etc/pve/pve-root-ca.pem as --proxmox-ca or `ca:`",
+            ),
+            (Cause::Unreachable(_), _) => Some("check the URL; the API is usually on port 8006"),
+            (_, Some(401)) => Some("check the API token and its expiry"),
+            (_, Some(403)) => {
+                Some("a token with privilege separation needs permissions of its own")
+            }
+            _ => None,
+        };
+        Self {
+            error: hint.into_iter().fold(failure.reworded(words).into(), Error::hint),
+            is_passing,
+        }
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self { error, is_passing: false }
+    }
+}
+
+impl From<Setback> for Error {
+    fn from(setback: Setback) -> Self {
+        setback.error
+    }
+}
+
+/// Repeats `attempt`, which must itself look at what an earlier one did.
+pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Setback>) -> Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        match attempt().await {
+            Err(setback) if setback.is_passing && backoff.pause_after_setback(&setback).await => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+impl Api {
+    pub fn new(client: Client, base: Url, auth: HeaderValue) -> Self {
+        Self { client, base, auth, allocating: Arc::default() }
+    }
+
+    pub fn host(&self, name: &str) -> NodeClient<&Self> {
+        NodesClient::new(self).node(name)
+    }
+
+    pub fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Request {
+        let url =
+            http::join(&self.base, ["api2", "json"].into_iter().chain(path.split('/').skip(1)));
+        Request::new(method, http::with_query(url, query)).header(AUTHORIZATION, self.auth.clone())
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, Setback> {
+        self.get(path, &query).await
+    }
+
+    /// Waits for a task, on the host that its id names.
+    pub async fn finish(&self, upid: &str) -> Result<(), Setback> {
+        #[derive(Deserialize)]
+        struct Status {
+            status: String,
+            exitstatus: Option<String>,
+        }
+        let ["UPID", host, _, _, _, kind, ..] = upid.split(':').collect::<Vec<_>>()[..] else {
+            return Err(
+                Error::failed(format!("Proxmox answered {upid:?} instead of a task id")).into()
+            );
+        };
+        let mut done = Deadline::minutes(60, format_args!("task {upid}"));
+        let ended = loop {
+            let task: Status =
+                self.read(&format!("/nodes/{host}/tasks/{upid}/status"), Value::Null).await?;
+            match task.exitstatus.filter(|_| task.status == "stopped") {
+                Some(ended) => break ended,
+                None => done.pause().await?,
+            }
+        };
+        if ended.starts_with("WARNINGS") {
+            let log = self.host(host).tasks().upid(upid).log().get(Default::default()).await;
+            for line in log.unwrap_or_default().iter().filter(|line| line.t.starts_with("WARN")) {
+                crate::progress::warn(format_args!("{kind} on {host}: {}", line.t));
+            }
+        } else if ended != "OK" {
+            let error = Error::failed(format!("task {kind} on {host} failed: {ended}"));
+            return Err(Setback { error, is_passing: sounds_passing(&ended) });
+        }
+        Ok(())
+    }
+}
+
+pub fn data<T: DeserializeOwned>(reply: &Reply) -> Result<T> {
+    T::deserialize(&reply.json::<Value>()?["data"])
+        .map_err(|cause| Error::failed(format!("Proxmox's reply is not as expected: {cause}")))
+}
+
+fn parameters(fields: Option<&impl Serialize>) -> Result<Vec<(String, String)>> {
+    let Value::Object(fields) = serde_json::to_value(fields).map_err(Error::failed)? else {
+        return Ok(Vec::new());
+    };
+    let text = |value: Value| match value {
+        Value::Null => None,
+        Value::Bool(flag) => Some(u8::from(flag).to_string()),
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    };
+    Ok(fields.into_iter().filter_map(|(name, value)| Some((name, text(value)?))).collect())
+}
+
+impl client::Client for Api {
+    type Error = Setback;
+
+    /// Reads are retried here. A write is sent once, since it may have started a task.
+    async fn request_with_body_and_query<B: Serialize, Q: Serialize, R: DeserializeOwned>(
+        &self,
+        method: client::Method,
+        path: &str,
+        body: Option<&B>,
+        query: Option<&Q>,
+    ) -> Result<R, Setback> {
+        let method: Method = method.to_string().parse().map_err(Error::failed)?;
+        let query = parameters(query)?;
+        let query: Vec<_> =
+            query.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+        let mut request = self.request(method.clone(), path, &query);
+        if body.is_some() {
+            let mut form = url::form_urlencoded::Serializer::new(String::new());
+            request = request.body(
+                "application/x-www-form-urlencoded",
+                form.extend_pairs(parameters(body)?).finish(),
+            );
+        }
+        let reply = match method {
+            Method::GET => self.client.send_with(&request, Backoff::default(), is_passing).await?,
+            _ => self.client.send_once(&request).await?,
+        };
+        Ok(data(&reply).map_err(|error| error.context(path))?)
+    }
+}
+
+/// Proxmox writes numbers and flags sometimes as numbers and sometimes as strings.
+pub fn number(value: &Value) -> Option<u64> {
+    value
+        .as_u64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .or_else(|| value.as_bool().map(u64::from))
+}

@@ -1,0 +1,98 @@
+//! Proxmox VE, with an API token and nothing else.
+
+mod api;
+mod privileges;
+mod sites;
+mod template;
+mod templates;
+mod volumes;
+
+use std::path::Path;
+
+use self::api::Api;
+use crate::error::{Error, Result, both};
+use crate::http::header::HeaderValue;
+use crate::http::{self, Client, Tls, Trust, Url};
+use crate::progress;
+use crate::project::ProxmoxSpec;
+use crate::secret::{Secret, env};
+
+pub struct Cluster {
+    api: Api,
+    spec: ProxmoxSpec,
+}
+
+impl Cluster {
+    pub fn new(spec: &ProxmoxSpec, dir: &Path) -> Result<Self> {
+        let (((url, token), trust), ()) =
+            both(both(both(url(spec), token(spec)), trust(spec, dir)), check_nics(spec))?;
+        Ok(Self {
+            api: Api::new(Client::for_api(&Tls::trusting(trust))?, url, token),
+            spec: spec.clone(),
+        })
+    }
+
+    pub fn check_name(&self, name: Option<&str>) -> Result<()> {
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len())
+                && label.trim_matches('-') == label
+                && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        };
+        match name.filter(|name| self.spec.template && !name.split('.').all(is_label)) {
+            Some(name) => Err(Error::input(format!("`{name}` cannot be a template's name"))
+                .hint("it must be a DNS name: letters, digits, `-` and `.`")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn url(spec: &ProxmoxSpec) -> Result<Url> {
+    let text = spec.url.clone().or_else(|| env("PROXMOX_VE_ENDPOINT")).ok_or_else(|| {
+        Error::input("there is no Proxmox URL")
+            .hint("set PROXMOX_VE_ENDPOINT or `url:`, like https://pve1:8006")
+    })?;
+    // People paste it from a browser, or from another tool's settings.
+    let bare = text.split('#').next().unwrap_or_default().trim_end_matches('/');
+    http::base_url(bare.trim_end_matches("/api2/json"))
+        .map_err(|error| error.hint("use an API token instead"))
+}
+
+fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
+    let variable = spec.token_env.as_deref().unwrap_or("PROXMOX_VE_API_TOKEN");
+    let hint = format!("set {variable} to USER@REALM!NAME=SECRET");
+    let token = Secret::from_env(variable)
+        .ok_or_else(|| Error::input("there is no Proxmox token").hint(&hint))?;
+    let token = token.expose().trim_start_matches("PVEAPIToken=");
+    if !token.split_once('=').is_some_and(|(id, _)| id.contains('@') && id.contains('!')) {
+        return Err(Error::input(format!("{variable} is not a whole API token")).hint(hint));
+    }
+    http::secret_header(&Secret::new(format!("PVEAPIToken={token}")), variable)
+}
+
+fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
+    let by_variable = env("PROXMOX_VE_INSECURE")
+        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "t" | "true"));
+    match (&spec.ca, spec.fingerprint, spec.insecure) {
+        (Some(ca), None, false) => Trust::ca_file(&dir.join(ca)),
+        (None, Some(pin), false) => Ok(Trust::Pin(pin)),
+        (None, None, insecure) if insecure || by_variable => {
+            progress::warn("Proxmox's certificate is not checked; prefer its CA or fingerprint");
+            Ok(Trust::Anyone)
+        }
+        (None, None, _) => Ok(Trust::System),
+        _ => {
+            Err(Error::input("`ca`, `fingerprint` and `insecure` exclude each other")
+                .hint("keep one"))
+        }
+    }
+}
+
+fn check_nics(spec: &ProxmoxSpec) -> Result<()> {
+    let mut vlans = spec.machine.nics.iter().flatten().filter_map(|nic| nic.vlan);
+    match vlans.find(|vlan| !(1..=4094).contains(vlan)) {
+        Some(vlan) => {
+            Err(Error::input(format!("{vlan} is not a VLAN")).hint("choose one from 1 to 4094"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,216 @@
+//! One template VM: the mark that makes it ours, and the calls that make and destroy it.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use proxmox_api::nodes::node::qemu::vmid::{self, VmidClient, config};
+use proxmox_api::nodes::node::qemu::{self, Bios, Ostype, Scsihw};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::api::{self, Api, Setback};
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::project::NicSpec;
+use crate::provider::{Deletion, Inputs, Wanted};
+
+pub const TAG: &str = "talosimg";
+
+/// A line of the VM's description. Clones inherit tags and description, so it names its own VMID.
+#[derive(Clone, PartialEq)]
+pub struct Mark {
+    pub vmid: u64,
+    pub inputs: Inputs,
+    pub created: i64,
+    pub run: String,
+    pub is_ready: bool,
+}
+
+impl Mark {
+    fn line(&self) -> String {
+        let Self { vmid, inputs, created, run, is_ready } = self;
+        format!(
+            "{TAG} vmid={vmid} image={} created={created} run={run} ready={is_ready}",
+            inputs.stem()
+        )
+    }
+
+    fn description(&self) -> String {
+        format!("A Talos template. talosimg knows it by the next line.\n\n{}", self.line())
+    }
+
+    fn parse(description: &str) -> Option<Self> {
+        let line = description.lines().find_map(|line| line.strip_prefix("talosimg vmid="))?;
+        let (vmid, rest) = line.split_once(' ')?;
+        let fields: HashMap<&str, &str> =
+            rest.split_whitespace().filter_map(|field| field.split_once('=')).collect();
+        Some(Self {
+            vmid: vmid.parse().ok()?,
+            inputs: Inputs::from_stem(fields.get("image")?)?,
+            created: fields.get("created")?.parse().ok()?,
+            run: fields.get("run")?.to_string(),
+            is_ready: fields.get("ready")?.parse().ok()?,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Config {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    description: String,
+    lock: Option<String>,
+    #[serde(default)]
+    template: Value,
+    #[serde(default)]
+    protection: Value,
+}
+
+impl Config {
+    pub fn is_template(&self) -> bool {
+        api::number(&self.template) == Some(1)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        api::number(&self.protection) == Some(1)
+    }
+}
+
+pub struct Vm<'a> {
+    pub api: &'a Api,
+    pub host: &'a str,
+    pub vmid: u64,
+}
+
+/// For the crate's bounded strings and numbers.
+fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
+    T::try_from(value)
+        .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
+}
+
+pub fn bridge(nic: &NicSpec) -> &str {
+    nic.bridge.as_ref().map_or("vmbr0", AsRef::as_ref)
+}
+
+impl Vm<'_> {
+    fn calls(&self) -> Result<VmidClient<&Api>> {
+        Ok(self.api.host(self.host).qemu().vmid(typed(i128::from(self.vmid))?))
+    }
+
+    async fn config(&self) -> Result<Option<Config>, Setback> {
+        match self
+            .api
+            .read(&format!("/nodes/{}/qemu/{}/config", self.host, self.vmid), Value::Null)
+            .await
+        {
+            Err(setback) if setback.says("does not exist") => Ok(None),
+            config => config.map(Some),
+        }
+    }
+
+    /// None unless the VM exists and is ours.
+    pub async fn marked(&self) -> Result<Option<(Mark, Config)>> {
+        Ok(self.config().await?.and_then(|config| Some((self.mark_in(&config)?, config))))
+    }
+
+    fn mark_in(&self, config: &Config) -> Option<Mark> {
+        Mark::parse(&config.description).filter(|mark| mark.vmid == self.vmid)
+    }
+
+    /// Makes it without disks: while `create` runs, a VM's config holds only a lock, and nobody
+    /// could tell whose it is for as long as an import takes. Returns the task.
+    pub async fn create(
+        &self,
+        mark: &Mark,
+        wanted: &Wanted,
+        nics: &[NicSpec],
+    ) -> Result<String, Setback> {
+        let nic = |nic: &NicSpec| {
+            let vlan = nic.vlan.map(|vlan| format!(",tag={vlan}")).unwrap_or_default();
+            format!("virtio,bridge={}{vlan}", bridge(nic))
+        };
+        let settings = qemu::PostParams {
+            name: Some(mark.inputs.title()),
+            tags: Some(TAG.into()),
+            description: Some(typed(mark.description())?),
+            // The default, kvm64, cannot run Talos.
+            cpu: Some("x86-64-v2-AES".into()),
+            cores: std::num::NonZero::new(2),
+            memory: Some("4096".into()),
+            balloon: Some(0),
+            bios: Some(Bios::Ovmf),
+            machine: Some("q35".into()),
+            ostype: Some(Ostype::L26),
+            // virtio-scsi-single is known to hang Talos's bootstrap.
+            scsihw: Some(Scsihw::VirtioScsiPci),
+            serials: [(0, typed("socket".to_owned())?)].into(),
+            agent: wanted.has_guest_agent.then(|| "enabled=1".into()),
+            nets: (0..).zip(nics.iter().map(nic)).collect(),
+            ..qemu::PostParams::new(typed(i128::from(self.vmid))?)
+        };
+        self.api.host(self.host).qemu().post(settings).await
+    }
+
+    pub async fn import(
+        &self,
+        volume: &str,
+        storage: &str,
+        secureboot: bool,
+    ) -> Result<(), Setback> {
+        let disks = config::PostParams {
+            scsis: [(0, format!("{storage}:0,import-from={volume},discard=on"))].into(),
+            // The pre-enrolled keys do not cover Talos, which enrols its own.
+            efidisk0: Some(format!("{storage}:1,efitype=4m,pre-enrolled-keys=0")),
+            tpmstate0: secureboot.then(|| format!("{storage}:1,version=v2.0")),
+            boot: Some("order=scsi0".into()),
+            ..Default::default()
+        };
+        match self.calls()?.config().post(disks).await? {
+            Some(upid) => self.api.finish(&upid).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn make_template(&self) -> Result<(), Setback> {
+        self.api.finish(&self.calls()?.template().post(Default::default()).await?).await
+    }
+
+    pub async fn mark(&self, mark: &Mark) -> Result<(), Setback> {
+        let description = Some(typed(mark.description())?);
+        self.calls()?.config().put(config::PutParams { description, ..Default::default() }).await
+    }
+
+    pub async fn rename(&self, name: &str) -> Result<(), Setback> {
+        self.calls()?
+            .config()
+            .put(config::PutParams { name: Some(name.into()), ..Default::default() })
+            .await
+    }
+
+    /// Destroys it if it bears `run`'s mark, once whatever task holds it has ended.
+    pub async fn destroy(&self, run: &str) -> Result<Deletion> {
+        let mut free =
+            Deadline::minutes(15, format_args!("VM {} to be free for deletion", self.vmid));
+        loop {
+            let attempt = match self.config().await? {
+                Some(config) if config.lock.is_some() && config.description.is_empty() => None,
+                Some(config) if self.mark_in(&config).is_some_and(|mark| mark.run == run) => {
+                    Some(self.destroy_now().await)
+                }
+                _ => return Ok(Deletion::Deleted),
+            };
+            match attempt {
+                Some(Ok(())) => return Ok(Deletion::Deleted),
+                Some(Err(setback)) if setback.says("still in use") => return Ok(Deletion::InUse),
+                Some(Err(setback)) if !setback.is_passing => return Err(setback.into()),
+                _ => free.pause().await?,
+            }
+        }
+    }
+
+    async fn destroy_now(&self) -> Result<(), Setback> {
+        let all_of_it = vmid::DeleteParams { purge: Some(true), ..Default::default() };
+        self.api.finish(&self.calls()?.delete(all_of_it).await?).await
+    }
+}

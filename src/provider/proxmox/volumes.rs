@@ -1,0 +1,197 @@
+//! qcow2 files on an import storage.
+//!
+//! Proxmox copies an upload straight to its final name and lists no checksums. So the name ends in
+//! the file's size, and a file is ready when it has that size.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+
+use super::api::{self, Api, Setback, persist};
+use super::privileges;
+use super::sites::Storage;
+use crate::deadline::Deadline;
+use crate::error::{Error, Problems, Result};
+use crate::http::header::{CONTENT_TYPE, HeaderValue};
+use crate::http::{Method, Upload};
+use crate::image::build::Payload;
+use crate::progress::Task;
+use crate::provider::{
+    Builders, Deletion, ImageStore, Inputs, Intent, Kind, Relabel, State, Stored, Wanted,
+};
+
+#[derive(Clone)]
+pub struct Volumes {
+    pub api: Api,
+    pub host: String,
+    pub storage: Storage,
+}
+
+fn ours(item: &Value) -> Option<Stored> {
+    let id = item["volid"].as_str()?;
+    let (_, name) = id.split_once(":import/")?;
+    let (stem, bytes) = name.strip_suffix(".qcow2")?.rsplit_once('-')?;
+    let is_whole = api::number(&item["size"]) == Some(bytes.parse().ok()?);
+    let created = api::number(&item["ctime"])
+        .and_then(|time| OffsetDateTime::from_unix_timestamp(time as i64).ok());
+    Some(Stored {
+        id: id.into(),
+        name: name.into(),
+        inputs: Inputs::from_stem(stem)?,
+        format: None,
+        created: created.unwrap_or_else(OffsetDateTime::now_utc),
+        state: if is_whole { State::Ready } else { State::Unfinished },
+        labels: Default::default(),
+        is_protected: false,
+    })
+}
+
+impl Volumes {
+    fn path(&self, last: &str) -> String {
+        format!("/nodes/{}/storage/{}/{last}", self.host, self.storage.name)
+    }
+
+    pub async fn find_ready(&self, inputs: &Inputs) -> Result<Option<Stored>> {
+        Ok(self
+            .list()
+            .await?
+            .into_iter()
+            .find(|file| file.inputs == *inputs && file.state == State::Ready))
+    }
+
+    /// An upload whose reply was lost, or a killed run's, may still be copying on the host that we
+    /// are connected to.
+    async fn await_copies(&self) -> Result<()> {
+        let mut done = Deadline::minutes(30, "earlier uploads to be copied into place");
+        let query = json!({"source": "active", "typefilter": "imgcopy"});
+        let is_running = |task: &Value| task["endtime"].is_null();
+        while self
+            .api
+            .read::<Vec<Value>>("/nodes/localhost/tasks", query.clone())
+            .await?
+            .iter()
+            .any(is_running)
+        {
+            done.pause().await?;
+        }
+        Ok(())
+    }
+
+    async fn upload(&self, inputs: &Inputs, payload: &Payload, task: &Task) -> Result<(), Setback> {
+        // All is at hand beforehand, because Proxmox drops an upload that stalls for five seconds.
+        let (file, sha256) = (payload.get().await?.file, payload.hash("sha256").await?);
+        // Its parser is a pattern match: these parts, in this order and this spelling.
+        let boundary = format!("talosimg{:032x}{:016x}", fastrand::u128(..), fastrand::u64(..));
+        let part =
+            |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
+        let fields =
+            [("content", "import"), ("checksum-algorithm", "sha256"), ("checksum", &sha256)];
+        let before = format!(
+            "{}{}; filename=\"{}-{}.qcow2\"\r\nContent-Type: application/octet-stream\r\n\r\n",
+            fields.map(|(name, value)| format!("{}\r\n\r\n{value}\r\n", part(name))).concat(),
+            part("filename"),
+            inputs.stem(),
+            file.size
+        );
+        let kind = HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}"))
+            .map_err(Error::failed)?;
+        let request =
+            self.api.request(Method::POST, &self.path("upload"), &[]).header(CONTENT_TYPE, kind);
+        let upload = Upload { before, file: &file, after: format!("\r\n--{boundary}--\r\n") };
+        let upid: String = api::data(&self.api.client.upload(&request, upload, task).await?)?;
+        task.step("waiting for Proxmox to check and copy it");
+        self.api.finish(&upid).await
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageStore for Volumes {
+    fn kind(&self) -> Kind {
+        Kind::Volume
+    }
+
+    fn location(&self) -> String {
+        self.storage.location(&self.host)
+    }
+
+    async fn list(&self) -> Result<Vec<Stored>> {
+        let items: Vec<Value> =
+            self.api.read(&self.path("content"), json!({"content": "import"})).await?;
+        Ok(items.iter().filter_map(ours).collect())
+    }
+
+    async fn check(&self, intent: Intent) -> Result<()> {
+        let Storage { name, content, .. } = &self.storage;
+        let mut problems = Problems::default();
+        if intent == Intent::Publish && !self.storage.takes("import") {
+            problems.add(
+                Error::input(format!("storage {name} does not take `import` content")).hint(
+                    format!(
+                        "if it is file-based, run: pvesm set {name} --content {},import; \
+                 or choose another with --proxmox-import-storage or `importStorage:`",
+                        content.join(",")
+                    ),
+                ),
+            );
+        }
+        let needed = match intent {
+            Intent::Publish => ["Datastore.AllocateTemplate"],
+            Intent::Delete => ["Datastore.Allocate"],
+        };
+        problems.keep(privileges::check(&self.api, &[(self.storage.acl_path(), &needed)]).await);
+        problems.finish()
+    }
+
+    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
+        let inputs = &wanted.inputs;
+        persist(async || {
+            self.await_copies().await?;
+            if let Some(file) = self.find_ready(inputs).await? {
+                return Ok(file);
+            }
+            self.upload(inputs, payload, task).await?;
+            let missing = || {
+                Error::failed("the upload ended well, but the storage does not list the whole file")
+            };
+            Ok(self.find_ready(inputs).await?.ok_or_else(missing)?)
+        })
+        .await
+    }
+
+    async fn relabel(&self, image: &Stored, _: &Relabel) -> Result<()> {
+        Err(Error::input(format!(
+            "{} is a file, which has neither labels nor another name",
+            image.id
+        )))
+    }
+
+    /// A VM gets a copy of the file, and never refers to it.
+    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+        Ok(HashSet::new())
+    }
+
+    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+        let volume = self
+            .api
+            .host(&self.host)
+            .storage()
+            .storage(&self.storage.name)
+            .content()
+            .volume(&image.id);
+        persist(async || {
+            if self.list().await?.iter().any(|file| file.id == image.id)
+                && let Some(upid) = volume.delete(Default::default()).await?
+            {
+                self.api.finish(&upid).await?;
+            }
+            Ok(Deletion::Deleted)
+        })
+        .await
+    }
+
+    fn builders(&self) -> Option<Builders<'_>> {
+        None
+    }
+}

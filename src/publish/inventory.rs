@@ -1,0 +1,94 @@
+//! All our images, over all targets.
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use time::OffsetDateTime;
+
+use super::target::{self, Place, Target};
+use crate::error::{Error, Problems, Result};
+use crate::model::{Arch, SchematicId, TalosVersion};
+use crate::provider::{ImageStore, Kind, State, Stored};
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub target: String,
+    pub location: String,
+    pub kind: Kind,
+    pub id: String,
+    pub name: String,
+    pub arch: Arch,
+    pub talos: Option<TalosVersion>,
+    pub schematic: Option<SchematicId>,
+    pub secureboot: bool,
+    #[serde(with = "time::serde::rfc3339")]
+    pub created: OffsetDateTime,
+    pub state: State,
+}
+
+/// A store whose whole listing is known, newest first.
+pub struct Holding<'a> {
+    pub target: &'a Target,
+    pub store: &'a dyn ImageStore,
+    pub images: Vec<Stored>,
+}
+
+pub struct Inventory<'a>(Vec<Place<'a>>);
+
+impl<'a> Inventory<'a> {
+    pub async fn connect(targets: &'a [Target]) -> Self {
+        Self(target::connect(targets, true).await)
+    }
+
+    /// Leaves out each store that cannot be listed, and adds the reason to `problems`.
+    pub async fn holdings(&self, problems: &mut Problems) -> Vec<Holding<'_>> {
+        let mut stores = Vec::new();
+        for Place { target, location, site } in &self.0 {
+            match site {
+                Ok(site) => stores.extend(site.stores().map(|store| (*target, store))),
+                Err(error) => problems.add(
+                    error.clone().context(target::place_name(&target.name, location.as_deref())),
+                ),
+            }
+        }
+        let listings = join_all(stores.iter().map(|(_, store)| store.list())).await;
+        let holdings = stores.into_iter().zip(listings).filter_map(|((target, store), listing)| {
+            let mut holding = Holding { target, store, images: Vec::new() };
+            holding.images = problems.keep(listing.map_err(|error| holding.blame(error)))?;
+            holding.images.sort_by(|a, b| {
+                (b.created, b.inputs.talos(), &b.id).cmp(&(a.created, a.inputs.talos(), &a.id))
+            });
+            Some(holding)
+        });
+        holdings.collect()
+    }
+}
+
+impl Holding<'_> {
+    pub fn blame(&self, error: Error) -> Error {
+        error.context(target::place_name(&self.target.name, Some(&self.store.location())))
+    }
+
+    pub fn entry(&self, image: &Stored) -> Entry {
+        Entry {
+            target: self.target.name.clone(),
+            location: self.store.location(),
+            kind: self.store.kind(),
+            id: image.id.clone(),
+            name: image.name.clone(),
+            arch: image.inputs.arch,
+            talos: image.inputs.talos().cloned(),
+            schematic: image.inputs.schematic(),
+            secureboot: image.inputs.secureboot,
+            created: image.created,
+            state: image.state,
+        }
+    }
+}
+
+pub async fn list(targets: &[Target]) -> (Vec<Entry>, Result<()>) {
+    let (inventory, mut problems) = (Inventory::connect(targets).await, Problems::default());
+    let holdings = inventory.holdings(&mut problems).await;
+    let entries =
+        holdings.iter().flat_map(|holding| holding.images.iter().map(|image| holding.entry(image)));
+    (entries.collect(), problems.finish())
+}

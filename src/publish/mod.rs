@@ -1,0 +1,12 @@
+//! Images times targets: publishing, listing and pruning.
+
+pub mod inventory;
+mod naming;
+pub mod prune;
+mod run;
+mod target;
+mod wanted;
+
+pub use self::naming::Naming;
+pub use self::run::{Options, Row, publish};
+pub use self::target::{TargetOverrides, no_target, select};

@@ -1,0 +1,80 @@
+//! The name and labels that the user wants on published images. No I/O.
+
+use crate::error::{Error, Result};
+use crate::provider::{Inputs, Kind, Labels, Relabel, Stored};
+
+#[derive(Default)]
+pub struct Naming {
+    pub name: Option<String>,
+    pub labels: Labels,
+    /// Labels that only one of our images for each architecture may have.
+    pub moved_labels: Labels,
+}
+
+/// A [`Naming`] with its placeholders filled for one image.
+pub struct Named {
+    pub all: Relabel,
+    pub moved: Labels,
+}
+
+impl Naming {
+    pub fn fill(&self, inputs: &Inputs) -> Result<Named> {
+        let fill = |text: &String| {
+            text.replace("{talos}", &inputs.version_word())
+                .replace("{arch}", &inputs.arch.to_string())
+                .replace("{schematic}", &inputs.digest().short(32))
+        };
+        let filled = |labels: &Labels| -> Labels {
+            labels.iter().map(|(key, value)| (key.clone(), fill(value))).collect()
+        };
+        let (mut set, moved) = (filled(&self.labels), filled(&self.moved_labels));
+        set.extend(moved.clone());
+        if let Some(key) =
+            set.keys().find(|key| key.starts_with("talosimg/") || key.starts_with("talosimg_"))
+        {
+            return Err(Error::input(format!("the label `{key}` is talosimg's own"))
+                .hint("choose another key"));
+        }
+        Ok(Named {
+            all: Relabel { name: self.name.as_ref().map(fill), set, remove: Vec::new() },
+            moved,
+        })
+    }
+}
+
+impl Named {
+    /// What to change on `image`, and then on the `others` of its store.
+    pub fn changes<'a>(
+        &self,
+        kind: Kind,
+        image: &'a Stored,
+        others: &'a [Stored],
+    ) -> Vec<(&'a Stored, Relabel)> {
+        let has =
+            |image: &Stored, (key, value): (&String, &String)| image.labels.get(key) == Some(value);
+        let mut own = Relabel {
+            name: self.all.name.clone().filter(|name| kind.takes_name() && *name != image.name),
+            ..Relabel::default()
+        };
+        own.set = self.all.set.clone();
+        own.set.retain(|key, value| kind.takes_labels() && !has(image, (key, value)));
+        let rivals = others
+            .iter()
+            .filter(|other| other.id != image.id && other.inputs.arch == image.inputs.arch);
+        let removals = rivals.map(|rival| {
+            let held = self.moved.iter().filter(|&label| has(rival, label));
+            (
+                rival,
+                Relabel {
+                    remove: held.map(|(key, _)| key.clone()).collect(),
+                    ..Relabel::default()
+                },
+            )
+        });
+        [(image, own)]
+            .into_iter()
+            .chain(removals)
+            .filter(|(_, change)| *change != Relabel::default())
+            .collect()
+    }
+}

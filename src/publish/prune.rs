@@ -1,0 +1,170 @@
+//! `images prune`: deciding what goes, apart from deleting it.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::inventory::{Entry, Holding, Inventory};
+use super::target::Target;
+use crate::error::{Error, Problems, Result};
+use crate::project::Lock;
+use crate::provider::{Contents, Deletion, Intent, Leftover, State, Stored};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// To be deleted.
+    Planned,
+    Deleted,
+    Spared,
+    Failed,
+}
+
+/// An image beyond those to keep.
+#[derive(Serialize)]
+pub struct Verdict {
+    #[serde(flatten)]
+    pub entry: Entry,
+    pub status: Status,
+    pub reason: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Swept {
+    pub target: String,
+    #[serde(flatten)]
+    pub leftover: Leftover,
+    pub status: Status,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub images: Vec<Verdict>,
+    pub builders: Vec<Swept>,
+}
+
+impl Report {
+    pub fn planned(&self) -> usize {
+        let statuses = self
+            .images
+            .iter()
+            .map(|image| image.status)
+            .chain(self.builders.iter().map(|swept| swept.status));
+        statuses.filter(|&status| status == Status::Planned).count()
+    }
+}
+
+/// The images beyond the newest `keep` of each schematic, architecture, Secure Boot setting and
+/// format, and those abandoned half-made. `images` is newest first.
+fn surplus(images: &[Stored], keep: usize) -> Vec<&Stored> {
+    let mut seen = HashMap::new();
+    let is_surplus = |image: &&Stored| {
+        let series =
+            (image.inputs.schematic(), image.inputs.arch, image.inputs.secureboot, image.format);
+        let count = seen.entry(series).or_insert(0);
+        *count += usize::from(image.state == State::Ready);
+        image.is_abandoned() || image.state == State::Ready && *count > keep
+    };
+    images.iter().filter(is_surplus).collect()
+}
+
+fn judge(image: &Stored, in_use: &HashSet<String>, lock: &Lock) -> (Status, &'static str) {
+    let is_locked =
+        matches!(&image.inputs.contents, Contents::Factory(version, id) if lock.pins(*id, version));
+    match image.state {
+        _ if image.is_protected => (Status::Spared, "protected"),
+        _ if in_use.contains(&image.id) => (Status::Spared, "in use"),
+        State::Unfinished => (Status::Planned, "unfinished"),
+        _ if is_locked => (Status::Spared, "in the lock"),
+        _ => (Status::Planned, "older"),
+    }
+}
+
+struct Sentence<'a> {
+    holding: &'a Holding<'a>,
+    images: Vec<(&'a Stored, Status, &'static str)>,
+    leftovers: Vec<(Leftover, Status)>,
+}
+
+impl<'a> Sentence<'a> {
+    async fn pass(holding: &'a Holding<'a>, keep: usize, lock: &Lock) -> Result<Self> {
+        let (store, surplus) = (holding.store, surplus(&holding.images, keep));
+        let in_use =
+            if surplus.is_empty() { HashSet::new() } else { store.in_use(&holding.images).await? };
+        let images: Vec<_> = (surplus.into_iter())
+            .map(|image| {
+                let (status, reason) = judge(image, &in_use, lock);
+                (image, status, reason)
+            })
+            .collect();
+        if images.iter().any(|(_, status, _)| *status == Status::Planned) {
+            store.check(Intent::Delete).await?;
+        }
+        let expired = match store.builders() {
+            Some(builders) => builders.expired().await?,
+            None => Vec::new(),
+        };
+        let leftovers = expired.into_iter().map(|leftover| (leftover, Status::Planned)).collect();
+        Ok(Self { holding, images, leftovers })
+    }
+
+    async fn carry_out(&mut self) -> Result<()> {
+        let (store, mut problems) = (self.holding.store, Problems::default());
+        if let Some(builders) = store.builders() {
+            for (leftover, status) in &mut self.leftovers {
+                *status = problems
+                    .keep(builders.remove(leftover).await)
+                    .map_or(Status::Failed, |()| Status::Deleted);
+            }
+        }
+        for (image, status, reason) in
+            self.images.iter_mut().filter(|(_, status, _)| *status == Status::Planned)
+        {
+            match problems.keep(store.delete(image).await) {
+                Some(Deletion::Deleted) => *status = Status::Deleted,
+                Some(Deletion::InUse) => (*status, *reason) = (Status::Spared, "in use"),
+                None => *status = Status::Failed,
+            }
+        }
+        problems.finish().map_err(|error| self.holding.blame(error))
+    }
+}
+
+fn report(sentences: &[Sentence]) -> Report {
+    let mut report = Report::default();
+    for Sentence { holding, images, leftovers } in sentences {
+        let verdict =
+            |&(image, status, reason)| Verdict { entry: holding.entry(image), status, reason };
+        let swept =
+            |(leftover, status)| Swept { target: holding.target.name.clone(), leftover, status };
+        report.images.extend(images.iter().map(verdict));
+        report.builders.extend(leftovers.iter().cloned().map(swept));
+    }
+    report
+}
+
+/// Deletes only if `approve`, shown the plan, says so.
+pub async fn prune(
+    targets: &[Target],
+    keep: usize,
+    lock: &Lock,
+    approve: impl AsyncFnOnce(&Report) -> Result<bool>,
+) -> Result<(Report, Result<()>)> {
+    let (inventory, mut problems) = (Inventory::connect(targets).await, Problems::default());
+    let holdings = inventory.holdings(&mut problems).await;
+    let passed = join_all(holdings.iter().map(|holding| Sentence::pass(holding, keep, lock))).await;
+    let kept = holdings.iter().zip(passed).filter_map(|(holding, sentence)| {
+        problems.keep(sentence.map_err(|error| holding.blame(error)))
+    });
+    let mut sentences: Vec<Sentence> = kept.collect();
+
+    let plan = report(&sentences);
+    if plan.planned() == 0 || !approve(&plan).await? {
+        return Ok((plan, problems.finish()));
+    }
+    for done in join_all(sentences.iter_mut().map(Sentence::carry_out)).await {
+        problems.keep(done);
+    }
+    Ok((report(&sentences), problems.finish().map_err(Error::after_changes)))
+}

@@ -1,0 +1,280 @@
+//! `publish`: look everywhere, check everything, and only then change anything.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+use super::naming::Naming;
+use super::target::{self, Place, Target};
+use super::wanted::{Item, Wishes};
+use crate::error::{Error, Problems, Result};
+use crate::image::build::{self, Job};
+use crate::image::{Definition, Supply};
+use crate::model::{Arch, SchematicId, TalosVersion};
+use crate::progress::{self, Task};
+use crate::provider::{ImageStore, Intent, Kind, State, Stored};
+
+pub struct Options {
+    pub naming: Naming,
+    pub dry_run: bool,
+    pub parallel: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Created,
+    Unchanged,
+    Failed,
+    /// Only in a dry run.
+    Planned,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub target: String,
+    pub location: Option<String>,
+    pub kind: Option<Kind>,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub arch: Arch,
+    pub talos: Option<TalosVersion>,
+    pub schematic: Option<SchematicId>,
+    pub status: Status,
+    #[serde(serialize_with = "as_text")]
+    error: Option<Error>,
+}
+
+fn as_text<S: serde::Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    error.as_ref().map(Error::to_string).serialize(serializer)
+}
+
+/// A store with what it held when the run began.
+struct Shelf<'a> {
+    store: &'a dyn ImageStore,
+    images: Result<Vec<Stored>>,
+    /// Why nothing can be added to it.
+    obstacle: Option<Error>,
+}
+
+impl<'a> Shelf<'a> {
+    async fn observe(store: &'a dyn ImageStore, items: &[Item]) -> Self {
+        let mut shelf = Self { store, images: store.list().await, obstacle: None };
+        if items.iter().any(|item| shelf.lacks(item)) {
+            shelf.obstacle = store.check(Intent::Publish).await.err();
+        }
+        shelf
+    }
+
+    /// Only root may give a Proxmox VM another architecture than its host's.
+    fn suits(&self, item: &Item) -> bool {
+        self.store.kind() != Kind::Template || item.wanted.inputs.arch == Arch::Amd64
+    }
+
+    fn ready(&self, item: &Item) -> Option<&Stored> {
+        let matches = |image: &&Stored| {
+            image.state == State::Ready
+                && image.inputs == item.wanted.inputs
+                && image.format.is_none_or(|format| format == item.payload.job.format)
+        };
+        self.images.iter().flatten().filter(matches).min_by_key(|image| (image.created, &image.id))
+    }
+
+    fn lacks(&self, item: &Item) -> bool {
+        self.images.is_ok() && self.suits(item) && self.ready(item).is_none()
+    }
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    slots: Semaphore,
+}
+
+/// Returns a row for each image in each place, and what went wrong with any of them.
+pub async fn publish(
+    supply: &Arc<Supply>,
+    definitions: &[Definition],
+    targets: &[Target],
+    options: &Options,
+) -> Result<(Vec<Row>, Result<()>)> {
+    let wishes = Wishes::gather(supply, definitions, targets, &options.naming).await?;
+    supply.pins.check_frozen(&wishes.findings, &[])?;
+    let places = target::connect(targets, false).await;
+    let items_of =
+        |place: &Place| wishes.items.get(&place.target.name).map_or(&[][..], Vec::as_slice);
+    let shelves = join_all(places.iter().map(|place| {
+        let stores = place.site.iter().flat_map(|site| site.stores());
+        join_all(stores.map(|store| Shelf::observe(store, items_of(place))))
+    }))
+    .await;
+    let work = || {
+        places.iter().zip(&shelves).flat_map(|(place, shelves)| {
+            items_of(place).iter().map(move |item| (place, shelves, item))
+        })
+    };
+
+    let due =
+        work().filter(|(_, shelves, item)| shelves.first().is_some_and(|shelf| shelf.lacks(item)));
+    let due: Vec<&Job> = due.map(|(.., item)| &item.payload.job).collect();
+    supply.pins.check_frozen(
+        &wishes.findings,
+        &due.iter().filter_map(|job| job.asset()).collect::<Vec<_>>(),
+    )?;
+    build::check_tools(due).await?;
+
+    let mut problems = Problems::default();
+    if !options.dry_run {
+        let stores = places
+            .iter()
+            .zip(&shelves)
+            .flat_map(|(place, shelves)| shelves.iter().map(|shelf| (place.target, shelf)));
+        join_all(stores.map(|(target, shelf)| sweep(target, shelf))).await;
+    }
+    let run = Run { options, slots: Semaphore::new(options.parallel) };
+    let rows: Vec<Row> =
+        join_all(work().map(|(place, shelves, item)| run.fill_site(place, shelves, item)))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
+
+    for row in &rows {
+        let place = target::place_name(&row.target, row.location.as_deref());
+        row.error.iter().for_each(|error| problems.add(error.clone().context(&place)));
+    }
+    let went_through = rows.iter().any(|row| row.status != Status::Failed);
+    if !options.dry_run && went_through {
+        problems.keep(supply.pins.save(&wishes.into_findings(), problems.is_empty()));
+    }
+    Ok((
+        rows,
+        problems.finish().map_err(|error| if went_through { error.after_changes() } else { error }),
+    ))
+}
+
+/// What a killed run left is billed, so every run looks for it. A failure here stops nothing.
+async fn sweep(target: &Target, shelf: &Shelf<'_>) {
+    let Shelf { store, images: Ok(images), .. } = shelf else { return };
+    let place = target::place_name(&target.name, Some(&store.location()));
+    let swept = async {
+        if let Some(builders) = store.builders() {
+            for leftover in builders.expired().await? {
+                builders.remove(&leftover).await?;
+                progress::note(format_args!(
+                    "{place}: deleted the expired {} {}",
+                    leftover.kind, leftover.name
+                ));
+            }
+        }
+        for image in
+            images.iter().filter(|image| store.kind() == Kind::Template && image.is_abandoned())
+        {
+            store.delete(image).await?;
+            progress::note(format_args!("{place}: deleted the half-made VM {}", image.id));
+        }
+        Ok::<_, Error>(())
+    };
+    if let Err(error) = swept.await {
+        progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
+    }
+}
+
+impl Run<'_> {
+    /// The site's own store first, then those that are made from it.
+    async fn fill_site(&self, place: &Place<'_>, shelves: &[Shelf<'_>], item: &Item) -> Vec<Row> {
+        let inputs = &item.wanted.inputs;
+        let blank = || Row {
+            target: place.target.name.clone(),
+            location: place.location.clone(),
+            kind: None,
+            id: None,
+            name: None,
+            arch: inputs.arch,
+            talos: inputs.talos().cloned(),
+            schematic: inputs.schematic(),
+            status: Status::Failed,
+            error: place.site.as_ref().err().cloned(),
+        };
+        let [first, derived @ ..] = shelves else { return vec![blank()] };
+        // Nothing is uploaded for a template that is known not to follow.
+        let mut obstacles = Problems::default();
+        shelves
+            .iter()
+            .filter(|shelf| shelf.lacks(item))
+            .filter_map(|shelf| shelf.obstacle.clone())
+            .for_each(|error| obstacles.add(error));
+        let obstacle = obstacles.finish().err();
+        let row = self.fill(place.target, first, item, blank(), obstacle.as_ref()).await;
+
+        let obstacle = obstacle.or(row.error.clone());
+        if derived.iter().any(|shelf| !shelf.suits(item)) {
+            progress::note_once(format!(
+                "{}: no template is made for {}",
+                place.target.name, inputs.arch
+            ));
+        }
+        let suited = derived.iter().filter(|shelf| shelf.suits(item));
+        let rest = join_all(
+            suited.map(|shelf| self.fill(place.target, shelf, item, blank(), obstacle.as_ref())),
+        )
+        .await;
+        [row].into_iter().chain(rest).collect()
+    }
+
+    async fn fill(
+        &self,
+        target: &Target,
+        shelf: &Shelf<'_>,
+        item: &Item,
+        mut row: Row,
+        obstacle: Option<&Error>,
+    ) -> Row {
+        let (store, inputs) = (shelf.store, &item.wanted.inputs);
+        (row.location, row.kind) = (Some(store.location()), Some(store.kind()));
+        let label = format!(
+            "{} {}",
+            target::place_name(&target.name, row.location.as_deref()),
+            inputs.title()
+        );
+        let new_name = item.named.all.name.clone().filter(|_| store.kind().takes_name());
+        let filled = async {
+            let others = shelf.images.as_ref().map_err(Clone::clone)?;
+            let (image, status) = match (shelf.ready(item), obstacle) {
+                (Some(image), _) => (image.clone(), Status::Unchanged),
+                (None, Some(obstacle)) => return Err(obstacle.clone()),
+                (None, None) if self.options.dry_run => {
+                    row.name = new_name.or_else(|| Some(inputs.title()));
+                    return Ok(Status::Planned);
+                }
+                (None, None) => {
+                    let _slot = self.slots.acquire().await;
+                    crate::interrupt::check()?;
+                    (
+                        store.publish(&item.wanted, &item.payload, &Task::new(&label)).await?,
+                        Status::Created,
+                    )
+                }
+            };
+            (row.id, row.name) = (Some(image.id.clone()), Some(image.name.clone()));
+            for (changed, change) in item.named.changes(store.kind(), &image, others) {
+                if self.options.dry_run {
+                    progress::note(format_args!("{label}: would relabel {}", changed.id));
+                    continue;
+                }
+                store.relabel(changed, &change).await?;
+                row.name = change.name.or(row.name.take());
+                if status == Status::Unchanged || changed.id != image.id {
+                    progress::note(format_args!("{label}: relabelled {}", changed.id));
+                }
+            }
+            Ok(status)
+        };
+        match filled.await {
+            Ok(status) => row.status = status,
+            Err(error) => row.error = Some(error),
+        }
+        row
+    }
+}

@@ -1,0 +1,100 @@
+//! Which OpenStack settings win, as seen in the login that they lead to.
+
+use serde_json::{Value, json};
+
+use crate::lab::server::{Response, Server};
+use crate::sandbox::Sandbox;
+
+fn world() -> (Sandbox, Server) {
+    let (sandbox, keystone) = (Sandbox::new(), Server::start(|_| Response::new(401, "")));
+    let cloud = |user| {
+        format!(
+            "{{region_name: one, auth: {{auth_url: '{}', username: {user}, password: file, project_id: 007}}}}",
+            keystone.url()
+        )
+    };
+    sandbox.write(
+        ".config/openstack/clouds.yaml",
+        format!("clouds:\n  a: {}\n  b: {}\n", cloud("home-a"), cloud("home-b")),
+    );
+    sandbox.write("other.yaml", format!("\u{FEFF}clouds:\r\n  sole: {}\r\n", cloud("named")));
+    (sandbox, keystone)
+}
+
+fn login(sandbox: &Sandbox, keystone: &Server, flags: &str) -> Value {
+    sandbox.run(&format!("images list --to openstack {flags}")).exits(1).says("401");
+    let request = keystone.take_log().remove(0);
+    assert_eq!(request.path, "/v3/auth/tokens");
+    request.json()["auth"].clone()
+}
+
+fn who(login: &Value) -> String {
+    let user = &login["identity"]["password"]["user"];
+    format!("{} {}", user["name"], user["password"]).replace('"', "")
+}
+
+#[test]
+fn the_flag_then_os_cloud_then_the_variables_then_a_sole_cloud() {
+    let (mut sandbox, keystone) = world();
+    sandbox.run("images list --to openstack").exits(2).says("several clouds").says("a, b");
+    sandbox.set_env("OS_CLIENT_CONFIG_FILE", "other.yaml");
+    let sole = login(&sandbox, &keystone, "");
+    assert_eq!(
+        (who(&sole), &sole["scope"]),
+        ("named file".into(), &json!({"project": {"id": "007"}}))
+    );
+
+    sandbox.set_env("OS_CLIENT_CONFIG_FILE", "");
+    for (name, value) in [
+        ("AUTH_URL", &*format!("{}/v3/", keystone.url())),
+        ("USERNAME", "env"),
+        ("PASSWORD", " env "),
+        ("TENANT_NAME", "p"),
+        ("PROJECT_DOMAIN_NAME", "D"),
+    ] {
+        sandbox.set_env(&format!("OS_{name}"), value);
+    }
+    let variables = login(&sandbox, &keystone, "");
+    assert_eq!(
+        (who(&variables), &variables["scope"]),
+        ("env  env ".into(), &json!({"project": {"name": "p", "domain": {"name": "D"}}}))
+    );
+    sandbox.set_env("OS_CLOUD", "a");
+    assert_eq!(who(&login(&sandbox, &keystone, "")), "home-a file");
+    assert_eq!(who(&login(&sandbox, &keystone, "--os-cloud b")), "home-b file");
+    sandbox.set_env("OS_REGION_NAME", "two");
+    sandbox.run("images list").exits(2).says("region `two`");
+}
+
+#[test]
+fn the_first_file_wins_and_secure_yaml_is_laid_over_it() {
+    let (mut sandbox, keystone) = world();
+    sandbox.write(
+        "clouds.yml",
+        format!("clouds:\n  a:\n    auth: {{auth_url: '{}', username: here}}\n", keystone.url()),
+    );
+    sandbox.run("images list --to openstack --os-cloud b").exits(2).says("no cloud `b`");
+    sandbox.run("images list --to openstack").exits(2).says("lack `password`");
+    sandbox.set_env("OS_PASSWORD", "variable");
+    assert_eq!(who(&login(&sandbox, &keystone, "")), "here variable");
+    sandbox.write(".config/openstack/secure.yaml", "clouds:\n  a:\n    auth: {password: 1e3}\n");
+    assert_eq!(who(&login(&sandbox, &keystone, "")), "here 1e3");
+}
+
+#[test]
+fn what_cannot_be_used_is_refused_without_showing_a_password() {
+    let (sandbox, keystone) = world();
+    for (cloud, cause) in [
+        ("{profile: ovh, auth: {password: s3cret}}".into(), "vendor profile"),
+        (
+            format!("{{auth_type: v3oidcpassword, auth: {{auth_url: '{}'}}}}", keystone.url()),
+            "application credential",
+        ),
+        ("\n    auth:\n      password: s3cret: x".into(), "clouds.yaml:4:"),
+        ("\n    auth:\n      password: !s3cret".into(), "clouds.yaml:4:"),
+    ] {
+        sandbox.write("clouds.yaml", format!("clouds:\n  a: {cloud}\n"));
+        sandbox.run("images list --to openstack").exits(2).says(cause).never_says("s3cret");
+    }
+    assert_eq!(keystone.count(""), 0);
+}

@@ -1,0 +1,294 @@
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+
+use crate::lab::proxmox::{Proxmox, Vm, refusal};
+use crate::lab::server::Fault;
+use crate::sandbox::{EMPTY_ID, Sandbox, api_description, columns, text};
+
+const TO: &str = "--to proxmox --proxmox-ca ca.pem";
+
+fn world() -> (Sandbox, Proxmox) {
+    let mut sandbox = Sandbox::new();
+    let proxmox = sandbox.with_proxmox();
+    (sandbox, proxmox)
+}
+
+fn changes(proxmox: &Proxmox) -> usize {
+    proxmox.count("") - proxmox.count("GET ")
+}
+
+#[test]
+fn local_storage_gets_a_copy_on_each_host_and_shared_storage_one() {
+    let (sandbox, proxmox) = world();
+    let rows = sandbox.publish(&format!("{TO} --talos v1.12.6"));
+    let qcow2 = sandbox.image_of(&rows[0], "nocloud", "qcow2");
+    let id = format!("local:import/talosimg-v1.12.6-amd64-{EMPTY_ID}-{}.qcow2", qcow2.len());
+    assert_eq!(
+        columns(&rows, "location status id"),
+        [format!("pve1 created {id}"), format!("pve2 created {id}")]
+    );
+    assert_eq!(
+        proxmox
+            .imports()
+            .iter()
+            .map(|file| file.id == id && *file.contents == qcow2)
+            .collect::<Vec<_>>(),
+        [true; 2]
+    );
+    assert_eq!(sandbox.factory.count("GET /image/"), 1);
+    sandbox.assert_rerun_only_reads(&format!("{TO} --talos v1.12.6"), &proxmox);
+
+    proxmox.state().hosts[1].1 = "offline";
+    let shared = sandbox.publish(&format!("{TO} --proxmox-import-storage nas --arch amd64,arm64"));
+    assert_eq!(
+        columns(&shared, "location arch status"),
+        ["shared amd64 created", "shared arm64 created"]
+    );
+    let run = sandbox.run(&format!("publish --json {TO}")).exits(1).says("the host is offline");
+    assert_eq!(columns(&run.images(), "location status"), ["pve1 created", "pve2 failed"]);
+    sandbox.publish(&format!("{TO} --proxmox-host pve1"));
+}
+
+#[test]
+fn a_partial_file_is_not_taken_for_done() {
+    let (sandbox, proxmox) = world();
+    sandbox.publish(TO);
+    let mut state = proxmox.state();
+    let file = state.volumes.iter_mut().find(|file| file.host.as_deref() == Some("pve2")).unwrap();
+    file.contents = Arc::new(file.contents[..1000].to_vec());
+    drop(state);
+    let listed = sandbox.run(&format!("images list --json {TO}")).succeeds().images();
+    assert_eq!(columns(&listed, "location state"), ["pve1 ready", "pve2 unfinished"]);
+    assert_eq!(
+        columns(&sandbox.publish(TO), "location status"),
+        ["pve1 unchanged", "pve2 created"]
+    );
+}
+
+#[test]
+fn a_damaged_upload_fails_its_checksum() {
+    let (sandbox, proxmox) = world();
+    proxmox.inject("/upload", 1, Fault::Before(Arc::new(|request| request.body[400_000] ^= 1)));
+    sandbox.run(&format!("publish {TO} --proxmox-host pve2")).exits(1).says("checksum mismatch");
+    assert!(proxmox.imports().is_empty());
+}
+
+#[test]
+fn an_unknown_certificate_is_shown_and_the_token_is_not_sent() {
+    let (mut sandbox, proxmox) = world();
+    let (pin, other) = (&proxmox.fingerprint, Proxmox::start());
+    sandbox.write("other.pem", &other.ca);
+    for trust in [
+        String::new(),
+        "--proxmox-ca other.pem".into(),
+        format!("--proxmox-fingerprint {}", other.fingerprint),
+    ] {
+        sandbox
+            .run(&format!("publish --to proxmox {trust}"))
+            .exits(1)
+            .says(pin)
+            .says("--proxmox-fingerprint");
+    }
+    assert_eq!(proxmox.count(""), 0);
+    sandbox.run(&format!("images list --proxmox-fingerprint {}", pin.to_lowercase())).succeeds();
+    sandbox.set_env("PROXMOX_VE_INSECURE", "true");
+    sandbox.run("images list").succeeds().says("not checked");
+}
+
+#[test]
+fn all_that_is_missing_is_named_before_any_change() {
+    let (mut sandbox, proxmox) = world();
+    proxmox
+        .state()
+        .privileges
+        .retain(|name| !["Datastore.AllocateTemplate", "VM.Config.CPU", "SDN.Use"].contains(name));
+    proxmox.state().storages[0].content = "iso,vztmpl";
+    let mut transcript =
+        sandbox.transcript(&format!("publish {TO} --talos v1.12.6 --template --proxmox-host pve1"));
+    transcript += &sandbox.transcript(&format!(
+        "publish {TO} --talos v1.12.6 --proxmox-import-storage nsa --proxmox-host pve1"
+    ));
+    proxmox.state().release = "8.3";
+    transcript += &sandbox.transcript(&format!("publish {TO} --talos v1.12.6"));
+    sandbox.set_env("PROXMOX_VE_API_TOKEN", "just-the-secret");
+    transcript += &sandbox.transcript("publish --to proxmox --proxmox-ca none.pem");
+    insta::assert_snapshot!(transcript);
+    assert_eq!((changes(&proxmox), sandbox.factory.count("/image/")), (0, 0));
+}
+
+#[test]
+fn a_template_has_the_settings_that_talos_needs() {
+    let (sandbox, proxmox) = world();
+    proxmox.state().is_from_the_future = true;
+    proxmox.state().task_endings = vec![("qmconfig", "WARNINGS: 1")];
+    let target = "{type: proxmox, ca: ca.pem, template: true, importStorage: nas, hosts: {pve2: {storage: tank}}, \
+                  storage: local-lvm, machine: {nics: [{bridge: vmbr1, vlan: 12}]}}";
+    proxmox.state().storages.push(crate::lab::proxmox::Storage {
+        name: "tank",
+        content: "images",
+        is_shared: false,
+    });
+    sandbox.write(
+        "talosimg.yaml",
+        format!("version: 1\nimages:\n  vm: {{schematic: proxmox}}\ntargets:\n  pve: {target}\n"),
+    );
+    let rows = sandbox
+        .run("publish vm --to pve --name talos --json")
+        .succeeds()
+        .says("thin pool is nearly full")
+        .images();
+    assert_eq!(
+        columns(&rows, "location kind status"),
+        ["shared volume created", "pve1 template created", "pve2 template created"]
+    );
+
+    let vmid = text(&rows[2]["id"]);
+    let Vm { host, mut config } = proxmox.state().vms[&vmid.parse().unwrap()].clone();
+    let mark = format!(
+        "\ntalosimg vmid={vmid} image=talosimg-v1.12.10-amd64-{} created=",
+        text(&rows[2]["schematic"])
+    );
+    assert!(
+        config
+            .remove("description")
+            .is_some_and(|text| text.contains(&mark) && text.ends_with(" ready=true"))
+    );
+    let settings: Vec<String> =
+        config.iter().map(|(key, value)| format!("{key}={value}").replace(vmid, "ID")).collect();
+    assert_eq!(
+        format!("{host}: {}", settings.join(" ")),
+        "pve2: agent=enabled=1 balloon=0 bios=ovmf boot=order=scsi0 cores=2 cpu=x86-64-v2-AES \
+         efidisk0=tank:base-ID-disk-0 machine=q35 memory=4096 name=talos net0=virtio,bridge=vmbr1,tag=12 \
+         ostype=l26 scsi0=tank:base-ID-disk-1 scsihw=virtio-scsi-pci serial0=socket tags=talosimg template=1"
+    );
+    let disk = proxmox
+        .state()
+        .volumes
+        .iter()
+        .find(|volume| volume.id == config["scsi0"])
+        .unwrap()
+        .contents
+        .clone();
+    assert!(*disk == sandbox.image_of(&rows[2], "nocloud", "qcow2"));
+    sandbox.assert_rerun_only_reads("--name talos", &proxmox);
+}
+
+#[test]
+fn a_failed_task_leaves_no_vm_and_a_taken_id_is_passed_over() {
+    let (sandbox, proxmox) = world();
+    let publish = format!("publish {TO} --template --proxmox-host pve1");
+    for task in ["qmcreate", "qmconfig", "qmtemplate"] {
+        proxmox.state().task_endings = vec![(task, "no space left")];
+        sandbox.run(&publish).exits(1).says(&format!("task {task} on pve1 failed: no space left"));
+        assert!(proxmox.state().vms.is_empty());
+    }
+    let stranger = Vm { host: "pve1".into(), config: [("lock".into(), "create".into())].into() };
+    proxmox.state().vms.insert(100, stranger);
+    let stale = crate::lab::server::Response::json(200, &serde_json::json!({"data": "100"}));
+    proxmox.inject("/nextid", 1, Fault::Answer(stale));
+    proxmox.inject("/template", 1, Fault::Answer(refusal(500, "can't lock file - got timeout")));
+    sandbox.run(&publish).succeeds();
+    assert_eq!(
+        proxmox
+            .state()
+            .vms
+            .values()
+            .map(|vm| vm.config.contains_key("template"))
+            .collect::<Vec<_>>(),
+        [false, true]
+    );
+}
+
+#[test]
+fn prune_spares_clones_and_the_templates_that_they_are_linked_to() {
+    let (sandbox, proxmox) = world();
+    let on = format!("{TO} --proxmox-host pve1");
+    for version in ["v1.8.4", "v1.9.5", "v1.11.5"] {
+        sandbox.publish(&format!("{on} --template --talos {version}"));
+    }
+    let mut state = proxmox.state();
+    // A clone inherits tags and description, and so does a template that is made of it.
+    let clone = state.vms[&100].clone();
+    state.vms.insert(200, clone);
+    state.put_volume("pve1", "local-lvm:base-100-disk-1/vm-200-disk-0".into(), Arc::default());
+    state.put_volume("pve1", "local:import/talos-by-hand.qcow2".into(), Arc::default());
+    state.privileges.retain(|name| *name != "Datastore.Allocate");
+    drop(state);
+    sandbox
+        .run(&format!("images prune {on} --keep 1 --dry-run"))
+        .exits(2)
+        .says("lacks Datastore.Allocate on");
+
+    proxmox.state().privileges.push("Datastore.Allocate");
+    let report =
+        sandbox.run(&format!("images prune {on} --keep 1 --yes --json")).succeeds().images();
+    let expected = [
+        "volume v1.9.5 deleted",
+        "volume v1.8.4 deleted",
+        "template v1.9.5 deleted",
+        "template v1.8.4 spared",
+    ];
+    assert_eq!(columns(&report, "kind talos status"), expected);
+    assert_eq!(proxmox.state().vms.keys().collect::<Vec<_>>(), [&100, &102, &200]);
+    assert_eq!(proxmox.imports().len(), 2);
+
+    if let Some(description) = api_description("pve-api-20") {
+        sandbox.publish(&format!("{on} --template --secureboot --schematic proxmox --name talos"));
+        assert_eq!(
+            sandbox.check_exchanges("proxmox_schema.py", &description, &proxmox).lines().count(),
+            17
+        );
+    }
+}
+
+#[test]
+fn a_killed_runs_vm_is_passed_over_and_removed_once_it_has_expired() {
+    let (sandbox, proxmox) = world();
+    let flags = format!("{TO} --template --proxmox-host pve1");
+    proxmox.inject("/template", 1, Fault::Hang);
+    let running = sandbox.start(&format!("publish {flags}"));
+    crate::sandbox::wait_until("it makes the template", || proxmox.count("/template") > 0);
+    drop(running);
+    assert_eq!(columns(&sandbox.publish(&flags)[1..], "id status"), ["101 created"]);
+
+    let age = |text: &mut String| *text = text.replace("created=1", "created=");
+    proxmox.state().vms.values_mut().for_each(|vm| age(vm.config.get_mut("description").unwrap()));
+    sandbox.run(&format!("publish {flags}")).succeeds().says("deleted the half-made VM 100");
+    assert_eq!(proxmox.state().vms.keys().collect::<Vec<_>>(), [&101]);
+}
+
+/// fakepve refuses `import` uploads, so the file is there from the start.
+#[test]
+fn fakepve_agrees_on_the_life_of_a_template() {
+    let mut sandbox = Sandbox::new();
+    if !sandbox.has_python_module("fakepve") {
+        return;
+    }
+    let file = format!("talosimg-v1.12.6-amd64-{EMPTY_ID}-1048576.qcow2");
+    // It serves until its input closes.
+    let mut server = sandbox
+        .peer("fakepve_server.py")
+        .arg(&file)
+        .stdin(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    sandbox.set_env("PROXMOX_VE_ENDPOINT", url);
+    sandbox.set_env("PROXMOX_VE_API_TOKEN", "root@pam!lab=secret");
+    let to = "--to proxmox --proxmox-ca fakepve.crt";
+    let publish = || {
+        columns(
+            &sandbox
+                .publish(&format!("{to} --talos v1.12.6 --template --proxmox-storage local-lvm")),
+            "kind status",
+        )
+    };
+    assert_eq!(publish(), ["volume unchanged", "template created"]);
+    assert_eq!(publish(), ["volume unchanged", "template unchanged"]);
+    let pruned =
+        sandbox.run(&format!("images prune {to} --keep 0 --yes --json")).succeeds().images();
+    assert_eq!(columns(&pruned, "kind status"), ["volume deleted", "template deleted"]);
+    assert!(sandbox.run(&format!("images list {to} --json")).succeeds().images().is_empty());
+    drop(server.stdin.take());
+    assert!(server.wait().unwrap().success());
+}

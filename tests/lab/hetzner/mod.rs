@@ -1,0 +1,212 @@
+//! A stateful stand-in for Hetzner Cloud. Actions take time and lock their server, lists come in
+//! small pages, and a server that boots with rescue enabled runs a real OpenSSH server.
+
+mod routes;
+mod shapes;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use super::rescue::Machine;
+use super::server;
+
+pub const TOKEN: &str = "lab-hcloud-token";
+pub const READ_ONLY_TOKEN: &str = "lab-hcloud-read-only";
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone)]
+pub struct ServerType {
+    pub name: &'static str,
+    architecture: &'static str,
+    disk: u64,
+    price: f64,
+    locations: &'static [&'static str],
+    is_retired: bool,
+}
+
+#[derive(Clone)]
+pub struct Image {
+    pub id: u64,
+    kind: &'static str,
+    pub status: &'static str,
+    pub description: String,
+    pub architecture: &'static str,
+    pub disk_size: u64,
+    pub labels: Labels,
+    pub is_protected: bool,
+    pub contents: Arc<Vec<u8>>,
+}
+
+pub struct Key {
+    id: u64,
+    name: String,
+    public: String,
+    pub labels: Labels,
+}
+
+pub struct Server {
+    id: u64,
+    pub name: String,
+    status: &'static str,
+    kind: ServerType,
+    location: String,
+    image: u64,
+    pub labels: Labels,
+    rescue_keys: Option<String>,
+    pub machine: Machine,
+}
+
+struct Action {
+    id: u64,
+    command: &'static str,
+    server: u64,
+    image: Option<u64>,
+    started: Instant,
+    is_done: bool,
+    error: Option<&'static str>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub types: Vec<ServerType>,
+    pub images: Vec<Image>,
+    pub keys: Vec<Key>,
+    pub servers: Vec<Server>,
+    actions: Vec<Action>,
+    last_id: u64,
+    /// `TYPE LOCATION`, or a start of that, which creating refuses.
+    pub sold_out: Vec<&'static str>,
+    /// Each order for a server, as `TYPE LOCATION`.
+    pub orders: Vec<String>,
+    /// The next action with this command fails with this code.
+    pub failing: Vec<(&'static str, &'static str)>,
+    /// Scripts that replace programs of the rescue system.
+    pub rescue_programs: Vec<(&'static str, &'static str)>,
+    /// Adds fields and enum values that today's API does not have.
+    pub is_from_the_future: bool,
+}
+
+pub struct Hetzner {
+    server: server::Server,
+    state: Arc<Mutex<State>>,
+}
+
+impl Deref for Hetzner {
+    type Target = server::Server;
+
+    fn deref(&self) -> &server::Server {
+        &self.server
+    }
+}
+
+impl Hetzner {
+    /// No name in its catalogue is a real one.
+    pub fn start() -> Self {
+        let kind = |name, architecture, disk, price, locations| ServerType {
+            name,
+            architecture,
+            disk,
+            price,
+            locations,
+            is_retired: false,
+        };
+        let types = vec![
+            kind("big-cheap", "x86", 80, 0.001, &["here1"]),
+            kind("small-dear", "x86", 40, 0.009, &["here1"]),
+            ServerType { is_retired: true, ..kind("tiny-retired", "x86", 20, 0.001, &["here1"]) },
+            kind("small-cheap", "x86", 40, 0.005, &["here1", "there1"]),
+            kind("arm-small", "arm", 40, 0.006, &["here1", "there1"]),
+            kind("arm-big", "arm", 80, 0.012, &["there1"]),
+        ];
+        let mut state = State { types, ..State::default() };
+        for architecture in ["x86", "arm"] {
+            state.add_image("system", "someos-1", architecture, Labels::new());
+        }
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        Self {
+            server: server::Server::start(move |request| shared.lock().unwrap().answer(request)),
+            state,
+        }
+    }
+
+    /// With every action that has had its time done.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap();
+        state.settle();
+        state
+    }
+
+    pub fn snapshots(&self) -> Vec<Image> {
+        self.state().images.iter().filter(|image| image.kind == "snapshot").cloned().collect()
+    }
+
+    /// How many servers and keys there are.
+    pub fn borrowed(&self) -> (usize, usize) {
+        let state = self.state();
+        (state.servers.len(), state.keys.len())
+    }
+}
+
+impl State {
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn add_image(
+        &mut self,
+        kind: &'static str,
+        description: &str,
+        architecture: &'static str,
+        labels: Labels,
+    ) -> &mut Image {
+        let (id, description, contents) = (self.next_id(), description.into(), Arc::default());
+        let image = Image {
+            id,
+            kind,
+            status: "available",
+            description,
+            architecture,
+            disk_size: 5,
+            labels,
+            is_protected: false,
+            contents,
+        };
+        self.images.push_mut(image)
+    }
+
+    /// Someone else's server.
+    pub fn add_server(&mut self, name: &str, image: u64) -> &mut Server {
+        let (id, kind, machine) = (self.next_id(), self.types[0].clone(), Machine::new());
+        let (name, location, labels) = (name.into(), "here1".into(), Labels::new());
+        self.servers.push_mut(Server {
+            id,
+            name,
+            status: "off",
+            kind,
+            location,
+            image,
+            labels,
+            rescue_keys: None,
+            machine,
+        })
+    }
+
+    /// As if hours had passed for every builder that exists now.
+    pub fn expire_builders(&mut self) {
+        let servers = self.servers.iter_mut().map(|server| &mut server.labels);
+        for labels in servers.chain(self.keys.iter_mut().map(|key| &mut key.labels)) {
+            labels.entry("talosimg/expires".into()).and_modify(|at| *at = "1".into());
+        }
+    }
+}
+
+pub fn refusal(status: u16, code: &str) -> server::Response {
+    let error =
+        serde_json::json!({"code": code, "message": code.replace('_', " "), "details": null});
+    server::Response::json(status, &serde_json::json!({"error": error}))
+}

@@ -1,0 +1,167 @@
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{State, TOKEN, Task, refusal};
+use crate::lab::server::{Request, Response};
+
+const TASK_TIME: Duration = Duration::from_millis(60);
+
+pub type Answer = Result<Value, Response>;
+pub type Parameters = BTreeMap<String, String>;
+
+pub fn failure(reason: &str) -> Response {
+    refusal(500, reason)
+}
+
+pub fn bad_parameter(name: &str, why: &str) -> Response {
+    Response {
+        reason: "Parameter verification failed.".into(),
+        ..Response::json(400, &json!({"data": null, "errors": {name: why}}))
+    }
+}
+
+impl State {
+    pub(super) fn answer(&mut self, request: &Request) -> Response {
+        self.settle();
+        if request.header("transfer-encoding").is_some() {
+            return refusal(501, "chunked transfer encoding not supported");
+        }
+        if matches!(&*request.method, "GET" | "DELETE") && !request.body.is_empty() {
+            return refusal(501, "Unexpected content for method");
+        }
+        if request.header("authorization") != Some(&format!("PVEAPIToken={TOKEN}")) {
+            return refusal(401, "invalid token value!");
+        }
+        self.route(request)
+            .map_or_else(|refusal| refusal, |data| Response::json(200, &json!({"data": data})))
+    }
+
+    fn route(&mut self, request: &Request) -> Answer {
+        let mut parameters: Parameters = request.query.iter().cloned().collect();
+        if request.header("content-type") == Some("application/x-www-form-urlencoded") {
+            parameters.extend(url::form_urlencoded::parse(&request.body).into_owned());
+        }
+        let segments: Vec<&str> =
+            request.path.trim_start_matches("/api2/json/").split('/').collect();
+        let (method, future) = (request.method.as_str(), self.is_from_the_future);
+        match (method, &segments[..]) {
+            ("GET", ["version"]) => {
+                let console = if future { "hologram" } else { "xtermjs" };
+                Ok(
+                    json!({"release": self.release, "version": format!("{}.1", self.release), "repoid": "0123456789abcdef", "console": console}),
+                )
+            }
+            ("GET", ["nodes"]) => Ok(self
+                .hosts
+                .iter()
+                .map(|(node, status)| json!({"node": node, "status": status}))
+                .collect()),
+            ("GET", ["access", "permissions"]) => Ok(
+                json!({&parameters["path"]: self.privileges.iter().map(|&name| (name, 0)).collect::<Value>()}),
+            ),
+            ("GET", ["cluster", "nextid"]) => {
+                Ok((100..).find(|id| !self.vms.contains_key(id)).unwrap().to_string().into())
+            }
+            (_, ["nodes", host, rest @ ..]) => {
+                let host = if *host == "localhost" { self.hosts[0].0 } else { host };
+                if !self.hosts.contains(&(host, "online")) {
+                    return Err(refusal(595, "No route to host"));
+                }
+                match (method, rest) {
+                    ("GET", ["tasks", rest @ ..]) => self.tasks_of(host, rest, &parameters),
+                    (_, ["storage", rest @ ..]) => self.storage(request, host, rest, &parameters),
+                    (_, ["qemu", rest @ ..]) => self.qemu(method, host, rest, parameters),
+                    _ => Err(refusal(501, "Method not implemented")),
+                }
+            }
+            _ => Err(refusal(501, "Method not implemented")),
+        }
+    }
+
+    pub(super) fn require(&self, privilege: &str) -> Result<(), Response> {
+        let denied = || refusal(403, &format!("Permission check failed (/, {privilege})"));
+        self.privileges.contains(&privilege).then_some(()).ok_or_else(denied)
+    }
+
+    pub(super) fn start_task(
+        &mut self,
+        host: &str,
+        kind: &str,
+        vmid: Option<u64>,
+        work: impl FnOnce(&mut Self) -> Result<(), String> + Send + 'static,
+    ) -> Answer {
+        let subject = vmid.map(|id| id.to_string()).unwrap_or_default();
+        let upid = format!(
+            "UPID:{host}:{:08X}:00000001:60000000:{kind}:{subject}:ci@pve!talosimg:",
+            self.tasks.len()
+        );
+        self.tasks.push(Task {
+            upid: upid.clone(),
+            vmid,
+            started: Instant::now(),
+            work: Some(Box::new(work)),
+            ended: None,
+        });
+        Ok(upid.into())
+    }
+
+    pub(super) fn is_busy(&self, vmid: u64) -> bool {
+        self.tasks.iter().any(|task| task.vmid == Some(vmid) && task.ended.is_none())
+    }
+
+    pub(super) fn settle(&mut self) {
+        for at in 0..self.tasks.len() {
+            let task = &mut self.tasks[at];
+            let Some(work) = task.work.take_if(|_| task.started.elapsed() > TASK_TIME) else {
+                continue;
+            };
+            let (kind, vmid) = (task.upid.split(':').nth(5).unwrap().to_owned(), task.vmid);
+            let planned = self.task_endings.iter().position(|(planned, _)| *planned == kind);
+            let ending = planned.map_or("OK", |at| self.task_endings.remove(at).1);
+            let done = if ending == "OK" || ending.starts_with("WARNINGS") {
+                work(self)
+            } else {
+                Err(ending.into())
+            };
+            if done.is_err() && kind == "qmcreate" {
+                self.vms.remove(&vmid.unwrap());
+            }
+            self.tasks[at].ended = Some(done.err().unwrap_or(ending.into()));
+        }
+    }
+
+    fn tasks_of(&self, host: &str, path: &[&str], parameters: &Parameters) -> Answer {
+        let show = |task: &Task| {
+            let parts: Vec<&str> = task.upid.split(':').collect();
+            let mut shown = json!({"upid": task.upid, "node": parts[1], "pid": 1, "pstart": 1, "starttime": 1, "type": parts[5], "id": parts[6], "user": "ci@pve"});
+            shown["status"] = if task.ended.is_some() {
+                "stopped"
+            } else if self.is_from_the_future {
+                "queued"
+            } else {
+                "running"
+            }
+            .into();
+            task.ended.iter().for_each(|ended| shown["exitstatus"] = ended.as_str().into());
+            shown
+        };
+        let mut own = self.tasks.iter().map(show).filter(|task| task["node"] == host);
+        let [upid, detail] = path else {
+            return Ok(own
+                .filter(|task| {
+                    task["status"] != "stopped" && task["type"] == parameters["typefilter"]
+                })
+                .collect());
+        };
+        let task = own
+            .find(|task| task["upid"] == *upid)
+            .ok_or_else(|| bad_parameter("upid", "no such task"))?;
+        Ok(if *detail == "log" {
+            json!([{"n": 1, "t": "WARN: the thin pool is nearly full"}])
+        } else {
+            task
+        })
+    }
+}
