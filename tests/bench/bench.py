@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Run talosimg beside its peers, on loopback only, and print Markdown tables.
 
-usage: bench.py [SUITE]...     suites: build (default: all)
+usage: bench.py [SUITE]...     suites: build, publish (default: all)
 """
 
 import sys
 
 import build
+import publish
 
-SUITES = {"build": build.run}
+SUITES = {"build": build.run, "publish": publish.run}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(SUITES)

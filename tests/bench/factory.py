@@ -23,6 +23,8 @@ VERSION = "v1.12.6"
 # The Factory's own settings.
 RECIPES = {
     "raw.xz": ("raw", "xz -0 -T0 <{source} >{target}"),
+    "qcow2": ("raw", "qemu-img convert -f raw -O qcow2 -o cluster_size=8k {source} {target}"),
+    "qcow2.xz": ("qcow2", "xz -0 -T0 <{source} >{target}"),
     "raw.zst": ("raw", "zstd -q -18 -T0 <{source} >{target}"),
 }
 
