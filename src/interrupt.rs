@@ -68,19 +68,22 @@ pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     }
 }
 
-/// Runs an undo, inside which the first signal goes unnoticed. Whatever stops it, it gets a second
-/// try, since the alternative is a leak.
+/// Runs an undo, inside which the first signal goes unnoticed. Whatever stops it, it is tried
+/// again for over a minute, since the alternative is a leak.
 pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let twice = async {
-        match undo().await {
-            Err(error) => {
-                progress::note(format_args!("{error}; cleaning up once more"));
-                undo().await
+    let attempts = async {
+        for seconds in [1, 4, 16, 60] {
+            match undo().await {
+                Err(error) => {
+                    progress::note(format_args!("{error}; cleaning up again in {seconds} s"))
+                }
+                done => return done,
             }
-            done => done,
+            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
         }
+        undo().await
     };
-    SHIELDED.scope((), twice).await
+    SHIELDED.scope((), attempts).await
 }
 
 /// Names something temporary for as long as it exists, for the second signal to report.

@@ -6,6 +6,8 @@ mod retry;
 mod tls;
 mod upload;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,7 +37,10 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
-pub struct Client(reqwest::Client);
+pub struct Client {
+    inner: reqwest::Client,
+    has_connected: Arc<AtomicBool>,
+}
 
 #[derive(Clone)]
 pub struct Request {
@@ -146,7 +151,7 @@ impl Client {
             .redirect(redirects)
             .referer(false)
             .build()
-            .map(Self)
+            .map(|inner| Self { inner, has_connected: Arc::default() })
             .map_err(|cause| Error::failed(format!("cannot set up HTTP: {cause}")))
     }
 
@@ -184,11 +189,20 @@ impl Client {
     async fn open(&self, request: &Request) -> Result<reqwest::Response, Failure> {
         let waited = request.header_deadline;
         let sent = timeout(waited, self.prepare(request).send()).await;
-        request.judge(sent.map_err(|_| format!("no answer in {waited:?}"))).await
+        let mut judged = request.judge(sent.map_err(|_| format!("no answer in {waited:?}"))).await;
+        match judged.as_mut().map_err(|failure| &mut *failure.cause) {
+            // A service that has answered before is worth more patience than a missing network.
+            Err(cause @ Cause::Unreachable(_)) if self.has_connected.load(Ordering::Relaxed) => {
+                *cause = Cause::Lost("it no longer accepts connections".into());
+            }
+            Err(Cause::Unreachable(_)) => {}
+            _ => self.has_connected.store(true, Ordering::Relaxed),
+        }
+        judged
     }
 
     fn prepare(&self, request: &Request) -> reqwest::RequestBuilder {
-        let builder = self.0.request(request.method.clone(), request.url.clone());
+        let builder = self.inner.request(request.method.clone(), request.url.clone());
         request
             .body
             .iter()

@@ -1,7 +1,11 @@
 //! The name and labels that the user wants on published images. No I/O.
 
 use crate::error::{Error, Result};
+use crate::model::Digest;
 use crate::provider::{Inputs, Kind, Labels, Relabel, Stored};
+
+/// Starts the label that travels with a moved one, so that pruning spares its only holder.
+pub const HELD: &str = "talosimg_held_";
 
 #[derive(Default)]
 pub struct Naming {
@@ -27,7 +31,7 @@ impl Naming {
         let filled = |labels: &Labels| -> Labels {
             labels.iter().map(|(key, value)| (key.clone(), fill(value))).collect()
         };
-        let (mut set, moved) = (filled(&self.labels), filled(&self.moved_labels));
+        let (mut set, mut moved) = (filled(&self.labels), filled(&self.moved_labels));
         set.extend(moved.clone());
         if let Some(key) =
             set.keys().find(|key| key.starts_with("talosimg/") || key.starts_with("talosimg_"))
@@ -35,6 +39,12 @@ impl Naming {
             return Err(Error::input(format!("the label `{key}` is talosimg's own"))
                 .hint("choose another key"));
         }
+        let mark = |(key, value)| {
+            (format!("{HELD}{}", Digest::of(format!("{key}={value}")).short(8)), "true".into())
+        };
+        let marks: Labels = moved.iter().map(mark).collect();
+        set.extend(marks.clone());
+        moved.extend(marks);
         Ok(Named {
             all: Relabel { name: self.name.as_ref().map(fill), set, remove: Vec::new() },
             moved,

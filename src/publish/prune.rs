@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::inventory::{Entry, Holding, Inventory};
+use super::naming::HELD;
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
 use crate::project::Lock;
@@ -62,9 +63,12 @@ fn surplus(images: &[Stored], keep: usize) -> Vec<&Stored> {
     let is_surplus = |image: &&Stored| {
         let series =
             (image.inputs.schematic(), image.inputs.arch, image.inputs.secureboot, image.format);
-        let count = seen.entry(series).or_insert(0);
-        *count += usize::from(image.state == State::Ready);
-        image.is_abandoned() || image.state == State::Ready && *count > keep
+        // Copies share a place, since any of them may be the one that `publish` named.
+        let kept: &mut Vec<_> = seen.entry(series).or_default();
+        if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.inputs) {
+            kept.push(image.inputs.clone());
+        }
+        image.is_abandoned() || image.state == State::Ready && !kept.contains(&image.inputs)
     };
     images.iter().filter(is_surplus).collect()
 }
@@ -76,6 +80,9 @@ fn judge(image: &Stored, in_use: &HashSet<String>, lock: &Lock) -> (Status, &'st
         _ if image.is_protected => (Status::Spared, "protected"),
         _ if in_use.contains(&image.id) => (Status::Spared, "in use"),
         State::Unfinished => (Status::Planned, "unfinished"),
+        _ if image.labels.keys().any(|key| key.starts_with(HELD)) => {
+            (Status::Spared, "holds a moved label")
+        }
         _ if is_locked => (Status::Spared, "in the lock"),
         _ => (Status::Planned, "older"),
     }

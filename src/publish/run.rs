@@ -156,27 +156,29 @@ pub async fn publish(
 
 /// What a killed run left is billed, so every run looks for it. A failure here stops nothing.
 async fn sweep(target: &Target, shelf: &Shelf<'_>) {
-    let Shelf { store, images: Ok(images), .. } = shelf else { return };
+    let (store, mut problems) = (shelf.store, Problems::default());
     let place = target::place_name(&target.name, Some(&store.location()));
-    let swept = async {
-        if let Some(builders) = store.builders() {
-            for leftover in builders.expired().await? {
-                builders.remove(&leftover).await?;
+    if let Some(builders) = store.builders() {
+        for leftover in problems.keep(builders.expired().await).unwrap_or_default() {
+            if problems.keep(builders.remove(&leftover).await).is_some() {
                 progress::note(format_args!(
                     "{place}: deleted the expired {} {}",
                     leftover.kind, leftover.name
                 ));
             }
         }
-        for image in
-            images.iter().filter(|image| store.kind() == Kind::Template && image.is_abandoned())
-        {
-            store.delete(image).await?;
+    }
+    for image in shelf
+        .images
+        .iter()
+        .flatten()
+        .filter(|image| store.kind() == Kind::Template && image.is_abandoned())
+    {
+        if problems.keep(store.delete(image).await).is_some() {
             progress::note(format_args!("{place}: deleted the half-made VM {}", image.id));
         }
-        Ok::<_, Error>(())
-    };
-    if let Err(error) = swept.await {
+    }
+    if let Err(error) = problems.finish() {
         progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
     }
 }

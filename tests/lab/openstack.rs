@@ -8,11 +8,20 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use serde_json::{Value, json};
 
 use super::server::{Request, Response, Server};
+use crate::sandbox::wait_until;
+
+/// Glance imports in the background, and SQLite fails the import if anyone else writes meanwhile.
+static IMPORTING: RwLock<()> = RwLock::new(());
+
+/// For as long as this is held, a test may write to Glance without the relay.
+pub fn no_imports() -> RwLockReadGuard<'static, ()> {
+    IMPORTING.read().unwrap()
+}
 
 pub const PASSWORD: &str = "0123";
 
@@ -122,7 +131,16 @@ impl Lab {
             .map(|(key, value)| (key.as_str(), if key == "limit" { "2" } else { value }));
         let target = format!("/{path}?{}", query.extend_pairs(paged).finish());
         let address = if service == "identity" { &self.keystone } else { &self.glance };
+        let import = path.strip_suffix("/import").map(|image| (image, IMPORTING.write().unwrap()));
+        let _shared = import.is_none().then(no_imports);
         let mut response = call(address, &request.method, &target, &request.headers, &request.body);
+        if let Some((image, _)) = import.as_ref().filter(|_| response.status == 202) {
+            let record = || call(address, "GET", &format!("/{image}"), &request.headers, b"").body;
+            wait_until("the import ends", || {
+                String::from_utf8_lossy(&record())
+                    .contains(r#""os_glance_importing_to_stores": """#)
+            });
+        }
         if service == "identity" && response.status == 201 {
             let mut body: Value = serde_json::from_slice(&response.body).unwrap();
             let endpoint = |region, path| json!({"interface": "public", "region_id": region, "url": format!("{own_url}/{path}")});
@@ -188,6 +206,7 @@ impl OpenStack {
 
     /// Calls Keystone or Glance as the project's user.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Value {
+        let _shared = no_imports();
         self.lab.send(&self.lab.login(&self.name, PASSWORD), method, path, body)
     }
 

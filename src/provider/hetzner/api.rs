@@ -69,8 +69,11 @@ pub fn deadline(minutes: u64, waiting_for: impl std::fmt::Display) -> Deadline {
 }
 
 impl Refusal {
+    /// Whether another server type or location may do. The catalogue can lag behind this call.
     pub fn is_no_capacity(&self) -> bool {
         NO_CAPACITY.contains(&self.code.as_str())
+            || self.code == "invalid_server_type"
+            || self.code == "invalid_input" && self.error.to_string().contains("server type")
     }
 }
 

@@ -13,8 +13,12 @@ use crate::yaml::Document;
 /// Old spellings, and the keys that they stand for.
 const RENAMED: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
-/// With a named cloud, these variables override the file. The others only fill its gaps.
-const OVERRIDING: [&str; 6] = ["interface", "cacert", "cert", "key", "insecure", "verify"];
+/// The variables that the official client lays over a named cloud. It ignores the others.
+const OVERRIDING: &str = "auth_type auth_url username user_id password token project_name project_id \
+                          user_domain_name user_domain_id project_domain_name project_domain_id \
+                          domain_name domain_id default_domain application_credential_id \
+                          application_credential_name application_credential_secret region_name \
+                          interface cacert cert key";
 
 /// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
 #[derive(Clone, Default)]
@@ -133,10 +137,7 @@ impl CloudConfig {
             listed.iter().filter_map(region).collect()
         };
         for (key, value) in environment.0 {
-            if key == "region_name"
-                || OVERRIDING.contains(&key.as_str())
-                || settings.get(&key).is_none()
-            {
+            if OVERRIDING.split_whitespace().any(|known| known == key) {
                 settings.0.insert(key, value);
             }
         }

@@ -136,10 +136,13 @@ impl ImageStore for Glance {
     }
 
     async fn list(&self) -> Result<Vec<Stored>> {
-        let query = [("tag", TAG), ("owner", &self.project), ("limit", "200")];
-        let records = self
-            .pages(http::with_query(self.url(&[]), &query), "images", |page| page["next"].as_str())
-            .await?;
+        let mut records = Vec::new();
+        for hidden in ["false", "true"] {
+            let query =
+                [("tag", TAG), ("owner", &self.project), ("os_hidden", hidden), ("limit", "200")];
+            let url = http::with_query(self.url(&[]), &query);
+            records.extend(self.pages(url, "images", |page| page["next"].as_str()).await?);
+        }
         // Another project's shared image can carry the same marks.
         Ok(records
             .iter()

@@ -53,7 +53,12 @@ pub async fn publish(
 }
 
 fn sort_out<T>(failure: Failure) -> Outcome<T> {
-    if failure.is_transient() { Ok(Err(explain(failure))) } else { Err(explain(failure)) }
+    // 404 and 410: a parallel job gave up, and deleted the record.
+    if failure.is_transient() || matches!(failure.status().map(u16::from), Some(404 | 410)) {
+        Ok(Err(explain(failure)))
+    } else {
+        Err(explain(failure))
+    }
 }
 
 impl Attempt<'_> {
@@ -82,9 +87,8 @@ impl Attempt<'_> {
     async fn foremost(&self) -> Result<Option<Stored>> {
         let is_alive = |image: &Stored| match image.labels.get("status").map(String::as_str) {
             Some("active" | "queued") => true,
-            Some("saving" | "uploading" | "importing") => {
-                image.created + EXPIRY > OffsetDateTime::now_utc()
-            }
+            // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
+            Some("saving" | "importing") => image.created + EXPIRY > OffsetDateTime::now_utc(),
             _ => false,
         };
         let mut images = self.glance.list().await?;
@@ -136,7 +140,8 @@ impl Attempt<'_> {
                     Ok(()) => has_sent = true,
                     // A parallel job is sending it.
                     Err(failure) if failure.status().is_some_and(|status| status == 409) => {
-                        active.pause().await?
+                        self.undo.take();
+                        active.pause().await?;
                     }
                     Err(failure) => return sort_out(failure),
                 },
@@ -152,13 +157,18 @@ impl Attempt<'_> {
         // With an id of our own choosing, the undo is known before the call.
         let id = random_uuid();
         self.own(&id);
-        let Attempt { glance: Glance { session, format, .. }, wanted, .. } = self;
+        let Attempt { glance: Glance { format, .. }, wanted, .. } = self;
         let mut record = properties(wanted);
         record["id"] = id.as_str().into();
         record[OWN_ID] = id.into();
         record["disk_format"] = json!(format);
         record["min_disk"] = disk_bytes.div_ceil(1 << 30).into();
-        let request = Request::new(Method::POST, self.glance.url(&[])).json(&record);
+        self.post(&[], &record).await
+    }
+
+    async fn post(&self, path: &[&str], body: &Value) -> Result<Result<(), Failure>> {
+        let (session, request) =
+            (&self.glance.session, Request::new(Method::POST, self.glance.url(path)).json(body));
         Ok(session
             .exchange(request, async |request| session.client.send_once(request).await)
             .await?
@@ -174,15 +184,13 @@ impl Attempt<'_> {
             };
             // Some clouds allow only the import workflow.
             if let Err(failure) = self.put(id, "stage").await? {
-                return Ok(Err(if failure.is_transient() { failure } else { refused }));
+                return Ok(Err(if matches!(failure.status().map(u16::from), Some(403..=405)) {
+                    refused
+                } else {
+                    failure
+                }));
             }
-            let request = Request::new(Method::POST, self.glance.url(&[id, "import"]))
-                .json(&json!({"method": {"name": "glance-direct"}}));
-            let session = &self.glance.session;
-            Ok(session
-                .exchange(request, async |request| session.client.send_once(request).await)
-                .await?
-                .map(drop))
+            self.post(&[id, "import"], &json!({"method": {"name": "glance-direct"}})).await
         };
         // Glance's default hash is ready by the time the upload is.
         tokio::join!(send, self.payload.hash("sha512")).0

@@ -53,8 +53,13 @@ fn url(spec: &ProxmoxSpec) -> Result<Url> {
     })?;
     // People paste it from a browser, or from another tool's settings.
     let bare = text.split('#').next().unwrap_or_default().trim_end_matches('/');
-    http::base_url(bare.trim_end_matches("/api2/json"))
-        .map_err(|error| error.hint("use an API token instead"))
+    let url = http::base_url(bare.trim_end_matches("/api2/json"))
+        .map_err(|error| error.hint("use an API token instead"))?;
+    if url.scheme() != "https" {
+        return Err(Error::input("plain HTTP would show the token to the network")
+            .hint("start the URL with https://"));
+    }
+    Ok(url)
 }
 
 fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {

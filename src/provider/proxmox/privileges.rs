@@ -15,8 +15,7 @@ pub async fn check(api: &Api, needs: &[(String, &[&str])]) -> Result<()> {
             Some(own) => own.get(name).is_some(),
             None => api::number(&granted["/"][name]) == Some(1),
         };
-        let missing: Vec<&str> =
-            wanted.iter().copied().filter(|&name| !is_granted(name)).collect();
+        let missing: Vec<&str> = wanted.iter().copied().filter(|&name| !is_granted(name)).collect();
         if !missing.is_empty() {
             problems.add(
                 Error::input(format!("the token lacks {} on {path}", missing.join(", "))).hint(

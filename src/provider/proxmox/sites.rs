@@ -23,7 +23,7 @@ pub struct Storage {
     pub name: String,
     pub content: Vec<String>,
     is_shared: bool,
-    is_active: bool,
+    pub is_active: bool,
 }
 
 impl Storage {
@@ -107,8 +107,7 @@ impl Cluster {
                 Err::<(), _>(Error::input(format!("the cluster has no host `{name}`")).hint(hint))
             },
         ))?;
-        let only = &self.spec.only_hosts;
-        nodes.retain(|node| only.is_empty() || only.iter().any(|name| node.node == name.as_ref()));
+
         let observe = async |Node { node: name, status }| {
             let offline = || {
                 Error::failed(format!("the host is {status}"))
@@ -183,10 +182,12 @@ impl Cluster {
             }
             let shared_name =
                 disks.as_ref().filter(|disks| disks.is_shared).map(|disks| disks.name.clone());
-            // A template on shared storage may have been moved to any host.
+            // A template on shared storage may be on any host, even one that is down.
             let sharers = hosts.iter().filter(|other| {
                 other.name == host.name
-                    || shared_name.as_ref().is_some_and(|name| other.has(name).is_some())
+                    || shared_name
+                        .as_ref()
+                        .is_some_and(|name| other.has(name).is_some() || other.storages.is_err())
             });
             let hosts = sharers.map(|sharer| sharer.name.clone()).collect();
             if (survey || disks.is_some())
@@ -204,15 +205,15 @@ impl Cluster {
     /// Leaves out a host that the import storage is not meant for, and one that is down while
     /// shared storage serves it anyway.
     fn takes_part(&self, host: &Host, hosts: &[Host], survey: bool) -> bool {
+        let only = &self.spec.only_hosts;
+        if !only.is_empty() && !only.iter().any(|name| host.name == name.as_ref()) {
+            return false;
+        }
         let (import, disks) = self.storage_names(host);
         let elsewhere = |name: &str| hosts.iter().find_map(|other| other.has(name));
         let is_shared = |name| elsewhere(name).is_some_and(|storage| storage.is_shared);
         match &host.storages {
-            Ok(_) => {
-                host.has(import).is_some()
-                    || elsewhere(import).is_none()
-                    || !self.spec.only_hosts.is_empty()
-            }
+            Ok(_) => host.has(import).is_some() || elsewhere(import).is_none() || !only.is_empty(),
             Err(_) => {
                 survey || !is_shared(import) || self.spec.template && !disks.is_some_and(is_shared)
             }

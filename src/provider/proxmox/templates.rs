@@ -103,7 +103,12 @@ impl Templates {
     }
 
     /// Makes a template from nothing, or leaves nothing.
-    async fn attempt(&self, wanted: &Wanted, volume: &str, task: &Task) -> Result<Stored, Setback> {
+    async fn attempt(
+        &self,
+        wanted: &Wanted,
+        volume: &Stored,
+        task: &Task,
+    ) -> Result<Stored, Setback> {
         let Volumes { api, host, .. } = &self.source;
         let turn = api.allocating.lock().await;
         let vm = Vm { api, host, vmid: self.next_vmid().await? };
@@ -126,7 +131,19 @@ impl Templates {
         let made = async {
             api.finish(&created?).await?;
             task.step("importing the disk");
-            vm.import(volume, &self.disks()?.name, wanted.inputs.secureboot).await?;
+            vm.import(&volume.id, &self.disks()?.name, wanted.inputs.secureboot).await?;
+            // A parallel job's upload writes over the file in place.
+            if self
+                .source
+                .find_ready(&wanted.inputs)
+                .await?
+                .is_none_or(|now| now.created != volume.created)
+            {
+                return Err(Setback::from(Error::failed(
+                    "the image file changed while it was imported",
+                ))
+                .passing());
+            }
             vm.make_template().await?;
             // A parallel job may have come first.
             if self.ready(wanted).await?.is_none() {
@@ -204,9 +221,13 @@ impl ImageStore for Templates {
     }
 
     async fn publish(&self, wanted: &Wanted, _: &Payload, task: &Task) -> Result<Stored> {
-        let volume = self.source.find_ready(&wanted.inputs).await?;
-        let volume = volume.ok_or_else(|| Error::failed("the uploaded image has disappeared"))?;
-        persist(async || self.attempt(wanted, &volume.id, task).await).await
+        persist(async || {
+            let gone =
+                || Setback::from(Error::failed("the uploaded image is no longer whole")).passing();
+            let volume = self.source.find_ready(&wanted.inputs).await?.ok_or_else(gone)?;
+            self.attempt(wanted, &volume, task).await
+        })
+        .await
     }
 
     async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
@@ -219,8 +240,10 @@ impl ImageStore for Templates {
     /// A linked clone's volume is named after its base.
     async fn in_use(&self, images: &[Stored]) -> Result<HashSet<String>> {
         let (Volumes { api, host, .. }, mut used) = (&self.source, HashSet::new());
-        for storage in
-            sites::storages(api, host).await?.iter().filter(|storage| storage.takes("images"))
+        for storage in sites::storages(api, host)
+            .await?
+            .iter()
+            .filter(|storage| storage.is_active && storage.takes("images"))
         {
             let path = format!("/nodes/{host}/storage/{}/content", storage.name);
             for volume in api.read::<Vec<Value>>(&path, json!({"content": "images"})).await? {

@@ -41,7 +41,7 @@ fn ours(item: &Value) -> Option<Stored> {
         name: name.into(),
         inputs: Inputs::from_stem(stem)?,
         format: None,
-        created: created.unwrap_or_else(OffsetDateTime::now_utc),
+        created: created.unwrap_or(OffsetDateTime::UNIX_EPOCH),
         state: if is_whole { State::Ready } else { State::Unfinished },
         labels: Default::default(),
         is_protected: false,

@@ -60,8 +60,11 @@ fn the_flag_then_os_cloud_then_the_variables_then_a_sole_cloud() {
         ("env  env ".into(), &json!({"project": {"name": "p", "domain": {"name": "D"}}}))
     );
     sandbox.set_env("OS_CLOUD", "a");
-    assert_eq!(who(&login(&sandbox, &keystone, "")), "home-a file");
-    assert_eq!(who(&login(&sandbox, &keystone, "--os-cloud b")), "home-b file");
+    assert_eq!(who(&login(&sandbox, &keystone, "")), "env  env ");
+    sandbox.set_env("OS_USERNAME", "");
+    assert_eq!(who(&login(&sandbox, &keystone, "--os-cloud b")), "home-b  env ");
+    sandbox.set_env("OS_INSECURE", "true");
+    sandbox.run("images list").exits(1).never_says("not checked");
     sandbox.set_env("OS_REGION_NAME", "two");
     sandbox.run("images list").exits(2).says("region `two`");
 }
@@ -77,6 +80,7 @@ fn the_first_file_wins_and_secure_yaml_is_laid_over_it() {
     sandbox.run("images list --to openstack").exits(2).says("lack `password`");
     sandbox.set_env("OS_PASSWORD", "variable");
     assert_eq!(who(&login(&sandbox, &keystone, "")), "here variable");
+    sandbox.set_env("OS_PASSWORD", "");
     sandbox.write(".config/openstack/secure.yaml", "clouds:\n  a:\n    auth: {password: 1e3}\n");
     assert_eq!(who(&login(&sandbox, &keystone, "")), "here 1e3");
 }

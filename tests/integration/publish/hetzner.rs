@@ -2,7 +2,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::lab::hetzner::{Hetzner, READ_ONLY_TOKEN, TOKEN, refusal};
-use crate::lab::server::Fault;
+use crate::lab::server::{Fault, Response};
 use crate::lab::{disk, hetzner};
 use crate::sandbox::{EMPTY_ID, Run, Sandbox, api_description, columns, text, wait_until};
 
@@ -115,9 +115,11 @@ fn a_failed_snapshot_is_removed() {
 }
 
 #[test]
-fn a_local_disk_is_known_by_its_digest_and_a_rate_limit_is_waited_out() {
+fn a_local_disk_is_known_by_its_digest_and_gets_past_a_stale_catalogue_and_a_rate_limit() {
     let Some((sandbox, hetzner)) = world() else { return };
     sandbox.write("mine.zst", disk::zst(&disk::raw("mine")));
+    let withdrawn = json!({"error": {"code": "invalid_input", "message": "unsupported location for server type"}});
+    hetzner.inject("POST /v1/servers", 1, Fault::Answer(Response::json(422, &withdrawn)));
     hetzner.inject("POST /v1/servers", 2, Fault::Answer(refusal(429, "rate_limit_exceeded")));
     assert_eq!(columns(&sandbox.publish("--from mine.zst"), "status talos"), ["created -"]);
     assert_holds(&hetzner.snapshots()[0], &disk::raw("mine"));
@@ -211,6 +213,8 @@ fn labels_and_names_are_set_only_on_request() {
     assert_eq!(columns(&sandbox.publish(flags), "status name"), ["unchanged Talos-v1.12.6-amd64"]);
     assert_eq!(with("type"), [None, infra(), infra()]);
     assert_eq!(with("talos_schematic_id"), [None, None, Some(EMPTY_ID[..32].into())]);
+    let plan = sandbox.run("images prune --keep 0 --dry-run --json").succeeds().images();
+    assert_eq!(columns(&plan, "reason"), ["holds a moved label", "holds a moved label", "older"]);
     sandbox.build("--format iso");
     sandbox.assert_rerun_only_reads(flags, &hetzner);
 

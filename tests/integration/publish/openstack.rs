@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::lab::disk;
-use crate::lab::openstack::OpenStack;
+use crate::lab::openstack::{OpenStack, no_imports};
 use crate::lab::server::{Fault, Response};
 use crate::sandbox::{EMPTY_ID, Run, Sandbox, columns, text, wait_until};
 
@@ -57,10 +57,13 @@ fn the_official_client_reads_back_what_was_published() {
 #[test]
 fn raw_is_sent_unpacked_until_the_quota_is_full() {
     let Some((sandbox, openstack)) = world() else { return };
-    let flags = "--to openstack --os-cloud direct --format raw";
+    let publish = |image: &str| {
+        let _direct = no_imports();
+        sandbox.run(&format!("publish --to openstack --os-cloud direct --format raw {image}"))
+    };
     sandbox.publish("--to openstack");
     assert_eq!(
-        columns(&sandbox.publish(&format!("{flags} --arch amd64,arm64")), "status"),
+        columns(&publish("--json --arch amd64,arm64").succeeds().images(), "status"),
         ["created"; 2]
     );
     let raw = &openstack.images()[2];
@@ -69,12 +72,7 @@ fn raw_is_sent_unpacked_until_the_quota_is_full() {
     // Far more than the socket holds, so that the refusal comes in mid-upload.
     std::fs::File::create(sandbox.path("large.raw")).unwrap().set_len(200 << 20).unwrap();
     for image in ["--talos v1.11.5", "--from large.raw"] {
-        sandbox
-            .run(&format!("publish {flags} {image}"))
-            .exits(1)
-            .says("413")
-            .says("quota")
-            .says("images prune");
+        publish(image).exits(1).says("413").says("quota").says("images prune");
         assert_eq!(openstack.images().len(), 3);
     }
 }
@@ -166,7 +164,9 @@ fn an_application_credential_logs_in_without_a_scope() {
     sandbox.set_env("OS_APPLICATION_CREDENTIAL_ID", id);
     sandbox.set_env("OS_APPLICATION_CREDENTIAL_SECRET", &secret);
     sandbox.set_env("OS_PROJECT_NAME", "ignored");
+    let direct = no_imports();
     sandbox.run("publish -v --to openstack").succeeds().never_says(&secret);
+    drop(direct);
     assert_eq!(
         columns(&openstack.images(), "status talosimg_schematic"),
         [format!("active {}", &EMPTY_ID[..32])]

@@ -174,6 +174,24 @@ fn a_template_has_the_settings_that_talos_needs() {
 }
 
 #[test]
+fn a_template_on_shared_storage_is_made_once_whichever_host_is_asked() {
+    let (sandbox, proxmox) = world();
+    proxmox.state().storages[2].content = "import,images";
+    let flags = format!("{TO} --template --proxmox-import-storage nas --proxmox-storage nas");
+    assert_eq!(
+        columns(&sandbox.publish(&flags), "location kind"),
+        ["shared volume", "shared template"]
+    );
+    assert_eq!(
+        columns(&sandbox.publish(&format!("{flags} --proxmox-host pve2")), "status"),
+        ["unchanged"; 2]
+    );
+    proxmox.state().hosts[0].1 = "offline";
+    sandbox.run(&format!("publish {flags}")).exits(1).says("No route to host");
+    assert_eq!(proxmox.state().vms.len(), 1);
+}
+
+#[test]
 fn a_failed_task_leaves_no_vm_and_a_taken_id_is_passed_over() {
     let (sandbox, proxmox) = world();
     let publish = format!("publish {TO} --template --proxmox-host pve1");

@@ -176,7 +176,10 @@ impl State {
 
     fn public_keys(&self, body: &Value) -> Result<String, Refusal> {
         let public = |id: &Value| {
-            self.keys.iter().find(|key| *id == key.id || *id == key.name).map(|key| format!("{}\n", key.public))
+            self.keys
+                .iter()
+                .find(|key| *id == key.id || *id == key.name)
+                .map(|key| format!("{}\n", key.public))
         };
         body["ssh_keys"]
             .as_array()
