@@ -135,10 +135,10 @@ impl Lab {
         let _shared = import.is_none().then(no_imports);
         let mut response = call(address, &request.method, &target, &request.headers, &request.body);
         if let Some((image, _)) = import.as_ref().filter(|_| response.status == 202) {
-            let record = || call(address, "GET", &format!("/{image}"), &request.headers, b"").body;
+            let tasks =
+                || call(address, "GET", &format!("/{image}/tasks"), &request.headers, b"").body;
             wait_until("the import ends", || {
-                String::from_utf8_lossy(&record())
-                    .contains(r#""os_glance_importing_to_stores": """#)
+                String::from_utf8_lossy(&tasks()).contains(r#""status": "success""#)
             });
         }
         if service == "identity" && response.status == 201 {
