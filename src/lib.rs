@@ -3,13 +3,16 @@
 //! Imports point down this list:
 //!
 //! - `cli`: arguments in, text or JSON out
+//! - `cluster`: from the project's cluster to each node's config
 //! - `publish`: images times targets, and pruning
 //! - `provider`: Hetzner, Proxmox and OpenStack
+//! - `talos`: secrets, machine configs and patches; it and `provider` do not import each other
 //! - `image`: schematics, the Image Factory, the cache and disk formats
 //! - `project`: `talosimg.yaml` and `talosimg.lock`
 //! - the rest: small shared modules, with `model` holding the types that all of them name
 
 mod cli;
+mod cluster;
 mod deadline;
 mod error;
 mod files;
@@ -23,7 +26,9 @@ mod project;
 mod provider;
 mod publish;
 mod secret;
+mod sops;
 mod suggest;
+mod talos;
 mod yaml;
 
 #[doc(hidden)]

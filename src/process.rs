@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::error::{Error, Result};
@@ -24,11 +24,20 @@ pub struct Program {
 impl Program {
     /// Hands stdout to `output` as it comes. A failure carries the end of stderr.
     pub async fn run(&self, args: &[OsString], output: impl FnMut(&[u8])) -> Result<()> {
+        self.run_with_input(args, &[], output).await
+    }
+
+    pub async fn run_with_input(
+        &self,
+        args: &[OsString],
+        input: &[u8],
+        output: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let name = self.name;
         tracing::debug!("running {name} {args:?}");
         let mut child = Command::new(name)
             .args(args)
-            .stdin(Stdio::null())
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
@@ -45,9 +54,12 @@ impl Program {
             stderr.extend_from_slice(bytes);
             stderr.drain(..stderr.len().saturating_sub(STDERR_KEPT));
         };
+        let stdin = child.stdin.take();
+        // A program that stops reading says why in its exit status.
+        let feed = async { stdin?.write_all(input).await.ok() };
         let (out, err) = (child.stdout.take(), child.stderr.take());
         let finished =
-            async { tokio::join!(child.wait(), drain(out, output), drain(err, keep_end)).0 };
+            async { tokio::join!(child.wait(), feed, drain(out, output), drain(err, keep_end)).0 };
         let status = interrupt::abortable(tokio::time::timeout(self.deadline, finished))
             .await?
             .map_err(|_| Error::failed(format!("{name} did not finish in {:?}", self.deadline)))?

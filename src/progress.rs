@@ -41,11 +41,21 @@ pub fn note(text: impl Display) {
     }
 }
 
-/// For what several images of one run would each say.
-pub fn note_once(text: String) {
+/// For what several images or nodes of one run would each say.
+fn is_news(text: &str) -> bool {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().is_ok_and(|mut said| said.insert(text.clone())) {
+    SAID.lock().is_ok_and(|mut said| said.insert(text.into()))
+}
+
+pub fn note_once(text: String) {
+    if is_news(&text) {
         note(text);
+    }
+}
+
+pub fn warn_once(text: String) {
+    if is_news(&text) {
+        warn(text);
     }
 }
 

@@ -31,3 +31,11 @@ pub fn env(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }
+
+pub fn random<const N: usize>() -> crate::error::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = aws_lc_rs::rand::fill(&mut bytes);
+    filled
+        .map(|()| bytes)
+        .map_err(|_| crate::error::Error::failed("the system gives no randomness"))
+}

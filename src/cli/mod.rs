@@ -7,6 +7,7 @@ mod flags;
 mod images;
 mod output;
 mod publish;
+mod render;
 mod report;
 mod schematic;
 mod targets;
@@ -57,6 +58,7 @@ enum Command {
     /// List and prune published images
     #[command(subcommand, after_help = "Example:\n  talosimg images prune --keep 3")]
     Images(images::Command),
+    Render(render::Command),
     /// Print the JSON Schema of talosimg.yaml
     #[command(after_help = "Example:\n  talosimg schema > talosimg.schema.json")]
     Schema,
@@ -92,7 +94,10 @@ pub fn run() -> ExitCode {
 impl Command {
     async fn run(self, global: &Global) -> Result<()> {
         // The other commands leave nothing to clean up, and may be waiting on a terminal.
-        if matches!(self, Self::Build(_) | Self::Cache(_) | Self::Publish(_) | Self::Images(_)) {
+        if matches!(
+            self,
+            Self::Build(_) | Self::Cache(_) | Self::Render(_) | Self::Publish(_) | Self::Images(_)
+        ) {
             interrupt::listen()?;
         }
         match self {
@@ -108,6 +113,7 @@ impl Command {
             Self::Cache(command) => command.run(global).await,
             Self::Publish(command) => command.run(global).await,
             Self::Images(command) => command.run(global).await,
+            Self::Render(command) => command.run(global).await,
             Self::Schema => output::json(&ProjectFile::schema()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

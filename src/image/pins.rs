@@ -1,22 +1,20 @@
 //! The lock as one run sees it: what it pins, and what the run adds to it.
 
-use std::collections::BTreeMap;
-
 use super::definition::Order;
 use super::factory::Network;
 use super::{Asset, Release};
 use crate::error::{Error, Result};
 use crate::model::{Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
 use crate::progress;
-use crate::project::{Lock, LockFile, Project};
+use crate::project::{Lock, LockFile, LockedCluster, Project};
 
 #[derive(Default)]
 pub struct Pins {
     file: Option<LockFile>,
-    /// Empty under `--refresh`.
+    /// Under `--refresh`, only its cluster.
     binding: Lock,
     /// Each of the project's Factory images, with its `talos:`.
-    images: BTreeMap<Name, VersionRequest>,
+    images: Vec<(Name, VersionRequest)>,
     /// `--locked`
     frozen: bool,
 }
@@ -39,6 +37,10 @@ impl Findings {
         }
     }
 
+    pub fn cluster(&mut self, cluster: LockedCluster) {
+        self.0.cluster = Some(cluster);
+    }
+
     pub fn download(&mut self, asset: &Asset, content: Fingerprint) {
         self.0.downloads.insert(asset.pin_key(), content);
     }
@@ -51,12 +53,15 @@ impl Pins {
             return if frozen { Err(error.hint("name one with -f")) } else { Ok(Self::default()) };
         };
         let file = project.lock_file();
-        let stored = file.read()?;
-        let binding = if network == Network::Refresh { Lock::default() } else { stored };
-        let images = project.file.images().into_iter().filter(|(_, spec)| spec.from.is_none());
-        let images =
-            images.map(|(name, spec)| (name, spec.talos.unwrap_or(project.file.talos.clone())));
-        Ok(Self { file: Some(file), binding, images: images.collect(), frozen })
+        let mut binding = file.read()?;
+        if network == Network::Refresh {
+            binding.retain(&[]);
+        }
+        Ok(Self { file: Some(file), binding, images: project.file.releases(), frozen })
+    }
+
+    pub fn cluster(&self) -> Option<&LockedCluster> {
+        self.binding.cluster.as_ref()
     }
 
     pub fn version(&self, request: &VersionRequest) -> Option<TalosVersion> {
@@ -129,6 +134,7 @@ impl Pins {
         lock.talos.extend(found.talos.clone());
         lock.images.extend(found.images.clone());
         lock.downloads.extend(found.downloads.clone());
+        lock.cluster = found.cluster.clone().or(lock.cluster.take());
         lock.retain(&self.images);
     }
 }

@@ -7,6 +7,15 @@ const MAX_LENGTH: usize = 40;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name(String);
 
+/// Letters and digits, with `-`, `_` or `.` between them: what every cloud takes in a label.
+pub fn is_word(text: &str, longest: usize) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= longest
+        && text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
+}
+
 impl Name {
     /// The name of the image that stands in when a project lists none.
     pub fn default_image() -> Self {
@@ -24,12 +33,7 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        let is_valid = text.len() <= MAX_LENGTH
-            && text.starts_with(alphanumeric)
-            && text.ends_with(alphanumeric)
-            && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c));
-        is_valid.then(|| Self(text.into())).ok_or_else(|| {
+        is_word(text, MAX_LENGTH).then(|| Self(text.into())).ok_or_else(|| {
             format!(
                 "`{text}` is not a valid name; use up to {MAX_LENGTH} letters and digits, with \
                  `-`, `_` or `.` between them"

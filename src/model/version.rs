@@ -21,6 +21,10 @@ impl TalosVersion {
         Minor(self.0.major, self.0.minor)
     }
 
+    pub fn patch(&self) -> u64 {
+        self.0.patch
+    }
+
     pub fn is_stable(&self) -> bool {
         self.0.pre.is_empty()
     }

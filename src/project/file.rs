@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::TargetSpec;
 use super::one_or_many::OneOrMany;
+use super::{ClusterSpec, TargetSpec};
 use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
 
 /// A talosimg project.
@@ -27,9 +27,10 @@ pub struct ProjectFile {
     /// Images by name. With none, the empty schematic is used.
     #[serde(default)]
     images: BTreeMap<Name, ImageSpec>,
-    /// Where images are published, by name.
+    /// Where images are published and machines come from, by name.
     #[serde(default)]
     pub targets: BTreeMap<Name, TargetSpec>,
+    pub cluster: Option<ClusterSpec>,
 }
 
 /// One image, built for each of its platforms, architectures and formats.
@@ -72,6 +73,20 @@ impl ProjectFile {
             return [(Name::default_image(), ImageSpec::default())].into();
         }
         self.images.clone()
+    }
+
+    /// Each Factory image with each `talos:` that the project uses it at.
+    pub fn releases(&self) -> Vec<(Name, VersionRequest)> {
+        let mut releases = Vec::new();
+        for (name, spec) in self.images().into_iter().filter(|(_, spec)| spec.from.is_none()) {
+            let pools = self.cluster.iter().flat_map(|cluster| cluster.pools.values());
+            let users = pools.filter(|pool| pool.image.as_ref().is_none_or(|image| *image == name));
+            let requests = users
+                .filter_map(|pool| pool.talos.clone())
+                .chain([spec.talos.unwrap_or(self.talos.clone())]);
+            releases.extend(requests.map(|request| (name.clone(), request)));
+        }
+        releases
     }
 
     pub fn schema() -> serde_json::Value {

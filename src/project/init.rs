@@ -15,6 +15,8 @@ const IGNORED: &str = include_str!("../../images/projects/gitignore");
 pub enum Starter {
     /// Images only, with no cluster
     Images,
+    /// A cluster of machines that are already booted
+    Existing,
 }
 
 /// Writes a starter project and returns the files that it made.
@@ -26,6 +28,7 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
     }
     let text = match starter {
         Starter::Images => include_str!("../../images/projects/images.yaml"),
+        Starter::Existing => include_str!("../../images/projects/existing.yaml"),
     };
     files::write(&project, text.as_bytes(), Access::Umask)?;
     let mut written = vec![project];

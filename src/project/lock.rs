@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{FORMAT_VERSION, check_version};
 use crate::error::{Error, Result};
 use crate::files::{Access, Stage};
-use crate::model::{Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
+use crate::model::{
+    Fingerprint, KubernetesVersion, Minor, Name, SchematicId, TalosVersion, VersionRequest,
+};
 use crate::yaml::{self, Document};
 
 const HEADER: &str = "# Written by talosimg. Keep it in version control.\n";
@@ -25,6 +27,19 @@ pub struct Lock {
     pub images: BTreeMap<Name, LockedImage>,
     #[serde(default)]
     pub downloads: BTreeMap<PinKey, Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<LockedCluster>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedCluster {
+    /// A short hash of the id in its secrets.
+    pub id: String,
+    /// The Talos minor whose shape of config its nodes get.
+    pub contract: Minor,
+    /// What applies if the project names none.
+    pub kubernetes: KubernetesVersion,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -62,7 +77,7 @@ impl fmt::Display for PinKey {
 impl Default for Lock {
     fn default() -> Self {
         let (talos, images, downloads) = Default::default();
-        Self { version: FORMAT_VERSION, talos, images, downloads }
+        Self { version: FORMAT_VERSION, talos, images, downloads, cluster: None }
     }
 }
 
@@ -85,9 +100,9 @@ impl Lock {
     }
 
     /// Drops the pins that none of `images`, each with its `talos:`, can use any more.
-    pub fn retain(&mut self, images: &BTreeMap<Name, VersionRequest>) {
-        self.images.retain(|name, _| images.contains_key(name));
-        self.talos.retain(|request, _| images.values().any(|wanted| wanted == request));
+    pub fn retain(&mut self, images: &[(Name, VersionRequest)]) {
+        self.images.retain(|name, _| images.iter().any(|(image, _)| image == name));
+        self.talos.retain(|request, _| images.iter().any(|(_, wanted)| wanted == request));
         self.downloads.retain(|key, _| {
             images.iter().any(|(name, request)| {
                 let pinned = self.images.get(name).zip(self.talos.get(request));

@@ -1,20 +1,24 @@
 //! `talosimg.yaml`, which says what the user wants, and `talosimg.lock`, which pins it.
 
+mod cluster;
 mod file;
 mod init;
 mod lock;
 mod one_or_many;
 mod target;
+mod text_or;
 
 use std::path::{Path, PathBuf};
 
+pub use self::cluster::{ClusterSpec, Cni, InstallDisk, NodeSpec, PoolSpec, Role};
 pub use self::file::{ImageSpec, ProjectFile};
 pub use self::init::{Starter, init};
-pub use self::lock::{Lock, LockFile, PinKey};
+pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
 pub use self::target::{
     BuilderSpec, GlanceFormat, HetznerSpec, NicSpec, OpenStackSpec, ProxmoxSpec, RescueSpec,
     TargetSpec, Visibility,
 };
+pub use self::text_or::TextOr;
 use crate::error::{Error, IoContext, Result};
 use crate::yaml::{Document, Value};
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CertificatePin, Name};
+use crate::model::{CertificatePin, Name, Platform};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -18,10 +18,12 @@ pub enum TargetSpec {
     Proxmox(ProxmoxSpec),
     /// An OpenStack project.
     OpenStack(OpenStackSpec),
+    /// Machines that are already booted into maintenance mode, anywhere.
+    Existing(ExistingSpec),
 }
 
 impl TargetSpec {
-    /// One of each type, with nothing set.
+    /// One of each type that takes images, with nothing set.
     pub fn bare() -> [Self; 3] {
         [
             Self::Hetzner(Default::default()),
@@ -30,11 +32,16 @@ impl TargetSpec {
         ]
     }
 
+    pub fn takes_images(&self) -> bool {
+        !matches!(self, Self::Existing(_))
+    }
+
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Hetzner(_) => "hetzner",
             Self::Proxmox(_) => "proxmox",
             Self::OpenStack(_) => "openstack",
+            Self::Existing(_) => "existing",
         }
     }
 }
@@ -155,4 +162,11 @@ pub enum Visibility {
     Shared,
     Community,
     Public,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExistingSpec {
+    /// The platform of the image that they booted. Default: metal.
+    pub platform: Option<Platform>,
 }

@@ -15,7 +15,7 @@ use time::OffsetDateTime;
 
 pub use self::hetzner::{Builders, Leftover};
 pub use self::inputs::{Contents, Inputs};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::build::Payload;
 use crate::model::{Format, Platform};
 use crate::progress::Task;
@@ -161,6 +161,9 @@ impl Cloud {
             TargetSpec::Hetzner(spec) => Self::Hetzner(hetzner::Account::new(spec)?.into()),
             TargetSpec::Proxmox(spec) => Self::Proxmox(proxmox::Cluster::new(spec, dir)?.into()),
             TargetSpec::OpenStack(spec) => Self::OpenStack(openstack::Account::new(spec)?.into()),
+            TargetSpec::Existing(_) => {
+                return Err(Error::input("a target of this type holds no images"));
+            }
         })
     }
 
@@ -170,6 +173,7 @@ impl Cloud {
             TargetSpec::Hetzner(_) => &["HCLOUD_TOKEN", "HCLOUD_CONTEXT"],
             TargetSpec::Proxmox(_) => &["PROXMOX_VE_ENDPOINT"],
             TargetSpec::OpenStack(_) => &["OS_CLOUD", "OS_AUTH_URL"],
+            TargetSpec::Existing(_) => &[],
         };
         variables.iter().any(|name| crate::secret::env(name).is_some())
     }

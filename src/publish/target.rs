@@ -63,7 +63,7 @@ pub fn select(
         [] if own.is_empty() => {
             bare.iter().filter(|(_, spec)| Cloud::is_in_environment(spec)).collect()
         }
-        [] => own.iter().collect(),
+        [] => own.iter().filter(|(_, spec)| spec.takes_images()).collect(),
         _ => error::all(names.iter().map(matching))?.concat(),
     };
     let mut seen = std::collections::HashSet::new();
@@ -115,6 +115,7 @@ impl TargetOverrides {
                 spec.format = self.format.unwrap_or(spec.format);
                 replace(&mut spec.regions, &self.regions);
             }
+            TargetSpec::Existing(_) => {}
         }
         Ok(target)
     }

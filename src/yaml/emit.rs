@@ -24,7 +24,7 @@ impl Emitter {
             Value::Bool(flag) => self.0 += &flag.to_string(),
             Value::Integer(number) => self.0 += &number.to_string(),
             Value::Float(number) => self.0 += &float(*number),
-            Value::Timestamp(text) => self.0 += text,
+            Value::Timestamp(text) | Value::Verbatim(text) => self.0 += text,
             Value::String(text) => self.string(text, indent, outer),
             Value::List(items) if items.is_empty() => self.0 += "[]",
             Value::Map(entries) if entries.is_empty() => self.0 += "{}",

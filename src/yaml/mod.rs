@@ -31,8 +31,19 @@ impl Document {
 
     /// For a file with passwords, whose lines no error may show.
     pub fn read_secret(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        Self::of(SourceText { name, text: read_text(path)?, holds_secrets: true })
+        Self::parse_secret(path, read_text(path)?)
+    }
+
+    pub fn parse_secret(path: &Path, text: String) -> Result<Self> {
+        Self::of(SourceText { name: path.display().to_string(), text, holds_secrets: true })
+    }
+
+    /// Every document that is not empty. Such files are patches and manifests, and may hold secrets.
+    pub fn parse_all(path: &Path, text: String) -> Result<Vec<Self>> {
+        let source =
+            Arc::new(SourceText { name: path.display().to_string(), text, holds_secrets: true });
+        let roots = tree::parse(&source)?.into_iter().filter(|root| !root.is_null());
+        Ok(roots.map(|root| Self { source: source.clone(), root }).collect())
     }
 
     pub fn parse(name: &str, text: String) -> Result<Self> {
@@ -72,10 +83,24 @@ impl Document {
 
     /// The text and place of each item of the list at `path`.
     pub fn locate_items(&self, path: &[&str]) -> Vec<(String, Location)> {
+        self.items(path)
+            .iter()
+            .filter_map(|item| Some((item.root.text()?.into(), self.place(&item.root))))
+            .collect()
+    }
+
+    /// Each item of the list at `path`, as a document of its own.
+    pub fn items(&self, path: &[&str]) -> Vec<Self> {
         let Some((_, Node { content: Content::List(items), .. })) = self.find(path) else {
             return Vec::new();
         };
-        items.iter().filter_map(|item| Some((item.text()?.into(), self.place(item)))).collect()
+        let items = items.iter().filter(|item| !item.is_null());
+        items.map(|item| Self { source: self.source.clone(), root: item.clone() }).collect()
+    }
+
+    /// The whole document, to be passed on to Talos, and its place.
+    pub fn as_written(&self) -> (Value, Location) {
+        (Value::as_written(&self.root), self.place(&self.root))
     }
 
     /// The free-form value at `path`.
@@ -115,7 +140,7 @@ impl Document {
             let Content::Map(entries) = &node.content else { return None };
             entries
                 .iter()
-                .find(|(key, _)| key.text() == Some(step))
+                .find(|(key, _)| key.text().is_some_and(|key| key == *step))
                 .map(|(key, value)| (key, value))
         })
     }

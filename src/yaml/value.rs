@@ -13,6 +13,8 @@ pub enum Value {
     Float(f64),
     /// In RFC 3339 form.
     Timestamp(String),
+    /// A plain scalar such as `0644` or `1.10`, whose meaning depends on the field that reads it.
+    Verbatim(String),
     String(String),
     List(Vec<Value>),
     Map(Vec<(Value, Value)>),
@@ -20,13 +22,82 @@ pub enum Value {
 
 impl Value {
     pub(super) fn of(node: &Node) -> Self {
+        Self::convert(node, scalar::resolve)
+    }
+
+    /// Keeps each scalar that would not be written back the same.
+    pub(super) fn as_written(node: &Node) -> Self {
+        Self::convert(node, |text| match scalar::resolve(text) {
+            value @ (Self::Null | Self::String(_)) => value,
+            // Talos panics when it copies a config that holds a timestamp, so it goes as text.
+            Self::Timestamp(_) => text.into(),
+            value if value.text() == text => value,
+            _ => Self::Verbatim(text.into()),
+        })
+    }
+
+    fn convert(node: &Node, plain: fn(&str) -> Self) -> Self {
+        let convert = |node| Self::convert(node, plain);
         match &node.content {
-            Content::Scalar { text, plain: true } => scalar::resolve(text),
+            Content::Scalar { text, plain: true } => plain(text),
             Content::Scalar { text, plain: false } => Self::String(text.clone()),
-            Content::List(items) => Self::List(items.iter().map(Self::of).collect()),
+            Content::List(items) => Self::List(items.iter().map(convert).collect()),
             Content::Map(entries) => Self::Map(
-                entries.iter().map(|(key, value)| (Self::of(key), Self::of(value))).collect(),
+                entries.iter().map(|(key, value)| (convert(key), convert(value))).collect(),
             ),
+        }
+    }
+
+    pub fn resolved(&self) -> Self {
+        match self {
+            Self::Verbatim(text) => scalar::resolve(text),
+            other => other.clone(),
+        }
+    }
+
+    pub fn is_scalar(&self) -> bool {
+        !matches!(self, Self::List(_) | Self::Map(_))
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    /// As a field that holds text would read it.
+    pub fn text(&self) -> String {
+        self.as_str().map_or_else(|| super::emit(self).trim_end().into(), String::from)
+    }
+
+    pub fn entries(&self) -> &[(Self, Self)] {
+        if let Self::Map(entries) = self { entries } else { &[] }
+    }
+
+    fn position(&self, key: &str) -> Option<usize> {
+        self.entries()
+            .iter()
+            .position(|(own, _)| own.as_str().map_or_else(|| own.text() == key, |own| own == key))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        Some(&self.entries()[self.position(key)?].1)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let (Some(at), Self::Map(entries)) = (self.position(key), self) else { return None };
+        Some(&mut entries[at].1)
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let (Some(at), Self::Map(entries)) = (self.position(key), self) else { return None };
+        Some(entries.remove(at).1)
+    }
+
+    /// Does nothing unless this is a map.
+    pub fn set(&mut self, key: &str, value: Self) {
+        match (self.position(key), self) {
+            (Some(at), Self::Map(entries)) => entries[at].1 = value,
+            (None, Self::Map(entries)) => entries.push((key.into(), value)),
+            _ => {}
         }
     }
 

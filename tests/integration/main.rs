@@ -9,6 +9,7 @@ mod sandbox;
 mod build;
 mod bundle;
 mod cache;
+mod cluster;
 mod command_line;
 mod convert;
 mod faults;

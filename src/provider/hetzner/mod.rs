@@ -15,6 +15,7 @@ use self::api::Api;
 pub use self::sweep::{Builders, Leftover};
 use super::{Labels, Site, Sites};
 use crate::error::{self, Error, Result};
+use crate::model::is_word;
 use crate::project::HetznerSpec;
 
 const PREFIX: &str = "talosimg/";
@@ -55,13 +56,6 @@ fn selector(labels: &[(&str, &str)]) -> (&'static str, String) {
 }
 
 pub fn check_labels(labels: &Labels) -> Result<()> {
-    let is_word = |text: &str, longest: usize| {
-        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        text.len() <= longest
-            && text.starts_with(alphanumeric)
-            && text.ends_with(alphanumeric)
-            && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
-    };
     let checks = labels.iter().map(|(key, value)| {
         let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
         let is_valid = is_word(prefix, 253)

@@ -25,10 +25,7 @@ pub struct ThrowAwayKey(Arc<PrivateKey>);
 
 impl ThrowAwayKey {
     pub fn generate() -> Result<Self> {
-        let mut seed = [0; 32];
-        aws_lc_rs::rand::fill(&mut seed)
-            .map_err(|_| Error::failed("the system gives no randomness"))?;
-        Ok(Self(Arc::new(Ed25519Keypair::from_seed(&seed).into())))
+        Ok(Self(Arc::new(Ed25519Keypair::from_seed(&crate::secret::random()?).into())))
     }
 
     pub fn public(&self) -> Result<String> {

@@ -13,6 +13,7 @@ use self::api::Api;
 use crate::error::{Error, Result, both};
 use crate::http::header::HeaderValue;
 use crate::http::{self, Client, Tls, Trust, Url};
+use crate::model::is_dns_name;
 use crate::progress;
 use crate::project::ProxmoxSpec;
 use crate::secret::{Secret, env};
@@ -33,12 +34,7 @@ impl Cluster {
     }
 
     pub fn check_name(&self, name: Option<&str>) -> Result<()> {
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
-                && label.trim_matches('-') == label
-                && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-        };
-        match name.filter(|name| self.spec.template && !name.split('.').all(is_label)) {
+        match name.filter(|name| self.spec.template && !is_dns_name(name)) {
             Some(name) => Err(Error::input(format!("`{name}` cannot be a template's name"))
                 .hint("it must be a DNS name: letters, digits, `-` and `.`")),
             None => Ok(()),

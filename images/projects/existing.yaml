@@ -1,0 +1,25 @@
+# A cluster of machines that are already booted into Talos's maintenance mode.
+# Edit the addresses and disks; `talosimg render` then writes each node's config.
+version: 1
+
+talos: v1.12.6
+
+images:
+  node: {extensions: []} # `talosimg factory extensions` lists them
+
+targets:
+  booted: {type: existing, platform: metal} # or nocloud, openstack, aws, ...
+
+cluster:
+  name: lab
+  # With three control planes, they need one address between them:
+  # endpoint: {vip: 192.0.2.10}
+  # patches: [patches/sysctls.yaml]
+  pools:
+    cp:
+      role: controlplane
+      nodes:
+        cp-1: {address: 192.0.2.11, installDisk: /dev/sda} # that disk is wiped
+    workers:
+      nodes:
+        worker-1: {address: 192.0.2.21, installDisk: /dev/sda}

@@ -1,0 +1,52 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::flags::{Global, NetworkFlags};
+use super::output::{cell, table};
+use crate::cluster;
+use crate::error::{Error, Result};
+
+/// Write each node's machine config and a talosconfig, with no network
+///
+/// It makes the cluster's secrets if there are none yet. Only a Talos version that is neither exact
+/// nor in the lock is asked of the Factory.
+#[derive(Args)]
+#[command(after_help = "Example:\n  talosimg render --out configs")]
+pub struct Command {
+    /// The folder to write to [default: out, beside the project file]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Use only the cache, never the Factory
+    #[arg(long)]
+    offline: bool,
+    /// Fail rather than change the lock
+    #[arg(long)]
+    locked: bool,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let project = global.project()?.ok_or_else(|| {
+            Error::input("there is no talosimg.yaml here or above")
+                .hint("start one with `talosimg init --for existing`")
+        })?;
+        let supply = global.supply(
+            Some(&project),
+            &NetworkFlags { offline: self.offline, locked: self.locked, refresh: false },
+        )?;
+        let rendered = cluster::render(
+            &project,
+            &supply,
+            &self.out.unwrap_or_else(|| project.dir().join("out")),
+        )
+        .await?;
+        global.print(&rendered, || {
+            let nodes = rendered
+                .nodes
+                .iter()
+                .map(|node| [node.path.clone(), cell(&node.role), cell(&node.address)]);
+            table(nodes.chain([[rendered.talosconfig.clone(), String::new(), String::new()]]))
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! The cluster that the project asks for, with every version and installer resolved.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::layout::{Layout, Member};
+use crate::error::{self, Error, Problems, Result};
+use crate::image::{self, Findings, Origin, Overrides, Release, Supply, Variant};
+use crate::model::{KubernetesVersion, Minor, Name, Platform, TalosVersion};
+use crate::project::{LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
+use crate::secret::Secret;
+use crate::talos::config::{Cluster, Link, Node};
+use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN, OLDEST_CONTRACT};
+use crate::{progress, sops, suggest};
+
+pub struct Desired {
+    pub cluster: Cluster,
+    /// In the order of the layout's members.
+    pub nodes: Vec<Node>,
+    pub findings: Findings,
+}
+
+struct Pool {
+    version: TalosVersion,
+    platform: Platform,
+    installer: String,
+}
+
+impl Desired {
+    pub async fn resolve(project: &Project, layout: &Layout<'_>, supply: &Supply) -> Result<Self> {
+        let (mut problems, mut findings, mut pools) =
+            (Problems::default(), Findings::default(), BTreeMap::new());
+        problems.keep(layout.check());
+        for (name, spec) in &layout.spec.pools {
+            let pool = resolve_pool(project, spec, supply, &mut findings).await;
+            pools.extend(
+                problems
+                    .keep(pool.map_err(|error| error.at(layout.locate(&["pools", name.as_ref()]))))
+                    .map(|pool| (name, pool)),
+            );
+        }
+        let nodes = layout
+            .members
+            .iter()
+            .filter_map(|member| Some(node(layout, member, pools.get(member.pool_name)?)));
+        let nodes = problems.keep(error::all(nodes)).unwrap_or_default();
+        let manifests = problems.keep(manifests(project, layout).await).unwrap_or_default();
+        let versions: Vec<&TalosVersion> = pools.values().map(|pool| &pool.version).collect();
+        let pinned =
+            (!versions.is_empty()).then(|| versions_for(layout, &versions, supply.pins.cluster()));
+        let pinned = pinned.and_then(|pinned| problems.keep(pinned));
+        problems.finish()?;
+        let (contract, kubernetes) =
+            pinned.ok_or_else(|| Error::input("the cluster has no pools"))?;
+
+        let count = layout.control_planes().count();
+        if count.is_multiple_of(2) {
+            progress::warn(format_args!(
+                "{count} control planes survive no more failures than {}; use an odd number",
+                count - 1
+            ));
+        }
+        let (spec, network) = (layout.spec, &layout.spec.network);
+        let cluster = Cluster {
+            name: spec.name.clone(),
+            contract,
+            kubernetes,
+            endpoint: layout.endpoint()?,
+            vip: spec.endpoint.vip,
+            sans: spec.sans.clone(),
+            node_subnet: network.nodes,
+            gateway: network.gateway,
+            dns: network.dns.0.clone(),
+            pods: layout.pods(),
+            services: layout.services(),
+            domain: network.domain.as_ref().map_or("cluster.local".into(), ToString::to_string),
+            cni: network.cni,
+            has_kube_proxy: network.kube_proxy != Some(false),
+            has_workers: nodes.iter().any(|node| node.role == Role::Worker),
+            manifests,
+        };
+        Ok(Self { cluster, nodes, findings })
+    }
+}
+
+/// The one that is named, or else the only one.
+fn pick<'a, T>(
+    kind: &str,
+    named: Option<&Name>,
+    all: &'a BTreeMap<Name, T>,
+) -> Result<(&'a Name, &'a T)> {
+    match named {
+        Some(name) => all.get_key_value(name).ok_or_else(|| {
+            Error::input(format!("the project has no {kind} `{name}`"))
+                .hint(suggest::choice(name.as_ref(), all.keys()))
+        }),
+        None => all.first_key_value().filter(|_| all.len() == 1).ok_or_else(|| {
+            Error::input(format!("the pool needs its `{kind}`"))
+                .hint(suggest::choice("", all.keys()))
+        }),
+    }
+}
+
+async fn resolve_pool(
+    project: &Project,
+    pool: &PoolSpec,
+    supply: &Supply,
+    findings: &mut Findings,
+) -> Result<Pool> {
+    let images = project.file.images();
+    let ((image, _), (target, spec)) = error::both(
+        pick("image", pool.image.as_ref(), &images),
+        pick("target", pool.target.as_ref(), &project.file.targets),
+    )?;
+    let TargetSpec::Existing(existing) = spec else {
+        return Err(Error::input(format!("target `{target}` only takes images"))
+            .hint("machines that are already booted join through a target of `type: existing`"));
+    };
+    let flags = Overrides { talos: pool.talos.clone(), ..Overrides::default() };
+    let definition = image::select(Some(project), &[image.to_string()], &flags)?.pop();
+    let Some((Origin::Factory(order), arches, secureboot)) =
+        definition.map(|image| (image.origin, image.arches, image.secureboot))
+    else {
+        return Err(Error::input(format!(
+            "image `{image}` is a local disk, and so has no installer"
+        ))
+        .hint("give the pool a Factory image"));
+    };
+    let release = Release::recall(&order, &supply.factory, &supply.pins).await?;
+    // An installer reference serves both architectures.
+    let platform = existing.platform.unwrap_or(Platform::METAL);
+    let variant =
+        Variant { platform, arch: arches.first().copied().unwrap_or_default(), secureboot };
+    release.check_fit([variant])?;
+    image::schematic::check::needs("a cluster", OLDEST_CONTRACT, &release.version)?;
+    findings.release(&order, &release);
+    Ok(Pool {
+        installer: release.installer(&supply.factory, variant),
+        version: release.version,
+        platform,
+    })
+}
+
+/// The config contract and the Kubernetes version. Once locked, neither follows a Talos upgrade.
+fn versions_for(
+    layout: &Layout,
+    versions: &[&TalosVersion],
+    locked: Option<&LockedCluster>,
+) -> Result<(Minor, KubernetesVersion)> {
+    let (Some(oldest), Some(newest)) = (versions.iter().min(), versions.iter().max()) else {
+        return Err(Error::input("the cluster has no pools"));
+    };
+    let contract = locked.map_or(oldest.minor().min(NEWEST_CONTRACT), |locked| locked.contract);
+    if contract > oldest.minor() {
+        return Err(Error::input(format!("the lock has config contract {contract}, which Talos {oldest} cannot read"))
+            .hint("use a newer Talos; or, if no node has been configured yet, remove `cluster` from the lock"));
+    }
+    let is_unknown = newest.minor() > NEWEST_KNOWN;
+    if is_unknown {
+        progress::warn(format_args!("Talos {newest} is newer than this talosimg knows"));
+    }
+    let default = || {
+        locked
+            .map(|locked| locked.kubernetes.clone())
+            .or(releases::default_kubernetes(oldest))
+            .filter(|_| !is_unknown)
+    };
+    let kubernetes = layout.spec.kubernetes.clone().or_else(default).ok_or_else(|| {
+        layout.refuse(
+            &[],
+            format!("the default Kubernetes of Talos {newest} is not known"),
+            "set `kubernetes:` to one that its release notes name",
+        )
+    })?;
+    let checks = versions.iter().map(|talos| releases::check_kubernetes(&kubernetes, talos));
+    error::all(checks).map_err(|error| error.at(layout.locate(&["kubernetes"])))?;
+    Ok((contract, kubernetes))
+}
+
+fn node(layout: &Layout, member: &Member, pool: &Pool) -> Result<Node> {
+    let Member { name, node, pool: defaults, .. } = member;
+    let refuse_disk = |what: &str| {
+        layout.refuse(&member.path(), format!("node {name} {what}"), "that disk is wiped, so name it: `installDisk: /dev/sda` or `installDisk: {serial: ...}`")
+    };
+    let install_disk = match node.install_disk.clone().or(defaults.install_disk.clone()) {
+        Some(TextOr::Text(path)) if !path.starts_with("/dev/") => {
+            return Err(refuse_disk("has an `installDisk` outside /dev"));
+        }
+        Some(TextOr::Map(selector)) if selector == Default::default() => {
+            return Err(refuse_disk("has an `installDisk` that matches any disk"));
+        }
+        Some(disk) => disk,
+        None if pool.platform == Platform::METAL => {
+            return Err(refuse_disk("has no `installDisk`"));
+        }
+        // A cloud image is installed already, and ignores it.
+        None => TextOr::Text("/dev/sda".into()),
+    };
+    let interface = node.interface.clone().or(defaults.interface.clone());
+    // A node's taint replaces its pool's of the same key.
+    let inherited =
+        defaults.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.key == taint.key));
+    Ok(Node {
+        name: (*name).clone(),
+        role: defaults.role,
+        installer: pool.installer.clone(),
+        install_disk,
+        link: node.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical),
+        ip: node.ip,
+        dialled_as: node.address.clone().map(|address| address.host),
+        labels: defaults.labels.clone().into_iter().chain(node.labels.clone()).collect(),
+        taints: inherited.chain(&node.taints).cloned().collect(),
+    })
+}
+
+async fn manifests(project: &Project, layout: &Layout<'_>) -> Result<Vec<(String, Secret)>> {
+    let (mut manifests, mut names) = (Vec::new(), HashSet::new());
+    for path in &layout.spec.manifests {
+        let name = path
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .trim_end_matches(".sops")
+            .to_owned();
+        let text = match names.insert(name.clone()) {
+            true => sops::read(&project.dir().join(path)).await,
+            false => Err(Error::input(format!("two manifests are called `{name}`"))
+                .hint("rename one of the files")),
+        };
+        manifests.push(
+            text.map(|text| (name, Secret::new(text)))
+                .map_err(|error| error.at(layout.locate(&["manifests"]))),
+        );
+    }
+    error::all(manifests)
+}

@@ -1,0 +1,76 @@
+//! What patches are known to get wrong. Each is judged on the finished config, since a later patch
+//! may put it right.
+
+use std::collections::HashSet;
+
+use crate::talos::config::{MachineConfig, Node};
+use crate::yaml::Value;
+
+#[derive(Clone, PartialEq)]
+pub struct Finding {
+    pub is_fatal: bool,
+    pub message: &'static str,
+    pub hint: &'static str,
+}
+
+pub fn lint(config: &MachineConfig, node: &Node) -> Vec<Finding> {
+    let is_on = |path: &[&str]| config.get(path) == Some(&Value::Bool(true));
+    let hostname_document = config.document("HostnameConfig");
+    let has_old_hostname = config.get(&["machine", "network", "hostname"]).is_some()
+        || is_on(&["machine", "features", "stableHostname"]);
+    let is_automatic = hostname_document.is_some_and(|document| {
+        document.get("hostname").is_some()
+            && document.get("auto").is_some_and(|auto| auto.text() != "off")
+    });
+    let has_kernel_args = matches!(config.get(&["machine", "install", "extraKernelArgs"]), Some(Value::List(args)) if !args.is_empty());
+    let checks = [
+        (
+            hostname_document.is_some() && has_old_hostname || is_automatic,
+            true,
+            "the patch sets the host name in a way that clashes with the HostnameConfig document",
+            "remove that: talosimg names each node after its key, in the form that its Talos needs",
+        ),
+        (
+            has_kernel_args,
+            is_on(&["machine", "install", "grubUseUKICmdline"]),
+            "`install.extraKernelArgs` has no effect on a node that boots a UKI",
+            "put the arguments in the image's `kernelArgs`",
+        ),
+        (
+            config.get(&["machine", "install", "image"]).and_then(Value::as_str)
+                != Some(&node.installer),
+            false,
+            "the patch names another installer, which may drop the node's extensions or change its platform",
+            "remove `install.image`, and change the pool's image instead",
+        ),
+        (
+            config.get(&["machine", "type"]).and_then(Value::as_str) == Some("init"),
+            true,
+            "a node of type `init` founds a cluster by itself, even if there is one already",
+            "remove `machine.type`; the pool's `role` sets it",
+        ),
+        (
+            repeats_an_exemption(config),
+            true,
+            "a namespace is exempted from PodSecurity twice, which stops the API server",
+            "lists append, and kube-system is there already",
+        ),
+    ];
+    checks
+        .into_iter()
+        .filter(|(applies, ..)| *applies)
+        .map(|(_, is_fatal, message, hint)| Finding { is_fatal, message, hint })
+        .collect()
+}
+
+fn repeats_an_exemption(config: &MachineConfig) -> bool {
+    let Some(Value::List(plugins)) = config.get(&["cluster", "apiServer", "admissionControl"])
+    else {
+        return false;
+    };
+    plugins.iter().any(|plugin| {
+        let namespaces = ["configuration", "exemptions", "namespaces"].iter().try_fold(plugin, |value, key| value.get(key));
+        let mut seen = HashSet::new();
+        matches!(namespaces, Some(Value::List(names)) if !names.iter().all(|name| seen.insert(name.text())))
+    })
+}

@@ -1,0 +1,72 @@
+use std::fmt;
+use std::str::FromStr;
+
+use super::Minor;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubernetesVersion(pub semver::Version);
+
+impl KubernetesVersion {
+    pub fn minor(&self) -> Minor {
+        Minor(self.0.major, self.0.minor)
+    }
+}
+
+impl FromStr for KubernetesVersion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let version = text.strip_prefix('v').unwrap_or(text).parse();
+        version
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not an exact Kubernetes version like v1.34.3"))
+    }
+}
+
+impl fmt::Display for KubernetesVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+spelled_as_text!(KubernetesVersion, {"type": "string"});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: &'static str,
+}
+
+/// Whether Kubernetes takes this as a label, or as a taint's key and value.
+pub fn is_label(key: &str, value: &str) -> bool {
+    let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
+    super::is_dns_name(prefix)
+        && prefix == prefix.to_lowercase()
+        && super::is_word(name, 63)
+        && (value.is_empty() || super::is_word(value, 63))
+}
+
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let invalid = || format!("`{text}` is not a taint like gpu=true:NoSchedule");
+        let (label, effect) = text.rsplit_once(':').ok_or_else(invalid)?;
+        let (key, value) = label.split_once('=').unwrap_or((label, ""));
+        let effect =
+            super::named("taint effect", effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"])?;
+        is_label(key, value)
+            .then(|| Self { key: key.into(), value: value.into(), effect })
+            .ok_or_else(invalid)
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { key, value, effect } = self;
+        write!(f, "{key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
+    }
+}
+
+spelled_as_text!(Taint, {"type": "string"});

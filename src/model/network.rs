@@ -1,0 +1,206 @@
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mac([u8; 6]);
+
+impl FromStr for Mac {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits: Option<Vec<u32>> =
+            text.chars().filter(|c| !":-.".contains(*c)).map(|c| c.to_digit(16)).collect();
+        match digits {
+            Some(digits) if digits.len() == 12 => {
+                Ok(Self(std::array::from_fn(|at| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8)))
+            }
+            _ => Err(format!("`{text}` is not a MAC address like 3c:ec:ef:00:00:01")),
+        }
+    }
+}
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+spelled_as_text!(Mac, {"type": "string"});
+
+/// A DNS name in lower case, or an IP address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Host(String);
+
+impl Host {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.0.parse().ok()
+    }
+
+    /// As in a URL.
+    pub fn with_port(&self, port: u16) -> String {
+        self.ip().map_or(format!("{self}:{port}"), |ip| SocketAddr::new(ip, port).to_string())
+    }
+}
+
+pub fn is_dns_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.trim_matches('-') == label
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
+impl From<IpAddr> for Host {
+    fn from(ip: IpAddr) -> Self {
+        Self(ip.to_string())
+    }
+}
+
+impl FromStr for Host {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_numeric = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+        match text.parse::<IpAddr>() {
+            Ok(ip) => Ok(ip.into()),
+            Err(_) if is_dns_name(text) && !is_numeric => Ok(Self(text.to_ascii_lowercase())),
+            Err(_) => Err(format!("`{text}` is not a host name or an IP address")),
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+spelled_as_text!(Host, {"type": "string"});
+
+/// A node's host name, which is also its name in Kubernetes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeName(String);
+
+impl AsRef<str> for NodeName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for NodeName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_valid = text.parse::<Host>().is_ok_and(|host| host.ip().is_none() && host.0 == text);
+        is_valid.then(|| Self(text.into())).ok_or_else(|| {
+            format!("`{text}` is not a host name; use lower-case letters, digits and `-`")
+        })
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+spelled_as_text!(NodeName, {"type": "string", "pattern": "^[a-z0-9][a-z0-9.-]*$"});
+
+/// Where a node's Talos API is dialled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub host: Host,
+    pub port: u16,
+}
+
+const TALOS_PORT: u16 = 50000;
+
+impl From<Host> for Address {
+    fn from(host: Host) -> Self {
+        Self { host, port: TALOS_PORT }
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let with_port = || {
+            let (host, port) = text.rsplit_once(':')?;
+            Some(Self {
+                host: host.trim_matches(['[', ']']).parse().ok()?,
+                port: port.parse().ok().filter(|&port| port != 0)?,
+            })
+        };
+        let address = text.parse::<Host>().ok().map(Self::from).or_else(with_port);
+        address.ok_or_else(|| format!("`{text}` is not HOST or HOST:PORT"))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.port == TALOS_PORT {
+            self.host.fmt(f)
+        } else {
+            f.write_str(&self.host.with_port(self.port))
+        }
+    }
+}
+
+spelled_as_text!(Address, {"type": "string"});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subnet(pub ipnet::IpNet);
+
+impl Subnet {
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0.contains(&other.0) || other.0.contains(&self.0)
+    }
+}
+
+impl FromStr for Subnet {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<ipnet::IpNet>() {
+            Ok(net) if net == net.trunc() => Ok(Self(net)),
+            Ok(net) => {
+                Err(format!("`{text}` is an address in a subnet; the subnet is {}", net.trunc()))
+            }
+            Err(_) => Err(format!("`{text}` is not a subnet like 192.168.1.0/24")),
+        }
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+spelled_as_text!(Subnet, {"type": "string"});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_spellings_are_understood() {
+        for text in ["3C:EC:EF:00:00:01", "3c-ec-ef-00-00-01", "3cec.ef00.0001", "3cecef000001"] {
+            assert_eq!(text.parse::<Mac>().unwrap().to_string(), "3c:ec:ef:00:00:01");
+        }
+        for (text, shown) in [
+            ("Node.lan:50000", "node.lan"),
+            ("::1", "::1"),
+            ("[::1]:5", "[::1]:5"),
+            ("127.0.0.1:5", "127.0.0.1:5"),
+        ] {
+            assert_eq!(text.parse::<Address>().unwrap().to_string(), shown);
+        }
+        for text in ["127.0.0.300", "https://node", "node:0", "a b", ""] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Files that the user's `sops` encrypts. Their plain text exists only in memory.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::error::{Error, IoContext, Result};
+use crate::process::Program;
+use crate::yaml::{self, Document};
+
+const SOPS: Program = Program {
+    name: "sops",
+    install_hint: "install it to use encrypted files",
+    deadline: Duration::from_secs(300),
+    harmless_exit: None,
+};
+
+/// Whether a new file of this name is meant to be encrypted.
+pub fn is_meant_for(path: &Path) -> bool {
+    path.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".sops"))
+}
+
+/// The file's text, decrypted if it has a `sops` key.
+pub async fn read(path: &Path) -> Result<String> {
+    let text = yaml::read_text(path)?;
+    let documents = Document::parse_all(path, text.clone())?;
+    if !documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some()) {
+        return Ok(text);
+    }
+    run(&["--decrypt".into(), absolute(path)?], "", path).await
+}
+
+/// Encrypts by the rules in `.sops.yaml` for a file at `path`, which is not touched.
+pub async fn encrypt(plain: &str, path: &Path) -> Result<String> {
+    let path_argument = absolute(path)?;
+    let mut args: Vec<OsString> =
+        vec!["--encrypt".into(), "--filename-override".into(), path_argument.clone()];
+    // sops looks for its rules from the current folder, which may be outside the project.
+    let rules = Path::new(&path_argument)
+        .ancestors()
+        .map(|dir| dir.join(".sops.yaml"))
+        .find(|rules| rules.is_file());
+    args.extend(
+        rules
+            .filter(|_| crate::secret::env("SOPS_CONFIG").is_none())
+            .into_iter()
+            .flat_map(|rules| ["--config".into(), rules.into()]),
+    );
+    args.push("/dev/stdin".into());
+    run(&args, plain, path).await
+}
+
+fn absolute(path: &Path) -> Result<OsString> {
+    std::path::absolute(path).cannot("find", path).map(Into::into)
+}
+
+async fn run(args: &[OsString], input: &str, path: &Path) -> Result<String> {
+    let mut output = Vec::new();
+    let ran =
+        SOPS.run_with_input(args, input.as_bytes(), |bytes| output.extend_from_slice(bytes)).await;
+    ran.map_err(|error| error.context(path.display()).into_input())?;
+    String::from_utf8(output).map_err(|_| Error::failed("sops printed something that is not text"))
+}

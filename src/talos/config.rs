@@ -1,0 +1,309 @@
+//! A node's machine config before patches. What a contract gives never changes, or a newer
+//! talosimg would want to reconfigure clusters that an older one made.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde_json::{Value as Json, json};
+
+use super::Secrets;
+use crate::model::{Host, KubernetesVersion, Mac, Minor, Name, NodeName, Subnet, Taint};
+use crate::project::{Cni, InstallDisk, Role, TextOr};
+use crate::secret::Secret;
+use crate::yaml::{self, Value};
+
+pub const KUBERNETES_PORT: u16 = 6443;
+pub const CLUSTER_LABEL: &str = "talosimg/cluster";
+/// From here on the host name is a document of its own, and several old switches are gone.
+pub const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
+
+pub struct Cluster {
+    pub name: Name,
+    pub contract: Minor,
+    pub kubernetes: KubernetesVersion,
+    pub endpoint: Host,
+    pub vip: Option<IpAddr>,
+    pub sans: Vec<Host>,
+    pub node_subnet: Option<Subnet>,
+    pub gateway: Option<IpAddr>,
+    pub dns: Vec<IpAddr>,
+    pub pods: Vec<Subnet>,
+    pub services: Vec<Subnet>,
+    pub domain: String,
+    pub cni: Cni,
+    pub has_kube_proxy: bool,
+    pub has_workers: bool,
+    /// Each with its name.
+    pub manifests: Vec<(String, Secret)>,
+}
+
+pub struct Node {
+    pub name: NodeName,
+    pub role: Role,
+    pub installer: String,
+    pub install_disk: InstallDisk,
+    pub link: Link,
+    pub ip: Option<IpAddr>,
+    /// Where it is dialled, if that is not an address of its own.
+    pub dialled_as: Option<Host>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+pub enum Link {
+    Mac(Mac),
+    Named(String),
+    Physical,
+}
+
+/// The v1alpha1 document first, then the others.
+pub struct MachineConfig(pub(super) Vec<Value>);
+
+impl MachineConfig {
+    pub fn new(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Self {
+        let main = json!({
+            "version": "v1alpha1",
+            "debug": false,
+            "persist": true,
+            "machine": machine(cluster, node, secrets),
+            "cluster": cluster_section(cluster, node, secrets),
+        });
+        let hostname = (cluster.contract >= HOSTNAME_DOCUMENT_SINCE)
+            .then(|| json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": node.name}));
+        Self(
+            [main]
+                .into_iter()
+                .chain(hostname)
+                .map(|document| without_nulls(document).into())
+                .collect(),
+        )
+    }
+
+    /// The value at `path` in the v1alpha1 document.
+    pub fn get(&self, path: &[&str]) -> Option<&Value> {
+        path.iter().try_fold(self.0.first()?, |value, key| value.get(key))
+    }
+
+    pub fn document(&self, kind: &str) -> Option<&Value> {
+        self.0.iter().find(|document| document.get("kind").and_then(Value::as_str) == Some(kind))
+    }
+
+    pub fn text(&self) -> Secret {
+        Secret::new(self.0.iter().map(yaml::emit).collect::<Vec<_>>().join("---\n"))
+    }
+}
+
+/// Null stands for a key that this config does not have.
+fn without_nulls(value: Json) -> Json {
+    match value {
+        Json::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key, without_nulls(value)))
+            .collect(),
+        Json::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+fn unless_empty<T: serde::Serialize>(items: impl IntoIterator<Item = T>) -> Json {
+    let items: Vec<T> = items.into_iter().collect();
+    if items.is_empty() { Json::Null } else { json!(items) }
+}
+
+fn distinct(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
+    let mut seen = std::collections::HashSet::new();
+    hosts.into_iter().filter(|host| seen.insert(host.clone())).collect()
+}
+
+/// A worker gets the certificate alone.
+fn authority(pair: &super::pki::Pair, role: Role) -> Json {
+    if role == Role::ControlPlane { pair.exposed() } else { json!({"crt": pair.crt, "key": ""}) }
+}
+
+fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
+    let is_control_plane = node.role == Role::ControlPlane;
+    let old_switch = (cluster.contract < HOSTNAME_DOCUMENT_SINCE).then_some(true);
+    let (disk, selector) = match &node.install_disk {
+        TextOr::Text(path) => (Some(path), None),
+        TextOr::Map(selector) => (None, Some(selector)),
+    };
+    let mut labels = node.labels.clone();
+    labels.insert(CLUSTER_LABEL.into(), secrets.cluster_id());
+    if is_control_plane && cluster.has_workers && cluster.contract >= Minor(1, 8) {
+        labels.insert(
+            "node.kubernetes.io/exclude-from-external-load-balancers".into(),
+            String::new(),
+        );
+    }
+    // Kubernetes lets a worker set taints only as it registers, so Talos's `nodeTaints` fail there.
+    let registered = node.taints.iter().filter(|_| !is_control_plane);
+    let registered =
+        unless_empty(registered.map(
+            |Taint { key, value, effect }| json!({"key": key, "value": value, "effect": effect}),
+        ));
+    let taints: Json = node
+        .taints
+        .iter()
+        .map(|Taint { key, value, effect }| (key, format!("{value}:{effect}")))
+        .collect();
+    json!({
+        "type": node.role,
+        "token": secrets.trustdinfo.token.expose(),
+        "ca": authority(&secrets.certs.os, node.role),
+        "certSANs": distinct(cluster.sans.iter().chain(&node.dialled_as).cloned()),
+        "kubelet": {
+            "image": format!("ghcr.io/siderolabs/kubelet:{}", cluster.kubernetes),
+            "extraConfig": (!registered.is_null()).then(|| json!({"registerWithTaints": registered})),
+            "defaultRuntimeSeccompProfileEnabled": true,
+            "nodeIP": cluster.node_subnet.map(|subnet| json!({"validSubnets": kubelet_subnets(cluster, subnet)})),
+            "disableManifestsDirectory": true,
+        },
+        "network": {
+            "hostname": old_switch.map(|_| &node.name),
+            "interfaces": unless_empty(interface(cluster, node)),
+            "nameservers": unless_empty(&cluster.dns),
+        },
+        "install": {
+            "disk": disk,
+            "diskSelector": selector,
+            "image": node.installer,
+            "wipe": false,
+            "grubUseUKICmdline": old_switch.is_none().then_some(true),
+        },
+        "features": {
+            "rbac": old_switch,
+            "stableHostname": old_switch,
+            "apidCheckExtKeyUsage": old_switch,
+            "diskQuotaSupport": true,
+            "kubePrism": {"enabled": true, "port": 7445},
+            "hostDNS": {"enabled": true, "forwardKubeDNSToHost": (cluster.contract >= Minor(1, 8)).then_some(true)},
+        },
+        "nodeLabels": labels,
+        "nodeTaints": (is_control_plane && !node.taints.is_empty()).then_some(taints),
+    })
+}
+
+/// A dual-stack kubelet needs an address of the other family too.
+fn kubelet_subnets(cluster: &Cluster, nodes: Subnet) -> Vec<String> {
+    let is_v4 = |subnet: &Subnet| subnet.0.addr().is_ipv4();
+    let other = cluster.services.iter().find(|services| is_v4(services) != is_v4(&nodes));
+    [nodes.to_string()]
+        .into_iter()
+        .chain(other.map(|other| everything(other.0.addr()).into()))
+        .collect()
+}
+
+fn everything(family: IpAddr) -> &'static str {
+    if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
+}
+
+/// In the old form, which works on every version and leaves DHCP on for the other links.
+fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
+    let vip = cluster.vip.filter(|_| node.role == Role::ControlPlane);
+    let address = node
+        .ip
+        .zip(cluster.node_subnet)
+        .map(|(ip, subnet)| format!("{ip}/{}", subnet.0.prefix_len()));
+    let gateway = cluster.gateway.filter(|_| address.is_some());
+    let (name, selector) = match &node.link {
+        Link::Named(name) => (Some(name), None),
+        Link::Mac(mac) => (None, Some(json!({"hardwareAddr": mac}))),
+        Link::Physical => (None, Some(json!({"physical": true}))),
+    };
+    (vip.is_some() || address.is_some()).then(|| {
+        json!({
+            "interface": name,
+            "deviceSelector": selector,
+            "addresses": unless_empty(&address),
+            "routes": unless_empty(gateway.map(|gateway| json!({"network": everything(gateway), "gateway": gateway}))),
+            "dhcp": address.is_none(),
+            "vip": vip.map(|ip| json!({"ip": ip})),
+        })
+    })
+}
+
+fn cluster_section(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
+    let Secrets { secrets: tokens, certs, .. } = secrets;
+    let is_control_plane = node.role == Role::ControlPlane;
+    let mut section = json!({
+        "id": secrets.cluster.id,
+        "secret": secrets.cluster.secret.expose(),
+        "controlPlane": {"endpoint": format!("https://{}", cluster.endpoint.with_port(KUBERNETES_PORT))},
+        "clusterName": (is_control_plane || cluster.contract >= Minor(1, 8)).then_some(&cluster.name),
+        "network": {
+            "cni": (cluster.cni == Cni::None).then(|| json!({"name": "none"})),
+            "dnsDomain": cluster.domain,
+            "podSubnets": cluster.pods,
+            "serviceSubnets": cluster.services,
+        },
+        "token": tokens.bootstraptoken.expose(),
+        "ca": authority(&certs.k8s, node.role),
+        "discovery": {"enabled": true, "registries": {"kubernetes": {"disabled": true}, "service": {}}},
+    });
+    if !is_control_plane {
+        return section;
+    }
+    let image =
+        |component: &str| format!("registry.k8s.io/kube-{component}:{}", cluster.kubernetes);
+    let manifests = cluster
+        .manifests
+        .iter()
+        .map(|(name, contents)| json!({"name": name, "contents": contents.expose()}));
+    let more = [
+        (
+            "aescbcEncryptionSecret",
+            json!(tokens.aescbcencryptionsecret.as_ref().map(Secret::expose)),
+        ),
+        (
+            "secretboxEncryptionSecret",
+            json!(tokens.secretboxencryptionsecret.as_ref().map(Secret::expose)),
+        ),
+        ("aggregatorCA", certs.k8saggregator.exposed()),
+        ("serviceAccount", json!({"key": certs.k8sserviceaccount.key.expose()})),
+        ("apiServer", api_server(cluster, node, image("apiserver"))),
+        ("controllerManager", json!({"image": image("controller-manager")})),
+        (
+            "proxy",
+            json!({"disabled": (!cluster.has_kube_proxy).then_some(true), "image": image("proxy")}),
+        ),
+        ("scheduler", json!({"image": image("scheduler")})),
+        (
+            "etcd",
+            json!({"ca": certs.etcd.exposed(), "advertisedSubnets": unless_empty(cluster.node_subnet)}),
+        ),
+        ("inlineManifests", unless_empty(manifests)),
+        ("allowSchedulingOnControlPlanes", json!((!cluster.has_workers).then_some(true))),
+    ];
+    more.into_iter().for_each(|(key, value)| section[key] = value);
+    section
+}
+
+fn api_server(cluster: &Cluster, node: &Node, image: String) -> Json {
+    let is_old = cluster.contract < HOSTNAME_DOCUMENT_SINCE;
+    // Newer nodes add the endpoint by themselves.
+    let endpoint = is_old.then(|| cluster.endpoint.clone());
+    let others = cluster
+        .sans
+        .iter()
+        .cloned()
+        .chain(cluster.vip.map(Host::from))
+        .chain(node.dialled_as.clone());
+    let pod_security = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1alpha1",
+        "defaults": {
+            "audit": "restricted", "audit-version": "latest",
+            "enforce": "baseline", "enforce-version": "latest",
+            "warn": "restricted", "warn-version": "latest",
+        },
+        "exemptions": {"namespaces": ["kube-system"], "runtimeClasses": [], "usernames": []},
+        "kind": "PodSecurityConfiguration",
+    });
+    json!({
+        "image": image,
+        "certSANs": unless_empty(distinct(endpoint.into_iter().chain(others))),
+        "disablePodSecurityPolicy": is_old.then_some(true),
+        "admissionControl": [{"name": "PodSecurity", "configuration": pod_security}],
+        "auditPolicy": {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]},
+    })
+}

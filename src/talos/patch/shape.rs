@@ -1,0 +1,97 @@
+//! Talos merges typed structs. This is as much of their types as decides the result.
+//!
+//! A path is the keys from the document's kind down, joined by dots; list items add nothing to it.
+
+/// The kind of the v1alpha1 document, which names none.
+pub const MAIN: &str = "v1alpha1";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// Fixed fields, of which an empty one changes nothing.
+    Struct,
+    /// Any keys, with text for values.
+    Texts,
+    /// Anything at all.
+    FreeForm,
+}
+
+const TEXTS: [&str; 7] =
+    ["env", "extraArgs", "nodeAnnotations", "nodeLabels", "nodeTaints", "sysctls", "sysfs"];
+const FREE_FORM: [&str; 10] = [
+    "admissionControl.configuration",
+    "apiServer.auditPolicy",
+    "authorizationConfig.webhook",
+    "kubelet.credentialProviderConfig",
+    "kubelet.extraConfig",
+    "machine.baseRuntimeSpecOverrides",
+    "machine.pods",
+    "resources.limits",
+    "resources.requests",
+    "scheduler.config",
+];
+const REPLACED: [&str; 9] = [
+    "NetworkRuleConfig.ingress",
+    "NetworkRuleConfig.portSelector.ports",
+    "v1alpha1.cluster.aggregatorCA",
+    "v1alpha1.cluster.apiServer.auditPolicy",
+    "v1alpha1.cluster.ca",
+    "v1alpha1.cluster.etcd.ca",
+    "v1alpha1.cluster.network.podSubnets",
+    "v1alpha1.cluster.network.serviceSubnets",
+    "v1alpha1.machine.ca",
+];
+
+impl Shape {
+    /// The shape of the value at `path`, which lies in one of this shape.
+    pub fn inside(self, path: &str) -> Self {
+        let ends = |endings: &[&str]| {
+            endings
+                .iter()
+                .any(|ending| path.strip_suffix(ending).is_some_and(|rest| rest.ends_with('.')))
+        };
+        match self {
+            Self::Struct if path.starts_with(MAIN) && ends(&TEXTS) => Self::Texts,
+            Self::Struct if path.starts_with(MAIN) && ends(&FREE_FORM) => Self::FreeForm,
+            shape => shape,
+        }
+    }
+}
+
+pub fn is_replaced(path: &str) -> bool {
+    REPLACED.contains(&path)
+}
+
+/// The fields by which a list's items are matched, the first that an item has. Others append.
+pub fn item_keys(path: &str) -> &'static [&'static str] {
+    match path {
+        "v1alpha1.machine.network.interfaces" => &["interface", "deviceSelector"],
+        "v1alpha1.machine.network.interfaces.vlans" => &["vlanId"],
+        "v1alpha1.cluster.apiServer.admissionControl" => &["name"],
+        "ExtensionServiceConfig.configFiles" => &["mountPath"],
+        _ => &[],
+    }
+}
+
+/// The keys of the outer levels, where a slip in indentation shows. Talos checks the rest.
+pub fn known_keys(path: &str) -> Option<&'static str> {
+    Some(match path {
+        "v1alpha1" => "version debug persist machine cluster",
+        "v1alpha1.machine" => {
+            "type token ca acceptedCAs certSANs controlPlane kubelet pods network disks install files env time \
+             sysctls sysfs registries systemDiskEncryption features udev logging kernel seccompProfiles \
+             baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints"
+        }
+        "v1alpha1.cluster" => {
+            "id secret controlPlane clusterName network token aescbcEncryptionSecret secretboxEncryptionSecret ca \
+             acceptedCAs aggregatorCA serviceAccount apiServer controllerManager proxy scheduler discovery etcd \
+             coreDNS externalCloudProvider extraManifests extraManifestHeaders inlineManifests adminKubeconfig \
+             allowSchedulingOnMasters allowSchedulingOnControlPlanes"
+        }
+        _ => return None,
+    })
+}
+
+/// As the user would write it.
+pub fn shown(path: &str) -> &str {
+    path.strip_prefix("v1alpha1.").unwrap_or(path)
+}

@@ -1,0 +1,133 @@
+//! Keys and certificates, in the encodings that Talos parses.
+
+use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
+use base64::prelude::*;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::pki_types::PrivateKeyDer;
+use serde::Deserialize;
+use time::{Duration, OffsetDateTime};
+
+use crate::error::{Error, Result};
+use crate::secret::{self, Secret};
+
+/// PKCS#8 version 1 up to the seed. OpenSSL does not read the version 2 that rcgen writes.
+const ED25519_PREFIX: &[u8] = b"\x30\x2E\x02\x01\x00\x30\x05\x06\x03\x2B\x65\x70\x04\x22\x04\x20";
+/// Nodes boot with wrong clocks.
+const BACKDATING: Duration = Duration::days(1);
+
+/// Each is the standard base64 of a whole PEM text.
+#[derive(Clone, Deserialize)]
+pub struct Pair {
+    pub crt: String,
+    pub key: Secret,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyKind {
+    Ed25519,
+    P256,
+    Rsa4096,
+}
+
+fn crypto_failed(cause: impl std::fmt::Display) -> Error {
+    Error::failed(format!("cannot make a key or certificate: {cause}"))
+}
+
+fn encode(label: &str, der: &[u8]) -> String {
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    BASE64_STANDARD.encode(pem::encode_config(&pem::Pem::new(label, der), unix))
+}
+
+fn decode(text: &str) -> Option<Vec<u8>> {
+    pem::parse(BASE64_STANDARD.decode(text.trim()).ok()?).ok().map(pem::Pem::into_contents)
+}
+
+/// Talos picks its parser by the PEM label, and older nodes know only these three.
+pub fn new_key(kind: KeyKind) -> Result<Secret> {
+    Ok(Secret::new(match kind {
+        KeyKind::Ed25519 => {
+            encode("ED25519 PRIVATE KEY", &[ED25519_PREFIX, &secret::random::<32>()?].concat())
+        }
+        KeyKind::P256 => {
+            let pair =
+                EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING).map_err(crypto_failed)?;
+            let sec1: EcPrivateKeyRfc5915Der =
+                pair.private_key().as_der().map_err(crypto_failed)?;
+            encode("EC PRIVATE KEY", sec1.as_ref())
+        }
+        KeyKind::Rsa4096 => {
+            let pair = KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_4096)
+                .map_err(crypto_failed)?;
+            // PKCS#1 is the third field of PKCS#8.
+            let (_, pkcs8) =
+                x509_parser::der_parser::parse_der(pair.serialized_der()).map_err(crypto_failed)?;
+            let pkcs1 = pkcs8.as_sequence().ok().and_then(|fields| fields.get(2)?.as_slice().ok());
+            encode("RSA PRIVATE KEY", pkcs1.ok_or_else(|| crypto_failed("unexpected PKCS#8"))?)
+        }
+    }))
+}
+
+pub fn load_key(key: &Secret) -> Result<KeyPair> {
+    let pair = || KeyPair::try_from(&PrivateKeyDer::try_from(decode(key.expose())?).ok()?).ok();
+    pair().ok_or_else(|| Error::input("`key` is not the base64 of a PEM private key"))
+}
+
+fn parameters(organisation: Option<&str>, lifetime: Duration) -> CertificateParams {
+    let (mut parameters, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
+    (parameters.not_before, parameters.not_after) = (now - BACKDATING, now + lifetime);
+    parameters.distinguished_name = DistinguishedName::new();
+    organisation
+        .inspect(|name| parameters.distinguished_name.push(DnType::OrganizationName, *name));
+    parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    parameters
+}
+
+impl Pair {
+    pub fn new_authority(organisation: Option<&str>, kind: KeyKind) -> Result<Self> {
+        let mut parameters = parameters(organisation, Duration::hours(87_600));
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        parameters.extended_key_usages.insert(0, ExtendedKeyUsagePurpose::ServerAuth);
+        let key = new_key(kind)?;
+        let certificate = parameters.self_signed(&load_key(&key)?).map_err(crypto_failed)?;
+        Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })
+    }
+
+    fn certificate(&self) -> Result<Vec<u8>> {
+        decode(&self.crt)
+            .ok_or_else(|| Error::input("`crt` is not the base64 of a PEM certificate"))
+    }
+
+    /// talosctl does not notice a mismatch; a node would, after it is installed.
+    pub fn check(&self) -> Result<()> {
+        let der = self.certificate()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(&der)
+            .map_err(|_| Error::input("`crt` is not a valid certificate"))?;
+        if *certificate.public_key().subject_public_key.data
+            != *load_key(&self.key)?.public_key_raw()
+        {
+            return Err(Error::input("the key does not belong to the certificate"));
+        }
+        Ok(())
+    }
+
+    /// A client certificate for one role. Talos demands that it be good for nothing else.
+    pub fn issue_client(&self, role: &str) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_der(&self.certificate()?.into(), load_key(&self.key)?)
+            .map_err(crypto_failed)?;
+        let key = new_key(KeyKind::Ed25519)?;
+        let certificate = parameters(Some(role), Duration::days(365))
+            .signed_by(&load_key(&key)?, &issuer)
+            .map_err(crypto_failed)?;
+        Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })
+    }
+
+    pub fn exposed(&self) -> serde_json::Value {
+        serde_json::json!({"crt": self.crt, "key": self.key.expose()})
+    }
+}

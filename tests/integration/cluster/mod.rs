@@ -1,0 +1,44 @@
+//! Machine configs, with the real talosctl as the oracle.
+
+mod patches;
+mod render;
+mod secrets;
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, installed};
+
+const HEAD: &str = "version: 1\ntalos: v1.12.6\ntargets: {booted: {type: existing}}\n";
+const POOLS: &str = "  pools:
+    cp: {role: controlplane, installDisk: /dev/sda, nodes: {cp-1: {address: 127.0.0.11}}}
+    web: {installDisk: /dev/sda, nodes: {web-1: {address: '127.0.0.21:50001'}}}
+";
+
+impl Sandbox {
+    /// A project with one control plane and one worker, and these keys in `cluster`.
+    fn write_cluster(&self, keys: &str) {
+        self.write("talosimg.yaml", format!("{HEAD}cluster:\n  name: lab\n{keys}{POOLS}"));
+    }
+
+    fn edit_project(&self, from: &str, to: &str) {
+        let text = self.text("talosimg.yaml");
+        assert!(text.contains(from), "{from} is not in {text}");
+        self.write("talosimg.yaml", text.replace(from, to));
+    }
+
+    /// With talosctl's secrets, which are quicker to make than ours in a debug build.
+    fn with_talosctl() -> Option<Self> {
+        let sandbox = Self::new();
+        (installed(&["talosctl"]) && sandbox.has_python_module("yaml")).then(|| {
+            sandbox.shell("talosctl gen secrets").succeeds();
+            sandbox.write_cluster("");
+            sandbox
+        })
+    }
+
+    /// The documents of each file, as a parser that is not ours reads them.
+    fn parsed(&self, files: &[&str]) -> Vec<Value> {
+        let output = self.peer("yaml_to_json.py").args(files).output().unwrap();
+        crate::sandbox::Run::from(output).succeeds().json().as_array().unwrap().clone()
+    }
+}
