@@ -31,5 +31,5 @@ schema:
 
 # Measure talosimg beside its peers
 bench *suites:
-    cargo build --release --locked
+    cargo build --release --locked --bins --examples
     source tests/setup && tests/bench/bench.py {{ suites }}

@@ -11,18 +11,24 @@ use crate::interrupt;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Deadline {
-    waiting_for: String,
+    pub waiting_for: String,
     started: Instant,
     allowed: Duration,
     pause: Duration,
+    longest_pause: Duration,
 }
 
 impl Deadline {
     pub fn minutes(minutes: u64, waiting_for: impl Display) -> Self {
+        Self::after(Duration::from_secs(minutes * 60), waiting_for)
+    }
+
+    pub fn after(allowed: Duration, waiting_for: impl Display) -> Self {
         Self {
+            longest_pause: LONGEST_PAUSE,
             waiting_for: waiting_for.to_string(),
             started: Instant::now(),
-            allowed: Duration::from_secs(minutes * 60),
+            allowed,
             pause: Duration::from_millis(100),
         }
     }
@@ -32,13 +38,17 @@ impl Deadline {
         Self { pause, ..self }
     }
 
+    pub fn longest_pause(self, longest_pause: Duration) -> Self {
+        Self { longest_pause, ..self }
+    }
+
     /// Sleeps before the next look, a little longer each time.
     pub async fn pause(&mut self) -> Result<()> {
         if self.started.elapsed() >= self.allowed {
             return Err(self.missed());
         }
         interrupt::abortable(tokio::time::sleep(self.pause)).await?;
-        self.pause = self.pause.mul_f64(1.3).min(LONGEST_PAUSE);
+        self.pause = self.pause.mul_f64(1.3).min(self.longest_pause);
         Ok(())
     }
 

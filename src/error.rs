@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Ordered so that the greater kind decides the exit code when errors are joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// `plan --check` found something to do.
+    Differs,
     /// Bad input, or a refusal before any change.
     Input,
     Failed,
@@ -79,6 +81,10 @@ impl Error {
 
     pub fn failed(message: impl Display) -> Self {
         Self::new(Kind::Failed, message)
+    }
+
+    pub fn differs() -> Self {
+        Self::new(Kind::Differs, "the cluster differs from the project").hint("run `talosimg up`")
     }
 
     pub fn interrupted() -> Self {

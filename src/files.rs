@@ -190,6 +190,14 @@ pub fn write(destination: &Path, contents: &[u8], access: Access) -> Result<()> 
     Stage::beside(destination)?.replace(destination, contents, access)
 }
 
+/// The same, unless it has those contents already.
+pub fn update(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
+    if fs::read(destination).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    write(destination, contents, access)
+}
+
 pub fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).cannot("create the folder", path)
 }

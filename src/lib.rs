@@ -3,10 +3,10 @@
 //! Imports point down this list:
 //!
 //! - `cli`: arguments in, text or JSON out
-//! - `cluster`: from the project's cluster to each node's config
+//! - `cluster`: observing, planning and applying
 //! - `publish`: images times targets, and pruning
 //! - `provider`: Hetzner, Proxmox and OpenStack
-//! - `talos`: secrets, machine configs and patches; it and `provider` do not import each other
+//! - `talos`: secrets, configs, patches and the API; it and `provider` do not import each other
 //! - `image`: schematics, the Image Factory, the cache and disk formats
 //! - `project`: `talosimg.yaml` and `talosimg.lock`
 //! - the rest: small shared modules, with `model` holding the types that all of them name

@@ -86,6 +86,11 @@ impl Task {
         self.start(doing, None, "{spinner} {prefix}: {msg} ({elapsed})");
     }
 
+    /// Shows that there is nothing more to wait for.
+    pub fn rest(&self, outcome: impl Display) {
+        self.start(outcome, None, "  {prefix}: {msg}");
+    }
+
     /// Starts a step that moves `total` bytes.
     pub fn transfer(&self, doing: impl Display, total: Option<u64>) {
         let template = match total {

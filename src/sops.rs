@@ -22,12 +22,22 @@ pub fn is_meant_for(path: &Path) -> bool {
 
 /// The file's text, decrypted if it has a `sops` key.
 pub async fn read(path: &Path) -> Result<String> {
+    open(path).await.map(|opened| opened.text)
+}
+
+pub struct Opened {
+    pub text: String,
+    pub was_encrypted: bool,
+}
+
+pub async fn open(path: &Path) -> Result<Opened> {
     let text = yaml::read_text(path)?;
     let documents = Document::parse_all(path, text.clone())?;
     if !documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some()) {
-        return Ok(text);
+        return Ok(Opened { text, was_encrypted: false });
     }
-    run(&["--decrypt".into(), absolute(path)?], "", path).await
+    let text = run(&["--decrypt".into(), absolute(path)?], "", path).await?;
+    Ok(Opened { text, was_encrypted: true })
 }
 
 /// Encrypts by the rules in `.sops.yaml` for a file at `path`, which is not touched.

@@ -1,5 +1,5 @@
 # A cluster of machines that are already booted into Talos's maintenance mode.
-# Edit the addresses and disks; `talosimg render` then writes each node's config.
+# Edit the addresses and disks; `talosimg up` then makes the cluster.
 version: 1
 
 talos: v1.12.6

@@ -46,6 +46,13 @@ impl Global {
         Project::find(self.project.as_deref())
     }
 
+    pub fn cluster_project(&self) -> Result<Project> {
+        self.project()?.ok_or_else(|| {
+            Error::input("there is no talosimg.yaml here or above")
+                .hint("start one with `talosimg init --for existing`")
+        })
+    }
+
     pub fn cache_dir(&self) -> Result<PathBuf> {
         cache::locate(self.cache_dir.as_deref())
     }
@@ -87,6 +94,24 @@ pub struct NetworkFlags {
     /// Fail rather than change the lock
     #[arg(long)]
     pub locked: bool,
+}
+
+/// For a cluster, whose versions nothing may move by the way.
+#[derive(Args)]
+#[command(next_help_heading = "Cache and lock")]
+pub struct PinFlags {
+    /// Use only the cache, never the Factory
+    #[arg(long)]
+    offline: bool,
+    /// Fail rather than change the lock
+    #[arg(long)]
+    locked: bool,
+}
+
+impl From<PinFlags> for NetworkFlags {
+    fn from(PinFlags { offline, locked }: PinFlags) -> Self {
+        Self { offline, locked, refresh: false }
+    }
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod cluster;
 mod factory;
 mod flags;
 mod images;
@@ -24,7 +25,7 @@ use crate::error::{Error, Kind, Result};
 use crate::project::{self, ProjectFile, Starter};
 use crate::{interrupt, progress};
 
-/// Build and publish Talos Linux images from an Image Factory schematic
+/// From a Talos Linux schematic to images and a running Kubernetes cluster
 #[derive(Parser)]
 #[command(name = "talosimg", version, max_term_width = 100)]
 #[command(after_help = "Example:\n  talosimg build --arch arm64 --extension iscsi-tools")]
@@ -59,6 +60,11 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  talosimg images prune --keep 3")]
     Images(images::Command),
     Render(render::Command),
+    Plan(cluster::PlanCommand),
+    Up(cluster::UpCommand),
+    /// Show each node's state, versions, schematic and health
+    #[command(after_help = "Example:\n  talosimg status --json")]
+    Status,
     /// Print the JSON Schema of talosimg.yaml
     #[command(after_help = "Example:\n  talosimg schema > talosimg.schema.json")]
     Schema,
@@ -88,15 +94,23 @@ pub fn run() -> ExitCode {
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     progress::line(report::render(&error, progress::use_colour()));
-    ExitCode::from(interrupt::exit_code().unwrap_or(if error.kind == Kind::Input { 2 } else { 1 }))
+    ExitCode::from(interrupt::exit_code().unwrap_or(match error.kind {
+        Kind::Differs => 3,
+        Kind::Input => 2,
+        Kind::Failed | Kind::Interrupted => 1,
+    }))
 }
 
 impl Command {
     async fn run(self, global: &Global) -> Result<()> {
-        // The other commands leave nothing to clean up, and may be waiting on a terminal.
-        if matches!(
+        // These leave nothing to clean up, and may be waiting on a terminal.
+        if !matches!(
             self,
-            Self::Build(_) | Self::Cache(_) | Self::Render(_) | Self::Publish(_) | Self::Images(_)
+            Self::Init { .. }
+                | Self::Schematic(_)
+                | Self::Factory(_)
+                | Self::Schema
+                | Self::Completions { .. }
         ) {
             interrupt::listen()?;
         }
@@ -114,6 +128,9 @@ impl Command {
             Self::Publish(command) => command.run(global).await,
             Self::Images(command) => command.run(global).await,
             Self::Render(command) => command.run(global).await,
+            Self::Plan(command) => command.run(global).await,
+            Self::Up(command) => command.run(global).await,
+            Self::Status => cluster::status(global).await,
             Self::Schema => output::json(&ProjectFile::schema()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::flags::{Global, NetworkFlags};
+use super::flags::{Global, PinFlags};
 use super::output::{cell, table};
 use crate::cluster;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Write each node's machine config and a talosconfig, with no network
 ///
@@ -17,24 +17,14 @@ pub struct Command {
     /// The folder to write to [default: out, beside the project file]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Use only the cache, never the Factory
-    #[arg(long)]
-    offline: bool,
-    /// Fail rather than change the lock
-    #[arg(long)]
-    locked: bool,
+    #[command(flatten)]
+    pins: PinFlags,
 }
 
 impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let project = global.project()?.ok_or_else(|| {
-            Error::input("there is no talosimg.yaml here or above")
-                .hint("start one with `talosimg init --for existing`")
-        })?;
-        let supply = global.supply(
-            Some(&project),
-            &NetworkFlags { offline: self.offline, locked: self.locked, refresh: false },
-        )?;
+        let project = global.cluster_project()?;
+        let supply = global.supply(Some(&project), &self.pins.into())?;
         let rendered = cluster::render(
             &project,
             &supply,

@@ -1,5 +1,6 @@
 //! The secrets file: the one thing that cannot be made again.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
@@ -14,7 +15,7 @@ pub struct Credentials {
     pub secrets: Secrets,
     path: PathBuf,
     /// The text of new secrets, and the sole right to write them.
-    unsaved: Option<(Secret, Stage)>,
+    unsaved: RefCell<Option<(Secret, Stage)>>,
 }
 
 impl Credentials {
@@ -54,11 +55,15 @@ impl Credentials {
                 secrets.cluster_id()
             ))
             .hint(restore)),
-            None => Ok(Self { secrets, path, unsaved }),
+            None => Ok(Self { secrets, path, unsaved: unsaved.into() }),
         }
     }
 
-    pub async fn save(&mut self) -> Result<()> {
+    pub fn is_new(&self) -> bool {
+        self.unsaved.borrow().is_some()
+    }
+
+    pub async fn save(&self) -> Result<()> {
         let Some((plain, stage)) = self.unsaved.take() else { return Ok(()) };
         let text = if sops::is_meant_for(&self.path) {
             sops::encrypt(plain.expose(), &self.path).await?

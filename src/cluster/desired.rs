@@ -1,10 +1,13 @@
 //! The cluster that the project asks for, with every version and installer resolved.
 
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 
+use super::image::Image;
 use super::layout::{Layout, Member};
-use crate::error::{self, Error, Problems, Result};
-use crate::image::{self, Findings, Origin, Overrides, Release, Supply, Variant};
+use crate::error::{self, Error, Kind, Problems, Result};
+use crate::image::factory::Factory;
+use crate::image::{self, Findings, Origin, Overrides, Posting, Release, Supply, Variant};
 use crate::model::{KubernetesVersion, Minor, Name, Platform, TalosVersion};
 use crate::project::{LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
 use crate::secret::Secret;
@@ -15,36 +18,47 @@ use crate::{progress, sops, suggest};
 pub struct Desired {
     pub cluster: Cluster,
     /// In the order of the layout's members.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<(Node, Rc<Image>)>,
     pub findings: Findings,
 }
 
-struct Pool {
-    version: TalosVersion,
-    platform: Platform,
-    installer: String,
+/// How much to ask of the Factory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lookup {
+    /// Only a version that neither the project nor the lock gives.
+    Recall,
+    /// Also whether it offers what the images name.
+    Check,
+    /// Also post the schematics that it lacks.
+    Post,
 }
 
 impl Desired {
-    pub async fn resolve(project: &Project, layout: &Layout<'_>, supply: &Supply) -> Result<Self> {
+    pub async fn resolve(
+        project: &Project,
+        layout: &Layout<'_>,
+        supply: &Supply,
+        lookup: Lookup,
+    ) -> Result<Self> {
         let (mut problems, mut findings, mut pools) =
             (Problems::default(), Findings::default(), BTreeMap::new());
         problems.keep(layout.check());
         for (name, spec) in &layout.spec.pools {
-            let pool = resolve_pool(project, spec, supply, &mut findings).await;
+            let pool = resolve_pool(project, spec, supply, lookup, &mut findings).await;
             pools.extend(
                 problems
                     .keep(pool.map_err(|error| error.at(layout.locate(&["pools", name.as_ref()]))))
-                    .map(|pool| (name, pool)),
+                    .map(|image| (name, Rc::new(image))),
             );
         }
-        let nodes = layout
-            .members
-            .iter()
-            .filter_map(|member| Some(node(layout, member, pools.get(member.pool_name)?)));
+        let nodes = layout.members.iter().filter_map(|member| {
+            let image = pools.get(member.pool_name)?;
+            Some(node(layout, member, image).map(|node| (node, image.clone())))
+        });
         let nodes = problems.keep(error::all(nodes)).unwrap_or_default();
         let manifests = problems.keep(manifests(project, layout).await).unwrap_or_default();
-        let versions: Vec<&TalosVersion> = pools.values().map(|pool| &pool.version).collect();
+        let versions: Vec<&TalosVersion> =
+            pools.values().map(|image| &image.release.version).collect();
         let pinned =
             (!versions.is_empty()).then(|| versions_for(layout, &versions, supply.pins.cluster()));
         let pinned = pinned.and_then(|pinned| problems.keep(pinned));
@@ -75,7 +89,7 @@ impl Desired {
             domain: network.domain.as_ref().map_or("cluster.local".into(), ToString::to_string),
             cni: network.cni,
             has_kube_proxy: network.kube_proxy != Some(false),
-            has_workers: nodes.iter().any(|node| node.role == Role::Worker),
+            has_workers: nodes.iter().any(|(node, _)| node.role == Role::Worker),
             manifests,
         };
         Ok(Self { cluster, nodes, findings })
@@ -104,8 +118,9 @@ async fn resolve_pool(
     project: &Project,
     pool: &PoolSpec,
     supply: &Supply,
+    lookup: Lookup,
     findings: &mut Findings,
-) -> Result<Pool> {
+) -> Result<Image> {
     let images = project.file.images();
     let ((image, _), (target, spec)) = error::both(
         pick("image", pool.image.as_ref(), &images),
@@ -125,19 +140,30 @@ async fn resolve_pool(
         ))
         .hint("give the pool a Factory image"));
     };
-    let release = Release::recall(&order, &supply.factory, &supply.pins).await?;
+    let mut release = Release::recall(&order, &supply.factory, &supply.pins).await?;
     // An installer reference serves both architectures.
     let platform = existing.platform.unwrap_or(Platform::METAL);
     let variant =
         Variant { platform, arch: arches.first().copied().unwrap_or_default(), secureboot };
     release.check_fit([variant])?;
     image::schematic::check::needs("a cluster", OLDEST_CONTRACT, &release.version)?;
+    match consult(&mut release, &supply.factory, lookup).await {
+        // A running cluster can do without the Factory. A new node's installer is checked later.
+        Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
+        consulted => consulted?,
+    }
     findings.release(&order, &release);
-    Ok(Pool {
-        installer: release.installer(&supply.factory, variant),
-        version: release.version,
-        platform,
-    })
+    Ok(Image::new(release, variant, &supply.factory))
+}
+
+async fn consult(release: &mut Release, factory: &Factory, lookup: Lookup) -> Result<()> {
+    if lookup != Lookup::Recall {
+        release.check_offered(factory).await?;
+    }
+    if lookup == Lookup::Post {
+        release.register(factory, Posting::IfUnknown).await?;
+    }
+    Ok(())
 }
 
 /// The config contract and the Kubernetes version. Once locked, neither follows a Talos upgrade.
@@ -176,12 +202,12 @@ fn versions_for(
     Ok((contract, kubernetes))
 }
 
-fn node(layout: &Layout, member: &Member, pool: &Pool) -> Result<Node> {
+fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
     let Member { name, node, pool: defaults, .. } = member;
     let refuse_disk = |what: &str| {
         layout.refuse(&member.path(), format!("node {name} {what}"), "that disk is wiped, so name it: `installDisk: /dev/sda` or `installDisk: {serial: ...}`")
     };
-    let install_disk = match node.install_disk.clone().or(defaults.install_disk.clone()) {
+    let install_disk = match member.install_disk().cloned() {
         Some(TextOr::Text(path)) if !path.starts_with("/dev/") => {
             return Err(refuse_disk("has an `installDisk` outside /dev"));
         }
@@ -189,7 +215,7 @@ fn node(layout: &Layout, member: &Member, pool: &Pool) -> Result<Node> {
             return Err(refuse_disk("has an `installDisk` that matches any disk"));
         }
         Some(disk) => disk,
-        None if pool.platform == Platform::METAL => {
+        None if image.variant.platform == Platform::METAL => {
             return Err(refuse_disk("has no `installDisk`"));
         }
         // A cloud image is installed already, and ignores it.
@@ -202,7 +228,7 @@ fn node(layout: &Layout, member: &Member, pool: &Pool) -> Result<Node> {
     Ok(Node {
         name: (*name).clone(),
         role: defaults.role,
-        installer: pool.installer.clone(),
+        installer: image.installer.clone(),
         install_disk,
         link: node.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical),
         ip: node.ip,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use crate::error::{Error, Location, Problems, Result};
-use crate::model::{self, Address, Host, Name, NodeName, Subnet};
-use crate::project::{ClusterSpec, NodeSpec, PoolSpec, Project, Role};
+use crate::model::{self, Address, Host, Mac, Name, NodeName, Subnet};
+use crate::project::{ClusterSpec, InstallDisk, NodeSpec, PoolSpec, Project, Role};
 use crate::talos::config::CLUSTER_LABEL;
 
 /// A node with the pool that it is in.
@@ -14,6 +14,31 @@ pub struct Member<'a> {
     pub pool: &'a PoolSpec,
     pub name: &'a NodeName,
     pub node: &'a NodeSpec,
+}
+
+/// Who a node is, and where it is dialled.
+#[derive(Clone)]
+pub struct Seat {
+    pub name: NodeName,
+    pub role: Role,
+    pub address: Option<Address>,
+    pub maintenance_address: Option<Address>,
+    pub mac: Option<Mac>,
+}
+
+impl Seat {
+    pub fn is_control_plane(&self) -> bool {
+        self.role == Role::ControlPlane
+    }
+}
+
+impl std::fmt::Display for Seat {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.address {
+            Some(address) => write!(f, "{} ({address})", self.name),
+            None => self.name.fmt(f),
+        }
+    }
 }
 
 pub struct Layout<'a> {
@@ -25,6 +50,20 @@ pub struct Layout<'a> {
 impl Member<'_> {
     pub fn address(&self) -> Option<Address> {
         self.node.address.clone().or(self.node.ip.map(|ip| Host::from(ip).into()))
+    }
+
+    pub fn seat(&self) -> Seat {
+        Seat {
+            name: self.name.clone(),
+            role: self.pool.role,
+            address: self.address(),
+            maintenance_address: self.node.maintenance_address.clone(),
+            mac: self.node.mac,
+        }
+    }
+
+    pub fn install_disk(&self) -> Option<&InstallDisk> {
+        self.node.install_disk.as_ref().or(self.pool.install_disk.as_ref())
     }
 
     /// The keys that lead from `cluster` to this node.
@@ -191,6 +230,12 @@ impl<'a> Layout<'a> {
             let claims = [
                 ("ip", node.ip.map(|ip| format!("the address {ip}"))),
                 ("address", node.address.as_ref().map(|address| format!("the address {address}"))),
+                (
+                    "maintenanceAddress",
+                    node.maintenance_address
+                        .as_ref()
+                        .map(|address| format!("the address {address}")),
+                ),
                 ("mac", node.mac.map(|mac| format!("the MAC {mac}"))),
             ];
             for (key, what) in claims {

@@ -69,7 +69,7 @@ fn repeats_an_exemption(config: &MachineConfig) -> bool {
         return false;
     };
     plugins.iter().any(|plugin| {
-        let namespaces = ["configuration", "exemptions", "namespaces"].iter().try_fold(plugin, |value, key| value.get(key));
+        let namespaces = plugin.at(&["configuration", "exemptions", "namespaces"]);
         let mut seen = HashSet::new();
         matches!(namespaces, Some(Value::List(names)) if !names.iter().all(|name| seen.insert(name.text())))
     })

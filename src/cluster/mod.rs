@@ -1,10 +1,26 @@
-//! From the project's `cluster` section to each node's machine config.
+//! The project's `cluster`: what it should be (`blueprint`), what it is (`observe`), the steps
+//! between the two (`plan`), and taking them (`up`).
 
+mod access;
+mod blueprint;
 mod credentials;
 mod desired;
+mod image;
+mod kubernetes;
 mod layout;
 mod lint;
+mod merge;
+mod observe;
 mod patches;
+mod plan;
+mod preview;
 mod render;
+mod state;
+mod status;
+mod up;
 
+pub use self::plan::Plan;
+pub use self::preview::preview;
 pub use self::render::render;
+pub use self::status::{NodeStatus, status};
+pub use self::up::{Options, up};

@@ -6,13 +6,18 @@ use std::rc::Rc;
 
 use crate::error::{self, Result};
 use crate::project::Project;
-use crate::sops;
+use crate::secret::Secret;
 use crate::talos::patch::Patch;
 use crate::yaml::{Document, Value};
+use crate::{progress, sops};
 
 /// Each file is read, and decrypted, once.
 #[derive(Default)]
-pub struct Patches(HashMap<PathBuf, Result<Rc<Patch>>>);
+pub struct Patches {
+    files: HashMap<PathBuf, Result<Rc<Patch>>>,
+    /// The values in those that were encrypted.
+    pub encrypted: Vec<Secret>,
+}
 
 impl Patches {
     /// Those that are listed at `path` below `cluster`.
@@ -26,7 +31,8 @@ impl Patches {
                     .await
                     .map_err(|error| error.at(Some(place))),
                 (Value::String(text), place) => {
-                    parse(format!("the patch at {place}").as_ref(), text)
+                    Document::parse_all(format!("the patch at {place}").as_ref(), text)
+                        .and_then(|documents| patch_of(&documents))
                 }
                 inline => Patch::new([inline]).map(Rc::new),
             });
@@ -35,14 +41,26 @@ impl Patches {
     }
 
     async fn file(&mut self, path: PathBuf) -> Result<Rc<Patch>> {
-        if let Some(known) = self.0.get(&path) {
+        if let Some(known) = self.files.get(&path) {
             return known.clone();
         }
-        let patch = sops::read(&path).await.and_then(|text| parse(&path, text));
-        self.0.entry(path).or_insert(patch).clone()
+        let patch = sops::open(&path).await.and_then(|opened| {
+            let documents = Document::parse_all(&path, opened.text)?;
+            if documents.is_empty() {
+                progress::warn(format_args!("the patch {} is empty", path.display()));
+            }
+            for (value, _) in
+                documents.iter().filter(|_| opened.was_encrypted).map(Document::as_written)
+            {
+                self.encrypted
+                    .extend(value.leaves().into_iter().map(|leaf| Secret::new(leaf.text())));
+            }
+            patch_of(&documents)
+        });
+        self.files.entry(path).or_insert(patch).clone()
     }
 }
 
-fn parse(name: &std::path::Path, text: String) -> Result<Rc<Patch>> {
-    Patch::new(Document::parse_all(name, text)?.iter().map(Document::as_written)).map(Rc::new)
+fn patch_of(documents: &[Document]) -> Result<Rc<Patch>> {
+    Patch::new(documents.iter().map(Document::as_written)).map(Rc::new)
 }

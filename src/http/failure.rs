@@ -44,7 +44,7 @@ impl Cause {
         }
         let text = root.map_or_else(|| "the request failed".into(), ToString::to_string);
         if is_tls && error.is_connect() {
-            Self::Tls(text.trim_start_matches("unexpected error: ").into())
+            Self::Tls(text.trim_start_matches("other error: ").into())
         } else if error.is_connect() {
             Self::Unreachable(if error.is_timeout() { "timed out".into() } else { text })
         } else if error.is_redirect() || error.is_builder() {

@@ -21,7 +21,7 @@ pub use url::Url;
 pub use self::download::Download;
 pub use self::failure::{Cause, Failure};
 pub use self::retry::Backoff;
-pub use self::tls::{Tls, Trust};
+pub use self::tls::{Tls, Trust, Untrusted};
 pub use self::upload::Upload;
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -134,21 +134,28 @@ impl Reply {
 impl Client {
     /// Follows redirects, as downloads need.
     pub fn for_downloads() -> Result<Self> {
-        Self::new(&Tls::default(), Policy::custom(follow_safely))
+        Self::new(
+            &Tls::default(),
+            reqwest::Client::builder().redirect(Policy::custom(follow_safely)),
+        )
     }
 
     /// Follows no redirect, which could take a token to another host.
     pub fn for_api(tls: &Tls) -> Result<Self> {
-        Self::new(tls, Policy::none())
+        Self::new(tls, reqwest::Client::builder().redirect(Policy::none()))
     }
 
-    fn new(tls: &Tls, redirects: Policy) -> Result<Self> {
-        reqwest::Client::builder()
+    /// Takes no proxy either, since the nodes' Talos API is dialled directly too.
+    pub fn for_nodes(tls: &Tls) -> Result<Self> {
+        Self::new(tls, reqwest::Client::builder().redirect(Policy::none()).no_proxy())
+    }
+
+    fn new(tls: &Tls, builder: reqwest::ClientBuilder) -> Result<Self> {
+        builder
             .tls_backend_preconfigured(tls.config()?)
             .user_agent(concat!("talosimg/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_DEADLINE)
             .pool_idle_timeout(IDLE_CONNECTION)
-            .redirect(redirects)
             .referer(false)
             .build()
             .map(|inner| Self { inner, has_connected: Arc::default() })

@@ -51,10 +51,18 @@ impl Tls {
     pub fn with_client_certificate(self, certificate: &Path, key: &Path) -> Result<Self> {
         let key = PrivateKeyDer::from_pem_slice(crate::yaml::read_text(key)?.as_bytes())
             .map_err(|_| Error::input(format!("{} holds no private key", key.display())))?;
-        Ok(Self { identity: Some((certificates(certificate)?, key)), ..self })
+        Ok(self.with_identity(certificates(certificate)?, key))
     }
 
-    pub(super) fn config(&self) -> Result<ClientConfig> {
+    pub fn with_identity(
+        self,
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+    ) -> Self {
+        Self { identity: Some((chain, key)), ..self }
+    }
+
+    pub fn config(&self) -> Result<ClientConfig> {
         let unusable = |cause| Error::input(format!("cannot set up TLS: {cause}"));
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let trust = self.trust.clone();
@@ -72,6 +80,31 @@ impl Tls {
         }
     }
 }
+
+/// Why a server's certificate was refused.
+#[derive(Debug)]
+pub struct Untrusted {
+    pub cause: rustls::Error,
+    shown: CertificatePin,
+}
+
+impl Untrusted {
+    pub fn inside(error: &rustls::Error) -> Option<&Self> {
+        if let rustls::Error::Other(other) = error { other.0.downcast_ref() } else { None }
+    }
+}
+
+impl std::fmt::Display for Untrusted {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.cause {
+            rustls::Error::General(text) => f.write_str(text),
+            cause => cause.fmt(f),
+        }?;
+        write!(f, "; its SHA-256 fingerprint is {}", self.shown)
+    }
+}
+
+impl std::error::Error for Untrusted {}
 
 /// Whatever the trust, the server must prove that it holds its certificate's key.
 #[derive(Debug)]
@@ -108,18 +141,20 @@ impl ServerCertVerifier for Verifier {
         let verdict = match &self.trust {
             Trust::Anyone => Ok(()),
             Trust::Pin(pin) if *pin == shown => Ok(()),
-            Trust::Pin(_) => Err("the certificate is not the pinned one".into()),
+            Trust::Pin(_) => {
+                Err(rustls::Error::General("the certificate is not the pinned one".into()))
+            }
             // A self-signed certificate, given as its own authority.
             Trust::Authorities(authorities) if authorities.contains(leaf) => Ok(()),
             _ => (self.chains.get_or_init(|| self.load_roots().map_err(|cause| cause.to_string())))
                 .clone()
+                .map_err(rustls::Error::General)
                 .and_then(|chains| {
-                    let verified = chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
-                    verified.map(drop).map_err(|cause| cause.to_string())
+                    chains.verify_server_cert(leaf, intermediates, name, ocsp, now).map(drop)
                 }),
         };
         verdict.map(|()| ServerCertVerified::assertion()).map_err(|cause| {
-            rustls::Error::General(format!("{cause}; its SHA-256 fingerprint is {shown}"))
+            rustls::Error::Other(rustls::OtherError(Arc::new(Untrusted { cause, shown })))
         })
     }
 

@@ -145,14 +145,41 @@ impl Release {
 
     /// The image that keeps this schematic across installs and upgrades.
     pub fn installer(&self, factory: &Factory, variant: Variant) -> String {
-        let Self { id, version, .. } = self;
-        let platform = if version.minor() >= Minor(1, 10) {
+        format!(
+            "{}/{}/{}:{}",
+            factory.registry(),
+            self.installer_name(variant),
+            self.id,
+            self.version
+        )
+    }
+
+    /// Has the Factory build the installer, if it has not yet.
+    pub async fn check_installer(&self, factory: &Factory, variant: Variant) -> Result<()> {
+        let installer = self.installer(factory, variant);
+        if factory.network == Network::Offline {
+            progress::warn(format_args!("--offline is set, so {installer} is not checked"));
+            return Ok(());
+        }
+        let name = self.installer_name(variant);
+        if factory.has_installer(&name, self.id, &self.version).await? {
+            return Ok(());
+        }
+        self.clone().register(factory, Posting::Always).await?;
+        match factory.has_installer(&name, self.id, &self.version).await? {
+            true => Ok(()),
+            false => Err(Error::input(format!("the Factory has no installer {installer}"))
+                .hint("check the image's schematic and Talos version, and --factory-url")),
+        }
+    }
+
+    fn installer_name(&self, variant: Variant) -> String {
+        let platform = if self.version.minor() >= Minor(1, 10) {
             format!("{}-", variant.platform.registry_name())
         } else {
             String::new()
         };
-        let secureboot = variant.secureboot_suffix();
-        format!("{}/{platform}installer{secureboot}/{id}:{version}", factory.registry())
+        format!("{platform}installer{}", variant.secureboot_suffix())
     }
 
     /// A schematic that we cannot read may hold secrets too.

@@ -116,6 +116,8 @@ pub struct NodeSpec {
     pub ip: Option<IpAddr>,
     /// HOST or HOST:PORT, where its Talos API is dialled under DHCP or behind NAT.
     pub address: Option<Address>,
+    /// Where it is dialled while it waits for its first config, if that differs.
+    pub maintenance_address: Option<Address>,
     /// The MAC of the link that gets `ip` and the VIP.
     pub mac: Option<Mac>,
     /// That link's name, if its MAC is not known. Default: the physical link.

@@ -62,6 +62,15 @@ impl Project {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// Another project file in the same folder gets a folder inside it.
+    pub fn state_dir(&self) -> PathBuf {
+        let dir = self.dir().join(".talosimg");
+        match self.path.file_stem().filter(|stem| *stem != "talosimg") {
+            Some(stem) => dir.join("projects").join(stem),
+            None => dir,
+        }
+    }
+
     /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.
     pub fn lock_file(&self) -> LockFile {
         LockFile { path: self.path.with_extension("lock") }

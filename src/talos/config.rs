@@ -7,10 +7,11 @@ use std::net::IpAddr;
 use serde_json::{Value as Json, json};
 
 use super::Secrets;
+use crate::error::Result;
 use crate::model::{Host, KubernetesVersion, Mac, Minor, Name, NodeName, Subnet, Taint};
 use crate::project::{Cni, InstallDisk, Role, TextOr};
 use crate::secret::Secret;
-use crate::yaml::{self, Value};
+use crate::yaml::{self, Document, Value};
 
 pub const KUBERNETES_PORT: u16 = 6443;
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
@@ -79,9 +80,45 @@ impl MachineConfig {
         )
     }
 
+    /// A node's own, whoever wrote it.
+    pub fn parse(text: &Secret) -> Result<Self> {
+        let documents = Document::parse_all("the node's config".as_ref(), text.expose().into())?;
+        let mut documents: Vec<Value> =
+            documents.iter().map(|document| document.as_written().0).collect();
+        documents.sort_by_key(|document| document.get("kind").is_some());
+        Ok(Self(documents))
+    }
+
     /// The value at `path` in the v1alpha1 document.
     pub fn get(&self, path: &[&str]) -> Option<&Value> {
-        path.iter().try_fold(self.0.first()?, |value, key| value.get(key))
+        self.0.first()?.at(path)
+    }
+
+    pub fn documents(&self) -> &[Value] {
+        &self.0
+    }
+
+    pub fn hostname(&self) -> Option<&str> {
+        let document =
+            self.document("HostnameConfig").and_then(|document| document.get("hostname"));
+        document.or(self.get(&["machine", "network", "hostname"]))?.as_str()
+    }
+
+    /// Its name in etcd.
+    pub fn short_hostname(&self) -> Option<&str> {
+        self.hostname()?.split('.').next()
+    }
+
+    pub fn kubernetes_name(&self) -> Option<&str> {
+        match self.get(&["machine", "kubelet", "registerWithFQDN"]) {
+            Some(Value::Bool(true)) => self.hostname(),
+            _ => self.short_hostname(),
+        }
+    }
+
+    /// Whether Talos installs a network plug-in, without which no node becomes Ready.
+    pub fn has_cni(&self) -> bool {
+        self.get(&["cluster", "network", "cni", "name"]).and_then(Value::as_str) != Some("none")
     }
 
     pub fn document(&self, kind: &str) -> Option<&Value> {

@@ -1,9 +1,15 @@
-//! What talosctl knows: secrets, machine configs and patches. It is handed finished values.
+//! What talosctl knows: secrets, machine configs, patches and the API. It is handed finished values.
 
+mod admin;
+pub mod api;
+pub mod bootstrap;
 pub mod config;
+pub mod diff;
+pub mod fit;
 pub mod patch;
 mod pki;
 pub mod releases;
 mod secrets;
 
+pub use self::admin::Admin;
 pub use self::secrets::Secrets;

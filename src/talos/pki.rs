@@ -7,7 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
 use time::{Duration, OffsetDateTime};
 
@@ -71,9 +71,21 @@ pub fn new_key(kind: KeyKind) -> Result<Secret> {
     }))
 }
 
+fn not_a_key() -> Error {
+    Error::input("`key` is not the base64 of a PEM private key")
+}
+
+pub fn private_key(key: &Secret) -> Result<PrivateKeyDer<'static>> {
+    decode(key.expose()).and_then(|der| der.try_into().ok()).ok_or_else(not_a_key)
+}
+
 pub fn load_key(key: &Secret) -> Result<KeyPair> {
-    let pair = || KeyPair::try_from(&PrivateKeyDer::try_from(decode(key.expose())?).ok()?).ok();
-    pair().ok_or_else(|| Error::input("`key` is not the base64 of a PEM private key"))
+    KeyPair::try_from(&private_key(key)?).map_err(|_| not_a_key())
+}
+
+pub fn certificate(crt: &str) -> Result<CertificateDer<'static>> {
+    let der = decode(crt).map(CertificateDer::from);
+    der.ok_or_else(|| Error::input("`crt` is not the base64 of a PEM certificate"))
 }
 
 fn parameters(organisation: Option<&str>, lifetime: Duration) -> CertificateParams {
@@ -98,14 +110,9 @@ impl Pair {
         Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })
     }
 
-    fn certificate(&self) -> Result<Vec<u8>> {
-        decode(&self.crt)
-            .ok_or_else(|| Error::input("`crt` is not the base64 of a PEM certificate"))
-    }
-
     /// talosctl does not notice a mismatch; a node would, after it is installed.
     pub fn check(&self) -> Result<()> {
-        let der = self.certificate()?;
+        let der = certificate(&self.crt)?;
         let (_, certificate) = x509_parser::parse_x509_certificate(&der)
             .map_err(|_| Error::input("`crt` is not a valid certificate"))?;
         if *certificate.public_key().subject_public_key.data
@@ -117,13 +124,12 @@ impl Pair {
     }
 
     /// A client certificate for one role. Talos demands that it be good for nothing else.
-    pub fn issue_client(&self, role: &str) -> Result<Self> {
-        let issuer = Issuer::from_ca_cert_der(&self.certificate()?.into(), load_key(&self.key)?)
+    pub fn issue_client(&self, role: &str, user: Option<&str>, kind: KeyKind) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_der(&certificate(&self.crt)?, load_key(&self.key)?)
             .map_err(crypto_failed)?;
-        let key = new_key(KeyKind::Ed25519)?;
-        let certificate = parameters(Some(role), Duration::days(365))
-            .signed_by(&load_key(&key)?, &issuer)
-            .map_err(crypto_failed)?;
+        let (key, mut parameters) = (new_key(kind)?, parameters(Some(role), Duration::days(365)));
+        user.inspect(|name| parameters.distinguished_name.push(DnType::CommonName, *name));
+        let certificate = parameters.signed_by(&load_key(&key)?, &issuer).map_err(crypto_failed)?;
         Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })
     }
 

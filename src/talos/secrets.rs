@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::pki::{self, KeyKind, Pair};
 use crate::error::{self, Error, Result};
-use crate::model::{Address, Digest, Name};
+use crate::model::Digest;
 use crate::secret::{self, Secret};
 use crate::yaml::{self, Document};
 
@@ -116,14 +116,5 @@ impl Secrets {
     /// What tells this cluster from a namesake, in labels and in the lock.
     pub fn cluster_id(&self) -> String {
         Digest::of(&self.cluster.id).short(16)
-    }
-
-    /// A talosconfig with a new admin certificate.
-    pub fn talosconfig(&self, cluster: &Name, endpoints: &[&Address]) -> Result<Secret> {
-        let admin = self.certs.os.issue_client("os:admin")?;
-        let context = json!({"endpoints": endpoints, "ca": self.certs.os.crt, "crt": admin.crt, "key": admin.key.expose()});
-        Ok(Secret::new(yaml::emit(
-            &json!({"context": cluster, "contexts": {cluster.as_ref(): context}}).into(),
-        )))
     }
 }

@@ -72,6 +72,23 @@ impl Value {
         if let Self::Map(entries) = self { entries } else { &[] }
     }
 
+    pub fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { &[] }
+    }
+
+    pub fn at(&self, path: &[&str]) -> Option<&Self> {
+        path.iter().try_fold(self, |value, key| value.get(key))
+    }
+
+    /// Every scalar that is not a key.
+    pub fn leaves(&self) -> Vec<&Self> {
+        match self {
+            Self::List(items) => items.iter().flat_map(Self::leaves).collect(),
+            Self::Map(entries) => entries.iter().flat_map(|(_, value)| value.leaves()).collect(),
+            scalar => vec![scalar],
+        }
+    }
+
     fn position(&self, key: &str) -> Option<usize> {
         self.entries()
             .iter()

@@ -1,15 +1,16 @@
 #!/usr/bin/env python3
 """Run talosimg beside its peers, on loopback only, and print Markdown tables.
 
-usage: bench.py [SUITE]...     suites: build, publish (default: all)
+usage: bench.py [SUITE]...     suites: build, publish, cluster (default: all)
 """
 
 import sys
 
 import build
+import cluster
 import publish
 
-SUITES = {"build": build.run, "publish": publish.run}
+SUITES = {"build": build.run, "publish": publish.run, "cluster": cluster.run}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(SUITES)

@@ -17,3 +17,4 @@ mod project;
 mod publish;
 mod refusals;
 mod schematic;
+mod up;

@@ -240,6 +240,10 @@ impl Running {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
     pub fn finish(mut self) -> Run {
         self.0.take().unwrap().wait_with_output().unwrap().into()
     }

@@ -139,6 +139,12 @@ impl State {
                 });
                 Response::json(200, &listed.collect())
             }
+            ("GET", ["v2", _, id, "manifests", version]) => {
+                match self.schematics.contains_key(*id) && self.versions.contains(version) {
+                    true => Response::new(307, "").header("Location", "https://registry.invalid/"),
+                    false => Response::new(404, "not found"),
+                }
+            }
             ("GET" | "HEAD", ["image", id, version, _]) => self.image(request, id, version),
             _ => Response::new(404, "404 page not found"),
         }

@@ -8,3 +8,4 @@ pub mod openstack;
 pub mod proxmox;
 pub mod rescue;
 pub mod server;
+pub mod talos;

@@ -12,14 +12,16 @@ pub use self::catalog::{Extension, Overlay};
 use super::cache::{Answer, Cache};
 use super::schematic::Schematic;
 use crate::error::{Error, Result};
-use crate::http::header::{AUTHORIZATION, HeaderValue};
-use crate::http::{self, Cause, Client, Download, Failure, Method, Request, StatusCode, Url};
-use crate::model::{Digest, SchematicId};
+use crate::http::header::{ACCEPT, AUTHORIZATION, HeaderValue};
+use crate::http::{self, Cause, Client, Download, Failure, Method, Request, StatusCode, Tls, Url};
+use crate::model::{Digest, SchematicId, TalosVersion};
 use crate::yaml::Document;
 
 pub const PUBLIC_URL: &str = "https://factory.talos.dev";
 /// The Factory sends no header until it has built the asset, which may take it 20 minutes.
 const BUILD_DEADLINE: Duration = Duration::from_secs(21 * 60);
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, */*";
 const ALTERNATIVES: &str = "use a mirror with --factory-url, a local disk with --from, or bring \
                             the downloads over with `talosimg cache import`";
 
@@ -148,6 +150,33 @@ impl Factory {
 
     fn schematic_url(&self, id: SchematicId) -> Url {
         self.url(&["schematics", &id.to_string()])
+    }
+
+    pub async fn has_installer(
+        &self,
+        name: &str,
+        id: SchematicId,
+        version: &TalosVersion,
+    ) -> Result<bool> {
+        let url = self.url(&["v2", name, &id.to_string(), "manifests", &version.to_string()]);
+        let request = self.request(Method::GET, &url)?.header_deadline(BUILD_DEADLINE);
+        let request = request.header(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
+        // Once it is built the Factory redirects to its registry, which wants a token of its own.
+        match Client::for_api(&Tls::default())?.send(&request).await {
+            Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => Ok(false),
+            Err(failure) if !failure.status().is_some_and(|status| status.is_redirection()) => {
+                let is_unreachable = matches!(*failure.cause, Cause::Unreachable(_));
+                let error = explain(failure).context("the nodes' installer");
+                Err(if is_unreachable {
+                    error.replace_hint(
+                        "check the network; if only the nodes can reach it, add --offline",
+                    )
+                } else {
+                    error
+                })
+            }
+            _ => Ok(true),
+        }
     }
 
     /// Starts one attempt at a download. The outer error is ours, the inner the network's.

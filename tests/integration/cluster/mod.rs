@@ -20,7 +20,7 @@ impl Sandbox {
         self.write("talosimg.yaml", format!("{HEAD}cluster:\n  name: lab\n{keys}{POOLS}"));
     }
 
-    fn edit_project(&self, from: &str, to: &str) {
+    pub fn edit_project(&self, from: &str, to: &str) {
         let text = self.text("talosimg.yaml");
         assert!(text.contains(from), "{from} is not in {text}");
         self.write("talosimg.yaml", text.replace(from, to));

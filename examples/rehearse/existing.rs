@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+use crate::lab::server::own_loopback_address;
+use crate::stage::{Outcome, Stage};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many workers join the three control planes
+    #[arg(long, default_value_t = 2)]
+    workers: usize,
+    /// How long each node takes to install
+    #[arg(long, default_value_t = 2)]
+    install_seconds: u64,
+    /// Use a stand-in for etcd and kube-apiserver even if they are installed
+    #[arg(long)]
+    stand_in_api: bool,
+}
+
+pub fn play(options: &Options) -> Outcome {
+    let stage = Stage::new(!options.stand_in_api)?;
+    let boot = |pool: &str, count: usize| -> String {
+        let lines = (1..=count).map(|number| {
+            let node = stage.lan.machine();
+            node.machine().install_time = Duration::from_secs(options.install_seconds);
+            node.power_on();
+            format!("\n        {pool}-{number}: {{address: {}}}", node.lease())
+        });
+        lines.collect()
+    };
+    let (vip, control_planes, workers) =
+        (own_loopback_address(), boot("cp", 3), boot("worker", options.workers));
+    stage.write_project(&format!(
+        "version: 1
+talos: v1.12.6
+images:
+  node: {{extensions: [iscsi-tools]}}
+targets:
+  booted: {{type: existing}}
+cluster:
+  name: lab
+  endpoint: {{vip: {vip}}}
+  pools:
+    cp:
+      role: controlplane
+      installDisk: /dev/sda
+      nodes:{control_planes}
+    workers:
+      installDisk: /dev/sda
+      nodes:{workers}
+"
+    ))?;
+    stage.talosimg("status")?;
+    stage.talosimg("render")?;
+    let took = stage.talosimg("up --yes --timeout 3m")?;
+    println!("\nup took {:.2} s", took.as_secs_f64());
+    stage.kubectl("get nodes")?;
+    stage.talosimg("plan --check")?;
+    stage.expect_one_cluster()
+}

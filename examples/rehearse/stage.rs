@@ -1,0 +1,90 @@
+//! An empty folder, a Factory and a LAN, and commands that are shown as they run.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::lab::factory::Factory;
+use crate::lab::talos::{Kubernetes, Lan};
+
+/// With this set, the program is talosimg itself, so that nothing else has to be built.
+pub const AS_TALOSIMG: &str = "REHEARSE_AS_TALOSIMG";
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+pub struct Stage {
+    pub lan: Lan,
+    kubernetes: Kubernetes,
+    factory: Factory,
+    dir: TempDir,
+}
+
+fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
+}
+
+impl Stage {
+    pub fn new(wants_real_api: bool) -> Outcome<Self> {
+        println!(
+            "The nodes and the Image Factory are stand-ins on loopback. No real Talos runs here."
+        );
+        let (kubernetes, remark) = match is_installed("etcd") && is_installed("kube-apiserver") {
+            _ if !wants_real_api => (Kubernetes::StandIn, "are stand-ins too, as asked"),
+            true => (Kubernetes::Real, "are the real ones"),
+            false => (Kubernetes::StandIn, "are not installed, so they are stand-ins too"),
+        };
+        println!("etcd and kube-apiserver {remark}.");
+        Ok(Self {
+            lan: Lan::new(kubernetes),
+            kubernetes,
+            factory: Factory::start(),
+            dir: tempfile::tempdir()?,
+        })
+    }
+
+    pub fn write_project(&self, text: &str) -> Outcome {
+        println!("\n$ cat talosimg.yaml\n{}", text.trim_end());
+        Ok(std::fs::write(self.dir.path().join("talosimg.yaml"), text)?)
+    }
+
+    pub fn talosimg(&self, arguments: &str) -> Outcome<Duration> {
+        self.run("talosimg", Command::new(std::env::current_exe()?), arguments)
+    }
+
+    /// Only where there is a real API server for it.
+    pub fn kubectl(&self, arguments: &str) -> Outcome {
+        if self.kubernetes == Kubernetes::Real && is_installed("kubectl") {
+            self.run(
+                "kubectl",
+                Command::new("kubectl"),
+                &format!("--kubeconfig .talosimg/kubeconfig {arguments}"),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, name: &str, mut command: Command, arguments: &str) -> Outcome<Duration> {
+        println!("\n$ {name} {arguments}");
+        let kept = std::env::vars_os()
+            .filter(|(name, _)| ["PATH", "TERM", "NO_COLOR"].iter().any(|kept| name == kept));
+        command.args(arguments.split(' ')).current_dir(&self.dir).env_clear().envs(kept);
+        command
+            .env(AS_TALOSIMG, "1")
+            .env("HOME", self.dir.path())
+            .env("TALOSIMG_FACTORY_URL", self.factory.url());
+        let started = Instant::now();
+        match command.status()? {
+            status if status.success() => Ok(started.elapsed()),
+            status => Err(format!("{name} {arguments} ended with {status}").into()),
+        }
+    }
+
+    pub fn expect_one_cluster(&self) -> Outcome {
+        match self.lan.bootstraps() {
+            1 => Ok(()),
+            count => Err(format!("{count} clusters were founded").into()),
+        }
+    }
+}

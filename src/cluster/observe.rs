@@ -1,0 +1,231 @@
+//! Looking at the nodes. Nothing here changes one.
+
+use futures_util::future::join_all;
+use rustls::CertificateError;
+
+use super::blueprint::{Blueprint, Wanted};
+use super::kubernetes::Kubernetes;
+use super::layout::Seat;
+use super::state::State;
+use crate::error::Result;
+use crate::model::{Address, Host, SchematicId};
+use crate::project::Project;
+use crate::talos::api::{
+    Applied, Connection, Contact, Dialler, Fault, Hardware, Service, Stage, Status,
+};
+use crate::talos::bootstrap::{Etcd, Record};
+use crate::talos::config::MachineConfig;
+use crate::talos::{Secrets, diff};
+
+pub enum Sight {
+    Unknown(Silence),
+    Foreign,
+    Maintenance(Box<Machine>),
+    /// Ours, and installing, rebooting or the like.
+    Busy(Stage),
+    Configured(Box<Machine>, Box<Running>),
+}
+
+#[derive(Clone)]
+pub struct Silence {
+    pub error: String,
+    /// If the error gives one away.
+    pub cause: Option<&'static str>,
+}
+
+pub struct Machine {
+    pub connection: Connection,
+    pub hardware: Hardware,
+    pub version: Option<String>,
+    pub schematic: Option<SchematicId>,
+}
+
+pub struct Running {
+    pub status: Status,
+    pub config: MachineConfig,
+    pub services: Vec<Service>,
+    pub etcd: Etcd,
+    /// Its verdict on a dry run of the wanted config, if that differs.
+    pub trial: Option<Result<Applied, Fault>>,
+}
+
+/// The whole cluster at one moment.
+pub struct Survey {
+    /// In the order of the blueprint's nodes.
+    pub sights: Vec<Sight>,
+    pub record: Option<Record>,
+    pub endpoint_answers: bool,
+}
+
+pub struct Observer {
+    dialler: Dialler,
+    pub kubernetes: Kubernetes,
+    pub state: State,
+}
+
+impl Sight {
+    pub fn etcd(&self) -> Etcd {
+        match self {
+            Self::Maintenance(_) => Etcd::Unconfigured,
+            Self::Configured(_, running) => running.etcd,
+            Self::Unknown(_) | Self::Foreign | Self::Busy(_) => Etcd::Unknown,
+        }
+    }
+
+    pub fn machine(&self) -> Option<&Machine> {
+        match self {
+            Self::Maintenance(machine) | Self::Configured(machine, _) => Some(machine),
+            Self::Unknown(_) | Self::Foreign | Self::Busy(_) => None,
+        }
+    }
+
+    pub fn running(&self) -> Option<&Running> {
+        if let Self::Configured(_, running) = self { Some(running) } else { None }
+    }
+}
+
+impl Running {
+    pub fn service(&self, id: &str) -> Option<&Service> {
+        self.services.iter().find(|service| service.id == id)
+    }
+
+    /// A node also says that it is booting just before it installs.
+    pub fn is_installed(&self) -> bool {
+        self.status.stage == Stage::Running
+            || self.service("etcd").or(self.service("kubelet")).is_some()
+    }
+}
+
+impl From<Fault> for Sight {
+    fn from(fault: Fault) -> Self {
+        use CertificateError::{ExpiredContext, NotValidForNameContext, NotValidYetContext};
+        let cause = match &fault {
+            Fault::Certificate(ExpiredContext { .. } | NotValidYetContext { .. }) => {
+                Some("its clock or this machine's is wrong; the node needs to reach a time server")
+            }
+            Fault::Certificate(NotValidForNameContext { .. }) => Some(
+                "its certificate lacks this address; dial it at the one that it was configured with, and add the new one to `sans` first",
+            ),
+            _ => None,
+        };
+        Self::Unknown(Silence { error: fault.to_string(), cause })
+    }
+}
+
+impl Observer {
+    pub fn new(project: &Project, secrets: &Secrets, endpoint: Host) -> Result<Self> {
+        Ok(Self {
+            dialler: Dialler::new(secrets)?,
+            kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
+            state: State::new(project, secrets.cluster_id()),
+        })
+    }
+
+    pub fn of(project: &Project, blueprint: &Blueprint) -> Result<Self> {
+        Self::new(project, &blueprint.credentials.secrets, blueprint.cluster.endpoint.clone())
+    }
+
+    pub async fn survey(&self, blueprint: &Blueprint) -> Result<Survey> {
+        let sights = join_all(blueprint.nodes.iter().map(|node| self.compare(node))).await;
+        let sights: Vec<Sight> = sights.into_iter().collect::<Result<_>>()?;
+        let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
+        let endpoint_answers = !is_settled && self.kubernetes.answers_at_endpoint().await;
+        Ok(Survey { sights, record: self.state.bootstrap()?, endpoint_answers })
+    }
+
+    /// A look, with a dry run on a node of ours whose config differs.
+    pub async fn compare(&self, wanted: &Wanted) -> Result<Sight> {
+        let mut sight = self.look(&wanted.seat).await?;
+        if let Sight::Configured(machine, running) = &mut sight
+            && !diff::changes(&running.config, &wanted.config, &[]).is_empty()
+        {
+            match machine.connection.dry_run(&wanted.config.text()).await {
+                Err(fault) if fault.is_passing() => return Ok(fault.into()),
+                verdict => running.trial = Some(verdict),
+            }
+        }
+        Ok(sight)
+    }
+
+    pub async fn look(&self, seat: &Seat) -> Result<Sight> {
+        let sight = self.look_at_home(seat).await;
+        let (Sight::Unknown(silence), Some(other)) = (&sight, &seat.maintenance_address) else {
+            return Ok(sight);
+        };
+        // By now a DHCP server may have given that address to any other machine.
+        let installed = self.state.installed(&seat.name)?.filter(|_| seat.mac.is_none());
+        let there = match self.look_at(seat, other).await {
+            Sight::Maintenance(machine)
+                if installed
+                    .is_some_and(|known| known.machine != machine.hardware.fingerprint()) =>
+            {
+                "another machine waits there; if it is the replacement, give the node its `mac`"
+                    .into()
+            }
+            Sight::Maintenance(machine) => return Ok(Sight::Maintenance(machine)),
+            Sight::Unknown(silence) => silence.error,
+            _ => "the machine there is not in maintenance mode".into(),
+        };
+        let error = format!("{}; at {other}: {there}", silence.error);
+        Ok(Sight::Unknown(Silence { error, cause: silence.cause }))
+    }
+
+    /// Only at the address that it has once it is configured.
+    pub async fn look_at_home(&self, seat: &Seat) -> Sight {
+        let Some(address) = &seat.address else {
+            return Fault::Silent("its address is not known yet".into()).into();
+        };
+        let sight = self.look_at(seat, address).await;
+        if seat.is_control_plane() && sight.running().is_some() {
+            self.kubernetes.add_control_plane(&address.host);
+        }
+        sight
+    }
+
+    async fn look_at(&self, seat: &Seat, address: &Address) -> Sight {
+        let sight = match self.dialler.contact(address).await {
+            Contact::Ours(connection) => configured(connection, seat).await,
+            Contact::Maintenance(connection) => in_maintenance(connection).await,
+            Contact::Foreign => Ok(Sight::Foreign),
+            Contact::Unknown(fault) => Err(fault),
+        };
+        sight.unwrap_or_else(Sight::from)
+    }
+}
+
+async fn in_maintenance(connection: Connection) -> Result<Sight, Fault> {
+    let (hardware, version, schematic) = tokio::try_join!(
+        connection.hardware(),
+        connection.version_in_maintenance(),
+        connection.schematic()
+    )?;
+    Ok(Sight::Maintenance(Box::new(Machine { connection, hardware, version, schematic })))
+}
+
+async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault> {
+    let status = connection.status().await?;
+    if !matches!(status.stage, Stage::Booting | Stage::Running) {
+        return Ok(Sight::Busy(status.stage));
+    }
+    let (hardware, version, schematic, config, services) = tokio::try_join!(
+        connection.hardware(),
+        connection.version(),
+        connection.schematic(),
+        connection.config(),
+        connection.services()
+    )?;
+    let config = MachineConfig::parse(&config).map_err(|error| Fault::Silent(error.to_string()))?;
+    let mut running = Running { status, config, services, etcd: Etcd::Unknown, trial: None };
+    running.etcd = match running.service("etcd").filter(|_| seat.is_control_plane()) {
+        Some(etcd) if etcd.state == "Running" => Etcd::HasData,
+        Some(etcd) => match connection.has_etcd_data().await {
+            Ok(true) => Etcd::HasData,
+            // In any earlier state, its storage may not be mounted yet.
+            Ok(false) if etcd.state == "Preparing" => Etcd::Empty,
+            _ => Etcd::Unknown,
+        },
+        None => Etcd::Unknown,
+    };
+    let machine = Machine { connection, hardware, version: Some(version), schematic };
+    Ok(Sight::Configured(Box::new(machine), Box::new(running)))
+}

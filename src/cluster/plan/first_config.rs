@@ -1,0 +1,60 @@
+//! A machine in maintenance mode: is it the right one, and does the config fit it?
+
+use super::{Action, Plan};
+use crate::cluster::blueprint::Wanted;
+use crate::cluster::observe::Machine;
+use crate::error::{Error, Problems, Result};
+use crate::model::Platform;
+use crate::talos::fit::{disk, links};
+
+pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
+    let (name, hardware, address) =
+        (&node.seat.name, &machine.hardware, &machine.connection.address);
+    if let Some(mac) = node.seat.mac.filter(|mac| !hardware.has_mac(*mac)) {
+        let has = links::describe(&hardware.links);
+        return Err(Error::input(format!(
+            "the machine at {address} has no link with the MAC {mac}. It has: {has}"
+        ))
+        .hint("correct the node's address or its `mac`"));
+    }
+    let mut problems = Problems::default();
+    problems.keep(links::check(&node.config, &hardware.links));
+    let wanted = node.image.variant.platform;
+    match hardware.platform.filter(|platform| *platform != wanted) {
+        // A metal ISO is the usual way to install any platform by hand.
+        Some(Platform::METAL) => plan.note(name, format!("it runs on metal, and gets the installer for {wanted}")),
+        Some(actual) if node.has_own_installer() => problems.add(
+            Error::input(format!("it runs on {actual}, and the installer for {wanted} would cut it off from that platform's settings"))
+                .hint(format!("set `platform: {actual}` on its target")),
+        ),
+        _ => {}
+    }
+    let target = disk::resolve(&node.config, &hardware.disks);
+    let detail = match &hardware.system_disk {
+        Some(system) => {
+            match target {
+                _ if !node.names_install_disk => {}
+                Ok(disk) if disk.dev_path == *system => {}
+                Ok(disk) => plan.note(name, format!("Talos is on {system} already and stays there; the install disk {} is ignored", disk.dev_path)),
+                Err(_) => plan.note(name, format!("Talos is on {system} already and stays there; `installDisk` is ignored, and names no single disk")),
+            }
+            if let Some(difference) = node.image.difference(machine) {
+                plan.note(
+                    name,
+                    format!("{difference}, and being installed already, it keeps that"),
+                );
+            }
+            Some(format!("at {address}; Talos is on {system} already"))
+        }
+        None if !node.names_install_disk => {
+            let error =
+                Error::input("Talos is not on any of its disks, and it has no `installDisk`");
+            problems.keep(Err(error.hint("name the disk to wipe")))
+        }
+        None => problems
+            .keep(target)
+            .map(|disk| format!("at {address}; wipes {}", disk::describe(disk))),
+    };
+    plan.step(Action::Configure, name, detail.unwrap_or_default(), Vec::new());
+    problems.finish()
+}

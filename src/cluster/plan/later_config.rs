@@ -1,0 +1,133 @@
+//! A node of ours: what would a changed config do to it?
+
+use super::{Action, Plan, Standing};
+use crate::cluster::blueprint::{Blueprint, Wanted};
+use crate::cluster::observe::{Machine, Running};
+use crate::error::{Error, Problems, Result};
+use crate::talos::bootstrap::Verdict;
+use crate::talos::config::MachineConfig;
+use crate::talos::diff::{self, Change};
+use crate::talos::fit::links;
+use crate::yaml::Value;
+
+/// What a cluster is founded with, and breaks without.
+const FIXED: [(&str, &str); 5] = [
+    ("cluster.controlPlane.endpoint", "endpoint"),
+    ("cluster.clusterName", "name"),
+    ("cluster.network.dnsDomain", "domain"),
+    ("cluster.network.podSubnets", "pod subnets"),
+    ("cluster.network.serviceSubnets", "service subnets"),
+];
+
+/// Edits that the node accepts, and that by themselves do nothing.
+const INERT: [(&str, &str); 5] = [
+    ("machine.install.", "`install` takes effect at the next upgrade"),
+    (
+        "machine.kubelet.extraConfig.registerWithTaints",
+        "a worker's taints apply only when it registers; change them now with `kubectl taint`",
+    ),
+    ("cluster.network.cni", "Talos does not remove a network plug-in that it has installed"),
+    ("cluster.proxy.", "Talos does not update or remove kube-proxy once it has installed it"),
+    ("cluster.coreDNS.", "Talos does not update or remove CoreDNS once it has installed it"),
+];
+
+pub fn add(
+    plan: &mut Plan,
+    blueprint: &Blueprint,
+    node: &Wanted,
+    machine: &Machine,
+    running: &Running,
+    standing: &Standing,
+) -> Result<()> {
+    let (name, old, new) = (&node.seat.name, &running.config, &node.config);
+    if let Some(other) = old.hostname().filter(|hostname| Some(*hostname) != new.hostname()) {
+        return Err(Error::input(format!("the node that answers there is {other}"))
+            .hint("correct the address; to rename a node, reset it first"));
+    }
+    if let Some(difference) = node
+        .image
+        .difference(machine)
+        .filter(|_| running.is_installed() && node.has_own_installer())
+    {
+        plan.note(name, format!("{difference}; that takes an upgrade, which `up` never does"));
+    }
+    let Some(trial) = &running.trial else { return Ok(()) };
+    let changes = diff::changes(old, new, &blueprint.encrypted);
+    let touches = |prefix: &str| changes.iter().any(|change| change.path.starts_with(prefix));
+    let mut problems = Problems::default();
+    if touches("machine.type") {
+        problems.add(Error::input("its role cannot change").hint("reset the node first"));
+    }
+    if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
+        refuse_fixed(&changes, &mut problems);
+        problems.keep(refuse_new_kubernetes(old, new));
+    }
+    let is_document = |change: &Change| change.path.starts_with(char::is_uppercase);
+    if touches("machine.network.interfaces") || changes.iter().any(is_document) {
+        problems.keep(links::check(new, &machine.hardware.links));
+    }
+    let trial = trial.as_ref().map_err(|fault| {
+        Error::input(format!(
+            "it refuses the config: {}",
+            diff::redact(&fault.to_string(), new, &blueprint.encrypted)
+        ))
+    });
+    let reboots = problems.keep(trial).is_some_and(|applied| applied.reboots);
+    problems.finish()?;
+
+    for (_, message) in INERT.iter().filter(|(prefix, _)| touches(prefix)) {
+        plan.note(name, *message);
+    }
+    if changes
+        .iter()
+        .any(|change| change.path.starts_with("cluster.inlineManifests") && change.from.is_some())
+    {
+        plan.note(
+            name,
+            "Talos only creates what is in inline manifests; update or delete it with kubectl",
+        );
+    }
+    let (action, detail) = match reboots {
+        true => (Action::Reboot, "the change needs a reboot"),
+        false => (Action::Update, "with no reboot"),
+    };
+    plan.step(action, name, detail.into(), changes);
+    Ok(())
+}
+
+fn refuse_fixed(changes: &[Change], problems: &mut Problems) {
+    for (path, what) in FIXED {
+        // A worker's config from an older contract does not have them all.
+        if let Some(Change { from: Some(from), to: Some(to), .. }) =
+            changes.iter().find(|change| change.path == path)
+        {
+            problems.add(
+                Error::input(format!(
+                    "a running cluster's {what} cannot change from {from} to {to}"
+                ))
+                .hint("put it back, or make a new cluster"),
+            );
+        }
+    }
+}
+
+/// All components at once would skip Kubernetes's own order of upgrading.
+fn refuse_new_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
+    fn tag<'a>(config: &'a MachineConfig, path: &[&str]) -> Option<&'a str> {
+        let image = config.get(path).and_then(Value::as_str)?;
+        image.split('@').next()?.rsplit_once(':')?.1.split('-').next()
+    }
+    for path in [["machine", "kubelet", "image"], ["cluster", "apiServer", "image"]] {
+        if let Some((from, to)) =
+            tag(old, &path).zip(tag(new, &path)).filter(|(from, to)| from != to)
+        {
+            return Err(Error::input(format!(
+                "it runs Kubernetes {from}, and the project has {to}"
+            ))
+            .hint(format!(
+                "run `talosctl upgrade-k8s --to {to}` first, or set `kubernetes: {from}`"
+            )));
+        }
+    }
+    Ok(())
+}

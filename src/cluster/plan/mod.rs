@@ -1,0 +1,170 @@
+//! From what is wanted and what was seen to steps, or to a refusal. No I/O, clock or randomness.
+
+mod first_config;
+mod later_config;
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::blueprint::{Blueprint, Wanted};
+use super::observe::{Sight, Survey};
+use crate::error::{Error, Problems, Result};
+use crate::model::NodeName;
+use crate::talos::bootstrap::{self, Evidence, Verdict};
+use crate::talos::diff::Change;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    /// For a node that cannot be judged yet.
+    Wait,
+    Configure,
+    Update,
+    /// An update that needs one.
+    Reboot,
+    Bootstrap,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Step {
+    pub action: Action,
+    pub name: String,
+    pub detail: String,
+    pub diff: Vec<Change>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Note {
+    pub name: String,
+    pub message: String,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub notes: Vec<Note>,
+}
+
+/// How far the cluster has come, which decides what may be done to a node.
+#[derive(Clone)]
+pub struct Standing {
+    pub verdict: Verdict,
+    /// False only if there can be no workloads for a reboot to disturb.
+    pub is_live: bool,
+}
+
+impl Plan {
+    fn step(&mut self, action: Action, name: &NodeName, detail: String, diff: Vec<Change>) {
+        self.steps.push(Step { action, name: name.to_string(), detail, diff });
+    }
+
+    fn note(&mut self, name: &NodeName, message: impl Into<String>) {
+        self.notes.push(Note { name: name.to_string(), message: message.into() });
+    }
+
+    pub fn has(&self, action: Action) -> bool {
+        self.steps.iter().any(|step| step.action == action)
+    }
+}
+
+fn evidence<'a>(blueprint: &'a Blueprint, survey: &'a Survey, may_recreate: bool) -> Evidence<'a> {
+    let control_planes = control_planes(blueprint, survey);
+    Evidence {
+        record: survey.record.as_ref(),
+        control_planes: control_planes
+            .map(|(node, sight)| (&node.seat.name, sight.etcd()))
+            .collect(),
+        answers_elsewhere: survey.endpoint_answers,
+        may_recreate,
+    }
+}
+
+fn control_planes<'a>(
+    blueprint: &'a Blueprint,
+    survey: &'a Survey,
+) -> impl Iterator<Item = (&'a Wanted, &'a Sight)> {
+    blueprint.nodes.iter().zip(&survey.sights).filter(|(node, _)| node.seat.is_control_plane())
+}
+
+pub fn foreign(node: &Wanted) -> Error {
+    Error::failed(format!("{} is configured with other secrets, and is left alone", node.seat))
+        .hint("check its address; to take it into this cluster, reset it with its own talosconfig")
+}
+
+pub fn plan(
+    blueprint: &Blueprint,
+    survey: &Survey,
+    may_recreate: bool,
+) -> Result<(Plan, Standing)> {
+    let mut problems = Problems::default();
+    let verdict = bootstrap::decide(&evidence(blueprint, survey, may_recreate));
+    let verdict = problems.keep(verdict).unwrap_or(Verdict::Unknown);
+    let is_live = match verdict {
+        Verdict::Exists => true,
+        Verdict::Expected(_) | Verdict::Due(_) => false,
+        Verdict::Unknown => {
+            survey.record.is_some()
+                || control_planes(blueprint, survey).any(|(_, sight)| sight.machine().is_none())
+        }
+    };
+    let standing = Standing { verdict, is_live };
+    let (mut plan, mut machines) = (Plan::default(), HashMap::new());
+    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
+        match sight {
+            Sight::Foreign if blueprint.credentials.is_new() => problems.add(
+                Error::input(format!("{} is configured already, and the project has no secrets", node.seat))
+                    .hint("restore its cluster's secrets file, or reset the node; new secrets were not made"),
+            ),
+            // Without it there can be no bootstrap, so nothing else is worth starting.
+            Sight::Foreign if node.seat.is_control_plane() && standing.verdict != Verdict::Exists => {
+                problems.add(foreign(node).into_input());
+            }
+            _ => drop(problems.keep(add_node(&mut plan, blueprint, node, sight, &standing))),
+        }
+        let hardware = sight.machine().map(|machine| &machine.hardware);
+        if let Some(hardware) =
+            hardware.filter(|hardware| hardware.uuid.contains(|c| !"0-".contains(c)))
+            && let Some(twin) = machines.insert(hardware.fingerprint(), &node.seat)
+        {
+            let message = format!("{twin} and {} are the same machine", node.seat);
+            problems.add(Error::input(message).hint("remove one of them"));
+        }
+    }
+    match &standing.verdict {
+        Verdict::Expected(node) | Verdict::Due(node) => {
+            plan.step(Action::Bootstrap, node, "found the cluster's etcd".into(), Vec::new());
+        }
+        Verdict::Unknown if survey.record.is_none() || may_recreate => plan.notes.push(Note {
+            name: blueprint.cluster.name.to_string(),
+            message: "it is bootstrapped if every control plane turns out to have no etcd data"
+                .into(),
+        }),
+        Verdict::Unknown | Verdict::Exists => {}
+    }
+    problems.finish().map(|()| (plan, standing))
+}
+
+/// Adds at most one step.
+pub fn add_node(
+    plan: &mut Plan,
+    blueprint: &Blueprint,
+    node: &Wanted,
+    sight: &Sight,
+    standing: &Standing,
+) -> Result<()> {
+    let name = &node.seat.name;
+    match sight {
+        Sight::Unknown(silence) => plan.step(Action::Wait, name, silence.error.clone(), Vec::new()),
+        Sight::Busy(stage) => plan.step(Action::Wait, name, format!("it is {stage}"), Vec::new()),
+        Sight::Foreign => plan.note(name, "it is configured with other secrets, and is left alone"),
+        Sight::Maintenance(machine) => {
+            first_config::add(plan, node, machine).map_err(|error| error.context(&node.seat))?;
+        }
+        Sight::Configured(machine, running) => {
+            later_config::add(plan, blueprint, node, machine, running, standing)
+                .map_err(|error| error.context(&node.seat))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::credentials::Credentials;
+use super::layout::{Layout, Member, Seat};
+use super::observe::{Observer, Sight};
+use crate::error::Result;
+use crate::model::{Address, NodeName, SchematicId};
+use crate::project::{Project, Role};
+use crate::talos::bootstrap::Etcd;
+
+#[derive(Serialize)]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub role: Role,
+    pub address: Option<Address>,
+    pub state: String,
+    pub talos: Option<String>,
+    pub kubernetes: Option<String>,
+    pub schematic: Option<SchematicId>,
+    pub etcd: Option<&'static str>,
+    /// None if the Kubernetes API cannot tell.
+    pub ready: Option<bool>,
+    /// Why it is unreachable or not ready.
+    pub detail: Option<String>,
+}
+
+pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
+    let layout = Layout::new(project)?;
+    let lock = project.lock_file().read()?;
+    let credentials = Credentials::open(project, layout.spec, lock.cluster.as_ref()).await?;
+    let observer = Observer::new(project, &credentials.secrets, layout.endpoint()?)?;
+    report(&observer, &layout.members.iter().map(Member::seat).collect::<Vec<_>>()).await
+}
+
+pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<NodeStatus>> {
+    let sights = join_all(seats.iter().map(|seat| observer.look(seat))).await;
+    let sights: Vec<Sight> = sights.into_iter().collect::<Result<_>>()?;
+    let may_have_api = sights.iter().any(|sight| !matches!(sight, Sight::Maintenance(_)));
+    let has_api = may_have_api && observer.kubernetes.ready().await.is_ok();
+    let rows = seats.iter().zip(&sights).map(|(seat, sight)| row(observer, seat, sight, has_api));
+    Ok(join_all(rows).await)
+}
+
+async fn row(observer: &Observer, seat: &Seat, sight: &Sight, has_api: bool) -> NodeStatus {
+    let (machine, running) = (sight.machine(), sight.running());
+    let name = running.and_then(|running| running.config.kubernetes_name()).or(seat
+        .name
+        .as_ref()
+        .split('.')
+        .next());
+    let node = match name.filter(|_| has_api) {
+        Some(name) => observer.kubernetes.node(name).await.ok(),
+        None => None,
+    };
+    let trouble = node.as_ref().and_then(|node| node.as_ref()?.trouble.clone());
+    let (state, detail) = match sight {
+        Sight::Unknown(silence) => ("unreachable".into(), Some(silence.error.clone())),
+        Sight::Foreign => ("foreign".into(), Some("it is configured with other secrets".into())),
+        Sight::Maintenance(_) => ("maintenance".into(), None),
+        Sight::Busy(stage) => (stage.to_string(), None),
+        Sight::Configured(_, running) => {
+            (running.status.stage.to_string(), trouble.or(running.status.unmet(true)))
+        }
+    };
+    let etcd = running.and_then(|running| {
+        Some(match running.service("etcd")? {
+            etcd if etcd.is_healthy => "healthy",
+            _ if running.etcd == Etcd::HasData => "unhealthy",
+            _ => "waiting",
+        })
+    });
+    NodeStatus {
+        name: seat.name.clone(),
+        role: seat.role,
+        address: machine.map(|machine| machine.connection.address.clone()).or(seat.address.clone()),
+        state,
+        talos: machine.and_then(|machine| machine.version.clone()),
+        schematic: machine.and_then(|machine| machine.schematic),
+        etcd,
+        ready: node.as_ref().map(|node| node.as_ref().is_some_and(|node| node.trouble.is_none())),
+        kubernetes: node.flatten().map(|node| node.kubelet),
+        detail,
+    }
+}

@@ -1,0 +1,184 @@
+//! When a node, and the cluster, count as up.
+
+use futures_util::future::join_all;
+
+use super::watch::Obstacle;
+use super::{Member, Run};
+use crate::cluster::observe::{Machine, Running, Sight};
+use crate::cluster::plan::Standing;
+use crate::error::{Error, Result};
+use crate::progress;
+use crate::talos::api::{EtcdMember, Stage};
+use crate::talos::bootstrap::Verdict;
+
+const ETCD_TROUBLE: &str =
+    "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image";
+const API_TROUBLE: &str =
+    "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
+
+impl Run<'_> {
+    /// With no network plug-in no node becomes Ready, unless the user has since installed one.
+    pub(super) async fn expects_ready(&self, standing: &Standing) -> bool {
+        if self.control_planes().all(|member| member.wanted.config.has_cni()) {
+            return true;
+        }
+        let names = self.members.iter().filter_map(|member| member.wanted.config.kubernetes_name());
+        let names = names.filter(|_| standing.verdict == Verdict::Exists);
+        let nodes = join_all(names.map(|name| self.observer.kubernetes.node(name))).await;
+        nodes.into_iter().flatten().flatten().any(|node| node.trouble.is_none())
+    }
+
+    pub(super) async fn await_health(
+        &self,
+        member: &Member<'_>,
+        expects_ready: bool,
+    ) -> Result<()> {
+        let (mut watch, wanted) = (self.watch(member), member.wanted);
+        let machine = loop {
+            let obstacle = match self.observer.look_at_home(&wanted.seat).await {
+                Sight::Configured(machine, running) => {
+                    match self.judge(member, &machine, &running, expects_ready).await {
+                        Ok(()) => break machine,
+                        Err(obstacle) => obstacle,
+                    }
+                }
+                Sight::Unknown(silence) => Obstacle::silent(member, &silence),
+                _ => Obstacle::new(
+                    "it to boot",
+                    "it has stopped running",
+                    "it is in a reboot loop; look at its console",
+                ),
+            };
+            watch.pause(obstacle).await?;
+        };
+        member.line.rest(if expects_ready { "ready" } else { "joined" });
+        // Of an older node the plan has said it already.
+        if member.progress.is_new.get()
+            && wanted.has_own_installer()
+            && !wanted.image.is_run_by(&machine)
+        {
+            let difference = wanted.image.difference(&machine).unwrap_or_default();
+            return Err(Error::failed(format!("{}: {difference}", wanted.seat)).hint(format!(
+                "it booted from another disk or image; upgrade it to {}",
+                wanted.image.installer
+            )));
+        }
+        Ok(())
+    }
+
+    async fn judge(
+        &self,
+        member: &Member<'_>,
+        machine: &Machine,
+        running: &Running,
+        expects_ready: bool,
+    ) -> Result<(), Obstacle> {
+        if member.wanted.seat.is_control_plane() {
+            etcd_members(machine, running).await?;
+        }
+        service(
+            running,
+            "kubelet",
+            "its kubelet",
+            "it cannot pull the kubelet's image, or has no address in `network.nodes`",
+        )?;
+        let kubernetes = &self.observer.kubernetes;
+        let no_api = |error| Obstacle::new("the Kubernetes API", error, API_TROUBLE);
+        if member.wanted.seat.is_control_plane() {
+            kubernetes.ready().await.map_err(no_api)?;
+        }
+        let node = kubernetes
+            .node(member.wanted.config.kubernetes_name().unwrap_or_default())
+            .await
+            .map_err(no_api)?;
+        let node = node.ok_or_else(|| {
+            Obstacle::new(
+                "it to register",
+                "Kubernetes has no such node",
+                "it cannot reach the cluster's endpoint",
+            )
+        })?;
+        if let Some(trouble) = node.trouble.filter(|_| expects_ready) {
+            return Err(Obstacle::new(
+                "it to be Ready",
+                trouble,
+                "the network plug-in's pods cannot start; see `kubectl get pods -A`",
+            ));
+        }
+        // Kubernetes may still show the node as it was before a reboot.
+        let unmet = running.status.unmet(expects_ready);
+        match unmet.or((running.status.stage != Stage::Running).then(|| "it is booting".into())) {
+            Some(unmet) => Err(Obstacle::new(
+                "its services",
+                unmet,
+                "one of them lacks its config; see `talosctl services`",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The members, if its etcd is healthy and all of them vote.
+    pub(super) async fn etcd_of(&self, member: &Member<'_>) -> Result<Vec<EtcdMember>, Obstacle> {
+        match self.observer.look_at_home(&member.wanted.seat).await {
+            Sight::Configured(machine, running) => etcd_members(&machine, &running).await,
+            Sight::Unknown(silence) => Err(Obstacle::silent(member, &silence)),
+            _ => Err(Obstacle::new("etcd", "the node is not running", "it is rebooting")),
+        }
+    }
+
+    /// Every control plane has the same members, with itself among them.
+    pub(super) async fn await_one_etcd(&self) -> Result<()> {
+        let mut agreed: Option<Vec<EtcdMember>> = None;
+        for member in self.control_planes() {
+            let mut watch = self.watch(member);
+            let members = loop {
+                match self.etcd_of(member).await {
+                    Ok(members) => break members,
+                    Err(obstacle) => watch.pause(obstacle).await?,
+                }
+            };
+            if *agreed.get_or_insert_with(|| members.clone()) != members {
+                return Err(Error::failed(format!("{} is in another etcd cluster than the control planes before it", member.wanted.seat))
+                    .hint("it was bootstrapped by itself; compare `talosctl etcd members`, and reset the node whose data you do not need"));
+            }
+        }
+        let is_listed = |name: &str| {
+            self.control_planes().any(|member| member.wanted.config.short_hostname() == Some(name))
+        };
+        for EtcdMember { id, hostname, .. } in
+            agreed.iter().flatten().filter(|member| !is_listed(&member.hostname))
+        {
+            progress::warn(format_args!(
+                "etcd member {hostname:?} is not in the project; if it is gone, run `talosctl etcd remove-member {id:x}`"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn service(
+    running: &Running,
+    id: &str,
+    waiting_for: &'static str,
+    cause: &'static str,
+) -> Result<(), Obstacle> {
+    match running.service(id) {
+        Some(service) if service.is_healthy => Ok(()),
+        Some(service) => Err(Obstacle::new(waiting_for, service, cause)),
+        None => Err(Obstacle::new(waiting_for, "it has not been started", cause)),
+    }
+}
+
+async fn etcd_members(machine: &Machine, running: &Running) -> Result<Vec<EtcdMember>, Obstacle> {
+    service(running, "etcd", "etcd", ETCD_TROUBLE)?;
+    let members = machine.connection.etcd_members().await;
+    let members = members.map_err(|fault| Obstacle::new("etcd", fault, ETCD_TROUBLE))?;
+    match members.iter().find(|member| member.is_learner) {
+        Some(learner) => Err(Obstacle::new(
+            "etcd",
+            format!("member {:x} is still catching up", learner.id),
+            ETCD_TROUBLE,
+        )),
+        None => Ok(members),
+    }
+}

@@ -1,0 +1,211 @@
+//! `up`: taking the plan's steps. No step relies on an earlier run having finished, so a rerun
+//! picks up wherever one was stopped.
+
+mod configure;
+mod found;
+mod health;
+mod rollout;
+mod watch;
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use self::configure::Progress;
+use self::watch::{Line, Obstacle, Watch};
+use super::access::Access;
+use super::blueprint::{Blueprint, Wanted};
+use super::desired::Lookup;
+use super::observe::{Observer, Sight, Survey};
+use super::plan::{self, Action, Plan, Standing};
+use super::state;
+use super::status::{self, NodeStatus};
+use crate::error::{self, Error, Problems, Result};
+use crate::image::Supply;
+use crate::model::{Address, Host};
+use crate::progress;
+use crate::project::Project;
+use crate::talos::bootstrap::Verdict;
+
+/// How long others wait for a node that they can do without, or for a VIP to be elected.
+const GRACE: Duration = Duration::from_secs(30);
+
+pub struct Options {
+    pub merge: bool,
+    pub recreate: bool,
+    /// For each wait.
+    pub timeout: Duration,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    pub plan: Plan,
+    pub nodes: Vec<NodeStatus>,
+    pub talosconfig: String,
+    pub kubeconfig: String,
+}
+
+struct Run<'a> {
+    blueprint: &'a Blueprint,
+    supply: &'a Supply,
+    options: &'a Options,
+    observer: Observer,
+    members: Vec<Member<'a>>,
+}
+
+struct Member<'a> {
+    wanted: &'a Wanted,
+    line: Line,
+    progress: Progress,
+}
+
+/// The inner result is that of single nodes, whose failure does not stop the others.
+pub async fn up(
+    project: &Project,
+    supply: &Supply,
+    options: &Options,
+    approve: impl AsyncFnOnce(&Plan) -> Result<()>,
+) -> Result<(Outcome, Result<()>)> {
+    let _sole_run = state::exclude_other_runs(project)?;
+    let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
+    let (blueprint, ()) =
+        error::both(Blueprint::draw(project, supply, Lookup::Post).await, mergeable)?;
+    let observer = Observer::of(project, &blueprint)?;
+    let access = Access::new(&blueprint, &observer.state.dir)?;
+    let mut survey = observer.survey(&blueprint).await?;
+    let (shown, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
+    approve(&shown).await?;
+
+    let members = blueprint.nodes.iter().map(|wanted| Member {
+        wanted,
+        line: Line::new(&wanted.seat.name),
+        progress: Progress::default(),
+    });
+    let run = Run { blueprint: &blueprint, supply, options, observer, members: members.collect() };
+    if !shown.steps.is_empty() {
+        run.gather(&survey, &shown, &standing).await?;
+        survey = run.observer.survey(&blueprint).await?;
+    }
+    let (plan, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
+    for note in plan.notes.iter().filter(|note| !shown.notes.contains(note)) {
+        progress::warn(format_args!("{}: {}", note.name, note.message));
+    }
+    let checks =
+        run.members.iter().zip(&survey.sights).map(|(member, sight)| run.rehearse(member, sight));
+    error::all(join_all(checks).await)?;
+    blueprint.save(supply).await?;
+
+    let outcome = run.carry_out(&access, survey, &standing).await.map_err(Error::after_changes)?;
+    let nodes = status::report(&run.observer, &blueprint.seats()).await?;
+    let [talosconfig, kubeconfig] =
+        [access.talosconfig, access.kubeconfig].map(|path| path.display().to_string());
+    Ok((Outcome { plan, nodes, talosconfig, kubeconfig }, outcome.map_err(Error::after_changes)))
+}
+
+impl Run<'_> {
+    fn watch<'a>(&self, member: &'a Member) -> Watch<'a> {
+        Watch::new(&member.line, &member.wanted.seat, self.options.timeout)
+    }
+
+    fn control_planes(&self) -> impl Iterator<Item = &Member<'_>> {
+        self.members.iter().filter(|member| member.wanted.seat.is_control_plane())
+    }
+
+    fn talos_endpoints(&self) -> Vec<Address> {
+        self.control_planes().filter_map(|member| member.wanted.seat.address.clone()).collect()
+    }
+
+    /// Waits for the nodes that do not answer, so that all are checked before any is changed.
+    /// Only a control plane of a cluster that may not exist is worth the whole wait.
+    async fn gather(&self, survey: &Survey, plan: &Plan, standing: &Standing) -> Result<()> {
+        let is_silent = |sight: &Sight| matches!(sight, Sight::Unknown(_));
+        let silent = self.members.iter().zip(&survey.sights).filter(|(_, sight)| is_silent(sight));
+        let (needed, others): (Vec<&Member>, Vec<&Member>) =
+            silent.map(|(member, _)| member).partition(|member| {
+                member.wanted.seat.is_control_plane() && standing.verdict != Verdict::Exists
+            });
+        let arrival = async |member: &Member| {
+            let mut watch = self.watch(member);
+            loop {
+                match self.observer.look(&member.wanted.seat).await? {
+                    Sight::Unknown(silence) => {
+                        watch.pause(Obstacle::silent(member, &silence)).await?
+                    }
+                    sight => return Ok(matches!(sight, Sight::Maintenance(_))),
+                }
+            }
+        };
+        let are_new = error::all(join_all(needed.into_iter().map(arrival)).await)?;
+        if are_new.contains(&true) || plan.has(Action::Configure) {
+            let stragglers = join_all(others.into_iter().map(arrival));
+            tokio::time::timeout(GRACE.min(self.options.timeout), stragglers).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn carry_out(
+        &self,
+        access: &Access,
+        survey: Survey,
+        standing: &Standing,
+    ) -> Result<Result<()>> {
+        access.write_talosconfig(&self.talos_endpoints())?;
+        let expects_ready = self.expects_ready(standing).await;
+        let first_wave =
+            self.members.iter().zip(&survey.sights).map(|(member, sight)| async move {
+                // What fails here is met again, and reported, when that node is waited for.
+                self.advance(member, sight, standing).await.ok()
+            });
+        join_all(first_wave).await;
+        self.found(standing).await?;
+        if !access.kubeconfig.exists() {
+            access.write_kubeconfig(&self.observer.kubernetes.endpoint)?;
+        }
+
+        let results = join_all(self.members.iter().map(async |member| {
+            self.converge(member, standing).await?;
+            if !member.progress.awaits_reboot.get() {
+                self.await_health(member, expects_ready).await?;
+            }
+            Ok(())
+        }));
+        let mut problems = Problems::default();
+        problems.keep(error::all(results.await));
+        problems.keep(self.roll_out_reboots(problems.is_empty(), expects_ready).await);
+        if problems.is_empty() {
+            problems.keep(self.await_one_etcd().await);
+        }
+        let server = self.server().await;
+        access.write_talosconfig(&self.talos_endpoints())?;
+        access.write_kubeconfig(&server)?;
+        if self.options.merge {
+            problems.keep(access.merge(&self.talos_endpoints(), &server));
+        }
+        if !expects_ready && problems.is_empty() {
+            progress::warn(
+                "the nodes stay NotReady until you install a network plug-in, since the cluster has `cni: none`",
+            );
+        }
+        Ok(problems.finish())
+    }
+
+    /// What the kubeconfig should name to work from here.
+    async fn server(&self) -> Host {
+        let (kubernetes, started) = (&self.observer.kubernetes, Instant::now());
+        let is_fresh = self.control_planes().any(|member| member.progress.was_sent.get());
+        while !kubernetes.answers_at_endpoint().await {
+            let Ok(host) = kubernetes.ready().await else { break };
+            if !is_fresh || started.elapsed() > GRACE.min(self.options.timeout) {
+                let endpoint = &kubernetes.endpoint;
+                progress::warn(format_args!(
+                    "the endpoint {endpoint} does not answer from here, so the kubeconfig names {host}"
+                ));
+                return host;
+            }
+            tokio::time::sleep(watch::LONGEST_PAUSE).await;
+        }
+        kubernetes.endpoint.clone()
+    }
+}

@@ -1,0 +1,92 @@
+//! Waiting for a node: one live line, and at the end an error that says what went wrong.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use super::Member;
+use crate::cluster::layout::Seat;
+use crate::cluster::observe::Silence;
+use crate::deadline::Deadline;
+use crate::error::{Error, Kind, Result};
+use crate::model::NodeName;
+use crate::progress::Task;
+
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Line {
+    task: Task,
+    phase: RefCell<String>,
+}
+
+impl Line {
+    pub fn new(name: &NodeName) -> Self {
+        Self { task: Task::new(name), phase: RefCell::default() }
+    }
+
+    pub fn show(&self, phase: &str) {
+        if self.phase.replace(phase.into()) != phase {
+            self.task.step(phase);
+        }
+    }
+
+    /// The node is done. One that needed no waiting says nothing.
+    pub fn rest(&self, phase: &str) {
+        if !self.phase.take().is_empty() {
+            self.task.rest(phase);
+        }
+    }
+}
+
+pub struct Obstacle {
+    pub waiting_for: &'static str,
+    pub last_error: String,
+    pub likely_cause: &'static str,
+}
+
+impl Obstacle {
+    pub fn new(
+        waiting_for: &'static str,
+        last_error: impl ToString,
+        likely_cause: &'static str,
+    ) -> Self {
+        Self { waiting_for, last_error: last_error.to_string(), likely_cause }
+    }
+
+    pub(super) fn silent(member: &Member, silence: &Silence) -> Self {
+        let cause = match (member.progress.was_sent.get(), member.wanted.seat.is_control_plane()) {
+            (false, _) => "it is off, has another address, or a firewall blocks its Talos API",
+            (true, true) => {
+                "it did not boot from its disk, or its network settings are wrong; look at its console"
+            }
+            (true, false) => {
+                "a worker's API starts only once it reaches a control plane on port 50001; or it did not boot from its disk"
+            }
+        };
+        Self::new("its Talos API", &silence.error, silence.cause.unwrap_or(cause))
+    }
+}
+
+pub struct Watch<'a> {
+    line: &'a Line,
+    seat: &'a Seat,
+    deadline: Deadline,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(line: &'a Line, seat: &'a Seat, timeout: Duration) -> Self {
+        Self { line, seat, deadline: Deadline::after(timeout, "").longest_pause(LONGEST_PAUSE) }
+    }
+
+    /// Sleeps before the next look, or gives up.
+    pub async fn pause(&mut self, obstacle: Obstacle) -> Result<()> {
+        self.line.show(&format!("waiting for {}", obstacle.waiting_for));
+        self.deadline.waiting_for =
+            format!("{}; last seen: {}", obstacle.waiting_for, obstacle.last_error);
+        self.deadline.pause().await.map_err(|error: Error| {
+            if error.kind == Kind::Failed {
+                self.line.rest("gave up");
+            }
+            error.context(self.seat).hint(format_args!("most likely {}", obstacle.likely_cause))
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! An administrator's credentials for the Talos or the Kubernetes API. They are minted from the
+//! secrets on each run, so none has to be kept.
+
+use serde_json::json;
+
+use super::Secrets;
+use super::config::KUBERNETES_PORT;
+use super::pki::{self, KeyKind, Pair};
+use crate::error::Result;
+use crate::http::{Tls, Trust};
+use crate::model::{Address, Host};
+use crate::yaml::Value;
+
+pub struct Admin {
+    /// The base64 of its PEM text, as both client configs hold it.
+    pub authority: String,
+    client: Pair,
+}
+
+impl Secrets {
+    pub fn talos_admin(&self) -> Result<Admin> {
+        let client = self.certs.os.issue_client("os:admin", None, KeyKind::Ed25519)?;
+        Ok(Admin { authority: self.certs.os.crt.clone(), client })
+    }
+
+    pub fn kubernetes_admin(&self) -> Result<Admin> {
+        let client = self.certs.k8s.issue_client("system:masters", Some("admin"), KeyKind::P256)?;
+        Ok(Admin { authority: self.certs.k8s.crt.clone(), client })
+    }
+}
+
+impl Admin {
+    pub fn tls(&self) -> Result<Tls> {
+        let trust = Trust::Authorities(vec![pki::certificate(&self.authority)?]);
+        let (chain, key) =
+            (vec![pki::certificate(&self.client.crt)?], pki::private_key(&self.client.key)?);
+        Ok(Tls::trusting(trust).with_identity(chain, key))
+    }
+
+    pub fn talosconfig(&self, name: &str, endpoints: &[Address]) -> Value {
+        let Pair { crt, key } = &self.client;
+        let context =
+            json!({"endpoints": endpoints, "ca": self.authority, "crt": crt, "key": key.expose()});
+        json!({"context": name, "contexts": {name: context}}).into()
+    }
+
+    pub fn kubeconfig(&self, name: &str, server: &Host) -> Value {
+        let (Pair { crt, key }, user) = (&self.client, format!("admin@{name}"));
+        let server = format!("https://{}", server.with_port(KUBERNETES_PORT));
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": self.authority}}],
+            "users": [{"name": user, "user": {"client-certificate-data": crt, "client-key-data": key.expose()}}],
+            "contexts": [{"name": user, "context": {"cluster": name, "namespace": "default", "user": user}}],
+            "current-context": user,
+        })
+        .into()
+    }
+}

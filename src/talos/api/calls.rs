@@ -1,0 +1,154 @@
+//! The calls of Talos's machine service.
+
+use std::fmt;
+use std::time::Duration;
+
+use tonic::Code;
+
+use super::connection::{CALL_DEADLINE, check};
+use super::messages::{self, ApplyRequest, Data, FileInfo, MembersRequest, PathRequest};
+use super::{Connection, Fault};
+use crate::secret::Secret;
+
+/// A node that has not joined etcd does not refuse such a call; it hangs.
+const ETCD_DEADLINE: Duration = Duration::from_secs(6);
+const ETCD_DATA: &str = "/var/lib/etcd";
+
+pub struct Applied {
+    /// It means nothing in maintenance mode.
+    pub reboots: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Service {
+    pub id: String,
+    pub state: String,
+    pub is_healthy: bool,
+    pub last_event: String,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EtcdMember {
+    pub id: u64,
+    pub hostname: String,
+    pub is_learner: bool,
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} is {}", self.id, self.state)?;
+        if self.last_event.is_empty() { Ok(()) } else { write!(f, ": {}", self.last_event) }
+    }
+}
+
+impl Connection {
+    /// Not in maintenance mode before Talos 1.13.
+    pub async fn version(&self) -> Result<String, Fault> {
+        let method = "/machine.MachineService/Version";
+        let reply = self.ask::<messages::Versions>(method, (), CALL_DEADLINE).await?;
+        Ok(reply.version.unwrap_or_default().tag)
+    }
+
+    pub async fn dry_run(&self, config: &Secret) -> Result<Applied, Fault> {
+        self.send_config(config, true).await
+    }
+
+    /// Success only means that the node has accepted it.
+    pub async fn apply(&self, config: &Secret) -> Result<Applied, Fault> {
+        self.send_config(config, false).await
+    }
+
+    async fn send_config(&self, config: &Secret, dry_run: bool) -> Result<Applied, Fault> {
+        let method = "/machine.MachineService/ApplyConfiguration";
+        let request =
+            ApplyRequest { data: config.expose().into(), mode: messages::MODE_AUTO, dry_run };
+        let reply = self.ask::<messages::Applications>(method, request, CALL_DEADLINE).await?;
+        Ok(Applied { reboots: reply.mode == messages::MODE_REBOOT, warnings: reply.warnings })
+    }
+
+    /// The node looks only at its own disk, so this founds a second cluster if there is one.
+    pub async fn bootstrap(&self) -> Result<(), Fault> {
+        let method = "/machine.MachineService/Bootstrap";
+        match self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
+            Err(Fault::Refused(Code::AlreadyExists | Code::Unknown, text))
+                if text.contains("not empty") =>
+            {
+                Ok(())
+            }
+            sent => sent.map(drop),
+        }
+    }
+
+    pub async fn services(&self) -> Result<Vec<Service>, Fault> {
+        let method = "/machine.MachineService/ServiceList";
+        let reply = self.ask::<messages::ServiceLists>(method, (), CALL_DEADLINE).await?;
+        let services = reply.services.into_iter().map(|service| {
+            let last = service.events.unwrap_or_default().events.pop().unwrap_or_default();
+            Service {
+                is_healthy: service.state == "Running"
+                    && service.health.is_some_and(|health| health.healthy),
+                id: service.id,
+                state: service.state,
+                last_event: last.message.replace(char::is_control, " "),
+            }
+        });
+        Ok(services.collect())
+    }
+
+    /// As its own etcd has them.
+    pub async fn etcd_members(&self) -> Result<Vec<EtcdMember>, Fault> {
+        self.list_members(true).await
+    }
+
+    /// As any control plane that it knows of has them, even one that the project lacks.
+    pub async fn etcd_members_anywhere(&self) -> Result<Vec<EtcdMember>, Fault> {
+        self.list_members(false).await
+    }
+
+    async fn list_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, Fault> {
+        let method = "/machine.MachineService/EtcdMemberList";
+        let request = MembersRequest { query_local };
+        let reply = self.ask::<messages::MemberLists>(method, request, ETCD_DEADLINE).await?;
+        let mut members: Vec<_> = (reply.members.into_iter())
+            .map(|messages::Member { id, hostname, is_learner }| EtcdMember {
+                id,
+                hostname,
+                is_learner,
+            })
+            .collect();
+        members.sort();
+        Ok(members)
+    }
+
+    pub async fn has_etcd_data(&self) -> Result<bool, Fault> {
+        let request = PathRequest { path: ETCD_DATA.into() };
+        let listing = self.call("/machine.MachineService/List", request, CALL_DEADLINE).await?;
+        let mut names = Vec::new();
+        for FileInfo { metadata, name, error } in listing {
+            check(metadata)?;
+            if !error.is_empty() {
+                return Err(Fault::Refused(Code::Unknown, error));
+            }
+            names.push(name);
+        }
+        // The folder lists itself, so nothing at all is no proof that it is empty.
+        if names.is_empty() {
+            return Err(Fault::malformed(format_args!("it does not list {ETCD_DATA}")));
+        }
+        Ok(names.iter().any(|name| name.trim_end_matches('/') != ETCD_DATA))
+    }
+
+    /// It changes with each boot.
+    pub async fn boot_id(&self) -> Result<Vec<u8>, Fault> {
+        let request = PathRequest { path: "/proc/sys/kernel/random/boot_id".into() };
+        let mut id = Vec::new();
+        for Data { metadata, bytes } in
+            self.call("/machine.MachineService/Read", request, CALL_DEADLINE).await?
+        {
+            check(metadata)?;
+            id.extend(bytes);
+        }
+        Ok(id)
+    }
+}

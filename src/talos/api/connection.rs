@@ -1,0 +1,197 @@
+//! One gRPC connection to a node, and the ways in which it fails.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper::http::uri::PathAndQuery;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use rustls::pki_types::ServerName;
+use rustls::{CertificateError, ClientConfig};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tonic::Code;
+use tonic::body::Body;
+use tonic::client::Grpc;
+use tonic_prost::ProstCodec;
+
+use super::messages::{Metadata, Reply};
+use crate::error::Error;
+use crate::http::Untrusted;
+use crate::model::Address;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+pub const CALL_DEADLINE: Duration = Duration::from_secs(30);
+const LARGEST_MESSAGE: usize = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// No answer. A call that changes something may have had its effect all the same.
+    Silent(String),
+    Certificate(CertificateError),
+    Refused(Code, String),
+}
+
+impl Fault {
+    pub fn code(&self) -> Option<Code> {
+        if let Self::Refused(code, _) = self { Some(*code) } else { None }
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Refused(Code::FailedPrecondition, text) => {
+                ["not available yet", "not in sync yet", "already in progress", "is rebooting"]
+                    .iter()
+                    .any(|phrase| text.contains(phrase))
+            }
+            Self::Refused(..) => false,
+            Self::Silent(_) | Self::Certificate(_) => true,
+        }
+    }
+
+    pub(super) fn malformed(what: impl fmt::Display) -> Self {
+        Self::Refused(Code::Internal, format!("the node's reply makes no sense: {what}"))
+    }
+
+    fn of_handshake(error: std::io::Error) -> Self {
+        let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+        match tls.and_then(Untrusted::inside).map(|untrusted| &untrusted.cause) {
+            Some(rustls::Error::InvalidCertificate(cause)) => Self::Certificate(cause.clone()),
+            _ => Self::Silent(format!("TLS failed: {error}")),
+        }
+    }
+}
+
+impl From<tonic::Status> for Fault {
+    fn from(status: tonic::Status) -> Self {
+        // tonic words a broken connection as a status too, and only then has a source.
+        let is_ours = std::error::Error::source(&status).is_some();
+        match status.code() {
+            _ if is_ours => Self::Silent("the connection was cut".into()),
+            Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
+                Self::Silent(status.message().into())
+            }
+            code => Self::Refused(code, status.message().into()),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Silent(text) | Self::Refused(_, text) => {
+                // A node's words must not steer the terminal.
+                f.write_str(&text.trim().replace(|c: char| c.is_control() && c != '\n', " "))
+            }
+            Self::Certificate(cause) => write!(f, "its certificate is refused: {cause}"),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::failed(fault)
+    }
+}
+
+pub(super) fn check(metadata: Option<Metadata>) -> Result<(), Fault> {
+    match metadata.filter(|metadata| !metadata.error.is_empty()) {
+        Some(Metadata { error, status }) => {
+            let code = status.map_or(Code::Unknown, |status| status.code.into());
+            Err(tonic::Status::new(code, error).into())
+        }
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone)]
+struct Channel(http2::SendRequest<Body>);
+
+impl tower_service::Service<hyper::Request<Body>> for Channel {
+    type Response = hyper::Response<Incoming>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, context: &mut Context) -> Poll<hyper::Result<()>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
+        Box::pin(self.0.send_request(request))
+    }
+}
+
+/// It never reconnects, so every call on it reaches the machine that was checked.
+#[derive(Clone)]
+pub struct Connection {
+    grpc: Grpc<Channel>,
+    pub address: Address,
+}
+
+impl Connection {
+    pub(super) async fn open(address: &Address, tls: Arc<ClientConfig>) -> Result<Self, Fault> {
+        let cannot = |cause: &dyn fmt::Display| Fault::Silent(format!("cannot connect: {cause}"));
+        let (host, authority) = (address.host.to_string(), address.host.with_port(address.port));
+        let name = ServerName::try_from(host.clone()).map_err(|cause| cannot(&cause))?;
+        let origin = format!("https://{authority}").parse().map_err(|cause| cannot(&cause))?;
+        let connect = async {
+            let tcp = TcpStream::connect((host, address.port)).await;
+            let tcp = tcp.map_err(|cause| cannot(&cause))?;
+            tcp.set_nodelay(true).ok();
+            let stream = tokio_rustls::TlsConnector::from(tls).connect(name, tcp).await;
+            let stream = TokioIo::new(stream.map_err(Fault::of_handshake)?);
+            http2::handshake(TokioExecutor::new(), stream).await.map_err(|cause| cannot(&cause))
+        };
+        let (sender, driver) =
+            timeout(CONNECT_DEADLINE, connect).await.map_err(|_| cannot(&"timed out"))??;
+        tokio::spawn(driver);
+        let grpc =
+            Grpc::with_origin(Channel(sender), origin).max_decoding_message_size(LARGEST_MESSAGE);
+        Ok(Self { grpc, address: address.clone() })
+    }
+
+    /// Every message of the reply. On the wire a unary reply is a stream of one.
+    pub(super) async fn call<R: Message + Default + 'static>(
+        &self,
+        method: &'static str,
+        request: impl Message + 'static,
+        deadline: Duration,
+    ) -> Result<Vec<R>, Fault> {
+        let exchange = async {
+            let mut grpc = self.grpc.clone();
+            grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
+            let mut request = tonic::Request::new(request);
+            request.set_timeout(deadline);
+            let path = PathAndQuery::from_static(method);
+            let reply = grpc.server_streaming(request, path, ProstCodec::default()).await?;
+            let (mut stream, mut messages) = (reply.into_inner(), Vec::new());
+            while let Some(message) = stream.message().await? {
+                messages.push(message);
+            }
+            Ok(messages)
+        };
+        let silence = |_| Err(Fault::Silent(format!("no answer in {deadline:?}")));
+        let outcome = timeout(deadline, exchange).await.unwrap_or_else(silence);
+        let verdict = outcome.as_ref().err().map(Fault::code);
+        tracing::debug!("{} {method}: {:?}", self.address, verdict.unwrap_or(Some(Code::Ok)));
+        outcome
+    }
+
+    pub(super) async fn ask<R: Reply>(
+        &self,
+        method: &'static str,
+        request: impl Message + 'static,
+        deadline: Duration,
+    ) -> Result<R::Entry, Fault> {
+        let reply = self.call::<R>(method, request, deadline).await?.pop();
+        let (metadata, entry) =
+            reply.and_then(R::into_entry).ok_or_else(|| Fault::malformed("it is empty"))?;
+        check(metadata).map(|()| entry)
+    }
+}

@@ -1,0 +1,97 @@
+//! Finding out whose node answers at an address.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustls::client::ResolvesClientCert;
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, SignatureScheme};
+
+use super::{Connection, Fault, Stage};
+use crate::error::Result;
+use crate::http::{Tls, Trust};
+use crate::model::Address;
+use crate::talos::Secrets;
+
+pub enum Contact {
+    /// Each side has proved that it belongs to this cluster.
+    Ours(Connection),
+    /// It waits for a config, and has proved nothing.
+    Maintenance(Connection),
+    /// It is configured with other secrets.
+    Foreign,
+    Unknown(Fault),
+}
+
+pub struct Dialler {
+    verified: Arc<ClientConfig>,
+    anonymous: ClientConfig,
+}
+
+/// Under TLS 1.3 a node that wants a certificate only hangs up later, as a rebooting one would.
+#[derive(Debug, Default)]
+struct WasAskedForCertificate(AtomicBool);
+
+impl ResolvesClientCert for WasAskedForCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.store(true, Ordering::Relaxed);
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
+    }
+}
+
+fn for_grpc(tls: &Tls) -> Result<ClientConfig> {
+    let mut config = tls.config()?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    // A resumed session would show no certificate.
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok(config)
+}
+
+impl Dialler {
+    pub fn new(secrets: &Secrets) -> Result<Self> {
+        Ok(Self {
+            verified: Arc::new(for_grpc(&secrets.talos_admin()?.tls()?)?),
+            anonymous: for_grpc(&Tls::trusting(Trust::Anyone))?,
+        })
+    }
+
+    pub async fn contact(&self, address: &Address) -> Contact {
+        // An expired certificate is reported before an unknown issuer, so any may be a stranger's.
+        match Connection::open(address, self.verified.clone()).await {
+            Ok(connection) => return Contact::Ours(connection),
+            Err(Fault::Certificate(_)) => {}
+            Err(fault) => return Contact::Unknown(fault),
+        }
+        let was_asked = Arc::new(WasAskedForCertificate::default());
+        let mut anonymous = self.anonymous.clone();
+        anonymous.client_auth_cert_resolver = was_asked.clone();
+        let probe = async {
+            let connection = Connection::open(address, Arc::new(anonymous)).await?;
+            match connection.status().await?.stage {
+                Stage::Maintenance => Ok(connection),
+                stage => Err(Fault::Silent(format!("it is {stage}"))),
+            }
+        };
+        match probe.await {
+            Ok(connection) => Contact::Maintenance(connection),
+            Err(_) if was_asked.0.load(Ordering::Relaxed) => self.whose(address).await,
+            Err(fault) => Contact::Unknown(fault),
+        }
+    }
+
+    /// It may have taken our config since the first look.
+    async fn whose(&self, address: &Address) -> Contact {
+        match Connection::open(address, self.verified.clone()).await {
+            Ok(connection) => Contact::Ours(connection),
+            // Every cluster's authority has the same name, so usually it is the signature.
+            Err(Fault::Certificate(
+                CertificateError::UnknownIssuer | CertificateError::BadSignature,
+            )) => Contact::Foreign,
+            Err(fault) => Contact::Unknown(fault),
+        }
+    }
+}

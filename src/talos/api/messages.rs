@@ -1,0 +1,242 @@
+//! The few fields of Talos's messages that we use. The numbers hold from Talos 1.7 to 1.14.
+
+use prost::Message;
+
+/// Every unary reply is a list, with one entry for each node that was asked.
+macro_rules! reply {
+    ($list:ident of $entry:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        #[derive(Message)]
+        pub struct $list {
+            #[prost(message, repeated, tag = 1)]
+            entries: Vec<$entry>,
+        }
+
+        #[derive(Message)]
+        pub struct $entry {
+            #[prost(message, tag = 1)]
+            metadata: Option<Metadata>,
+            $($(#[$attribute])* pub $field: $type,)*
+        }
+
+        impl Reply for $list {
+            type Entry = $entry;
+
+            fn into_entry(self) -> Option<(Option<Metadata>, $entry)> {
+                self.entries.into_iter().next().map(|mut entry| (entry.metadata.take(), entry))
+            }
+        }
+    };
+}
+
+pub trait Reply: Message + Default + 'static {
+    type Entry;
+
+    fn into_entry(self) -> Option<(Option<Metadata>, Self::Entry)>;
+}
+
+/// A call can succeed and still carry its failure here.
+#[derive(Message)]
+pub struct Metadata {
+    #[prost(string, tag = 2)]
+    pub error: String,
+    #[prost(message, tag = 3)]
+    pub status: Option<Status>,
+}
+
+#[derive(Message)]
+pub struct Status {
+    #[prost(int32, tag = 1)]
+    pub code: i32,
+}
+
+reply!(Acknowledgements of Acknowledgement {});
+
+reply!(Versions of Version {
+    #[prost(message, tag = 2)]
+    version: Option<Build>,
+});
+
+#[derive(Message)]
+pub struct Build {
+    #[prost(string, tag = 1)]
+    pub tag: String,
+}
+
+/// The default, 0, would reboot the node whatever the change.
+pub const MODE_AUTO: i32 = 1;
+pub const MODE_REBOOT: i32 = 0;
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct ApplyRequest {
+    #[prost(bytes, tag = 1)]
+    pub data: Vec<u8>,
+    #[prost(int32, tag = 4)]
+    pub mode: i32,
+    #[prost(bool, tag = 5)]
+    pub dry_run: bool,
+}
+
+// Field 4 is left out on purpose: it is a diff with secrets in it.
+reply!(Applications of Application {
+    #[prost(string, repeated, tag = 2)]
+    warnings: Vec<String>,
+    #[prost(int32, tag = 3)]
+    mode: i32,
+});
+
+reply!(ServiceLists of ServiceList {
+    #[prost(message, repeated, tag = 2)]
+    services: Vec<Service>,
+});
+
+#[derive(Message)]
+pub struct Service {
+    #[prost(string, tag = 1)]
+    pub id: String,
+    #[prost(string, tag = 2)]
+    pub state: String,
+    #[prost(message, tag = 3)]
+    pub events: Option<Events>,
+    #[prost(message, tag = 4)]
+    pub health: Option<Health>,
+}
+
+#[derive(Message)]
+pub struct Events {
+    #[prost(message, repeated, tag = 1)]
+    pub events: Vec<Event>,
+}
+
+#[derive(Message)]
+pub struct Event {
+    #[prost(string, tag = 1)]
+    pub message: String,
+}
+
+#[derive(Message)]
+pub struct Health {
+    #[prost(bool, tag = 2)]
+    pub healthy: bool,
+}
+
+#[derive(Message)]
+pub struct MembersRequest {
+    #[prost(bool, tag = 1)]
+    pub query_local: bool,
+}
+
+reply!(MemberLists of MemberList {
+    #[prost(message, repeated, tag = 3)]
+    members: Vec<Member>,
+});
+
+#[derive(Message)]
+pub struct Member {
+    #[prost(uint64, tag = 2)]
+    pub id: u64,
+    #[prost(string, tag = 3)]
+    pub hostname: String,
+    #[prost(bool, tag = 6)]
+    pub is_learner: bool,
+}
+
+#[derive(Message)]
+pub struct PathRequest {
+    #[prost(string, tag = 1)]
+    pub path: String,
+}
+
+#[derive(Message)]
+pub struct FileInfo {
+    #[prost(message, tag = 1)]
+    pub metadata: Option<Metadata>,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(string, tag = 7)]
+    pub error: String,
+}
+
+#[derive(Message)]
+pub struct Data {
+    #[prost(message, tag = 1)]
+    pub metadata: Option<Metadata>,
+    #[prost(bytes, tag = 2)]
+    pub bytes: Vec<u8>,
+}
+
+reply!(DiskLists of DiskList {
+    #[prost(message, repeated, tag = 2)]
+    disks: Vec<Disk>,
+});
+
+#[derive(Message)]
+pub struct Disk {
+    #[prost(uint64, tag = 1)]
+    pub size: u64,
+    #[prost(string, tag = 2)]
+    pub model: String,
+    #[prost(string, tag = 3)]
+    pub device_name: String,
+    #[prost(string, tag = 5)]
+    pub serial: String,
+    #[prost(string, tag = 6)]
+    pub modalias: String,
+    #[prost(string, tag = 7)]
+    pub uuid: String,
+    #[prost(string, tag = 8)]
+    pub wwid: String,
+    /// 1 SSD, 2 HDD, 3 NVMe, 4 SD, 5 CD.
+    #[prost(int32, tag = 9)]
+    pub kind: i32,
+    #[prost(string, tag = 10)]
+    pub bus_path: String,
+    #[prost(bool, tag = 11)]
+    pub system_disk: bool,
+    #[prost(bool, tag = 13)]
+    pub readonly: bool,
+}
+
+/// For `Get` and, with no id, for `List`.
+#[derive(Message)]
+pub struct ResourceRequest {
+    #[prost(string, tag = 1)]
+    pub namespace: String,
+    #[prost(string, tag = 2)]
+    pub kind: String,
+    #[prost(string, tag = 3)]
+    pub id: String,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct ResourceReply {
+    #[prost(message, tag = 1)]
+    pub resource: Option<Resource>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct Resource {
+    /// It starts with the same three fields.
+    #[prost(message, tag = 1)]
+    pub name: Option<ResourceRequest>,
+    #[prost(message, tag = 2)]
+    pub spec: Option<Spec>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct Spec {
+    #[prost(bytes, tag = 1)]
+    pub proto: Vec<u8>,
+    #[prost(string, tag = 2)]
+    pub yaml: String,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct MachineConfigSpec {
+    #[prost(string, tag = 1)]
+    pub text: String,
+}

@@ -1,0 +1,12 @@
+//! The Talos API, over gRPC. Each node is dialled directly, never through another.
+
+mod calls;
+mod connection;
+mod contact;
+mod messages;
+mod resources;
+
+pub use self::calls::{Applied, EtcdMember, Service};
+pub use self::connection::{Connection, Fault};
+pub use self::contact::{Contact, Dialler};
+pub use self::resources::{Disk, Hardware, Link, Stage, Status};

@@ -1,0 +1,304 @@
+//! What a node says about itself, from its resources' YAML.
+
+use std::fmt;
+
+use prost::Message;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tonic::Code;
+
+use super::connection::CALL_DEADLINE;
+use super::messages::{self, MachineConfigSpec, ResourceReply, ResourceRequest, Spec};
+use super::{Connection, Fault};
+use crate::model::{Digest, Mac, Platform, SchematicId};
+use crate::secret::Secret;
+use crate::yaml::Document;
+
+/// A namespace and a type.
+type Kind = (&'static str, &'static str);
+
+const CONFIGS: Kind = ("config", "MachineConfigs.config.talos.dev");
+const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
+const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
+const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
+const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
+const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
+const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
+const SYSTEMS: Kind = ("hardware", "SystemInformations.hardware.talos.dev");
+const VERSIONS: Kind = ("runtime", "Versions.runtime.talos.dev");
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Booting,
+    Installing,
+    Maintenance,
+    Running,
+    Rebooting,
+    #[serde(rename = "shutting down")]
+    ShuttingDown,
+    Resetting,
+    Upgrading,
+    #[serde(other)]
+    Starting,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::ShuttingDown => f.write_str("stopping"),
+            Self::Maintenance => f.write_str("starting"),
+            stage => f.write_str(&format!("{stage:?}").to_lowercase()),
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Status {
+    pub stage: Stage,
+    #[serde(default)]
+    status: Readiness,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Readiness {
+    unmet_conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Condition {
+    name: String,
+    reason: String,
+}
+
+impl Status {
+    /// Why it is not ready. Talos evaluates this only while it is booting or running.
+    pub fn unmet(&self, needs_ready_node: bool) -> Option<String> {
+        let unmet = self.status.unmet_conditions.iter();
+        let reasons: Vec<String> = unmet
+            .filter(|condition| needs_ready_node || condition.name != "nodeReady")
+            .map(|Condition { name, reason }| {
+                format!("{name}: {reason}").replace(char::is_control, " ")
+            })
+            .collect();
+        (!reasons.is_empty()).then(|| reasons.join("; "))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Disk {
+    pub dev_path: String,
+    pub size: u64,
+    pub model: String,
+    pub serial: String,
+    pub modalias: String,
+    pub uuid: String,
+    pub wwid: String,
+    pub bus_path: String,
+    /// Empty for loop and mapper devices.
+    pub transport: String,
+    pub rotational: bool,
+    pub readonly: bool,
+    pub cdrom: bool,
+    pub symlinks: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Link {
+    #[serde(skip)]
+    pub name: String,
+    pub alias: String,
+    pub alt_names: Vec<String>,
+    #[serde(rename = "type")]
+    pub medium: String,
+    /// Empty for real hardware.
+    pub kind: String,
+    pub hardware_addr: String,
+    pub permanent_addr: String,
+    pub bus_path: String,
+    #[serde(rename = "pciID")]
+    pub pci_id: String,
+    pub driver: String,
+}
+
+impl Link {
+    pub fn is_physical(&self) -> bool {
+        self.medium == "ether" && self.kind.is_empty()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Hardware {
+    pub uuid: String,
+    pub links: Vec<Link>,
+    pub disks: Vec<Disk>,
+    /// The disk that has Talos on it already.
+    pub system_disk: Option<String>,
+    pub platform: Option<Platform>,
+}
+
+impl Hardware {
+    pub fn has_mac(&self, mac: Mac) -> bool {
+        let mut addresses =
+            self.links.iter().flat_map(|link| [&link.hardware_addr, &link.permanent_addr]);
+        addresses.any(|address| address.parse() == Ok(mac))
+    }
+
+    /// Tells one machine from another. Cheap boards share UUIDs, and VMs behind NAT share MACs.
+    pub fn fingerprint(&self) -> String {
+        let physical = self.links.iter().filter(|link| link.is_physical());
+        let mut marks: Vec<&str> = physical.map(|link| link.hardware_addr.as_str()).collect();
+        marks.push(&self.uuid);
+        marks.sort();
+        Digest::of(marks.join(" ")).short(16)
+    }
+}
+
+fn decode<T: DeserializeOwned>(spec: Spec, (_, kind): Kind) -> Result<T, Fault> {
+    let document = Document::parse(kind, spec.yaml);
+    document.and_then(|document| document.decode()).map_err(Fault::malformed)
+}
+
+impl Connection {
+    /// Each with its id. None if this Talos does not have the type.
+    async fn specs(&self, kind: Kind, id: &str) -> Result<Option<Vec<(String, Spec)>>, Fault> {
+        let method =
+            if id.is_empty() { "/cosi.resource.State/List" } else { "/cosi.resource.State/Get" };
+        let request =
+            ResourceRequest { namespace: kind.0.into(), kind: kind.1.into(), id: id.into() };
+        match self.call::<ResourceReply>(method, request, CALL_DEADLINE).await {
+            Err(Fault::Refused(Code::PermissionDenied, text))
+                if !text.contains("not authorized") =>
+            {
+                Ok(None)
+            }
+            Err(Fault::Refused(Code::NotFound, _)) => Ok(Some(Vec::new())),
+            replies => {
+                let resources = replies?.into_iter().filter_map(|reply| reply.resource);
+                Ok(Some(
+                    resources.filter_map(|found| Some((found.name?.id, found.spec?))).collect(),
+                ))
+            }
+        }
+    }
+
+    async fn list<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+    ) -> Result<Option<Vec<(String, T)>>, Fault> {
+        let Some(specs) = self.specs(kind, "").await? else { return Ok(None) };
+        specs
+            .into_iter()
+            .map(|(id, spec)| Ok((id, decode(spec, kind)?)))
+            .collect::<Result<_, _>>()
+            .map(Some)
+    }
+
+    async fn get(&self, kind: Kind, id: &str) -> Result<Option<Spec>, Fault> {
+        Ok(self.specs(kind, id).await?.unwrap_or_default().pop().map(|(_, spec)| spec))
+    }
+
+    /// One text field of a resource that may be missing.
+    async fn field(&self, kind: Kind, id: &str, key: &str) -> Result<Option<String>, Fault> {
+        let Some(spec) = self.get(kind, id).await? else { return Ok(None) };
+        let document = Document::parse(kind.1, spec.yaml).map_err(Fault::malformed)?;
+        Ok(document.as_text()[key].as_str().map(String::from))
+    }
+
+    pub async fn status(&self) -> Result<Status, Fault> {
+        let spec = self.get(STATUSES, "machine").await?;
+        decode(spec.ok_or(Fault::Silent("it is starting".into()))?, STATUSES)
+    }
+
+    /// The config as it was applied.
+    pub async fn config(&self) -> Result<Secret, Fault> {
+        let spec = self.get(CONFIGS, "v1alpha1").await?;
+        let spec = spec.ok_or(Fault::Silent("it has not loaded its config".into()))?;
+        let config = MachineConfigSpec::decode(spec.proto.as_slice()).map_err(Fault::malformed)?;
+        Ok(Secret::new(config.text))
+    }
+
+    /// What `version` gives, for maintenance mode. Talos has it from 1.10.
+    pub async fn version_in_maintenance(&self) -> Result<Option<String>, Fault> {
+        self.field(VERSIONS, "version", "version").await
+    }
+
+    /// None unless the running image came from an Image Factory.
+    pub async fn schematic(&self) -> Result<Option<SchematicId>, Fault> {
+        #[derive(Deserialize)]
+        struct Extension {
+            metadata: Manifest,
+        }
+        #[derive(Deserialize)]
+        struct Manifest {
+            name: String,
+            version: String,
+        }
+        let extensions = self.list::<Extension>(EXTENSIONS).await?.unwrap_or_default();
+        let found = extensions.into_iter().find(|(_, found)| found.metadata.name == "schematic");
+        Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
+    }
+
+    pub async fn hardware(&self) -> Result<Hardware, Fault> {
+        let (uuid, platform, links, (disks, system_disk)) = tokio::try_join!(
+            self.field(SYSTEMS, "systeminformation", "uuid"),
+            self.field(PLATFORMS, "platformmetadata", "platform"),
+            self.list::<Link>(LINKS),
+            self.disks(),
+        )?;
+        let links = links.unwrap_or_default().into_iter().map(|(name, link)| Link { name, ..link });
+        Ok(Hardware {
+            uuid: uuid.unwrap_or_default(),
+            links: links.collect(),
+            disks,
+            system_disk,
+            platform: platform.and_then(|name| name.parse().ok()),
+        })
+    }
+
+    async fn disks(&self) -> Result<(Vec<Disk>, Option<String>), Fault> {
+        if let Some(disks) = self.list::<Disk>(DISKS).await? {
+            let system_disk = self.field(SYSTEM_DISKS, "system-disk", "diskID").await?;
+            let system_disk = system_disk.map(|id| format!("/dev/{id}"));
+            return Ok((disks.into_iter().map(|(_, disk)| disk).collect(), system_disk));
+        }
+        // Talos 1.7 has only the older call.
+        let method = "/storage.StorageService/Disks";
+        let disks = self.ask::<messages::DiskLists>(method, (), CALL_DEADLINE).await?.disks;
+        let system_disk = disks.iter().find(|disk| disk.system_disk);
+        let system_disk = system_disk.map(|disk| disk.device_name.clone());
+        Ok((disks.into_iter().map(Disk::from).collect(), system_disk))
+    }
+}
+
+impl From<messages::Disk> for Disk {
+    fn from(disk: messages::Disk) -> Self {
+        let messages::Disk {
+            size, model, serial, modalias, uuid, wwid, bus_path, readonly, ..
+        } = disk;
+        let transport = match disk.kind {
+            _ if bus_path.contains("/usb") => "usb",
+            3 => "nvme",
+            4 => "mmc",
+            _ => "scsi",
+        };
+        Self {
+            dev_path: disk.device_name,
+            transport: transport.into(),
+            rotational: disk.kind == 2,
+            cdrom: disk.kind == 5,
+            symlinks: Vec::new(),
+            size,
+            model,
+            serial,
+            modalias,
+            uuid,
+            wwid,
+            bus_path,
+            readonly,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Deciding whether to found a cluster, and where. Talos keeps no flag that says it was done, and
+//! a node that waits to join looks just like one in a new cluster.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::model::NodeName;
+
+/// Written before the call, so that it is only ever repeated on the same node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum Record {
+    Pending { node: NodeName },
+    Done,
+}
+
+/// What one control plane shows of etcd.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Etcd {
+    Unknown,
+    /// In maintenance mode or on its way from there; its disk may hold data all the same.
+    Unconfigured,
+    /// Its storage is mounted, and it waits to join or be bootstrapped.
+    Empty,
+    HasData,
+}
+
+pub struct Evidence<'a> {
+    pub record: Option<&'a Record>,
+    pub control_planes: Vec<(&'a NodeName, Etcd)>,
+    /// The Kubernetes endpoint, or an etcd outside the project, answers with our keys.
+    pub answers_elsewhere: bool,
+    /// `--recreate`
+    pub may_recreate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Exists,
+    /// Nothing may be founded until every control plane has been seen.
+    Unknown,
+    /// On this node, if every control plane turns out to be empty.
+    Expected(NodeName),
+    Due(NodeName),
+}
+
+pub fn decide(evidence: &Evidence) -> Result<Verdict> {
+    let any = |etcd| evidence.control_planes.iter().any(|(_, shown)| *shown == etcd);
+    if any(Etcd::HasData) || evidence.answers_elsewhere {
+        return Ok(Verdict::Exists);
+    }
+    let names = || evidence.control_planes.iter().map(|(name, _)| *name);
+    // By name, so that the choice does not depend on the order in the project file.
+    let Some(first) = names().min().filter(|_| !any(Etcd::Unknown)) else {
+        return Ok(Verdict::Unknown);
+    };
+    let recreate =
+        "if the old cluster is gone for good, `talosimg up --recreate` founds an empty one";
+    let node = match evidence.record {
+        Some(Record::Pending { node }) if names().any(|name| name == node) => node,
+        Some(Record::Pending { node }) if !evidence.may_recreate => {
+            let message = format!(
+                "{node} may have been bootstrapped, and is no longer a control plane in the project"
+            );
+            return Err(Error::input(message).hint(format!("put it back; or {recreate}")));
+        }
+        Some(Record::Done) if !evidence.may_recreate => {
+            let message =
+                "this cluster was bootstrapped, and now no control plane has its etcd data";
+            let restore = "to keep its data, recover an etcd snapshot with talosctl";
+            return Err(Error::input(message).hint(format!("{restore}; {recreate}")));
+        }
+        _ => first,
+    };
+    Ok(if any(Etcd::Unconfigured) { Verdict::Expected } else { Verdict::Due }(node.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Etcd::*;
+    use super::*;
+
+    #[test]
+    fn only_a_cluster_that_is_nowhere_is_founded() {
+        let [a, b, gone] = ["a", "b", "gone"].map(|name| name.parse::<NodeName>().unwrap());
+        let pending = |node: &NodeName| Some(Record::Pending { node: node.clone() });
+        let due = |node: &NodeName| Some(Verdict::Due(node.clone()));
+        for (record, [on_b, on_a], answers_elsewhere, may_recreate, expected) in [
+            (None, [Empty, Empty], false, false, due(&a)),
+            (None, [Empty, Unconfigured], false, false, Some(Verdict::Expected(a.clone()))),
+            (None, [Unknown, Empty], false, true, Some(Verdict::Unknown)),
+            (None, [HasData, Empty], false, true, Some(Verdict::Exists)),
+            (None, [Empty, Empty], true, true, Some(Verdict::Exists)),
+            (pending(&b), [Empty, Empty], false, true, due(&b)),
+            (pending(&b), [Empty, Unknown], false, false, Some(Verdict::Unknown)),
+            (pending(&gone), [Empty, Empty], false, false, None),
+            (Some(Record::Done), [Empty, Unconfigured], false, false, None),
+            (Some(Record::Done), [Unknown, HasData], false, false, Some(Verdict::Exists)),
+            (Some(Record::Done), [Empty, Empty], false, true, due(&a)),
+        ] {
+            let control_planes = vec![(&b, on_b), (&a, on_a)];
+            let evidence = Evidence {
+                record: record.as_ref(),
+                control_planes,
+                answers_elsewhere,
+                may_recreate,
+            };
+            assert_eq!(decide(&evidence).ok(), expected, "{record:?} {on_a:?} {on_b:?}");
+        }
+    }
+}

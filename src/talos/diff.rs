@@ -1,0 +1,143 @@
+//! What differs between two machine configs, fit to be shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::config::MachineConfig;
+use crate::secret::Secret;
+use crate::yaml::Value;
+
+const REDACTED: &str = "[redacted]";
+/// A patch can put a secret anywhere, so a value below any such key is hidden.
+const TELLTALES: [&str; 12] = [
+    "key",
+    "token",
+    "secret",
+    "passw",
+    "passphrase",
+    "auth",
+    "credential",
+    "content",
+    "env",
+    "header",
+    "crt",
+    ".pods[",
+];
+/// Shorter ones, such as `true` or `0644`, would hide unrelated text.
+const SHORTEST_SECRET: usize = 6;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub path: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+/// Each scalar by its path. A list's items go by their names, or a plain item by itself.
+fn flatten(config: &MachineConfig) -> BTreeMap<String, Vec<Value>> {
+    fn walk(path: String, value: &Value, found: &mut BTreeMap<String, Vec<Value>>) {
+        match value {
+            Value::Map(entries) if !entries.is_empty() => {
+                for (key, value) in entries {
+                    let dot = if path.is_empty() { "" } else { "." };
+                    walk(format!("{path}{dot}{}", key.text()), value, found);
+                }
+            }
+            Value::List(items) if !items.iter().all(Value::is_scalar) => {
+                for (index, item) in items.iter().enumerate() {
+                    let name = item.get("name").map_or(index.to_string(), Value::text);
+                    walk(format!("{path}[{name}]"), item, found);
+                }
+            }
+            Value::List(items) => found.entry(path).or_default().extend(items.iter().cloned()),
+            value => found.entry(path).or_default().push(value.clone()),
+        }
+    }
+    let mut found = BTreeMap::new();
+    for document in config.documents() {
+        let name = document.get("name").map(|name| format!("[{}]", name.text()));
+        let kind = document.get("kind").map(|kind| kind.text() + &name.unwrap_or_default());
+        walk(kind.unwrap_or_default(), document, &mut found);
+    }
+    found
+}
+
+fn looks_secret(path: &str, text: &str) -> bool {
+    let (path, text) = (path.to_ascii_lowercase(), text.to_ascii_lowercase());
+    let is_telltale = |name: &str| TELLTALES.iter().any(|word| name.contains(word));
+    is_telltale(&path) && !path.contains("taints")
+        || text.contains('\n')
+        || text.contains("://") && text.contains(['@', '?'])
+        || text.rsplit_once('=').is_some_and(|(name, _)| is_telltale(name))
+}
+
+/// `encrypted` holds the values that came out of encrypted files.
+pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -> Vec<Change> {
+    let (from, to) = (flatten(from), flatten(to));
+    let paths: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
+    let change = |path: &String| {
+        let [old, new] = [&from, &to].map(|side| side.get(path).map_or(&[][..], Vec::as_slice));
+        let is_secret = old.iter().chain(new).map(Value::text).any(|text| {
+            looks_secret(path, &text) || encrypted.iter().any(|known| known.expose() == text)
+        });
+        let shown = |values: &[Value]| {
+            let texts: Vec<String> = values.iter().map(Value::text).collect();
+            let text = if is_secret { REDACTED.into() } else { texts.join(", ") };
+            (!values.is_empty()).then(|| text.replace(char::is_control, " "))
+        };
+        (old != new).then(|| Change { path: path.clone(), from: shown(old), to: shown(new) })
+    };
+    paths.into_iter().filter_map(change).collect()
+}
+
+/// For a node's complaint, which may quote the config.
+pub fn redact(text: &str, config: &MachineConfig, encrypted: &[Secret]) -> String {
+    let mut secrets: Vec<String> = encrypted.iter().map(|known| known.expose().into()).collect();
+    for (path, values) in flatten(config) {
+        secrets.extend(values.iter().map(Value::text).filter(|text| looks_secret(&path, text)));
+    }
+    let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
+    lines
+        .filter(|line| line.len() >= SHORTEST_SECRET)
+        .fold(text.into(), |text, line| text.replace(line, REDACTED))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(from: &str, to: &str) -> Vec<String> {
+        let [from, to] = [from, to].map(|text| MachineConfig::parse(&Secret::new(text)).unwrap());
+        let changes = changes(&from, &to, &[Secret::new("from-sops")]).into_iter();
+        let line = |Change { path, from, to }| {
+            format!("{path}: {} > {}", from.unwrap_or_default(), to.unwrap_or_default())
+        };
+        changes.map(line).collect()
+    }
+
+    #[test]
+    fn order_and_spelling_are_no_change() {
+        assert_eq!(shown("{a: 1, b: ['x'], c: []}", "# note\nb:\n- x\na: 1"), [""; 0]);
+        assert_eq!(shown("a: [x, y]", "a: [y, x]"), ["a: x, y > y, x"]);
+        assert_eq!(shown("a: [{name: x}]", "a: [{name: w}, {name: x}]"), ["a[w].name:  > w"]);
+    }
+
+    #[test]
+    fn secrets_are_hidden_on_both_sides() {
+        for (from, to) in [
+            ("a: {auth: {user: old}}", "a: {auth: {user: new}}"),
+            ("a: {privateKey: old}", "a: {privateKey: new}"),
+            ("a: [--token=old]", "a: [-v]"),
+            ("a: https://me:old@proxy", "a: https://proxy"),
+            ("a: \"two\\nlines\"", "a: one"),
+            ("a: old", "a: from-sops"),
+        ] {
+            let lines = shown(from, to);
+            assert!(
+                matches!(&lines[..], [line] if line.ends_with(": [redacted] > [redacted]")),
+                "{lines:?}"
+            );
+        }
+    }
+}

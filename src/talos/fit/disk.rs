@@ -1,0 +1,152 @@
+//! Resolving `machine.install` against the node's disks.
+
+use indicatif::DecimalBytes;
+
+use super::matches;
+use crate::error::{Error, Result};
+use crate::talos::api::Disk;
+use crate::talos::config::MachineConfig;
+use crate::yaml::Value;
+
+/// The one disk that Talos would install to.
+pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk> {
+    let install = |key| config.get(&["machine", "install", key]);
+    let is_writable = |disk: &&Disk| !disk.readonly && !disk.cdrom;
+    let (wanted, found, is_deliberate): (String, Vec<&Disk>, bool) = match install("diskSelector") {
+        Some(Value::Map(fields)) => {
+            let fields: Vec<(String, String)> =
+                fields.iter().map(|(key, value)| (key.text(), value.text())).collect();
+            let fits = |disk: &&Disk| fields.iter().all(|(key, value)| has(disk, key, value));
+            let real = disks.iter().filter(is_writable).filter(|disk| !disk.transport.is_empty());
+            let shown: Vec<_> =
+                fields.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+            let names_a_disk = fields.iter().any(|(key, _)| key != "size" && key != "type");
+            (format!("{{{}}}", shown.join(", ")), real.filter(fits).collect(), names_a_disk)
+        }
+        _ => {
+            let path = install("disk").map(Value::text).unwrap_or_default();
+            let is_named = |disk: &&Disk| disk.dev_path == path || disk.symlinks.contains(&path);
+            let found = disks.iter().filter(is_writable).filter(is_named).collect();
+            (path, found, true)
+        }
+    };
+    let problem = match found[..] {
+        [disk] if is_deliberate || disk.transport != "usb" => return Ok(disk),
+        [disk] => format!("matches only the USB disk {}", disk.dev_path),
+        [] => "matches no writable disk".into(),
+        _ => {
+            let paths: Vec<&str> = found.iter().map(|disk| disk.dev_path.as_str()).collect();
+            format!("matches several disks: {}", paths.join(", "))
+        }
+    };
+    let listed = disks.iter().filter(|disk| !disk.dev_path.starts_with("/dev/loop"));
+    let listed: String = listed.map(|disk| format!("\n{}", describe(disk))).collect();
+    Err(Error::input(format!("the install disk {wanted} {problem}. The node has:{listed}"))
+        .hint("name one, best by its serial: `installDisk: {serial: ...}`"))
+}
+
+pub fn describe(disk: &Disk) -> String {
+    let serial = format!("serial {}", disk.serial);
+    let facts: [&str; 5] = [
+        &DecimalBytes(disk.size).to_string(),
+        &disk.transport,
+        &disk.model,
+        if disk.serial.is_empty() { "" } else { &serial },
+        if disk.cdrom {
+            "CD"
+        } else if disk.readonly {
+            "read-only"
+        } else {
+            ""
+        },
+    ];
+    let facts: Vec<&str> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
+    format!("{} ({})", disk.dev_path, facts.join(", ")).replace(char::is_control, " ")
+}
+
+fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
+    match (key, wanted) {
+        (_, "") => true,
+        ("size", _) => size_fits(disk.size, wanted).unwrap_or(false),
+        ("type", "nvme") => disk.transport == "nvme",
+        ("type", "sd") => disk.transport == "mmc",
+        ("type", "hdd") => disk.rotational,
+        // This is how an NVMe data disk gets wiped.
+        ("type", "ssd") => !disk.rotational,
+        ("model", _) => matches(wanted, &disk.model),
+        ("serial", _) => matches(wanted, &disk.serial),
+        ("modalias", _) => matches(wanted, &disk.modalias),
+        ("uuid", _) => matches(wanted, &disk.uuid),
+        ("wwid", _) => matches(wanted, &disk.wwid),
+        ("busPath", _) => matches(wanted, &disk.bus_path),
+        _ => false,
+    }
+}
+
+/// Such as `>= 1TB`. As in Talos, `1T` is decimal and `1Ti` binary.
+fn size_fits(size: u64, condition: &str) -> Option<bool> {
+    let amount = condition.trim().trim_start_matches(['<', '>', '=']);
+    let operator = condition.trim().strip_suffix(amount)?;
+    let (number, unit) = amount.split_at(amount.find(char::is_alphabetic).unwrap_or(amount.len()));
+    let unit = unit.to_ascii_lowercase();
+    let unit = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?;
+    let number: f64 = number.trim().replace(',', "").parse().ok()?;
+    let order = size.cmp(&((number * base.powi(power as i32)) as u64));
+    match operator {
+        "" | "==" => Some(order.is_eq()),
+        ">=" => Some(order.is_ge()),
+        "<=" => Some(order.is_le()),
+        ">" => Some(order.is_gt()),
+        "<" => Some(order.is_lt()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secret::Secret;
+
+    #[test]
+    fn an_install_disk_is_one_disk_or_a_refusal() {
+        let disk = |name: &str, gigabytes: u64, transport: &str, serial: &str| Disk {
+            dev_path: format!("/dev/{name}"),
+            size: gigabytes * 1_000_000_000,
+            transport: transport.into(),
+            serial: serial.into(),
+            symlinks: vec![format!("/dev/disk/by-id/{serial}")],
+            ..Disk::default()
+        };
+        let disks = [
+            disk("loop0", 1, "", ""),
+            disk("nvme0n1", 2000, "nvme", "DATA"),
+            disk("sda", 250, "sata", "0123"),
+            Disk { rotational: true, ..disk("sdb", 16, "usb", "STICK") },
+            Disk { cdrom: true, ..disk("sr0", 1, "sata", "CD") },
+        ];
+        for (install, expected) in [
+            ("disk: /dev/sda", "/dev/sda"),
+            ("disk: /dev/disk/by-id/DATA", "/dev/nvme0n1"),
+            ("disk: /dev/sr0", "no writable disk"),
+            ("disk: /dev/sda, diskSelector: {type: nvme}", "/dev/nvme0n1"),
+            ("diskSelector: {type: ssd}", "several disks: /dev/nvme0n1, /dev/sda."),
+            ("diskSelector: {type: ssd, size: '< 1 TiB'}", "/dev/sda"),
+            ("diskSelector: {size: 250GB}", "/dev/sda"),
+            ("diskSelector: {size: '<= 1GB'}", "no writable disk"),
+            ("diskSelector: {size: '< 100G'}", "only the USB disk /dev/sdb"),
+            ("diskSelector: {serial: 'S*K'}", "/dev/sdb"),
+            ("diskSelector: {serial: 0123}", "/dev/sda"),
+        ] {
+            let text = Secret::new(format!("machine: {{install: {{{install}}}}}"));
+            match resolve(&MachineConfig::parse(&text).unwrap(), &disks) {
+                Ok(disk) => assert_eq!(disk.dev_path, expected, "{install}"),
+                Err(error) => assert!(
+                    error.to_string().contains(&format!("matches {expected}")),
+                    "{install}: {error}"
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Checking the links that a config names against the node's.
+
+use super::matches;
+use crate::error::{self, Error, Result};
+use crate::talos::api::Link;
+use crate::talos::config::MachineConfig;
+use crate::yaml::Value;
+
+/// Documents that give a link the name in their `name`.
+const MAKERS: [&str; 6] = [
+    "BondConfig",
+    "BridgeConfig",
+    "DummyLinkConfig",
+    "LinkAliasConfig",
+    "VLANConfig",
+    "WireguardConfig",
+];
+/// Documents that need a link, and the key that names it.
+const USERS: [(&str, &str); 7] = [
+    ("BondConfig", "links"),
+    ("BridgeConfig", "links"),
+    ("DHCPv4Config", "name"),
+    ("DHCPv6Config", "name"),
+    ("Layer2VIPConfig", "link"),
+    ("LinkConfig", "name"),
+    ("VLANConfig", "parent"),
+];
+
+pub fn check(config: &MachineConfig, links: &[Link]) -> Result<()> {
+    let devices = config.get(&["machine", "network", "interfaces"]).map_or(&[][..], Value::items);
+    let (mut made, mut needed, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+    for device in devices {
+        let is_on = |key| device.get(key).is_some_and(|value| *value != Value::Bool(false));
+        let name = device.get("interface").map(Value::text);
+        match ["bond", "bridge", "wireguard", "dummy", "ignore"].into_iter().any(is_on) {
+            true => made.extend(name),
+            false => needed.extend(name),
+        }
+        let ports = ["bond", "bridge"].iter().filter_map(|key| device.get(key)?.get("interfaces"));
+        needed.extend(ports.flat_map(Value::items).map(Value::text));
+        if let Some(selector) = device.get("deviceSelector").filter(|_| !is_on("ignore")) {
+            problems.extend(judge(selector, links, is_on("addresses") || is_on("vip")));
+        }
+    }
+    for document in config.documents() {
+        let kind = document.get("kind").map(Value::text).unwrap_or_default();
+        made.extend(document.get("name").filter(|_| MAKERS.contains(&&*kind)).map(Value::text));
+        let used =
+            USERS.iter().find(|(user, _)| *user == kind).and_then(|(_, key)| document.get(key));
+        match used {
+            Some(Value::List(names)) => needed.extend(names.iter().map(Value::text)),
+            name => needed.extend(name.map(Value::text)),
+        }
+    }
+    let exists = |name: &str| {
+        // A VLAN is named after its parent, and one alias document can number several links.
+        let name = name.split_once('.').map_or(name, |(parent, _)| parent);
+        made.iter().any(|made| matches(&made.replace("%d", "*"), name))
+            || links.iter().any(|link| {
+                [&link.name, &link.alias].into_iter().chain(&link.alt_names).any(|own| own == name)
+            })
+    };
+    let missing = needed.iter().filter(|name| !made.contains(name) && !exists(name));
+    problems.extend(missing.map(|name| format!("there is no link `{name}`")));
+    error::all(problems.iter().map(|problem| {
+        Err::<(), _>(
+            Error::input(format!("{problem}. The node has: {}", describe(links)))
+                .hint("give the node the `mac` of the link to use"),
+        )
+    }))
+    .map(drop)
+}
+
+pub fn describe(links: &[Link]) -> String {
+    let physical = links.iter().filter(|link| link.is_physical());
+    let listed: Vec<_> =
+        physical.map(|link| format!("{} ({})", link.name, link.hardware_addr)).collect();
+    listed.join(", ").replace(char::is_control, " ")
+}
+
+/// Talos configures every link that matches.
+fn judge(selector: &Value, links: &[Link], has_address: bool) -> Option<String> {
+    let fits = |link: &&Link| {
+        selector.entries().iter().all(|(key, value)| match (key.text().as_str(), value.text()) {
+            ("physical", _) => *value == Value::Bool(link.is_physical()),
+            ("hardwareAddr", pattern) => matches(&pattern, &link.hardware_addr),
+            ("permanentAddr", pattern) => matches(&pattern, &link.permanent_addr),
+            ("busPath", pattern) => matches(&pattern, &link.bus_path),
+            ("pciID", pattern) => matches(&pattern, &link.pci_id),
+            ("driver", pattern) => matches(&pattern, &link.driver),
+            _ => true,
+        })
+    };
+    let matching: Vec<&Link> = links.iter().filter(fits).collect();
+    let shown = selector.text().replace('\n', ", ");
+    match matching.iter().filter(|link| link.is_physical()).count() {
+        _ if matching.is_empty() => Some(format!("no link matches `{shown}`")),
+        2.. if has_address => {
+            Some(format!("several links match `{shown}`, and each would get the same address"))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::secret::Secret;
+
+    #[test]
+    fn links_must_exist_or_be_made_by_the_config() {
+        let link = |name: &str, mac: &str| Link {
+            name: name.into(),
+            medium: "ether".into(),
+            hardware_addr: mac.into(),
+            alt_names: vec![format!("enx{}", mac.replace(':', ""))],
+            ..Link::default()
+        };
+        let links = [link("ens18", "02:00:00:00:00:01"), link("ens19", "02:00:00:00:00:02")];
+        let legacy = |device: &str| format!("machine: {{network: {{interfaces: [{{{device}}}]}}}}");
+        for (config, refusal) in [
+            (legacy("interface: ens18"), None),
+            (legacy("interface: enx020000000002"), None),
+            (legacy("interface: eth0"), Some("no link `eth0`. The node has: ens18 (02:")),
+            (legacy("interface: bond0, bond: {interfaces: [ens18, ens19]}"), None),
+            (legacy("interface: bond0, bond: {interfaces: [ens18, eth1]}"), Some("`eth1`")),
+            (legacy("deviceSelector: {physical: true}, dhcp: true"), None),
+            (legacy("deviceSelector: {physical: true}, vip: {ip: 192.0.2.1}"), Some("several")),
+            (legacy("deviceSelector: {hardwareAddr: '*:02'}, vip: {ip: 192.0.2.1}"), None),
+            (legacy("deviceSelector: {driver: igb}"), Some("no link matches `driver: igb`")),
+            ("{kind: Layer2VIPConfig, link: net0}".into(), Some("`net0`")),
+            (
+                "{kind: LinkAliasConfig, name: net0}\n---\n{kind: LinkConfig, name: net0}".into(),
+                None,
+            ),
+        ] {
+            let parsed = MachineConfig::parse(&Secret::new(&config)).unwrap();
+            match (check(&parsed, &links), refusal) {
+                (Err(error), Some(text)) => assert!(error.to_string().contains(text), "{error}"),
+                (outcome, _) => assert_eq!(outcome.is_err(), refusal.is_some(), "{config}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! `plan` and `up` on a running cluster.
+
+use std::sync::{Arc, Mutex};
+
+use super::Site;
+use crate::sandbox::installed;
+
+const NEEDS_REBOOT: &str = "patches: [{machine: {udev: {rules: [new-rule]}}}]";
+
+#[test]
+fn a_new_node_joins_and_nothing_else_is_touched() {
+    let site = Site::running(1, 1);
+    site.add_node("web-2");
+    site.up().succeeds();
+    assert_eq!(site.changes(), ["ApplyConfiguration new"]);
+}
+
+#[test]
+fn a_change_is_shown_redacted_with_what_it_will_not_do() {
+    let site = Site::booted(1, 2);
+    site.write("rbac.yaml", "kind: Secret\nstringData: {a: old-hunter2}\n");
+    site.add_to_cluster("manifests: [rbac.yaml]");
+    site.up().succeeds();
+    site.changes();
+
+    site.write("rbac.yaml", "kind: Secret\nstringData: {a: new-hunter2}\n");
+    site.edit_project("    web:\n", "    web:\n      taints: ['gpu=true:NoSchedule']\n");
+    site.add_to_cluster("patches: [{machine: {sysctls: {vm.swappiness: '10'}, registries: {config: {ghcr.io: {auth: {password: hunter2}}}}}}]");
+    insta::assert_snapshot!(site.masked("plan --check"));
+    site.run("plan --json --verbose").succeeds().never_says("hunter2");
+    site.assert_untouched();
+
+    site.up().succeeds().never_says("hunter2");
+    assert_eq!(site.changes().len(), 3);
+    assert!(site.nodes.iter().all(|node| node.machine().boots == 2));
+    site.run("plan --check").succeeds();
+}
+
+#[test]
+fn a_value_from_an_encrypted_patch_is_hidden_under_any_key() {
+    if !installed(&["sops", "age-keygen"]) {
+        return;
+    }
+    let site = Site::running(1, 0);
+    site.write("plain.yaml", "machine: {sysctls: {harmless: hunter2}}");
+    site.add_to_cluster("patches: [patch.sops.yaml]");
+    let script = "age-keygen -o key; sops --encrypt --age $(age-keygen -y key) plain.yaml > patch.sops.yaml; SOPS_AGE_KEY_FILE=key $0 plan";
+    assert!(
+        site.shell(script)
+            .succeeds()
+            .never_says("hunter2")
+            .stdout
+            .contains("+ machine.sysctls.harmless: [redacted]")
+    );
+}
+
+#[test]
+fn reboots_go_one_at_a_time_with_every_other_node_up() {
+    let site = Site::running(3, 2);
+    site.add_to_cluster(NEEDS_REBOOT);
+    let (nodes, down_at_each_apply) = (site.nodes.clone(), Arc::new(Mutex::new(Vec::new())));
+    let counts = down_at_each_apply.clone();
+    site.lan.before_each_call(move |call| {
+        if call.changes_something() {
+            counts
+                .lock()
+                .unwrap()
+                .push(nodes.iter().filter(|node| !node.machine().is_in_service()).count());
+        }
+        None
+    });
+    site.up().succeeds().says("reboot  cp-1   the change needs a reboot");
+    assert_eq!(*down_at_each_apply.lock().unwrap(), [0; 5]);
+    assert!(
+        site.nodes.iter().all(|node| node.machine().boots == 3 && node.machine().is_in_service())
+    );
+}
+
+#[test]
+fn a_change_that_kills_a_node_reaches_no_other_even_on_a_rerun() {
+    let site = Site::running(3, 1);
+    site.nodes.iter().for_each(|node| node.machine().dies_of = Some("new-rule"));
+    site.add_to_cluster(NEEDS_REBOOT);
+    for _ in 0..2 {
+        site.up_briefly()
+            .exits(1)
+            .says("cp-1 (")
+            .says("the cluster is not healthy: cp-2, cp-3, web-1");
+    }
+    assert_eq!(site.changes(), ["ApplyConfiguration 0"]);
+}
+
+#[test]
+fn what_a_cluster_is_founded_with_cannot_change() {
+    let site = Site::running(1, 1);
+    let project = site.text("talosimg.yaml");
+    let [cp, web] = [0, 1].map(|at| site.nodes[at].lease().to_string());
+    for (from, to, refusal) in [
+        ("name: lab", "name: other", "name cannot change from lab to other"),
+        ("{vip:", "{host: localhost, vip:", "endpoint cannot change"),
+        ("  pools:", "  network: {domain: lab.internal}\n  pools:", "domain cannot change"),
+        ("  pools:", "  network: {pods: 10.1.0.0/16}\n  pools:", "pod subnets cannot change"),
+        (
+            "  pools:",
+            "  network: {services: 10.1.0.0/16}\n  pools:",
+            "service subnets cannot change",
+        ),
+        ("  pools:", "  kubernetes: v1.34.3\n  pools:", "talosctl upgrade-k8s --to v1.34.3"),
+        ("    web:\n", "    web:\n      role: controlplane\n", "its role cannot change"),
+        ("web-1", "web-9", "the node that answers there is web-1"),
+        ("cp-1: {", "cp-1: {interface: eth7, ", "there is no link `eth7`"),
+    ] {
+        site.write("talosimg.yaml", project.replace(from, to));
+        site.up().exits(2).says(refusal);
+    }
+    site.write(
+        "talosimg.yaml",
+        project.replace(&cp, "SWAP").replace(&web, &cp).replace("SWAP", &web),
+    );
+    site.up().exits(2).says("the node that answers there is cp-1");
+    site.assert_untouched();
+}

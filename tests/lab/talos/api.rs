@@ -1,0 +1,109 @@
+//! gRPC over HTTP/2 over TLS, on port 50000.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use hyper::{HeaderMap, Request, Response};
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use super::calls::Caller;
+use super::wire::{Reader, message};
+use super::{Call, Fault, Node, pki};
+
+/// It listens at once. Dropping it drops every connection.
+pub fn serve(
+    node: Arc<Node>,
+    address: Ipv4Addr,
+    mut tls: ServerConfig,
+) -> impl Future<Output = ()> {
+    assert!(address.is_loopback());
+    // Older nodes do not negotiate it, and newer ones insist.
+    let needs_alpn = node.machine().minor() > 8;
+    tls.alpn_protocols = if needs_alpn { vec![b"h2".to_vec()] } else { Vec::new() };
+    let listener = std::net::TcpListener::bind((address, 50000)).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let (listener, acceptor) =
+        (TcpListener::from_std(listener).unwrap(), TlsAcceptor::from(Arc::new(tls)));
+    async move {
+        let mut connections = JoinSet::new();
+        while let Ok((stream, _)) = listener.accept().await {
+            while connections.try_join_next().is_some() {}
+            connections.spawn(converse(node.clone(), acceptor.clone(), stream, needs_alpn));
+        }
+    }
+}
+
+async fn converse(
+    node: Arc<Node>,
+    acceptor: TlsAcceptor,
+    stream: TcpStream,
+    needs_alpn: bool,
+) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let stream = acceptor.accept(stream).await.ok()?;
+    let session = stream.get_ref().1;
+    let caller = match session.peer_certificates() {
+        _ if needs_alpn && session.alpn_protocol().is_none() => return None,
+        Some(chain) if pki::is_admin(&chain[0]) => Caller::Admin,
+        Some(_) => return None,
+        None => Caller::Anyone,
+    };
+    let (mut connection, mut calls) = (h2::server::handshake(stream).await.ok()?, JoinSet::new());
+    loop {
+        let (request, responder) = connection.accept().await?.ok()?;
+        calls.spawn(answer(node.clone(), caller, request, responder));
+    }
+}
+
+async fn answer(
+    node: Arc<Node>,
+    caller: Caller,
+    request: Request<RecvStream>,
+    mut responder: SendResponse<Bytes>,
+) -> Option<()> {
+    let (path, mut stream, mut body) =
+        (request.uri().path().to_owned(), request.into_body(), Vec::new());
+    while let Some(chunk) = stream.data().await {
+        let chunk = chunk.ok()?;
+        stream.flow_control().release_capacity(chunk.len()).ok()?;
+        body.extend(chunk);
+    }
+    let request = Reader::new(body.get(5..)?);
+    let method = match path.strip_prefix("/machine.MachineService/").unwrap_or(&path) {
+        "ApplyConfiguration" if request.number(5) == 1 => "DryRun",
+        method => method,
+    };
+    let call = Call { node: node.lease(), method: method.into() };
+    let fault = node.world.hook.lock().unwrap()(&call);
+    let outcome = match fault {
+        Some(Fault::Refuse(code, text)) => Err((code, text.into())),
+        _ => node.call(method, &request, caller),
+    };
+    node.world.calls.lock().unwrap().push(call);
+    match fault {
+        Some(Fault::Lose) => return None,
+        Some(Fault::Hang) => std::future::pending().await,
+        _ => {}
+    }
+    let head = Response::builder().header("content-type", "application/grpc").body(()).unwrap();
+    let mut stream = responder.send_response(head, false).ok()?;
+    // A unary reply of these services is a list, with an entry for each node that was asked.
+    let is_list = !path.starts_with("/cosi") && !["List", "Read", "EtcdSnapshot"].contains(&method);
+    for reply in outcome.iter().flatten() {
+        let reply = if is_list { message().bytes(1, reply).0 } else { reply.0.clone() };
+        let frame = [&[0][..], &(reply.len() as u32).to_be_bytes(), &reply].concat();
+        stream.send_data(frame.into(), false).ok()?;
+    }
+    let (code, text) = outcome.err().unwrap_or_default();
+    let escaped: String = text.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    let mut trailers = HeaderMap::new();
+    trailers.insert("grpc-status", code.into());
+    trailers.insert("grpc-message", escaped.parse().unwrap());
+    stream.send_trailers(trailers).ok()
+}

@@ -1,0 +1,181 @@
+//! What each call does, and when it is refused.
+
+use super::config::Config;
+use super::wire::{Reader, Writer, message};
+use super::{Machine, Node, resources};
+
+const UNKNOWN: u32 = 2;
+const INVALID_ARGUMENT: u32 = 3;
+pub const NOT_FOUND: u32 = 5;
+const ALREADY_EXISTS: u32 = 6;
+pub const PERMISSION_DENIED: u32 = 7;
+const FAILED_PRECONDITION: u32 = 9;
+const UNIMPLEMENTED: u32 = 12;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// In maintenance mode.
+    Anyone,
+    Admin,
+}
+
+pub type Outcome = Result<Vec<Writer>, (u32, String)>;
+
+pub fn refuse<T>(code: u32, text: impl Into<String>) -> Result<T, (u32, String)> {
+    Err((code, text.into()))
+}
+
+impl Node {
+    pub(super) fn call(&self, method: &str, request: &Reader, caller: Caller) -> Outcome {
+        let mut machine = self.machine();
+        let reply = match (method, caller) {
+            ("ApplyConfiguration" | "DryRun", _) => machine.apply(request, caller)?,
+            ("/cosi.resource.State/Get", _) => return resources::get(&machine, request, caller),
+            ("/cosi.resource.State/List", _) => return resources::list(&machine, request, caller),
+            ("/storage.StorageService/Disks", _) => machine.old_disks(),
+            (_, Caller::Anyone) if machine.minor() <= 12 => {
+                return refuse(UNIMPLEMENTED, "API is not implemented in maintenance mode");
+            }
+            ("Version", _) => {
+                let build =
+                    message().bytes(1, &machine.version).bytes(5, "linux").bytes(6, "amd64");
+                message().bytes(2, build).bytes(3, message().bytes(1, machine.platform))
+            }
+            ("ServiceList", _) => machine.services(),
+            (_, Caller::Anyone) => return refuse(PERMISSION_DENIED, "not authorized"),
+            ("Bootstrap", _) => machine.bootstrap()?,
+            ("List", _) => return machine.list(&request.text(1)),
+            ("Read", _) if request.text(1) == "/proc/sys/kernel/random/boot_id" => {
+                message().bytes(2, format!("boot-{}\n", machine.boots))
+            }
+            ("Reboot", _) => {
+                machine.now.must_reboot = true;
+                message()
+            }
+            ("EtcdMemberList", _) => {
+                let own = machine.etcd.filter(|_| machine.now.etcd_state == "Running");
+                let config = machine.now.active.clone().unwrap();
+                drop(machine);
+                let elsewhere = || self.running_cluster(&config).filter(|_| request.number(1) == 0);
+                let cluster =
+                    own.or_else(elsewhere).ok_or((UNKNOWN, "error building etcd client".into()))?;
+                let members = self.world.cluster(cluster).members();
+                message().each(
+                    3,
+                    members.iter().map(|(id, name)| message().number(2, *id).bytes(3, name)),
+                )
+            }
+            _ => return refuse(UNIMPLEMENTED, format!("unknown method {method}")),
+        };
+        Ok(vec![reply])
+    }
+}
+
+impl Machine {
+    fn apply(&mut self, request: &Reader, caller: Caller) -> Result<Writer, (u32, String)> {
+        let (minor, mode, is_dry) = (self.minor(), request.number(4), request.number(5) == 1);
+        let is_old_maintenance = caller == Caller::Anyone && minor <= 12;
+        if mode == 0 && minor >= 14 {
+            return refuse(UNIMPLEMENTED, "reboot mode is not supported");
+        }
+        if minor >= 13
+            && (self.now.must_reboot || caller == Caller::Anyone && self.now.active.is_some())
+        {
+            return refuse(
+                FAILED_PRECONDITION,
+                "configuration was already applied and node is rebooting",
+            );
+        }
+        let config =
+            Config::parse(request.text(1), minor).or_else(|why| match is_old_maintenance {
+                true => refuse(UNKNOWN, format!("failed to parse config: {why}")),
+                false => refuse(INVALID_ARGUMENT, why),
+            })?;
+        config.validate(minor).or_else(|why| refuse(INVALID_ARGUMENT, why))?;
+        let active = self.now.active.as_ref().filter(|_| caller == Caller::Admin);
+        let reboots = active
+            .is_some_and(|active| mode == 0 || minor < 14 && active.needs_reboot_for(&config));
+        let details = format!("Config diff:\n{}", config.text);
+        if !is_dry {
+            self.now.must_reboot |= reboots;
+            if caller == Caller::Admin {
+                self.saved = Some(config.clone());
+            }
+            if !reboots {
+                self.now.active = Some(config);
+            }
+        }
+        let mode: u32 = if reboots || is_old_maintenance { 0 } else { 2 };
+        Ok(message().number(3, mode).bytes(4, if is_dry { &details } else { "" }))
+    }
+
+    fn bootstrap(&mut self) -> Result<Writer, (u32, String)> {
+        let is_control_plane = self.now.active.as_ref().is_some_and(Config::is_control_plane);
+        match self.now.etcd_state {
+            _ if !is_control_plane => refuse(
+                FAILED_PRECONDITION,
+                "bootstrap can only be performed on a control plane node",
+            ),
+            "" => refuse(FAILED_PRECONDITION, "bootstrap is not available yet"),
+            "Waiting" => refuse(FAILED_PRECONDITION, "time is not in sync yet"),
+            _ if self.etcd.is_some() => refuse(ALREADY_EXISTS, "etcd data directory is not empty"),
+            _ => {
+                self.now.is_bootstrapped = true;
+                Ok(message())
+            }
+        }
+    }
+
+    fn services(&self) -> Writer {
+        let service = |id: &str, state: &str, event: &str| {
+            let time = message().number(1, 1_700_000_000u32);
+            let event = message().bytes(1, event).bytes(2, state).bytes(3, &time);
+            let health = message()
+                .number(1, state != "Running")
+                .number(2, state == "Running")
+                .bytes(4, time);
+            message()
+                .bytes(1, id)
+                .bytes(2, state)
+                .bytes(3, message().bytes(1, event))
+                .bytes(4, health)
+        };
+        let etcd = match self.now.etcd_state {
+            "" => None,
+            "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
+            "Preparing" => Some(service("etcd", "Preparing", "Running pre state")),
+            state => Some(service("etcd", state, "Health check successful")),
+        };
+        let has_kubelet = etcd.is_some() || self.now.stage == "running";
+        let running = ["apid"].into_iter().chain(has_kubelet.then_some("kubelet"));
+        message().each(
+            2,
+            running.map(|id| service(id, "Running", "Health check successful")).chain(etcd),
+        )
+    }
+
+    /// Until its storage is mounted the folder is empty, whatever the disk holds.
+    fn list(&self, root: &str) -> Outcome {
+        if root != "/var/lib/etcd" || self.now.etcd_state.is_empty() {
+            return refuse(UNKNOWN, format!("stat {root}: no such file or directory"));
+        }
+        let entry =
+            |name: String, relative| message().bytes(2, name).number(6, true).bytes(9, relative);
+        let has_data = self.etcd.is_some() && self.now.etcd_state != "Waiting";
+        let child = has_data.then(|| entry(format!("{root}/member"), "member"));
+        Ok([entry(root.into(), ".")].into_iter().chain(child).collect())
+    }
+
+    fn old_disks(&self) -> Writer {
+        let disks = self.disks.iter().map(|disk| {
+            message()
+                .number(1, disk.gigabytes * 1_000_000_000)
+                .bytes(3, format!("/dev/{}", disk.name))
+                .bytes(5, disk.serial)
+                .number(9, if disk.transport == "nvme" { 3u32 } else { 1 })
+                .bytes(10, format!("/pci0000:00/{}1", disk.transport))
+                .number(11, self.system_disk == Some(disk.name))
+        });
+        message().each(2, disks)
+    }
+}

@@ -1,0 +1,109 @@
+//! A machine config as a node reads it, with a YAML parser that is not the product's.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// What Talos can change without a reboot, besides all of `cluster`.
+const IMMEDIATE: &str = "ca acceptedCAs time certSANs install network sysfs sysctls logging \
+    controlPlane kubelet kernel registries pods seccompProfiles nodeAnnotations nodeLabels nodeTaints";
+const KUBELET_KEYS: &str = "image clusterDNS extraArgs extraMounts extraConfig \
+    credentialProviderConfig defaultRuntimeSeccompProfileEnabled registerWithFQDN nodeIP \
+    skipNodeRegistration disableManifestsDirectory";
+
+#[derive(Clone)]
+pub struct Config {
+    pub text: String,
+    pub main: Value,
+    others: Vec<Value>,
+}
+
+pub fn texts(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().map(|item| item.as_str().unwrap().into()).collect()
+}
+
+impl Config {
+    /// It knows the keys of `machine.kubelet` and one document's age, which is enough to refuse with.
+    pub fn parse(text: String, minor: u32) -> Result<Self, String> {
+        let documents = yaml_serde::Deserializer::from_str(&text).map(Value::deserialize);
+        let documents: Vec<Value> =
+            documents.collect::<Result<_, _>>().map_err(|cause| cause.to_string())?;
+        let (mut main, others): (Vec<_>, Vec<_>) =
+            documents.into_iter().partition(|document| document["kind"].is_null());
+        let main = main.pop().ok_or("no v1alpha1 document")?;
+        let mut kubelet = main["machine"]["kubelet"].as_object().into_iter().flatten();
+        if let Some((key, value)) =
+            kubelet.find(|(key, _)| !KUBELET_KEYS.split(' ').any(|known| known == *key))
+        {
+            return Err(format!(
+                "unknown keys found during decoding:\nmachine:\n    kubelet:\n        {key}: {value}"
+            ));
+        }
+        if minor < 12 && others.iter().any(|document| document["kind"] == "HostnameConfig") {
+            return Err("\"HostnameConfig\" \"v1alpha1\": not registered".into());
+        }
+        Ok(Self { text, main, others })
+    }
+
+    pub fn validate(&self, minor: u32) -> Result<(), String> {
+        let kubernetes: u32 = self.kubernetes().split('.').nth(1).unwrap().parse().unwrap();
+        if minor >= 11 && !(minor + 18..=minor + 23).contains(&kubernetes) {
+            return Err(format!("version of Kubernetes 1.{kubernetes} is not supported"));
+        }
+        if !self.is_control_plane() && self.main["machine"]["ca"]["key"] != "" {
+            return Err("issuing Talos API CA key is not allowed on non-controlplane nodes".into());
+        }
+        Ok(())
+    }
+
+    pub fn needs_reboot_for(&self, new: &Self) -> bool {
+        let rest = |config: &Self| {
+            let mut machine = config.main["machine"].as_object().unwrap().clone();
+            machine.retain(|key, _| !IMMEDIATE.split(' ').any(|known| known == key));
+            machine
+        };
+        rest(self) != rest(new)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.main["machine"]["type"] == "controlplane"
+    }
+
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        self.main["machine"]["ca"]["crt"] == other.main["machine"]["ca"]["crt"]
+    }
+
+    pub fn hostname(&self) -> &str {
+        let document = self.others.iter().find(|document| document["kind"] == "HostnameConfig");
+        let name = document
+            .map_or(&self.main["machine"]["network"]["hostname"], |document| &document["hostname"]);
+        name.as_str().unwrap_or("talos-abc-def")
+    }
+
+    pub fn kubernetes(&self) -> &str {
+        self.main["machine"]["kubelet"]["image"].as_str().unwrap().rsplit(':').next().unwrap()
+    }
+
+    pub fn endpoint(&self) -> &str {
+        let url = self.main["cluster"]["controlPlane"]["endpoint"].as_str().unwrap();
+        url.trim_start_matches("https://").trim_end_matches(":6443")
+    }
+
+    pub fn has_cni(&self) -> bool {
+        self.main["cluster"]["network"]["cni"]["name"] != "none"
+    }
+
+    /// Its settings for a link, which are silently unused if the link is not there.
+    pub fn interface(&self, links: &[(String, String)]) -> &Value {
+        let mut interfaces =
+            self.main["machine"]["network"]["interfaces"].as_array().into_iter().flatten();
+        let found = interfaces.find(|interface| {
+            let selector = &interface["deviceSelector"];
+            links.iter().any(|(name, mac)| {
+                interface["interface"] == **name
+                    || selector["hardwareAddr"] == **mac
+                    || selector["physical"] == true
+            })
+        });
+        found.unwrap_or(&Value::Null)
+    }
+}

@@ -1,0 +1,231 @@
+//! What a bootstrap starts: one etcd and one API server, with the PKI of the node's config. Each
+//! control plane passes its port 6443 on to that server.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::{Child, Command};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use time::OffsetDateTime;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use super::super::server::{Response, Server, own_loopback_address};
+use super::config::{Config, texts};
+use super::pki::{self, Authority, Leaf};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kubernetes {
+    /// `etcd` and `kube-apiserver` from the PATH.
+    Real,
+    /// It knows only `/readyz` and nodes.
+    StandIn,
+}
+
+pub struct Cluster {
+    pub address: SocketAddr,
+    authority: Authority,
+    members: Mutex<Vec<(u64, String)>>,
+    _stand_in: Option<Server>,
+    _processes: Option<Processes>,
+}
+
+struct Processes {
+    children: Vec<Child>,
+    dir: TempDir,
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        for child in self.children.iter_mut().rev() {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}
+
+fn issue(authority: &Authority, user: &str, group: &str, names: Vec<String>) -> Leaf {
+    authority.issue(user, group, names, OffsetDateTime::now_utc())
+}
+
+impl Cluster {
+    pub fn start(config: &Config, nodes: Vec<Ipv4Addr>, kubernetes: Kubernetes) -> Self {
+        let (ip, cluster) = (own_loopback_address(), &config.main["cluster"]);
+        let mut names = texts(&cluster["apiServer"]["certSANs"]);
+        names.extend(
+            nodes.iter().chain([&ip]).map(Ipv4Addr::to_string).chain([config.endpoint().into()]),
+        );
+        let authority = Authority::new(&cluster["ca"]);
+        let leaf = issue(&authority, "kube-apiserver", "kube-master", names);
+        let stand_in = (kubernetes == Kubernetes::StandIn)
+            .then(|| stand_in(ip, authority.server(&leaf, true)));
+        Self {
+            address: stand_in.as_ref().map_or((ip, 6443).into(), Server::address),
+            _processes: stand_in.is_none().then(|| Processes::start(cluster, ip, &leaf)),
+            _stand_in: stand_in,
+            authority,
+            members: Mutex::default(),
+        }
+    }
+
+    /// A new machine takes the place of a member with its name.
+    pub fn join(&self, hostname: &str) {
+        let mut members = self.members.lock().unwrap();
+        if !members.iter().any(|(_, name)| name == hostname) {
+            members.push((fastrand::u64(1..), hostname.into()));
+        }
+    }
+
+    pub fn members(&self) -> Vec<(u64, String)> {
+        self.members.lock().unwrap().clone()
+    }
+
+    /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
+    pub async fn register(&self, config: &Config) -> bool {
+        let (name, machine) = (config.hostname(), &config.main["machine"]);
+        let leaf =
+            issue(&self.authority, &format!("system:node:{name}"), "system:nodes", Vec::new());
+        let identity = leaf.certificate.pem() + &leaf.key.serialize_pem();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only(
+                [reqwest::Certificate::from_pem(self.authority.pem.as_bytes()).unwrap()],
+            )
+            .identity(reqwest::Identity::from_pem(identity.as_bytes()).unwrap());
+        let (status, message) =
+            if config.has_cni() { ("True", "") } else { ("False", "cni plugin not initialized") };
+        let node = json!({
+            "metadata": {"name": name, "labels": machine["nodeLabels"]},
+            "spec": {"taints": machine["kubelet"]["extraConfig"]["registerWithTaints"]},
+            "status": {
+                "conditions": [{"type": "Ready", "status": status, "message": message}],
+                "nodeInfo": {"kubeletVersion": config.kubernetes()},
+            },
+        });
+        let request =
+            client.build().unwrap().post(format!("https://{}/api/v1/nodes", self.address));
+        let reply =
+            request.header("content-type", "application/json").body(node.to_string()).send().await;
+        reply.is_ok_and(|reply| matches!(reply.status().as_u16(), 201 | 409))
+    }
+}
+
+fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig) -> Server {
+    let nodes: Mutex<HashMap<String, Value>> = Mutex::default();
+    Server::start_at(ip, Some(Arc::new(tls)), move |request| {
+        let mut nodes = nodes.lock().unwrap();
+        match &*request.line() {
+            "GET /readyz" => Response::new(200, "ok"),
+            "POST /api/v1/nodes" => {
+                nodes.insert(
+                    request.json()["metadata"]["name"].as_str().unwrap().into(),
+                    request.json(),
+                );
+                Response::json(201, &request.json())
+            }
+            line => {
+                match line.strip_prefix("GET /api/v1/nodes/").and_then(|name| nodes.get(name)) {
+                    Some(node) => Response::json(200, node),
+                    None => Response::json(404, &json!({"kind": "Status", "reason": "NotFound"})),
+                }
+            }
+        }
+    })
+}
+
+impl Processes {
+    fn start(cluster: &Value, ip: Ipv4Addr, serving: &Leaf) -> Self {
+        let mut started = Self { children: Vec::new(), dir: tempfile::tempdir().unwrap() };
+        let etcd = Authority::new(&cluster["etcd"]["ca"]);
+        let peer = issue(&etcd, "etcd", "etcd", vec![ip.to_string()]);
+        let secretbox = json!({"secretbox": {"keys": [{"name": "key2", "secret": cluster["secretboxEncryptionSecret"]}]}});
+        let settings = |kind: &str, key: &str, value: &Value| {
+            json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": kind, key: value})
+                .to_string()
+        };
+        for (name, text) in [
+            ("etcd-ca.crt", etcd.pem.clone()),
+            ("etcd.crt", peer.certificate.pem()),
+            ("etcd.key", peer.key.serialize_pem()),
+            ("ca.crt", pki::decode(&cluster["ca"]["crt"])),
+            ("aggregator.crt", pki::decode(&cluster["aggregatorCA"]["crt"])),
+            ("api.crt", serving.certificate.pem()),
+            ("api.key", serving.key.serialize_pem()),
+            ("account.key", pki::decode(&cluster["serviceAccount"]["key"])),
+            ("audit.json", cluster["apiServer"]["auditPolicy"].to_string()),
+            (
+                "admission.json",
+                settings(
+                    "AdmissionConfiguration",
+                    "plugins",
+                    &cluster["apiServer"]["admissionControl"],
+                ),
+            ),
+            (
+                "encryption.json",
+                settings(
+                    "EncryptionConfiguration",
+                    "resources",
+                    &json!([{"resources": ["secrets"], "providers": [secretbox]}]),
+                ),
+            ),
+        ] {
+            fs::write(started.dir.path().join(name), text).unwrap();
+        }
+        started.spawn(&format!(
+            "etcd --data-dir=data --listen-client-urls=https://{ip}:2379 --advertise-client-urls=https://{ip}:2379 \
+             --listen-peer-urls=http://{ip}:2380 --initial-advertise-peer-urls=http://{ip}:2380 \
+             --initial-cluster=default=http://{ip}:2380 --cert-file=etcd.crt --key-file=etcd.key \
+             --client-cert-auth --trusted-ca-file=etcd-ca.crt"
+        ));
+        let services = texts(&cluster["network"]["serviceSubnets"]).join(",");
+        started.spawn(&format!(
+            "kube-apiserver --bind-address={ip} --advertise-address={ip} --endpoint-reconciler-type=none \
+             --etcd-servers=https://{ip}:2379 --etcd-cafile=etcd-ca.crt --etcd-certfile=etcd.crt \
+             --etcd-keyfile=etcd.key --client-ca-file=ca.crt --tls-cert-file=api.crt --tls-private-key-file=api.key \
+             --requestheader-client-ca-file=aggregator.crt --requestheader-allowed-names=front-proxy-client \
+             --requestheader-username-headers=X-Remote-User \
+             --service-account-key-file=account.key --service-account-signing-key-file=account.key \
+             --service-account-issuer=https://{ip}:6443 --service-cluster-ip-range={services} \
+             --anonymous-auth=false --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+             --admission-control-config-file=admission.json --encryption-provider-config=encryption.json \
+             --audit-policy-file=audit.json --audit-log-path=/dev/null --allow-privileged"
+        ));
+        started
+    }
+
+    fn spawn(&mut self, line: &str) {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let log = File::create(self.dir.path().join(format!("{}.log", words[0]))).unwrap();
+        let mut command = Command::new(words[0]);
+        command
+            .args(&words[1..])
+            .current_dir(&self.dir)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        // A proxy in the environment must not carry their traffic off this machine.
+        self.children.push(command.env("NO_PROXY", "*").env("no_proxy", "*").spawn().unwrap());
+    }
+}
+
+/// Whoever binds a VIP first holds it, until it goes down.
+pub async fn forward(from: Ipv4Addr, to: SocketAddr) {
+    assert!(from.is_loopback());
+    let listener = loop {
+        match TcpListener::bind((from, 6443)).await {
+            Ok(listener) => break listener,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    let mut connections = JoinSet::new();
+    while let Ok((mut client, _)) = listener.accept().await {
+        connections.spawn(async move {
+            let mut server = TcpStream::connect(to).await?;
+            client.set_nodelay(true).and(server.set_nodelay(true))?;
+            tokio::io::copy_bidirectional(&mut client, &mut server).await
+        });
+    }
+}

@@ -1,0 +1,224 @@
+//! From power-on through maintenance mode and the install to a running kubelet.
+
+use std::future::pending;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use time::OffsetDateTime;
+use tokio::time::sleep;
+
+use super::config::{Config, texts};
+use super::control_plane::forward;
+use super::pki::Authority;
+use super::{Boot, Machine, Node, api};
+
+/// Long enough for a client to run into each passing state.
+const MOMENT: Duration = Duration::from_millis(60);
+
+async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match found() {
+            Some(value) => return value,
+            None => sleep(MOMENT / 2).await,
+        }
+    }
+}
+
+impl Node {
+    async fn until(&self, condition: impl Fn(&Machine) -> bool) {
+        until(|| condition(&self.machine()).then_some(())).await;
+    }
+
+    pub(super) async fn live(self: Arc<Self>) {
+        loop {
+            self.machine().boots += 1;
+            self.boot().await;
+            self.machine().now = Boot::default();
+            sleep(MOMENT * 2).await;
+        }
+    }
+
+    async fn boot(self: &Arc<Self>) {
+        let saved = self.machine().saved.clone();
+        let config = match saved {
+            Some(config) => config,
+            None => self.wait_for_config().await,
+        };
+        if self.machine().dies_of.is_some_and(|poison| config.text.contains(poison)) {
+            pending::<()>().await;
+        }
+        let is_installed = self.machine().system_disk.is_some();
+        self.machine().now.active = Some(config.clone());
+        self.machine().now.stage = if is_installed { "booting" } else { "installing" };
+        let work = async {
+            if is_installed {
+                self.machine().saved = Some(config.clone());
+                tokio::select! {
+                    _ = async { tokio::join!(self.run_etcd(&config), self.run_kubelet(&config), pending::<()>()) } => {}
+                    () = self.until(|machine| machine.now.must_reboot) => {}
+                }
+            } else {
+                self.install(&config).await;
+            }
+            // It still looks well for a moment after it has been told to reboot.
+            sleep(MOMENT * 3).await;
+            self.machine().now.stage = "rebooting";
+            sleep(MOMENT).await;
+        };
+        tokio::select! {
+            () = self.run_apid(&config) => {}
+            () = work => {}
+        }
+    }
+
+    fn clock(&self) -> OffsetDateTime {
+        OffsetDateTime::now_utc() + self.machine().clock_skew
+    }
+
+    async fn wait_for_config(self: &Arc<Self>) -> Config {
+        let (authority, lease) = (Authority::throwaway(), self.lease());
+        let leaf = authority.issue(
+            "maintenance-service.talos.dev",
+            "talos",
+            vec![lease.to_string()],
+            self.clock(),
+        );
+        let server = api::serve(self.clone(), lease, authority.server(&leaf, false));
+        self.machine().now.stage = "maintenance";
+        let received = async {
+            let config = until(|| self.machine().now.active.clone()).await;
+            sleep(MOMENT * 3).await;
+            config
+        };
+        tokio::select! {
+            () = server => unreachable!(),
+            config = received => config,
+        }
+    }
+
+    async fn run_apid(self: &Arc<Self>, config: &Config) {
+        let signer = match config.is_control_plane() {
+            true => config.clone(),
+            false => until(|| self.reachable_control_plane(config)).await,
+        };
+        let (authority, address) =
+            (Authority::new(&signer.main["machine"]["ca"]), self.machine().address());
+        let names = [
+            vec![address.to_string(), config.hostname().into()],
+            texts(&config.main["machine"]["certSANs"]),
+        ];
+        let leaf = authority.issue(config.hostname(), "talos", names.concat(), self.clock());
+        api::serve(self.clone(), address, authority.server(&leaf, true)).await;
+    }
+
+    /// A VIP leads nowhere before the bootstrap.
+    fn reachable_control_plane(&self, config: &Config) -> Option<Config> {
+        self.world.nodes().iter().find_map(|node| {
+            let machine = node.machine();
+            let is_reached = machine.now.etcd_state == "Running"
+                || machine.address().to_string() == config.endpoint();
+            let active = machine.now.active.as_ref();
+            active
+                .filter(|other| {
+                    is_reached && other.is_control_plane() && other.is_same_cluster(config)
+                })
+                .cloned()
+        })
+    }
+
+    /// The cluster that some running control plane with these secrets is in.
+    pub(super) fn running_cluster(&self, config: &Config) -> Option<usize> {
+        self.world.nodes().iter().find_map(|node| {
+            let machine = node.machine();
+            let is_ours = machine.now.active.as_ref()?.is_same_cluster(config);
+            machine.etcd.filter(|_| is_ours && machine.now.etcd_state == "Running")
+        })
+    }
+
+    async fn install(&self, config: &Config) {
+        let install = &config.main["machine"]["install"];
+        let (name, version) = install["image"].as_str().unwrap().rsplit_once(':').unwrap();
+        let (registry, repository) = name.split_once('/').unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none());
+        let manifest = client
+            .build()
+            .unwrap()
+            .get(format!("http://{registry}/v2/{repository}/manifests/{version}"));
+        let is_pulled = registry.starts_with("127.")
+            && self.machine().can_pull
+            && manifest.send().await.is_ok_and(|reply| reply.status().is_redirection());
+        if !is_pulled {
+            pending::<()>().await;
+        }
+        let install_time = self.machine().install_time;
+        sleep(install_time).await;
+        let mut machine = self.machine();
+        let selector = &install["diskSelector"];
+        let first_match = machine.disks.iter().find(|disk| match selector["serial"].as_str() {
+            Some(serial) => serial == disk.serial,
+            None => selector.is_object() || install["disk"] == format!("/dev/{}", disk.name),
+        });
+        machine.system_disk = Some(first_match.unwrap().name);
+        machine.saved = Some(config.clone());
+        if !machine.ignores_installer {
+            machine.schematic = repository.rsplit('/').next().unwrap().into();
+            machine.version = version.into();
+        }
+    }
+
+    async fn run_etcd(&self, config: &Config) {
+        if !config.is_control_plane() {
+            return;
+        }
+        sleep(MOMENT).await;
+        self.machine().now.etcd_state = "Waiting";
+        sleep(MOMENT).await;
+        self.until(|machine| machine.has_time).await;
+        self.machine().now.etcd_state = "Preparing";
+        let index = until(|| {
+            let (own, is_bootstrapped) = {
+                let machine = self.machine();
+                (machine.etcd, machine.now.is_bootstrapped)
+            };
+            let found = || {
+                let addresses =
+                    self.world.nodes().iter().map(|node| node.machine().address()).collect();
+                self.world.found(config, addresses)
+            };
+            own.or_else(|| is_bootstrapped.then(found)).or_else(|| self.running_cluster(config))
+        })
+        .await;
+        // Even a bootstrapped node's folder stays empty while it pulls etcd's image.
+        sleep(MOMENT * 3).await;
+        let cluster = self.world.cluster(index);
+        cluster.join(config.hostname());
+        let (address, vip) = {
+            let mut machine = self.machine();
+            (machine.etcd, machine.now.etcd_state) = (Some(index), "Running");
+            (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
+        };
+        let vip = async {
+            if let Some(vip) = vip {
+                forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
+            }
+        };
+        tokio::join!(forward(address, cluster.address), vip);
+    }
+
+    async fn run_kubelet(&self, config: &Config) {
+        sleep(MOMENT).await;
+        if config.is_control_plane() {
+            self.until(|machine| machine.now.etcd_state == "Running").await;
+        }
+        self.machine().now.stage = "running";
+        let cluster = self.world.cluster(until(|| self.running_cluster(config)).await);
+        while !cluster.register(config).await {
+            sleep(MOMENT * 4).await;
+        }
+        self.machine().now.is_registered = true;
+    }
+}

@@ -1,0 +1,275 @@
+//! Stand-in Talos nodes, written from Talos's source. Each has the real ports on a loopback address
+//! of its own, real TLS, and reboots that drop its connections.
+//!
+//! As with real ones: a bootstrap looks only at that node's disk, so a second one founds a second
+//! cluster; a failed pull is never reported; and a worker's API waits for a control plane.
+
+mod api;
+mod calls;
+pub mod config;
+mod control_plane;
+mod life;
+mod pki;
+mod resources;
+mod wire;
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::runtime::{Handle, Runtime};
+use tokio::task::JoinHandle;
+
+use self::config::Config;
+use self::control_plane::Cluster;
+pub use self::control_plane::Kubernetes;
+use super::server::own_loopback_address;
+
+pub const EMPTY_SCHEMATIC: &str =
+    "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+
+#[derive(Clone)]
+pub struct Disk {
+    pub name: &'static str,
+    pub gigabytes: u64,
+    pub transport: &'static str,
+    pub serial: &'static str,
+}
+
+/// A machine's hardware, what is on its disk, and how it misbehaves.
+pub struct Machine {
+    /// Its address under DHCP.
+    pub lease: Ipv4Addr,
+    pub uuid: String,
+    /// Each link's name and MAC.
+    pub links: Vec<(String, String)>,
+    pub disks: Vec<Disk>,
+    pub platform: &'static str,
+    pub version: String,
+    pub schematic: String,
+    pub system_disk: Option<&'static str>,
+    pub saved: Option<Config>,
+    /// The cluster whose data its etcd has.
+    pub etcd: Option<usize>,
+    pub install_time: Duration,
+    pub clock_skew: time::Duration,
+    pub has_time: bool,
+    pub can_pull: bool,
+    /// After an install it boots its first image again.
+    pub ignores_installer: bool,
+    /// With a config that has this in it, it never comes up.
+    pub dies_of: Option<&'static str>,
+    pub boots: u32,
+    pub now: Boot,
+}
+
+/// What a reboot forgets.
+#[derive(Default)]
+pub struct Boot {
+    pub stage: &'static str,
+    pub active: Option<Config>,
+    pub etcd_state: &'static str,
+    pub is_registered: bool,
+    is_bootstrapped: bool,
+    must_reboot: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The node's lease.
+    pub node: Ipv4Addr,
+    /// Such as `Bootstrap`, with `DryRun` for such an `ApplyConfiguration`.
+    pub method: String,
+}
+
+impl Call {
+    pub fn changes_something(&self) -> bool {
+        ["ApplyConfiguration", "Bootstrap", "Reboot", "Reset", "Upgrade"].contains(&&*self.method)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// A gRPC status, and the call has no effect.
+    Refuse(u32, &'static str),
+    /// The call takes effect, and its stream is reset.
+    Lose,
+    /// The call takes effect, and no reply comes.
+    Hang,
+}
+
+type Hook = dyn FnMut(&Call) -> Option<Fault> + Send;
+
+struct World {
+    kubernetes: Kubernetes,
+    runtime: Handle,
+    nodes: Mutex<Vec<Arc<Node>>>,
+    clusters: Mutex<Vec<Arc<Cluster>>>,
+    calls: Mutex<Vec<Call>>,
+    hook: Mutex<Box<Hook>>,
+}
+
+/// Some machines that can reach each other.
+pub struct Lan {
+    world: Arc<World>,
+    runtime: Option<Runtime>,
+}
+
+pub struct Node {
+    world: Arc<World>,
+    machine: Mutex<Machine>,
+    power: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Lan {
+    pub fn new(kubernetes: Kubernetes) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()
+            .unwrap();
+        let (nodes, clusters, calls) = Default::default();
+        let hook: Mutex<Box<Hook>> = Mutex::new(Box::new(|_| None));
+        let world =
+            World { kubernetes, runtime: runtime.handle().clone(), nodes, clusters, calls, hook };
+        Self { world: Arc::new(world), runtime: Some(runtime) }
+    }
+
+    /// A machine with an empty disk and an ISO in its drive. It is off.
+    pub fn machine(&self) -> Arc<Node> {
+        let lease = own_loopback_address();
+        let [_, a, b, c] = lease.octets();
+        let machine = Machine {
+            lease,
+            uuid: format!("4c4c4544-0000-4000-8000-000000{a:02x}{b:02x}{c:02x}"),
+            links: vec![("ens18".into(), format!("02:00:00:{a:02x}:{b:02x}:{c:02x}"))],
+            disks: vec![Disk { name: "sda", gigabytes: 250, transport: "sata", serial: "SYSTEM1" }],
+            platform: "metal",
+            version: "v1.12.6".into(),
+            schematic: EMPTY_SCHEMATIC.into(),
+            system_disk: None,
+            saved: None,
+            etcd: None,
+            install_time: Duration::from_millis(150),
+            clock_skew: time::Duration::ZERO,
+            has_time: true,
+            can_pull: true,
+            ignores_installer: false,
+            dies_of: None,
+            boots: 0,
+            now: Boot::default(),
+        };
+        let node = Arc::new(Node {
+            world: self.world.clone(),
+            machine: machine.into(),
+            power: Mutex::default(),
+        });
+        self.world.nodes.lock().unwrap().push(node.clone());
+        node
+    }
+
+    /// How many clusters have been founded.
+    pub fn bootstraps(&self) -> usize {
+        self.world.clusters.lock().unwrap().len()
+    }
+
+    /// As a second `talosctl bootstrap` would.
+    pub fn found_by_hand(&self, config: &Config) -> usize {
+        let index = self.world.found(config, Vec::new());
+        self.world.cluster(index).join(config.hostname());
+        index
+    }
+
+    /// Those since it was last asked.
+    pub fn take_calls(&self) -> Vec<Call> {
+        std::mem::take(&mut self.world.calls.lock().unwrap())
+    }
+
+    pub fn before_each_call(&self, hook: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        *self.world.hook.lock().unwrap() = Box::new(hook);
+    }
+}
+
+impl Drop for Lan {
+    fn drop(&mut self) {
+        drop(self.runtime.take());
+        self.before_each_call(|_| None);
+        self.world.nodes.lock().unwrap().clear();
+        self.world.clusters.lock().unwrap().clear();
+    }
+}
+
+impl World {
+    fn nodes(&self) -> Vec<Arc<Node>> {
+        self.nodes.lock().unwrap().clone()
+    }
+
+    fn found(&self, config: &Config, addresses: Vec<Ipv4Addr>) -> usize {
+        let mut clusters = self.clusters.lock().unwrap();
+        clusters.push(Arc::new(Cluster::start(config, addresses, self.kubernetes)));
+        clusters.len() - 1
+    }
+
+    fn cluster(&self, index: usize) -> Arc<Cluster> {
+        self.clusters.lock().unwrap()[index].clone()
+    }
+}
+
+impl Machine {
+    fn minor(&self) -> u32 {
+        self.version.split('.').nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.now.is_registered && !self.now.must_reboot
+    }
+
+    /// A static address replaces the lease.
+    pub fn address(&self) -> Ipv4Addr {
+        let address = self
+            .now
+            .active
+            .as_ref()
+            .and_then(|config| config.interface(&self.links)["addresses"][0].as_str());
+        address.map_or(self.lease, |address| address.split('/').next().unwrap().parse().unwrap())
+    }
+}
+
+impl Node {
+    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.machine.lock().unwrap()
+    }
+
+    pub fn lease(&self) -> Ipv4Addr {
+        self.machine().lease
+    }
+
+    pub fn mac(&self) -> String {
+        self.machine().links[0].1.clone()
+    }
+
+    /// Returns once it is in maintenance mode, if that is where it is going.
+    pub fn power_on(self: &Arc<Self>) {
+        *self.power.lock().unwrap() = Some(self.world.runtime.spawn(self.clone().live()));
+        while self.machine().saved.is_none() && self.machine().now.stage.is_empty() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub fn power_off(&self) {
+        if let Some(life) = self.power.lock().unwrap().take() {
+            life.abort();
+            self.world.runtime.block_on(life).ok();
+        }
+        self.machine().now = Boot::default();
+    }
+
+    /// Empties its disk, as putting in a new one would.
+    pub fn wipe(self: &Arc<Self>) {
+        self.power_off();
+        let mut machine = self.machine();
+        (machine.saved, machine.etcd, machine.system_disk) = (None, None, None);
+        drop(machine);
+        self.power_on();
+    }
+}

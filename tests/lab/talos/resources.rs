@@ -1,0 +1,150 @@
+//! The resources that a node shows. A type must be named in full, and exists from some version on.
+
+use serde_json::{Value, json};
+
+use super::Machine;
+use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
+use super::wire::{Reader, Writer, message};
+
+/// Each namespace, type and first minor.
+const TYPES: [(&str, &str, u32); 10] = [
+    ("config", "MachineConfigs.config.talos.dev", 0),
+    ("hardware", "SystemInformations.hardware.talos.dev", 0),
+    ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
+    ("network", "LinkStatuses.net.talos.dev", 0),
+    ("runtime", "Disks.block.talos.dev", 8),
+    ("runtime", "ExtensionStatuses.runtime.talos.dev", 0),
+    ("runtime", "MachineStatuses.runtime.talos.dev", 0),
+    ("runtime", "PlatformMetadatas.talos.dev", 0),
+    ("runtime", "SystemDisks.block.talos.dev", 8),
+    ("runtime", "Versions.runtime.talos.dev", 10),
+];
+
+pub fn get(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
+    let found = all(machine, request, caller)?.into_iter().find(|(id, _)| *id == request.text(3));
+    found.map_or_else(
+        || refuse(NOT_FOUND, "resource doesn't exist"),
+        |(_, resource)| Ok(vec![resource]),
+    )
+}
+
+pub fn list(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
+    Ok(all(machine, request, caller)?.into_iter().map(|(_, resource)| resource).collect())
+}
+
+fn all(
+    machine: &Machine,
+    request: &Reader,
+    caller: Caller,
+) -> Result<Vec<(String, Writer)>, (u32, String)> {
+    let (namespace, kind) = (request.text(1), request.text(2));
+    let known = || TYPES.into_iter().filter(|(.., since)| machine.minor() >= *since);
+    if !known().any(|(_, known, _)| known == kind) {
+        return refuse(PERMISSION_DENIED, format!("resource type {kind:?} is not supported"));
+    }
+    let short = |kind: &str| kind.split('.').next().unwrap().to_owned();
+    let specs: Vec<(String, Writer)> = match &*short(&kind) {
+        _ if !known().any(|known| (known.0, known.1) == (&namespace, &kind)) => Vec::new(),
+        "MachineConfigs" if caller == Caller::Anyone => {
+            return refuse(PERMISSION_DENIED, "not authorized");
+        }
+        "MachineConfigs" => {
+            let spec = |text: &str| {
+                message().bytes(1, message().bytes(1, text)).bytes(2, json!(text).to_string())
+            };
+            machine
+                .now
+                .active
+                .iter()
+                .map(|config| ("v1alpha1".into(), spec(&config.text)))
+                .collect()
+        }
+        "ResourceDefinitions" => known()
+            .map(|(namespace, kind, _)| {
+                let spec = message()
+                    .bytes(1, kind)
+                    .bytes(2, short(kind))
+                    .bytes(3, namespace)
+                    .bytes(5, short(kind).to_lowercase());
+                (kind.to_lowercase(), message().bytes(1, spec))
+            })
+            .collect(),
+        name => {
+            let as_yaml =
+                |(id, spec)| (id, message().bytes(2, yaml_serde::to_string(&spec).unwrap()));
+            facts(machine, name).into_iter().map(as_yaml).collect()
+        }
+    };
+    let resources = specs.into_iter().map(|(id, spec)| {
+        let name = message()
+            .bytes(1, &namespace)
+            .bytes(2, &kind)
+            .bytes(3, &id)
+            .bytes(4, "1")
+            .bytes(6, "running");
+        (id, message().bytes(1, message().bytes(1, name).bytes(2, spec)))
+    });
+    Ok(resources.collect())
+}
+
+fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
+    let one = |id: &str, spec| vec![(id.to_owned(), spec)];
+    match name {
+        "SystemInformations" => {
+            one("systeminformation", json!({"manufacturer": "Stand-in", "uuid": machine.uuid}))
+        }
+        "PlatformMetadatas" => one("platformmetadata", json!({"platform": machine.platform})),
+        "Versions" => one("version", json!({"version": machine.version})),
+        "ExtensionStatuses" => one(
+            "0",
+            json!({"image": "0.sqsh", "metadata": {"name": "schematic", "version": machine.schematic}}),
+        ),
+        "SystemDisks" => machine
+            .system_disk
+            .iter()
+            .flat_map(|name| one("system-disk", json!({"diskID": name})))
+            .collect(),
+        "LinkStatuses" => {
+            let link = |medium, kind, mac: &str| json!({"type": medium, "kind": kind, "hardwareAddr": mac, "permanentAddr": mac, "linkState": true});
+            let physical =
+                machine.links.iter().map(|(name, mac)| (name.clone(), link("ether", "", mac)));
+            let others = [
+                one("lo", link("loopback", "", "00:00:00:00:00:00")),
+                one("bond0", link("ether", "bond", "de:ad:00:00:00:01")),
+            ];
+            physical.chain(others.concat()).collect()
+        }
+        "Disks" => {
+            let disks = machine.disks.iter().map(|disk| {
+                let (path, size) = (format!("/dev/{}", disk.name), disk.gigabytes * 1_000_000_000);
+                let spec = json!({"dev_path": path, "size": size, "readonly": false, "cdrom": false, "serial": disk.serial, "transport": disk.transport});
+                (disk.name.to_owned(), spec)
+            });
+            let others = [
+                one("loop0", json!({"dev_path": "/dev/loop0", "size": 4096, "readonly": true})),
+                one(
+                    "sr0",
+                    json!({"dev_path": "/dev/sr0", "size": 300_000_000, "cdrom": true, "transport": "ata"}),
+                ),
+            ];
+            disks.chain(others.concat()).collect()
+        }
+        _ => {
+            let now = &machine.now;
+            let has_cni = now.active.as_ref().is_some_and(|config| config.has_cni());
+            let is_judged = matches!(now.stage, "booting" | "running");
+            let conditions = [
+                (machine.has_time, "time", "time is not in sync"),
+                (now.stage == "running", "services", "etcd not healthy"),
+                (now.is_registered && has_cni, "nodeReady", "node not ready"),
+            ];
+            let unmet = conditions.iter().filter(|(is_met, ..)| is_judged && !is_met);
+            let unmet: Vec<Value> =
+                unmet.map(|(_, name, reason)| json!({"name": name, "reason": reason})).collect();
+            one(
+                "machine",
+                json!({"stage": now.stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}),
+            )
+        }
+    }
+}
