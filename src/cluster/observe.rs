@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::{Address, Host, SchematicId};
 use crate::project::Project;
 use crate::talos::api::{
-    Applied, Connection, Contact, Dialler, Fault, Hardware, Service, Stage, Status,
+    Applied, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Service, Stage, Status,
 };
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
@@ -43,6 +43,7 @@ pub struct Machine {
 pub struct Running {
     pub status: Status,
     pub config: MachineConfig,
+    pub hostname: Option<String>,
     pub services: Vec<Service>,
     pub etcd: Etcd,
     /// Its verdict on a dry run of the wanted config, if that differs.
@@ -55,6 +56,8 @@ pub struct Survey {
     pub sights: Vec<Sight>,
     pub record: Option<Record>,
     pub endpoint_answers: bool,
+    /// As the first healthy control plane has them.
+    pub etcd_members: Vec<EtcdMember>,
 }
 
 pub struct Observer {
@@ -87,6 +90,10 @@ impl Sight {
 impl Running {
     pub fn service(&self, id: &str) -> Option<&Service> {
         self.services.iter().find(|service| service.id == id)
+    }
+
+    pub fn must_reboot_to_join(&self) -> bool {
+        self.etcd == Etcd::Empty && self.service("etcd").is_some_and(Service::has_given_up)
     }
 
     /// A node also says that it is booting just before it installs.
@@ -130,7 +137,17 @@ impl Observer {
         let sights: Vec<Sight> = sights.into_iter().collect::<Result<_>>()?;
         let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
         let endpoint_answers = !is_settled && self.kubernetes.answers_at_endpoint().await;
-        Ok(Survey { sights, record: self.state.bootstrap()?, endpoint_answers })
+        let healthy = sights.iter().find(|sight| {
+            sight
+                .running()
+                .and_then(|running| running.service("etcd"))
+                .is_some_and(|etcd| etcd.is_healthy)
+        });
+        let etcd_members = match healthy.and_then(Sight::machine) {
+            Some(machine) => machine.connection.etcd_members().await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        Ok(Survey { sights, record: self.state.bootstrap()?, endpoint_answers, etcd_members })
     }
 
     /// A look, with a dry run on a node of ours whose config differs.
@@ -207,21 +224,23 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
     if !matches!(status.stage, Stage::Booting | Stage::Running) {
         return Ok(Sight::Busy(status.stage));
     }
-    let (hardware, version, schematic, config, services) = tokio::try_join!(
+    let (hardware, version, schematic, config, hostname, services) = tokio::try_join!(
         connection.hardware(),
         connection.version(),
         connection.schematic(),
         connection.config(),
+        connection.hostname(),
         connection.services()
     )?;
     let config = MachineConfig::parse(&config).map_err(|error| Fault::Silent(error.to_string()))?;
-    let mut running = Running { status, config, services, etcd: Etcd::Unknown, trial: None };
+    let mut running =
+        Running { status, config, hostname, services, etcd: Etcd::Unknown, trial: None };
     running.etcd = match running.service("etcd").filter(|_| seat.is_control_plane()) {
         Some(etcd) if etcd.state == "Running" => Etcd::HasData,
         Some(etcd) => match connection.has_etcd_data().await {
             Ok(true) => Etcd::HasData,
             // In any earlier state, its storage may not be mounted yet.
-            Ok(false) if etcd.state == "Preparing" => Etcd::Empty,
+            Ok(false) if etcd.state == "Preparing" || etcd.has_given_up() => Etcd::Empty,
             _ => Etcd::Unknown,
         },
         None => Etcd::Unknown,

@@ -245,7 +245,8 @@ fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
     let gateway = cluster.gateway.filter(|_| address.is_some());
     let (name, selector) = match &node.link {
         Link::Named(name) => (Some(name), None),
-        Link::Mac(mac) => (None, Some(json!({"hardwareAddr": mac}))),
+        // A VLAN or bridge on that link has the same MAC.
+        Link::Mac(mac) => (None, Some(json!({"hardwareAddr": mac, "physical": true}))),
         Link::Physical => (None, Some(json!({"physical": true}))),
     };
     (vip.is_some() || address.is_some()).then(|| {

@@ -24,6 +24,17 @@ const TELLTALES: [&str; 12] = [
     "crt",
     ".pods[",
 ];
+/// What talosimg writes from keys of the project, and so is no secret even once it is removed.
+const GENERATED: [&str; 8] = [
+    "cluster.allowSchedulingOnControlPlanes",
+    "cluster.apiServer.certSANs",
+    "machine.certSANs",
+    "machine.install.",
+    "machine.kubelet.extraConfig.registerWithTaints",
+    "machine.network.",
+    "machine.nodeLabels.",
+    "machine.nodeTaints.",
+];
 /// Shorter ones, such as `true` or `0644`, would hide unrelated text.
 const SHORTEST_SECRET: usize = 6;
 
@@ -81,12 +92,19 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
         let is_secret = old.iter().chain(new).map(Value::text).any(|text| {
             looks_secret(path, &text) || encrypted.iter().any(|known| known.expose() == text)
         });
-        let shown = |values: &[Value]| {
+        // The patch that it came from is gone, and may have been encrypted.
+        let is_untraceable =
+            old.len() > new.len() && !GENERATED.iter().any(|own| path.starts_with(own));
+        let shown = |values: &[Value], is_secret| {
             let texts: Vec<String> = values.iter().map(Value::text).collect();
             let text = if is_secret { REDACTED.into() } else { texts.join(", ") };
             (!values.is_empty()).then(|| text.replace(char::is_control, " "))
         };
-        (old != new).then(|| Change { path: path.clone(), from: shown(old), to: shown(new) })
+        (old != new).then(|| Change {
+            path: path.clone(),
+            from: shown(old, is_secret || is_untraceable),
+            to: shown(new, is_secret),
+        })
     };
     paths.into_iter().filter_map(change).collect()
 }
@@ -139,5 +157,14 @@ mod tests {
                 "{lines:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_removed_value_is_hidden_unless_we_wrote_it() {
+        assert_eq!(shown("a: [x, y]\nb: z", "a: [x]"), ["a: [redacted] > x", "b: [redacted] > "]);
+        assert_eq!(
+            shown("machine: {certSANs: [x, y]}", "machine: {certSANs: [x]}"),
+            ["machine.certSANs: x, y > x"]
+        );
     }
 }

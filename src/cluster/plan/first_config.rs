@@ -10,13 +10,6 @@ use crate::talos::fit::{disk, links};
 pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     let (name, hardware, address) =
         (&node.seat.name, &machine.hardware, &machine.connection.address);
-    if let Some(mac) = node.seat.mac.filter(|mac| !hardware.has_mac(*mac)) {
-        let has = links::describe(&hardware.links);
-        return Err(Error::input(format!(
-            "the machine at {address} has no link with the MAC {mac}. It has: {has}"
-        ))
-        .hint("correct the node's address or its `mac`"));
-    }
     let mut problems = Problems::default();
     problems.keep(links::check(&node.config, &hardware.links));
     let wanted = node.image.variant.platform;

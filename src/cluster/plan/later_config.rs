@@ -20,7 +20,8 @@ const FIXED: [(&str, &str); 5] = [
 ];
 
 /// Edits that the node accepts, and that by themselves do nothing.
-const INERT: [(&str, &str); 5] = [
+const INERT: [(&str, &str); 6] = [
+    ("cluster.etcd.", "etcd takes its new settings at the node's next reboot"),
     ("machine.install.", "`install` takes effect at the next upgrade"),
     (
         "machine.kubelet.extraConfig.registerWithTaints",
@@ -31,6 +32,9 @@ const INERT: [(&str, &str); 5] = [
     ("cluster.coreDNS.", "Talos does not update or remove CoreDNS once it has installed it"),
 ];
 
+/// What is read only at boot. From 1.14 Talos accepts a change to it without a reboot.
+const READ_AT_BOOT: [&str; 3] = ["machine.disks", "machine.env", "machine.files"];
+
 pub fn add(
     plan: &mut Plan,
     blueprint: &Blueprint,
@@ -40,7 +44,11 @@ pub fn add(
     standing: &Standing,
 ) -> Result<()> {
     let (name, old, new) = (&node.seat.name, &running.config, &node.config);
-    if let Some(other) = old.hostname().filter(|hostname| Some(*hostname) != new.hostname()) {
+    let other = match old.hostname() {
+        Some(configured) => Some(configured).filter(|name| Some(*name) != new.hostname()),
+        None => running.hostname.as_deref().filter(|name| Some(*name) != new.short_hostname()),
+    };
+    if let Some(other) = other {
         return Err(Error::input(format!("the node that answers there is {other}"))
             .hint("correct the address; to rename a node, reset it first"));
     }
@@ -77,6 +85,9 @@ pub fn add(
 
     for (_, message) in INERT.iter().filter(|(prefix, _)| touches(prefix)) {
         plan.note(name, *message);
+    }
+    for key in READ_AT_BOOT.into_iter().filter(|key| !reboots && touches(key)) {
+        plan.note(name, format!("`{key}` takes effect at the node's next reboot"));
     }
     if changes
         .iter()

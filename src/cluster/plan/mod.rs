@@ -8,11 +8,13 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::blueprint::{Blueprint, Wanted};
-use super::observe::{Sight, Survey};
+use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::NodeName;
+use crate::talos::api::EtcdMember;
 use crate::talos::bootstrap::{self, Evidence, Verdict};
 use crate::talos::diff::Change;
+use crate::talos::fit::links;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,6 +26,8 @@ pub enum Action {
     /// An update that needs one.
     Reboot,
     Bootstrap,
+    /// A reboot of a control plane that has stopped trying to join etcd.
+    Rejoin,
 }
 
 #[derive(Clone, Serialize)]
@@ -38,6 +42,12 @@ pub struct Step {
 pub struct Note {
     pub name: String,
     pub message: String,
+}
+
+impl Note {
+    pub fn warn(&self) {
+        crate::progress::warn_once(format!("{}: {}", self.name, self.message));
+    }
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -142,7 +152,47 @@ pub fn plan(
         }),
         Verdict::Unknown | Verdict::Exists => {}
     }
+    add_etcd_repairs(&mut plan, blueprint, survey, &standing.verdict);
     problems.finish().map(|()| (plan, standing))
+}
+
+fn add_etcd_repairs(plan: &mut Plan, blueprint: &Blueprint, survey: &Survey, verdict: &Verdict) {
+    for (node, sight) in control_planes(blueprint, survey) {
+        let name = &node.seat.name;
+        let founds =
+            matches!(verdict, Verdict::Expected(first) | Verdict::Due(first) if first == name);
+        if !founds && sight.running().is_some_and(Running::must_reboot_to_join) {
+            let detail = "its etcd has given up waiting, and joins only after a reboot";
+            plan.step(Action::Rejoin, name, detail.into(), Vec::new());
+        }
+    }
+    plan.notes.extend(unlisted_members(blueprint, &survey.etcd_members));
+}
+
+pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<Note> {
+    let is_listed = |name: &str| {
+        let mut nodes = blueprint.nodes.iter().filter(|node| node.seat.is_control_plane());
+        // One that is still joining has no name yet.
+        name.is_empty() || nodes.any(|node| node.config.short_hostname() == Some(name))
+    };
+    let note = |EtcdMember { id, hostname, .. }: &EtcdMember| Note {
+        name: blueprint.cluster.name.to_string(),
+        message: format!(
+            "etcd member {hostname:?} is not in the project. If it is gone, no control plane can join until you run `talosctl etcd remove-member {id:x}`"
+        ),
+    };
+    members.iter().filter(|member| !is_listed(&member.hostname)).map(note).collect()
+}
+
+fn check_mac(node: &Wanted, machine: &Machine) -> Result<()> {
+    let Some(mac) = node.seat.mac.filter(|mac| !machine.hardware.has_mac(*mac)) else {
+        return Ok(());
+    };
+    let (address, has) = (&machine.connection.address, links::describe(&machine.hardware.links));
+    Err(Error::input(format!(
+        "the machine at {address} has no link with the MAC {mac}. It has: {has}"
+    ))
+    .hint("correct the node's address or its `mac`"))
 }
 
 /// Adds at most one step.
@@ -154,6 +204,9 @@ pub fn add_node(
     standing: &Standing,
 ) -> Result<()> {
     let name = &node.seat.name;
+    if let Some(machine) = sight.machine() {
+        check_mac(node, machine).map_err(|error| error.context(&node.seat))?;
+    }
     match sight {
         Sight::Unknown(silence) => plan.step(Action::Wait, name, silence.error.clone(), Vec::new()),
         Sight::Busy(stage) => plan.step(Action::Wait, name, format!("it is {stage}"), Vec::new()),

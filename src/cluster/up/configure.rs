@@ -2,10 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 
+use super::rollout::Turn;
 use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Sight};
-use crate::cluster::plan::{self, Action, Plan, Standing};
+use crate::cluster::plan::{self, Action, Note, Plan, Standing};
 use crate::cluster::state::Installed;
 use crate::error::{Error, Result};
 use crate::progress;
@@ -24,7 +25,8 @@ pub struct Progress {
     /// That was its first.
     pub is_new: Cell<bool>,
     has_left_maintenance: Cell<bool>,
-    pub awaits_reboot: Cell<bool>,
+    /// A change that it gets only when its turn comes.
+    pub deferred: Cell<Option<Turn>>,
     /// The boot that it has been told to end.
     ending_boot: RefCell<Option<Vec<u8>>>,
     refusal: RefCell<Option<Error>>,
@@ -62,7 +64,7 @@ impl Run<'_> {
         Error::failed(format!("{}: it refuses the config: {why}", member.wanted.seat))
     }
 
-    /// Returns once the node is installed and has its config, or lacks only a reboot for that.
+    /// Returns once the node is installed and has its config, or must wait its turn for that.
     pub(super) async fn converge(&self, member: &Member<'_>, standing: &Standing) -> Result<()> {
         let (mut watch, wanted) = (self.watch(member), member.wanted);
         loop {
@@ -92,6 +94,7 @@ impl Run<'_> {
         } else if matches!(sight, Sight::Busy(_) | Sight::Configured(..)) {
             progress.has_left_maintenance.set(true);
         }
+        let turn = self.turn_for(member, &plan).filter(|_| standing.is_live);
         Ok(Some(match sight {
             Sight::Foreign => return Err(plan::foreign(wanted)),
             Sight::Unknown(silence) => Obstacle::silent(member, silence),
@@ -112,9 +115,7 @@ impl Run<'_> {
             }
             Sight::Maintenance(machine) => {
                 if !progress.was_rehearsed.get() {
-                    plan.notes.iter().for_each(|note| {
-                        progress::warn_once(format!("{}: {}", note.name, note.message))
-                    });
+                    plan.notes.iter().for_each(Note::warn);
                     self.rehearse(member, sight).await?;
                 }
                 if !progress.was_rehearsed.get() {
@@ -127,8 +128,8 @@ impl Run<'_> {
                 progress.is_new.set(true);
                 self.send(member, machine).await?
             }
-            Sight::Configured(..) if plan.has(Action::Reboot) && standing.is_live => {
-                progress.awaits_reboot.set(true);
+            Sight::Configured(..) if turn.is_some() => {
+                progress.deferred.set(turn);
                 return Ok(None);
             }
             Sight::Configured(machine, _) if plan.has(Action::Reboot) => {

@@ -7,12 +7,10 @@ use super::{Member, Run};
 use crate::cluster::observe::{Machine, Running, Sight};
 use crate::cluster::plan::Standing;
 use crate::error::{Error, Result};
-use crate::progress;
 use crate::talos::api::{EtcdMember, Stage};
 use crate::talos::bootstrap::Verdict;
 
-const ETCD_TROUBLE: &str =
-    "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image";
+const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image; or etcd has a dead member";
 const API_TROUBLE: &str =
     "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
 
@@ -34,8 +32,15 @@ impl Run<'_> {
         expects_ready: bool,
     ) -> Result<()> {
         let (mut watch, wanted) = (self.watch(member), member.wanted);
+        let mut was_rebooted = false;
         let machine = loop {
             let obstacle = match self.observer.look_at_home(&wanted.seat).await {
+                Sight::Configured(machine, running)
+                    if running.must_reboot_to_join() && !was_rebooted =>
+                {
+                    was_rebooted = machine.connection.reboot().await.is_ok();
+                    Obstacle::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
+                }
                 Sight::Configured(machine, running) => {
                     match self.judge(member, &machine, &running, expects_ready).await {
                         Ok(()) => break machine,
@@ -127,7 +132,7 @@ impl Run<'_> {
     }
 
     /// Every control plane has the same members, with itself among them.
-    pub(super) async fn await_one_etcd(&self) -> Result<()> {
+    pub(super) async fn await_one_etcd(&self) -> Result<Vec<EtcdMember>> {
         let mut agreed: Option<Vec<EtcdMember>> = None;
         for member in self.control_planes() {
             let mut watch = self.watch(member);
@@ -142,17 +147,7 @@ impl Run<'_> {
                     .hint("it was bootstrapped by itself; compare `talosctl etcd members`, and reset the node whose data you do not need"));
             }
         }
-        let is_listed = |name: &str| {
-            self.control_planes().any(|member| member.wanted.config.short_hostname() == Some(name))
-        };
-        for EtcdMember { id, hostname, .. } in
-            agreed.iter().flatten().filter(|member| !is_listed(&member.hostname))
-        {
-            progress::warn(format_args!(
-                "etcd member {hostname:?} is not in the project; if it is gone, run `talosctl etcd remove-member {id:x}`"
-            ));
-        }
-        Ok(())
+        Ok(agreed.unwrap_or_default())
     }
 }
 

@@ -13,19 +13,20 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::configure::Progress;
+use self::rollout::Turn;
 use self::watch::{Line, Obstacle, Watch};
 use super::access::Access;
 use super::blueprint::{Blueprint, Wanted};
 use super::desired::Lookup;
 use super::observe::{Observer, Sight, Survey};
-use super::plan::{self, Action, Plan, Standing};
+use super::plan::{self, Action, Note, Plan, Standing};
 use super::state;
 use super::status::{self, NodeStatus};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::Supply;
 use crate::model::{Address, Host};
 use crate::progress;
-use crate::project::Project;
+use crate::project::{Project, Role};
 use crate::talos::bootstrap::Verdict;
 
 /// How long others wait for a node that they can do without, or for a VIP to be elected.
@@ -89,9 +90,7 @@ pub async fn up(
         survey = run.observer.survey(&blueprint).await?;
     }
     let (plan, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
-    for note in plan.notes.iter().filter(|note| !shown.notes.contains(note)) {
-        progress::warn(format_args!("{}: {}", note.name, note.message));
-    }
+    plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
     let checks =
         run.members.iter().zip(&survey.sights).map(|(member, sight)| run.rehearse(member, sight));
     error::all(join_all(checks).await)?;
@@ -164,18 +163,22 @@ impl Run<'_> {
             access.write_kubeconfig(&self.observer.kubernetes.endpoint)?;
         }
 
-        let results = join_all(self.members.iter().map(async |member| {
-            self.converge(member, standing).await?;
-            if !member.progress.awaits_reboot.get() {
-                self.await_health(member, expects_ready).await?;
-            }
-            Ok(())
-        }));
+        let (control_planes, workers) = tokio::join!(
+            async {
+                let settled = self.settle(Role::ControlPlane, standing, expects_ready).await;
+                let updated = self.roll_out(Turn::Update, settled.is_ok(), expects_ready).await;
+                error::both(settled, updated)
+            },
+            self.settle(Role::Worker, standing, expects_ready)
+        );
         let mut problems = Problems::default();
-        problems.keep(error::all(results.await));
-        problems.keep(self.roll_out_reboots(problems.is_empty(), expects_ready).await);
-        if problems.is_empty() {
-            problems.keep(self.await_one_etcd().await);
+        problems.keep(error::both(control_planes, workers));
+        problems.keep(self.roll_out(Turn::Reboot, problems.is_empty(), expects_ready).await);
+        if problems.is_empty()
+            && let Some(members) = problems.keep(self.await_one_etcd().await)
+            && survey.etcd_members.is_empty()
+        {
+            plan::unlisted_members(self.blueprint, &members).iter().for_each(Note::warn);
         }
         let server = self.server().await;
         access.write_talosconfig(&self.talos_endpoints())?;
@@ -189,6 +192,19 @@ impl Run<'_> {
             );
         }
         Ok(problems.finish())
+    }
+
+    /// Brings up every node of a role that does not have to wait its turn.
+    async fn settle(&self, role: Role, standing: &Standing, expects_ready: bool) -> Result<()> {
+        let members = self.members.iter().filter(|member| member.wanted.seat.role == role);
+        let results = join_all(members.map(async |member| {
+            self.converge(member, standing).await?;
+            match member.progress.deferred.get() {
+                Some(_) => Ok(()),
+                None => self.await_health(member, expects_ready).await,
+            }
+        }));
+        error::all(results.await).map(drop)
     }
 
     /// What the kubeconfig should name to work from here.

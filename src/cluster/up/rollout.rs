@@ -1,18 +1,54 @@
-//! Changes that need a reboot, one node at a time.
+//! Changes that could take a running cluster down, one node at a time.
+
+use std::time::Duration;
 
 use super::{Member, Run};
-use crate::cluster::plan::Standing;
+use crate::cluster::plan::{Action, Plan, Standing};
 use crate::error::{Error, Result};
 use crate::talos::bootstrap::Verdict;
 
+/// A control plane looks well until the kubelet has replaced its pods, and nothing tells when.
+const RESTART_DELAY: Duration = Duration::from_secs(30);
+/// A change below these restarts part of a control plane, or may cut it off.
+const DISRUPTIVE: [&str; 3] = ["cluster.", "machine.kubelet.", "machine.network."];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Update,
+    Reboot,
+}
+
 impl Run<'_> {
-    pub(super) async fn roll_out_reboots(
+    /// None if the step in `plan`, which is this node's, can be taken along with the other nodes'.
+    pub(super) fn turn_for(&self, member: &Member, plan: &Plan) -> Option<Turn> {
+        let is_disruptive = |path: &str| {
+            let is_document = path.starts_with(char::is_uppercase);
+            is_document
+                || DISRUPTIVE.iter().any(|prefix| path.starts_with(prefix))
+                    && !path.starts_with("cluster.inlineManifests")
+        };
+        let step = plan.steps.first()?;
+        match step.action {
+            Action::Reboot => Some(Turn::Reboot),
+            Action::Update
+                if member.wanted.seat.is_control_plane() && self.control_planes().count() > 1 =>
+            {
+                step.diff.iter().any(|change| is_disruptive(&change.path)).then_some(Turn::Update)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) async fn roll_out(
         &self,
+        turn: Turn,
         others_are_healthy: bool,
         expects_ready: bool,
     ) -> Result<()> {
         let mut queue = Vec::new();
-        for member in self.members.iter().filter(|member| member.progress.awaits_reboot.get()) {
+        for member in
+            self.members.iter().filter(|member| member.progress.deferred.get() == Some(turn))
+        {
             let is_control_plane = member.wanted.seat.is_control_plane();
             let has_etcd = is_control_plane && self.etcd_of(member).await.is_ok();
             queue.push(((!is_control_plane, has_etcd), member));
@@ -24,15 +60,21 @@ impl Run<'_> {
             if !others_are_healthy {
                 return Err(held_back(&queue));
             }
-            if let Err(error) = self.reboot(member, expects_ready).await {
-                let rest = &queue[at + 1..];
+            let rest = &queue[at + 1..];
+            let needs_delay = turn == Turn::Update && !rest.is_empty();
+            if let Err(error) = self.take_turn(member, needs_delay, expects_ready).await {
                 return Err(if rest.is_empty() { error } else { error.and(held_back(rest)) });
             }
         }
         Ok(())
     }
 
-    async fn reboot(&self, member: &Member<'_>, expects_ready: bool) -> Result<()> {
+    async fn take_turn(
+        &self,
+        member: &Member<'_>,
+        needs_delay: bool,
+        expects_ready: bool,
+    ) -> Result<()> {
         for other in
             self.control_planes().filter(|other| !std::ptr::eq(other.wanted, member.wanted))
         {
@@ -41,8 +83,12 @@ impl Run<'_> {
                 watch.pause(obstacle).await?;
             }
         }
-        // It is this node's turn, so nothing is left for its reboot to wait for.
+        // It is this node's turn, so nothing is left for its change to wait for.
         self.converge(member, &Standing { verdict: Verdict::Exists, is_live: false }).await?;
+        if needs_delay {
+            member.line.show("waiting for the change to take effect");
+            tokio::time::sleep(RESTART_DELAY.min(self.options.timeout / 4)).await;
+        }
         self.await_health(member, expects_ready).await
     }
 }
@@ -50,7 +96,7 @@ impl Run<'_> {
 fn held_back(members: &[&Member]) -> Error {
     let names: Vec<&str> = members.iter().map(|member| member.wanted.seat.name.as_ref()).collect();
     Error::failed(format!(
-        "not changed, since that takes a reboot and the cluster is not healthy: {}",
+        "not changed, since that would disturb them and the cluster is not healthy: {}",
         names.join(", ")
     ))
     .hint("mend the other nodes or take them out of the project, then run it again")

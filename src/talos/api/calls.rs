@@ -35,6 +35,13 @@ pub struct EtcdMember {
     pub is_learner: bool,
 }
 
+impl Service {
+    /// etcd waits half an hour for a cluster to join, and then not again until a reboot.
+    pub fn has_given_up(&self) -> bool {
+        self.state == "Failed" && self.last_event.to_ascii_lowercase().contains("pre stage")
+    }
+}
+
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} is {}", self.id, self.state)?;
@@ -78,6 +85,11 @@ impl Connection {
             }
             sent => sent.map(drop),
         }
+    }
+
+    pub async fn reboot(&self) -> Result<(), Fault> {
+        let method = "/machine.MachineService/Reboot";
+        self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, Fault> {

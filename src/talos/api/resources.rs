@@ -20,6 +20,7 @@ type Kind = (&'static str, &'static str);
 const CONFIGS: Kind = ("config", "MachineConfigs.config.talos.dev");
 const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
+const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
@@ -224,6 +225,11 @@ impl Connection {
     /// What `version` gives, for maintenance mode. Talos has it from 1.10.
     pub async fn version_in_maintenance(&self) -> Result<Option<String>, Fault> {
         self.field(VERSIONS, "version", "version").await
+    }
+
+    /// The first label of the one in use, wherever it came from.
+    pub async fn hostname(&self) -> Result<Option<String>, Fault> {
+        self.field(HOSTNAMES, "hostname", "hostname").await
     }
 
     /// None unless the running image came from an Image Factory.

@@ -33,6 +33,11 @@ pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk
     let problem = match found[..] {
         [disk] if is_deliberate || disk.transport != "usb" => return Ok(disk),
         [disk] => format!("matches only the USB disk {}", disk.dev_path),
+        [] if wanted.starts_with("/dev/disk/")
+            && disks.iter().all(|disk| disk.symlinks.is_empty()) =>
+        {
+            "cannot be checked, since Talos shows such links only from 1.10".into()
+        }
         [] => "matches no writable disk".into(),
         _ => {
             let paths: Vec<&str> = found.iter().map(|disk| disk.dev_path.as_str()).collect();

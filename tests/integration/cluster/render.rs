@@ -102,7 +102,7 @@ cluster:
         sandbox.parsed(&["out/cp-1.yaml", "out/cp-2.yaml", "out/gpu-1.yaml"]).try_into().unwrap();
     let (route, vip) =
         (json!([{"network": "0.0.0.0/0", "gateway": "127.9.0.1"}]), json!({"ip": "127.9.0.10"}));
-    let link = json!({"deviceSelector": {"hardwareAddr": "3c:ec:ef:00:00:01"}, "addresses": ["127.9.0.11/24"], "routes": route, "dhcp": false, "vip": vip});
+    let link = json!({"deviceSelector": {"hardwareAddr": "3c:ec:ef:00:00:01", "physical": true}, "addresses": ["127.9.0.11/24"], "routes": route, "dhcp": false, "vip": vip});
     for (config, pointer, expected) in [
         (
             &first,

@@ -120,3 +120,17 @@ fn what_a_cluster_is_founded_with_cannot_change() {
     site.up().exits(2).says("the node that answers there is cp-1");
     site.assert_untouched();
 }
+
+#[test]
+fn a_change_that_breaks_an_api_server_stops_at_one_control_plane_and_can_be_taken_back() {
+    let site = Site::running(3, 0);
+    site.nodes.iter().for_each(|node| node.machine().dies_of = Some("bad-flag"));
+    site.add_to_cluster("patches: [{cluster: {apiServer: {extraArgs: {bad-flag: 'yes'}}}}]");
+    for _ in 0..2 {
+        site.up_briefly().exits(1).says("kube-apiserver not ready").says("not healthy: cp-2, cp-3");
+    }
+    assert_eq!(site.changes(), ["ApplyConfiguration 0"]);
+    site.edit_project("bad-flag", "good-flag");
+    site.run("up --yes --timeout 8s").succeeds();
+    assert_eq!(site.changes().len(), 3);
+}

@@ -177,3 +177,17 @@ fn two_etcd_clusters_are_noticed() {
     drop(machine);
     site.up().exits(1).says("cp-3 (").says("is in another etcd cluster");
 }
+
+#[test]
+fn control_planes_whose_etcd_gave_up_waiting_are_still_brought_up() {
+    let site = Site::booted(2, 0);
+    site.lan.before_each_call(|call| {
+        (call.method == "Bootstrap").then_some(Fault::Refuse(7, "not now"))
+    });
+    site.up().exits(1).says("cannot bootstrap");
+    site.lan.before_each_call(|_| None);
+    site.nodes.iter().for_each(|node| node.machine().now.etcd_state = "Failed");
+    site.changes();
+    site.up().succeeds().says("its etcd has given up waiting");
+    assert_eq!(site.changes(), ["Bootstrap 0", "Reboot 1"]);
+}

@@ -121,6 +121,7 @@ impl Machine {
             _ if self.etcd.is_some() => refuse(ALREADY_EXISTS, "etcd data directory is not empty"),
             _ => {
                 self.now.is_bootstrapped = true;
+                self.now.etcd_state = "Preparing";
                 Ok(message())
             }
         }
@@ -144,6 +145,11 @@ impl Machine {
             "" => None,
             "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
             "Preparing" => Some(service("etcd", "Preparing", "Running pre state")),
+            "Failed" => Some(service(
+                "etcd",
+                "Failed",
+                "Failed to run pre stage: failed to build initial etcd cluster: timeout",
+            )),
             state => Some(service("etcd", state, "Health check successful")),
         };
         let has_kubelet = etcd.is_some() || self.now.stage == "running";

@@ -101,7 +101,7 @@ impl Config {
             links.iter().any(|(name, mac)| {
                 interface["interface"] == **name
                     || selector["hardwareAddr"] == **mac
-                    || selector["physical"] == true
+                    || selector["physical"] == true && selector["hardwareAddr"].is_null()
             })
         });
         found.unwrap_or(&Value::Null)

@@ -182,6 +182,9 @@ impl Node {
         let index = until(|| {
             let (own, is_bootstrapped) = {
                 let machine = self.machine();
+                if machine.now.etcd_state == "Failed" {
+                    return None;
+                }
                 (machine.etcd, machine.now.is_bootstrapped)
             };
             let found = || {

@@ -57,7 +57,7 @@ pub struct Machine {
     pub can_pull: bool,
     /// After an install it boots its first image again.
     pub ignores_installer: bool,
-    /// With a config that has this in it, it never comes up.
+    /// With a config that has this in it, it never comes up, or its pods fail.
     pub dies_of: Option<&'static str>,
     pub boots: u32,
     pub now: Boot,
@@ -218,6 +218,12 @@ impl World {
 impl Machine {
     fn minor(&self) -> u32 {
         self.version.split('.').nth(1).unwrap().parse().unwrap()
+    }
+
+    fn has_poison(&self) -> bool {
+        self.dies_of
+            .zip(self.now.active.as_ref())
+            .is_some_and(|(poison, config)| config.text.contains(poison))
     }
 
     pub fn is_in_service(&self) -> bool {

@@ -7,10 +7,11 @@ use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each namespace, type and first minor.
-const TYPES: [(&str, &str, u32); 10] = [
+const TYPES: [(&str, &str, u32); 11] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
+    ("network", "HostnameStatuses.net.talos.dev", 0),
     ("network", "LinkStatuses.net.talos.dev", 0),
     ("runtime", "Disks.block.talos.dev", 8),
     ("runtime", "ExtensionStatuses.runtime.talos.dev", 0),
@@ -94,6 +95,11 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             one("systeminformation", json!({"manufacturer": "Stand-in", "uuid": machine.uuid}))
         }
         "PlatformMetadatas" => one("platformmetadata", json!({"platform": machine.platform})),
+        "HostnameStatuses" => {
+            let name =
+                machine.now.active.as_ref().map_or("talos-abc-def", |config| config.hostname());
+            one("hostname", json!({"hostname": name.split('.').next()}))
+        }
         "Versions" => one("version", json!({"version": machine.version})),
         "ExtensionStatuses" => one(
             "0",
@@ -136,6 +142,7 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             let conditions = [
                 (machine.has_time, "time", "time is not in sync"),
                 (now.stage == "running", "services", "etcd not healthy"),
+                (!machine.has_poison(), "staticPods", "kube-apiserver not ready"),
                 (now.is_registered && has_cni, "nodeReady", "node not ready"),
             ];
             let unmet = conditions.iter().filter(|(is_met, ..)| is_judged && !is_met);
