@@ -91,6 +91,11 @@ impl Error {
         Self::new(Kind::Interrupted, "interrupted").hint("run the command again to finish")
     }
 
+    /// A signal is how a server is meant to end, so there is nothing to say.
+    pub fn stopped() -> Self {
+        Self { kind: Kind::Interrupted, problems: Vec::new() }
+    }
+
     /// Sets the remedy, unless a more specific one is already there.
     pub fn hint(mut self, hint: impl Display) -> Self {
         for problem in &mut self.problems {

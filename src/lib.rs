@@ -6,7 +6,8 @@
 //! - `cluster`: observing, planning and applying
 //! - `publish`: images times targets, and pruning
 //! - `provider`: Hetzner, Proxmox and OpenStack
-//! - `talos`: secrets, configs, patches and the API; it and `provider` do not import each other
+//! - `netboot`: DHCP, TFTP, HTTP and nocloud for a LAN
+//! - `talos`: secrets, configs, patches and the API; these last three do not import each other
 //! - `image`: schematics, the Image Factory, the cache and disk formats
 //! - `project`: `talosimg.yaml` and `talosimg.lock`
 //! - the rest: small shared modules, with `model` holding the types that all of them name
@@ -20,6 +21,7 @@ mod http;
 mod image;
 mod interrupt;
 mod model;
+mod netboot;
 mod process;
 mod progress;
 mod project;

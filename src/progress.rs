@@ -25,6 +25,10 @@ fn on_terminal() -> bool {
     io::stderr().is_terminal() && env("TERM").is_some_and(|term| term != "dumb")
 }
 
+pub fn has_bars() -> bool {
+    on_terminal() && !QUIET.load(Ordering::Relaxed)
+}
+
 pub fn use_colour() -> bool {
     on_terminal() && env("NO_COLOR").is_none()
 }
@@ -72,7 +76,7 @@ pub struct Task {
 
 impl Task {
     pub fn new(label: impl Display) -> Self {
-        let bar = if on_terminal() && !QUIET.load(Ordering::Relaxed) {
+        let bar = if has_bars() {
             BARS.add(ProgressBar::no_length().with_finish(ProgressFinish::AndClear))
         } else {
             ProgressBar::hidden()

@@ -9,9 +9,8 @@ use super::flags::{Global, NetworkFlags};
 use crate::error::Result;
 use crate::image::bundle::{self, Manifest};
 use crate::image::cache::{self, Cache};
-use crate::image::{self, Overrides};
 use crate::model::Digest;
-use crate::progress;
+use crate::{cluster, progress};
 
 const NO_CONTAINERS: &str = "a bundle holds no container images: nodes still need a registry \
                              with the installer and Kubernetes images";
@@ -65,10 +64,7 @@ impl Command {
                 let project = global.project()?;
                 let supply = global.supply(project.as_ref(), &network)?;
                 let manifest = match &project {
-                    Some(project) => {
-                        let images = image::select(Some(project), &[], &Overrides::default())?;
-                        Manifest::of_images(&supply, &images).await?
-                    }
+                    Some(project) => cluster::bundle(project, &supply).await?,
                     None => Manifest::of_cache(&supply.cache),
                 };
                 bundle::export(&supply.cache, &manifest, &bundle)?;

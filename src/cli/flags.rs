@@ -32,7 +32,7 @@ pub struct Global {
     cache_dir: Option<PathBuf>,
     /// Print the result as one JSON document
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
     /// Show no progress
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,

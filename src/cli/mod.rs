@@ -11,6 +11,7 @@ mod publish;
 mod render;
 mod report;
 mod schematic;
+mod serve;
 mod targets;
 
 use std::path::PathBuf;
@@ -60,6 +61,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  talosimg images prune --keep 3")]
     Images(images::Command),
     Render(render::Command),
+    Serve(Box<serve::Command>),
     Plan(cluster::PlanCommand),
     Up(cluster::UpCommand),
     /// Show each node's state, versions, schematic and health
@@ -93,7 +95,9 @@ pub fn run() -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    progress::line(report::render(&error, progress::use_colour()));
+    if !error.problems.is_empty() {
+        progress::line(report::render(&error, progress::use_colour()));
+    }
     ExitCode::from(interrupt::exit_code().unwrap_or(match error.kind {
         Kind::Differs => 3,
         Kind::Input => 2,
@@ -128,6 +132,7 @@ impl Command {
             Self::Publish(command) => command.run(global).await,
             Self::Images(command) => command.run(global).await,
             Self::Render(command) => command.run(global).await,
+            Self::Serve(command) => command.run(global).await,
             Self::Plan(command) => command.run(global).await,
             Self::Up(command) => command.run(global).await,
             Self::Status => cluster::status(global).await,

@@ -1,19 +1,21 @@
 //! Every node's finished config, always from the base plus the patches.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::credentials::Credentials;
 use super::desired::{Desired, Lookup};
 use super::image::Image;
-use super::layout::{Layout, Seat};
+use super::layout::{Boot, Layout, Seat};
 use super::lint::{Finding, lint};
 use super::patches::Patches;
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Findings, Supply};
+use crate::netboot::StaticNetwork;
 use crate::progress;
 use crate::project::{LockedCluster, Project};
 use crate::secret::Secret;
-use crate::talos::config::{Cluster, MachineConfig, Node};
+use crate::talos::config::{Cluster, Link, MachineConfig, Node};
 use crate::talos::patch::Patch;
 
 pub struct Blueprint {
@@ -22,13 +24,17 @@ pub struct Blueprint {
     pub credentials: Credentials,
     /// The values of encrypted patches, which nothing may show.
     pub encrypted: Vec<Secret>,
-    findings: Findings,
+    pub findings: RefCell<Findings>,
 }
 
 pub struct Wanted {
     pub seat: Seat,
     pub image: Rc<Image>,
     pub config: MachineConfig,
+    /// Its `ip`, as the boot server hands it out.
+    pub network: Option<StaticNetwork>,
+    /// Whether `up` runs the boot server for it.
+    pub is_served: bool,
     /// Whether the project chose the install disk, which on a cloud platform it need not.
     pub names_install_disk: bool,
 }
@@ -64,6 +70,9 @@ impl Blueprint {
                     seat: member.seat(),
                     image,
                     config: patched(MachineConfig::new(&cluster, &node, secrets), &node, patches)?,
+                    network: static_network(&cluster, &node),
+                    is_served: member.boot == Boot::Network
+                        || member.boot == Boot::Seed && project.file.serve.is_some(),
                     names_install_disk: member.install_disk().is_some(),
                 })
             },
@@ -75,18 +84,33 @@ impl Blueprint {
             kubernetes: cluster.kubernetes.clone(),
         });
         supply.pins.check_frozen(&findings, &[])?;
-        Ok(Self { cluster, nodes, credentials, encrypted: reader.encrypted, findings })
+        Ok(Self {
+            cluster,
+            nodes,
+            credentials,
+            encrypted: reader.encrypted,
+            findings: findings.into(),
+        })
     }
 
     /// Comes before a config is handed out, so that none exists whose secrets could be lost.
     pub async fn save(&self, supply: &Supply) -> Result<()> {
         self.credentials.save().await?;
-        supply.pins.save(&self.findings, true)
+        supply.pins.save(&self.findings.borrow(), true)
     }
 
     pub fn seats(&self) -> Vec<Seat> {
         self.nodes.iter().map(|node| node.seat.clone()).collect()
     }
+}
+
+fn static_network(cluster: &Cluster, node: &Node) -> Option<StaticNetwork> {
+    Some(StaticNetwork {
+        address: ipnet::IpNet::new(node.ip?, cluster.node_subnet?.0.prefix_len()).ok()?,
+        gateway: cluster.gateway,
+        dns: cluster.dns.clone(),
+        link: if let Link::Named(name) = &node.link { Some(name.clone()) } else { None },
+    })
 }
 
 /// Blames each finding on the patch that brought it about.

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::image::Image;
-use super::layout::{Layout, Member};
+use super::layout::{Layout, Member, pick};
 use crate::error::{self, Error, Kind, Problems, Result};
 use crate::image::factory::Factory;
-use crate::image::{self, Findings, Origin, Overrides, Posting, Release, Supply, Variant};
+use crate::image::{
+    self, Definition, Findings, Origin, Overrides, Posting, Release, Supply, Variant,
+};
 use crate::model::{KubernetesVersion, Minor, Name, Platform, TalosVersion};
 use crate::project::{LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, Node};
 use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN, OLDEST_CONTRACT};
-use crate::{progress, sops, suggest};
+use crate::{progress, sops};
 
 pub struct Desired {
     pub cluster: Cluster,
@@ -96,22 +98,12 @@ impl Desired {
     }
 }
 
-/// The one that is named, or else the only one.
-fn pick<'a, T>(
-    kind: &str,
-    named: Option<&Name>,
-    all: &'a BTreeMap<Name, T>,
-) -> Result<(&'a Name, &'a T)> {
-    match named {
-        Some(name) => all.get_key_value(name).ok_or_else(|| {
-            Error::input(format!("the project has no {kind} `{name}`"))
-                .hint(suggest::choice(name.as_ref(), all.keys()))
-        }),
-        None => all.first_key_value().filter(|_| all.len() == 1).ok_or_else(|| {
-            Error::input(format!("the pool needs its `{kind}`"))
-                .hint(suggest::choice("", all.keys()))
-        }),
-    }
+pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
+    let images = project.file.images();
+    let (image, _) = pick("image", pool.image.as_ref(), &images)?;
+    let flags = Overrides { talos: pool.talos.clone(), ..Overrides::default() };
+    let definition = image::select(Some(project), &[image.to_string()], &flags)?.pop();
+    definition.ok_or_else(|| Error::input(format!("the project has no image `{image}`")))
 }
 
 async fn resolve_pool(
@@ -121,20 +113,21 @@ async fn resolve_pool(
     lookup: Lookup,
     findings: &mut Findings,
 ) -> Result<Image> {
-    let images = project.file.images();
-    let ((image, _), (target, spec)) = error::both(
-        pick("image", pool.image.as_ref(), &images),
+    let (Definition { name, origin, arches, secureboot, .. }, (target, spec)) = error::both(
+        image_of(project, pool),
         pick("target", pool.target.as_ref(), &project.file.targets),
     )?;
-    let TargetSpec::Existing(existing) = spec else {
-        return Err(Error::input(format!("target `{target}` only takes images"))
-            .hint("machines that are already booted join through a target of `type: existing`"));
+    let platform = match spec {
+        TargetSpec::Existing(existing) => existing.platform.unwrap_or(Platform::METAL),
+        TargetSpec::Pxe(_) => Platform::METAL,
+        _ => {
+            return Err(Error::input(format!("target `{target}` only takes images")).hint(
+                "machines that are already booted join through a target of `type: existing`",
+            ));
+        }
     };
-    let flags = Overrides { talos: pool.talos.clone(), ..Overrides::default() };
-    let definition = image::select(Some(project), &[image.to_string()], &flags)?.pop();
-    let Some((Origin::Factory(order), arches, secureboot)) =
-        definition.map(|image| (image.origin, image.arches, image.secureboot))
-    else {
+    let Origin::Factory(order) = origin else {
+        let image = name.unwrap_or_else(Name::default_image);
         return Err(Error::input(format!(
             "image `{image}` is a local disk, and so has no installer"
         ))
@@ -142,10 +135,9 @@ async fn resolve_pool(
     };
     let mut release = Release::recall(&order, &supply.factory, &supply.pins).await?;
     // An installer reference serves both architectures.
-    let platform = existing.platform.unwrap_or(Platform::METAL);
     let variant =
         Variant { platform, arch: arches.first().copied().unwrap_or_default(), secureboot };
-    release.check_fit([variant])?;
+    release.check_fit(arches.iter().map(|&arch| Variant { arch, ..variant }))?;
     image::schematic::check::needs("a cluster", OLDEST_CONTRACT, &release.version)?;
     match consult(&mut release, &supply.factory, lookup).await {
         // A running cluster can do without the Factory. A new node's installer is checked later.
@@ -153,7 +145,7 @@ async fn resolve_pool(
         consulted => consulted?,
     }
     findings.release(&order, &release);
-    Ok(Image::new(release, variant, &supply.factory))
+    Ok(Image::new(release, variant, arches, &supply.factory))
 }
 
 async fn consult(release: &mut Release, factory: &Factory, lookup: Lookup) -> Result<()> {

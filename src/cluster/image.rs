@@ -7,18 +7,26 @@ use crate::error::Result;
 use crate::image::factory::Factory;
 use crate::image::schematic::Schematic;
 use crate::image::{Release, Variant};
+use crate::model::Arch;
+use crate::netboot::ImageOrder;
 
 pub struct Image {
     pub release: Release,
     pub variant: Variant,
+    pub arches: Vec<Arch>,
     pub installer: String,
     installer_exists: OnceCell<Result<()>>,
 }
 
 impl Image {
-    pub fn new(release: Release, variant: Variant, factory: &Factory) -> Self {
+    pub fn new(release: Release, variant: Variant, arches: Vec<Arch>, factory: &Factory) -> Self {
         let installer = release.installer(factory, variant);
-        Self { release, variant, installer, installer_exists: OnceCell::new() }
+        Self { release, variant, arches, installer, installer_exists: OnceCell::new() }
+    }
+
+    pub fn boot_order(&self) -> ImageOrder {
+        let (release, arches) = (self.release.clone().into(), self.arches.clone());
+        ImageOrder { release, arches, secureboot: self.variant.secureboot }
     }
 
     /// A node never reports a failed pull. All of the pool's nodes share one answer.

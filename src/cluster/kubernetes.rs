@@ -1,6 +1,7 @@
 //! The Kubernetes API, wherever it answers.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::select_ok;
@@ -24,6 +25,7 @@ pub struct Kubernetes {
 
 pub struct NodeReport {
     pub kubelet: String,
+    pub addresses: Vec<IpAddr>,
     /// None if it is Ready.
     pub trouble: Option<String>,
 }
@@ -39,6 +41,13 @@ struct Node {
 struct NodeStatus {
     conditions: Vec<Condition>,
     node_info: NodeInfo,
+    addresses: Vec<NodeAddress>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeAddress {
+    address: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,12 +99,13 @@ impl Kubernetes {
         let (_, Some(reply)) = self.get(&["api", "v1", "nodes", name]).await? else {
             return Ok(None);
         };
-        let NodeStatus { conditions, node_info } = reply.json::<Node>()?.status;
+        let NodeStatus { conditions, node_info, addresses } = reply.json::<Node>()?.status;
+        let addresses = addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect();
         let ready =
             conditions.into_iter().find(|condition| condition.kind == "Ready").unwrap_or_default();
         let trouble =
             (ready.status != "True").then(|| ready.message.replace(char::is_control, " "));
-        Ok(Some(NodeReport { kubelet: node_info.kubelet_version, trouble }))
+        Ok(Some(NodeReport { kubelet: node_info.kubelet_version, addresses, trouble }))
     }
 
     /// No reply stands for 404.

@@ -1,11 +1,13 @@
 //! The `cluster` section's names, addresses and subnets, checked against each other. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use crate::error::{Error, Location, Problems, Result};
-use crate::model::{self, Address, Host, Mac, Name, NodeName, Subnet};
-use crate::project::{ClusterSpec, InstallDisk, NodeSpec, PoolSpec, Project, Role};
+use crate::model::{self, Address, Host, Mac, Name, NodeName, Platform, Subnet};
+use crate::netboot::Who;
+use crate::project::{ClusterSpec, InstallDisk, NodeSpec, PoolSpec, Project, Role, TargetSpec};
+use crate::suggest;
 use crate::talos::config::CLUSTER_LABEL;
 
 /// A node with the pool that it is in.
@@ -14,6 +16,16 @@ pub struct Member<'a> {
     pub pool: &'a PoolSpec,
     pub name: &'a NodeName,
     pub node: &'a NodeSpec,
+    pub boot: Boot,
+}
+
+/// What our server has to do with a node's first boot.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Boot {
+    Elsewhere,
+    Network,
+    /// It may fetch a nocloud seed.
+    Seed,
 }
 
 /// Who a node is, and where it is dialled.
@@ -24,9 +36,19 @@ pub struct Seat {
     pub address: Option<Address>,
     pub maintenance_address: Option<Address>,
     pub mac: Option<Mac>,
+    pub boot: Boot,
 }
 
 impl Seat {
+    /// Its name in Kubernetes, unless a patch says otherwise.
+    pub fn short_name(&self) -> &str {
+        self.name.as_ref().split('.').next().unwrap_or_default()
+    }
+
+    pub fn who(&self) -> Who {
+        Who { node: Some(self.name.clone()), mac: self.mac }
+    }
+
     pub fn is_control_plane(&self) -> bool {
         self.role == Role::ControlPlane
     }
@@ -59,6 +81,7 @@ impl Member<'_> {
             address: self.address(),
             maintenance_address: self.node.maintenance_address.clone(),
             mac: self.node.mac,
+            boot: self.boot,
         }
     }
 
@@ -79,7 +102,14 @@ impl<'a> Layout<'a> {
                 .hint("`talosimg init --for existing` writes an example")
         })?;
         let members = spec.pools.iter().flat_map(|(pool_name, pool)| {
-            pool.nodes.iter().map(move |(name, node)| Member { pool_name, pool, name, node })
+            let boot = match pick("target", pool.target.as_ref(), &project.file.targets) {
+                Ok((_, TargetSpec::Pxe(_))) => Boot::Network,
+                Ok((_, TargetSpec::Existing(spec))) if spec.platform == Some(Platform::NOCLOUD) => {
+                    Boot::Seed
+                }
+                _ => Boot::Elsewhere,
+            };
+            pool.nodes.iter().map(move |(name, node)| Member { pool_name, pool, name, node, boot })
         });
         Ok(Self { project, spec, members: members.collect() })
     }
@@ -248,8 +278,17 @@ impl<'a> Layout<'a> {
                     "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
                 )),
                 Some(ip) => check_inside(ip, &at("ip"), problems),
-                None if node.address.is_none() => problems.add(self.no_address(member)),
+                None if node.address.is_none() && member.boot != Boot::Network => {
+                    problems.add(self.no_address(member))
+                }
                 None => {}
+            }
+            if member.boot == Boot::Network && node.mac.is_none() {
+                problems.add(self.refuse(
+                    &member.path(),
+                    format!("node {} boots from the network, and has no `mac`", member.name),
+                    "add it, or leave the node out until `talosimg serve` has shown its MAC",
+                ));
             }
         }
     }
@@ -302,4 +341,22 @@ fn is_closed_to_kubelets(key: &str) -> bool {
         && !is_under("node.kubernetes.io")
         && !is_under("kubelet.kubernetes.io")
         && !open.contains(&key)
+}
+
+/// The one that is named, or else the only one.
+pub fn pick<'a, T>(
+    kind: &str,
+    named: Option<&Name>,
+    all: &'a BTreeMap<Name, T>,
+) -> Result<(&'a Name, &'a T)> {
+    match named {
+        Some(name) => all.get_key_value(name).ok_or_else(|| {
+            Error::input(format!("the project has no {kind} `{name}`"))
+                .hint(suggest::choice(name.as_ref(), all.keys()))
+        }),
+        None => all.first_key_value().filter(|_| all.len() == 1).ok_or_else(|| {
+            Error::input(format!("the pool needs its `{kind}`"))
+                .hint(suggest::choice("", all.keys()))
+        }),
+    }
 }

@@ -21,6 +21,7 @@ pub async fn preview(
     for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
         match sight {
             Sight::Foreign => unseen.add(plan::foreign(node)),
+            Sight::Unknown(_) if survey.unbooted.contains(&node.seat.name) => {}
             Sight::Unknown(silence) => unseen.add(
                 Error::failed(format!(
                     "{} does not answer, so the plan is not complete",

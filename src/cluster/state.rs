@@ -1,7 +1,9 @@
 //! `.talosimg/`: what is worth remembering about the cluster, and safe to lose.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
@@ -9,24 +11,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
-use crate::model::NodeName;
+use crate::model::{Mac, NodeName};
 use crate::project::Project;
 use crate::talos::bootstrap::Record;
 
 const FORMAT_VERSION: u32 = 1;
+const SERVED: &str = "served.json";
 const BOOTSTRAP: &str = "bootstrap.json";
 
 #[derive(Clone)]
 pub struct State {
     pub dir: PathBuf,
-    cluster: String,
+    cluster: Option<String>,
 }
 
 /// A file about another cluster, from before the secrets were replaced, counts as missing.
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     version: u32,
-    cluster: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
     #[serde(flatten)]
     value: T,
 }
@@ -37,26 +41,52 @@ pub struct Installed {
     pub machine: String,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Lease {
+    address: IpAddr,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Served {
+    nodes: BTreeMap<NodeName, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rearmed {}
+
 /// The sole right to change the cluster, for as long as the file is open.
 pub fn exclude_other_runs(project: &Project) -> Result<File> {
+    try_lock(project, "run.lock")?.ok_or_else(|| {
+        Error::input("another talosimg is changing this cluster").hint("wait for it to end")
+    })
+}
+
+/// None if another process serves the project's nodes.
+pub fn exclude_other_servers(project: &Project) -> Result<Option<File>> {
+    try_lock(project, "serve.lock")
+}
+
+fn try_lock(project: &Project, name: &str) -> Result<Option<File>> {
     let dir = project.state_dir();
     // It holds keys, and the project's own .gitignore may not list it.
     files::update(&dir.join(".gitignore"), b"*\n", Access::Umask)?;
-    let path = dir.join("run.lock");
+    let path = dir.join(name);
     let file = files::open_lock(&path).cannot("create", &path)?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Some(file)),
         Err(TryLockError::Error(cause)) => Err(cause).cannot("lock", &path),
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::input("another talosimg is changing this cluster")
-                .hint("wait for it to end"))
-        }
+        Err(TryLockError::WouldBlock) => Ok(None),
     }
 }
 
 impl State {
     pub fn new(project: &Project, cluster: String) -> Self {
-        Self { dir: project.state_dir(), cluster }
+        Self { dir: project.state_dir(), cluster: Some(cluster) }
+    }
+
+    /// For facts about the LAN, which may be learnt before there are secrets.
+    fn of_any_cluster(&self) -> Self {
+        Self { dir: self.dir.clone(), cluster: None }
     }
 
     pub fn bootstrap(&self) -> Result<Option<Record>> {
@@ -71,8 +101,40 @@ impl State {
         self.read(&installed_file(node))
     }
 
+    /// A rearmed node is still running what it had, and that does not count.
     pub fn record_installed(&self, node: &NodeName, installed: &Installed) -> Result<()> {
-        self.write(&installed_file(node), installed)
+        match self.read(&rearmed_file(node))? {
+            Some(Rearmed {}) => Ok(()),
+            None => self.write(&installed_file(node), installed),
+        }
+    }
+
+    pub fn rearm(&self, node: &NodeName) -> Result<()> {
+        self.write(&rearmed_file(node), &Rearmed {})?;
+        files::remove(&self.dir.join(installed_file(node)))
+    }
+
+    /// The node has booted afresh.
+    pub fn end_rearm(&self, node: &NodeName) -> Result<()> {
+        files::remove(&self.dir.join(rearmed_file(node)))
+    }
+
+    /// Only a lead, which the node's MAC has to confirm, so a damaged one is none.
+    pub fn lease(&self, mac: Mac) -> Option<IpAddr> {
+        self.of_any_cluster().read(&lease_file(mac)).ok()?.map(|Lease { address }| address)
+    }
+
+    pub fn record_lease(&self, mac: Mac, address: IpAddr) -> Result<()> {
+        self.of_any_cluster().write(&lease_file(mac), &Lease { address })
+    }
+
+    /// What the last server was started with: a mark for each node.
+    pub fn served(&self) -> Result<BTreeMap<NodeName, String>> {
+        Ok(self.of_any_cluster().read::<Served>(SERVED)?.unwrap_or_default().nodes)
+    }
+
+    pub fn record_served(&self, nodes: BTreeMap<NodeName, String>) -> Result<()> {
+        self.of_any_cluster().write(SERVED, &Served { nodes })
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -102,4 +164,12 @@ impl State {
 
 fn installed_file(node: &NodeName) -> String {
     format!("installed/{node}.json")
+}
+
+fn rearmed_file(node: &NodeName) -> String {
+    format!("rearmed/{node}.json")
+}
+
+fn lease_file(mac: Mac) -> String {
+    format!("leases/{}.json", mac.joined_by("-"))
 }

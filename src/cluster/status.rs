@@ -1,6 +1,6 @@
 //! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use super::credentials::Credentials;
@@ -36,8 +36,11 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
 }
 
 pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<NodeStatus>> {
-    let sights = join_all(seats.iter().map(|seat| observer.look(seat))).await;
-    let sights: Vec<Sight> = sights.into_iter().collect::<Result<_>>()?;
+    let look = || try_join_all(seats.iter().map(|seat| observer.look(seat)));
+    let mut sights = look().await?;
+    if observer.recall_leases(seats, &sights).await? {
+        sights = look().await?;
+    }
     let may_have_api = sights.iter().any(|sight| !matches!(sight, Sight::Maintenance(_)));
     let has_api = may_have_api && observer.kubernetes.ready().await.is_ok();
     let rows = seats.iter().zip(&sights).map(|(seat, sight)| row(observer, seat, sight, has_api));
@@ -46,15 +49,9 @@ pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<No
 
 async fn row(observer: &Observer, seat: &Seat, sight: &Sight, has_api: bool) -> NodeStatus {
     let (machine, running) = (sight.machine(), sight.running());
-    let name = running.and_then(|running| running.config.kubernetes_name()).or(seat
-        .name
-        .as_ref()
-        .split('.')
-        .next());
-    let node = match name.filter(|_| has_api) {
-        Some(name) => observer.kubernetes.node(name).await.ok(),
-        None => None,
-    };
+    let name =
+        running.and_then(|running| running.config.kubernetes_name()).unwrap_or(seat.short_name());
+    let node = if has_api { observer.kubernetes.node(name).await.ok() } else { None };
     let trouble = node.as_ref().and_then(|node| node.as_ref()?.trouble.clone());
     let (state, detail) = match sight {
         Sight::Unknown(silence) => ("unreachable".into(), Some(silence.error.clone())),
@@ -75,7 +72,9 @@ async fn row(observer: &Observer, seat: &Seat, sight: &Sight, has_api: bool) -> 
     NodeStatus {
         name: seat.name.clone(),
         role: seat.role,
-        address: machine.map(|machine| machine.connection.address.clone()).or(seat.address.clone()),
+        address: machine
+            .map(|machine| machine.connection.address.clone())
+            .or_else(|| observer.address_of(seat)),
         state,
         talos: machine.and_then(|machine| machine.version.clone()),
         schematic: machine.and_then(|machine| machine.schematic),

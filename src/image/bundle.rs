@@ -13,7 +13,7 @@ use super::build::Plan;
 use super::cache::{Answer, Cache, Downloaded, Record};
 use super::disk::{self, Packing, archive};
 use super::transfer::{self, Fault, Feed};
-use super::{Definition, Delivery, Posting, Supply, local};
+use super::{Asset, Definition, Delivery, Findings, Posting, Supply, local};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, Draft, Stage};
 use crate::model::{Digest, Fingerprint};
@@ -38,13 +38,20 @@ impl Manifest {
         Self { version: VERSION, downloads, answers: cache.all() }
     }
 
-    /// All that the images need or the lock pins for them, fetching what the cache lacks.
-    pub async fn of_images(supply: &Arc<Supply>, definitions: &[Definition]) -> Result<Self> {
+    /// All that the images need or the lock pins for them, and `more`, fetching what the cache lacks.
+    pub async fn of_images(
+        supply: &Arc<Supply>,
+        definitions: &[Definition],
+        more: Vec<Asset>,
+        findings: Findings,
+    ) -> Result<Self> {
         let mut plan =
             Plan::new(supply, definitions, Posting::Always, |job| job.is_cached(supply)).await?;
-        supply.pins.check_frozen(&plan.findings, &plan.assets())?;
+        plan.findings.extend(findings);
+        let needed: Vec<&Asset> = plan.assets().into_iter().chain(&more).collect();
+        supply.pins.check_frozen(&plan.findings, &needed)?;
         let mut assets = BTreeMap::new();
-        for asset in plan.assets() {
+        for asset in needed {
             let files =
                 supply.pins.files_of(&asset.release).into_iter().chain([asset.file.clone()]);
             assets.extend(

@@ -23,6 +23,18 @@ pub struct Overrides {
     pub size: Option<ByteSize>,
 }
 
+impl Overrides {
+    pub fn is_empty(&self) -> bool {
+        let Self { schematic, edits, from, talos, arches, platforms, formats, secureboot, size } =
+            self;
+        matches!((schematic, from, talos, size, secureboot), (None, None, None, None, false))
+            && edits.is_empty()
+            && arches.is_empty()
+            && platforms.is_empty()
+            && formats.is_empty()
+    }
+}
+
 #[derive(Clone)]
 pub struct Definition {
     /// None for an image made of flags alone.

@@ -20,6 +20,7 @@ mod transfer;
 
 pub use self::asset::{Asset, Variant};
 pub use self::definition::{Definition, Origin, Overrides, select};
+pub use self::disk::archive::for_each_file;
 pub use self::pins::{Findings, Pins};
 pub use self::release::{Posting, Release};
 pub use self::supply::{Delivery, Source, Supply};

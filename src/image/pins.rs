@@ -20,7 +20,7 @@ pub struct Pins {
 }
 
 /// What a run resolved and downloaded.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings(Lock);
 
 impl Findings {

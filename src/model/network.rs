@@ -2,8 +2,24 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Mac([u8; 6]);
+
+impl Mac {
+    pub fn octets(self) -> [u8; 6] {
+        self.0
+    }
+
+    pub fn joined_by(self, separator: &str) -> String {
+        self.0.map(|byte| format!("{byte:02x}")).join(separator)
+    }
+}
+
+impl From<[u8; 6]> for Mac {
+    fn from(octets: [u8; 6]) -> Self {
+        Self(octets)
+    }
+}
 
 impl FromStr for Mac {
     type Err = String;
@@ -22,7 +38,7 @@ impl FromStr for Mac {
 
 impl fmt::Display for Mac {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+        f.write_str(&self.joined_by(":"))
     }
 }
 

@@ -118,7 +118,7 @@ pub struct NodeSpec {
     pub address: Option<Address>,
     /// Where it is dialled while it waits for its first config, if that differs.
     pub maintenance_address: Option<Address>,
-    /// The MAC of the link that gets `ip` and the VIP.
+    /// The MAC of the link that boots from the network, and gets `ip` and the VIP.
     pub mac: Option<Mac>,
     /// That link's name, if its MAC is not known. Default: the physical link.
     pub interface: Option<String>,

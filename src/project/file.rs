@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::one_or_many::OneOrMany;
-use super::{ClusterSpec, TargetSpec};
+use super::{ClusterSpec, ServeSpec, TargetSpec};
 use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
 
 /// A talosimg project.
@@ -30,6 +30,7 @@ pub struct ProjectFile {
     /// Where images are published and machines come from, by name.
     #[serde(default)]
     pub targets: BTreeMap<Name, TargetSpec>,
+    pub serve: Option<ServeSpec>,
     pub cluster: Option<ClusterSpec>,
 }
 

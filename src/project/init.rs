@@ -17,6 +17,8 @@ pub enum Starter {
     Images,
     /// A cluster of machines that are already booted
     Existing,
+    /// A cluster of machines that boot from the network
+    Metal,
 }
 
 /// Writes a starter project and returns the files that it made.
@@ -29,6 +31,7 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
     let text = match starter {
         Starter::Images => include_str!("../../images/projects/images.yaml"),
         Starter::Existing => include_str!("../../images/projects/existing.yaml"),
+        Starter::Metal => include_str!("../../images/projects/metal.yaml"),
     };
     files::write(&project, text.as_bytes(), Access::Umask)?;
     let mut written = vec![project];

@@ -5,6 +5,7 @@ mod file;
 mod init;
 mod lock;
 mod one_or_many;
+mod serve;
 mod target;
 mod text_or;
 
@@ -14,6 +15,7 @@ pub use self::cluster::{ClusterSpec, Cni, InstallDisk, NodeSpec, PoolSpec, Role}
 pub use self::file::{ImageSpec, ProjectFile};
 pub use self::init::{Starter, init};
 pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
+pub use self::serve::{DhcpMode, ServeSpec};
 pub use self::target::{
     BuilderSpec, GlanceFormat, HetznerSpec, NicSpec, OpenStackSpec, ProxmoxSpec, RescueSpec,
     TargetSpec, Visibility,
@@ -60,6 +62,11 @@ impl Project {
     /// Paths in the project file are relative to this folder.
     pub fn dir(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn serve(&self) -> ServeSpec {
+        let spec = self.file.serve.clone().unwrap_or_default();
+        ServeSpec { ipxe_dir: spec.ipxe_dir.map(|dir| self.dir().join(dir)), ..spec }
     }
 
     /// Another project file in the same folder gets a folder inside it.

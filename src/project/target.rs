@@ -20,6 +20,8 @@ pub enum TargetSpec {
     OpenStack(OpenStackSpec),
     /// Machines that are already booted into maintenance mode, anywhere.
     Existing(ExistingSpec),
+    /// Machines on the LAN that boot from talosimg's server.
+    Pxe(PxeSpec),
 }
 
 impl TargetSpec {
@@ -33,7 +35,7 @@ impl TargetSpec {
     }
 
     pub fn takes_images(&self) -> bool {
-        !matches!(self, Self::Existing(_))
+        !matches!(self, Self::Existing(_) | Self::Pxe(_))
     }
 
     pub fn type_name(&self) -> &'static str {
@@ -42,6 +44,7 @@ impl TargetSpec {
             Self::Proxmox(_) => "proxmox",
             Self::OpenStack(_) => "openstack",
             Self::Existing(_) => "existing",
+            Self::Pxe(_) => "pxe",
         }
     }
 }
@@ -170,3 +173,7 @@ pub struct ExistingSpec {
     /// The platform of the image that they booted. Default: metal.
     pub platform: Option<Platform>,
 }
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PxeSpec {}

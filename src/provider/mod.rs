@@ -161,7 +161,7 @@ impl Cloud {
             TargetSpec::Hetzner(spec) => Self::Hetzner(hetzner::Account::new(spec)?.into()),
             TargetSpec::Proxmox(spec) => Self::Proxmox(proxmox::Cluster::new(spec, dir)?.into()),
             TargetSpec::OpenStack(spec) => Self::OpenStack(openstack::Account::new(spec)?.into()),
-            TargetSpec::Existing(_) => {
+            TargetSpec::Existing(_) | TargetSpec::Pxe(_) => {
                 return Err(Error::input("a target of this type holds no images"));
             }
         })
@@ -173,7 +173,7 @@ impl Cloud {
             TargetSpec::Hetzner(_) => &["HCLOUD_TOKEN", "HCLOUD_CONTEXT"],
             TargetSpec::Proxmox(_) => &["PROXMOX_VE_ENDPOINT"],
             TargetSpec::OpenStack(_) => &["OS_CLOUD", "OS_AUTH_URL"],
-            TargetSpec::Existing(_) => &[],
+            TargetSpec::Existing(_) | TargetSpec::Pxe(_) => &[],
         };
         variables.iter().any(|name| crate::secret::env(name).is_some())
     }

@@ -115,7 +115,7 @@ impl TargetOverrides {
                 spec.format = self.format.unwrap_or(spec.format);
                 replace(&mut spec.regions, &self.regions);
             }
-            TargetSpec::Existing(_) => {}
+            TargetSpec::Existing(_) | TargetSpec::Pxe(_) => {}
         }
         Ok(target)
     }

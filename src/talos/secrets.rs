@@ -1,5 +1,6 @@
 //! A cluster's secrets, in talosctl's own file format.
 
+use aws_lc_rs::hmac;
 use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
@@ -116,5 +117,12 @@ impl Secrets {
     /// What tells this cluster from a namesake, in labels and in the lock.
     pub fn cluster_id(&self) -> String {
         Digest::of(&self.cluster.id).short(16)
+    }
+
+    /// A secret for one purpose, which tells nothing of the others.
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.cluster.secret.expose().as_bytes());
+        let tag = hmac::sign(&key, format!("talosimg {purpose}").as_bytes());
+        std::array::from_fn(|at| tag.as_ref()[at])
     }
 }

@@ -17,4 +17,5 @@ mod project;
 mod publish;
 mod refusals;
 mod schematic;
+mod serve;
 mod up;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -80,6 +80,7 @@ impl Sandbox {
             .env("TALOSIMG_CACHE_DIR", self.cache())
             .env("TALOSIMG_FACTORY_URL", self.factory.url())
             .env("HCLOUD_ENDPOINT", format!("{}/not-hetzner", self.factory.url()))
+            .env("TALOSIMG_IPXE_URL", format!("{}/not-ipxe", self.factory.url()))
             .envs(self.env.clone())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -238,6 +239,10 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub fn take_stdout(&mut self) -> ChildStdout {
+        self.0.as_mut().unwrap().stdout.take().unwrap()
     }
 
     pub fn has_ended(&mut self) -> bool {

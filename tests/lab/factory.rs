@@ -36,6 +36,8 @@ pub struct State {
     pub account: Option<(&'static str, &'static str)>,
     /// Where to redirect downloads.
     pub cdn: Option<String>,
+    /// Real contents for some files, by name.
+    pub files: HashMap<String, Vec<u8>>,
 }
 
 pub struct Factory {
@@ -55,8 +57,14 @@ impl Factory {
     pub fn start() -> Self {
         let versions =
             vec!["v1.6.7", "v1.11.5", "v1.12.10", "v1.12.6", "v1.13.0-beta.1", "v1.9.5", "v1.8.4"];
-        let state =
-            State { versions, schematics: HashMap::new(), rebuilds: 0, account: None, cdn: None };
+        let state = State {
+            versions,
+            schematics: HashMap::new(),
+            rebuilds: 0,
+            account: None,
+            cdn: None,
+            files: HashMap::new(),
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         Self { server: Server::start(move |request| shared.lock().unwrap().answer(request)), state }
@@ -163,11 +171,20 @@ impl State {
                 return Response::new(400, format!("official extension {name:?} is not available"));
             }
         }
+        let file = request.path.rsplit('/').next().unwrap();
         match (asset(&request.path, self.rebuilds), &self.cdn) {
             (Err(refusal), _) => refusal,
             (Ok(_), Some(cdn)) if request.method == "GET" => Response::new(302, "")
                 .header("Location", format!("{cdn}{}?signature=s", request.path)),
-            (Ok(body), _) => Response::new(200, body),
+            (Ok(body), _) if file.starts_with("cmdline-") => {
+                let schematic: serde_json::Value = yaml_serde::from_str(schematic).unwrap();
+                let extra =
+                    schematic["customization"]["extraKernelArgs"].as_array().into_iter().flatten();
+                let extra: String =
+                    extra.map(|argument| format!(" {}", argument.as_str().unwrap())).collect();
+                Response::new(200, [body, extra.into()].concat())
+            }
+            (Ok(body), _) => Response::new(200, self.files.get(file).cloned().unwrap_or(body)),
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod factory;
 pub mod hetzner;
 pub mod openstack;
 pub mod proxmox;
+pub mod pxe;
 pub mod rescue;
 pub mod server;
 pub mod talos;

@@ -2,6 +2,7 @@
 
 use super::{Action, Plan};
 use crate::cluster::blueprint::Wanted;
+use crate::cluster::layout::Boot;
 use crate::cluster::observe::Machine;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
@@ -50,4 +51,15 @@ pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     };
     plan.step(Action::Configure, name, detail.unwrap_or_default(), Vec::new());
     problems.finish()
+}
+
+pub fn add_boot(plan: &mut Plan, node: &Wanted) {
+    let detail = match node.seat.mac.filter(|_| node.seat.boot == Boot::Network) {
+        Some(mac) => format!(
+            "{mac} from the network, then configure it; wipes {}",
+            disk::wanted(&node.config)
+        ),
+        None => "with our nocloud seed, then configure it".into(),
+    };
+    plan.step(Action::Boot, &node.seat.name, detail, Vec::new());
 }

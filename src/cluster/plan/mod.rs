@@ -21,6 +21,8 @@ use crate::talos::fit::links;
 pub enum Action {
     /// For a node that cannot be judged yet.
     Wait,
+    /// From our server, after which it is checked and configured.
+    Boot,
     Configure,
     Update,
     /// An update that needs one.
@@ -130,6 +132,7 @@ pub fn plan(
             Sight::Foreign if node.seat.is_control_plane() && standing.verdict != Verdict::Exists => {
                 problems.add(foreign(node).into_input());
             }
+            _ if survey.unbooted.contains(&node.seat.name) => first_config::add_boot(&mut plan, node),
             _ => drop(problems.keep(add_node(&mut plan, blueprint, node, sight, &standing))),
         }
         let hardware = sight.machine().map(|machine| &machine.hardware);

@@ -126,6 +126,7 @@ impl Run<'_> {
                     )));
                 }
                 progress.is_new.set(true);
+                self.observer.state.end_rearm(&wanted.seat.name)?;
                 self.send(member, machine).await?
             }
             Sight::Configured(..) if turn.is_some() => {

@@ -7,6 +7,7 @@ mod health;
 mod rollout;
 mod watch;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -20,11 +21,12 @@ use super::blueprint::{Blueprint, Wanted};
 use super::desired::Lookup;
 use super::observe::{Observer, Sight, Survey};
 use super::plan::{self, Action, Note, Plan, Standing};
-use super::state;
 use super::status::{self, NodeStatus};
+use super::{serve, state};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::Supply;
 use crate::model::{Address, Host};
+use crate::netboot::Event;
 use crate::progress;
 use crate::project::{Project, Role};
 use crate::talos::bootstrap::Verdict;
@@ -65,7 +67,7 @@ struct Member<'a> {
 /// The inner result is that of single nodes, whose failure does not stop the others.
 pub async fn up(
     project: &Project,
-    supply: &Supply,
+    supply: &Arc<Supply>,
     options: &Options,
     approve: impl AsyncFnOnce(&Plan) -> Result<()>,
 ) -> Result<(Outcome, Result<()>)> {
@@ -75,35 +77,68 @@ pub async fn up(
         error::both(Blueprint::draw(project, supply, Lookup::Post).await, mergeable)?;
     let observer = Observer::of(project, &blueprint)?;
     let access = Access::new(&blueprint, &observer.state.dir)?;
-    let mut survey = observer.survey(&blueprint).await?;
+    let survey = observer.survey(&blueprint).await?;
     let (shown, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
     approve(&shown).await?;
 
+    let unbooted = blueprint.nodes.iter().filter(|node| survey.unbooted.contains(&node.seat.name));
+    let serving = match &unbooted.collect::<Vec<_>>()[..] {
+        [] => None,
+        nodes => serve::serve_for_up(project, &blueprint, nodes, &observer.state, supply).await?,
+    };
     let members = blueprint.nodes.iter().map(|wanted| Member {
         wanted,
         line: Line::new(&wanted.seat.name),
         progress: Progress::default(),
     });
     let run = Run { blueprint: &blueprint, supply, options, observer, members: members.collect() };
-    if !shown.steps.is_empty() {
-        run.gather(&survey, &shown, &standing).await?;
-        survey = run.observer.survey(&blueprint).await?;
+    let work = run.finish(access, survey, &shown, &standing);
+    let Some(serving) = serving else { return work.await };
+    let report = |event: &Event| {
+        event.report();
+        Ok(())
+    };
+    // It serves to the end, since a node may take another lease when it reboots.
+    tokio::select! {
+        outcome = work => outcome,
+        Err(error) = serving.relay(report) => Err(error.after_changes()),
     }
-    let (plan, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
-    plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
-    let checks =
-        run.members.iter().zip(&survey.sights).map(|(member, sight)| run.rehearse(member, sight));
-    error::all(join_all(checks).await)?;
-    blueprint.save(supply).await?;
-
-    let outcome = run.carry_out(&access, survey, &standing).await.map_err(Error::after_changes)?;
-    let nodes = status::report(&run.observer, &blueprint.seats()).await?;
-    let [talosconfig, kubeconfig] =
-        [access.talosconfig, access.kubeconfig].map(|path| path.display().to_string());
-    Ok((Outcome { plan, nodes, talosconfig, kubeconfig }, outcome.map_err(Error::after_changes)))
 }
 
 impl Run<'_> {
+    async fn finish(
+        &self,
+        access: Access,
+        mut survey: Survey,
+        shown: &Plan,
+        standing: &Standing,
+    ) -> Result<(Outcome, Result<()>)> {
+        let blueprint = self.blueprint;
+        if !shown.steps.is_empty() {
+            self.gather(&survey, shown, standing).await?;
+            survey = self.observer.survey(blueprint).await?;
+        }
+        let (plan, standing) = plan::plan(blueprint, &survey, self.options.recreate)?;
+        plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
+        let checks = self
+            .members
+            .iter()
+            .zip(&survey.sights)
+            .map(|(member, sight)| self.rehearse(member, sight));
+        error::all(join_all(checks).await)?;
+        blueprint.save(self.supply).await?;
+
+        let outcome =
+            self.carry_out(&access, survey, &standing).await.map_err(Error::after_changes)?;
+        let nodes = status::report(&self.observer, &blueprint.seats()).await?;
+        let [talosconfig, kubeconfig] =
+            [access.talosconfig, access.kubeconfig].map(|path| path.display().to_string());
+        Ok((
+            Outcome { plan, nodes, talosconfig, kubeconfig },
+            outcome.map_err(Error::after_changes),
+        ))
+    }
+
     fn watch<'a>(&self, member: &'a Member) -> Watch<'a> {
         Watch::new(&member.line, &member.wanted.seat, self.options.timeout)
     }
@@ -113,7 +148,9 @@ impl Run<'_> {
     }
 
     fn talos_endpoints(&self) -> Vec<Address> {
-        self.control_planes().filter_map(|member| member.wanted.seat.address.clone()).collect()
+        self.control_planes()
+            .filter_map(|member| self.observer.address_of(&member.wanted.seat))
+            .collect()
     }
 
     /// Waits for the nodes that do not answer, so that all are checked before any is changed.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::Member;
-use crate::cluster::layout::Seat;
+use crate::cluster::layout::{Boot, Seat};
 use crate::cluster::observe::Silence;
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
@@ -54,6 +54,9 @@ impl Obstacle {
 
     pub(super) fn silent(member: &Member, silence: &Silence) -> Self {
         let cause = match (member.progress.was_sent.get(), member.wanted.seat.is_control_plane()) {
+            (false, _) if member.wanted.seat.boot == Boot::Network => {
+                "it is off, or did not boot from the network; one that was installed before needs `talosimg serve --rearm`"
+            }
             (false, _) => "it is off, has another address, or a firewall blocks its Talos API",
             (true, true) => {
                 "it did not boot from its disk, or its network settings are wrong; look at its console"

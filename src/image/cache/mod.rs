@@ -14,6 +14,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +141,21 @@ impl Cache {
         let path = self.blob_path(content.sha256);
         mark_used(&path);
         fs::metadata(path).is_ok_and(|metadata| metadata.len() == content.size)
+    }
+
+    /// Stores a small file that did not come from the Factory.
+    pub fn keep(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let content = Fingerprint { sha256: Digest::of(bytes), size: bytes.len() as u64 };
+        files::update(&self.blob_path(content.sha256), bytes, Access::Umask)?;
+        mark_used(&self.blob_path(content.sha256));
+        self.put(&Downloaded { url: key.into(), content, secret: false })
+    }
+
+    /// A damaged one counts as absent.
+    pub fn recall(&self, key: &str) -> Option<Bytes> {
+        let content = self.get::<Downloaded>(key)?.content;
+        let bytes = self.has(content).then(|| fs::read(self.blob_path(content.sha256)))?.ok()?;
+        (Digest::of(&bytes) == content.sha256).then(|| bytes.into())
     }
 
     /// Room to prepare whatever `key` names, held by one process at a time.

@@ -8,26 +8,34 @@ use crate::talos::api::Disk;
 use crate::talos::config::MachineConfig;
 use crate::yaml::Value;
 
+/// The selector, or else the path.
+pub fn wanted(config: &MachineConfig) -> String {
+    let install = |key| config.get(&["machine", "install", key]);
+    let Some(Value::Map(fields)) = install("diskSelector") else {
+        return install("disk").map(Value::text).unwrap_or_default();
+    };
+    let shown = fields.iter().map(|(key, value)| format!("{}: {}", key.text(), value.text()));
+    format!("{{{}}}", shown.collect::<Vec<_>>().join(", "))
+}
+
 /// The one disk that Talos would install to.
 pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk> {
     let install = |key| config.get(&["machine", "install", key]);
     let is_writable = |disk: &&Disk| !disk.readonly && !disk.cdrom;
-    let (wanted, found, is_deliberate): (String, Vec<&Disk>, bool) = match install("diskSelector") {
+    let wanted = wanted(config);
+    let (found, is_deliberate): (Vec<&Disk>, bool) = match install("diskSelector") {
         Some(Value::Map(fields)) => {
             let fields: Vec<(String, String)> =
                 fields.iter().map(|(key, value)| (key.text(), value.text())).collect();
             let fits = |disk: &&Disk| fields.iter().all(|(key, value)| has(disk, key, value));
             let real = disks.iter().filter(is_writable).filter(|disk| !disk.transport.is_empty());
-            let shown: Vec<_> =
-                fields.iter().map(|(key, value)| format!("{key}: {value}")).collect();
             let names_a_disk = fields.iter().any(|(key, _)| key != "size" && key != "type");
-            (format!("{{{}}}", shown.join(", ")), real.filter(fits).collect(), names_a_disk)
+            (real.filter(fits).collect(), names_a_disk)
         }
         _ => {
-            let path = install("disk").map(Value::text).unwrap_or_default();
-            let is_named = |disk: &&Disk| disk.dev_path == path || disk.symlinks.contains(&path);
-            let found = disks.iter().filter(is_writable).filter(is_named).collect();
-            (path, found, true)
+            let is_named =
+                |disk: &&Disk| disk.dev_path == wanted || disk.symlinks.contains(&wanted);
+            (disks.iter().filter(is_writable).filter(is_named).collect(), true)
         }
     };
     let problem = match found[..] {

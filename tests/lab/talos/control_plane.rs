@@ -84,7 +84,7 @@ impl Cluster {
     }
 
     /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
-    pub async fn register(&self, config: &Config) -> bool {
+    pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
         let (name, machine) = (config.hostname(), &config.main["machine"]);
         let leaf =
             issue(&self.authority, &format!("system:node:{name}"), "system:nodes", Vec::new());
@@ -102,6 +102,7 @@ impl Cluster {
             "spec": {"taints": machine["kubelet"]["extraConfig"]["registerWithTaints"]},
             "status": {
                 "conditions": [{"type": "Ready", "status": status, "message": message}],
+                "addresses": [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": address}],
                 "nodeInfo": {"kubeletVersion": config.kubernetes()},
             },
         });

@@ -219,7 +219,8 @@ impl Node {
         }
         self.machine().now.stage = "running";
         let cluster = self.world.cluster(until(|| self.running_cluster(config)).await);
-        while !cluster.register(config).await {
+        let address = self.machine().address();
+        while !cluster.register(config, address).await {
             sleep(MOMENT * 4).await;
         }
         self.machine().now.is_registered = true;

@@ -1,6 +1,8 @@
 //! Looking at the nodes. Nothing here changes one.
 
-use futures_util::future::join_all;
+mod lease;
+
+use futures_util::future::try_join_all;
 use rustls::CertificateError;
 
 use super::blueprint::{Blueprint, Wanted};
@@ -8,7 +10,7 @@ use super::kubernetes::Kubernetes;
 use super::layout::Seat;
 use super::state::State;
 use crate::error::Result;
-use crate::model::{Address, Host, SchematicId};
+use crate::model::{Address, Host, NodeName, SchematicId};
 use crate::project::Project;
 use crate::talos::api::{
     Applied, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Service, Stage, Status,
@@ -54,6 +56,8 @@ pub struct Running {
 pub struct Survey {
     /// In the order of the blueprint's nodes.
     pub sights: Vec<Sight>,
+    /// The nodes that are silent and have never been installed, and that we can boot.
+    pub unbooted: Vec<NodeName>,
     pub record: Option<Record>,
     pub endpoint_answers: bool,
     /// As the first healthy control plane has them.
@@ -133,8 +137,20 @@ impl Observer {
     }
 
     pub async fn survey(&self, blueprint: &Blueprint) -> Result<Survey> {
-        let sights = join_all(blueprint.nodes.iter().map(|node| self.compare(node))).await;
-        let sights: Vec<Sight> = sights.into_iter().collect::<Result<_>>()?;
+        let look = || try_join_all(blueprint.nodes.iter().map(|node| self.compare(node)));
+        let mut sights = look().await?;
+        if self.recall_leases(&blueprint.seats(), &sights).await? {
+            sights = look().await?;
+        }
+        let mut unbooted = Vec::new();
+        for (Wanted { seat, is_served, .. }, sight) in blueprint.nodes.iter().zip(&sights) {
+            if *is_served
+                && matches!(sight, Sight::Unknown(_))
+                && self.state.installed(&seat.name)?.is_none()
+            {
+                unbooted.push(seat.name.clone());
+            }
+        }
         let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
         let endpoint_answers = !is_settled && self.kubernetes.answers_at_endpoint().await;
         let healthy = sights.iter().find(|sight| {
@@ -147,7 +163,13 @@ impl Observer {
             Some(machine) => machine.connection.etcd_members().await.unwrap_or_default(),
             None => Vec::new(),
         };
-        Ok(Survey { sights, record: self.state.bootstrap()?, endpoint_answers, etcd_members })
+        Ok(Survey {
+            sights,
+            unbooted,
+            record: self.state.bootstrap()?,
+            endpoint_answers,
+            etcd_members,
+        })
     }
 
     /// A look, with a dry run on a node of ours whose config differs.
@@ -166,12 +188,21 @@ impl Observer {
 
     pub async fn look(&self, seat: &Seat) -> Result<Sight> {
         let sight = self.look_at_home(seat).await;
-        let (Sight::Unknown(silence), Some(other)) = (&sight, &seat.maintenance_address) else {
+        let Sight::Unknown(silence) = &sight else { return Ok(sight) };
+        // A UKI takes no `ip=`, so it waits at its lease.
+        let lease = self
+            .lease_of(seat)
+            .filter(|lease| seat.address.as_ref().is_some_and(|own| own != lease));
+        let Some(other) = seat.maintenance_address.as_ref().or(lease.as_ref()) else {
             return Ok(sight);
         };
         // By now a DHCP server may have given that address to any other machine.
         let installed = self.state.installed(&seat.name)?.filter(|_| seat.mac.is_none());
-        let there = match self.look_at(seat, other).await {
+        let there = match seat.maintenance_address {
+            Some(_) => self.look_at(seat, other).await,
+            None => self.look_at_lease(seat, other).await,
+        };
+        let there = match there {
             Sight::Maintenance(machine)
                 if installed
                     .is_some_and(|known| known.machine != machine.hardware.fingerprint()) =>
@@ -189,10 +220,13 @@ impl Observer {
 
     /// Only at the address that it has once it is configured.
     pub async fn look_at_home(&self, seat: &Seat) -> Sight {
-        let Some(address) = &seat.address else {
-            return Fault::Silent("its address is not known yet".into()).into();
+        let Some(address) = self.address_of(seat) else {
+            return Fault::Silent("it has not been heard asking for an address".into()).into();
         };
-        let sight = self.look_at(seat, address).await;
+        let sight = match seat.address {
+            Some(_) => self.look_at(seat, &address).await,
+            None => self.look_at_lease(seat, &address).await,
+        };
         if seat.is_control_plane() && sight.running().is_some() {
             self.kubernetes.add_control_plane(&address.host);
         }

@@ -1,0 +1,208 @@
+//! Running the boot server: for `serve`, and for as long as `up` needs it.
+
+mod arrivals;
+mod roster;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use self::roster::Roster;
+pub use self::roster::{Guest, Guests};
+use super::blueprint::{Blueprint, Wanted};
+use super::desired::{self, Lookup};
+use super::layout::{Boot, Layout};
+use super::observe::Observer;
+use super::state::{self, State};
+use crate::error::{self, Error, Kind, Result};
+use crate::image::bundle::Manifest;
+use crate::image::{self, Findings, Overrides, Supply};
+use crate::model::NodeName;
+use crate::netboot::{Event, Happening, ImageOrder, Loaders, Ports, Seed, Server};
+use crate::project::{Project, ServeSpec};
+use crate::{progress, suggest};
+
+pub struct ServeOptions {
+    pub spec: ServeSpec,
+    pub guests: Guests,
+    pub serve_configs: bool,
+}
+
+pub struct Serving {
+    server: Server,
+    /// Where the project's nodes are served, with the sole right to do so.
+    state: Option<(State, File)>,
+}
+
+/// Returns only with a failure.
+pub async fn serve(
+    project: Option<&Project>,
+    supply: Arc<Supply>,
+    options: ServeOptions,
+    announce: impl FnOnce(&Server) -> Result<()>,
+    tell: impl FnMut(&Event) -> Result<()>,
+) -> Result<()> {
+    let has_served_nodes = |project: &&Project| {
+        Layout::new(project)
+            .is_ok_and(|layout| layout.members.iter().any(|member| member.boot != Boot::Elsewhere))
+    };
+    let Some(project) = project.filter(has_served_nodes) else {
+        let roster = Roster::new(project, &[], &options)?;
+        let ports = roster.bind(&options.spec)?;
+        let mut findings = Findings::default();
+        let site = roster.stock(&ports.endpoint, &supply, &mut findings).await?;
+        supply.pins.save(&findings, true)?;
+        // Or `cache prune` would wait for the server to end.
+        drop(supply);
+        let serving = Serving { server: Server::start(ports, site), state: None };
+        announce(&serving.server)?;
+        return serving.relay(tell).await;
+    };
+    let sole_server = state::exclude_other_servers(project)?.ok_or_else(|| {
+        Error::input("another talosimg is serving this project").hint("stop that one first")
+    })?;
+    let blueprint = Blueprint::draw(project, &supply, Lookup::Post).await?;
+    let observer = Observer::of(project, &blueprint)?;
+    let roster = Roster::new(Some(project), &blueprint.nodes, &options)?;
+    let ports = roster.bind(&options.spec)?;
+    let nodes = roster.nodes.clone();
+    if options.serve_configs {
+        check_before_configs(&nodes, &observer, &supply).await?;
+    }
+    let serving = start(roster, ports, &blueprint, &observer.state, &supply, sole_server).await?;
+    drop(supply);
+    announce(&serving.server)?;
+    let watches = nodes.iter().map(|node| arrivals::watch(node, &observer, &serving.server));
+    tokio::try_join!(serving.relay(tell), try_join_all(watches)).map(drop)
+}
+
+/// A node never reports a failed pull, and a lost record must not open an installed node's config.
+async fn check_before_configs(
+    nodes: &[&Wanted],
+    observer: &Observer,
+    supply: &Supply,
+) -> Result<()> {
+    for node in nodes.iter().filter(|node| node.has_own_installer()) {
+        match node.image.check_installer(&supply.factory).await {
+            Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
+            checked => checked?,
+        }
+    }
+    try_join_all(nodes.iter().map(|node| arrivals::look(node, observer))).await.map(drop)
+}
+
+async fn start(
+    roster: Roster<'_>,
+    ports: Ports,
+    blueprint: &Blueprint,
+    state: &State,
+    supply: &Arc<Supply>,
+    sole_server: File,
+) -> Result<Serving> {
+    error::all(roster.nodes.iter().map(|node| state.installed(&node.seat.name)))?;
+    state.record_served(roster.nodes.iter().map(|node| roster::entry(node)).collect())?;
+    let mut findings = blueprint.findings.borrow().clone();
+    let mut site = roster.stock(&ports.endpoint, supply, &mut findings).await?;
+    blueprint.findings.replace(findings);
+    // A seed's URL comes from the secrets.
+    if roster.is_standalone || roster.nodes.iter().any(|node| node.seat.boot == Boot::Seed) {
+        blueprint.save(supply).await?;
+    }
+    for machine in &mut site.machines {
+        let secret = |name: &NodeName| blueprint.credentials.secrets.derive(&format!("url {name}"));
+        machine.token = machine.who.node.as_ref().map(secret).map(crate::netboot::Token::new);
+    }
+    let records = state.clone();
+    // A record that cannot be read may say so.
+    site.is_installed = Box::new(move |node| !matches!(records.installed(node), Ok(None)));
+    Ok(Serving { server: Server::start(ports, site), state: Some((state.clone(), sole_server)) })
+}
+
+/// None if this project's server is running already, and serves these nodes as they are now.
+pub(super) async fn serve_for_up(
+    project: &Project,
+    blueprint: &Blueprint,
+    awaited: &[&Wanted],
+    state: &State,
+    supply: &Arc<Supply>,
+) -> Result<Option<Serving>> {
+    let Some(sole_server) = state::exclude_other_servers(project)? else {
+        let served = state.served()?;
+        error::all(awaited.iter().map(|node| roster::entry(node)).map(|(name, mark)| {
+            if served.get(&name) == Some(&mark) {
+                return Ok(());
+            }
+            Err(Error::input(format!(
+                "the running `talosimg serve` does not serve {name} as the project has it now"
+            ))
+            .hint("restart it, or stop it and let `up` serve"))
+        }))?;
+        progress::note("using this project's running `talosimg serve`");
+        return Ok(None);
+    };
+    let options =
+        ServeOptions { spec: project.serve(), guests: Guests::default(), serve_configs: false };
+    let mut roster = Roster::new(Some(project), &blueprint.nodes, &options)?;
+    roster.keep_for_up(awaited);
+    let ports = roster.bind(&options.spec)?;
+    let serving = start(roster, ports, blueprint, state, supply, sole_server).await?;
+    let (endpoint, site) = (serving.server.endpoint(), serving.server.site());
+    progress::note(format_args!("{endpoint}; power the machines on"));
+    for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
+        progress::note(format_args!("{}: SMBIOS serial {}", seed.who, seed.serial));
+    }
+    crate::netboot::router_settings(endpoint, site).lines().for_each(progress::note);
+    Ok(Some(serving))
+}
+
+impl Serving {
+    /// Keeps what outlasts the server, and passes each event on. Returns only with a failure.
+    pub(super) async fn relay(&self, mut tell: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+        loop {
+            let event = self.server.next_event().await?;
+            if let Some(((state, _), node)) = self.state.as_ref().zip(event.who.node.as_ref()) {
+                match (event.event, event.who.mac.zip(event.address)) {
+                    (Happening::Lease, Some((mac, address))) => state.record_lease(mac, address)?,
+                    (Happening::Kernel | Happening::Config, _) => state.end_rearm(node)?,
+                    _ => {}
+                }
+            }
+            tell(&event)?;
+        }
+    }
+}
+
+pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
+    let layout = Layout::new(project)?;
+    let served = layout.members.iter().filter(|member| member.boot != Boot::Elsewhere);
+    let served: Vec<&NodeName> = served.map(|member| member.name).collect();
+    error::all(names.iter().filter(|name| !served.contains(name)).map(|name| {
+        Err::<(), _>(
+            Error::input(format!("the project has no node `{name}` that is served"))
+                .hint(suggest::choice(name.as_ref(), &served)),
+        )
+    }))?;
+    // Without a cluster in the lock, no node can be installed.
+    let Some(cluster) = project.lock_file().read()?.cluster else { return Ok(()) };
+    names.iter().try_for_each(|name| State::new(project, cluster.id.clone()).rearm(name))
+}
+
+/// All that `build` and `serve` need for the project.
+pub async fn bundle(project: &Project, supply: &Arc<Supply>) -> Result<Manifest> {
+    let (mut orders, mut findings) = (Vec::new(), Findings::default());
+    let members = Layout::new(project).map(|layout| layout.members).unwrap_or_default();
+    let mut booted: Vec<_> = members.iter().filter(|member| member.boot == Boot::Network).collect();
+    booted.dedup_by_key(|member| member.pool_name);
+    for member in booted {
+        let definition = desired::image_of(project, member.pool)?;
+        orders.push(ImageOrder::resolve(supply, definition, &mut findings).await?);
+    }
+    let firmwares = orders.iter().flat_map(ImageOrder::firmwares);
+    Loaders::find(firmwares, project.serve().ipxe_dir.as_deref(), supply).await?;
+    let images = image::select(Some(project), &[], &Overrides::default())?;
+    let assets = orders.iter().flat_map(ImageOrder::assets).collect();
+    let mut manifest = Manifest::of_images(supply, &images, assets, findings).await?;
+    manifest.downloads.extend(Loaders::in_cache(&supply.cache));
+    Ok(manifest)
+}

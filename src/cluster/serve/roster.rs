@@ -1,0 +1,262 @@
+//! Who is served: the project's nodes, and guests that the command line names.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::ServeOptions;
+use crate::cluster::blueprint::Wanted;
+use crate::cluster::image::Image;
+use crate::cluster::layout::Boot;
+use crate::error::{self, Error, Problems, Result};
+use crate::image::{self, Definition, Findings, Overrides, Supply};
+use crate::model::{Digest, Mac, NodeName};
+use crate::netboot::{
+    BootImage, Endpoint, ImageOrder, Loaders, Machine, Ports, Site, StaticNetwork, Who,
+};
+use crate::progress;
+use crate::project::{DhcpMode, Project, ServeSpec};
+
+/// `MAC` or `MAC=IP`.
+#[derive(Clone)]
+pub struct Guest {
+    mac: Mac,
+    ip: Option<Ipv4Addr>,
+}
+
+#[derive(Default)]
+pub struct Guests {
+    pub any: bool,
+    /// If there are some, no other machine is served.
+    pub listed: Vec<Guest>,
+    pub image_names: Vec<String>,
+    pub image_flags: Overrides,
+}
+
+pub struct Roster<'a> {
+    pub nodes: Vec<&'a Wanted>,
+    /// False inside `up`, which watches the nodes itself.
+    pub is_standalone: bool,
+    guests: Vec<&'a Guest>,
+    guest_image: Option<Definition>,
+    options: &'a ServeOptions,
+}
+
+impl FromStr for Guest {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mac, ip) = text.split_once('=').map_or((text, None), |(mac, ip)| (mac, Some(ip)));
+        let ip = ip.map(|ip| ip.parse().map_err(|_| format!("`{ip}` is not an IPv4 address")));
+        Ok(Self { mac: mac.parse()?, ip: ip.transpose()? })
+    }
+}
+
+/// The node's name, and a mark that changes with anything that it is served.
+pub fn entry(Wanted { seat, image, network, .. }: &Wanted) -> (NodeName, String) {
+    let address = network.as_ref().map(|own| (own.address, own.gateway, &own.dns));
+    let facts =
+        serde_json::json!([seat.mac, image.installer, image.arches, format!("{address:?}")]);
+    (seat.name.clone(), Digest::of(facts.to_string()).short(16))
+}
+
+impl<'a> Roster<'a> {
+    pub fn new(
+        project: Option<&Project>,
+        all: &'a [Wanted],
+        options: &'a ServeOptions,
+    ) -> Result<Self> {
+        let Guests { any, listed, image_names, image_flags } = &options.guests;
+        let is_listed = |node: &Wanted| listed.iter().any(|guest| Some(guest.mac) == node.seat.mac);
+        let served = all.iter().filter(|node| node.seat.boot != Boot::Elsewhere);
+        let nodes: Vec<&Wanted> =
+            served.filter(|node| listed.is_empty() || is_listed(node)).collect();
+        let is_node = |guest: &&Guest| nodes.iter().any(|node| node.seat.mac == Some(guest.mac));
+        let (named, guests): (Vec<&Guest>, Vec<&Guest>) = listed.iter().partition(is_node);
+        let has_guests = !guests.is_empty() || *any && listed.is_empty();
+        let (refusal, hint) = match () {
+            () if nodes.is_empty() && !has_guests => (
+                "there is no machine to serve",
+                "add --any or --mac, or list nodes under a target of `type: pxe` (`talosimg init --for metal`)",
+            ),
+            () if nodes.is_empty() && options.serve_configs => {
+                ("--serve-configs needs a project's nodes", "see `talosimg init --for metal`")
+            }
+            () if named.iter().any(|guest| guest.ip.is_some()) => {
+                ("--mac gives an address to one of the project's nodes", "set its `ip` instead")
+            }
+            () if !has_guests && (!image_names.is_empty() || !image_flags.is_empty()) => (
+                "the project's nodes get their pool's image, whatever the command line says",
+                "change that image in the project, or add --any to give this one to other machines",
+            ),
+            () => {
+                let image = has_guests.then(|| sole_image(project, image_names, image_flags));
+                let guest_image = image.transpose()?;
+                return Ok(Self { nodes, is_standalone: true, guests, guest_image, options });
+            }
+        };
+        Err(Error::input(refusal).hint(hint))
+    }
+
+    /// Serving only seeds takes no privilege and no download.
+    pub fn keep_for_up(&mut self, awaited: &[&Wanted]) {
+        let boots = awaited.iter().any(|node| node.seat.boot == Boot::Network);
+        self.nodes.retain(|node| boots || node.seat.boot == Boot::Seed);
+        self.is_standalone = false;
+    }
+
+    fn booted_nodes(&self) -> impl Iterator<Item = &'a Wanted> {
+        self.nodes.iter().copied().filter(|node| node.seat.boot == Boot::Network)
+    }
+
+    fn serves_anyone(&self) -> bool {
+        self.guest_image.is_some() && self.guests.is_empty()
+    }
+
+    pub fn bind(&self, spec: &ServeSpec) -> Result<Ports> {
+        let boots_machines = self.guest_image.is_some() || self.booted_nodes().next().is_some();
+        let endpoint = Endpoint::new(spec)?;
+        let ((), ports) =
+            error::both(self.check_addresses(&endpoint), Ports::bind(endpoint, boots_machines))?;
+        Ok(ports)
+    }
+
+    fn check_addresses(&self, endpoint: &Endpoint) -> Result<()> {
+        let (mut problems, is_static) = (Problems::default(), endpoint.dhcp == DhcpMode::Static);
+        let mut refuse =
+            |message: String, hint: &str| problems.add(Error::input(message).hint(hint));
+        let lacks =
+            |who: &dyn std::fmt::Display| format!("static DHCP has no IPv4 address for {who}");
+        if is_static && self.serves_anyone() {
+            refuse(lacks(&"--any"), "list each machine as --mac MAC=IP");
+        }
+        for node in self.booted_nodes().filter(|_| is_static) {
+            if !node.network.as_ref().is_some_and(|own| own.address.addr().is_ipv4()) {
+                refuse(lacks(&node.seat.name), "give it an `ip`");
+            }
+        }
+        for (at, Guest { mac, ip }) in self.guests.iter().enumerate() {
+            let is_taken = |ip: Ipv4Addr| {
+                let mut nodes = self.nodes.iter().filter_map(|node| node.network.as_ref());
+                ip == endpoint.subnet.addr()
+                    || self.guests[..at].iter().any(|other| other.ip == Some(ip))
+                    || nodes.any(|own| own.address.addr() == ip)
+            };
+            match *ip {
+                None if is_static => refuse(lacks(mac), "write it as --mac MAC=IP"),
+                Some(ip) if !endpoint.subnet.contains(&ip) => refuse(
+                    format!(
+                        "{ip} is outside {}, the subnet of {}",
+                        endpoint.subnet.trunc(),
+                        endpoint.interface
+                    ),
+                    "choose one inside it",
+                ),
+                Some(ip) if is_taken(ip) => {
+                    refuse(format!("{ip} is taken, and cannot go to {mac}"), "choose another")
+                }
+                _ => {}
+            }
+        }
+        problems.finish()
+    }
+
+    /// Fetches all that will be offered.
+    pub async fn stock(
+        &self,
+        endpoint: &Endpoint,
+        supply: &Arc<Supply>,
+        findings: &mut Findings,
+    ) -> Result<Site> {
+        let mut pools: Vec<&Rc<Image>> = self.booted_nodes().map(|node| &node.image).collect();
+        pools.dedup_by(|one, other| Rc::ptr_eq(one, other));
+        let mut orders: Vec<ImageOrder> = pools.iter().map(|image| image.boot_order()).collect();
+        if let Some(definition) = &self.guest_image {
+            orders.push(ImageOrder::resolve(supply, definition.clone(), findings).await?);
+        }
+        let firmwares = orders.iter().flat_map(ImageOrder::firmwares);
+        let loaders =
+            Loaders::find(firmwares, self.options.spec.ipxe_dir.as_deref(), supply).await?;
+        let mut images = Vec::new();
+        for order in &orders {
+            images.push(order.fetch(supply, &loaders, findings).await?);
+        }
+        let guest_image = images.get(pools.len());
+        let nodes = self.nodes.iter().map(|node| {
+            let pool = pools.iter().position(|image| Rc::ptr_eq(image, &node.image));
+            self.machine(node, pool.and_then(|at| images.get(at)), endpoint)
+        });
+        let guests = self.guests.iter().map(|guest| Machine {
+            who: Who { node: None, mac: Some(guest.mac) },
+            image: guest_image.cloned(),
+            network: guest.ip.map(|ip| StaticNetwork {
+                address: IpNet::new_assert(IpAddr::V4(ip), endpoint.subnet.prefix_len()),
+                gateway: None,
+                dns: Vec::new(),
+                link: None,
+            }),
+            ..Machine::default()
+        });
+        Ok(Site {
+            machines: nodes.chain(guests).collect(),
+            anyone: guest_image.filter(|_| self.serves_anyone()).cloned(),
+            loaders,
+            is_installed: Box::new(|_| false),
+            hears_of_arrivals: self.is_standalone,
+        })
+    }
+
+    fn machine(
+        &self,
+        node: &Wanted,
+        image: Option<&Arc<BootImage>>,
+        endpoint: &Endpoint,
+    ) -> Machine {
+        let (name, serves_config) = (&node.seat.name, self.options.serve_configs);
+        let is_uki = image.is_some_and(|image| image.arches_booted_as_uki().next().is_some());
+        let is_unheard = image.is_some() && endpoint.dhcp == DhcpMode::Off;
+        if serves_config && (is_uki || is_unheard) {
+            let why = if is_uki {
+                "a UKI's command line is fixed"
+            } else {
+                "only our own DHCP can name its secret URL"
+            };
+            progress::warn(format_args!(
+                "{name} gets no config, since {why}; it waits for `talosimg up`"
+            ));
+        }
+        if is_unheard
+            && (node.seat.address.is_none() || is_uki && node.network.is_some())
+            && node.seat.maintenance_address.is_none()
+        {
+            let key = if node.seat.address.is_none() { "address" } else { "maintenanceAddress" };
+            progress::warn(format_args!(
+                "with DHCP off, the lease of {name} is not heard; give it as `{key}`"
+            ));
+        }
+        Machine {
+            who: node.seat.who(),
+            image: image.cloned(),
+            network: node.network.clone(),
+            token: None,
+            config: serves_config.then(|| node.config.text()),
+        }
+    }
+}
+
+fn sole_image(
+    project: Option<&Project>,
+    names: &[String],
+    flags: &Overrides,
+) -> Result<Definition> {
+    let mut images = image::select(project, names, flags)?;
+    let named: Vec<String> =
+        images.iter().filter_map(|image| Some(image.name.as_ref()?.to_string())).collect();
+    images.pop().filter(|_| images.is_empty()).ok_or_else(|| {
+        Error::input("machines that are not the project's nodes get one image")
+            .hint(format!("name one of: {}", named.join(", ")))
+    })
+}

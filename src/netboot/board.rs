@@ -1,0 +1,178 @@
+//! How far each machine has come, so that repeats are told once and a stall is noticed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::Sender;
+
+use super::{Event, Happening, Who};
+
+/// Of machines without a name, since anyone can make up MACs.
+pub const MOST_STRANGERS: usize = 1024;
+const LOADS_IN_A_LOOP: u32 = 3;
+const LOOP: &str = "it keeps loading iPXE and never its script. Usually the router names a boot \
+                    file of its own, or this iPXE was built without HTTP";
+
+pub struct Board {
+    state: Mutex<State>,
+    events: Sender<Event>,
+}
+
+#[derive(Default)]
+struct State {
+    rows: BTreeMap<Who, Row>,
+    unknown: BTreeSet<Who>,
+    strangers: usize,
+}
+
+struct Row {
+    touched: Instant,
+    stage: Option<Happening>,
+    /// Since when the next stage is awaited.
+    waiting_since: Option<Instant>,
+    loads: u32,
+    lease: Option<IpAddr>,
+    refusal: Option<String>,
+}
+
+/// How long the stage after this one may take, and why it usually does not come.
+fn patience(stage: Happening) -> (Duration, &'static str) {
+    let (seconds, cause) = match stage {
+        Happening::Offered => (
+            30,
+            "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP 69 or 4011 or the HTTP port, no DHCP server gives it an address, or the router names a boot file of its own",
+        ),
+        Happening::Loader => (
+            90,
+            "it loaded iPXE and has not asked for its script. Usually Secure Boot refuses iPXE, a firewall on this host drops the HTTP port, or iPXE cannot drive its network card; try another build with --ipxe-dir",
+        ),
+        Happening::Script => (
+            180,
+            "it has its script and has not fetched all of Talos. Usually the link is slow, or it has too little memory",
+        ),
+        _ => (
+            300,
+            "it fetched Talos and has not been heard from. Usually it has under 2 GiB of memory, Talos lacks firmware for its network card, or Secure Boot refuses the image; look at its console",
+        ),
+    };
+    (Duration::from_secs(seconds), cause)
+}
+
+impl Board {
+    pub fn new(events: Sender<Event>) -> Self {
+        Self { state: Mutex::default(), events }
+    }
+
+    pub fn record(&self, event: Event, now: Instant) {
+        // What cannot be told now is left unrecorded, so that its repeat is news.
+        let (Ok(mut state), Ok(room)) = (self.state.lock(), self.events.try_reserve()) else {
+            return;
+        };
+        if let Some(news) = state.take_in(event, now) {
+            room.send(news);
+        }
+    }
+
+    pub fn report_stalls(&self, now: Instant) {
+        let Ok(mut state) = self.state.lock() else { return };
+        for (who, row) in &mut state.rows {
+            let Some((stage, since)) = row.stage.zip(row.waiting_since) else { continue };
+            let (allowed, cause) = patience(stage);
+            if now.duration_since(since) >= allowed
+                && self.events.try_send(Event::new(Happening::Stalled, who.clone(), cause)).is_ok()
+            {
+                row.waiting_since = None;
+            }
+        }
+    }
+}
+
+impl State {
+    fn take_in(&mut self, event: Event, now: Instant) -> Option<Event> {
+        match event.event {
+            Happening::Unknown => return self.meet(event),
+            // Every laptop on the LAN asks for an address.
+            Happening::Lease if event.who.node.is_none() && !self.rows.contains_key(&event.who) => {
+                return None;
+            }
+            _ => {}
+        }
+        let row = self.row(&event.who, now);
+        match event.event {
+            Happening::Lease => {
+                row.waiting_since.take_if(|_| row.stage == Some(Happening::Kernel));
+                (std::mem::replace(&mut row.lease, event.address) != event.address).then_some(event)
+            }
+            Happening::Refused => {
+                let is_new = row.refusal.as_ref() != Some(&event.detail);
+                (row.refusal, row.waiting_since) = (Some(event.detail.clone()), None);
+                is_new.then_some(event)
+            }
+            _ => row.advance(event, now),
+        }
+    }
+
+    fn meet(&mut self, event: Event) -> Option<Event> {
+        if self.unknown.len() > MOST_STRANGERS || !self.unknown.insert(event.who.clone()) {
+            return None;
+        }
+        if self.unknown.len() <= MOST_STRANGERS {
+            return Some(event);
+        }
+        let detail = format!("over {MOST_STRANGERS} unknown machines asked; no more are listed");
+        Some(Event { detail, ..event })
+    }
+
+    fn row(&mut self, who: &Who, now: Instant) -> &mut Row {
+        if who.node.is_none() && !self.rows.contains_key(who) {
+            self.strangers += 1;
+            if self.strangers > MOST_STRANGERS {
+                self.forget_oldest_stranger();
+            }
+        }
+        let row = self.rows.entry(who.clone()).or_insert(Row {
+            touched: now,
+            stage: None,
+            waiting_since: None,
+            loads: 0,
+            lease: None,
+            refusal: None,
+        });
+        row.touched = now;
+        row
+    }
+
+    fn forget_oldest_stranger(&mut self) {
+        let strangers = self.rows.iter().filter(|(who, _)| who.node.is_none());
+        if let Some(who) = strangers.min_by_key(|(_, row)| row.touched).map(|(who, _)| who.clone())
+        {
+            self.rows.remove(&who);
+            self.strangers -= 1;
+        }
+    }
+}
+
+impl Row {
+    fn advance(&mut self, event: Event, now: Instant) -> Option<Event> {
+        let goes_on = event.is_to_ipxe && self.stage == Some(Happening::Loader);
+        if goes_on || self.stage == Some(event.event) {
+            return None;
+        }
+        (self.stage, self.refusal) = (Some(event.event), None);
+        self.waiting_since = event.expects_more.then_some(now);
+        self.loads = match event.event {
+            Happening::Offered => self.loads,
+            Happening::Loader => self.loads.saturating_add(1),
+            _ => 0,
+        };
+        if event.event == Happening::Kernel {
+            self.lease = None;
+        }
+        if event.event == Happening::Loader && self.loads == LOADS_IN_A_LOOP {
+            return Some(Event::new(Happening::Stalled, event.who, LOOP));
+        }
+        Some(event)
+    }
+}

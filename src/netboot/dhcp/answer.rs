@@ -1,0 +1,156 @@
+//! What to say to a request. No I/O.
+
+use std::net::IpAddr;
+
+use dhcproto::v4::{MessageType, OptionCode};
+use ipnet::IpNet;
+
+use super::Port;
+use super::client::{Agent, Client};
+use super::packet::{Reply, Request};
+use crate::netboot::loaders::Firmware;
+use crate::netboot::{Endpoint, Event, Happening, Machine, Site, routes};
+use crate::project::DhcpMode;
+
+const LEASE_SECONDS: u32 = 24 * 3600;
+/// PXE discovery control: use the file in this offer. Some UEFI ignores an offer that says so.
+const SKIP_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
+
+/// The reply, and what is worth telling.
+pub fn decide(
+    request: &Request,
+    port: Port,
+    site: &Site,
+    endpoint: &Endpoint,
+) -> (Option<Reply>, Option<Event>) {
+    let is_proxy = endpoint.dhcp == DhcpMode::Proxy;
+    let (machine, client) = match (site.by_mac(request.mac), Client::of(request)) {
+        (Some(machine), Some(client)) if machine.image.is_some() => (machine, client),
+        (None, Some(_)) => return (None, Some(site.stranger(request.mac))),
+        (Some(machine), None) if port == Port::Dhcp => {
+            let reply = if is_proxy { None } else { lease(request, &machine, endpoint) };
+            let is_denied = reply.as_ref().is_some_and(|reply| reply.kind == MessageType::Nak);
+            return (reply, taken_address(request, &machine).filter(|_| !is_denied));
+        }
+        _ => return (None, None),
+    };
+    let reply = match (request.kind, port) {
+        _ if !is_proxy => lease(request, &machine, endpoint),
+        (MessageType::Discover, Port::Dhcp) => {
+            Some(Reply::new(MessageType::Offer, endpoint.address))
+        }
+        (MessageType::Request | MessageType::Inform, Port::Pxe) => {
+            Some(Reply::new(MessageType::Ack, endpoint.address))
+        }
+        _ => None,
+    };
+    let Some(mut reply) = reply else { return (None, None) };
+    if site.is_installed(&machine) {
+        return (None, Some(machine.left_to_its_disk()));
+    }
+    if reply.kind == MessageType::Nak {
+        return (Some(reply), None);
+    }
+    let chosen =
+        client.and_then(|client| Ok((client, boot_file(request, client, &machine, site)?)));
+    let (client, (name, what)) = match chosen {
+        Ok(chosen) => chosen,
+        Err(why) => return (None, Some(machine.tell(Happening::Refused, why))),
+    };
+    name_file(&mut reply, &name, client, port, endpoint);
+    let offered =
+        machine.tell(Happening::Offered, format_args!("offered {what} ({})", client.firmware));
+    (Some(reply), Some(Event { is_to_ipxe: client.agent == Agent::Ipxe, ..offered }))
+}
+
+/// Firmware and iPXE identify themselves in other ways than Talos, and may get other addresses.
+fn taken_address(request: &Request, machine: &Machine) -> Option<Event> {
+    let address = request.wanted_address().filter(|address| {
+        request.kind == MessageType::Request && !address.is_broadcast() && !address.is_multicast()
+    })?;
+    Some(
+        machine
+            .tell(Happening::Lease, format_args!("took the address {address}"))
+            .at(address.into()),
+    )
+}
+
+/// Its name in the table, and in words.
+fn boot_file(
+    request: &Request,
+    Client { firmware, agent }: Client,
+    machine: &Machine,
+    site: &Site,
+) -> Result<(String, &'static str), String> {
+    let files = machine.image.as_ref().ok_or("it has no image")?.files(firmware.arch())?;
+    let folder = routes::machine_folder(request.mac, firmware.arch());
+    match firmware {
+        Firmware::Bios if files.linux.is_none() => {
+            Err("its image is for Secure Boot, so switch it from BIOS to UEFI".into())
+        }
+        _ if agent == Agent::Ipxe => {
+            Ok((routes::own_script(machine, request.mac, firmware.arch()), "its script"))
+        }
+        Firmware::Uefi(_) if files.uki.is_some() => {
+            Ok((format!("{folder}/{}", routes::UKI), "the UKI"))
+        }
+        _ if site.loaders.get(firmware).is_some() => {
+            Ok((format!("{folder}/{}", firmware.loader_name()), "iPXE"))
+        }
+        _ => Err(firmware.lacks_loader()),
+    }
+}
+
+fn name_file(reply: &mut Reply, name: &str, client: Client, port: Port, endpoint: &Endpoint) {
+    let file = match client.agent {
+        Agent::Pxe => name.into(),
+        // With a bare name, iPXE may ask the router.
+        Agent::LesserIpxe => format!("tftp://{}/{name}", endpoint.address),
+        Agent::HttpBoot | Agent::Ipxe => endpoint.url(name),
+    };
+    let mut add = |code, data: &[u8]| reply.options.push((code, data.into()));
+    if client.agent == Agent::HttpBoot {
+        add(OptionCode::ClassIdentifier, b"HTTPClient");
+        add(OptionCode::BootfileName, file.as_bytes());
+    } else if endpoint.dhcp == DhcpMode::Proxy {
+        // From a full server, this would send firmware to port 4011.
+        add(OptionCode::ClassIdentifier, b"PXEClient");
+        if (client.firmware, client.agent, port) == (Firmware::Bios, Agent::Pxe, Port::Dhcp) {
+            add(OptionCode::VendorExtensions, &SKIP_DISCOVERY);
+        }
+    }
+    reply.file = Some(file);
+}
+
+/// A listed machine's listed address, and no other.
+fn lease(request: &Request, machine: &Machine, endpoint: &Endpoint) -> Option<Reply> {
+    let network = machine.network.as_ref()?;
+    let IpNet::V4(own) = network.address else { return None };
+    let kind = match request.kind {
+        _ if request.chosen_server().is_some_and(|server| server != endpoint.address) => {
+            return None;
+        }
+        MessageType::Discover => MessageType::Offer,
+        MessageType::Request if request.wanted_address() != Some(own.addr()) => {
+            return Some(Reply::new(MessageType::Nak, endpoint.address));
+        }
+        MessageType::Request | MessageType::Inform => MessageType::Ack,
+        _ => return None,
+    };
+    let octets = |addresses: &[IpAddr]| {
+        let of =
+            |address: &IpAddr| if let IpAddr::V4(v4) = address { Some(v4.octets()) } else { None };
+        addresses.iter().filter_map(of).flatten().collect()
+    };
+    let mut reply = Reply::new(kind, endpoint.address);
+    reply.options = vec![
+        (OptionCode::SubnetMask, own.netmask().octets().into()),
+        (OptionCode::Router, octets(network.gateway.as_slice())),
+        (OptionCode::DomainNameServer, octets(&network.dns)),
+    ];
+    if request.kind != MessageType::Inform {
+        reply.lease = Some(own.addr());
+        reply.options.push((OptionCode::AddressLeaseTime, LEASE_SECONDS.to_be_bytes().into()));
+    }
+    Some(reply)
+}

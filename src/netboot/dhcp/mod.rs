@@ -1,0 +1,50 @@
+//! DHCP: telling firmware what to boot, and hearing which address a booted machine takes.
+
+pub(super) mod answer;
+mod client;
+pub(super) mod packet;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::net::UdpSocket;
+
+use self::packet::Request;
+use super::{BREATHER, Service};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Port {
+    Dhcp,
+    /// Where firmware asks again after a proxy's offer.
+    Pxe,
+}
+
+impl Port {
+    pub fn number(self) -> u16 {
+        match self {
+            Self::Dhcp => 67,
+            Self::Pxe => 4011,
+        }
+    }
+}
+
+pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) {
+    let mut buffer = [0; 2048];
+    loop {
+        let Ok((size, sender)) = socket.recv_from(&mut buffer).await else {
+            tokio::time::sleep(BREATHER).await;
+            continue;
+        };
+        let Some(request) = Request::parse(&buffer[..size]) else { continue };
+        let (reply, event) = answer::decide(&request, port, &service.site, &service.endpoint);
+        // Before the reply, or the machine's next step could be recorded ahead of it.
+        event.into_iter().for_each(|event| service.board.record(event, Instant::now()));
+        if let Some(reply) = reply {
+            // UEFI asks from port 4011, and iPXE from 68.
+            let to = if port == Port::Pxe { sender } else { reply.destination(&request).into() };
+            if let Err(cause) = socket.send_to(&reply.encode(&request), to).await {
+                tracing::debug!("cannot answer {} at {to}: {cause}", request.mac);
+            }
+        }
+    }
+}

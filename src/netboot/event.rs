@@ -1,0 +1,89 @@
+//! What the server tells of the machines.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::model::{Mac, NodeName};
+use crate::progress;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Who {
+    pub node: Option<NodeName>,
+    pub mac: Option<Mac>,
+}
+
+/// Those up to `Installed` are the stages of a boot, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Happening {
+    Offered,
+    Loader,
+    Script,
+    Kernel,
+    Config,
+    Maintenance,
+    Installed,
+    /// The booted system asked the DHCP server for an address.
+    Lease,
+    Unknown,
+    Refused,
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Event {
+    pub event: Happening,
+    #[serde(flatten)]
+    pub who: Who,
+    pub address: Option<IpAddr>,
+    pub detail: String,
+    /// Whether a further sign of life is due. After `Kernel` that depends on what can be seen.
+    #[serde(skip)]
+    pub(super) expects_more: bool,
+    /// An offer to iPXE goes on with a boot, if that was just loaded.
+    #[serde(skip)]
+    pub(super) is_to_ipxe: bool,
+}
+
+impl Happening {
+    pub fn is_stage(self) -> bool {
+        self <= Self::Installed
+    }
+
+    pub fn needs_attention(self) -> bool {
+        self >= Self::Unknown
+    }
+}
+
+impl Event {
+    pub fn new(event: Happening, who: Who, detail: impl ToString) -> Self {
+        let (detail, expects_more) = (detail.to_string(), event < Happening::Kernel);
+        Self { event, who, address: None, detail, expects_more, is_to_ipxe: false }
+    }
+
+    pub fn report(&self) {
+        if self.event.needs_attention() { progress::line(self) } else { progress::note(self) }
+    }
+
+    pub fn at(self, address: IpAddr) -> Self {
+        Self { address: Some(address), ..self }
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self { node: Some(node), .. } => node.fmt(f),
+            Self { mac: Some(mac), .. } => mac.fmt(f),
+            _ => f.write_str("a machine"),
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.who, self.detail)
+    }
+}

@@ -1,0 +1,178 @@
+//! HTTP for firmware, iPXE and Talos. It is our own so that files go out by `sendfile`, which a
+//! hundred machines at once need to be served from little memory.
+
+pub(super) mod request;
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use self::request::{Extent, Parsed, Request};
+use super::content::Content;
+use super::{BREATHER, Service};
+
+/// With TFTP's transfers, within the usual limit of 1024 open files.
+const MOST_CONNECTIONS: usize = 512;
+const LONGEST_HEAD: usize = 8 << 10;
+const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+const STALL_DEADLINE: Duration = Duration::from_secs(60);
+const CHUNK: u64 = 64 << 10;
+
+pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
+    let (mut connections, crowding) = (JoinSet::new(), Arc::new(Notify::new()));
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            crowding.notify_one();
+            tokio::time::sleep(BREATHER).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            // The one that has been idle longest makes room, so idlers cannot keep machines out.
+            crowding.notify_one();
+            connections.join_next().await;
+        }
+        let (service, crowding) = (service.clone(), crowding.clone());
+        connections.spawn(async move {
+            if let Err(cause) = converse(stream, &service, &crowding).await {
+                tracing::debug!("HTTP to {peer}: {cause}");
+            }
+        });
+    }
+}
+
+async fn converse(mut stream: TcpStream, service: &Service, crowding: &Notify) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut received = Vec::new();
+    loop {
+        let parsed = tokio::select! {
+            biased;
+            parsed = timeout(REQUEST_DEADLINE, next_request(&mut stream, &mut received)) => parsed??,
+            () = crowding.notified() => return Ok(()),
+        };
+        match parsed {
+            Parsed::Incomplete => return Ok(()),
+            Parsed::Refused(status) => {
+                return send_head(
+                    &mut stream,
+                    status,
+                    0,
+                    "Allow: GET, HEAD\r\nConnection: close\r\n",
+                )
+                .await;
+            }
+            Parsed::Whole(request, length) => {
+                received.drain(..length);
+                respond(&mut stream, &request, service).await?;
+                if !request.keeps_alive {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+/// Incomplete if the client has left.
+async fn next_request(stream: &mut TcpStream, received: &mut Vec<u8>) -> io::Result<Parsed> {
+    loop {
+        match request::parse(received) {
+            Parsed::Incomplete if received.len() >= LONGEST_HEAD => {
+                return Ok(Parsed::Refused("431 Request Header Fields Too Large"));
+            }
+            Parsed::Incomplete => {}
+            parsed => return Ok(parsed),
+        }
+        received.reserve(1024);
+        if stream.read_buf(received).await? == 0 {
+            return Ok(Parsed::Incomplete);
+        }
+    }
+}
+
+async fn respond(stream: &mut TcpStream, request: &Request, service: &Service) -> io::Result<()> {
+    let mut headers = String::from(if request.keeps_alive { "" } else { "Connection: close\r\n" });
+    let Some(resource) = service.resource(&request.name) else {
+        return send_head(stream, "404 Not Found", 0, &headers).await;
+    };
+    let size = resource.content.size();
+    // A node's files change with its state, and may hold its keys.
+    headers += &format!(
+        "Content-Type: {}\r\nAccept-Ranges: bytes\r\nCache-Control: no-store\r\n",
+        resource.media_type
+    );
+    let (status, range) = match request.extent(size) {
+        Extent::All => ("200 OK", 0..size),
+        Extent::Part(range) => {
+            headers +=
+                &format!("Content-Range: bytes {}-{}/{size}\r\n", range.start, range.end - 1);
+            ("206 Partial Content", range)
+        }
+        Extent::Beyond => {
+            headers += &format!("Content-Range: bytes */{size}\r\n");
+            return send_head(stream, "416 Range Not Satisfiable", 0, &headers).await;
+        }
+    };
+    let mut delivery = resource.delivery.filter(|_| request.wants_body && range.end == size);
+    let mut deliver = || {
+        delivery.take().into_iter().for_each(|event| service.board.record(event, Instant::now()))
+    };
+    // A short file is recorded first, since the machine's next request follows it at once.
+    if size <= CHUNK {
+        deliver();
+    }
+    send_head(stream, status, range.end - range.start, &headers).await?;
+    if request.wants_body {
+        send_body(stream, &resource.content, range).await?;
+    }
+    deliver();
+    Ok(())
+}
+
+async fn send_head(
+    stream: &mut TcpStream,
+    status: &str,
+    length: u64,
+    headers: &str,
+) -> io::Result<()> {
+    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n{headers}\r\n");
+    timeout(STALL_DEADLINE, stream.write_all(head.as_bytes())).await?
+}
+
+async fn send_body(
+    stream: &mut TcpStream,
+    content: &Content,
+    mut range: Range<u64>,
+) -> io::Result<()> {
+    while !range.is_empty() {
+        match timeout(STALL_DEADLINE, send_some(stream, content, &range)).await?? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            sent => range.start += sent as u64,
+        }
+    }
+    Ok(())
+}
+
+async fn send_some(
+    stream: &mut TcpStream,
+    content: &Content,
+    range: &Range<u64>,
+) -> io::Result<usize> {
+    let left = range.end - range.start;
+    #[cfg(target_os = "linux")]
+    if let Content::File(file, _) = content {
+        // A client that keeps up would otherwise hold the thread, and DHCP has only two seconds.
+        tokio::task::yield_now().await;
+        let count = left.min(2 << 20) as usize;
+        let send =
+            || Ok(rustix::fs::sendfile(&*stream, file, Some(&mut range.start.clone()), count)?);
+        return stream.async_io(tokio::io::Interest::WRITABLE, send).await;
+    }
+    stream.write(&content.read(range.start, left.min(CHUNK) as usize)?).await
+}

@@ -1,0 +1,220 @@
+//! Stock iPXE binaries: from the user's folder, the pinned download, the distribution, or else
+//! whichever the cache last had, which is how they cross an air gap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{fmt, fs};
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::error::{Error, Kind, Result};
+use crate::http::{self, Client, Download, Method, Request};
+use crate::image::Supply;
+use crate::image::cache::{Cache, Downloaded};
+use crate::image::factory::Network;
+use crate::model::{Arch, Digest};
+use crate::progress::{self, Task};
+use crate::secret::env;
+use crate::{interrupt, yaml};
+
+const CACHE_PREFIX: &str = "ipxe:";
+const LARGEST_ARCHIVE: usize = 32 << 20;
+const LARGEST_LOADER: u64 = 8 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Recipe {
+    url: String,
+    sha256: String,
+    archive_folder: PathBuf,
+    distributions: Vec<PathBuf>,
+    bios: Vec<PathBuf>,
+    uefi: Vec<PathBuf>,
+}
+
+static RECIPE: LazyLock<Recipe> =
+    LazyLock::new(|| yaml::built_in(include_str!("../../pxe/ipxe.yaml")));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Firmware {
+    Bios,
+    Uefi(Arch),
+}
+
+impl Firmware {
+    pub(super) fn of(arch: Arch) -> impl Iterator<Item = Self> {
+        [Self::Bios, Self::Uefi(arch)].into_iter().filter(move |firmware| firmware.arch() == arch)
+    }
+
+    pub(super) fn arch(self) -> Arch {
+        match self {
+            Self::Bios => Arch::Amd64,
+            Self::Uefi(arch) => arch,
+        }
+    }
+
+    pub(super) fn loader_name(self) -> &'static str {
+        if self == Self::Bios { "undionly.kpxe" } else { "snponly.efi" }
+    }
+
+    pub(super) fn lacks_loader(self) -> String {
+        format!(
+            "there is no {} for {self}; install the package ipxe (on Fedora, ipxe-bootimgs), or name a folder with --ipxe-dir",
+            self.loader_name()
+        )
+    }
+
+    fn can_run(self, file: &[u8]) -> bool {
+        let Self::Uefi(arch) = self else { return !file.is_empty() };
+        let machine: &[u8] =
+            if arch == Arch::Amd64 { b"PE\0\0\x64\x86" } else { b"PE\0\0\x64\xaa" };
+        let header =
+            file.get(0x3c..).and_then(<[u8]>::first_chunk).map(|at| u32::from_le_bytes(*at));
+        header.and_then(|at| file.get(at as usize..)).is_some_and(|rest| rest.starts_with(machine))
+    }
+
+    /// The best of the files that `read` has.
+    fn pick(self, read: impl Fn(&Path) -> Option<Bytes>) -> Option<Bytes> {
+        let names = if self == Self::Bios { &RECIPE.bios } else { &RECIPE.uefi };
+        names.iter().filter_map(|name| read(name)).find(|file| self.can_run(file))
+    }
+
+    fn in_folder(self, dir: &Path) -> Option<Bytes> {
+        self.pick(|name| read_loader(fs::File::open(dir.join(name)).ok()?))
+    }
+
+    fn cache_key(self, source: impl fmt::Display) -> String {
+        format!("{CACHE_PREFIX}{source}/{}/{}", self.arch(), self.loader_name())
+    }
+}
+
+impl fmt::Display for Firmware {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bios => f.write_str("x86 BIOS"),
+            Self::Uefi(arch) => write!(f, "{arch} UEFI"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Loaders(pub(super) BTreeMap<Firmware, Bytes>);
+
+impl Loaders {
+    pub(super) fn get(&self, firmware: Firmware) -> Option<Bytes> {
+        self.0.get(&firmware).cloned()
+    }
+
+    /// A missing one is only a warning, since machines whose ROM is iPXE need none.
+    pub async fn find(
+        wanted: impl IntoIterator<Item = Firmware>,
+        dir: Option<&Path>,
+        supply: &Supply,
+    ) -> Result<Self> {
+        let (wanted, cache) = (BTreeSet::from_iter(wanted), &supply.cache);
+        let (url, pin) = pinned_download()?;
+        let mut found = Self::default();
+        found.fill(&wanted, |firmware| firmware.in_folder(dir?));
+        if let Some(dir) = dir.filter(|_| found.0.is_empty() && !wanted.is_empty()) {
+            return Err(Error::input(format!("{} has no iPXE for these machines", dir.display()))
+                .hint("it should hold undionly.kpxe, snponly.efi or arm64/snponly.efi"));
+        }
+        let from_pin = |firmware: Firmware| cache.recall(&firmware.cache_key(pin));
+        found.fill(&wanted, from_pin);
+        if found.0.len() < wanted.len() && supply.factory.network != Network::Offline {
+            match download(url, pin).await.and_then(|archive| keep_members(&archive, pin, cache)) {
+                Err(error) if error.kind == Kind::Interrupted => return Err(error),
+                Err(error) => progress::warn(error.context("cannot download iPXE")),
+                Ok(()) => found.fill(&wanted, from_pin),
+            }
+        }
+        found.fill(&wanted, |firmware| {
+            RECIPE.distributions.iter().find_map(|dir| firmware.in_folder(dir))
+        });
+        found.fill(&wanted, |firmware| cache.recall(&firmware.cache_key("last")));
+        for firmware in wanted {
+            match found.get(firmware) {
+                Some(file) => cache.keep(&firmware.cache_key("last"), &file)?,
+                None => progress::warn(firmware.lacks_loader()),
+            }
+        }
+        Ok(found)
+    }
+
+    fn fill(&mut self, wanted: &BTreeSet<Firmware>, source: impl Fn(Firmware) -> Option<Bytes>) {
+        for &firmware in wanted {
+            if !self.0.contains_key(&firmware) {
+                self.0.extend(source(firmware).map(|file| (firmware, file)));
+            }
+        }
+    }
+
+    /// For a bundle.
+    pub fn in_cache(cache: &Cache) -> Vec<Downloaded> {
+        let mut all: Vec<Downloaded> = cache.all();
+        all.retain(|download| {
+            download.url.starts_with(CACHE_PREFIX) && cache.has(download.content)
+        });
+        all
+    }
+}
+
+fn read_loader(file: impl Read) -> Option<Bytes> {
+    let mut bytes = Vec::new();
+    let size = file.take(LARGEST_LOADER + 1).read_to_end(&mut bytes).ok()?;
+    (size as u64 <= LARGEST_LOADER).then(|| bytes.into())
+}
+
+fn pinned_download() -> Result<(http::Url, Digest)> {
+    let setting = |name, default: &String| env(name).unwrap_or(default.clone());
+    let url = http::base_url(&setting("TALOSIMG_IPXE_URL", &RECIPE.url));
+    let pin = setting("TALOSIMG_IPXE_SHA256", &RECIPE.sha256).parse();
+    Ok((
+        url.map_err(|error| error.context("TALOSIMG_IPXE_URL"))?,
+        pin.map_err(|cause| Error::input(cause).context("TALOSIMG_IPXE_SHA256"))?,
+    ))
+}
+
+async fn download(url: http::Url, pin: Digest) -> Result<Vec<u8>> {
+    let (task, mut archive) = (Task::new("iPXE"), Vec::new());
+    let receive = async {
+        let request = Request::new(Method::GET, url.clone());
+        let mut download = Download::start(&Client::for_downloads()?, &request).await?;
+        task.transfer("downloading", download.size());
+        while let Some(chunk) = download.chunk().await?.filter(|_| archive.len() <= LARGEST_ARCHIVE)
+        {
+            archive.extend_from_slice(&chunk);
+            task.reach(archive.len() as u64);
+        }
+        Ok::<_, Error>(())
+    };
+    interrupt::abortable(receive).await??;
+    match Digest::of(&archive) {
+        found if found == pin => Ok(archive),
+        found => Err(Error::failed(format!("{url} has sha256 {found}, not {pin}"))),
+    }
+}
+
+/// Takes only the named files, and no link.
+fn keep_members(archive: &[u8], pin: Digest, cache: &Cache) -> Result<()> {
+    let mut members = BTreeMap::new();
+    let read = crate::image::for_each_file(flate2::read::GzDecoder::new(archive), |name, file| {
+        let name = Path::new(name).strip_prefix(&RECIPE.archive_folder).ok();
+        if let Some(name) =
+            name.filter(|name| RECIPE.bios.iter().chain(&RECIPE.uefi).any(|known| known == name))
+        {
+            members.extend(read_loader(file).map(|bytes| (name.to_owned(), bytes)));
+        }
+        Ok(())
+    });
+    read.map_err(|cause| Error::failed(format!("it is not a tar.gz archive: {cause}")))?;
+    for firmware in [Arch::Amd64, Arch::Arm64].into_iter().flat_map(Firmware::of) {
+        if let Some(file) = firmware.pick(|name| members.get(name).cloned()) {
+            cache.keep(&firmware.cache_key(pin), &file)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The LAN's boot and nocloud server. It is handed a finished [`Site`], and reports [`Event`]s.
+//!
+//! A machine asks `dhcp` what to boot, loads iPXE by `tftp` or `http`, asks again, and runs its
+//! `script`. Both protocols serve only what `routes` names.
+
+mod board;
+mod content;
+mod dhcp;
+mod event;
+mod http;
+mod images;
+mod loaders;
+mod nocloud;
+mod ports;
+mod router;
+mod routes;
+mod script;
+mod site;
+#[cfg(test)]
+mod tests;
+mod tftp;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use self::board::Board;
+pub use self::event::{Event, Happening, Who};
+pub use self::images::{BootImage, ImageOrder};
+pub use self::loaders::Loaders;
+pub use self::nocloud::{Seed, Token};
+pub use self::ports::{Endpoint, Ports};
+pub use self::router::router_settings;
+pub use self::site::{Machine, Site, StaticNetwork};
+use crate::error::{Error, Result};
+
+/// Beyond this a reader that does not keep up loses events, rather than the server its memory.
+const QUEUED_EVENTS: usize = 4096;
+/// After a socket error that may last, such as having no file descriptors left.
+const BREATHER: Duration = Duration::from_millis(50);
+
+/// What the protocols share.
+struct Service {
+    endpoint: Endpoint,
+    site: Site,
+    board: Board,
+}
+
+/// It stops when it is dropped.
+pub struct Server {
+    service: Arc<Service>,
+    events: tokio::sync::Mutex<(mpsc::Receiver<Event>, JoinSet<()>)>,
+}
+
+impl Server {
+    pub fn start(ports: Ports, site: Site) -> Self {
+        let Ports { endpoint, http, tftp, dhcp } = ports;
+        let (sender, events) = mpsc::channel(QUEUED_EVENTS);
+        let service = Arc::new(Service { endpoint, site, board: Board::new(sender) });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(http::serve(http, service.clone()));
+        if let Some(socket) = tftp {
+            tasks.spawn(tftp::serve(socket, service.clone()));
+        }
+        for (port, socket) in dhcp {
+            tasks.spawn(dhcp::serve(socket, port, service.clone()));
+        }
+        let watched = service.clone();
+        tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                watched.board.report_stalls(Instant::now());
+            }
+        });
+        Self { service, events: (events, tasks).into() }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.service.endpoint
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.service.site
+    }
+
+    /// For what only the Talos API can tell.
+    pub fn record(&self, event: Event) {
+        self.service.board.record(event, Instant::now());
+    }
+
+    pub async fn next_event(&self) -> Result<Event> {
+        let (events, tasks) = &mut *self.events.lock().await;
+        tokio::select! {
+            Some(event) = events.recv() => Ok(event),
+            _ = tasks.join_next() => Err(Error::failed("a part of the boot server stopped")),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The nocloud seed, and the SMBIOS serial that leads a VM to it.
+
+use base64::prelude::*;
+use serde_json::json;
+
+use super::{Endpoint, Machine, Who, routes};
+use crate::model::Digest;
+use crate::secret::Secret;
+use crate::yaml;
+
+/// 80 bits, which keeps the longest serial within the 64 characters of older SMBIOS.
+const TOKEN_LENGTH: usize = 16;
+const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+
+/// The part of a node's URLs that cannot be guessed.
+#[derive(Clone)]
+pub struct Token(Secret);
+
+impl Token {
+    pub fn new(secret: [u8; 32]) -> Self {
+        let letters = secret[..TOKEN_LENGTH].iter().map(|byte| ALPHABET[usize::from(byte % 32)]);
+        Self(Secret::new(letters.map(char::from).collect::<String>()))
+    }
+
+    /// By digest, so that the time it takes gives nothing away.
+    pub(super) fn is(&self, text: &str) -> bool {
+        Digest::of(self.expose()) == Digest::of(text)
+    }
+
+    pub(super) fn expose(&self) -> &str {
+        self.0.expose()
+    }
+}
+
+/// What to set on a VM that is made by hand.
+pub struct Seed {
+    pub who: Who,
+    pub url: String,
+    pub serial: String,
+    pub qm: String,
+}
+
+impl Seed {
+    /// None for a machine that boots from the network.
+    pub fn of(machine: &Machine, endpoint: &Endpoint) -> Option<Self> {
+        let token = machine.token.as_ref().filter(|_| machine.image.is_none())?;
+        let url = endpoint.url(&routes::node_folder(token));
+        let serial = format!("ds=nocloud-net;s={url}");
+        // Setting the serial drops the VM's UUID, and Talos would then see only zeros.
+        let hex = Digest::of(format!("uuid {}", token.expose())).to_string();
+        let uuid = format!(
+            "{}-{}-4{}-8{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[13..16],
+            &hex[17..20],
+            &hex[20..32]
+        );
+        let encoded = BASE64_STANDARD.encode(&serial);
+        let qm = format!("qm set VMID --smbios1 base64=1,serial={encoded},uuid={uuid}");
+        Some(Self { who: machine.who.clone(), url, serial, qm })
+    }
+}
+
+pub fn meta_data(machine: &Machine) -> String {
+    let fields = |name| json!({"instance-id": name, "hostname": name, "local-hostname": name});
+    yaml::emit(&machine.who.node.as_ref().map_or(json!({}), fields).into())
+}
+
+/// Never empty, which Talos cannot decode. With no link in it, DHCP stays on.
+pub fn network_config(machine: &Machine) -> String {
+    let mut config = json!({"version": 2});
+    if let Some(network) = &machine.network {
+        let mut link = json!({"addresses": [network.address.to_string()]});
+        if let Some(mac) = machine.who.mac {
+            link["match"] = json!({"macaddress": mac});
+        }
+        if let Some(gateway) = network.gateway {
+            link[if gateway.is_ipv4() { "gateway4" } else { "gateway6" }] = json!(gateway);
+        }
+        if !network.dns.is_empty() {
+            link["nameservers"] = json!({"addresses": network.dns});
+        }
+        // nocloud images boot with net.ifnames=0.
+        config["ethernets"] = json!({network.link.as_deref().unwrap_or("eth0"): link});
+    }
+    yaml::emit(&config.into())
+}

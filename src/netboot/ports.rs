@@ -1,0 +1,187 @@
+//! The server's sockets, each tied to the one interface.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+
+use if_addrs::IfAddr;
+use ipnet::Ipv4Net;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, UdpSocket};
+
+use super::dhcp::Port;
+use crate::error::{self, Error, Result};
+use crate::project::{DhcpMode, ServeSpec};
+use crate::suggest;
+
+const HTTP_PORT: u16 = 8480;
+const TFTP_PORT: u16 = 69;
+const BACKLOG: i32 = 1024;
+
+/// Where machines find the server.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub interface: String,
+    /// The one that machines are told.
+    pub address: Ipv4Addr,
+    /// The interface's own.
+    pub subnet: Ipv4Net,
+    pub http_port: u16,
+    pub dhcp: DhcpMode,
+}
+
+pub struct Ports {
+    pub endpoint: Endpoint,
+    pub(super) http: TcpListener,
+    pub(super) tftp: Option<UdpSocket>,
+    pub(super) dhcp: Vec<(Port, UdpSocket)>,
+}
+
+impl Ports {
+    /// For nocloud alone it needs only HTTP, and so no privilege.
+    pub fn bind(mut endpoint: Endpoint, boots_machines: bool) -> Result<Self> {
+        let dhcp_ports = match endpoint.dhcp {
+            DhcpMode::Proxy if boots_machines => vec![Port::Dhcp, Port::Pxe],
+            DhcpMode::Static => vec![Port::Dhcp],
+            _ => {
+                endpoint.dhcp = DhcpMode::Off;
+                Vec::new()
+            }
+        };
+        let dhcp = error::all(dhcp_ports.into_iter().map(|port| {
+            // Only the wildcard address hears broadcasts.
+            let socket = endpoint.udp(Ipv4Addr::UNSPECIFIED, port.number());
+            socket
+                .map(|socket| (port, socket))
+                .map_err(|cause| refusal("UDP", port.number(), &cause))
+        }));
+        let tftp = boots_machines.then(|| endpoint.own_udp(TFTP_PORT)).transpose();
+        let tftp = tftp.map_err(|cause| refusal("UDP", TFTP_PORT, &cause));
+        let http = endpoint.listen().map_err(|cause| refusal("TCP", endpoint.http_port, &cause));
+        let ((dhcp, tftp), http) = error::both(error::both(dhcp, tftp), http)?;
+        endpoint.http_port = http.local_addr().map_err(Error::failed)?.port();
+        Ok(Self { endpoint, http, tftp, dhcp })
+    }
+}
+
+fn refusal(protocol: &str, port: u16, cause: &io::Error) -> Error {
+    let error = Error::input(format!("cannot listen on {protocol} port {port}: {cause}"));
+    let finder = format!(
+        "`sudo ss -lnp{} sport = :{port}` shows who has it",
+        if protocol == "TCP" { 't' } else { 'u' }
+    );
+    match cause.kind() {
+        ErrorKind::PermissionDenied => {
+            let program = std::env::current_exe().unwrap_or("talosimg".into());
+            error.hint(format_args!(
+                "run it with sudo, or allow it once: sudo setcap cap_net_bind_service,cap_net_raw=ep {}",
+                program.display()
+            ))
+        }
+        ErrorKind::AddrInUse if protocol == "TCP" => {
+            error.hint(format_args!("{finder}; or choose another with --http-port or `serve.httpPort`"))
+        }
+        ErrorKind::AddrInUse if port == Port::Dhcp.number() => error.hint(format_args!(
+            "{finder}; if that is the LAN's DHCP server, use `--dhcp off`, which prints what to set on it"
+        )),
+        ErrorKind::AddrInUse => error.hint(format_args!("{finder}; stop that, or serve from another host")),
+        _ => error,
+    }
+}
+
+impl Endpoint {
+    pub fn new(spec: &ServeSpec) -> Result<Self> {
+        let all = if_addrs::get_if_addrs().map_err(|cause| {
+            Error::failed(format!("cannot list the network interfaces: {cause}"))
+        })?;
+        let with_ipv4 = all.into_iter().filter_map(|interface| match interface.addr {
+            IfAddr::V4(own) => Some((interface.name, Ipv4Net::new(own.ip, own.prefixlen).ok()?)),
+            IfAddr::V6(_) => None,
+        });
+        let with_ipv4: Vec<(String, Ipv4Net)> = with_ipv4.collect();
+        let choice = |typed| suggest::choice(typed, with_ipv4.iter().map(|(name, _)| name));
+        let Some(interface) = &spec.interface else {
+            return Err(Error::input(
+                "the server needs its interface, from --interface or `serve.interface`",
+            )
+            .hint(choice("")));
+        };
+        let own = with_ipv4.iter().filter(|(name, _)| name == interface).map(|(_, own)| *own);
+        let holds_advertised = |own: &Ipv4Net| spec.advertise.is_some_and(|ip| own.contains(&ip));
+        let subnet =
+            own.clone().find(holds_advertised).or(own.clone().next()).ok_or_else(|| {
+                Error::input(format!("there is no interface `{interface}` with an IPv4 address"))
+                    .hint(choice(interface))
+            })?;
+        let address = spec.advertise.unwrap_or(subnet.addr());
+        if address.is_unspecified() || address.is_broadcast() || address.is_multicast() {
+            return Err(Error::input(format!("machines cannot reach the server at {address}"))
+                .hint(format!("advertise an address of this host, such as {}", subnet.addr())));
+        }
+        Ok(Self {
+            interface: interface.clone(),
+            address,
+            subnet,
+            http_port: spec.http_port.unwrap_or(HTTP_PORT),
+            dhcp: spec.dhcp.unwrap_or_default(),
+        })
+    }
+
+    pub fn url(&self, name: &str) -> String {
+        format!("http://{}:{}/{name}", self.address, self.http_port)
+    }
+
+    fn socket(&self, kind: Type) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::IPV4, kind, None)?;
+        #[cfg(target_os = "linux")]
+        socket.bind_device(Some(self.interface.as_bytes()))?;
+        #[cfg(not(target_os = "linux"))]
+        {
+            let own = if_addrs::get_if_addrs()?.into_iter().find(|own| own.name == self.interface);
+            let index = own.and_then(|own| std::num::NonZero::new(own.index?));
+            socket.bind_device_by_index_v4(Some(index.ok_or(ErrorKind::NotFound)?))?;
+        }
+        socket.set_nonblocking(true)?;
+        Ok(socket)
+    }
+
+    /// At the advertised address, unless that is a NAT's.
+    fn bind_own<T>(&self, bind: impl Fn(Ipv4Addr) -> io::Result<T>) -> io::Result<T> {
+        bind(self.address).or_else(|cause| match cause.kind() {
+            ErrorKind::AddrNotAvailable => bind(Ipv4Addr::UNSPECIFIED),
+            _ => Err(cause),
+        })
+    }
+
+    fn udp(&self, address: Ipv4Addr, port: u16) -> io::Result<UdpSocket> {
+        let socket = self.socket(Type::DGRAM)?;
+        socket.set_broadcast(address.is_unspecified() && port == Port::Dhcp.number())?;
+        socket.bind(&SocketAddrV4::new(address, port).into())?;
+        UdpSocket::from_std(socket.into())
+    }
+
+    pub(super) fn own_udp(&self, port: u16) -> io::Result<UdpSocket> {
+        self.bind_own(|address| self.udp(address, port))
+    }
+
+    fn listen(&self) -> io::Result<TcpListener> {
+        self.bind_own(|address| {
+            let socket = self.socket(Type::STREAM)?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&SocketAddr::from((address, self.http_port)).into())?;
+            socket.listen(BACKLOG)?;
+            TcpListener::from_std(socket.into())
+        })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let dhcp = match self.dhcp {
+            DhcpMode::Proxy => "proxy",
+            DhcpMode::Static => "static",
+            DhcpMode::Off => "no",
+        };
+        write!(f, "serving on {} at {}, with {dhcp} DHCP", self.interface, self.url(""))
+    }
+}

@@ -1,0 +1,48 @@
+//! What a router's own DHCP server must say under `--dhcp off`.
+
+use super::loaders::Firmware;
+use super::{Endpoint, Site, routes};
+use crate::model::Arch;
+use crate::project::DhcpMode;
+
+/// Empty if it need say nothing.
+pub fn router_settings(endpoint: &Endpoint, site: &Site) -> String {
+    let boots =
+        site.anyone.is_some() || site.machines.iter().any(|machine| machine.image.is_some());
+    if endpoint.dhcp != DhcpMode::Off || !boots {
+        return String::new();
+    }
+    let (server, script) = (endpoint.address, endpoint.url(routes::ENTRY_SCRIPT));
+    let mut rules = format!("  {:34}{server}\n", "next server (option 66)");
+    let mut dnsmasq = String::new();
+    let kinds = [
+        (Firmware::Bios, "x86 BIOS (option 93 is 0)", "bios", &[0][..]),
+        (Firmware::Uefi(Arch::Amd64), "x86-64 UEFI (7 or 9)", "amd64", &[7, 9]),
+        (Firmware::Uefi(Arch::Arm64), "arm64 UEFI (11)", "arm64", &[11]),
+    ];
+    for (firmware, client, tag, numbers) in kinds {
+        if site.loaders.get(firmware).is_some() {
+            let file = routes::shared_loader(firmware);
+            rules += &format!("  {client:34}{file}\n");
+            for number in numbers {
+                dnsmasq += &format!("  dhcp-match=set:{tag},option:client-arch,{number}\n");
+            }
+            dnsmasq += &format!("  dhcp-boot=tag:!ipxe,tag:{tag},{file},,{server}\n");
+        }
+    }
+    let mut text = format!(
+        "Set the next server and these boot files (option 67) on the router:\n{rules}  {:34}{script}\n\
+         UEFI machines can do without the last rule. In dnsmasq that is:\n{dnsmasq}  \
+         dhcp-userclass=set:ipxe,iPXE\n  dhcp-boot=tag:ipxe,{script}\n",
+        "iPXE (user class, option 77)"
+    );
+    for machine in &site.machines {
+        let Some((mac, image)) = machine.who.mac.zip(machine.image.as_ref()) else { continue };
+        for arch in image.arches_booted_as_uki() {
+            let file = format!("{}/{}", routes::machine_folder(mac, arch), routes::UKI);
+            text +=
+                &format!("{} cannot use iPXE, and needs its own boot file: {file}\n", machine.who);
+        }
+    }
+    text
+}

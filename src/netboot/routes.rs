@@ -1,0 +1,182 @@
+//! The table of served names. No part of a name is ever used as a path. The names are a promise:
+//! routers and VMs have them in their settings.
+//!
+//! ```text
+//! boot/MAC/ARCH/   boot.ipxe  undionly.kpxe  snponly.efi  kernel  initramfs.xz  uki.efi
+//! n/TOKEN/         meta-data  network-config  user-data  config.yaml  boot-ARCH.ipxe
+//! ipxe/ARCH/       undionly.kpxe  snponly.efi  autoexec.ipxe      only with `--dhcp off`
+//! boot.ipxe
+//! ```
+
+use std::time::Instant;
+
+use super::content::Content;
+use super::images::BootFiles;
+use super::loaders::Firmware;
+use super::{Event, Happening, Machine, Service, Token, nocloud, script};
+use crate::model::{Arch, Mac};
+use crate::project::DhcpMode;
+
+pub const ENTRY_SCRIPT: &str = "boot.ipxe";
+pub const UKI: &str = "uki.efi";
+
+pub struct Resource {
+    pub content: Content,
+    pub media_type: &'static str,
+    /// To be recorded once its last byte is sent.
+    pub delivery: Option<Event>,
+}
+
+impl Resource {
+    fn text(text: impl Into<String>) -> Self {
+        Self { content: text.into().into(), media_type: "text/plain", delivery: None }
+    }
+
+    /// UEFI goes by the media type, or failing that by the name.
+    fn binary(content: Content, name: &str) -> Self {
+        let media_type =
+            if name.ends_with(".efi") { "application/efi" } else { "application/octet-stream" };
+        Self { content, media_type, delivery: None }
+    }
+
+    fn telling(self, event: Event) -> Self {
+        Self { delivery: Some(event), ..self }
+    }
+}
+
+pub fn machine_folder(mac: Mac, arch: Arch) -> String {
+    format!("boot/{}/{arch}", mac.joined_by("-"))
+}
+
+pub fn node_folder(token: &Token) -> String {
+    format!("n/{}", token.expose())
+}
+
+pub fn shared_loader(firmware: Firmware) -> String {
+    format!("ipxe/{}/{}", firmware.arch(), firmware.loader_name())
+}
+
+/// A script that holds the config's URL must be as hard to guess as that is.
+pub fn own_script(machine: &Machine, mac: Mac, arch: Arch) -> String {
+    match machine.token.as_ref().filter(|_| machine.config.is_some()) {
+        Some(token) => format!("{}/boot-{arch}.ipxe", node_folder(token)),
+        None => format!("{}/{ENTRY_SCRIPT}", machine_folder(mac, arch)),
+    }
+}
+
+impl Service {
+    /// TFTP's sender cannot be told from a forged one, so it gets only what anyone may have.
+    pub(super) fn public_resource(&self, name: &str) -> Option<Resource> {
+        let is_router_set = self.endpoint.dhcp == DhcpMode::Off;
+        let entry = || Resource::text(script::entry(&self.endpoint.url("boot")));
+        match name.splitn(5, '/').collect::<Vec<_>>()[..] {
+            [ENTRY_SCRIPT] => Some(entry()),
+            // UEFI iPXE runs it unasked, which spares the router a rule for iPXE.
+            ["autoexec.ipxe"] | ["ipxe", _, "autoexec.ipxe"] if is_router_set => Some(entry()),
+            ["ipxe", arch, file] if is_router_set => self.loader(arch.parse().ok()?, file),
+            ["boot", mac, arch, file] => {
+                self.boot_file(mac.parse().ok()?, arch.parse().ok()?, file)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn resource(&self, name: &str) -> Option<Resource> {
+        match name.splitn(4, '/').collect::<Vec<_>>()[..] {
+            ["n", token, file] => self.node_file(token, file),
+            _ => self.public_resource(name),
+        }
+    }
+
+    fn refuse(&self, event: Event) -> Option<Resource> {
+        self.board.record(event, Instant::now());
+        None
+    }
+
+    fn loader(&self, arch: Arch, file: &str) -> Option<Resource> {
+        let firmware = Firmware::of(arch).find(|firmware| firmware.loader_name() == file)?;
+        Some(Resource::binary(Content::Memory(self.site.loaders.get(firmware)?), file))
+    }
+
+    fn boot_file(&self, mac: Mac, arch: Arch, file: &str) -> Option<Resource> {
+        let Some(machine) = self.site.by_mac(mac) else {
+            return self.refuse(self.site.stranger(mac));
+        };
+        if file == ENTRY_SCRIPT {
+            return self.script(&machine, arch, None);
+        }
+        if self.site.is_installed(&machine) {
+            return None;
+        }
+        let BootFiles { linux, uki, .. } = machine.image.as_ref()?.files(arch).ok()?;
+        let last = |content: &Content, is_uki| {
+            Resource::binary(content.clone(), file).telling(self.booting(&machine, is_uki))
+        };
+        match file {
+            "kernel" => linux.as_ref().map(|linux| Resource::binary(linux.kernel.clone(), file)),
+            "initramfs.xz" => linux.as_ref().map(|linux| last(&linux.initramfs, false)),
+            UKI => uki.as_ref().map(|uki| last(uki, true)),
+            _ => {
+                let loaded = machine.tell(Happening::Loader, "fetched the loader, iPXE");
+                self.loader(arch, file).map(|loader| loader.telling(loaded))
+            }
+        }
+    }
+
+    fn booting(&self, machine: &Machine, is_uki: bool) -> Event {
+        let hears_its_dhcp = self.endpoint.dhcp != DhcpMode::Off && machine.network.is_none();
+        let is_dialled = self.site.hears_of_arrivals && machine.who.node.is_some();
+        let what = if is_uki { "the UKI" } else { "the kernel and initramfs" };
+        let event = machine.tell(Happening::Kernel, format_args!("fetched {what}"));
+        Event { expects_more: hears_its_dhcp || is_dialled, ..event }
+    }
+
+    fn script(&self, machine: &Machine, arch: Arch, token: Option<&Token>) -> Option<Resource> {
+        if self.site.is_installed(machine) {
+            return Some(Resource::text(script::INSTALLED).telling(machine.left_to_its_disk()));
+        }
+        let (mac, image) = (machine.who.mac?, machine.image.as_ref()?);
+        let files = match image.files(arch) {
+            Ok(files) => files,
+            Err(why) => return self.refuse(machine.tell(Happening::Refused, why)),
+        };
+        let mut arguments = files.arguments.clone();
+        machine.network.iter().for_each(|network| arguments.add_address(network, mac));
+        if let Some(token) = token.filter(|_| machine.config.is_some()) {
+            arguments
+                .set_config(&self.endpoint.url(&format!("{}/config.yaml", node_folder(token))));
+        }
+        let folder = self.endpoint.url(&machine_folder(mac, arch));
+        let text = script::boot(&folder, files.linux.is_none(), &arguments);
+        Some(Resource::text(text).telling(machine.tell(Happening::Script, "fetched its script")))
+    }
+
+    /// Talos retries a missing seed file for minutes, so even a wrong token gets an empty seed.
+    fn node_file(&self, token: &str, file: &str) -> Option<Resource> {
+        let nobody = Machine::default();
+        let machine = self.site.by_token(token).unwrap_or(&nobody);
+        let is_installed = self.site.is_installed(machine);
+        let config = machine.config.as_ref().filter(|_| !is_installed).map(|config| {
+            let fetched = machine.tell(Happening::Config, "fetched its machine config");
+            Resource::text(config.expose()).telling(fetched)
+        });
+        let empty = |event| Resource { delivery: event, ..Resource::text("") };
+        match file {
+            "meta-data" => Some(Resource::text(nocloud::meta_data(machine))),
+            "network-config" => Some(Resource::text(nocloud::network_config(machine))),
+            "user-data" if machine.token.is_none() => Some(empty(Some(machine.tell(
+                Happening::Refused,
+                "asked for a nocloud seed that is no node's; set its SMBIOS serial again",
+            )))),
+            "user-data" => config.or_else(|| {
+                let seeded = machine.tell(Happening::Config, "fetched its seed, with no config");
+                Some(empty((!is_installed).then_some(seeded)))
+            }),
+            "config.yaml" => config,
+            _ => {
+                let arch = file.strip_prefix("boot-")?.strip_suffix(".ipxe")?.parse().ok()?;
+                self.script(machine, arch, machine.token.as_ref())
+            }
+        }
+    }
+}

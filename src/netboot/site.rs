@@ -1,0 +1,88 @@
+//! Who is served, and with what.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::{BootImage, Event, Happening, Loaders, Token, Who};
+use crate::model::{Mac, NodeName};
+use crate::secret::Secret;
+
+pub struct Site {
+    pub machines: Vec<Machine>,
+    /// The image for machines that are not listed.
+    pub anyone: Option<Arc<BootImage>>,
+    pub loaders: Loaders,
+    /// Asked each time, since other processes change the answer.
+    pub is_installed: Box<dyn Fn(&NodeName) -> bool + Send + Sync>,
+    /// Whether the server is told when a node answers on its Talos API.
+    pub hears_of_arrivals: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Machine {
+    pub who: Who,
+    /// None for one that boots from its own disk.
+    pub image: Option<Arc<BootImage>>,
+    pub network: Option<StaticNetwork>,
+    pub token: Option<Token>,
+    pub config: Option<Secret>,
+}
+
+#[derive(Clone)]
+pub struct StaticNetwork {
+    /// The machine's own, with its subnet's prefix.
+    pub address: IpNet,
+    pub gateway: Option<IpAddr>,
+    pub dns: Vec<IpAddr>,
+    /// The link's name, for a machine whose MAC is not known.
+    pub link: Option<String>,
+}
+
+impl Site {
+    pub(super) fn by_mac(&self, mac: Mac) -> Option<Cow<'_, Machine>> {
+        let guest = || Machine {
+            who: Who { node: None, mac: Some(mac) },
+            image: self.anyone.clone(),
+            ..Machine::default()
+        };
+        let listed = self.machines.iter().find(|machine| machine.who.mac == Some(mac));
+        listed.map(Cow::Borrowed).or_else(|| self.anyone.is_some().then(|| Cow::Owned(guest())))
+    }
+
+    pub(super) fn by_token(&self, text: &str) -> Option<&Machine> {
+        self.machines.iter().find(|machine| machine.token.as_ref().is_some_and(|own| own.is(text)))
+    }
+
+    pub fn is_installed(&self, machine: &Machine) -> bool {
+        machine.who.node.as_ref().is_some_and(&self.is_installed)
+    }
+
+    pub(super) fn stranger(&self, mac: Mac) -> Event {
+        let detail = if self.machines.iter().any(|machine| machine.who.node.is_some()) {
+            let name = format!("node-{}", &mac.joined_by("")[6..]);
+            format!(
+                "not in the project; to boot it, add to a pool's nodes:  {name}: {{mac: \"{mac}\"}}"
+            )
+        } else {
+            format!("not listed; to boot it, add:  --mac {mac}")
+        };
+        Event::new(Happening::Unknown, Who { node: None, mac: Some(mac) }, detail)
+    }
+}
+
+impl Machine {
+    pub(super) fn tell(&self, happening: Happening, detail: impl ToString) -> Event {
+        Event::new(happening, self.who.clone(), detail)
+    }
+
+    pub(super) fn left_to_its_disk(&self) -> Event {
+        let why = format!(
+            "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes that",
+            self.who
+        );
+        self.tell(Happening::Refused, why)
+    }
+}

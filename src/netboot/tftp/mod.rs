@@ -1,0 +1,130 @@
+//! Read-only TFTP.
+
+pub(super) mod packet;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::UdpSocket;
+use tokio::task::JoinSet;
+
+use self::packet::{Feedback, Read, Refusal};
+use super::content::Content;
+use super::{BREATHER, Service};
+
+/// A request beyond these is dropped, and its sender asks again.
+const MOST_TRANSFERS: usize = 256;
+const RESEND_AFTER: Duration = Duration::from_secs(1);
+const ATTEMPTS: u32 = 6;
+
+pub(super) async fn serve(socket: UdpSocket, service: Arc<Service>) {
+    let (mut buffer, mut transfers) = ([0; 1024], JoinSet::new());
+    loop {
+        let Ok((size, peer)) = socket.recv_from(&mut buffer).await else {
+            tokio::time::sleep(BREATHER).await;
+            continue;
+        };
+        while transfers.try_join_next().is_some() {}
+        if let Some(read) =
+            Read::parse(&buffer[..size]).filter(|_| transfers.len() < MOST_TRANSFERS)
+        {
+            let service = service.clone();
+            transfers.spawn(async move {
+                if let Err(cause) = answer(read, peer, &service).await {
+                    tracing::debug!("TFTP to {peer}: {cause}");
+                }
+            });
+        }
+    }
+}
+
+async fn answer(
+    read: Result<Read, Refusal>,
+    peer: SocketAddr,
+    service: &Service,
+) -> io::Result<()> {
+    let socket = service.endpoint.own_udp(0)?;
+    socket.connect(peer).await?;
+    let found = read.and_then(|read| {
+        let resource = service.public_resource(&read.name).ok_or(Refusal::NotFound)?;
+        Ok((read, resource))
+    });
+    let (read, resource) = match found {
+        Ok(found) => found,
+        Err(refusal) => return socket.send(&refusal.encode()).await.map(drop),
+    };
+    tracing::debug!("TFTP to {peer}: {}", read.name.escape_debug());
+    if let Some(agreement) = read.agreement(resource.content.size()) {
+        agree(&socket, &agreement).await?;
+    }
+    // Not at the last block's ACK, which may be lost, or come after the machine's next request.
+    let deliver = || {
+        resource.delivery.into_iter().for_each(|event| service.board.record(event, Instant::now()))
+    };
+    send(&socket, &read, &resource.content, deliver).await
+}
+
+async fn agree(socket: &UdpSocket, agreement: &[u8]) -> io::Result<()> {
+    for _ in 0..ATTEMPTS {
+        socket.send(agreement).await?;
+        if acknowledged(socket, 0, 1).await?.is_some() {
+            return Ok(());
+        }
+    }
+    Err(ErrorKind::TimedOut.into())
+}
+
+async fn send(
+    socket: &UdpSocket,
+    read: &Read,
+    content: &Content,
+    at_last_block: impl FnOnce(),
+) -> io::Result<()> {
+    let (block, mut at_last_block) = (read.block(), Some(at_last_block));
+    // A short block ends the file, so the last may be empty.
+    let last = content.size() / block as u64 + 1;
+    let (mut next, mut attempts, mut packet) = (1, 0, Vec::new());
+    while next <= last {
+        let count = (last + 1 - next).min(read.window() as u64);
+        let bytes = content.read((next - 1) * block as u64, count as usize * block)?;
+        if next + count > last {
+            at_last_block.take().into_iter().for_each(|tell| tell());
+        }
+        let mut blocks = bytes.chunks(block);
+        for number in next..next + count {
+            packet::data(&mut packet, number, blocks.next().unwrap_or_default());
+            socket.send(&packet).await?;
+        }
+        match acknowledged(socket, next, count).await? {
+            Some(received) => (next, attempts) = (next + received, 0),
+            None if attempts + 1 < ATTEMPTS => attempts += 1,
+            None => return Err(ErrorKind::TimedOut.into()),
+        }
+    }
+    Ok(())
+}
+
+/// How many of the `count` blocks from `first` have arrived. An older ACK is passed over:
+/// answering it would double every packet from then on.
+async fn acknowledged(socket: &UdpSocket, first: u64, count: u64) -> io::Result<Option<u64>> {
+    let receive = async {
+        let mut buffer = [0; 4];
+        loop {
+            let size = socket.recv(&mut buffer).await?;
+            match Feedback::parse(&buffer[..size]) {
+                Some(Feedback::Received(block)) => {
+                    let ahead = u64::from(block.wrapping_sub(first as u16));
+                    if ahead < count {
+                        return Ok(ahead + 1);
+                    }
+                }
+                // UEFI does so after it has learnt the size.
+                Some(Feedback::GaveUp) => return Err(io::Error::other("the client ended it")),
+                None => {}
+            }
+        }
+    };
+    tokio::time::timeout(RESEND_AFTER, receive).await.ok().transpose()
+}

@@ -1,0 +1,210 @@
+//! What each kind of client is told, and that all of it can be fetched.
+
+use std::net::Ipv4Addr;
+
+use super::{MAC, OTHER_MAC, SERVER, Server, asset, is_isolated, sandbox};
+use crate::lab::pxe::{ACK, DISCOVER, NAK, OFFER, Question, get, netboot, run_script, tftp};
+use crate::sandbox::text;
+
+#[test]
+fn each_firmware_is_offered_a_loader_that_it_can_fetch() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let server = Server::for_guests(&sandbox, "--any --arch amd64,arm64");
+    let (bios, amd64, arm64) = ("undionly.kpxe", "snponly.efi", "arm64/snponly.efi");
+    for (arch, loader) in [
+        (0, bios),
+        (7, amd64),
+        (9, amd64),
+        (11, arm64),
+        (22, arm64),
+        (16, amd64),
+        (19, arm64),
+        (24, arm64),
+    ] {
+        let (question, by_http) = (Question::firmware(MAC, arch), matches!(arch, 16 | 19 | 24));
+        let offer = question.ask();
+        assert_eq!(
+            (offer.kind(), offer.lease, offer.next_server),
+            (OFFER, Ipv4Addr::UNSPECIFIED, SERVER)
+        );
+        assert_eq!(offer.options[&54], SERVER.octets());
+        assert_eq!(offer.options[&60], if by_http { &b"HTTPClient"[..] } else { b"PXEClient" });
+        assert_eq!(offer.options[&97].len(), 17);
+        assert_eq!(offer.options.get(&43), (arch == 0).then_some(&vec![6, 1, 8, 255]));
+        assert_eq!(offer.file.starts_with("http://127.0.0.1:8480/"), by_http);
+        assert!(offer.fetch() == sandbox.read(&format!("ipxe/{loader}")), "{arch}");
+        let again = question.ask_at_4011(SERVER);
+        assert_eq!(
+            (again.kind(), again.lease, again.file),
+            (ACK, Ipv4Addr::UNSPECIFIED, offer.file)
+        );
+    }
+    server.stop();
+}
+
+#[test]
+fn ipxe_gets_a_script_with_absolute_urls_even_with_the_factory_down() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    Server::for_guests(&sandbox, "--any --arch amd64,arm64").stop();
+    let expected = ["amd64", "arm64"].map(|arch| {
+        [format!("kernel-{arch}"), format!("initramfs-{arch}.xz")]
+            .map(|file| asset(&sandbox, &file))
+    });
+    sandbox.factory.stop();
+    let server = Server::for_guests(&sandbox, "--any --arch amd64,arm64");
+    let offer = Question::ipxe(MAC, 0).ask();
+    assert_eq!(offer.file, "http://127.0.0.1:8480/boot/52-54-00-00-00-01/amd64/boot.ipxe");
+    assert!(!offer.options.contains_key(&43));
+    insta::assert_snapshot!(get(&offer.file).text(), @r"
+    #!ipxe
+    imgfree
+    kernel http://127.0.0.1:8480/boot/52-54-00-00-00-01/amd64/kernel initrd=initramfs.xz talos.platform=metal slab_nomerge pti=on || exit 1
+    initrd http://127.0.0.1:8480/boot/52-54-00-00-00-01/amd64/initramfs.xz || exit 1
+    boot || exit 1
+    ");
+    assert!(run_script(&offer.fetch()).files == expected[0]);
+    assert!(run_script(&Question::ipxe(MAC, 11).ask().fetch()).files == expected[1]);
+
+    netboot(OTHER_MAC);
+    server.awaits("kernel", OTHER_MAC);
+    Question::new(DISCOVER, "52:54:00:00:00:09").requesting([127, 0, 0, 9].into()).broadcast();
+    Question::new(DISCOVER, OTHER_MAC).requesting([127, 0, 0, 7].into()).broadcast();
+    assert_eq!(server.awaits("lease", "")["address"], "127.0.0.7");
+    assert_eq!(server.story(OTHER_MAC), "offered loader script kernel lease");
+}
+
+#[test]
+fn an_ipxe_without_http_gets_ours_and_a_loop_is_named() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let server = Server::for_guests(&sandbox, "--any");
+    for _ in 0..3 {
+        let offer = Question::ipxe(MAC, 0).with(175, [0x18, 1, 1]).ask();
+        assert_eq!(offer.file, "tftp://127.0.0.1/boot/52-54-00-00-00-01/amd64/undionly.kpxe");
+        offer.fetch();
+    }
+    server.awaits("stalled", "keeps loading iPXE");
+}
+
+#[test]
+fn a_machine_that_fetches_nothing_gets_the_usual_causes() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let server = Server::for_guests(&sandbox, "--any");
+    Question::firmware(MAC, 7).ask();
+    Question::firmware(MAC, 7).ask();
+    server.awaits("stalled", "a firewall on this host drops UDP 69 or 4011");
+    assert_eq!(server.story(MAC), "offered stalled");
+}
+
+#[test]
+fn a_proxy_keeps_out_of_what_is_not_its_business() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let pi = "dc:a6:32:00:00:01";
+    let server = Server::for_guests(&sandbox, "--mac 52-54-00-00-00-01 --mac DCA6.3200.0001");
+    let silent = [
+        Question::new(DISCOVER, MAC),
+        Question::firmware(MAC, 7).requesting([127, 0, 0, 7].into()),
+        Question::firmware(MAC, 6),
+        Question::firmware(MAC, 11),
+        Question::firmware(pi, 0),
+        Question::firmware(OTHER_MAC, 7),
+        Question::firmware(OTHER_MAC, 7),
+    ];
+    for (at, question) in silent.iter().enumerate() {
+        assert!(question.try_ask().is_none(), "{at}");
+    }
+    // A host name that is not text must not hide the options after it.
+    assert!(Question::firmware(MAC, 7).with(12, [0xff, 0xfe]).ask().file.ends_with("snponly.efi"));
+    assert_eq!(get(&format!("{}boot/{OTHER_MAC}/amd64/kernel", server.url)).status, 404);
+    server.awaits("offered", MAC);
+    for why in ["Talos needs 64-bit", "add arm64 to --arch", "Raspberry Pi's bootloader"] {
+        server.awaits("refused", why);
+    }
+    server.awaits("unknown", "--mac 52:54:00:00:00:02");
+    assert_eq!(server.story(OTHER_MAC), "unknown");
+}
+
+#[test]
+fn static_dhcp_gives_only_listed_addresses() {
+    if !is_isolated() {
+        return;
+    }
+    let (sandbox, own) = (sandbox(), Ipv4Addr::new(127, 0, 0, 21));
+    let _server = Server::for_guests(&sandbox, &format!("--dhcp static --mac {MAC}={own}"));
+    let firmware = Question::firmware(MAC, 7);
+    let offer = firmware.ask();
+    assert_eq!(
+        (offer.kind(), offer.lease, &offer.options[&1][..]),
+        (OFFER, own, &[255, 0, 0, 0][..])
+    );
+    assert!(!offer.options.contains_key(&60), "that would send it to port 4011");
+    let ack = firmware.clone().requesting(own).with(54, SERVER.octets()).ask();
+    assert_eq!((ack.kind(), ack.lease, ack.file), (ACK, own, offer.file));
+    assert_eq!(firmware.clone().requesting([127, 0, 0, 22].into()).ask().kind(), NAK);
+    assert!(firmware.requesting(own).with(54, [127, 0, 0, 2]).try_ask().is_none());
+    assert_eq!(Question::firmware(MAC, 16).ask().options[&60], b"HTTPClient");
+
+    let talos = Question::new(DISCOVER, MAC).ask();
+    assert_eq!((talos.lease, talos.file.as_str()), (own, ""));
+    assert!(Question::new(DISCOVER, OTHER_MAC).try_ask().is_none());
+    assert_eq!(netboot(MAC).argument("ip"), Some("127.0.0.21:::255.0.0.0::enx525400000001:off"));
+}
+
+#[test]
+fn with_dhcp_off_every_name_for_the_router_can_be_fetched() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let _routers = std::net::UdpSocket::bind("0.0.0.0:67").unwrap();
+    let server = Server::for_guests(&sandbox, "--any --arch amd64,arm64 --dhcp off");
+    let router = server.awaits("listening", "")["router"].clone();
+    insta::assert_snapshot!(text(&router));
+    for (name, loader) in [
+        ("amd64/undionly.kpxe", "undionly.kpxe"),
+        ("amd64/snponly.efi", "snponly.efi"),
+        ("arm64/snponly.efi", "arm64/snponly.efi"),
+    ] {
+        assert!(
+            tftp(SERVER, &format!("ipxe/{name}")).unwrap()
+                == sandbox.read(&format!("ipxe/{loader}"))
+        );
+    }
+    assert_eq!(
+        tftp(SERVER, "ipxe/amd64/autoexec.ipxe").unwrap(),
+        get(&format!("{}boot.ipxe", server.url)).ok()
+    );
+}
+
+#[test]
+fn a_secure_boot_image_is_served_as_its_uki() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let server = Server::for_guests(&sandbox, "--any --secureboot");
+    let uki = asset(&sandbox, "metal-amd64-secureboot-uki.efi");
+    for arch in [7, 16] {
+        assert!(Question::firmware(MAC, arch).ask().fetch() == uki);
+    }
+    let booted = run_script(&Question::ipxe(MAC, 7).ask().fetch());
+    assert!(booted.files == [uki]);
+    // In setup mode, whatever iPXE passes replaces the UKI's own command line.
+    assert_eq!(booted.argument("talos.platform"), Some("metal"));
+    assert!(Question::ipxe(MAC, 0).try_ask().is_none());
+    server.awaits("refused", "switch it from BIOS to UEFI");
+}

@@ -1,0 +1,138 @@
+//! `serve`, always in network namespaces of the test's own.
+
+mod dhcp;
+mod files;
+mod firmware;
+mod loaders;
+mod nodes;
+mod refusals;
+
+use std::io::{BufRead, BufReader};
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::lab::disk;
+use crate::sandbox::{EMPTY_ID, Run, Running, Sandbox, installed, skip, text, wait_until};
+
+const INSIDE: &str = "TALOSIMG_TEST_INSIDE";
+const SERVER: Ipv4Addr = Ipv4Addr::LOCALHOST;
+const MAC: &str = "52:54:00:00:00:01";
+const OTHER_MAC: &str = "52:54:00:00:00:02";
+
+/// True inside a namespace with only loopback. Outside, it runs the test again in one.
+fn is_isolated() -> bool {
+    is_inside("ip link set lo up && \"$@\"")
+}
+
+/// `script` starts the test, which it gets as its arguments. All that it starts ends with it.
+fn is_inside(script: &str) -> bool {
+    if std::env::var_os(INSIDE).is_some() {
+        return true;
+    }
+    if !installed(&["unshare", "ip"]) {
+        return false;
+    }
+    let unshare = || {
+        let mut command = Command::new("unshare");
+        command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc"]);
+        command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+        command
+    };
+    if !unshare().arg("true").output().unwrap().status.success() {
+        skip("network namespaces");
+        return false;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = unshare();
+    command.args(["sh", "-ec", script, "sh"]).arg(std::env::current_exe().unwrap());
+    let Run { code, stdout, stderr } = command
+        .args(["--exact", &test, "--test-threads=2"])
+        .env(INSIDE, "1")
+        .output()
+        .unwrap()
+        .into();
+    assert!(code == 0 && stdout.contains(" 1 passed"), "{stdout}{stderr}");
+    false
+}
+
+/// A file whose header says that it is for this UEFI machine type.
+fn efi(machine: u16, seed: &str) -> Vec<u8> {
+    let header = [&b"MZ"[..], &[0; 58], &[64, 0, 0, 0], b"PE\0\0", &machine.to_le_bytes()];
+    [header.concat(), disk::noise(seed, 20_000)].concat()
+}
+
+/// With loaders in `ipxe/`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("ipxe/undionly.kpxe", disk::noise("bios", 10_240));
+    sandbox.write("ipxe/snponly.efi", efi(0x8664, "amd64"));
+    sandbox.write("ipxe/arm64/snponly.efi", efi(0xaa64, "arm64"));
+    sandbox
+}
+
+/// A file of the empty schematic.
+fn asset(sandbox: &Sandbox, file: &str) -> Vec<u8> {
+    sandbox.factory.asset(&format!("/image/{EMPTY_ID}/v1.12.6/{file}"))
+}
+
+/// A running `serve --json`.
+struct Server {
+    process: Running,
+    events: Arc<Mutex<Vec<Value>>>,
+    url: String,
+}
+
+impl Server {
+    /// With no project.
+    fn for_guests(sandbox: &Sandbox, flags: &str) -> Self {
+        Self::start(sandbox, &format!("--interface lo --talos v1.12.6 --ipxe-dir ipxe {flags}"))
+    }
+
+    fn start(sandbox: &Sandbox, flags: &str) -> Self {
+        let mut process = sandbox.start(&format!("serve --json {flags}"));
+        let (lines, events) =
+            (BufReader::new(process.take_stdout()).lines(), Arc::new(Mutex::new(Vec::new())));
+        let collected = events.clone();
+        std::thread::spawn(move || {
+            for line in lines.map_while(Result::ok) {
+                collected.lock().unwrap().push(serde_json::from_str(&line).unwrap());
+            }
+        });
+        let mut server = Self { process, events, url: String::new() };
+        wait_until("it listens", || {
+            server.process.has_ended() || !server.all("listening").is_empty()
+        });
+        let Some(listening) = server.all("listening").pop() else {
+            panic!("{:?}", server.process.finish())
+        };
+        Self { url: text(&listening["url"]).into(), ..server }
+    }
+
+    fn all(&self, event: &str) -> Vec<Value> {
+        self.events.lock().unwrap().iter().filter(|seen| seen["event"] == event).cloned().collect()
+    }
+
+    /// The first such event whose JSON has `phrase` in it.
+    #[track_caller]
+    fn awaits(&self, event: &str, phrase: &str) -> Value {
+        let find = || self.all(event).into_iter().find(|seen| seen.to_string().contains(phrase));
+        wait_until(&format!("a `{event}` event with {phrase:?}"), || find().is_some());
+        find().unwrap()
+    }
+
+    /// One machine's events, by name.
+    fn story(&self, mac: &str) -> String {
+        let events = self.events.lock().unwrap();
+        let own = events.iter().filter(|event| event["mac"] == mac);
+        own.map(|event| text(&event["event"])).collect::<Vec<_>>().join(" ")
+    }
+
+    fn stop(self) -> Run {
+        self.process.signal(Signal::TERM);
+        self.process.finish().exits(143).never_says("error")
+    }
+}

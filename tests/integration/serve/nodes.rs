@@ -1,0 +1,268 @@
+//! A project's nodes, from their first broadcast to a cluster.
+
+use std::net::{Ipv4Addr, TcpStream};
+use std::sync::Arc;
+
+use base64::prelude::*;
+
+use super::{SERVER, Server, is_isolated, sandbox};
+use crate::lab::pxe::{Booted, DISCOVER, Question, get, netboot, run_script, tftp};
+use crate::lab::server::own_loopback_address;
+use crate::lab::talos::config::Config;
+use crate::lab::talos::{Kubernetes, Lan, Node};
+use crate::sandbox::{Running, Sandbox, columns, text, wait_until};
+use crate::up::SECRETS;
+
+const UP: &str = "up --yes --timeout 60s";
+
+/// `cp-1` has an `ip`. `web-1` has only its MAC, and an image of its own.
+struct Rack {
+    sandbox: Sandbox,
+    lan: Lan,
+    control_plane: Arc<Node>,
+    worker: Arc<Node>,
+    ip: Ipv4Addr,
+}
+
+impl Rack {
+    fn new() -> Self {
+        let (sandbox, lan, ip) = (sandbox(), Lan::new(Kubernetes::StandIn), own_loopback_address());
+        let (control_plane, worker) = (lan.machine(), lan.machine());
+        let (first, second) = (control_plane.mac(), worker.mac());
+        sandbox.write("secrets.yaml", &*SECRETS);
+        sandbox.write(
+            "talosimg.yaml",
+            format!(
+                "version: 1\ntalos: v1.12.6\nimages: {{plain: {{}}, disks: {{kernelArgs: [pool=web]}}}}\n\
+                 targets: {{lan: {{type: pxe}}}}\nserve: {{interface: lo, ipxeDir: ipxe}}\n\
+                 cluster:\n  name: lab\n  network: {{nodes: 127.0.0.0/8}}\n  pools:\n    \
+                 cp: {{role: controlplane, image: plain, installDisk: /dev/sda, nodes: {{cp-1: {{mac: '{first}', ip: {ip}}}}}}}\n    \
+                 web: {{image: disks, installDisk: /dev/sda, nodes: {{web-1: {{mac: '{second}'}}}}}}\n"
+            ),
+        );
+        Self { sandbox, lan, control_plane, worker, ip }
+    }
+
+    fn start_up(&self) -> Running {
+        let mut up = self.sandbox.start(UP);
+        wait_until("up serves", || {
+            up.has_ended() || Question::firmware(&self.worker.mac(), 7).try_ask().is_some()
+        });
+        up
+    }
+
+    fn states(&self) -> Vec<String> {
+        let status = self.sandbox.run("status --json").succeeds().json();
+        columns(status["nodes"].as_array().unwrap(), "state address")
+    }
+}
+
+fn take_lease(node: &Node) {
+    Question::new(DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
+}
+
+/// Does what Talos does with its kernel arguments.
+fn start_talos(node: &Arc<Node>, booted: &Booted) {
+    match booted.argument("ip") {
+        Some(fields) => node.machine().lease = fields.split(':').next().unwrap().parse().unwrap(),
+        None => take_lease(node),
+    }
+    if let Some(url) = booted.argument("talos.config") {
+        node.machine().saved = Some(Config::parse(get(url).text(), 12).unwrap());
+    }
+    node.power_on();
+}
+
+fn switch_on(node: &Arc<Node>) -> Booted {
+    let booted = netboot(&node.mac());
+    start_talos(node, &booted);
+    booted
+}
+
+#[test]
+fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
+    if !is_isolated() {
+        return;
+    }
+    let rack = Rack::new();
+    let (sandbox, worker) = (&rack.sandbox, &rack.worker);
+    let plan = sandbox.run("plan --json").succeeds().json();
+    assert_eq!(
+        columns(plan["steps"].as_array().unwrap(), "action name"),
+        ["boot cp-1", "boot web-1"]
+    );
+    assert!(text(&plan["steps"][0]["detail"]).ends_with("wipes /dev/sda"));
+
+    // A stranger waits at the lease that iPXE gets, and at one that the worker is heard to have.
+    let stranger = rack.lan.machine();
+    stranger.power_on();
+    let up = rack.start_up();
+    Question::ipxe(&worker.mac(), 7).requesting(stranger.lease()).broadcast();
+    Question::new(DISCOVER, &worker.mac()).requesting(stranger.lease()).broadcast();
+    let booted = switch_on(&rack.control_plane);
+    wait_until("the stranger is looked at", || {
+        rack.lan.take_calls().iter().any(|call| call.node == stranger.lease())
+    });
+    let link = rack.control_plane.mac().replace(':', "");
+    assert_eq!(booted.argument("ip"), Some(&*format!("{}:::255.0.0.0::enx{link}:off", rack.ip)));
+    assert_eq!((booted.argument("pool"), booted.argument("talos.config")), (None, None));
+    assert_eq!(switch_on(worker).argument("pool"), Some("web"));
+    Question::ipxe(&worker.mac(), 7).requesting(stranger.lease()).broadcast();
+    up.finish().succeeds().says("web-1: took the address");
+    assert_eq!((rack.lan.bootstraps(), stranger.machine().now.stage), (1, "maintenance"));
+
+    let running = [format!("running {}", rack.ip), format!("running {}", worker.lease())];
+    assert_eq!(rack.states(), running);
+    sandbox.run("plan --check").succeeds();
+    sandbox.run(UP).succeeds().never_says("serving on");
+    std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
+    assert_eq!(rack.states(), running, "Kubernetes knows the lease");
+}
+
+#[test]
+fn an_installed_node_gets_no_offer_until_it_is_rearmed() {
+    if !is_isolated() {
+        return;
+    }
+    let rack = Rack::new();
+    let (sandbox, mac) = (&rack.sandbox, rack.worker.mac());
+    let server = Server::start(sandbox, "");
+    sandbox.run("serve").exits(2).says("another talosimg is serving this project");
+    assert!(Question::firmware("52:54:00:ab:cd:ef", 7).try_ask().is_none());
+    let unknown = server.awaits("unknown", "");
+    assert!(text(&unknown["detail"]).ends_with("  node-abcdef: {mac: \"52:54:00:ab:cd:ef\"}"));
+    switch_on(&rack.worker);
+    server.awaits("maintenance", &mac);
+    assert_eq!(server.story(&mac), "offered loader script kernel lease maintenance");
+    server.stop();
+
+    // The lease is remembered, and `up` leaves the serving to the server.
+    let server = Server::start(sandbox, "");
+    sandbox.edit_project("plain: {}", "plain: {extensions: [zfs]}");
+    sandbox.run(UP).exits(2).says("does not serve cp-1 as the project has it now");
+    sandbox.edit_project("plain: {extensions: [zfs]}", "plain: {}");
+    let up = sandbox.start(UP);
+    wait_until("up has looked", || sandbox.path(".talosimg/run.lock").exists());
+    switch_on(&rack.control_plane);
+    up.finish().succeeds();
+    server.awaits("installed", "web-1");
+    server.stop();
+
+    let server = Server::start(sandbox, "");
+    assert!(Question::firmware(&mac, 7).try_ask().is_none());
+    server.awaits("refused", "talosimg serve --rearm web-1");
+    assert!(
+        get(&format!("{}boot/{mac}/amd64/boot.ipxe", server.url)).text().ends_with("\nexit 1\n")
+    );
+    sandbox.run("serve --rearm web-1").succeeds();
+    // It still runs and answers, which must not undo that.
+    sandbox.run(UP).succeeds();
+    let booted = netboot(&mac);
+    rack.worker.wipe();
+    take_lease(&rack.worker);
+    assert_eq!(booted.argument("pool"), Some("web"));
+    server.awaits("maintenance", &mac);
+    sandbox.run(UP).succeeds();
+    assert!(Question::firmware(&mac, 7).try_ask().is_none());
+}
+
+#[test]
+fn a_uki_is_found_at_its_lease_and_then_moves_to_its_ip() {
+    if !is_isolated() {
+        return;
+    }
+    let rack = Rack::new();
+    rack.sandbox.edit_project("plain: {}", "plain: {secureboot: true}");
+    let up = rack.start_up();
+    assert!(Question::firmware(&rack.control_plane.mac(), 7).ask().file.ends_with("/uki.efi"));
+    take_lease(&rack.control_plane);
+    rack.control_plane.power_on();
+    switch_on(&rack.worker);
+    up.finish().succeeds();
+    assert_eq!(rack.states()[0], format!("running {}", rack.ip));
+}
+
+#[test]
+fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
+    if !is_isolated() {
+        return;
+    }
+    let rack = Rack::new();
+    let (sandbox, mac) = (&rack.sandbox, rack.control_plane.mac());
+    sandbox.run("render").succeeds();
+    let server = Server::start(sandbox, "--serve-configs");
+    let guessed = run_script(&get(&format!("{}boot/{mac}/amd64/boot.ipxe", server.url)).ok());
+    assert_eq!(guessed.argument("talos.config"), None);
+    let booted = netboot(&mac);
+    let url = booted.argument("talos.config").unwrap();
+    assert_eq!(get(url).text(), sandbox.text("out/cp-1.yaml"));
+    let name = url.strip_prefix(&server.url).unwrap();
+    assert_eq!(tftp(SERVER, name), Err(1));
+    assert_eq!(get(&format!("{}n/cp-1/config.yaml", server.url)).status, 404);
+    assert_ne!(netboot(&rack.worker.mac()).argument("talos.config"), Some(url));
+
+    start_talos(&rack.control_plane, &booted);
+    server.awaits("installed", "cp-1");
+    assert!(rack.control_plane.machine().boots > 1);
+    let is_withheld =
+        || get(url).status == 404 && get(&url.replace("config.yaml", "user-data")).ok().is_empty();
+    assert!(is_withheld());
+    let token = name.split('/').nth(1).unwrap();
+    assert!(!format!("{:?}", server.events.lock().unwrap()).contains(token));
+    server.stop().never_says(token);
+
+    std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
+    let _server = Server::start(sandbox, "--serve-configs");
+    assert!(is_withheld(), "a lost record must not open it again");
+}
+
+#[test]
+fn a_hand_made_vm_gets_its_nocloud_seed() {
+    if !is_isolated() {
+        return;
+    }
+    let rack = Rack::new();
+    let (sandbox, vm) = (&rack.sandbox, &rack.control_plane);
+    sandbox.edit_project("type: pxe", "type: existing, platform: nocloud");
+    sandbox.edit_project(
+        "nodes: 127.0.0.0/8",
+        "nodes: 127.0.0.0/8, gateway: 127.0.0.254, dns: 127.0.0.53",
+    );
+    sandbox.edit_project("web-1: {", &format!("web-1: {{address: {}, ", rack.worker.lease()));
+    // It needs no privileged port.
+    let _taken = [67, 69].map(|port| std::net::UdpSocket::bind(("0.0.0.0", port)).unwrap());
+    let server = Server::start(sandbox, "");
+    let seed = server.awaits("seed", "cp-1");
+    let (serial, url) = (text(&seed["serial"]), text(&seed["url"]));
+    assert_eq!(serial, format!("ds=nocloud-net;s={url}"));
+    assert!(serial.replace("127.0.0.1:8480", "255.255.255.255:65535").len() <= 64);
+    assert!(text(&seed["qm"]).starts_with(&format!(
+        "qm set VMID --smbios1 base64=1,serial={},uuid=",
+        BASE64_STANDARD.encode(serial)
+    )));
+    let files = |url: &str| {
+        ["meta-data", "network-config", "user-data"]
+            .map(|file| get(&format!("{url}/{file}")).text())
+    };
+    let masked =
+        files(url).join("---\n").replace(&rack.ip.to_string(), "IP").replace(&vm.mac(), "MAC");
+    insta::assert_snapshot!(masked.replace('"', ""));
+    assert_eq!(files(text(&server.awaits("seed", "web-1")["url"]))[1..], ["version: 2\n", ""]);
+    assert_eq!(files(&format!("{}n/wrong", server.url)), ["{}\n", "version: 2\n", ""]);
+    server.awaits("refused", "set its SMBIOS serial again");
+    server.stop();
+
+    let server = Server::start(sandbox, "--serve-configs");
+    assert!(files(url)[2].contains("type: controlplane"));
+    server.stop();
+
+    let up = sandbox.start(UP);
+    wait_until("up serves", || TcpStream::connect((SERVER, 8480)).is_ok());
+    assert_eq!(files(url)[2], "");
+    vm.machine().lease = rack.ip;
+    for node in [vm, &rack.worker] {
+        node.machine().platform = "nocloud";
+        node.power_on();
+    }
+    up.finish().succeeds().says(serial);
+}
