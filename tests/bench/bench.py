@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Run talosimg beside its peers, on loopback only, and print Markdown tables.
+"""Run talosimg beside its peers, on loopback or in namespaces of its own, and print Markdown tables.
 
-usage: bench.py [SUITE]...     suites: build, publish, cluster (default: all)
+usage: bench.py [SUITE]...     suites: build, publish, cluster, serve (default: all)
 """
 
 import sys
@@ -9,8 +9,9 @@ import sys
 import build
 import cluster
 import publish
+import serve
 
-SUITES = {"build": build.run, "publish": publish.run, "cluster": cluster.run}
+SUITES = {"build": build.run, "publish": publish.run, "cluster": cluster.run, "serve": serve.run}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(SUITES)

@@ -57,6 +57,17 @@ def disk(ending: str, scale: int = 1) -> Path:
     return path
 
 
+def netboot_file(name: str) -> Path | None:
+    """One of about the size of Talos's, if that is what the name is."""
+    sizes = {"kernel-amd64": 20 * MIB, "initramfs-amd64.xz": 95 * MIB, "cmdline-metal-amd64": 0}
+    if name not in sizes:
+        return None
+    path = WORK / name
+    if not path.exists():
+        path.write_bytes(random.Random(name).randbytes(sizes[name]) or b"talos.platform=metal")
+    return path
+
+
 @contextmanager
 def serve(scale: int = 1) -> Iterator[str]:
     """Yield the URL of a Factory whose every disk is this one."""
@@ -80,7 +91,8 @@ def serve(scale: int = 1) -> Iterator[str]:
             if self.path == "/versions":
                 self.send_json(200, [VERSION])
             elif self.path.startswith("/image/"):
-                path = disk(self.path.rsplit("/", 1)[1].split(".", 1)[1], scale)
+                name = self.path.rsplit("/", 1)[1]
+                path = netboot_file(name) or disk(name.split(".", 1)[1], scale)
                 self.send(200, path.stat().st_size)
                 with path.open("rb") as file:
                     self.connection.sendfile(file)
