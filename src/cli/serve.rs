@@ -27,7 +27,7 @@ const MOST_ROWS: usize = 40;
 #[command(after_help = "Examples:
   sudo talosimg serve --interface eth0 --any --extension iscsi-tools
   sudo talosimg serve                      # the project's nodes
-  talosimg serve --rearm worker-1")]
+  sudo talosimg serve --rearm worker-1")]
 pub struct Command {
     /// This host's interface on the machines' LAN
     #[arg(short, long, value_name = "NAME")]
@@ -35,7 +35,7 @@ pub struct Command {
     /// Boot any machine into maintenance mode
     #[arg(long)]
     any: bool,
-    /// Serve only this machine, and with =IP give it that address; repeatable
+    /// Serve only this machine, with its address under static DHCP; repeatable
     #[arg(long, value_name = "MAC[=IP]", value_delimiter = ',')]
     mac: Vec<Guest>,
     /// [default: proxy]

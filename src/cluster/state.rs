@@ -39,6 +39,8 @@ struct Stored<T> {
 pub struct Installed {
     /// The fingerprint of its hardware.
     pub machine: String,
+    /// The one that the project listed.
+    pub mac: Option<Mac>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,8 +49,11 @@ struct Lease {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Served {
-    nodes: BTreeMap<NodeName, String>,
+pub struct Served {
+    pub url: String,
+    pub configs: bool,
+    /// A mark of what each is given.
+    pub nodes: BTreeMap<NodeName, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,8 +102,10 @@ impl State {
         self.write(BOOTSTRAP, record)
     }
 
-    pub fn installed(&self, node: &NodeName) -> Result<Option<Installed>> {
-        self.read(&installed_file(node))
+    /// A node that is listed with another MAC now is another machine.
+    pub fn installed(&self, node: &NodeName, mac: Option<Mac>) -> Result<Option<Installed>> {
+        let installed: Option<Installed> = self.read(&installed_file(node))?;
+        Ok(installed.filter(|known| known.mac.zip(mac).is_none_or(|(old, new)| old == new)))
     }
 
     /// A rearmed node is still running what it had, and that does not count.
@@ -128,13 +135,13 @@ impl State {
         self.of_any_cluster().write(&lease_file(mac), &Lease { address })
     }
 
-    /// What the last server was started with: a mark for each node.
-    pub fn served(&self) -> Result<BTreeMap<NodeName, String>> {
-        Ok(self.of_any_cluster().read::<Served>(SERVED)?.unwrap_or_default().nodes)
+    /// What the last server was started with.
+    pub fn served(&self) -> Result<Served> {
+        Ok(self.of_any_cluster().read(SERVED)?.unwrap_or_default())
     }
 
-    pub fn record_served(&self, nodes: BTreeMap<NodeName, String>) -> Result<()> {
-        self.of_any_cluster().write(SERVED, &Served { nodes })
+    pub fn record_served(&self, served: &Served) -> Result<()> {
+        self.of_any_cluster().write(SERVED, served)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {

@@ -12,6 +12,7 @@ use super::{Event, Happening, Who};
 /// Of machines without a name, since anyone can make up MACs.
 pub const MOST_STRANGERS: usize = 1024;
 const LOADS_IN_A_LOOP: u32 = 3;
+const UKI_TRANSFER: Duration = Duration::from_secs(150);
 const LOOP: &str = "it keeps loading iPXE and never its script. Usually the router names a boot \
                     file of its own, or this iPXE was built without HTTP";
 
@@ -42,7 +43,7 @@ fn patience(stage: Happening) -> (Duration, &'static str) {
     let (seconds, cause) = match stage {
         Happening::Offered => (
             30,
-            "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP 69 or 4011 or the HTTP port, no DHCP server gives it an address, or the router names a boot file of its own",
+            "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP 69 or 4011 or the HTTP port, no DHCP server gives it an address, the router names a boot file of its own, or it is U-Boot, which ignores a proxy",
         ),
         Happening::Loader => (
             90,
@@ -161,7 +162,8 @@ impl Row {
             return None;
         }
         (self.stage, self.refusal) = (Some(event.event), None);
-        self.waiting_since = event.expects_more.then_some(now);
+        self.waiting_since =
+            event.expects_more.then(|| if event.is_of_uki { now + UKI_TRANSFER } else { now });
         self.loads = match event.event {
             Happening::Offered => self.loads,
             Happening::Loader => self.loads.saturating_add(1),

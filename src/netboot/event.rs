@@ -45,6 +45,9 @@ pub struct Event {
     /// An offer to iPXE goes on with a boot, if that was just loaded.
     #[serde(skip)]
     pub(super) is_to_ipxe: bool,
+    /// An offer of all of Talos in one file, with no stage before its last byte.
+    #[serde(skip)]
+    pub(super) is_of_uki: bool,
 }
 
 impl Happening {
@@ -60,7 +63,15 @@ impl Happening {
 impl Event {
     pub fn new(event: Happening, who: Who, detail: impl ToString) -> Self {
         let (detail, expects_more) = (detail.to_string(), event < Happening::Kernel);
-        Self { event, who, address: None, detail, expects_more, is_to_ipxe: false }
+        Self {
+            event,
+            who,
+            address: None,
+            detail,
+            expects_more,
+            is_to_ipxe: false,
+            is_of_uki: false,
+        }
     }
 
     pub fn report(&self) {

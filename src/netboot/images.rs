@@ -19,8 +19,8 @@ use crate::model::{Arch, Fingerprint, Format, Platform};
 use crate::process;
 use crate::progress::{self, Task};
 
-/// The kernel takes no more.
-const LONGEST_COMMAND_LINE: usize = 4096;
+/// The kernel cuts off what is beyond 2047 bytes, and the address and config go last.
+const LONGEST_COMMAND_LINE: usize = 1750;
 
 #[derive(Clone)]
 pub struct ImageOrder {

@@ -172,6 +172,10 @@ impl Service {
                 let seeded = machine.tell(Happening::Config, "fetched its seed, with no config");
                 Some(empty((!is_installed).then_some(seeded)))
             }),
+            "config.yaml" if config.is_none() && machine.token.is_some() => self.refuse(machine.tell(
+                Happening::Refused,
+                "asks for a config that is not served, and will for three hours; that needs --serve-configs, and --rearm once it is installed",
+            )),
             "config.yaml" => config,
             _ => {
                 let arch = file.strip_prefix("boot-")?.strip_suffix(".ipxe")?.parse().ok()?;

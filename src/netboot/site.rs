@@ -10,13 +10,15 @@ use super::{BootImage, Event, Happening, Loaders, Token, Who};
 use crate::model::{Mac, NodeName};
 use crate::secret::Secret;
 
+type InstalledTest = dyn Fn(&NodeName, Option<Mac>) -> bool + Send + Sync;
+
 pub struct Site {
     pub machines: Vec<Machine>,
     /// The image for machines that are not listed.
     pub anyone: Option<Arc<BootImage>>,
     pub loaders: Loaders,
     /// Asked each time, since other processes change the answer.
-    pub is_installed: Box<dyn Fn(&NodeName) -> bool + Send + Sync>,
+    pub is_installed: Box<InstalledTest>,
     /// Whether the server is told when a node answers on its Talos API.
     pub hears_of_arrivals: bool,
 }
@@ -57,7 +59,7 @@ impl Site {
     }
 
     pub fn is_installed(&self, machine: &Machine) -> bool {
-        machine.who.node.as_ref().is_some_and(&self.is_installed)
+        machine.who.node.as_ref().is_some_and(|node| (self.is_installed)(node, machine.who.mac))
     }
 
     pub(super) fn stranger(&self, mac: Mac) -> Event {

@@ -45,7 +45,7 @@ fn service(dhcp: DhcpMode) -> Service {
         loaders: Loaders(
             Firmware::of(Arch::Amd64).map(|firmware| (firmware, "loader".into())).collect(),
         ),
-        is_installed: Box::new(|_| false),
+        is_installed: Box::new(|_, _| false),
         hears_of_arrivals: false,
     };
     let subnet: ipnet::Ipv4Net = "127.0.0.1/8".parse().unwrap();

@@ -39,7 +39,7 @@ impl Observer {
         Ok(try_join_all(silent.map(|(seat, _)| self.recall_lease(seat))).await?.contains(&true))
     }
 
-    async fn recall_lease(&self, seat: &Seat) -> Result<bool> {
+    pub async fn recall_lease(&self, seat: &Seat) -> Result<bool> {
         let Some(mac) = seat.mac.filter(|_| seat.address.is_none()) else { return Ok(false) };
         let node = self.kubernetes.node(seat.short_name()).await.ok().flatten();
         for ip in node.into_iter().flat_map(|node| node.addresses) {

@@ -146,7 +146,7 @@ impl Observer {
         for (Wanted { seat, is_served, .. }, sight) in blueprint.nodes.iter().zip(&sights) {
             if *is_served
                 && matches!(sight, Sight::Unknown(_))
-                && self.state.installed(&seat.name)?.is_none()
+                && self.state.installed(&seat.name, seat.mac)?.is_none()
             {
                 unbooted.push(seat.name.clone());
             }
@@ -197,7 +197,7 @@ impl Observer {
             return Ok(sight);
         };
         // By now a DHCP server may have given that address to any other machine.
-        let installed = self.state.installed(&seat.name)?.filter(|_| seat.mac.is_none());
+        let installed = self.state.installed(&seat.name, None)?.filter(|_| seat.mac.is_none());
         let there = match seat.maintenance_address {
             Some(_) => self.look_at(seat, other).await,
             None => self.look_at_lease(seat, other).await,

@@ -9,12 +9,14 @@ use crate::error::Result;
 use crate::netboot::{Event, Happening, Server};
 
 const PAUSE: Duration = Duration::from_secs(2);
+const LOOKS_PER_RECALL: u32 = 15;
 
 /// Returns only with a failure.
 pub async fn watch(node: &Wanted, observer: &Observer, server: &Server) -> Result<()> {
-    let mut last = None;
+    let (mut last, mut looks) = (None, 0);
     loop {
-        let seen = look(node, observer).await?;
+        let seen = look(node, observer, looks == 0).await?;
+        looks = (looks + 1) % LOOKS_PER_RECALL;
         if seen != last {
             seen.iter().cloned().for_each(|event| server.record(event));
         }
@@ -23,14 +25,18 @@ pub async fn watch(node: &Wanted, observer: &Observer, server: &Server) -> Resul
     }
 }
 
-/// A node that is known to be installed is not dialled.
-pub async fn look(node: &Wanted, observer: &Observer) -> Result<Option<Event>> {
+/// A node that is known to be installed is not dialled. One that runs renews its lease unheard, so
+/// with `recalls` Kubernetes is asked for it.
+pub async fn look(node: &Wanted, observer: &Observer, recalls: bool) -> Result<Option<Event>> {
     let (seat, state) = (&node.seat, &observer.state);
     let installed = Event::new(Happening::Installed, seat.who(), "installed");
-    if state.installed(&seat.name)?.is_some() {
+    if state.installed(&seat.name, seat.mac)?.is_some() {
         return Ok(Some(installed));
     }
-    let sight = observer.look(seat).await?;
+    let mut sight = observer.look(seat).await?;
+    if recalls && matches!(sight, Sight::Unknown(_)) && observer.recall_lease(seat).await? {
+        sight = observer.look(seat).await?;
+    }
     if sight.machine().zip(seat.mac).is_some_and(|(machine, mac)| !machine.hardware.has_mac(mac)) {
         return Ok(None);
     }
@@ -48,9 +54,9 @@ pub async fn look(node: &Wanted, observer: &Observer) -> Result<Option<Event>> {
         {
             state.record_installed(
                 &seat.name,
-                &Installed { machine: machine.hardware.fingerprint() },
+                &Installed { machine: machine.hardware.fingerprint(), mac: seat.mac },
             )?;
-            Ok(state.installed(&seat.name)?.map(|_| installed))
+            Ok(state.installed(&seat.name, seat.mac)?.map(|_| installed))
         }
         _ => Ok(None),
     }

@@ -13,8 +13,8 @@ pub use self::roster::{Guest, Guests};
 use super::blueprint::{Blueprint, Wanted};
 use super::desired::{self, Lookup};
 use super::layout::{Boot, Layout};
-use super::observe::Observer;
-use super::state::{self, State};
+use super::observe::{Observer, Sight, Survey};
+use super::state::{self, Served, State};
 use crate::error::{self, Error, Kind, Result};
 use crate::image::bundle::Manifest;
 use crate::image::{self, Findings, Overrides, Supply};
@@ -89,7 +89,7 @@ async fn check_before_configs(
             checked => checked?,
         }
     }
-    try_join_all(nodes.iter().map(|node| arrivals::look(node, observer))).await.map(drop)
+    try_join_all(nodes.iter().map(|node| arrivals::look(node, observer, true))).await.map(drop)
 }
 
 async fn start(
@@ -100,8 +100,10 @@ async fn start(
     supply: &Arc<Supply>,
     sole_server: File,
 ) -> Result<Serving> {
-    error::all(roster.nodes.iter().map(|node| state.installed(&node.seat.name)))?;
-    state.record_served(roster.nodes.iter().map(|node| roster::entry(node)).collect())?;
+    error::all(roster.nodes.iter().map(|node| state.installed(&node.seat.name, node.seat.mac)))?;
+    let configs = roster.options.serve_configs;
+    let nodes = roster.nodes.iter().map(|node| roster::entry(node, configs)).collect();
+    state.record_served(&Served { url: ports.endpoint.url(""), configs, nodes })?;
     let mut findings = blueprint.findings.borrow().clone();
     let mut site = roster.stock(&ports.endpoint, supply, &mut findings).await?;
     blueprint.findings.replace(findings);
@@ -115,12 +117,43 @@ async fn start(
     }
     let records = state.clone();
     // A record that cannot be read may say so.
-    site.is_installed = Box::new(move |node| !matches!(records.installed(node), Ok(None)));
+    site.is_installed =
+        Box::new(move |node, mac| !matches!(records.installed(node, mac), Ok(None)));
     Ok(Serving { server: Server::start(ports, site), state: Some((state.clone(), sole_server)) })
 }
 
-/// None if this project's server is running already, and serves these nodes as they are now.
+/// The server that `up` needs for the nodes that are yet to boot. One that waits at a lease may be
+/// given another with its config, which is worth listening for, but no reason to stop.
 pub(super) async fn serve_for_up(
+    project: &Project,
+    blueprint: &Blueprint,
+    survey: &Survey,
+    state: &State,
+    supply: &Arc<Supply>,
+) -> Result<Option<Serving>> {
+    let (mut unbooted, mut leased) = (Vec::new(), Vec::new());
+    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
+        let has_only_a_lease = node.seat.boot == Boot::Network && node.seat.address.is_none();
+        if survey.unbooted.contains(&node.seat.name) {
+            unbooted.push(node);
+        } else if has_only_a_lease && matches!(sight, Sight::Maintenance(_) | Sight::Busy(_)) {
+            leased.push(node);
+        }
+    }
+    match (unbooted.is_empty(), leased.is_empty()) {
+        (true, true) => Ok(None),
+        (true, false) => Ok(serve_nodes(project, blueprint, &leased, state, supply)
+            .await
+            .unwrap_or_else(|error| {
+                progress::warn(error.context("a change of lease would go unheard"));
+                None
+            })),
+        _ => serve_nodes(project, blueprint, &[unbooted, leased].concat(), state, supply).await,
+    }
+}
+
+/// None if this project's server is running already, and serves these nodes as they are now.
+async fn serve_nodes(
     project: &Project,
     blueprint: &Blueprint,
     awaited: &[&Wanted],
@@ -129,15 +162,17 @@ pub(super) async fn serve_for_up(
 ) -> Result<Option<Serving>> {
     let Some(sole_server) = state::exclude_other_servers(project)? else {
         let served = state.served()?;
-        error::all(awaited.iter().map(|node| roster::entry(node)).map(|(name, mark)| {
-            if served.get(&name) == Some(&mark) {
-                return Ok(());
-            }
-            Err(Error::input(format!(
-                "the running `talosimg serve` does not serve {name} as the project has it now"
-            ))
-            .hint("restart it, or stop it and let `up` serve"))
-        }))?;
+        error::all(awaited.iter().map(|node| roster::entry(node, served.configs)).map(
+            |(name, mark)| {
+                if served.nodes.get(&name) == Some(&mark) {
+                    return Ok(());
+                }
+                Err(Error::input(format!(
+                    "the running `talosimg serve` does not serve {name} as the project has it now"
+                ))
+                .hint("restart it, or stop it and let `up` serve"))
+            },
+        ))?;
         progress::note("using this project's running `talosimg serve`");
         return Ok(None);
     };

@@ -19,6 +19,7 @@ use crate::netboot::{
 };
 use crate::progress;
 use crate::project::{DhcpMode, Project, ServeSpec};
+use crate::secret::Secret;
 
 /// `MAC` or `MAC=IP`.
 #[derive(Clone)]
@@ -42,7 +43,7 @@ pub struct Roster<'a> {
     pub is_standalone: bool,
     guests: Vec<&'a Guest>,
     guest_image: Option<Definition>,
-    options: &'a ServeOptions,
+    pub options: &'a ServeOptions,
 }
 
 impl FromStr for Guest {
@@ -56,11 +57,16 @@ impl FromStr for Guest {
 }
 
 /// The node's name, and a mark that changes with anything that it is served.
-pub fn entry(Wanted { seat, image, network, .. }: &Wanted) -> (NodeName, String) {
+pub fn entry(
+    Wanted { seat, image, network, config, .. }: &Wanted,
+    with_config: bool,
+) -> (NodeName, String) {
     let address = network.as_ref().map(|own| (own.address, own.gateway, &own.dns));
     let facts =
         serde_json::json!([seat.mac, image.installer, image.arches, format!("{address:?}")]);
-    (seat.name.clone(), Digest::of(facts.to_string()).short(16))
+    let config = with_config.then(|| config.text());
+    let facts = format!("{facts}{}", config.as_ref().map_or("", Secret::expose));
+    (seat.name.clone(), Digest::of(facts).short(16))
 }
 
 impl<'a> Roster<'a> {
@@ -147,6 +153,10 @@ impl<'a> Roster<'a> {
             };
             match *ip {
                 None if is_static => refuse(lacks(mac), "write it as --mac MAC=IP"),
+                Some(ip) if !is_static => refuse(
+                    format!("{mac} would have {ip} and no gateway"),
+                    "leave its address to the router, or use `--dhcp static`",
+                ),
                 Some(ip) if !endpoint.subnet.contains(&ip) => refuse(
                     format!(
                         "{ip} is outside {}, the subnet of {}",
@@ -204,7 +214,7 @@ impl<'a> Roster<'a> {
             machines: nodes.chain(guests).collect(),
             anyone: guest_image.filter(|_| self.serves_anyone()).cloned(),
             loaders,
-            is_installed: Box::new(|_| false),
+            is_installed: Box::new(|_, _| false),
             hears_of_arrivals: self.is_standalone,
         })
     }
@@ -218,15 +228,19 @@ impl<'a> Roster<'a> {
         let (name, serves_config) = (&node.seat.name, self.options.serve_configs);
         let is_uki = image.is_some_and(|image| image.arches_booted_as_uki().next().is_some());
         let is_unheard = image.is_some() && endpoint.dhcp == DhcpMode::Off;
-        if serves_config && (is_uki || is_unheard) {
-            let why = if is_uki {
-                "a UKI's command line is fixed"
-            } else {
-                "only our own DHCP can name its secret URL"
-            };
+        let obstacle = match () {
+            () if image.is_some() && node.image.variant.secureboot => {
+                Some("a UKI's command line is fixed")
+            }
+            () if is_unheard => Some("only our own DHCP can name its secret URL"),
+            () => None,
+        };
+        if let Some(why) = obstacle.filter(|_| serves_config) {
             progress::warn(format_args!(
                 "{name} gets no config, since {why}; it waits for `talosimg up`"
             ));
+        } else if serves_config && is_uki {
+            progress::warn(format_args!("{name} gets its config only if it boots by iPXE"));
         }
         if is_unheard
             && (node.seat.address.is_none() || is_uki && node.network.is_some())
@@ -242,7 +256,7 @@ impl<'a> Roster<'a> {
             image: image.cloned(),
             network: node.network.clone(),
             token: None,
-            config: serves_config.then(|| node.config.text()),
+            config: (serves_config && obstacle.is_none()).then(|| node.config.text()),
         }
     }
 }

@@ -153,7 +153,8 @@ impl Run<'_> {
                     let unmet = running.status.unmet(false).unwrap_or("it is booting".into());
                     Obstacle::new("it to boot", unmet, "it has no network or no time server")
                 } else {
-                    let installed = Installed { machine: machine.hardware.fingerprint() };
+                    let installed =
+                        Installed { machine: machine.hardware.fingerprint(), mac: wanted.seat.mac };
                     self.observer.state.record_installed(&wanted.seat.name, &installed)?;
                     return Ok(None);
                 }

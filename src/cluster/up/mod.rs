@@ -81,11 +81,8 @@ pub async fn up(
     let (shown, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
     approve(&shown).await?;
 
-    let unbooted = blueprint.nodes.iter().filter(|node| survey.unbooted.contains(&node.seat.name));
-    let serving = match &unbooted.collect::<Vec<_>>()[..] {
-        [] => None,
-        nodes => serve::serve_for_up(project, &blueprint, nodes, &observer.state, supply).await?,
-    };
+    let serving =
+        serve::serve_for_up(project, &blueprint, &survey, &observer.state, supply).await?;
     let members = blueprint.nodes.iter().map(|wanted| Member {
         wanted,
         line: Line::new(&wanted.seat.name),

@@ -60,7 +60,8 @@ pub fn decide(
     name_file(&mut reply, &name, client, port, endpoint);
     let offered =
         machine.tell(Happening::Offered, format_args!("offered {what} ({})", client.firmware));
-    (Some(reply), Some(Event { is_to_ipxe: client.agent == Agent::Ipxe, ..offered }))
+    let (is_to_ipxe, is_of_uki) = (client.agent == Agent::Ipxe, name.ends_with(routes::UKI));
+    (Some(reply), Some(Event { is_to_ipxe, is_of_uki, ..offered }))
 }
 
 /// Firmware and iPXE identify themselves in other ways than Talos, and may get other addresses.

@@ -117,6 +117,14 @@ fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
     sandbox.run(UP).succeeds().never_says("serving on");
     std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
     assert_eq!(rack.states(), running, "Kubernetes knows the lease");
+    std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
+    let server = Server::start(sandbox, "");
+    server.awaits("installed", "web-1");
+    server.stop();
+
+    sandbox.edit_project(&worker.mac(), "52:54:00:00:00:99");
+    let _server = Server::start(sandbox, "");
+    assert_eq!(netboot("52:54:00:00:00:99").argument("pool"), Some("web"), "it is another machine");
 }
 
 #[test]
@@ -173,6 +181,9 @@ fn a_uki_is_found_at_its_lease_and_then_moves_to_its_ip() {
     }
     let rack = Rack::new();
     rack.sandbox.edit_project("plain: {}", "plain: {secureboot: true}");
+    let server = Server::start(&rack.sandbox, "--serve-configs");
+    assert_eq!(netboot(&rack.control_plane.mac()).argument("talos.config"), None);
+    server.stop().says("cp-1 gets no config");
     let up = rack.start_up();
     assert!(Question::firmware(&rack.control_plane.mac(), 7).ask().file.ends_with("/uki.efi"));
     take_lease(&rack.control_plane);
@@ -207,6 +218,10 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     let is_withheld =
         || get(url).status == 404 && get(&url.replace("config.yaml", "user-data")).ok().is_empty();
     assert!(is_withheld());
+    server.awaits("refused", "--rearm once it is installed");
+    sandbox
+        .edit_project("image: disks, installDisk: /dev/sda", "image: disks, installDisk: /dev/sdb");
+    sandbox.run(UP).exits(2).says("does not serve web-1 as the project has it now");
     let token = name.split('/').nth(1).unwrap();
     assert!(!format!("{:?}", server.events.lock().unwrap()).contains(token));
     server.stop().never_says(token);
