@@ -1,7 +1,12 @@
 //! Plays a whole flow on loopback against the stand-ins in `tests/lab`, with no network, root or
 //! account. It exits with 0 only if the flow worked.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "the stand-ins fail by them")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "the stand-ins fail by them"
+)]
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "it narrates")]
 
 #[allow(dead_code, reason = "the tests use more of them")]
@@ -9,6 +14,10 @@
 mod lab {
     pub mod disk;
     pub mod factory;
+    pub mod hetzner;
+    pub mod proxmox;
+    pub mod pxe;
+    pub mod rescue;
     pub mod server;
     pub mod talos;
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::{Global, PinFlags};
-use super::output::{cell, confirm, table};
+use super::output::{cell, confirm, confirm_word, table};
 use crate::cluster::{self, NodeStatus, Options, Plan};
 use crate::error::{Error, Result};
 use crate::{interrupt, progress};
@@ -49,6 +49,54 @@ pub struct UpCommand {
     pins: PinFlags,
 }
 
+/// Destroy the machines that `up` made, and what they share
+///
+/// The secrets and published images stay, so `up` can make the cluster again.
+#[derive(Args)]
+#[command(after_help = "Example:\n  talosimg down --reset")]
+pub struct DownCommand {
+    /// Do not ask for the cluster's name
+    #[arg(short, long)]
+    yes: bool,
+    /// Also wipe the bare-metal and existing nodes
+    #[arg(long)]
+    reset: bool,
+}
+
+impl DownCommand {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let project = global.cluster_project()?;
+        let approve = async |name: &str, plan: &Plan| {
+            let must_ask = show(global, plan, self.yes);
+            if must_ask {
+                confirm_word("To destroy all this, type the cluster's name:", &[name]).await
+            } else {
+                Ok(())
+            }
+        };
+        let (teardown, outcome) =
+            interrupt::abortable(cluster::down(&project, self.reset, approve)).await??;
+        let left = || {
+            teardown
+                .leftovers
+                .iter()
+                .map(|what| format!("left, and perhaps the cluster's: {what}\n"))
+                .collect()
+        };
+        global.print(&teardown, left)?;
+        outcome
+    }
+}
+
+/// Returns whether the user must be asked.
+fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
+    let must_ask = !yes && !plan.steps.is_empty();
+    let shown =
+        if global.quiet && !must_ask { warnings(plan) } else { steps(plan) + &warnings(plan) };
+    shown.lines().for_each(progress::line);
+    must_ask
+}
+
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = [('s', 1), ('m', 60), ('h', 3600)].into_iter().find_map(|(unit, seconds)| {
         Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds)
@@ -74,14 +122,7 @@ impl UpCommand {
         let project = global.cluster_project()?;
         let supply = global.supply(Some(&project), &pins.into())?;
         let approve = async |plan: &Plan| {
-            let must_ask = !yes && !plan.steps.is_empty();
-            let shown = if global.quiet && !must_ask {
-                warnings(plan)
-            } else {
-                steps(plan) + &warnings(plan)
-            };
-            shown.lines().for_each(progress::line);
-            if must_ask { confirm("Go ahead?").await } else { Ok(()) }
+            if show(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
         };
         let options = Options { merge, recreate, timeout };
         let up = cluster::up(&project, &supply, &options, approve);
@@ -121,6 +162,14 @@ fn steps(plan: &Plan) -> String {
                     .for_each(|value| text += &format!("    {sign} {}: {value}\n", change.path));
             }
         }
+    }
+    if let Some(price) = &plan.monthly {
+        writeln!(
+            text,
+            "this adds {:.2} {} a month, before tax, snapshots and traffic",
+            price.net, price.currency
+        )
+        .ok();
     }
     if plan.steps.is_empty() {
         text += "nothing to change\n";

@@ -64,6 +64,7 @@ enum Command {
     Serve(Box<serve::Command>),
     Plan(cluster::PlanCommand),
     Up(cluster::UpCommand),
+    Down(cluster::DownCommand),
     /// Show each node's state, versions, schematic and health
     #[command(after_help = "Example:\n  talosimg status --json")]
     Status,
@@ -135,6 +136,7 @@ impl Command {
             Self::Serve(command) => command.run(global).await,
             Self::Plan(command) => command.run(global).await,
             Self::Up(command) => command.run(global).await,
+            Self::Down(command) => command.run(global).await,
             Self::Status => cluster::status(global).await,
             Self::Schema => output::json(&ProjectFile::schema()),
             Self::Completions { shell } => {

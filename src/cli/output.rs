@@ -43,13 +43,18 @@ pub fn cell(value: &impl Serialize) -> String {
 
 /// Returns only if the user says yes.
 pub async fn confirm(question: &str) -> Result<()> {
+    confirm_word(&format!("{question} [y/N]"), &["y", "yes"]).await
+}
+
+/// Returns only if the user types one of the words.
+pub async fn confirm_word(question: &str, words: &[&str]) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::input("there is no terminal to ask at").hint("add --yes to go ahead"));
     }
-    write!(io::stderr(), "{question} [y/N] ").ok();
+    write!(io::stderr(), "{question} ").ok();
     let read = || Ok(io::stdin().lines().map_while(Result::ok).next().unwrap_or_default());
-    match interrupt::abortable(process::blocking(read)).await??.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
+    match interrupt::abortable(process::blocking(read)).await??.trim() {
+        typed if words.iter().any(|word| word.eq_ignore_ascii_case(typed)) => Ok(()),
         _ => Err(Error::input("cancelled; nothing was changed")),
     }
 }

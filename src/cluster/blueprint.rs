@@ -3,40 +3,75 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use ipnet::IpNet;
+
+use super::addons::Addons;
 use super::credentials::Credentials;
 use super::desired::{Desired, Lookup};
 use super::image::Image;
-use super::layout::{Boot, Layout, Seat};
-use super::lint::{Finding, lint};
+use super::layout::{Boot, Known, Layout, Member, Seat};
+use super::lint::{Companions, Finding, lint};
 use super::patches::Patches;
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Findings, Supply};
-use crate::netboot::StaticNetwork;
+use crate::model::{Host, Name, NodeName};
+use crate::netboot::{StaticNetwork, Token};
 use crate::progress;
-use crate::project::{LockedCluster, Project};
+use crate::project::{LockedCluster, MachineSpec, Project};
+use crate::provider::{Found, Network};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, MachineConfig, Node};
 use crate::talos::patch::Patch;
 
+/// All that comes from files and the Factory. What the clouds assign completes it.
+pub struct Draft<'a> {
+    pub project: &'a Project,
+    pub credentials: Rc<Credentials>,
+    pub addons: Addons<'a>,
+    desired: Desired,
+    /// In the order of the layout's members.
+    patches: Vec<Vec<Rc<Patch>>>,
+    encrypted: Vec<Secret>,
+    findings: Rc<RefCell<Findings>>,
+}
+
 pub struct Blueprint {
     pub cluster: Cluster,
+    /// Where users reach the Kubernetes API, if that is not at a control plane.
+    pub front: Option<Host>,
+    pub network: Network,
     pub nodes: Vec<Wanted>,
-    pub credentials: Credentials,
+    /// Our machines that have left the project, each with its target.
+    pub departed: Vec<(Name, Found)>,
+    pub credentials: Rc<Credentials>,
     /// The values of encrypted patches, which nothing may show.
     pub encrypted: Vec<Secret>,
-    pub findings: RefCell<Findings>,
+    pub findings: Rc<RefCell<Findings>>,
+    /// Whether an add-on is the network plug-in.
+    pub brings_cni: bool,
 }
 
 pub struct Wanted {
     pub seat: Seat,
+    pub pool: Name,
     pub image: Rc<Image>,
     pub config: MachineConfig,
     /// Its `ip`, as the boot server hands it out.
     pub network: Option<StaticNetwork>,
     /// Whether `up` runs the boot server for it.
     pub is_served: bool,
-    /// Whether the project chose the install disk, which on a cloud platform it need not.
+    /// Whether its install disk is chosen, which on a cloud platform it need not be.
     pub names_install_disk: bool,
+    /// None unless `up` makes its machine.
+    pub provision: Option<Provision>,
+}
+
+pub struct Provision {
+    pub target: Name,
+    pub place: Name,
+    pub spec: MachineSpec,
+    pub has_own_id: bool,
+    pub address: Option<IpNet>,
 }
 
 impl Wanted {
@@ -47,50 +82,153 @@ impl Wanted {
     }
 }
 
-impl Blueprint {
+impl<'a> Draft<'a> {
     /// It writes nothing.
-    pub async fn draw(project: &Project, supply: &Supply, lookup: Lookup) -> Result<Self> {
+    pub async fn new(project: &'a Project, supply: &Supply, lookup: Lookup) -> Result<Self> {
         let layout = Layout::new(project)?;
-        let (mut reader, mut patches) = (Patches::default(), Vec::new());
+        let (addons, mut reader, mut patches) =
+            (Addons::read(&layout), Patches::default(), Vec::new());
         for member in &layout.members {
-            let mut levels = Vec::new();
+            let mut levels =
+                vec![addons.as_ref().map_or(Ok(Vec::new()), |addons| addons.patches(member))];
             for depth in [0, 2, 4] {
                 levels.push(reader.at(project, &member.path()[..depth]).await);
             }
             patches.push(error::all(levels).map(|levels| levels.concat()));
         }
-        let desired = Desired::resolve(project, &layout, supply, lookup).await;
-        let (Desired { cluster, nodes, mut findings }, patches) =
-            error::both(desired, error::all(patches))?;
-        let credentials = Credentials::open(project, layout.spec, supply.pins.cluster()).await?;
-        let secrets = &credentials.secrets;
-        let nodes = nodes.into_iter().zip(&patches).zip(&layout.members).map(
-            |(((node, image), patches), member)| {
-                Ok(Wanted {
-                    seat: member.seat(),
-                    image,
-                    config: patched(MachineConfig::new(&cluster, &node, secrets), &node, patches)?,
-                    network: static_network(&cluster, &node),
-                    is_served: member.boot == Boot::Network
-                        || member.boot == Boot::Seed && project.file.serve.is_some(),
-                    names_install_disk: member.install_disk().is_some(),
-                })
-            },
-        );
-        let nodes = error::all(nodes)?;
-        findings.cluster(LockedCluster {
-            id: secrets.cluster_id(),
-            contract: cluster.contract,
-            kubernetes: cluster.kubernetes.clone(),
-        });
-        supply.pins.check_frozen(&findings, &[])?;
+        let mut findings = Findings::default();
+        let desired = Desired::resolve(project, &layout, supply, lookup, &mut findings).await;
+        let ((desired, addons), patches) =
+            error::both(error::both(desired, addons), error::all(patches))?;
+        let credentials =
+            Credentials::open(project, layout.spec, supply.pins.cluster()).await?.into();
         Ok(Self {
-            cluster,
-            nodes,
+            project,
             credentials,
+            addons,
+            desired,
+            patches,
             encrypted: reader.encrypted,
-            findings: findings.into(),
+            findings: Rc::new(findings.into()),
         })
+    }
+
+    /// Before any cloud is asked.
+    pub fn known(&self, supply: &Supply) -> Known {
+        Known::new(self.credentials.secrets.cluster_id(), supply.pins.cluster())
+    }
+
+    pub fn complete(&self, known: Known, supply: &Supply) -> Result<(Blueprint, Layout<'a>)> {
+        let layout = Layout::knowing(self.project, known)?;
+        layout.check()?;
+        let cluster = self.desired.cluster(&layout, &self.addons)?;
+        let nodes = layout
+            .members
+            .iter()
+            .zip(&self.patches)
+            .map(|(member, patches)| self.wanted(&layout, &cluster, member, patches));
+        let nodes = error::all(nodes)?;
+        let Known { cluster_id: id, addresses, assigned, targets, .. } = layout.known.clone();
+        let (contract, kubernetes) = (cluster.contract, cluster.kubernetes.clone());
+        self.findings.borrow_mut().cluster(LockedCluster {
+            id,
+            contract,
+            kubernetes,
+            targets,
+            addresses,
+            assigned,
+        });
+        supply.pins.check_frozen(&self.findings.borrow(), &[])?;
+        let network = Network {
+            range: layout.range().0,
+            nodes: cluster.node_subnet.map(|subnet| subnet.0),
+            gateway: cluster.gateway,
+            dns: cluster.dns.clone(),
+            endpoint: layout.spec.endpoint.clone(),
+            shared_address: layout.shared_address(),
+        };
+        let blueprint = Blueprint {
+            front: layout.front()?,
+            departed: layout.departed(),
+            credentials: self.credentials.clone(),
+            encrypted: self.encrypted.clone(),
+            findings: self.findings.clone(),
+            brings_cni: self.addons.has("cilium"),
+            cluster,
+            network,
+            nodes,
+        };
+        Ok((blueprint, layout))
+    }
+
+    fn wanted(
+        &self,
+        layout: &Layout,
+        cluster: &Cluster,
+        member: &Member,
+        patches: &[Rc<Patch>],
+    ) -> Result<Wanted> {
+        let (node, image) = self.desired.node(layout, member)?;
+        let address = member
+            .ip
+            .zip(cluster.node_subnet)
+            .and_then(|(ip, subnet)| IpNet::new(ip, subnet.0.prefix_len()).ok());
+        let has_manifests = !cluster.manifests.is_empty();
+        let companions = Companions {
+            controller: has_manifests || self.addons.may_have_controller(member),
+            approver: has_manifests || self.addons.may_have_approver(),
+        };
+        let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
+        let provision = member.target.zip(member.place).filter(|_| member.is_provided());
+        Ok(Wanted {
+            seat: member.seat(),
+            pool: member.pool_name.clone(),
+            config: patched(base, &node, &companions, patches)?,
+            network: address.map(|address| StaticNetwork {
+                address,
+                gateway: cluster.gateway,
+                dns: cluster.dns.clone(),
+                link: if let Link::Named(name) = &node.link { Some(name.clone()) } else { None },
+            }),
+            is_served: match member.boot() {
+                Boot::Elsewhere => false,
+                Boot::Network => true,
+                Boot::Seed => member.is_provided() || self.project.file.serve.is_some(),
+            },
+            names_install_disk: member.install_disk().is_some() || member.boot() == Boot::Network,
+            provision: provision.map(|((target, _), place)| Provision {
+                target: target.clone(),
+                place: place.clone(),
+                spec: member.machine.clone(),
+                has_own_id: member.node.machine.vmid.is_some(),
+                address,
+            }),
+            image,
+        })
+    }
+}
+
+impl Blueprint {
+    /// With only the lock's word for what the clouds have assigned. It writes nothing.
+    pub async fn draw(project: &Project, supply: &Supply, lookup: Lookup) -> Result<Self> {
+        let draft = Draft::new(project, supply, lookup).await?;
+        let (blueprint, layout) = draft.complete(draft.known(supply), supply)?;
+        let unknown = [
+            (
+                layout.has_public_endpoint() && layout.public_endpoint().is_none(),
+                "the endpoint's public address",
+            ),
+            (
+                layout.members.iter().any(|member| layout.lacks_region(member)),
+                "the Proxmox cluster's name, for the region label",
+            ),
+        ];
+        for (_, what) in unknown.into_iter().filter(|(is_unknown, _)| *is_unknown) {
+            progress::warn(format_args!(
+                "the configs lack {what}, which `talosimg up` has yet to learn"
+            ));
+        }
+        Ok(blueprint)
     }
 
     /// Comes before a config is handed out, so that none exists whose secrets could be lost.
@@ -102,19 +240,19 @@ impl Blueprint {
     pub fn seats(&self) -> Vec<Seat> {
         self.nodes.iter().map(|node| node.seat.clone()).collect()
     }
-}
 
-fn static_network(cluster: &Cluster, node: &Node) -> Option<StaticNetwork> {
-    Some(StaticNetwork {
-        address: ipnet::IpNet::new(node.ip?, cluster.node_subnet?.0.prefix_len()).ok()?,
-        gateway: cluster.gateway,
-        dns: cluster.dns.clone(),
-        link: if let Link::Named(name) = &node.link { Some(name.clone()) } else { None },
-    })
+    pub fn token(&self, node: &NodeName) -> Token {
+        Token::new(self.credentials.secrets.derive(&format!("url {node}")))
+    }
 }
 
 /// Blames each finding on the patch that brought it about.
-fn patched(mut config: MachineConfig, node: &Node, patches: &[Rc<Patch>]) -> Result<MachineConfig> {
+fn patched(
+    mut config: MachineConfig,
+    node: &Node,
+    companions: &Companions,
+    patches: &[Rc<Patch>],
+) -> Result<MachineConfig> {
     let mut blamed: Vec<(Finding, &Patch)> = Vec::new();
     for patch in patches {
         patch.apply(&mut config)?;
@@ -124,7 +262,7 @@ fn patched(mut config: MachineConfig, node: &Node, patches: &[Rc<Patch>]) -> Res
                 .find(|(earlier, _)| earlier == finding)
                 .map_or(&**patch, |(_, cause)| *cause)
         };
-        blamed = lint(&config, node)
+        blamed = lint(&config, node, companions)
             .into_iter()
             .map(|finding| (finding.clone(), cause(&finding)))
             .collect();

@@ -3,25 +3,26 @@
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
+use super::addons::Addons;
 use super::image::Image;
-use super::layout::{Layout, Member, pick};
+use super::layout::{Layout, Member, pick, pool_machine};
 use crate::error::{self, Error, Kind, Problems, Result};
 use crate::image::factory::Factory;
 use crate::image::{
     self, Definition, Findings, Origin, Overrides, Posting, Release, Supply, Variant,
 };
-use crate::model::{KubernetesVersion, Minor, Name, Platform, TalosVersion};
-use crate::project::{LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
+use crate::model::{Host, KubernetesVersion, Minor, Name, Platform, TalosVersion};
+use crate::project::{BootMode, Cni, LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
 use crate::secret::Secret;
-use crate::talos::config::{Cluster, Link, Node};
+use crate::talos::config::{Cluster, Hcloud, Link, Node};
 use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN, OLDEST_CONTRACT};
-use crate::{progress, sops};
+use crate::{progress, provider, sops};
 
 pub struct Desired {
-    pub cluster: Cluster,
-    /// In the order of the layout's members.
-    pub nodes: Vec<(Node, Rc<Image>)>,
-    pub findings: Findings,
+    pools: BTreeMap<Name, Rc<Image>>,
+    contract: Minor,
+    kubernetes: KubernetesVersion,
+    manifests: Vec<(String, Secret)>,
 }
 
 /// How much to ask of the Factory.
@@ -41,23 +42,23 @@ impl Desired {
         layout: &Layout<'_>,
         supply: &Supply,
         lookup: Lookup,
+        findings: &mut Findings,
     ) -> Result<Self> {
-        let (mut problems, mut findings, mut pools) =
-            (Problems::default(), Findings::default(), BTreeMap::new());
+        let (mut problems, mut pools) = (Problems::default(), BTreeMap::new());
         problems.keep(layout.check());
         for (name, spec) in &layout.spec.pools {
-            let pool = resolve_pool(project, spec, supply, lookup, &mut findings).await;
+            let pool = resolve_pool(project, spec, supply, lookup, findings).await;
             pools.extend(
                 problems
                     .keep(pool.map_err(|error| error.at(layout.locate(&["pools", name.as_ref()]))))
-                    .map(|image| (name, Rc::new(image))),
+                    .map(|image| (name.clone(), Rc::new(image))),
             );
         }
-        let nodes = layout.members.iter().filter_map(|member| {
-            let image = pools.get(member.pool_name)?;
-            Some(node(layout, member, image).map(|node| (node, image.clone())))
-        });
-        let nodes = problems.keep(error::all(nodes)).unwrap_or_default();
+        let nodes = layout
+            .members
+            .iter()
+            .filter_map(|member| Some(node(layout, member, pools.get(member.pool_name)?)));
+        problems.keep(error::all(nodes));
         let manifests = problems.keep(manifests(project, layout).await).unwrap_or_default();
         let versions: Vec<&TalosVersion> =
             pools.values().map(|image| &image.release.version).collect();
@@ -75,27 +76,71 @@ impl Desired {
                 count - 1
             ));
         }
-        let (spec, network) = (layout.spec, &layout.spec.network);
-        let cluster = Cluster {
+        Ok(Self { pools, contract, kubernetes, manifests })
+    }
+
+    pub fn cluster(&self, layout: &Layout, addons: &Addons) -> Result<Cluster> {
+        let (spec, network, has_cilium) = (layout.spec, &layout.spec.network, addons.has("cilium"));
+        let fronts =
+            spec.endpoint.host.clone().into_iter().chain(layout.public_endpoint().map(Host::from));
+        Ok(Cluster {
             name: spec.name.clone(),
-            contract,
-            kubernetes,
+            contract: self.contract,
+            kubernetes: self.kubernetes.clone(),
             endpoint: layout.endpoint()?,
             vip: spec.endpoint.vip,
-            sans: spec.sans.clone(),
-            node_subnet: network.nodes,
+            sans: spec
+                .sans
+                .iter()
+                .cloned()
+                .chain(fronts.filter(|_| layout.is_on_hetzner()))
+                .collect(),
+            node_subnet: layout.node_subnet(),
             gateway: network.gateway,
             dns: network.dns.0.clone(),
             pods: layout.pods(),
             services: layout.services(),
             domain: network.domain.as_ref().map_or("cluster.local".into(), ToString::to_string),
-            cni: network.cni,
-            has_kube_proxy: network.kube_proxy != Some(false),
-            has_workers: nodes.iter().any(|(node, _)| node.role == Role::Worker),
-            manifests,
-        };
-        Ok(Self { cluster, nodes, findings })
+            cni: network.cni.unwrap_or(if has_cilium { Cni::None } else { Cni::Flannel }),
+            has_kube_proxy: network.kube_proxy.unwrap_or(!has_cilium),
+            has_workers: layout.members.iter().any(|member| member.pool.role == Role::Worker),
+            hcloud: hcloud(layout)?,
+            manifests: self.manifests.clone(),
+        })
     }
+
+    pub fn node(&self, layout: &Layout, member: &Member) -> Result<(Node, Rc<Image>)> {
+        let image =
+            self.pools.get(member.pool_name).ok_or_else(|| Error::input("a pool has no image"))?;
+        Ok((node(layout, member, image)?, image.clone()))
+    }
+}
+
+/// With a floating IP, nodes still use a private alias, since the firewall keeps them from the other.
+fn hcloud(layout: &Layout) -> Result<Option<Hcloud>> {
+    let Some((_, target)) = layout
+        .members
+        .iter()
+        .find(|member| member.is_on_hetzner())
+        .and_then(|member| member.target)
+    else {
+        return Ok(None);
+    };
+    let endpoint = &layout.spec.endpoint;
+    let variables = [
+        endpoint.floating_ip.as_ref().map(|spec| &spec.token_env),
+        endpoint.alias_ip.as_ref().map(|spec| &spec.token_env),
+    ];
+    let Some(variable) = variables.into_iter().flatten().next() else {
+        return Ok(Some(Hcloud { vips: [None; 2], token: None }));
+    };
+    let user = "the endpoint, which Talos moves with an API token in the control planes' configs,";
+    let token = provider::cluster_token(target, variable.as_deref(), user)
+        .map_err(|error| error.at(layout.locate(&["endpoint"])))?;
+    Ok(Some(Hcloud {
+        vips: [layout.public_endpoint(), layout.shared_address()],
+        token: Some(token),
+    }))
 }
 
 pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
@@ -113,14 +158,20 @@ async fn resolve_pool(
     lookup: Lookup,
     findings: &mut Findings,
 ) -> Result<Image> {
-    let (Definition { name, origin, arches, secureboot, .. }, (target, spec)) = error::both(
+    let (definition, (target, spec)) = error::both(
         image_of(project, pool),
         pick("target", pool.target.as_ref(), &project.file.targets),
     )?;
+    let Definition { name, origin, arches, secureboot, .. } = definition.clone();
     let platform = match spec {
         TargetSpec::Existing(existing) => existing.platform.unwrap_or(Platform::METAL),
         TargetSpec::Pxe(_) => Platform::METAL,
-        _ => {
+        TargetSpec::Proxmox(_) if pool_machine(pool, Some(spec)).boot == Some(BootMode::Pxe) => {
+            Platform::METAL
+        }
+        TargetSpec::Proxmox(_) => Platform::NOCLOUD,
+        TargetSpec::Hetzner(_) => Platform::HCLOUD,
+        TargetSpec::OpenStack(_) => {
             return Err(Error::input(format!("target `{target}` only takes images")).hint(
                 "machines that are already booted join through a target of `type: existing`",
             ));
@@ -145,7 +196,7 @@ async fn resolve_pool(
         consulted => consulted?,
     }
     findings.release(&order, &release);
-    Ok(Image::new(release, variant, arches, &supply.factory))
+    Ok(Image::new(release, variant, definition, &supply.factory))
 }
 
 async fn consult(release: &mut Release, factory: &Factory, lookup: Lookup) -> Result<()> {
@@ -207,25 +258,36 @@ fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
             return Err(refuse_disk("has an `installDisk` that matches any disk"));
         }
         Some(disk) => disk,
-        None if image.variant.platform == Platform::METAL => {
+        None if image.variant.platform == Platform::METAL && !member.is_provided() => {
             return Err(refuse_disk("has no `installDisk`"));
         }
-        // A cloud image is installed already, and ignores it.
+        // A cloud image is installed already and ignores it, and a VM of ours has no other.
         None => TextOr::Text("/dev/sda".into()),
     };
     let interface = node.interface.clone().or(defaults.interface.clone());
     // A node's taint replaces its pool's of the same key.
     let inherited =
         defaults.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.key == taint.key));
+    let topology = layout.topology(member).into_iter().flat_map(|(region, zone)| {
+        [
+            ("topology.kubernetes.io/region".into(), region),
+            ("topology.kubernetes.io/zone".into(), zone),
+        ]
+    });
+    let nics = member.machine.nics.iter().flatten().enumerate().skip(1);
+    let link = member.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical);
     Ok(Node {
-        name: (*name).clone(),
+        name: name.clone(),
         role: defaults.role,
         installer: image.installer.clone(),
         install_disk,
-        link: node.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical),
-        ip: node.ip,
+        link: if member.is_on_hetzner() { Link::Hcloud } else { link },
+        ip: member.ip,
+        more_links: nics
+            .filter_map(|(at, nic)| Some((layout.owner().mac(name, at), nic.address?)))
+            .collect(),
         dialled_as: node.address.clone().map(|address| address.host),
-        labels: defaults.labels.clone().into_iter().chain(node.labels.clone()).collect(),
+        labels: topology.chain(defaults.labels.clone()).chain(node.labels.clone()).collect(),
         taints: inherited.chain(&node.taints).cloned().collect(),
     })
 }

@@ -6,26 +6,46 @@ use super::observe::Machine;
 use crate::error::Result;
 use crate::image::factory::Factory;
 use crate::image::schematic::Schematic;
-use crate::image::{Release, Variant};
-use crate::model::Arch;
+use crate::image::{Definition, Release, Variant};
 use crate::netboot::ImageOrder;
+use crate::provider::{Contents, Inputs, Wanted};
 
 pub struct Image {
     pub release: Release,
     pub variant: Variant,
-    pub arches: Vec<Arch>,
+    pub definition: Definition,
     pub installer: String,
     installer_exists: OnceCell<Result<()>>,
 }
 
 impl Image {
-    pub fn new(release: Release, variant: Variant, arches: Vec<Arch>, factory: &Factory) -> Self {
+    pub fn new(
+        release: Release,
+        variant: Variant,
+        definition: Definition,
+        factory: &Factory,
+    ) -> Self {
         let installer = release.installer(factory, variant);
-        Self { release, variant, arches, installer, installer_exists: OnceCell::new() }
+        Self { release, variant, definition, installer, installer_exists: OnceCell::new() }
+    }
+
+    /// As a cloud knows it, in each of its architectures.
+    pub fn variants(&self) -> Vec<Wanted> {
+        let Release { version, id, schematic, .. } = &self.release;
+        let inputs = |&arch| Inputs {
+            contents: Contents::Factory(version.clone(), *id),
+            arch,
+            secureboot: self.variant.secureboot,
+        };
+        self.definition
+            .arches
+            .iter()
+            .map(|arch| Wanted::new(inputs(arch), schematic.as_ref()))
+            .collect()
     }
 
     pub fn boot_order(&self) -> ImageOrder {
-        let (release, arches) = (self.release.clone().into(), self.arches.clone());
+        let (release, arches) = (self.release.clone().into(), self.definition.arches.clone());
         ImageOrder { release, arches, secureboot: self.variant.secureboot }
     }
 

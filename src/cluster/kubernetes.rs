@@ -1,29 +1,38 @@
 //! The Kubernetes API, wherever it answers.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::future::{join_all, select_ok};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode};
+use crate::http::header::{ACCEPT, HeaderValue};
+use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Url};
 use crate::model::Host;
 use crate::talos::Admin;
 use crate::talos::config::KUBERNETES_PORT;
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 pub struct Kubernetes {
     client: Client,
-    pub endpoint: Host,
+    /// None if it is private.
+    pub endpoint: Option<Host>,
+    /// Control planes of ours that have left the project.
+    pub departed: Vec<Host>,
     /// The endpoint may be out of reach from here, or a VIP that has yet to be elected.
     control_planes: RefCell<Vec<Host>>,
     last_answered: RefCell<Option<Host>>,
 }
 
 pub struct NodeReport {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
     pub kubelet: String,
     pub addresses: Vec<IpAddr>,
     /// None if it is Ready.
@@ -32,91 +41,159 @@ pub struct NodeReport {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Node {
-    status: NodeStatus,
+pub struct Metadata {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    conditions: Vec<Condition>,
-    node_info: NodeInfo,
-    addresses: Vec<NodeAddress>,
+impl NodeReport {
+    fn of(node: &Value) -> Self {
+        let (status, text) =
+            (&node["status"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let list = |key| status[key].as_array().into_iter().flatten();
+        let ready = list("conditions")
+            .find(|condition| condition["type"] == "Ready")
+            .unwrap_or(&Value::Null);
+        let Metadata { name, labels } =
+            Metadata::deserialize(&node["metadata"]).unwrap_or_default();
+        Self {
+            name,
+            labels,
+            kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
+            addresses: list("addresses")
+                .filter_map(|entry| entry["address"].as_str()?.parse().ok())
+                .collect(),
+            trouble: (ready["status"] != "True")
+                .then(|| text(&ready["message"]).replace(char::is_control, " ")),
+        }
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeAddress {
-    address: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeInfo {
-    kubelet_version: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    message: String,
+fn words(reply: &Reply) -> Option<String> {
+    reply.json::<Value>().ok()?["message"].as_str().map(String::from)
 }
 
 impl Kubernetes {
-    pub fn new(admin: &Admin, endpoint: Host) -> Result<Self> {
-        let (control_planes, last_answered) = Default::default();
+    pub fn new(admin: &Admin, endpoint: Option<Host>) -> Result<Self> {
+        let (departed, control_planes, last_answered) = Default::default();
         Ok(Self {
             client: Client::for_nodes(&admin.tls()?)?,
             endpoint,
+            departed,
             control_planes,
             last_answered,
         })
     }
 
     pub fn add_control_plane(&self, host: &Host) {
-        if *host != self.endpoint && !self.control_planes.borrow().contains(host) {
+        if Some(host) != self.endpoint.as_ref() && !self.control_planes.borrow().contains(host) {
             self.control_planes.borrow_mut().push(host.clone());
         }
     }
 
     /// Whether a server with our certificate is there, in whatever health.
-    pub async fn answers_at_endpoint(&self) -> bool {
-        let reply = self.get_at(&self.endpoint, &["readyz"]).await;
+    pub async fn answers_at(&self, host: &Host) -> bool {
+        let reply = self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await;
         reply.is_ok_and(|reply| reply.err().is_none_or(|failure| failure.status().is_some()))
+    }
+
+    /// Whether the cluster exists, whatever the listed control planes show.
+    pub async fn answers_elsewhere(&self) -> bool {
+        join_all(self.endpoint.iter().chain(&self.departed).map(|host| self.answers_at(host)))
+            .await
+            .contains(&true)
     }
 
     /// A host at which the API is ready.
     pub async fn ready(&self) -> Result<Host> {
-        let (host, _) = self.get(&["readyz"]).await?;
+        let (host, _) = self.find(&["readyz"], &|url| Request::new(Method::GET, url)).await?;
         Ok(host)
     }
 
     /// None if it has not registered.
     pub async fn node(&self, name: &str) -> Result<Option<NodeReport>> {
-        let (_, Some(reply)) = self.get(&["api", "v1", "nodes", name]).await? else {
-            return Ok(None);
-        };
-        let NodeStatus { conditions, node_info, addresses } = reply.json::<Node>()?.status;
-        let addresses = addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect();
-        let ready =
-            conditions.into_iter().find(|condition| condition.kind == "Ready").unwrap_or_default();
-        let trouble =
-            (ready.status != "True").then(|| ready.message.replace(char::is_control, " "));
-        Ok(Some(NodeReport { kubelet: node_info.kubelet_version, addresses, trouble }))
+        Ok(self.object(&["api", "v1", "nodes", name]).await?.as_ref().map(NodeReport::of))
     }
 
-    /// No reply stands for 404.
-    async fn get(&self, path: &[&str]) -> Result<(Host, Option<Reply>)> {
-        let hosts = match self.last_answered.borrow().clone() {
-            Some(host) => vec![host],
-            None => [&[self.endpoint.clone()][..], &self.control_planes.borrow()].concat(),
+    pub async fn object(&self, path: &[&str]) -> Result<Option<Value>> {
+        let (_, reply) = self.find(path, &|url| Request::new(Method::GET, url)).await?;
+        reply.map(|reply| reply.json()).transpose()
+    }
+
+    /// Of the objects that these labels select.
+    pub async fn metadata(&self, path: &[&str], labels: &str) -> Result<Vec<Metadata>> {
+        let request = |url| {
+            Request::new(Method::GET, http::with_query(url, &[("labelSelector", labels)]))
+                .header(ACCEPT, HeaderValue::from_static(METADATA_ONLY))
         };
+        let list: Value = self
+            .find(path, &request)
+            .await?
+            .1
+            .map(|reply| reply.json())
+            .transpose()?
+            .unwrap_or_default();
+        Ok(list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|item| Metadata::deserialize(&item["metadata"]).ok())
+            .collect())
+    }
+
+    /// Creates or updates it.
+    pub async fn apply(&self, path: &[&str], object: &Value) -> Result<()> {
+        let request = |url| {
+            Request::new(
+                Method::PATCH,
+                http::with_query(url, &[("fieldManager", "talosimg"), ("force", "true")]),
+            )
+            .body("application/apply-patch+yaml", object.to_string())
+        };
+        Ok(self.write(path, &request).await?.map(drop)?)
+    }
+
+    pub async fn delete(&self, path: &[&str]) -> Result<()> {
+        match self.write(path, &|url| Request::new(Method::DELETE, url)).await? {
+            Err(failure) if failure.status() != Some(StatusCode::NOT_FOUND) => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// To one host only.
+    async fn write(
+        &self,
+        path: &[&str],
+        request: &dyn Fn(Url) -> Request,
+    ) -> Result<Result<Reply, Failure>> {
+        let last = self.last_answered.borrow().clone();
+        let host = match last {
+            Some(host) => host,
+            None => self.ready().await?,
+        };
+        let reply = self.send_to(&host, path, request).await?;
+        if reply.as_ref().is_err_and(|failure| failure.status().is_none()) {
+            self.last_answered.take();
+        }
+        Ok(reply)
+    }
+
+    /// Reads from whichever host answers first. No reply stands for 404.
+    async fn find(
+        &self,
+        path: &[&str],
+        request: &dyn Fn(Url) -> Request,
+    ) -> Result<(Host, Option<Reply>)> {
+        let hosts: Vec<Host> = match self.last_answered.borrow().clone() {
+            Some(host) => vec![host],
+            None => self.endpoint.iter().chain(&*self.control_planes.borrow()).cloned().collect(),
+        };
+        if hosts.is_empty() {
+            return Err(Error::failed("no control plane answers"));
+        }
         let attempts = hosts.into_iter().map(|host| {
             Box::pin(async move {
-                match self.get_at(&host, path).await? {
+                match self.send_to(&host, path, request).await? {
                     Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => {
                         Ok((host, None))
                     }
@@ -129,9 +206,14 @@ impl Kubernetes {
         answer
     }
 
-    async fn get_at(&self, host: &Host, path: &[&str]) -> Result<Result<Reply, Failure>> {
+    async fn send_to(
+        &self,
+        host: &Host,
+        path: &[&str],
+        request: &dyn Fn(Url) -> Request,
+    ) -> Result<Result<Reply, Failure>> {
         let base = http::base_url(&format!("https://{}", host.with_port(KUBERNETES_PORT)))?;
-        let request = Request::new(Method::GET, http::join(&base, path));
-        Ok(self.client.send_once(&request.header_deadline(ANSWER_DEADLINE)).await)
+        let request = request(http::join(&base, path)).header_deadline(ANSWER_DEADLINE);
+        Ok(self.client.send_once(&request).await.map_err(|failure| failure.reworded(words)))
     }
 }

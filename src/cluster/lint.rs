@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use crate::project::Role;
 use crate::talos::config::{MachineConfig, Node};
 use crate::yaml::Value;
 
@@ -13,7 +14,25 @@ pub struct Finding {
     pub hint: &'static str,
 }
 
-pub fn lint(config: &MachineConfig, node: &Node) -> Vec<Finding> {
+/// Whether the cluster may have what some settings need.
+pub struct Companions {
+    pub controller: bool,
+    pub approver: bool,
+}
+
+pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec<Finding> {
+    let flag = |name| {
+        config.get(&["machine", "kubelet", "extraArgs", name]).map(Value::text).unwrap_or_default()
+    };
+    let manifests = [
+        &["cluster", "extraManifests"][..],
+        &["cluster", "inlineManifests"],
+        &["cluster", "externalCloudProvider", "manifests"],
+    ];
+    let has_manifests =
+        manifests.iter().any(|path| config.get(path).is_some_and(|list| !list.items().is_empty()));
+    // Manifests are a control plane's, so a worker's config does not show them.
+    let stands_alone = node.role == Role::ControlPlane && !has_manifests;
     let is_on = |path: &[&str]| config.get(path) == Some(&Value::Bool(true));
     let hostname_document = config.document("HostnameConfig");
     let has_old_hostname = config.get(&["machine", "network", "hostname"]).is_some()
@@ -48,6 +67,21 @@ pub fn lint(config: &MachineConfig, node: &Node) -> Vec<Finding> {
             true,
             "a node of type `init` founds a cluster by itself, even if there is one already",
             "remove `machine.type`; the pool's `role` sets it",
+        ),
+        (
+            stands_alone
+                && !companions.controller
+                && (flag("cloud-provider") == "external"
+                    || is_on(&["cluster", "externalCloudProvider", "enabled"])),
+            true,
+            "with an external cloud provider and no controller, no pod would ever be scheduled",
+            "add the add-on talos-ccm, proxmox-ccm or hcloud-ccm, which also makes this setting",
+        ),
+        (
+            stands_alone && !companions.approver && flag("rotate-server-certificates") == "true",
+            true,
+            "with no approver for their certificates, the kubelets would never get healthy",
+            "add the add-on metrics-server or talos-ccm, which also makes this setting",
         ),
         (
             repeats_an_exemption(config),

@@ -2,15 +2,19 @@
 //! between the two (`plan`), and taking them (`up`).
 
 mod access;
+mod addons;
 mod blueprint;
 mod credentials;
 mod desired;
+mod down;
+mod fleet;
 mod image;
 mod kubernetes;
 mod layout;
 mod lint;
 mod merge;
 mod observe;
+mod outlook;
 mod patches;
 mod plan;
 mod preview;
@@ -20,6 +24,7 @@ mod state;
 mod status;
 mod up;
 
+pub use self::down::down;
 pub use self::plan::Plan;
 pub use self::preview::preview;
 pub use self::render::render;

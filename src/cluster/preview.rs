@@ -1,9 +1,12 @@
 //! `plan`: what `up` would do.
 
-use super::blueprint::Blueprint;
+use std::sync::Arc;
+
+use super::blueprint::Draft;
 use super::desired::Lookup;
-use super::observe::{Observer, Sight};
-use super::plan::{self, Plan};
+use super::observe::Sight;
+use super::outlook::Outlook;
+use super::plan::{self, Action, Plan};
 use crate::error::{Error, Problems, Result};
 use crate::image::Supply;
 use crate::project::Project;
@@ -11,18 +14,23 @@ use crate::project::Project;
 /// The plan, and what it could not see.
 pub async fn preview(
     project: &Project,
-    supply: &Supply,
+    supply: &Arc<Supply>,
     may_recreate: bool,
 ) -> Result<(Plan, Result<()>)> {
-    let blueprint = Blueprint::draw(project, supply, Lookup::Check).await?;
-    let survey = Observer::of(project, &blueprint)?.survey(&blueprint).await?;
-    let (plan, _) = plan::plan(&blueprint, &survey, may_recreate)?;
+    let draft = Draft::new(project, supply, Lookup::Check).await?;
+    let Outlook { fleet, blueprint, survey, plan, jobs, .. } =
+        Outlook::take(&draft, supply, may_recreate).await?;
     let mut unseen = Problems::default();
-    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
+    unseen.keep(fleet.is_whole());
+    let was_dialled = !jobs.iter().any(|job| job.guards_nodes);
+    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights).filter(|_| was_dialled) {
+        let is_awaited = plan
+            .steps
+            .iter()
+            .any(|step| step.action == Action::Wait && step.name == node.seat.name.as_ref());
         match sight {
             Sight::Foreign => unseen.add(plan::foreign(node)),
-            Sight::Unknown(_) if survey.unbooted.contains(&node.seat.name) => {}
-            Sight::Unknown(silence) => unseen.add(
+            Sight::Unknown(silence) if is_awaited => unseen.add(
                 Error::failed(format!(
                     "{} does not answer, so the plan is not complete",
                     node.seat

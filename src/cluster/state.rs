@@ -116,6 +116,17 @@ impl State {
         }
     }
 
+    /// Its machine is gone or wiped.
+    pub fn forget(&self, node: &NodeName) -> Result<()> {
+        [installed_file(node), rearmed_file(node)]
+            .iter()
+            .try_for_each(|name| files::remove(&self.dir.join(name)))
+    }
+
+    pub fn clear_bootstrap(&self) -> Result<()> {
+        files::remove(&self.dir.join(BOOTSTRAP))
+    }
+
     pub fn rearm(&self, node: &NodeName) -> Result<()> {
         self.write(&rearmed_file(node), &Rearmed {})?;
         files::remove(&self.dir.join(installed_file(node)))

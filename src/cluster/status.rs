@@ -4,7 +4,8 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use super::credentials::Credentials;
-use super::layout::{Layout, Member, Seat};
+use super::fleet::Fleet;
+use super::layout::{Known, Layout, Seat};
 use super::observe::{Observer, Sight};
 use crate::error::Result;
 use crate::model::{Address, NodeName, SchematicId};
@@ -31,8 +32,18 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
     let layout = Layout::new(project)?;
     let lock = project.lock_file().read()?;
     let credentials = Credentials::open(project, layout.spec, lock.cluster.as_ref()).await?;
-    let observer = Observer::new(project, &credentials.secrets, layout.endpoint()?)?;
-    report(&observer, &layout.members.iter().map(Member::seat).collect::<Vec<_>>()).await
+    let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
+    // Only the cloud knows a public address, and one that the lock has lost.
+    if layout.members.iter().any(|member| {
+        member.is_on_hetzner()
+            || member.is_provided()
+                && member.node.ip != member.ip
+                && !known.addresses.contains_key(&member.name)
+    }) {
+        Fleet::observe(project, &credentials, &mut known).await?;
+    }
+    let layout = Layout::knowing(project, known)?;
+    report(&Observer::new(project, &credentials.secrets, layout.front()?)?, &layout.seats()).await
 }
 
 pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<NodeStatus>> {

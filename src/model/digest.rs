@@ -13,6 +13,23 @@ impl Digest {
         Self::from(Sha256::new_with_prefix(bytes))
     }
 
+    pub fn bytes(&self) -> [u8; 32] {
+        self.0
+    }
+
+    /// Its first bits, in the form of a random UUID.
+    pub fn as_uuid(&self) -> String {
+        let hex = self.to_string();
+        format!(
+            "{}-{}-4{}-8{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[13..16],
+            &hex[17..20],
+            &hex[20..32]
+        )
+    }
+
     /// The first `digits` hex digits.
     pub fn short(&self, digits: usize) -> String {
         self.to_string().chars().take(digits).collect()

@@ -42,7 +42,9 @@ pub use self::digest::{CertificatePin, Digest, Fingerprint, SchematicId};
 pub use self::format::Format;
 pub use self::kubernetes::{KubernetesVersion, Taint, is_label};
 pub use self::name::{Name, is_word};
-pub use self::network::{Address, Host, Mac, NodeName, Subnet, is_dns_name};
+pub use self::network::{
+    Address, AddressRange, Host, LinkAddress, Mac, NodeName, Subnet, is_dns_name,
+};
 pub use self::platform::Platform;
 pub use self::size::ByteSize;
 pub use self::version::{Minor, TalosVersion, VersionRequest};

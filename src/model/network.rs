@@ -1,5 +1,5 @@
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -197,6 +197,59 @@ impl fmt::Display for Subnet {
 }
 
 spelled_as_text!(Subnet, {"type": "string"});
+
+/// An address with its subnet's prefix.
+#[derive(Clone, Copy, PartialEq)]
+pub struct LinkAddress(pub ipnet::IpNet);
+
+impl FromStr for LinkAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse()
+            .map(Self)
+            .map_err(|_| format!("`{text}` is not an address like 192.168.1.5/24"))
+    }
+}
+
+impl fmt::Display for LinkAddress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+spelled_as_text!(LinkAddress, {"type": "string"});
+
+/// With both of its ends.
+#[derive(Clone, Copy)]
+pub struct AddressRange(pub Ipv4Addr, pub Ipv4Addr);
+
+impl AddressRange {
+    pub fn contains(self, ip: IpAddr) -> bool {
+        (IpAddr::V4(self.0)..=IpAddr::V4(self.1)).contains(&ip)
+    }
+}
+
+impl FromStr for AddressRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ends = text
+            .split_once('-')
+            .and_then(|(first, last)| first.trim().parse().ok().zip(last.trim().parse().ok()));
+        let range =
+            ends.filter(|(first, last)| first <= last).map(|(first, last)| Self(first, last));
+        range.ok_or_else(|| format!("`{text}` is not a range like 192.168.1.50-192.168.1.69"))
+    }
+}
+
+impl fmt::Display for AddressRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}", self.0, self.1)
+    }
+}
+
+spelled_as_text!(AddressRange, {"type": "string"});
 
 #[cfg(test)]
 mod tests {

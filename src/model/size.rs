@@ -8,6 +8,14 @@ pub struct ByteSize(u64);
 const MIB: u64 = 1 << 20;
 
 impl ByteSize {
+    pub const fn gibibytes(count: u64) -> Self {
+        Self(count << 30)
+    }
+
+    pub fn at_least(bytes: u64) -> Self {
+        Self(bytes.div_ceil(MIB).saturating_mul(MIB))
+    }
+
     pub fn bytes(self) -> u64 {
         self.0
     }

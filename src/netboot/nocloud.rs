@@ -41,21 +41,18 @@ pub struct Seed {
 }
 
 impl Seed {
+    /// `server` is the URL of the server's root.
+    pub fn serial(server: &str, token: &Token) -> String {
+        format!("ds=nocloud-net;s={server}{}", routes::node_folder(token))
+    }
+
     /// None for a machine that boots from the network.
     pub fn of(machine: &Machine, endpoint: &Endpoint) -> Option<Self> {
         let token = machine.token.as_ref().filter(|_| machine.image.is_none())?;
-        let url = endpoint.url(&routes::node_folder(token));
-        let serial = format!("ds=nocloud-net;s={url}");
+        let (url, serial) =
+            (endpoint.url(&routes::node_folder(token)), Self::serial(&endpoint.url(""), token));
         // Setting the serial drops the VM's UUID, and Talos would then see only zeros.
-        let hex = Digest::of(format!("uuid {}", token.expose())).to_string();
-        let uuid = format!(
-            "{}-{}-4{}-8{}-{}",
-            &hex[..8],
-            &hex[8..12],
-            &hex[13..16],
-            &hex[17..20],
-            &hex[20..32]
-        );
+        let uuid = Digest::of(format!("uuid {}", token.expose())).as_uuid();
         let encoded = BASE64_STANDARD.encode(&serial);
         let qm = format!("qm set VMID --smbios1 base64=1,serial={encoded},uuid={uuid}");
         Some(Self { who: machine.who.clone(), url, serial, qm })

@@ -8,10 +8,12 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::MachineSpec;
 use super::one_or_many::OneOrMany;
 use super::text_or::TextOr;
 use crate::model::{
-    Address, Host, KubernetesVersion, Mac, Name, NodeName, Subnet, Taint, VersionRequest,
+    Address, AddressRange, Host, KubernetesVersion, Mac, Name, NodeName, Subnet, Taint,
+    VersionRequest,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -30,6 +32,9 @@ pub struct ClusterSpec {
     pub sans: Vec<Host>,
     #[serde(default)]
     pub network: NetworkSpec,
+    /// Helm releases by name. These names are presets: cilium, talos-ccm, proxmox-ccm, proxmox-csi, hcloud-ccm, hcloud-csi, metrics-server, local-path.
+    #[serde(default)]
+    pub addons: BTreeMap<Name, AddonSpec>,
     /// Files that become inline manifests.
     #[serde(default)]
     pub manifests: Vec<PathBuf>,
@@ -41,8 +46,64 @@ pub struct ClusterSpec {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AddonSpec {
+    /// A local folder or archive, an oci:// reference, or a name in `repo`.
+    pub chart: Option<String>,
+    pub repo: Option<String>,
+    /// Needed for a chart that is not local.
+    pub version: Option<String>,
+    /// Default: the preset's, or the add-on's name.
+    pub namespace: Option<Name>,
+    /// Let the namespace run privileged pods.
+    pub privileged: Option<bool>,
+    /// A file's path, or the values themselves. They are laid over the preset's.
+    #[serde(rename = "values")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    _values: Option<IgnoredAny>,
+    /// The variable with a preset's cloud token. Default: TALOSIMG_PROXMOX_CLUSTER_TOKEN or TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    pub token_env: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+pub struct BalancerSpec {
+    /// Default: the cheapest.
+    #[serde(rename = "type")]
+    pub kind: Option<Name>,
+    /// Default: the first control plane's.
+    pub location: Option<Name>,
+    /// Open it to the whole internet: no firewall guards a balancer.
+    pub public: bool,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct FloatingIpSpec {
+    /// Default: the first control plane's.
+    pub location: Option<Name>,
+    /// The variable with the token that goes into the control planes' configs. Default: TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    pub token_env: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AliasIpSpec {
+    /// Default: the middle of `network.nodes`.
+    pub ip: Option<IpAddr>,
+    /// The variable with the token that goes into the control planes' configs. Default: TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    pub token_env: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct EndpointSpec {
+    /// On Hetzner: a load balancer in front of the control planes.
+    pub load_balancer: Option<BalancerSpec>,
+    /// On Hetzner: a public address that the control planes move between them.
+    pub floating_ip: Option<FloatingIpSpec>,
+    /// On Hetzner: a private address that the control planes move between them.
+    pub alias_ip: Option<AliasIpSpec>,
     /// An address that the control planes share on their link.
     pub vip: Option<IpAddr>,
     /// A name or address that leads to the control planes, on port 6443.
@@ -61,8 +122,11 @@ pub struct NetworkSpec {
     pub pods: OneOrMany<Subnet>,
     /// One subnet, or one of each IP family. Default: 10.96.0.0/12.
     pub services: OneOrMany<Subnet>,
-    pub cni: Cni,
-    /// Default: true.
+    /// Hetzner's private network. Default: 10.0.0.0/16.
+    pub range: Option<Subnet>,
+    /// Default: flannel, or none with the add-on cilium.
+    pub cni: Option<Cni>,
+    /// Default: true, or false with the add-on cilium.
     pub kube_proxy: Option<bool>,
     /// Default: cluster.local.
     pub domain: Option<Host>,
@@ -105,6 +169,11 @@ pub struct PoolSpec {
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
+    pub machine: MachineSpec,
+    /// How many nodes to make on each Proxmox host or in each Hetzner location.
+    pub count: BTreeMap<Name, u32>,
+    /// Addresses for the nodes that have none, such as 192.0.2.50-192.0.2.69.
+    pub ip_range: Option<AddressRange>,
     /// By host name.
     pub nodes: BTreeMap<NodeName, NodeSpec>,
 }
@@ -112,6 +181,11 @@ pub struct PoolSpec {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeSpec {
+    /// The Proxmox host that its VM is made on.
+    pub host: Option<Name>,
+    /// The Hetzner location that its server is made in.
+    pub location: Option<Name>,
+    pub machine: MachineSpec,
     /// A static address to give the node.
     pub ip: Option<IpAddr>,
     /// HOST or HOST:PORT, where its Talos API is dialled under DHCP or behind NAT.

@@ -19,6 +19,10 @@ pub enum Starter {
     Existing,
     /// A cluster of machines that boot from the network
     Metal,
+    /// A cluster of Proxmox VMs
+    Proxmox,
+    /// A cluster on Hetzner Cloud
+    Hetzner,
 }
 
 /// Writes a starter project and returns the files that it made.
@@ -32,6 +36,8 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
         Starter::Images => include_str!("../../images/projects/images.yaml"),
         Starter::Existing => include_str!("../../images/projects/existing.yaml"),
         Starter::Metal => include_str!("../../images/projects/metal.yaml"),
+        Starter::Proxmox => include_str!("../../images/projects/proxmox.yaml"),
+        Starter::Hetzner => include_str!("../../images/projects/hetzner.yaml"),
     };
     files::write(&project, text.as_bytes(), Access::Umask)?;
     let mut written = vec![project];

@@ -1,7 +1,8 @@
 //! `talosimg.lock`. Its format is a promise: later releases must read what this one writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,8 @@ use super::{FORMAT_VERSION, check_version};
 use crate::error::{Error, Result};
 use crate::files::{Access, Stage};
 use crate::model::{
-    Fingerprint, KubernetesVersion, Minor, Name, SchematicId, TalosVersion, VersionRequest,
+    Fingerprint, KubernetesVersion, Minor, Name, NodeName, SchematicId, TalosVersion,
+    VersionRequest,
 };
 use crate::yaml::{self, Document};
 
@@ -40,6 +42,15 @@ pub struct LockedCluster {
     pub contract: Minor,
     /// What applies if the project names none.
     pub kubernetes: KubernetesVersion,
+    /// Those that may hold its machines, even after their last pool has left the project.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub targets: BTreeSet<Name>,
+    /// Those that talosimg chose.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<NodeName, IpAddr>,
+    /// What the clouds chose, by `TARGET/KEY`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub assigned: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

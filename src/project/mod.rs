@@ -4,6 +4,7 @@ mod cluster;
 mod file;
 mod init;
 mod lock;
+mod machine;
 mod one_or_many;
 mod serve;
 mod target;
@@ -11,13 +12,16 @@ mod text_or;
 
 use std::path::{Path, PathBuf};
 
-pub use self::cluster::{ClusterSpec, Cni, InstallDisk, NodeSpec, PoolSpec, Role};
+pub use self::cluster::{
+    AddonSpec, BalancerSpec, ClusterSpec, Cni, EndpointSpec, InstallDisk, NodeSpec, PoolSpec, Role,
+};
 pub use self::file::{ImageSpec, ProjectFile};
 pub use self::init::{Starter, init};
 pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
+pub use self::machine::{BootMode, Firmware, MachineSpec, NicSpec};
 pub use self::serve::{DhcpMode, ServeSpec};
 pub use self::target::{
-    BuilderSpec, GlanceFormat, HetznerSpec, NicSpec, OpenStackSpec, ProxmoxSpec, RescueSpec,
+    BuilderSpec, GlanceFormat, HetznerSpec, OpenStackSpec, Protocol, ProxmoxSpec, RescueSpec,
     TargetSpec, Visibility,
 };
 pub use self::text_or::TextOr;

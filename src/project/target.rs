@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::MachineSpec;
+use super::one_or_many::OneOrMany;
 use crate::model::{CertificatePin, Name, Platform};
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -38,6 +40,10 @@ impl TargetSpec {
         !matches!(self, Self::Existing(_) | Self::Pxe(_))
     }
 
+    pub fn makes_machines(&self) -> bool {
+        matches!(self, Self::Hetzner(_) | Self::Proxmox(_))
+    }
+
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Hetzner(_) => "hetzner",
@@ -60,6 +66,36 @@ pub struct HetznerSpec {
     pub builder: BuilderSpec,
     /// How to reach the rescue system.
     pub rescue: RescueSpec,
+    /// Who may reach the nodes' Talos and Kubernetes APIs: addresses, subnets, or `current`, which asks a public service for yours. A cluster needs it.
+    pub allow_from: OneOrMany<String>,
+    /// What else the nodes' firewall lets in.
+    pub rules: Vec<RuleSpec>,
+    /// Give new servers a public IPv6 address too.
+    pub ipv6: bool,
+    /// The defaults of its pools.
+    pub machine: MachineSpec,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleSpec {
+    /// Default: tcp.
+    #[serde(default)]
+    pub protocol: Protocol,
+    /// Such as 443 or 30000-32767.
+    #[schemars(extend("type" = ["string", "integer", "null"]))]
+    pub port: Option<String>,
+    pub from: OneOrMany<String>,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Icmp,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -107,8 +143,10 @@ pub struct ProxmoxSpec {
     pub hosts: BTreeMap<Name, HostSpec>,
     /// Also make a VM template of each image.
     pub template: bool,
-    /// The settings of VMs.
+    /// The defaults of its pools. Templates take its `nics`.
     pub machine: MachineSpec,
+    /// The nodes' region label. Default: the Proxmox cluster's name.
+    pub region: Option<Name>,
     /// The only hosts to work on. Empty for all.
     #[serde(skip)]
     pub only_hosts: Vec<Name>,
@@ -119,21 +157,6 @@ pub struct ProxmoxSpec {
 pub struct HostSpec {
     pub storage: Option<Name>,
     pub import_storage: Option<Name>,
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct MachineSpec {
-    /// Default: one on vmbr0.
-    pub nics: Option<Vec<NicSpec>>,
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct NicSpec {
-    /// Default: vmbr0.
-    pub bridge: Option<Name>,
-    pub vlan: Option<u16>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

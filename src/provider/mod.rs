@@ -1,7 +1,8 @@
-//! The clouds, each behind the same narrow role: a store of images.
+//! The clouds, each behind the same narrow roles: a store of images, and a source of machines.
 
 mod hetzner;
 mod inputs;
+mod machines;
 mod openstack;
 mod proxmox;
 
@@ -15,11 +16,15 @@ use time::OffsetDateTime;
 
 pub use self::hetzner::{Builders, Leftover};
 pub use self::inputs::{Contents, Inputs};
+pub use self::machines::{Deed, Estate, Found, Job, Jobs, MachineOrder, Network, Order, Owner};
+pub use self::proxmox::api_for_controllers as proxmox_api;
 use crate::error::{Error, Result};
 use crate::image::build::Payload;
-use crate::model::{Format, Platform};
+use crate::image::schematic::Schematic;
+use crate::model::{Arch, Format, NodeName, Platform};
 use crate::progress::Task;
 use crate::project::TargetSpec;
+use crate::secret::Secret;
 
 /// How long a run may hold something temporary. After that, any run may remove it.
 pub const EXPIRY: Duration = Duration::from_secs(2 * 3600);
@@ -51,6 +56,20 @@ pub struct Wanted {
     pub inputs: Inputs,
     pub has_guest_agent: bool,
     pub needs_uefi: bool,
+}
+
+impl Wanted {
+    pub fn new(inputs: Inputs, schematic: Option<&Schematic>) -> Self {
+        let agent = "siderolabs/qemu-guest-agent";
+        Self {
+            has_guest_agent: schematic
+                .is_some_and(|schematic| schematic.extensions().iter().any(|name| name == agent)),
+            needs_uefi: inputs.arch == Arch::Arm64
+                || inputs.secureboot
+                || schematic.is_some_and(Schematic::needs_uefi),
+            inputs,
+        }
+    }
 }
 
 /// An image that carries our marks.
@@ -204,5 +223,34 @@ impl Cloud {
             Self::Proxmox(cluster) => cluster.sites(survey).await,
             Self::OpenStack(account) => account.sites().await,
         }
+    }
+
+    /// Reads what it holds of a cluster whose nodes have these names.
+    pub async fn estate(&self, owner: &Owner, names: &[NodeName]) -> Result<Box<dyn Estate>> {
+        match self {
+            Self::Hetzner(account) => Ok(Box::new(account.servers(owner).await?)),
+            Self::Proxmox(cluster) => Ok(Box::new(cluster.vms(owner, names).await?)),
+            Self::OpenStack(_) => Err(Error::input("a target of this type makes no machines")),
+        }
+    }
+}
+
+/// The token that `user`, inside the cluster, gets for a target. It is never talosimg's own.
+pub fn cluster_token(target: &TargetSpec, variable: Option<&str>, user: &str) -> Result<Secret> {
+    let (default, own) = match target {
+        TargetSpec::Hetzner(spec) => ("TALOSIMG_HCLOUD_CLUSTER_TOKEN", hetzner::token(spec).ok()),
+        TargetSpec::Proxmox(spec) => {
+            ("TALOSIMG_PROXMOX_CLUSTER_TOKEN", Secret::from_env(proxmox::token_variable(spec)))
+        }
+        _ => return Err(Error::input(format!("{user} has no use for a target of this type"))),
+    };
+    let (variable, hint) =
+        (variable.unwrap_or(default), "make a second API token, which can be revoked by itself");
+    match Secret::from_env(variable) {
+        None => Err(Error::input(format!("{user} needs a token in {variable}")).hint(hint)),
+        token if token == own => {
+            Err(Error::input(format!("{variable} holds talosimg's own token")).hint(hint))
+        }
+        Some(token) => Ok(token),
     }
 }

@@ -8,5 +8,5 @@ mod target;
 mod wanted;
 
 pub use self::naming::Naming;
-pub use self::run::{Options, Row, publish};
-pub use self::target::{TargetOverrides, no_target, select};
+pub use self::run::{Options, Row, Status, publish};
+pub use self::target::{Target, TargetOverrides, no_target, place_name, select};

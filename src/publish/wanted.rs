@@ -9,9 +9,8 @@ use super::naming::{Named, Naming};
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
-use crate::image::schematic::Schematic;
 use crate::image::{Definition, Findings, Posting, Supply, local};
-use crate::model::{Arch, Digest};
+use crate::model::Digest;
 use crate::process;
 use crate::provider::{Contents, Inputs, Wanted};
 
@@ -104,15 +103,7 @@ impl Wishes {
             Input::File(path) => (Contents::Disk(self.local_digest(path.clone()).await?), None),
         };
         let (arch, secureboot) = (job.variant.arch, job.variant.secureboot);
-        Ok(Wanted {
-            inputs: Inputs { contents, arch, secureboot },
-            has_guest_agent: schematic.is_some_and(|schematic| {
-                schematic.extensions().iter().any(|name| name == "siderolabs/qemu-guest-agent")
-            }),
-            needs_uefi: arch == Arch::Arm64
-                || secureboot
-                || schematic.is_some_and(Schematic::needs_uefi),
-        })
+        Ok(Wanted::new(Inputs { contents, arch, secureboot }, schematic))
     }
 
     async fn local_digest(&mut self, path: PathBuf) -> Result<Digest> {

@@ -4,11 +4,13 @@
 
 #[path = "../lab/mod.rs"]
 mod lab;
+mod namespace;
 mod sandbox;
 
 mod build;
 mod bundle;
 mod cache;
+mod clouds;
 mod cluster;
 mod command_line;
 mod convert;

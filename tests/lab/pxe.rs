@@ -5,6 +5,8 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
+/// Set for a test that runs in a network namespace of its own.
+pub const INSIDE: &str = "TALOSIMG_TEST_INSIDE";
 pub const DISCOVER: u8 = 1;
 pub const OFFER: u8 = 2;
 pub const REQUEST: u8 = 3;
@@ -16,6 +18,7 @@ const SILENCE: Duration = Duration::from_millis(700);
 
 #[derive(Clone)]
 pub struct Question {
+    link: &'static str,
     mac: Vec<u8>,
     options: BTreeMap<u8, Vec<u8>>,
 }
@@ -32,7 +35,7 @@ impl Question {
     /// As an operating system asks.
     pub fn new(kind: u8, mac: &str) -> Self {
         let mac = mac.split(':').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
-        Self { mac, options: [(53, vec![kind])].into() }
+        Self { link: "lo", mac, options: [(53, vec![kind])].into() }
     }
 
     pub fn firmware(mac: &str, arch: u16) -> Self {
@@ -70,8 +73,14 @@ impl Question {
 
     /// Only inside a namespace of the test's own.
     pub fn broadcast(&self) -> UdpSocket {
-        let socket = UdpSocket::bind("0.0.0.0:68").unwrap();
-        socket2::SockRef::from(&socket).bind_device(Some(b"lo")).unwrap();
+        assert!(std::env::var_os(INSIDE).is_some(), "DHCP outside a test's own namespace");
+        let socket =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        #[cfg(target_os = "linux")]
+        socket.bind_device(Some(self.link.as_bytes())).unwrap();
+        socket.bind(&SocketAddr::from(([0; 4], 68)).into()).unwrap();
+        let socket = UdpSocket::from(socket);
         socket.set_broadcast(true).unwrap();
         socket.send_to(&self.bytes(), "255.255.255.255:67").unwrap();
         socket
@@ -234,7 +243,13 @@ pub fn run_script(script: &[u8]) -> Booted {
 }
 
 /// From a UEFI machine's first broadcast to its kernel.
+#[track_caller]
 pub fn netboot(mac: &str) -> Booted {
     Question::firmware(mac, 7).ask().fetch();
     run_script(&Question::ipxe(mac, 7).ask().fetch())
+}
+
+/// As a VM whose ROM is iPXE. None while no server answers.
+pub fn try_netboot(link: &'static str, mac: &str) -> Option<Booted> {
+    Question { link, ..Question::ipxe(mac, 7) }.try_ask().map(|offer| run_script(&offer.fetch()))
 }

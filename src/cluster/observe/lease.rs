@@ -40,7 +40,10 @@ impl Observer {
     }
 
     pub async fn recall_lease(&self, seat: &Seat) -> Result<bool> {
-        let Some(mac) = seat.mac.filter(|_| seat.address.is_none()) else { return Ok(false) };
+        let Some(mac) = seat.mac.filter(|_| seat.address.is_none() && seat.boot == Boot::Network)
+        else {
+            return Ok(false);
+        };
         let node = self.kubernetes.node(seat.short_name()).await.ok().flatten();
         for ip in node.into_iter().flat_map(|node| node.addresses) {
             if Some(ip) != self.state.lease(mac)

@@ -7,11 +7,11 @@ use rustls::CertificateError;
 
 use super::blueprint::{Blueprint, Wanted};
 use super::kubernetes::Kubernetes;
-use super::layout::Seat;
+use super::layout::{Boot, Seat};
 use super::state::State;
 use crate::error::Result;
 use crate::model::{Address, Host, NodeName, SchematicId};
-use crate::project::Project;
+use crate::project::{Project, Role};
 use crate::talos::api::{
     Applied, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Service, Stage, Status,
 };
@@ -53,11 +53,14 @@ pub struct Running {
 }
 
 /// The whole cluster at one moment.
+#[derive(Default)]
 pub struct Survey {
     /// In the order of the blueprint's nodes.
     pub sights: Vec<Sight>,
     /// The nodes that are silent and have never been installed, and that we can boot.
     pub unbooted: Vec<NodeName>,
+    /// The nodes whose machines are yet to be made.
+    pub absent: Vec<NodeName>,
     pub record: Option<Record>,
     pub endpoint_answers: bool,
     /// As the first healthy control plane has them.
@@ -68,6 +71,12 @@ pub struct Observer {
     dialler: Dialler,
     pub kubernetes: Kubernetes,
     pub state: State,
+}
+
+impl Survey {
+    pub fn has_etcd(&self) -> bool {
+        self.endpoint_answers || self.sights.iter().any(|sight| sight.etcd() == Etcd::HasData)
+    }
 }
 
 impl Sight {
@@ -124,7 +133,7 @@ impl From<Fault> for Sight {
 }
 
 impl Observer {
-    pub fn new(project: &Project, secrets: &Secrets, endpoint: Host) -> Result<Self> {
+    pub fn new(project: &Project, secrets: &Secrets, endpoint: Option<Host>) -> Result<Self> {
         Ok(Self {
             dialler: Dialler::new(secrets)?,
             kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
@@ -133,7 +142,18 @@ impl Observer {
     }
 
     pub fn of(project: &Project, blueprint: &Blueprint) -> Result<Self> {
-        Self::new(project, &blueprint.credentials.secrets, blueprint.cluster.endpoint.clone())
+        let mut observer =
+            Self::new(project, &blueprint.credentials.secrets, blueprint.front.clone())?;
+        let departed =
+            blueprint.departed.iter().filter(|(_, found)| found.role == Role::ControlPlane);
+        observer.kubernetes.departed =
+            departed.filter_map(|(_, found)| found.public.or(found.ip)).map(Host::from).collect();
+        Ok(observer)
+    }
+
+    pub fn survey_unseen(&self, blueprint: &Blueprint, why: &str) -> Result<Survey> {
+        let sights = blueprint.nodes.iter().map(|_| Fault::Silent(why.into()).into()).collect();
+        Ok(Survey { sights, record: self.state.bootstrap()?, ..Survey::default() })
     }
 
     pub async fn survey(&self, blueprint: &Blueprint) -> Result<Survey> {
@@ -152,7 +172,7 @@ impl Observer {
             }
         }
         let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
-        let endpoint_answers = !is_settled && self.kubernetes.answers_at_endpoint().await;
+        let endpoint_answers = !is_settled && self.kubernetes.answers_elsewhere().await;
         let healthy = sights.iter().find(|sight| {
             sight
                 .running()
@@ -166,6 +186,7 @@ impl Observer {
         Ok(Survey {
             sights,
             unbooted,
+            absent: Vec::new(),
             record: self.state.bootstrap()?,
             endpoint_answers,
             etcd_members,
@@ -221,7 +242,12 @@ impl Observer {
     /// Only at the address that it has once it is configured.
     pub async fn look_at_home(&self, seat: &Seat) -> Sight {
         let Some(address) = self.address_of(seat) else {
-            return Fault::Silent("it has not been heard asking for an address".into()).into();
+            let why = if seat.boot == Boot::Network {
+                "it has not been heard asking for an address"
+            } else {
+                "it has no machine"
+            };
+            return Fault::Silent(why.into()).into();
         };
         let sight = match seat.address {
             Some(_) => self.look_at(seat, &address).await,

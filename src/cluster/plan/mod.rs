@@ -1,5 +1,6 @@
 //! From what is wanted and what was seen to steps, or to a refusal. No I/O, clock or randomness.
 
+mod around;
 mod first_config;
 mod later_config;
 
@@ -7,18 +8,31 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+pub use self::around::whole;
 use super::blueprint::{Blueprint, Wanted};
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::NodeName;
 use crate::talos::api::EtcdMember;
-use crate::talos::bootstrap::{self, Evidence, Verdict};
+use crate::talos::bootstrap::{self, Etcd, Evidence, Verdict};
 use crate::talos::diff::Change;
 use crate::talos::fit::links;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
+    Publish,
+    /// A machine, or something that machines share.
+    Create,
+    Start,
+    /// Of a machine or a shared resource, with no restart.
+    Change,
+    /// Of a machine through its cloud, for new settings.
+    Restart,
+    /// An add-on.
+    Install,
+    Reset,
+    Destroy,
     /// For a node that cannot be judged yet.
     Wait,
     /// From our server, after which it is checked and configured.
@@ -56,6 +70,14 @@ impl Note {
 pub struct Plan {
     pub steps: Vec<Step>,
     pub notes: Vec<Note>,
+    /// Of what is to be created, where the cloud tells it.
+    pub monthly: Option<Price>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Price {
+    pub net: f64,
+    pub currency: String,
 }
 
 /// How far the cluster has come, which decides what may be done to a node.
@@ -67,11 +89,11 @@ pub struct Standing {
 }
 
 impl Plan {
-    fn step(&mut self, action: Action, name: &NodeName, detail: String, diff: Vec<Change>) {
+    pub fn step(&mut self, action: Action, name: impl ToString, detail: String, diff: Vec<Change>) {
         self.steps.push(Step { action, name: name.to_string(), detail, diff });
     }
 
-    fn note(&mut self, name: &NodeName, message: impl Into<String>) {
+    pub fn note(&mut self, name: &NodeName, message: impl Into<String>) {
         self.notes.push(Note { name: name.to_string(), message: message.into() });
     }
 
@@ -85,7 +107,16 @@ fn evidence<'a>(blueprint: &'a Blueprint, survey: &'a Survey, may_recreate: bool
     Evidence {
         record: survey.record.as_ref(),
         control_planes: control_planes
-            .map(|(node, sight)| (&node.seat.name, sight.etcd()))
+            .map(|(node, sight)| {
+                (
+                    &node.seat.name,
+                    if survey.absent.contains(&node.seat.name) {
+                        Etcd::Unconfigured
+                    } else {
+                        sight.etcd()
+                    },
+                )
+            })
             .collect(),
         answers_elsewhere: survey.endpoint_answers,
         may_recreate,
@@ -124,6 +155,10 @@ pub fn plan(
     let (mut plan, mut machines) = (Plan::default(), HashMap::new());
     for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
         match sight {
+            Sight::Unknown(_) if survey.absent.contains(&node.seat.name) => {}
+            _ if survey.absent.contains(&node.seat.name) => problems.add(
+                Error::input(format!("{} has no machine yet, and another Talos node answers at its address", node.seat)).hint("give it a free one"),
+            ),
             Sight::Foreign if blueprint.credentials.is_new() => problems.add(
                 Error::input(format!("{} is configured already, and the project has no secrets", node.seat))
                     .hint("restore its cluster's secrets file, or reset the node; new secrets were not made"),

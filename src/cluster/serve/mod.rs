@@ -44,8 +44,9 @@ pub async fn serve(
     tell: impl FnMut(&Event) -> Result<()>,
 ) -> Result<()> {
     let has_served_nodes = |project: &&Project| {
-        Layout::new(project)
-            .is_ok_and(|layout| layout.members.iter().any(|member| member.boot != Boot::Elsewhere))
+        Layout::new(project).is_ok_and(|layout| {
+            layout.members.iter().any(|member| member.boot() != Boot::Elsewhere)
+        })
     };
     let Some(project) = project.filter(has_served_nodes) else {
         let roster = Roster::new(project, &[], &options)?;
@@ -112,8 +113,7 @@ async fn start(
         blueprint.save(supply).await?;
     }
     for machine in &mut site.machines {
-        let secret = |name: &NodeName| blueprint.credentials.secrets.derive(&format!("url {name}"));
-        machine.token = machine.who.node.as_ref().map(secret).map(crate::netboot::Token::new);
+        machine.token = machine.who.node.as_ref().map(|name| blueprint.token(name));
     }
     let records = state.clone();
     // A record that cannot be read may say so.
@@ -183,8 +183,17 @@ async fn serve_nodes(
     let ports = roster.bind(&options.spec)?;
     let serving = start(roster, ports, blueprint, state, supply, sole_server).await?;
     let (endpoint, site) = (serving.server.endpoint(), serving.server.site());
-    progress::note(format_args!("{endpoint}; power the machines on"));
-    for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
+    let are_ours = awaited.iter().all(|node| node.provision.is_some());
+    progress::note(format_args!(
+        "{endpoint}{}",
+        if are_ours { "" } else { "; power the machines on" }
+    ));
+    let is_hand_made = |seed: &Seed| {
+        awaited.iter().any(|node| node.provision.is_none() && node.seat.who() == seed.who)
+    };
+    for seed in
+        site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)).filter(is_hand_made)
+    {
         progress::note(format_args!("{}: SMBIOS serial {}", seed.who, seed.serial));
     }
     crate::netboot::router_settings(endpoint, site).lines().for_each(progress::note);
@@ -210,8 +219,8 @@ impl Serving {
 
 pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
     let layout = Layout::new(project)?;
-    let served = layout.members.iter().filter(|member| member.boot != Boot::Elsewhere);
-    let served: Vec<&NodeName> = served.map(|member| member.name).collect();
+    let served = layout.members.iter().filter(|member| member.boot() != Boot::Elsewhere);
+    let served: Vec<&NodeName> = served.map(|member| &member.name).collect();
     error::all(names.iter().filter(|name| !served.contains(name)).map(|name| {
         Err::<(), _>(
             Error::input(format!("the project has no node `{name}` that is served"))
@@ -227,7 +236,8 @@ pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
 pub async fn bundle(project: &Project, supply: &Arc<Supply>) -> Result<Manifest> {
     let (mut orders, mut findings) = (Vec::new(), Findings::default());
     let members = Layout::new(project).map(|layout| layout.members).unwrap_or_default();
-    let mut booted: Vec<_> = members.iter().filter(|member| member.boot == Boot::Network).collect();
+    let mut booted: Vec<_> =
+        members.iter().filter(|member| member.boot() == Boot::Network).collect();
     booted.dedup_by_key(|member| member.pool_name);
     for member in booted {
         let definition = desired::image_of(project, member.pool)?;

@@ -62,8 +62,12 @@ pub fn entry(
     with_config: bool,
 ) -> (NodeName, String) {
     let address = network.as_ref().map(|own| (own.address, own.gateway, &own.dns));
-    let facts =
-        serde_json::json!([seat.mac, image.installer, image.arches, format!("{address:?}")]);
+    let facts = serde_json::json!([
+        seat.mac,
+        image.installer,
+        image.definition.arches,
+        format!("{address:?}")
+    ]);
     let config = with_config.then(|| config.text());
     let facts = format!("{facts}{}", config.as_ref().map_or("", Secret::expose));
     (seat.name.clone(), Digest::of(facts).short(16))

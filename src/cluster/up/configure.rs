@@ -10,6 +10,7 @@ use crate::cluster::plan::{self, Action, Note, Plan, Standing};
 use crate::cluster::state::Installed;
 use crate::error::{Error, Result};
 use crate::progress;
+use crate::provider::{Deed, Job};
 use crate::talos::api::{Fault, Stage};
 use crate::talos::diff;
 
@@ -30,6 +31,23 @@ pub struct Progress {
     /// The boot that it has been told to end.
     ending_boot: RefCell<Option<Vec<u8>>>,
     refusal: RefCell<Option<Error>>,
+    /// Its machine has settings that only its cloud can bring into effect.
+    needs_restart: Cell<bool>,
+}
+
+impl Progress {
+    /// `job` is what its machine still needs.
+    pub fn after(job: Option<&Job>) -> Self {
+        let blocked = job.filter(|job| matches!(job.deed, Deed::Blocked | Deed::Create));
+        let refusal = blocked
+            .map(|job| Error::failed(format!("{} has no machine; {}", job.name, job.detail)));
+        let needs_restart = job.is_some_and(|job| job.deed == Deed::Restart);
+        Self { refusal: refusal.into(), needs_restart: needs_restart.into(), ..Self::default() }
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refusal.borrow().is_some()
+    }
 }
 
 impl Run<'_> {
@@ -156,7 +174,21 @@ impl Run<'_> {
                     let installed =
                         Installed { machine: machine.hardware.fingerprint(), mac: wanted.seat.mac };
                     self.observer.state.record_installed(&wanted.seat.name, &installed)?;
-                    return Ok(None);
+                    if !progress.needs_restart.get() {
+                        return Ok(None);
+                    }
+                    if standing.is_live {
+                        progress.deferred.set(Some(Turn::Reboot));
+                        return Ok(None);
+                    }
+                    member.line.show("restarting its machine");
+                    self.fleet.restart(self.blueprint, wanted).await?;
+                    progress.needs_restart.set(false);
+                    Obstacle::new(
+                        "it to boot",
+                        "its machine has been restarted",
+                        "look at its console",
+                    )
                 }
             }
         }))

@@ -79,7 +79,7 @@ impl Run<'_> {
     async fn answers_elsewhere(&self, sights: &[Sight]) -> bool {
         let machines = sights.iter().filter_map(Sight::machine);
         let lists = join_all(machines.map(|machine| machine.connection.etcd_members_anywhere()));
-        let (lists, has_api) = tokio::join!(lists, self.observer.kubernetes.answers_at_endpoint());
+        let (lists, has_api) = tokio::join!(lists, self.observer.kubernetes.answers_elsewhere());
         has_api || lists.into_iter().flatten().any(|members| !members.is_empty())
     }
 }

@@ -17,7 +17,9 @@ const API_TROUBLE: &str =
 impl Run<'_> {
     /// With no network plug-in no node becomes Ready, unless the user has since installed one.
     pub(super) async fn expects_ready(&self, standing: &Standing) -> bool {
-        if self.control_planes().all(|member| member.wanted.config.has_cni()) {
+        if self.blueprint.brings_cni
+            || self.control_planes().all(|member| member.wanted.config.has_cni())
+        {
             return true;
         }
         let names = self.members.iter().filter_map(|member| member.wanted.config.kubernetes_name());

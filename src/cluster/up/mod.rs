@@ -1,6 +1,7 @@
 //! `up`: taking the plan's steps. No step relies on an earlier run having finished, so a rerun
 //! picks up wherever one was stopped.
 
+mod addons;
 mod configure;
 mod found;
 mod health;
@@ -17,9 +18,12 @@ use self::configure::Progress;
 use self::rollout::Turn;
 use self::watch::{Line, Obstacle, Watch};
 use super::access::Access;
-use super::blueprint::{Blueprint, Wanted};
+use super::addons::Release;
+use super::blueprint::{Blueprint, Draft, Wanted};
 use super::desired::Lookup;
+use super::fleet::{self, Circumstances, Fleet};
 use super::observe::{Observer, Sight, Survey};
+use super::outlook::Outlook;
 use super::plan::{self, Action, Note, Plan, Standing};
 use super::status::{self, NodeStatus};
 use super::{serve, state};
@@ -54,7 +58,9 @@ struct Run<'a> {
     blueprint: &'a Blueprint,
     supply: &'a Supply,
     options: &'a Options,
-    observer: Observer,
+    observer: &'a Observer,
+    fleet: &'a Fleet,
+    releases: &'a [Release],
     members: Vec<Member<'a>>,
 }
 
@@ -69,28 +75,44 @@ pub async fn up(
     project: &Project,
     supply: &Arc<Supply>,
     options: &Options,
-    approve: impl AsyncFnOnce(&Plan) -> Result<()>,
+    approve: impl AsyncFn(&Plan) -> Result<()>,
 ) -> Result<(Outcome, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
-    let (blueprint, ()) =
-        error::both(Blueprint::draw(project, supply, Lookup::Post).await, mergeable)?;
-    let observer = Observer::of(project, &blueprint)?;
-    let access = Access::new(&blueprint, &observer.state.dir)?;
-    let survey = observer.survey(&blueprint).await?;
-    let (shown, standing) = plan::plan(&blueprint, &survey, options.recreate)?;
-    approve(&shown).await?;
+    let (draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
+    let first = Outlook::take(&draft, supply, options.recreate).await?;
+    approve(&first.plan).await?;
 
+    let state = &first.observer.state;
+    first.survey.absent.iter().try_for_each(|node| state.forget(node))?;
     let serving =
-        serve::serve_for_up(project, &blueprint, &survey, &observer.state, supply).await?;
-    let members = blueprint.nodes.iter().map(|wanted| Member {
-        wanted,
-        line: Line::new(&wanted.seat.name),
-        progress: Progress::default(),
-    });
-    let run = Run { blueprint: &blueprint, supply, options, observer, members: members.collect() };
-    let work = run.finish(access, survey, &shown, &standing);
-    let Some(serving) = serving else { return work.await };
+        serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
+    let work = async {
+        if !first.has_machines_to_provide() {
+            return Run::new(&first, supply, options)?.finish(&first, &first.plan).await;
+        }
+        // No machine may carry the id of secrets that could be lost.
+        first.blueprint.save(supply).await?;
+        let rest = async {
+            fleet::publish_images(project, supply, &first.blueprint, &first.jobs, false).await?;
+            let server_url = Some(state.served()?.url).filter(|url| !url.is_empty());
+            first
+                .fleet
+                .provide(
+                    &first.blueprint,
+                    &Circumstances { server_url, ..first.circumstances.clone() },
+                )
+                .await?;
+            let second = Outlook::take(&draft, supply, options.recreate).await?;
+            let news = second.plan.beyond(&first.plan);
+            if !news.steps.is_empty() {
+                approve(&news).await?;
+            }
+            Run::new(&second, supply, options)?.finish(&second, &first.plan).await
+        };
+        rest.await.map_err(Error::after_changes)
+    };
+    let Some(serving) = &serving else { return work.await };
     let report = |event: &Event| {
         event.report();
         Ok(())
@@ -102,20 +124,39 @@ pub async fn up(
     }
 }
 
+impl<'a> Run<'a> {
+    fn new(outlook: &'a Outlook, supply: &'a Supply, options: &'a Options) -> Result<Self> {
+        let Outlook { fleet, blueprint, observer, releases, .. } = outlook;
+        // What each machine will need once its node is configured.
+        let configured = blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect();
+        let jobs = fleet.plan(blueprint, &Circumstances { configured, server_url: None })?.jobs;
+        let members = blueprint.nodes.iter().map(|wanted| {
+            let job = jobs.iter().find(|job| job.name == wanted.seat.name.as_ref());
+            Member { wanted, line: Line::new(&wanted.seat.name), progress: Progress::after(job) }
+        });
+        Ok(Self {
+            blueprint,
+            supply,
+            options,
+            observer,
+            fleet,
+            releases,
+            members: members.collect(),
+        })
+    }
+}
+
 impl Run<'_> {
-    async fn finish(
-        &self,
-        access: Access,
-        mut survey: Survey,
-        shown: &Plan,
-        standing: &Standing,
-    ) -> Result<(Outcome, Result<()>)> {
-        let blueprint = self.blueprint;
+    async fn finish(&self, outlook: &Outlook, shown: &Plan) -> Result<(Outcome, Result<()>)> {
+        let (blueprint, mut survey) = (self.blueprint, &outlook.survey);
+        let access = Access::new(blueprint, &self.observer.state.dir)?;
+        let later;
         if !shown.steps.is_empty() {
-            self.gather(&survey, shown, standing).await?;
-            survey = self.observer.survey(blueprint).await?;
+            self.gather(survey, &outlook.plan, &outlook.standing).await?;
+            later = self.observer.survey(blueprint).await?;
+            survey = &later;
         }
-        let (plan, standing) = plan::plan(blueprint, &survey, self.options.recreate)?;
+        let (plan, standing) = plan::plan(blueprint, survey, self.options.recreate)?;
         plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
         let checks = self
             .members
@@ -127,11 +168,11 @@ impl Run<'_> {
 
         let outcome =
             self.carry_out(&access, survey, &standing).await.map_err(Error::after_changes)?;
-        let nodes = status::report(&self.observer, &blueprint.seats()).await?;
+        let nodes = status::report(self.observer, &blueprint.seats()).await?;
         let [talosconfig, kubeconfig] =
             [access.talosconfig, access.kubeconfig].map(|path| path.display().to_string());
         Ok((
-            Outcome { plan, nodes, talosconfig, kubeconfig },
+            Outcome { plan: shown.with_nodes(plan), nodes, talosconfig, kubeconfig },
             outcome.map_err(Error::after_changes),
         ))
     }
@@ -154,7 +195,11 @@ impl Run<'_> {
     /// Only a control plane of a cluster that may not exist is worth the whole wait.
     async fn gather(&self, survey: &Survey, plan: &Plan, standing: &Standing) -> Result<()> {
         let is_silent = |sight: &Sight| matches!(sight, Sight::Unknown(_));
-        let silent = self.members.iter().zip(&survey.sights).filter(|(_, sight)| is_silent(sight));
+        let silent = self
+            .members
+            .iter()
+            .zip(&survey.sights)
+            .filter(|(member, sight)| is_silent(sight) && !member.progress.is_refused());
         let (needed, others): (Vec<&Member>, Vec<&Member>) =
             silent.map(|(member, _)| member).partition(|member| {
                 member.wanted.seat.is_control_plane() && standing.verdict != Verdict::Exists
@@ -181,7 +226,7 @@ impl Run<'_> {
     async fn carry_out(
         &self,
         access: &Access,
-        survey: Survey,
+        survey: &Survey,
         standing: &Standing,
     ) -> Result<Result<()>> {
         access.write_talosconfig(&self.talos_endpoints())?;
@@ -193,18 +238,23 @@ impl Run<'_> {
             });
         join_all(first_wave).await;
         self.found(standing).await?;
-        if !access.kubeconfig.exists() {
-            access.write_kubeconfig(&self.observer.kubernetes.endpoint)?;
+        if let Some(host) = self.fallback_server().filter(|_| !access.kubeconfig.exists()) {
+            access.write_kubeconfig(&host)?;
         }
 
-        let (control_planes, workers) = tokio::join!(
-            async {
-                let settled = self.settle(Role::ControlPlane, standing, expects_ready).await;
-                let updated = self.roll_out(Turn::Update, settled.is_ok(), expects_ready).await;
-                error::both(settled, updated)
-            },
-            self.settle(Role::Worker, standing, expects_ready)
-        );
+        let settling = async {
+            Ok(tokio::join!(
+                async {
+                    let settled = self.settle(Role::ControlPlane, standing, expects_ready).await;
+                    let updated = self.roll_out(Turn::Update, settled.is_ok(), expects_ready).await;
+                    error::both(settled, updated)
+                },
+                self.settle(Role::Worker, standing, expects_ready)
+            ))
+        };
+        // Without such an add-on the nodes would be waited for in vain.
+        let ((), (control_planes, workers)) =
+            tokio::try_join!(self.install_addons(access, true), settling)?;
         let mut problems = Problems::default();
         problems.keep(error::both(control_planes, workers));
         problems.keep(self.roll_out(Turn::Reboot, problems.is_empty(), expects_ready).await);
@@ -214,13 +264,19 @@ impl Run<'_> {
         {
             plan::unlisted_members(self.blueprint, &members).iter().for_each(Note::warn);
         }
-        let server = self.server().await;
+        if problems.is_empty() || self.observer.kubernetes.ready().await.is_ok() {
+            problems.keep(self.install_addons(access, false).await);
+        }
+        let server = self.server().await?;
         access.write_talosconfig(&self.talos_endpoints())?;
         access.write_kubeconfig(&server)?;
         if self.options.merge {
             problems.keep(access.merge(&self.talos_endpoints(), &server));
         }
-        if !expects_ready && problems.is_empty() {
+        if !expects_ready
+            && problems.is_empty()
+            && self.releases.iter().all(|release| release.is_early)
+        {
             progress::warn(
                 "the nodes stay NotReady until you install a network plug-in, since the cluster has `cni: none`",
             );
@@ -241,21 +297,28 @@ impl Run<'_> {
         error::all(results.await).map(drop)
     }
 
+    fn fallback_server(&self) -> Option<Host> {
+        let first = || self.talos_endpoints().into_iter().next().map(|address| address.host);
+        self.observer.kubernetes.endpoint.clone().or_else(first)
+    }
+
     /// What the kubeconfig should name to work from here.
-    async fn server(&self) -> Host {
+    async fn server(&self) -> Result<Host> {
         let (kubernetes, started) = (&self.observer.kubernetes, Instant::now());
+        let preferred = self
+            .fallback_server()
+            .ok_or_else(|| Error::failed("no control plane has an address"))?;
         let is_fresh = self.control_planes().any(|member| member.progress.was_sent.get());
-        while !kubernetes.answers_at_endpoint().await {
+        while !kubernetes.answers_at(&preferred).await {
             let Ok(host) = kubernetes.ready().await else { break };
             if !is_fresh || started.elapsed() > GRACE.min(self.options.timeout) {
-                let endpoint = &kubernetes.endpoint;
                 progress::warn(format_args!(
-                    "the endpoint {endpoint} does not answer from here, so the kubeconfig names {host}"
+                    "the endpoint {preferred} does not answer from here, so the kubeconfig names {host}"
                 ));
-                return host;
+                return Ok(host);
             }
             tokio::time::sleep(watch::LONGEST_PAUSE).await;
         }
-        kubernetes.endpoint.clone()
+        Ok(preferred)
     }
 }

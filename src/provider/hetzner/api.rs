@@ -1,5 +1,6 @@
 //! Hetzner's API conventions: error codes, paging, actions, and creating exactly once.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -14,6 +15,7 @@ use crate::secret::{Secret, env};
 
 /// The rate limit refills by one request a second.
 const PACE: Duration = Duration::from_secs(1);
+const ACTIONS_A_REQUEST: usize = 25;
 const MAX_PAGES: usize = 1000;
 /// Try another type or location.
 const NO_CAPACITY: [&str; 4] =
@@ -173,11 +175,32 @@ impl Api {
         self.finish(&self.send(&self.request(method, path, &[]).json(body)).await?).await
     }
 
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        match self.send(&self.request(Method::DELETE, path, &[])).await {
-            Err(refusal) if refusal.code == "not_found" => Ok(()),
-            reply => Ok(self.finish(&reply?).await?),
+    /// Starts an action. `if_done` is the code with which a repeat of it is refused.
+    pub async fn start(&self, path: &str, body: &Value, if_done: &str) -> Result<Value, Refusal> {
+        match self.send(&self.request(Method::POST, path, &[]).json(body)).await {
+            Err(refusal) if !if_done.is_empty() && refusal.code == if_done => Ok(Value::Null),
+            reply => reply,
         }
+    }
+
+    /// The same, and waits for it.
+    pub async fn act(&self, path: &str, body: &Value, if_done: &str) -> Result<(), Refusal> {
+        self.finish(&self.start(path, body, if_done).await?).await
+    }
+
+    pub async fn start_delete(&self, path: &str) -> Result<Value, Refusal> {
+        match self.send(&self.request(Method::DELETE, path, &[])).await {
+            Err(refusal) if refusal.code == "not_found" => Ok(Value::Null),
+            reply => reply,
+        }
+    }
+
+    pub async fn try_delete(&self, path: &str) -> Result<(), Refusal> {
+        self.finish(&self.start_delete(path).await?).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        Ok(self.try_delete(path).await?)
     }
 
     /// The API has no idempotency key. So once a reply is lost, `find` looks before every repeat.
@@ -216,35 +239,66 @@ impl Api {
         }
     }
 
-    /// Waits for the `action` and the `next_actions` of a reply.
+    /// Waits for the actions of a reply.
     pub async fn finish(&self, reply: &Value) -> Result<(), Refusal> {
-        let mut actions: Vec<Action> =
-            field::<Option<_>>(reply, "next_actions")?.unwrap_or_default();
-        actions.extend(field::<Option<Action>>(reply, "action")?);
-        let commands: Vec<&str> = actions.iter().map(|action| action.command.as_str()).collect();
-        let mut done = deadline(45, format_args!("Hetzner to finish {}", commands.join(", ")));
+        self.finish_all(std::slice::from_ref(reply)).await?.pop().unwrap_or(Ok(()))
+    }
+
+    /// How the actions of each reply ended.
+    pub async fn finish_all(&self, replies: &[Value]) -> Result<Vec<Result<(), Refusal>>> {
+        let mut waits = Vec::new();
+        for reply in replies {
+            let mut actions: Vec<Action> =
+                field::<Option<_>>(reply, "next_actions")?.unwrap_or_default();
+            actions.extend(field::<Option<Vec<Action>>>(reply, "actions")?.unwrap_or_default());
+            actions.extend(field::<Option<Action>>(reply, "action")?);
+            waits.push(actions);
+        }
+        let commands: BTreeSet<&str> =
+            waits.iter().flatten().map(|action| action.command.as_str()).collect();
+        let mut done =
+            deadline(45, format_args!("Hetzner to finish {}", Vec::from_iter(commands).join(", ")));
         loop {
-            if let Some(Action { command, error, .. }) =
-                actions.iter().find(|action| action.status == "error")
-            {
-                let (code, message) =
-                    error.as_ref().map(|body| (&*body.code, &*body.message)).unwrap_or_default();
-                let error = Error::failed(format!("{command} failed: {message} ({code})"));
-                return Err(Refusal { code: code.into(), error });
-            }
-            let pending = actions.iter().filter(|action| action.status != "success");
-            let ids: Vec<_> = pending.map(|action| ("id", action.id.to_string())).collect();
-            if ids.is_empty() {
-                return Ok(());
+            let going = waits
+                .iter_mut()
+                .filter(|actions| !actions.iter().any(|action| action.status == "error"));
+            let mut pending: Vec<&mut Action> =
+                going.flatten().filter(|action| action.status != "success").collect();
+            if pending.is_empty() {
+                return Ok(waits
+                    .iter()
+                    .map(|actions| actions.iter().try_for_each(Action::outcome))
+                    .collect());
             }
             done.pause().await?;
-            actions =
-                field(&self.send(&self.request(Method::GET, "actions", &ids)).await?, "actions")?;
-            if actions.len() != ids.len() {
-                return Err(
-                    Error::failed("Hetzner no longer lists an action that was running").into()
-                );
+            for batch in pending.chunks_mut(ACTIONS_A_REQUEST) {
+                let ids: Vec<_> =
+                    batch.iter().map(|action| ("id", action.id.to_string())).collect();
+                let mut now: Vec<Action> = field(
+                    &self.send(&self.request(Method::GET, "actions", &ids)).await?,
+                    "actions",
+                )?;
+                for action in batch {
+                    let at = now.iter().position(|listed| listed.id == action.id);
+                    **action = now.swap_remove(at.ok_or_else(|| {
+                        Error::failed("Hetzner no longer lists an action that was running")
+                    })?);
+                }
             }
         }
+    }
+}
+
+impl Action {
+    fn outcome(&self) -> Result<(), Refusal> {
+        if self.status != "error" {
+            return Ok(());
+        }
+        let (code, message) =
+            self.error.as_ref().map(|body| (&*body.code, &*body.message)).unwrap_or_default();
+        Err(Refusal {
+            code: code.into(),
+            error: Error::failed(format!("{} failed: {message} ({code})", self.command)),
+        })
     }
 }

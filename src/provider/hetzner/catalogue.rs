@@ -1,4 +1,4 @@
-//! Choosing a builder. No name is built in: Hetzner has retired the usual default twice.
+//! Server types and their prices. No name is built in: Hetzner has retired the usual default twice.
 
 use serde::Deserialize;
 use time::OffsetDateTime;
@@ -8,18 +8,30 @@ use crate::project::BuilderSpec;
 #[derive(Deserialize)]
 pub struct ServerType {
     pub name: String,
-    architecture: String,
+    pub architecture: String,
     /// In GB.
     disk: f64,
-    prices: Vec<Price>,
+    pub prices: Vec<Price>,
     #[serde(default)]
     locations: Vec<Availability>,
 }
 
 #[derive(Deserialize)]
-struct Price {
+pub struct BalancerType {
+    pub name: String,
+    pub prices: Vec<Price>,
+}
+
+#[derive(Deserialize)]
+pub struct Price {
     location: String,
     price_hourly: Amount,
+    price_monthly: Amount,
+}
+
+/// Without tax.
+pub fn monthly(prices: &[Price], location: &str) -> Option<f64> {
+    prices.iter().find(|price| price.location == location)?.price_monthly.net.parse().ok()
 }
 
 #[derive(Deserialize)]
@@ -90,6 +102,15 @@ pub fn offers(
 }
 
 impl ServerType {
+    pub fn is_available(&self, location: &str) -> bool {
+        let now = OffsetDateTime::now_utc();
+        let place = self.locations.iter().find(|place| place.name == location);
+        place.is_some_and(|place| {
+            place.available != Some(false)
+                && place.deprecation.as_ref().is_none_or(|end| end.unavailable_after > now)
+        })
+    }
+
     pub fn location_names(&self) -> impl Iterator<Item = &str> {
         self.locations.iter().map(|place| place.name.as_str())
     }

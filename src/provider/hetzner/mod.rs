@@ -5,6 +5,7 @@ mod api;
 mod builder;
 mod catalogue;
 mod config;
+mod machines;
 mod rescue;
 mod snapshots;
 mod sweep;
@@ -12,6 +13,7 @@ mod sweep;
 use serde::Deserialize;
 
 use self::api::Api;
+pub use self::config::token;
 pub use self::sweep::{Builders, Leftover};
 use super::{Labels, Site, Sites};
 use crate::error::{self, Error, Result};

@@ -35,9 +35,18 @@ pub struct Setback {
     pub is_passing: bool,
 }
 
+const BUSY: [&str; 2] = ["got timeout", "is locked"];
+
 /// Proxmox answers 500 to nearly everything, so only its words tell what passes.
 fn sounds_passing(text: &str) -> bool {
-    ["got timeout", "got no worker upid", "is locked"].iter().any(|words| text.contains(words))
+    let stale = [
+        "got no worker upid",
+        "checksum mismatch (file change",
+        "detected modified configuration",
+        "already running",
+        "is running - destroy failed",
+    ];
+    BUSY.iter().chain(&stale).any(|words| text.contains(words))
 }
 
 fn is_passing(failure: &Failure) -> bool {
@@ -60,6 +69,15 @@ fn words(reply: &Reply) -> Option<String> {
 impl Setback {
     pub fn passing(self) -> Self {
         Self { is_passing: true, ..self }
+    }
+
+    pub fn busy(why: String) -> Self {
+        Self { error: Error::failed(format!("{why}, and is locked")), is_passing: true }
+    }
+
+    /// Another task holds the VM.
+    pub fn is_busy(&self) -> bool {
+        self.says("can't lock file") || self.says("is locked")
     }
 
     pub fn says(&self, phrase: &str) -> bool {
@@ -136,6 +154,34 @@ impl Api {
 
     pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, Setback> {
         self.get(path, &query).await
+    }
+
+    /// Returns its task, if it starts one.
+    pub async fn post_once(
+        &self,
+        path: &str,
+        fields: &impl Serialize,
+    ) -> Result<Option<String>, Setback> {
+        self.post(path, fields).await
+    }
+
+    pub async fn post_task(&self, path: &str, fields: &impl Serialize) -> Result<(), Setback> {
+        self.finish_any(self.post(path, fields).await?).await
+    }
+
+    pub async fn put_task(&self, path: &str, fields: &impl Serialize) -> Result<(), Setback> {
+        self.finish_any(self.put(path, fields).await?).await
+    }
+
+    pub async fn delete_task(&self, path: &str, query: &impl Serialize) -> Result<(), Setback> {
+        self.finish_any(self.request_with_query(client::Method::Delete, path, query).await?).await
+    }
+
+    pub async fn finish_any(&self, upid: Option<String>) -> Result<(), Setback> {
+        match upid {
+            Some(upid) => self.finish(&upid).await,
+            None => Ok(()),
+        }
     }
 
     /// Waits for a task, on the host that its id names.

@@ -1,6 +1,7 @@
 //! Proxmox VE, with an API token and nothing else.
 
 mod api;
+mod machines;
 mod privileges;
 mod sites;
 mod template;
@@ -18,6 +19,7 @@ use crate::progress;
 use crate::project::ProxmoxSpec;
 use crate::secret::{Secret, env};
 
+#[derive(Clone)]
 pub struct Cluster {
     api: Api,
     spec: ProxmoxSpec,
@@ -58,8 +60,23 @@ fn url(spec: &ProxmoxSpec) -> Result<Url> {
     Ok(url)
 }
 
+/// The API's whole URL, and whether its certificate goes unchecked.
+pub fn api_for_controllers(spec: &ProxmoxSpec) -> Result<(Url, bool)> {
+    Ok((http::join(&url(spec)?, ["api2", "json"]), is_insecure(spec)))
+}
+
+pub fn token_variable(spec: &ProxmoxSpec) -> &str {
+    spec.token_env.as_deref().unwrap_or("PROXMOX_VE_API_TOKEN")
+}
+
+fn is_insecure(spec: &ProxmoxSpec) -> bool {
+    let by_variable = env("PROXMOX_VE_INSECURE")
+        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "t" | "true"));
+    spec.ca.is_none() && spec.fingerprint.is_none() && (spec.insecure || by_variable)
+}
+
 fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
-    let variable = spec.token_env.as_deref().unwrap_or("PROXMOX_VE_API_TOKEN");
+    let variable = token_variable(spec);
     let hint = format!("set {variable} to USER@REALM!NAME=SECRET");
     let token = Secret::from_env(variable)
         .ok_or_else(|| Error::input("there is no Proxmox token").hint(&hint))?;
@@ -71,13 +88,13 @@ fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
 }
 
 fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
-    let by_variable = env("PROXMOX_VE_INSECURE")
-        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "t" | "true"));
     match (&spec.ca, spec.fingerprint, spec.insecure) {
         (Some(ca), None, false) => Trust::ca_file(&dir.join(ca)),
         (None, Some(pin), false) => Ok(Trust::Pin(pin)),
-        (None, None, insecure) if insecure || by_variable => {
-            progress::warn("Proxmox's certificate is not checked; prefer its CA or fingerprint");
+        (None, None, _) if is_insecure(spec) => {
+            progress::warn_once(
+                "Proxmox's certificate is not checked; prefer its CA or fingerprint".into(),
+            );
             Ok(Trust::Anyone)
         }
         (None, None, _) => Ok(Trust::System),

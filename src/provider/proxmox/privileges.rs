@@ -4,6 +4,26 @@ use serde_json::{Value, json};
 
 use super::api::{self, Api};
 use crate::error::{Error, Problems, Result};
+use crate::project::NicSpec;
+
+pub const VM_PRIVILEGES: [&str; 8] = [
+    "VM.Allocate",
+    "VM.Audit",
+    "VM.Config.CPU",
+    "VM.Config.Disk",
+    "VM.Config.HWType",
+    "VM.Config.Memory",
+    "VM.Config.Network",
+    "VM.Config.Options",
+];
+
+/// None for an SDN network, which lies in a zone that we do not know; Proxmox names that one itself.
+pub fn for_bridge(nic: &NicSpec) -> Option<String> {
+    let vlan = nic.vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
+    nic.bridge()
+        .starts_with("vmbr")
+        .then(|| format!("/sdn/zones/localnetwork/{}{vlan}", nic.bridge()))
+}
 
 /// `needs` pairs an ACL path with the privileges that it takes.
 pub async fn check(api: &Api, needs: &[(String, &[&str])]) -> Result<()> {

@@ -31,6 +31,14 @@ impl Storage {
         self.content.iter().any(|kind| kind == content)
     }
 
+    pub fn for_disks(self) -> Result<Self> {
+        if self.takes("images") {
+            return Ok(self);
+        }
+        Err(Error::input(format!("storage {} does not take disk images", self.name))
+            .hint("choose another with --proxmox-storage or `storage:`"))
+    }
+
     pub fn location(&self, host: &str) -> String {
         if self.is_shared { "shared" } else { host }.into()
     }
@@ -54,9 +62,9 @@ pub async fn storages(api: &Api, host: &str) -> Result<Vec<Storage>> {
         .collect())
 }
 
-struct Host {
-    name: String,
-    storages: Result<Vec<Storage>>,
+pub struct Host {
+    pub name: String,
+    pub storages: Result<Vec<Storage>>,
 }
 
 impl Host {
@@ -64,7 +72,7 @@ impl Host {
         self.storages.iter().flatten().find(|known| known.name == storage)
     }
 
-    fn storage(&self, name: &str) -> Result<Storage> {
+    pub(super) fn storage(&self, name: &str) -> Result<Storage> {
         let known = self.storages.as_ref().map_err(Clone::clone)?;
         match self.has(name) {
             Some(storage) if storage.is_active => Ok(storage.clone()),
@@ -78,7 +86,7 @@ impl Host {
 }
 
 impl Cluster {
-    async fn check_version(&self) -> Result<()> {
+    pub(super) async fn check_version(&self) -> Result<()> {
         let version: Value = self.api.read("/version", Value::Null).await?;
         let release = version["release"].as_str().unwrap_or_default();
         match release.parse::<Minor>() {
@@ -92,7 +100,7 @@ impl Cluster {
         }
     }
 
-    async fn hosts(&self) -> Result<Vec<Host>> {
+    pub(super) async fn hosts(&self) -> Result<Vec<Host>> {
         #[derive(Deserialize)]
         struct Node {
             node: String,
@@ -121,7 +129,7 @@ impl Cluster {
     }
 
     /// The names of a host's import storage and, if one is set, of its VM storage.
-    fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
+    pub(super) fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
         let own =
             self.spec.hosts.iter().find(|(name, _)| name.as_ref() == host.name).map(|(_, own)| own);
         let import =
@@ -130,7 +138,7 @@ impl Cluster {
         (import.map_or("local", Name::as_ref), disks.map(Name::as_ref))
     }
 
-    fn vm_storage(&self, host: &Host) -> Result<Storage> {
+    pub(super) fn vm_storage(&self, host: &Host) -> Result<Storage> {
         if let (_, Some(name)) = self.storage_names(host) {
             return host.storage(name);
         }
@@ -142,9 +150,10 @@ impl Cluster {
             .collect();
         match names[..] {
             [only] => host.storage(only),
-            _ => Err(Error::input("it is not clear which storage takes the template's disk").hint(
-                format!("set --proxmox-storage or `storage:`; {}", suggest::choice("", names)),
-            )),
+            _ => Err(Error::input("it is not clear which storage takes VM disks").hint(format!(
+                "set --proxmox-storage or `storage:`; {}",
+                suggest::choice("", names)
+            ))),
         }
     }
 
@@ -194,8 +203,7 @@ impl Cluster {
                 && shared_name.is_none_or(|name| shared_disks.insert(name))
                 && let Ok(site) = &mut sites[index].1
             {
-                let nics =
-                    self.spec.machine.nics.clone().unwrap_or_else(|| vec![Default::default()]);
+                let nics = self.spec.machine.nics();
                 site.derived.push(Box::new(Templates { source: volumes, hosts, disks, nics }));
             }
         }

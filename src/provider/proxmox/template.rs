@@ -89,10 +89,6 @@ fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
         .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
 }
 
-pub fn bridge(nic: &NicSpec) -> &str {
-    nic.bridge.as_ref().map_or("vmbr0", AsRef::as_ref)
-}
-
 impl Vm<'_> {
     fn calls(&self) -> Result<VmidClient<&Api>> {
         Ok(self.api.host(self.host).qemu().vmid(typed(i128::from(self.vmid))?))
@@ -128,7 +124,7 @@ impl Vm<'_> {
     ) -> Result<String, Setback> {
         let nic = |nic: &NicSpec| {
             let vlan = nic.vlan.map(|vlan| format!(",tag={vlan}")).unwrap_or_default();
-            format!("virtio,bridge={}{vlan}", bridge(nic))
+            format!("virtio,bridge={}{vlan}", nic.bridge())
         };
         let settings = qemu::PostParams {
             name: Some(mark.inputs.title()),
@@ -166,10 +162,7 @@ impl Vm<'_> {
             boot: Some("order=scsi0".into()),
             ..Default::default()
         };
-        match self.calls()?.config().post(disks).await? {
-            Some(upid) => self.api.finish(&upid).await,
-            None => Ok(()),
-        }
+        self.api.finish_any(self.calls()?.config().post(disks).await?).await
     }
 
     pub async fn make_template(&self) -> Result<(), Setback> {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::api::{self, Setback, persist};
-use super::privileges;
+use super::privileges::{self, VM_PRIVILEGES};
 use super::sites::{self, Storage};
-use super::template::{self, Config, Mark, TAG, Vm};
+use super::template::{Config, Mark, TAG, Vm};
 use super::volumes::Volumes;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::Payload;
@@ -19,17 +19,6 @@ use crate::project::NicSpec;
 use crate::provider::{
     Builders, Deletion, ImageStore, Intent, Kind, Relabel, State, Stored, Wanted,
 };
-
-const VM_PRIVILEGES: [&str; 8] = [
-    "VM.Allocate",
-    "VM.Audit",
-    "VM.Config.CPU",
-    "VM.Config.Disk",
-    "VM.Config.HWType",
-    "VM.Config.Memory",
-    "VM.Config.Network",
-    "VM.Config.Options",
-];
 
 pub struct Templates {
     /// New templates are made on its host.
@@ -200,22 +189,17 @@ impl ImageStore for Templates {
             .await;
         }
         let (disks, mut problems) = (self.disks()?, Problems::default());
-        if !disks.takes("images") {
-            let error = Error::input(format!("storage {} does not take disk images", disks.name));
-            problems.add(error.hint("choose another with --proxmox-storage or `storage:`"));
-        }
+        problems.keep(disks.clone().for_disks());
         let mut needs = vec![
             ("/vms".to_owned(), &VM_PRIVILEGES[..]),
             (disks.acl_path(), &["Datastore.AllocateSpace"]),
         ];
-        // An SDN network lies in a zone that we do not know; Proxmox names that one itself.
-        for nic in self.nics.iter().filter(|nic| template::bridge(nic).starts_with("vmbr")) {
-            let vlan = nic.vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
-            needs.push((
-                format!("/sdn/zones/localnetwork/{}{vlan}", template::bridge(nic)),
-                &["SDN.Use"],
-            ));
-        }
+        needs.extend(
+            self.nics
+                .iter()
+                .filter_map(privileges::for_bridge)
+                .map(|path| (path, &["SDN.Use"][..])),
+        );
         problems.keep(privileges::check(api, &needs).await);
         problems.finish()
     }

@@ -35,6 +35,23 @@ pub struct EtcdMember {
     pub is_learner: bool,
 }
 
+/// Other disks are never touched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wipe {
+    /// It comes back in maintenance mode.
+    Data,
+    SystemDisk,
+}
+
+impl fmt::Display for Wipe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Data => "wipes its config and data, and keeps Talos",
+            Self::SystemDisk => "wipes its system disk",
+        })
+    }
+}
+
 impl Service {
     /// etcd waits half an hour for a cluster to join, and then not again until a reboot.
     pub fn has_given_up(&self) -> bool {
@@ -90,6 +107,28 @@ impl Connection {
     pub async fn reboot(&self) -> Result<(), Fault> {
         let method = "/machine.MachineService/Reboot";
         self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
+    }
+
+    /// It neither drains the node nor leaves etcd.
+    pub async fn reset(&self, wipe: Wipe) -> Result<(), Fault> {
+        let labels = match wipe {
+            Wipe::SystemDisk => &[][..],
+            Wipe::Data if self.has_etcd_partition().await? => &["STATE", "EPHEMERAL", "ETCD"],
+            Wipe::Data => &["STATE", "EPHEMERAL"],
+        };
+        let partitions = labels
+            .iter()
+            .map(|&label| messages::Partition { label: label.into(), wipe: true })
+            .collect();
+        let request =
+            messages::ResetRequest { reboot: true, partitions, mode: messages::MODE_SYSTEM_DISK };
+        self.ask::<messages::Acknowledgements>(
+            "/machine.MachineService/Reset",
+            request,
+            CALL_DEADLINE,
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, Fault> {

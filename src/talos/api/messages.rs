@@ -240,3 +240,24 @@ pub struct MachineConfigSpec {
     #[prost(string, tag = 1)]
     pub text: String,
 }
+
+/// An empty one would wipe every disk and switch the machine off.
+#[derive(Message)]
+pub struct ResetRequest {
+    #[prost(bool, tag = 2)]
+    pub reboot: bool,
+    #[prost(message, repeated, tag = 3)]
+    pub partitions: Vec<Partition>,
+    #[prost(int32, tag = 5)]
+    pub mode: i32,
+}
+
+pub const MODE_SYSTEM_DISK: i32 = 1;
+
+#[derive(Message)]
+pub struct Partition {
+    #[prost(string, tag = 1)]
+    pub label: String,
+    #[prost(bool, tag = 2)]
+    pub wipe: bool,
+}

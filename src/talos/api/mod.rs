@@ -6,7 +6,7 @@ mod contact;
 mod messages;
 mod resources;
 
-pub use self::calls::{Applied, EtcdMember, Service};
+pub use self::calls::{Applied, EtcdMember, Service, Wipe};
 pub use self::connection::{Connection, Fault};
 pub use self::contact::{Contact, Dialler};
 pub use self::resources::{Disk, Hardware, Link, Stage, Status};

@@ -26,6 +26,7 @@ const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
 const SYSTEMS: Kind = ("hardware", "SystemInformations.hardware.talos.dev");
+const VOLUMES: Kind = ("runtime", "VolumeStatuses.block.talos.dev");
 const VERSIONS: Kind = ("runtime", "Versions.runtime.talos.dev");
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -246,6 +247,11 @@ impl Connection {
         let extensions = self.list::<Extension>(EXTENSIONS).await?.unwrap_or_default();
         let found = extensions.into_iter().find(|(_, found)| found.metadata.name == "schematic");
         Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
+    }
+
+    /// From Talos 1.14 on, etcd may have one of its own.
+    pub(super) async fn has_etcd_partition(&self) -> Result<bool, Fault> {
+        Ok(self.field(VOLUMES, "ETCD", "type").await?.is_some_and(|kind| kind == "partition"))
     }
 
     pub async fn hardware(&self) -> Result<Hardware, Fault> {

@@ -18,7 +18,7 @@ use crate::sandbox::{Run, Sandbox, skip, text};
 
 /// Each of these starts a cloud, and gives the sandbox its credentials.
 impl Sandbox {
-    fn with_hetzner(&mut self) -> Option<Hetzner> {
+    pub fn with_hetzner(&mut self) -> Option<Hetzner> {
         if rescue::sshd().is_none() {
             skip("sshd and nss_wrapper");
             return None;
@@ -38,7 +38,7 @@ impl Sandbox {
         Some(hetzner)
     }
 
-    fn with_proxmox(&mut self) -> Proxmox {
+    pub fn with_proxmox(&mut self) -> Proxmox {
         let proxmox = Proxmox::start();
         self.set_env("PROXMOX_VE_ENDPOINT", format!("{}/", proxmox.url()));
         self.set_env("PROXMOX_VE_API_TOKEN", pve::TOKEN);
@@ -93,7 +93,7 @@ impl Sandbox {
     }
 
     /// Returns the operations that `script` checked against `description`.
-    fn check_exchanges(
+    pub fn check_exchanges(
         &self,
         script: &str,
         description: &std::path::Path,

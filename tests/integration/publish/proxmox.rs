@@ -143,7 +143,7 @@ fn a_template_has_the_settings_that_talos_needs() {
     );
 
     let vmid = text(&rows[2]["id"]);
-    let Vm { host, mut config } = proxmox.state().vms[&vmid.parse().unwrap()].clone();
+    let Vm { host, mut config, .. } = proxmox.state().vms[&vmid.parse().unwrap()].clone();
     let mark = format!(
         "\ntalosimg vmid={vmid} image=talosimg-v1.12.10-amd64-{} created=",
         text(&rows[2]["schematic"])
@@ -200,7 +200,7 @@ fn a_failed_task_leaves_no_vm_and_a_taken_id_is_passed_over() {
         sandbox.run(&publish).exits(1).says(&format!("task {task} on pve1 failed: no space left"));
         assert!(proxmox.state().vms.is_empty());
     }
-    let stranger = Vm { host: "pve1".into(), config: [("lock".into(), "create".into())].into() };
+    let stranger = Vm::new("pve1", &[("lock", "create")]);
     proxmox.state().vms.insert(100, stranger);
     let stale = crate::lab::server::Response::json(200, &serde_json::json!({"data": "100"}));
     proxmox.inject("/nextid", 1, Fault::Answer(stale));

@@ -9,55 +9,18 @@ mod refusals;
 
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::lab::disk;
-use crate::sandbox::{EMPTY_ID, Run, Running, Sandbox, installed, skip, text, wait_until};
+use crate::namespace::{is_inside, is_isolated};
+use crate::sandbox::{EMPTY_ID, Run, Running, Sandbox, text, wait_until};
 
-const INSIDE: &str = "TALOSIMG_TEST_INSIDE";
 const SERVER: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const MAC: &str = "52:54:00:00:00:01";
 const OTHER_MAC: &str = "52:54:00:00:00:02";
-
-/// True inside a namespace with only loopback. Outside, it runs the test again in one.
-fn is_isolated() -> bool {
-    is_inside("ip link set lo up && \"$@\"")
-}
-
-/// `script` starts the test, which it gets as its arguments. All that it starts ends with it.
-fn is_inside(script: &str) -> bool {
-    if std::env::var_os(INSIDE).is_some() {
-        return true;
-    }
-    if !installed(&["unshare", "ip"]) {
-        return false;
-    }
-    let unshare = || {
-        let mut command = Command::new("unshare");
-        command.args(["--net", "--mount", "--pid", "--kill-child", "--mount-proc"]);
-        command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
-        command
-    };
-    if !unshare().arg("true").output().unwrap().status.success() {
-        skip("network namespaces");
-        return false;
-    }
-    let test = std::thread::current().name().unwrap().to_owned();
-    let mut command = unshare();
-    command.args(["sh", "-ec", script, "sh"]).arg(std::env::current_exe().unwrap());
-    let Run { code, stdout, stderr } = command
-        .args(["--exact", &test, "--test-threads=2"])
-        .env(INSIDE, "1")
-        .output()
-        .unwrap()
-        .into();
-    assert!(code == 0 && stdout.contains(" 1 passed"), "{stdout}{stderr}");
-    false
-}
 
 /// A file whose header says that it is for this UEFI machine type.
 fn efi(machine: u16, seed: &str) -> Vec<u8> {
@@ -66,7 +29,7 @@ fn efi(machine: u16, seed: &str) -> Vec<u8> {
 }
 
 /// With loaders in `ipxe/`.
-fn sandbox() -> Sandbox {
+pub fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("ipxe/undionly.kpxe", disk::noise("bios", 10_240));
     sandbox.write("ipxe/snponly.efi", efi(0x8664, "amd64"));

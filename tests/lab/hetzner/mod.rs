@@ -1,16 +1,20 @@
 //! A stateful stand-in for Hetzner Cloud. Actions take time and lock their server, lists come in
 //! small pages, and a server that boots with rescue enabled runs a real OpenSSH server.
 
+mod cluster;
 mod routes;
 mod shapes;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
 
 use super::rescue::Machine;
 use super::server;
+use super::talos::{Lan, Node};
 
 pub const TOKEN: &str = "lab-hcloud-token";
 pub const READ_ONLY_TOKEN: &str = "lab-hcloud-read-only";
@@ -48,9 +52,14 @@ pub struct Key {
 }
 
 pub struct Server {
-    id: u64,
+    pub id: u64,
     pub name: String,
-    status: &'static str,
+    pub status: &'static str,
+    /// The request that made it.
+    pub order: Value,
+    pub firewalls: Vec<u64>,
+    pub attachment: Option<Value>,
+    pub guest: Option<Arc<Node>>,
     kind: ServerType,
     location: String,
     image: u64,
@@ -75,6 +84,15 @@ pub struct State {
     pub images: Vec<Image>,
     pub keys: Vec<Key>,
     pub servers: Vec<Server>,
+    /// Networks, firewalls and the like, each with its collection.
+    pub shared: Vec<(&'static str, Value)>,
+    /// Where servers that are made from a snapshot boot as Talos nodes.
+    pub lan: Option<Arc<Lan>>,
+    pub action_time: Duration,
+    /// How many items a page holds at most.
+    pub page_size: usize,
+    /// How many requests may still be sent, and when that last grew by one.
+    pub allowance: Option<(u32, Instant)>,
     actions: Vec<Action>,
     last_id: u64,
     /// `TYPE LOCATION`, or a start of that, which creating refuses.
@@ -121,7 +139,14 @@ impl Hetzner {
             kind("arm-small", "arm", 40, 0.006, &["here1", "there1"]),
             kind("arm-big", "arm", 80, 0.012, &["there1"]),
         ];
-        let mut state = State { types, ..State::default() };
+        // Far below the real 50, so that every list needs paging.
+        let mut state = State {
+            types,
+            action_time: Duration::from_millis(400),
+            page_size: 2,
+            allowance: Some((3600, Instant::now())),
+            ..State::default()
+        };
         for architecture in ["x86", "arm"] {
             state.add_image("system", "someos-1", architecture, Labels::new());
         }
@@ -191,9 +216,51 @@ impl State {
             location,
             image,
             labels,
+            order: Value::Null,
+            firewalls: Vec::new(),
+            attachment: None,
+            guest: None,
             rescue_keys: None,
             machine,
         })
+    }
+
+    /// Those that the documentation's examples name.
+    pub fn add_real_types(&mut self) {
+        let (europe, everywhere) =
+            (&["fsn1", "nbg1", "hel1"][..], &["fsn1", "nbg1", "hel1", "ash"][..]);
+        let kinds = [
+            ("cax11", "arm", 3.79, europe),
+            ("cax21", "arm", 6.49, europe),
+            ("cx23", "x86", 2.99, everywhere),
+        ];
+        self.types.extend(kinds.map(|(name, architecture, price, locations)| ServerType {
+            name,
+            architecture,
+            disk: 40,
+            price,
+            locations,
+            is_retired: false,
+        }));
+    }
+
+    /// As `talosimg publish` leaves it.
+    pub fn add_snapshot(&mut self, talos: &str, schematic: &str, arch: &str) {
+        let labels = [
+            ("role", "image"),
+            ("talos", talos),
+            ("arch", arch),
+            ("secureboot", "false"),
+            ("schematic", &schematic[..32]),
+            ("schematic-end", &schematic[32..]),
+        ];
+        let labels = labels.map(|(key, value)| (format!("talosimg/{key}"), value.into()));
+        self.add_image(
+            "snapshot",
+            "talos",
+            if arch == "arm64" { "arm" } else { "x86" },
+            labels.into(),
+        );
     }
 
     /// As if hours had passed for every builder that exists now.

@@ -2,20 +2,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::cluster::KINDS;
 use super::{Action, Key, Labels, READ_ONLY_TOKEN, State, TOKEN, shapes};
 use crate::lab::server::{Request, Response};
 
-const ACTION_TIME: Duration = Duration::from_millis(400);
-/// Far below the real 50, so that every list needs paging.
-const PAGE: usize = 2;
+pub type Answer = Result<(u16, Value), Refusal>;
+pub type Refusal = (u16, &'static str);
 
-type Answer = Result<(u16, Value), Refusal>;
-type Refusal = (u16, &'static str);
+pub const NOT_FOUND: Refusal = (404, "not_found");
+pub const INVALID: Refusal = (422, "invalid_input");
 
-const NOT_FOUND: Refusal = (404, "not_found");
-const INVALID: Refusal = (422, "invalid_input");
-
-fn labels_of(body: &Value) -> Result<Labels, Refusal> {
+pub fn labels_of(body: &Value) -> Result<Labels, Refusal> {
     let labels: Labels = serde_json::from_value(body.get("labels").cloned().unwrap_or(json!({})))
         .map_err(|_| INVALID)?;
     let is_word = |text: &str| {
@@ -26,7 +23,7 @@ fn labels_of(body: &Value) -> Result<Labels, Refusal> {
     is_valid.then_some(labels).ok_or(INVALID)
 }
 
-fn page(request: &Request, key: &str, mut items: Vec<Value>) -> Answer {
+fn page(size: usize, request: &Request, key: &str, mut items: Vec<Value>) -> Answer {
     for (name, wanted) in &request.query {
         match name.as_str() {
             "page" | "per_page" => {}
@@ -40,9 +37,9 @@ fn page(request: &Request, key: &str, mut items: Vec<Value>) -> Answer {
         }
     }
     let number: usize = request.parameter("page").map_or(1, |number| number.parse().unwrap());
-    let next = (number * PAGE < items.len()).then_some(number + 1);
-    let paging = json!({"page": number, "per_page": PAGE, "previous_page": null, "next_page": next, "last_page": null, "total_entries": null});
-    let shown: Value = items.into_iter().skip((number - 1) * PAGE).take(PAGE).collect();
+    let next = (number * size < items.len()).then_some(number + 1);
+    let paging = json!({"page": number, "per_page": size, "previous_page": null, "next_page": next, "last_page": null, "total_entries": null});
+    let shown: Value = items.into_iter().skip((number - 1) * size).take(size).collect();
     Ok((200, json!({key: shown, "meta": {"pagination": paging}})))
 }
 
@@ -69,6 +66,9 @@ fn futurise(value: &mut Value) {
 impl State {
     pub(super) fn answer(&mut self, request: &Request) -> Response {
         self.settle();
+        if !self.has_allowance() {
+            return super::refusal(429, "rate_limit_exceeded");
+        }
         let answer =
             match request.header("authorization").and_then(|value| value.strip_prefix("Bearer ")) {
                 Some(READ_ONLY_TOKEN) if request.method != "GET" => Err((401, "token_readonly")),
@@ -87,6 +87,16 @@ impl State {
         }
     }
 
+    /// It grows by one request a second.
+    fn has_allowance(&mut self) -> bool {
+        let Some((left, grown)) = &mut self.allowance else { return true };
+        let seconds = grown.elapsed().as_secs();
+        *grown += Duration::from_secs(seconds);
+        let had = (*left + seconds as u32).min(3600);
+        *left = had.saturating_sub(1);
+        had > 0
+    }
+
     fn route(&mut self, request: &Request) -> Answer {
         let segments: Vec<&str> =
             request.path.strip_prefix("/v1/").ok_or(NOT_FOUND)?.split('/').collect();
@@ -94,16 +104,48 @@ impl State {
             (segments.get(1).and_then(|id| id.parse::<u64>().ok()).unwrap_or(0), request.json());
         let image = self.images.iter().position(|image| image.id == id).ok_or(NOT_FOUND);
         match (request.method.as_str(), &segments[..]) {
-            ("GET", ["server_types"]) => {
-                page(request, "server_types", self.types.iter().map(shapes::server_type).collect())
+            ("GET", ["server_types"]) => page(
+                self.page_size,
+                request,
+                "server_types",
+                self.types.iter().map(shapes::server_type).collect(),
+            ),
+            ("GET", ["locations"]) => page(
+                self.page_size,
+                request,
+                "locations",
+                shapes::LOCATIONS.map(shapes::location).into(),
+            ),
+            ("GET", ["load_balancer_types"]) => {
+                page(self.page_size, request, "load_balancer_types", shapes::balancer_types())
             }
-            ("GET", ["images"]) => {
-                page(request, "images", self.images.iter().map(shapes::image).collect())
+            ("GET", ["pricing"]) => Ok((200, json!({"pricing": shapes::pricing()}))),
+            (method, [collection, rest @ ..])
+                if KINDS.iter().any(|(kind, _)| kind == collection) =>
+            {
+                match (method, rest) {
+                    ("GET", []) => page(self.page_size, request, collection, self.all(collection)),
+                    ("POST", []) => self.create_shared(collection, &body),
+                    ("DELETE", [_]) => self.delete_shared(id),
+                    ("POST", [_, "actions", name]) => self.act_on_shared(id, name, &body),
+                    _ => Err(NOT_FOUND),
+                }
             }
-            ("GET", ["ssh_keys"]) => {
-                page(request, "ssh_keys", self.keys.iter().map(shapes::key).collect())
-            }
+            ("GET", ["actions"]) if request.query.len() > 25 => Err(INVALID),
+            ("GET", ["images"]) => page(
+                self.page_size,
+                request,
+                "images",
+                self.images.iter().map(shapes::image).collect(),
+            ),
+            ("GET", ["ssh_keys"]) => page(
+                self.page_size,
+                request,
+                "ssh_keys",
+                self.keys.iter().map(shapes::key).collect(),
+            ),
             ("GET", ["servers"]) => page(
+                self.page_size,
                 request,
                 "servers",
                 self.servers.iter().flat_map(|server| self.show(server.id)).collect(),
@@ -139,6 +181,7 @@ impl State {
             }
             ("POST", ["servers"]) => self.create_server(&body),
             ("DELETE", ["servers", _]) => {
+                self.show(id)?;
                 Ok((200, json!({"action": self.begin("delete_server", id)?})))
             }
             ("POST", ["servers", _, "actions", name]) => self.act(id, name, &body),
@@ -146,7 +189,7 @@ impl State {
         }
     }
 
-    fn is_locked(&self, server: u64) -> bool {
+    pub(super) fn is_locked(&self, server: u64) -> bool {
         self.actions.iter().any(|action| action.server == server && !action.is_done)
     }
 
@@ -178,7 +221,9 @@ impl State {
         let public = |id: &Value| {
             self.keys
                 .iter()
-                .find(|key| *id == key.id || *id == key.name)
+                .find(|key| {
+                    *id == key.id || id.as_str() == Some(&key.id.to_string()) || *id == key.name
+                })
                 .map(|key| format!("{}\n", key.public))
         };
         body["ssh_keys"]
@@ -208,10 +253,25 @@ impl State {
         if self.sold_out.iter().any(|start| order.starts_with(start)) {
             return Err((412, "resource_unavailable"));
         }
-        assert_eq!(body["start_after_create"], false, "the builder's own system must never boot");
+        assert_eq!(body["start_after_create"], false, "it is not ready to boot");
+        assert!(body["user_data"].is_null(), "anything on the server could read that");
+        let group = self
+            .all("placement_groups")
+            .into_iter()
+            .find(|group| group["id"] == body["placement_group"]);
+        if group.is_some_and(|group| group["servers"].as_array().unwrap().len() >= 10) {
+            return Err((422, "placement_error"));
+        }
         let server = self.add_server(name, image);
         (server.kind, server.location, server.labels, server.status) =
             (kind, location.into(), labels, "initializing");
+        server.order = body.clone();
+        server.firewalls = body["firewalls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|entry| entry["firewall"].as_u64().unwrap())
+            .collect();
         let id = server.id;
         let action = self.begin("create_server", id)?;
         Ok((
@@ -220,8 +280,8 @@ impl State {
         ))
     }
 
-    fn begin(&mut self, command: &'static str, server: u64) -> Result<Value, Refusal> {
-        if self.show(server)?["locked"] == true {
+    pub(super) fn begin(&mut self, command: &'static str, server: u64) -> Result<Value, Refusal> {
+        if self.is_locked(server) {
             return Err((423, "locked"));
         }
         let error = self
@@ -244,6 +304,14 @@ impl State {
     fn act(&mut self, id: u64, name: &str, body: &Value) -> Answer {
         let at = self.servers.iter().position(|server| server.id == id).ok_or(NOT_FOUND)?;
         let reply = match name {
+            _ if self.is_locked(id) => return Err((423, "locked")),
+            "attach_to_network" if self.servers[at].attachment.is_some() => {
+                return Err((422, "server_already_attached"));
+            }
+            "attach_to_network" => {
+                self.servers[at].attachment = Some(self.attachment(body)?);
+                json!({"action": self.begin("attach_to_network", id)?})
+            }
             "poweron" => json!({"action": self.begin("start_server", id)?}),
             "poweroff" => json!({"action": self.begin("stop_server", id)?}),
             "enable_rescue" => {
@@ -273,23 +341,30 @@ impl State {
     }
 
     pub(super) fn settle(&mut self) {
+        let (mut started, action_time) = (Vec::new(), self.action_time);
         for action in self
             .actions
             .iter_mut()
-            .filter(|action| !action.is_done && action.started.elapsed() > ACTION_TIME)
+            .filter(|action| !action.is_done && action.started.elapsed() > action_time)
         {
             action.is_done = true;
             if let Some(image) = self.images.iter_mut().find(|image| Some(image.id) == action.image)
             {
                 image.status = if action.error.is_some() { "unavailable" } else { "available" };
             }
-            let at = self.servers.iter().position(|server| server.id == action.server).unwrap();
+            let Some(at) = self.servers.iter().position(|server| server.id == action.server) else {
+                continue;
+            };
             let server = &mut self.servers[at];
             match action.command {
                 _ if action.error.is_some() => {}
-                "delete_server" => drop(self.servers.remove(at)),
+                "delete_server" => {
+                    self.servers.remove(at).guest.iter().for_each(|node| node.power_off())
+                }
+                "start_server" if server.status == "running" => {}
                 "start_server" => {
                     server.status = "running";
+                    started.push(server.id);
                     // Rescue holds for one boot.
                     if let Some(keys) = server.rescue_keys.take() {
                         server.machine.boot(&keys, &self.rescue_programs);
@@ -300,6 +375,11 @@ impl State {
                     server.machine.power_off();
                 }
                 _ => {}
+            }
+        }
+        for at in 0..self.servers.len() {
+            if started.contains(&self.servers[at].id) {
+                self.start_guest(at);
             }
         }
     }

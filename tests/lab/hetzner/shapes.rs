@@ -7,25 +7,54 @@ use super::{Action, Image, Key, Server, ServerType};
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 /// Each id is a second, so that later resources are newer.
-fn created(id: u64) -> String {
+pub fn created(id: u64) -> String {
     let now = time::OffsetDateTime::now_utc().replace_time(time::Time::MIDNIGHT);
     (now + time::Duration::seconds(id as i64))
         .format(&time::format_description::well_known::Rfc3339)
         .unwrap()
 }
 
-pub fn server_type(kind: &ServerType) -> Value {
-    let amount = json!({"net": format!("{:.4}", kind.price), "gross": "1.0"});
-    let price = |location: &&str| {
-        json!({"location": location, "price_hourly": amount, "price_monthly": amount,
-               "included_traffic": 0, "price_per_tb_traffic": amount})
+pub const LOCATIONS: [&str; 6] = ["here1", "there1", "fsn1", "nbg1", "hel1", "ash"];
+
+pub fn location(name: &str) -> Value {
+    let zone = if name == "ash" { "us-east" } else { "eu-central" };
+    json!({"id": 1, "name": name, "description": "", "country": "DE", "city": "", "latitude": 0, "longitude": 0, "network_zone": zone})
+}
+
+fn amount(net: f64) -> Value {
+    json!({"net": format!("{net:.4}"), "gross": "1.0"})
+}
+
+fn prices(locations: &[&str], net: f64) -> Value {
+    let price = |location| json!({"location": location, "price_hourly": amount(net), "price_monthly": amount(net), "included_traffic": 0, "price_per_tb_traffic": amount(1.0)});
+    locations.iter().map(price).collect()
+}
+
+pub fn balancer_types() -> Vec<Value> {
+    let kind = |(name, net)| {
+        json!({"id": 1, "name": name, "description": name, "max_connections": 1, "max_services": 5, "max_targets": 25,
+               "max_assigned_certificates": 1, "deprecation": null, "prices": prices(&LOCATIONS, net)})
     };
+    [("lb21", 16.4), ("lb11", 5.39)].map(kind).into()
+}
+
+pub fn pricing() -> Value {
+    let addresses = |net| json!([{"type": "ipv4", "prices": prices(&LOCATIONS, net)}]);
+    json!({
+        "currency": "EUR", "vat_rate": "19.00", "primary_ips": addresses(0.5), "floating_ips": addresses(3.0),
+        "image": {"price_per_gb_month": amount(0.01)}, "volume": {"price_per_gb_month": amount(0.04)},
+        "server_backup": {"percentage": "20.00"}, "server_types": [], "load_balancer_types": [],
+        "floating_ip": {"price_monthly": amount(3.0)},
+    })
+}
+
+pub fn server_type(kind: &ServerType) -> Value {
     let ended =
         kind.is_retired.then(|| json!({"announced": LONG_AGO, "unavailable_after": LONG_AGO}));
     let place = |name: &&str| json!({"id": 1, "name": name, "deprecation": ended, "recommended": false, "available": true});
     json!({
         "id": 1, "name": kind.name, "description": kind.name, "cores": 2, "memory": 4, "disk": kind.disk,
-        "prices": kind.locations.iter().map(price).collect::<Value>(),
+        "prices": prices(kind.locations, kind.price),
         "locations": kind.locations.iter().map(place).collect::<Value>(),
         "storage_type": "local", "cpu_type": "shared", "architecture": kind.architecture,
     })
@@ -50,12 +79,14 @@ pub fn key(key: &Key) -> Value {
 
 pub fn server(server: &Server, made_from: Option<&Image>, is_locked: bool) -> Value {
     let ipv4 = json!({"id": server.id, "ip": server.machine.ip, "blocked": false, "dns_ptr": "builder.example"});
+    let firewalls: Value =
+        server.firewalls.iter().map(|id| json!({"id": id, "status": "applied"})).collect();
     json!({
         "id": server.id, "name": server.name, "status": server.status, "created": created(server.id),
-        "public_net": {"ipv4": ipv4, "ipv6": null, "floating_ips": []}, "private_net": [],
+        "public_net": {"ipv4": ipv4, "ipv6": null, "floating_ips": [], "firewalls": firewalls},
+        "private_net": Vec::from_iter(&server.attachment),
         "server_type": server_type(&server.kind),
-        "location": {"id": 1, "name": server.location, "description": "", "country": "DE", "city": "",
-                     "latitude": 0, "longitude": 0, "network_zone": "eu-central"},
+        "location": location(&server.location),
         "image": made_from.map(image), "iso": null, "rescue_enabled": server.rescue_keys.is_some(),
         "locked": is_locked, "backup_window": null, "outgoing_traffic": 0, "ingoing_traffic": 0,
         "included_traffic": 0, "protection": {"delete": false, "rebuild": false},

@@ -27,6 +27,13 @@ def body_schema(part):
     return part["content"]["application/json"]["schema"]
 
 
+def validate(instance, schema):
+    error = jsonschema.exceptions.best_match(
+        jsonschema.Draft202012Validator(schema).iter_errors(instance)
+    )
+    assert error is None, f"{error.json_path}: {error.message}"
+
+
 def check(spec, exchange):
     path = re.sub(r"/\d+", "/{id}", exchange["path"].removeprefix("/v1"))
     operation = spec["paths"][path][exchange["method"].lower()]
@@ -36,13 +43,13 @@ def check(spec, exchange):
     body = json.loads(exchange["body"] or "{}")
     if "requestBody" in operation:
         schema = body_schema(operation["requestBody"])
-        jsonschema.validate(body, {**schema, "additionalProperties": False})
+        validate(body, {**schema, "unevaluatedProperties": False})
     else:
         assert not body, exchange
     status, responses = str(exchange["status"]), operation["responses"]
     response = responses.get(status) or responses[f"{status[0]}xx"]
     if "content" in response:
-        jsonschema.validate(json.loads(exchange["reply"]), body_schema(response))
+        validate(json.loads(exchange["reply"]), body_schema(response))
     else:
         assert not exchange["reply"], exchange
     return f"{exchange['method']} {path}"

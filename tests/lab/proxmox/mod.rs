@@ -4,11 +4,13 @@
 //! an upload parser that wants its parts in order, tasks that take time, and a token that is never
 //! root.
 
+mod guest;
 mod routes;
 mod storage;
 mod vms;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -17,12 +19,17 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::disk::sha256;
 use super::server::{self, Response, Server};
+use super::talos::{Lan, Node};
 
 pub const TOKEN: &str = "ci@pve!talosimg=lab-pve-secret";
 /// What `docs/ci.md` tells users to grant.
 pub const PRIVILEGES: &str = "Datastore.Audit Datastore.AllocateTemplate Datastore.AllocateSpace Datastore.Allocate \
                               SDN.Use VM.Allocate VM.Audit VM.Config.CPU VM.Config.Disk VM.Config.HWType \
                               VM.Config.Memory VM.Config.Network VM.Config.Options";
+
+/// What `docs/proxmox.md` adds for a cluster.
+pub const CLUSTER_PRIVILEGES: &str =
+    "Sys.Audit VM.PowerMgmt VM.Config.CDROM VM.Config.Cloudinit Mapping.Use Pool.Audit";
 
 pub struct Storage {
     pub name: &'static str,
@@ -39,10 +46,25 @@ pub struct Volume {
     pub created: i64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Vm {
     pub host: String,
     pub config: BTreeMap<String, String>,
+    /// What applies once QEMU is started again.
+    pub pending: BTreeMap<String, String>,
+    pub is_running: bool,
+    pub pool: Option<String>,
+    pub guest: Option<Arc<Node>>,
+    /// The name of the file that its disk was imported from.
+    pub image: String,
+}
+
+impl Vm {
+    pub fn new(host: &str, config: &[(&str, &str)]) -> Self {
+        let config =
+            config.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        Self { host: host.into(), config, ..Self::default() }
+    }
 }
 
 type Work = Box<dyn FnOnce(&mut State) -> Result<(), String> + Send>;
@@ -61,6 +83,12 @@ pub struct State {
     /// Each host, with its status.
     pub hosts: Vec<(&'static str, &'static str)>,
     pub storages: Vec<Storage>,
+    pub bridges: Vec<&'static str>,
+    /// Each PCI mapping, with a host that has it.
+    pub mappings: Vec<(&'static str, &'static str)>,
+    pub pools: Vec<&'static str>,
+    /// Where started VMs boot as Talos nodes.
+    pub lan: Option<Arc<Lan>>,
     pub volumes: Vec<Volume>,
     pub vms: BTreeMap<u64, Vm>,
     /// The token's, on every path.
@@ -89,6 +117,11 @@ impl Deref for Proxmox {
 
 impl Proxmox {
     pub fn start() -> Self {
+        Self::start_at((server::own_loopback_address(), 0).into())
+    }
+
+    /// Its certificate also names pve1.lan.
+    pub fn start_at(address: SocketAddr) -> Self {
         let storage = |name, content, is_shared| Storage { name, content, is_shared };
         let state = Arc::new(Mutex::new(State {
             release: "9.1",
@@ -98,19 +131,21 @@ impl Proxmox {
                 storage("local-lvm", "images", false),
                 storage("nas", "import", true),
             ],
+            bridges: vec!["vmbr0", "vmbr1"],
             privileges: PRIVILEGES.split_whitespace().collect(),
             ..State::default()
         }));
 
-        let ip = server::own_loopback_address();
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "PVE Cluster Manager CA");
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let leaf =
-            CertificateParams::new([ip.to_string()]).unwrap().signed_by(&key, &authority).unwrap();
+        let leaf = CertificateParams::new([address.ip().to_string(), "pve1.lan".into()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
         let tls = rustls::ServerConfig::builder_with_provider(
             rustls::crypto::aws_lc_rs::default_provider().into(),
         )
@@ -122,7 +157,7 @@ impl Proxmox {
         let pairs: Vec<&str> = (0..32).map(|at| &digest[2 * at..2 * at + 2]).collect();
 
         let shared = state.clone();
-        let server = Server::start_at(ip, Some(tls.unwrap().into()), move |request| {
+        let server = Server::start_on(address, Some(tls.unwrap().into()), move |request| {
             shared.lock().unwrap().answer(request)
         });
         Self { server, state, ca: authority.pem(), fingerprint: pairs.join(":") }

@@ -61,6 +61,30 @@ impl State {
             ("GET", ["access", "permissions"]) => Ok(
                 json!({&parameters["path"]: self.privileges.iter().map(|&name| (name, 0)).collect::<Value>()}),
             ),
+            ("GET", ["cluster", "status"]) => {
+                self.require("Sys.Audit")?;
+                Ok(
+                    json!([{"type": "node", "id": "node/pve1", "name": "pve1"}, {"type": "cluster", "id": "cluster", "name": "homelab"}]),
+                )
+            }
+            // The real one lags by seconds. This one never catches up.
+            ("GET", ["cluster", "resources"]) => Ok(json!([])),
+            ("GET", ["cluster", "mapping", "pci"]) => {
+                let show = |(id, host): &(&str, &str)| json!({"id": id, "description": "", "map": [format!("id=8086:4680,node={host},path=0000:00:02.0")]});
+                Ok(self.mappings.iter().map(show).collect())
+            }
+            ("GET", ["pools"]) => {
+                Ok(self.pools.iter().map(|pool| json!({"poolid": pool})).collect())
+            }
+            ("GET", ["cluster", "nextid"]) if parameters.contains_key("vmid") => {
+                match self.vms.contains_key(&parameters["vmid"].parse().unwrap()) {
+                    true => Err(bad_parameter(
+                        "vmid",
+                        &format!("VM {} already exists", parameters["vmid"]),
+                    )),
+                    false => Ok(parameters["vmid"].clone().into()),
+                }
+            }
             ("GET", ["cluster", "nextid"]) => {
                 Ok((100..).find(|id| !self.vms.contains_key(id)).unwrap().to_string().into())
             }
@@ -71,6 +95,11 @@ impl State {
                 }
                 match (method, rest) {
                     ("GET", ["tasks", rest @ ..]) => self.tasks_of(host, rest, &parameters),
+                    ("GET", ["network"]) => Ok(self
+                        .bridges
+                        .iter()
+                        .map(|name| json!({"iface": name, "type": "bridge"}))
+                        .collect()),
                     (_, ["storage", rest @ ..]) => self.storage(request, host, rest, &parameters),
                     (_, ["qemu", rest @ ..]) => self.qemu(method, host, rest, parameters),
                     _ => Err(refusal(501, "Method not implemented")),

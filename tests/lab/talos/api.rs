@@ -22,7 +22,6 @@ pub fn serve(
     address: Ipv4Addr,
     mut tls: ServerConfig,
 ) -> impl Future<Output = ()> {
-    assert!(address.is_loopback());
     // Older nodes do not negotiate it, and newer ones insist.
     let needs_alpn = node.machine().minor() > 8;
     tls.alpn_protocols = if needs_alpn { vec![b"h2".to_vec()] } else { Vec::new() };

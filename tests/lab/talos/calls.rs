@@ -27,6 +27,11 @@ pub fn refuse<T>(code: u32, text: impl Into<String>) -> Result<T, (u32, String)>
 
 impl Node {
     pub(super) fn call(&self, method: &str, request: &Reader, caller: Caller) -> Outcome {
+        if let Some(outcome) =
+            (caller == Caller::Admin).then(|| self.day_two(method, request)).flatten()
+        {
+            return outcome;
+        }
         let mut machine = self.machine();
         let reply = match (method, caller) {
             ("ApplyConfiguration" | "DryRun", _) => machine.apply(request, caller)?,

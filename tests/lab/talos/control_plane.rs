@@ -1,7 +1,7 @@
 //! What a bootstrap starts: one etcd and one API server, with the PKI of the node's config. Each
 //! control plane passes its port 6443 on to that server.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, Command};
@@ -22,7 +22,7 @@ use super::pki::{self, Authority, Leaf};
 pub enum Kubernetes {
     /// `etcd` and `kube-apiserver` from the PATH.
     Real,
-    /// It knows only `/readyz` and nodes.
+    /// It knows only `/readyz` and nodes, which have no pods.
     StandIn,
 }
 
@@ -30,7 +30,9 @@ pub struct Cluster {
     pub address: SocketAddr,
     authority: Authority,
     members: Mutex<Vec<(u64, String)>>,
-    _stand_in: Option<Server>,
+    stand_in: Option<Server>,
+    /// A stand-in's nodes, by name.
+    pub nodes: Nodes,
     _processes: Option<Processes>,
 }
 
@@ -52,20 +54,26 @@ fn issue(authority: &Authority, user: &str, group: &str, names: Vec<String>) -> 
 }
 
 impl Cluster {
-    pub fn start(config: &Config, nodes: Vec<Ipv4Addr>, kubernetes: Kubernetes) -> Self {
+    pub fn start(config: &Config, addresses: Vec<Ipv4Addr>, kubernetes: Kubernetes) -> Self {
         let (ip, cluster) = (own_loopback_address(), &config.main["cluster"]);
         let mut names = texts(&cluster["apiServer"]["certSANs"]);
         names.extend(
-            nodes.iter().chain([&ip]).map(Ipv4Addr::to_string).chain([config.endpoint().into()]),
+            addresses
+                .iter()
+                .chain([&ip])
+                .map(Ipv4Addr::to_string)
+                .chain([config.endpoint().into()]),
         );
         let authority = Authority::new(&cluster["ca"]);
         let leaf = issue(&authority, "kube-apiserver", "kube-master", names);
+        let nodes = Nodes::default();
         let stand_in = (kubernetes == Kubernetes::StandIn)
-            .then(|| stand_in(ip, authority.server(&leaf, true)));
+            .then(|| stand_in(ip, authority.server(&leaf, true), nodes.clone()));
         Self {
             address: stand_in.as_ref().map_or((ip, 6443).into(), Server::address),
             _processes: stand_in.is_none().then(|| Processes::start(cluster, ip, &leaf)),
-            _stand_in: stand_in,
+            stand_in,
+            nodes,
             authority,
             members: Mutex::default(),
         }
@@ -83,11 +91,23 @@ impl Cluster {
         self.members.lock().unwrap().clone()
     }
 
-    /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
-    pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
-        let (name, machine) = (config.hostname(), &config.main["machine"]);
-        let leaf =
-            issue(&self.authority, &format!("system:node:{name}"), "system:nodes", Vec::new());
+    /// Returns whether there was such a member.
+    pub fn remove(&self, is_it: impl Fn(&(u64, String)) -> bool) -> bool {
+        self.members.lock().unwrap().extract_if(.., |member| is_it(member)).count() > 0
+    }
+
+    /// A stand-in's.
+    pub fn api(&self) -> &Server {
+        self.stand_in.as_ref().unwrap()
+    }
+
+    fn request(
+        &self,
+        (user, group): (&str, &str),
+        method: reqwest::Method,
+        path: &str,
+    ) -> reqwest::RequestBuilder {
+        let leaf = issue(&self.authority, user, group, Vec::new());
         let identity = leaf.certificate.pem() + &leaf.key.serialize_pem();
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -95,6 +115,32 @@ impl Cluster {
                 [reqwest::Certificate::from_pem(self.authority.pem.as_bytes()).unwrap()],
             )
             .identity(reqwest::Identity::from_pem(identity.as_bytes()).unwrap());
+        client.build().unwrap().request(method, format!("https://{}/{path}", self.address))
+    }
+
+    /// Makes the node Ready if Helm has installed a release called cilium.
+    pub async fn try_cilium(&self, config: &Config) -> bool {
+        let admin = ("lab", "system:masters");
+        let path =
+            "api/v1/namespaces/kube-system/secrets?labelSelector=name%3Dcilium,status%3Ddeployed";
+        let Ok(reply) = self.request(admin, reqwest::Method::GET, path).send().await else {
+            return false;
+        };
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        let patch = self.request(
+            admin,
+            reqwest::Method::PATCH,
+            &format!("api/v1/nodes/{}/status", config.hostname()),
+        );
+        let patch =
+            patch.header("content-type", "application/merge-patch+json").body(ready.to_string());
+        reply.text().await.is_ok_and(|list| list.contains("sh.helm.release"))
+            && patch.send().await.is_ok()
+    }
+
+    /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
+    pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
+        let (name, machine) = (config.hostname(), &config.main["machine"]);
         let (status, message) =
             if config.has_cni() { ("True", "") } else { ("False", "cni plugin not initialized") };
         let node = json!({
@@ -106,34 +152,36 @@ impl Cluster {
                 "nodeInfo": {"kubeletVersion": config.kubernetes()},
             },
         });
-        let request =
-            client.build().unwrap().post(format!("https://{}/api/v1/nodes", self.address));
+        let request = self.request(
+            (&format!("system:node:{name}"), "system:nodes"),
+            reqwest::Method::POST,
+            "api/v1/nodes",
+        );
         let reply =
             request.header("content-type", "application/json").body(node.to_string()).send().await;
         reply.is_ok_and(|reply| matches!(reply.status().as_u16(), 201 | 409))
     }
 }
 
-fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig) -> Server {
-    let nodes: Mutex<HashMap<String, Value>> = Mutex::default();
+type Nodes = Arc<Mutex<BTreeMap<String, Value>>>;
+
+fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig, nodes: Nodes) -> Server {
     Server::start_at(ip, Some(Arc::new(tls)), move |request| {
-        let mut nodes = nodes.lock().unwrap();
-        match &*request.line() {
-            "GET /readyz" => Response::new(200, "ok"),
-            "POST /api/v1/nodes" => {
-                nodes.insert(
-                    request.json()["metadata"]["name"].as_str().unwrap().into(),
-                    request.json(),
-                );
-                Response::json(201, &request.json())
+        let (mut nodes, body) = (nodes.lock().unwrap(), request.json());
+        let name = request.path.strip_prefix("/api/v1/nodes/").unwrap_or_default();
+        let found = match (&*request.method, &*request.path) {
+            ("GET", "/readyz") => return Response::new(200, "ok"),
+            ("GET", "/api/v1/nodes") => Some(json!({"items": Vec::from_iter(nodes.values())})),
+            ("GET", "/api/v1/pods") => Some(json!({"items": []})),
+            ("POST", "/api/v1/nodes") => {
+                nodes.insert(body["metadata"]["name"].as_str().unwrap().into(), body.clone());
+                return Response::json(201, &body);
             }
-            line => {
-                match line.strip_prefix("GET /api/v1/nodes/").and_then(|name| nodes.get(name)) {
-                    Some(node) => Response::json(200, node),
-                    None => Response::json(404, &json!({"kind": "Status", "reason": "NotFound"})),
-                }
-            }
-        }
+            ("DELETE", _) => nodes.remove(name),
+            _ => nodes.get(name).cloned(),
+        };
+        let missing = || Response::json(404, &json!({"kind": "Status", "reason": "NotFound"}));
+        found.map_or_else(missing, |object| Response::json(200, &object))
     })
 }
 
@@ -214,7 +262,6 @@ impl Processes {
 
 /// Whoever binds a VIP first holds it, until it goes down.
 pub async fn forward(from: Ipv4Addr, to: SocketAddr) {
-    assert!(from.is_loopback());
     let listener = loop {
         match TcpListener::bind((from, 6443)).await {
             Ok(listener) => break listener,

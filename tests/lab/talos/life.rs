@@ -16,7 +16,7 @@ use super::{Boot, Machine, Node, api};
 /// Long enough for a client to run into each passing state.
 const MOMENT: Duration = Duration::from_millis(60);
 
-async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
+pub async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
     loop {
         match found() {
             Some(value) => return value,
@@ -35,11 +35,24 @@ impl Node {
             self.machine().boots += 1;
             self.boot().await;
             self.machine().now = Boot::default();
+            self.world.check_quorum();
             sleep(MOMENT * 2).await;
         }
     }
 
     async fn boot(self: &Arc<Self>) {
+        let (firmware, upgrade) = Some(self.machine())
+            .map(|mut machine| (machine.firmware.clone(), machine.upgrade.take()))
+            .unwrap();
+        if let Some((version, schematic)) = upgrade {
+            let mut machine = self.machine();
+            (machine.version, machine.schematic) = (version, schematic);
+        }
+        while let Some((firmware, node)) = firmware.clone().zip(Some(self.clone()))
+            && !tokio::task::spawn_blocking(move || firmware(&node)).await.unwrap_or(false)
+        {
+            sleep(MOMENT * 2).await;
+        }
         let saved = self.machine().saved.clone();
         let config = match saved {
             Some(config) => config,
@@ -198,14 +211,15 @@ impl Node {
         // Even a bootstrapped node's folder stays empty while it pulls etcd's image.
         sleep(MOMENT * 3).await;
         let cluster = self.world.cluster(index);
-        cluster.join(config.hostname());
         let (address, vip) = {
             let mut machine = self.machine();
             (machine.etcd, machine.now.etcd_state) = (Some(index), "Running");
             (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
         };
+        cluster.join(config.hostname());
         let vip = async {
-            if let Some(vip) = vip {
+            // Hetzner's private network does not reach this host.
+            if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
                 forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
             }
         };
@@ -224,5 +238,9 @@ impl Node {
             sleep(MOMENT * 4).await;
         }
         self.machine().now.is_registered = true;
+        while !config.has_cni() && !cluster.try_cilium(config).await {
+            sleep(MOMENT * 5).await;
+        }
+        self.machine().now.has_cni = true;
     }
 }

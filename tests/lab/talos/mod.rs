@@ -8,6 +8,7 @@ mod api;
 mod calls;
 pub mod config;
 mod control_plane;
+mod day_two;
 mod life;
 mod pki;
 mod resources;
@@ -60,6 +61,10 @@ pub struct Machine {
     /// With a config that has this in it, it never comes up, or its pods fail.
     pub dies_of: Option<&'static str>,
     pub boots: u32,
+    /// What comes before Talos at each boot. It is tried until it returns true.
+    pub firmware: Option<Arc<Firmware>>,
+    /// The version and schematic of its next boot.
+    upgrade: Option<(String, String)>,
     pub now: Boot,
 }
 
@@ -70,6 +75,7 @@ pub struct Boot {
     pub active: Option<Config>,
     pub etcd_state: &'static str,
     pub is_registered: bool,
+    pub has_cni: bool,
     is_bootstrapped: bool,
     must_reboot: bool,
 }
@@ -84,7 +90,16 @@ pub struct Call {
 
 impl Call {
     pub fn changes_something(&self) -> bool {
-        ["ApplyConfiguration", "Bootstrap", "Reboot", "Reset", "Upgrade"].contains(&&*self.method)
+        [
+            "ApplyConfiguration",
+            "Bootstrap",
+            "Reboot",
+            "Reset",
+            "Upgrade",
+            "EtcdLeaveCluster",
+            "EtcdRemoveMemberByID",
+        ]
+        .contains(&&*self.method)
     }
 }
 
@@ -98,6 +113,7 @@ pub enum Fault {
     Hang,
 }
 
+type Firmware = dyn Fn(&Node) -> bool + Send + Sync;
 type Hook = dyn FnMut(&Call) -> Option<Fault> + Send;
 
 struct World {
@@ -107,6 +123,7 @@ struct World {
     clusters: Mutex<Vec<Arc<Cluster>>>,
     calls: Mutex<Vec<Call>>,
     hook: Mutex<Box<Hook>>,
+    has_lost_quorum: Mutex<bool>,
 }
 
 /// Some machines that can reach each other.
@@ -128,10 +145,17 @@ impl Lan {
             .enable_all()
             .build()
             .unwrap();
-        let (nodes, clusters, calls) = Default::default();
+        let (nodes, clusters, calls, has_lost_quorum) = Default::default();
         let hook: Mutex<Box<Hook>> = Mutex::new(Box::new(|_| None));
-        let world =
-            World { kubernetes, runtime: runtime.handle().clone(), nodes, clusters, calls, hook };
+        let world = World {
+            kubernetes,
+            runtime: runtime.handle().clone(),
+            nodes,
+            clusters,
+            calls,
+            hook,
+            has_lost_quorum,
+        };
         Self { world: Arc::new(world), runtime: Some(runtime) }
     }
 
@@ -157,6 +181,8 @@ impl Lan {
             ignores_installer: false,
             dies_of: None,
             boots: 0,
+            firmware: None,
+            upgrade: None,
             now: Boot::default(),
         };
         let node = Arc::new(Node {
@@ -171,6 +197,24 @@ impl Lan {
     /// How many clusters have been founded.
     pub fn bootstraps(&self) -> usize {
         self.world.clusters.lock().unwrap().len()
+    }
+
+    pub fn has_lost_quorum(&self) -> bool {
+        *self.world.has_lost_quorum.lock().unwrap()
+    }
+
+    /// The newest one.
+    pub fn cluster(&self) -> Arc<Cluster> {
+        self.world.cluster(self.bootstraps() - 1)
+    }
+
+    /// A load balancer in front of the first cluster.
+    pub fn balance(&self, address: Ipv4Addr) {
+        let world = self.world.clone();
+        self.world.runtime.spawn(async move {
+            let api = life::until(|| Some(world.clusters.lock().unwrap().first()?.address)).await;
+            control_plane::forward(address, api).await;
+        });
     }
 
     /// As a second `talosctl bootstrap` would.
@@ -254,9 +298,13 @@ impl Node {
         self.machine().links[0].1.clone()
     }
 
+    pub fn switch_on(self: &Arc<Self>) {
+        *self.power.lock().unwrap() = Some(self.world.runtime.spawn(self.clone().live()));
+    }
+
     /// Returns once it is in maintenance mode, if that is where it is going.
     pub fn power_on(self: &Arc<Self>) {
-        *self.power.lock().unwrap() = Some(self.world.runtime.spawn(self.clone().live()));
+        self.switch_on();
         while self.machine().saved.is_none() && self.machine().now.stage.is_empty() {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -268,6 +316,7 @@ impl Node {
             self.world.runtime.block_on(life).ok();
         }
         self.machine().now = Boot::default();
+        self.world.check_quorum();
     }
 
     /// Empties its disk, as putting in a new one would.

@@ -137,13 +137,12 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
         }
         _ => {
             let now = &machine.now;
-            let has_cni = now.active.as_ref().is_some_and(|config| config.has_cni());
             let is_judged = matches!(now.stage, "booting" | "running");
             let conditions = [
                 (machine.has_time, "time", "time is not in sync"),
                 (now.stage == "running", "services", "etcd not healthy"),
                 (!machine.has_poison(), "staticPods", "kube-apiserver not ready"),
-                (now.is_registered && has_cni, "nodeReady", "node not ready"),
+                (now.has_cni, "nodeReady", "node not ready"),
             ];
             let unmet = conditions.iter().filter(|(is_met, ..)| is_judged && !is_met);
             let unmet: Vec<Value> =

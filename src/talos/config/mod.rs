@@ -1,6 +1,8 @@
 //! A node's machine config before patches. What a contract gives never changes, or a newer
 //! talosimg would want to reconfigure clusters that an older one made.
 
+mod network;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -8,7 +10,9 @@ use serde_json::{Value as Json, json};
 
 use super::Secrets;
 use crate::error::Result;
-use crate::model::{Host, KubernetesVersion, Mac, Minor, Name, NodeName, Subnet, Taint};
+use crate::model::{
+    Host, KubernetesVersion, LinkAddress, Mac, Minor, Name, NodeName, Subnet, Taint,
+};
 use crate::project::{Cni, InstallDisk, Role, TextOr};
 use crate::secret::Secret;
 use crate::yaml::{self, Document, Value};
@@ -34,8 +38,15 @@ pub struct Cluster {
     pub cni: Cni,
     pub has_kube_proxy: bool,
     pub has_workers: bool,
+    pub hcloud: Option<Hcloud>,
     /// Each with its name.
     pub manifests: Vec<(String, Secret)>,
+}
+
+pub struct Hcloud {
+    /// The addresses that control planes move through the API, on the public and the private link.
+    pub vips: [Option<IpAddr>; 2],
+    pub token: Option<Secret>,
 }
 
 pub struct Node {
@@ -45,6 +56,8 @@ pub struct Node {
     pub install_disk: InstallDisk,
     pub link: Link,
     pub ip: Option<IpAddr>,
+    /// Further links with a static address.
+    pub more_links: Vec<(Mac, LinkAddress)>,
     /// Where it is dialled, if that is not an address of its own.
     pub dialled_as: Option<Host>,
     pub labels: BTreeMap<String, String>,
@@ -55,6 +68,8 @@ pub enum Link {
     Mac(Mac),
     Named(String),
     Physical,
+    /// A public and a private one, both on DHCP.
+    Hcloud,
 }
 
 /// The v1alpha1 document first, then the others.
@@ -198,7 +213,7 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
         },
         "network": {
             "hostname": old_switch.map(|_| &node.name),
-            "interfaces": unless_empty(interface(cluster, node)),
+            "interfaces": unless_empty(network::interfaces(cluster, node)),
             "nameservers": unless_empty(&cluster.dns),
         },
         "install": {
@@ -227,38 +242,8 @@ fn kubelet_subnets(cluster: &Cluster, nodes: Subnet) -> Vec<String> {
     let other = cluster.services.iter().find(|services| is_v4(services) != is_v4(&nodes));
     [nodes.to_string()]
         .into_iter()
-        .chain(other.map(|other| everything(other.0.addr()).into()))
+        .chain(other.map(|other| network::everything(other.0.addr()).into()))
         .collect()
-}
-
-fn everything(family: IpAddr) -> &'static str {
-    if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
-}
-
-/// In the old form, which works on every version and leaves DHCP on for the other links.
-fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
-    let vip = cluster.vip.filter(|_| node.role == Role::ControlPlane);
-    let address = node
-        .ip
-        .zip(cluster.node_subnet)
-        .map(|(ip, subnet)| format!("{ip}/{}", subnet.0.prefix_len()));
-    let gateway = cluster.gateway.filter(|_| address.is_some());
-    let (name, selector) = match &node.link {
-        Link::Named(name) => (Some(name), None),
-        // A VLAN or bridge on that link has the same MAC.
-        Link::Mac(mac) => (None, Some(json!({"hardwareAddr": mac, "physical": true}))),
-        Link::Physical => (None, Some(json!({"physical": true}))),
-    };
-    (vip.is_some() || address.is_some()).then(|| {
-        json!({
-            "interface": name,
-            "deviceSelector": selector,
-            "addresses": unless_empty(&address),
-            "routes": unless_empty(gateway.map(|gateway| json!({"network": everything(gateway), "gateway": gateway}))),
-            "dhcp": address.is_none(),
-            "vip": vip.map(|ip| json!({"ip": ip})),
-        })
-    })
 }
 
 fn cluster_section(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
@@ -270,7 +255,7 @@ fn cluster_section(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
         "controlPlane": {"endpoint": format!("https://{}", cluster.endpoint.with_port(KUBERNETES_PORT))},
         "clusterName": (is_control_plane || cluster.contract >= Minor(1, 8)).then_some(&cluster.name),
         "network": {
-            "cni": (cluster.cni == Cni::None).then(|| json!({"name": "none"})),
+            "cni": network::cni(cluster),
             "dnsDomain": cluster.domain,
             "podSubnets": cluster.pods,
             "serviceSubnets": cluster.services,

@@ -1,0 +1,14 @@
+# Only /var is writable on Talos, and the kubelet sees only what is mounted into it.
+releases:
+  - name: local-path
+    chart: oci://ghcr.io/rancher/local-path-provisioner/charts/local-path-provisioner
+    version: 0.0.37
+    namespace: local-path-storage
+    privileged: true
+    values:
+      storageClass: {defaultClass: true}
+      nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/var/local-path]}]
+patch:
+  machine:
+    kubelet:
+      extraMounts: [{destination: /var/local-path, type: bind, source: /var/local-path, options: [bind, rshared, rw]}]

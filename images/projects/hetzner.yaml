@@ -1,0 +1,31 @@
+# A cluster on Hetzner Cloud, across three locations. Put your address in `allowFrom`, an API token
+# in HCLOUD_TOKEN, and a second one, for the cluster itself, in TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+# `talosimg plan` then shows the monthly price, and `talosimg up` makes it. It needs helm.
+version: 1
+
+talos: v1.12.6
+
+images:
+  node: {arch: [amd64, arm64]} # each server type takes the one that it needs
+
+targets:
+  hcloud:
+    type: hetzner
+    allowFrom: [203.0.113.7/32] # who may reach the Talos and Kubernetes APIs; or `current`
+
+cluster:
+  name: prod
+  endpoint: {loadBalancer: {}} # private; or floatingIp or aliasIp
+  network: {nodes: 10.0.1.0/24, pods: 10.0.16.0/20, services: 10.0.8.0/21}
+  addons:
+    cilium: {}
+    hcloud-ccm: {}
+    hcloud-csi: {}
+  pools:
+    cp:
+      role: controlplane
+      machine: {type: cax11}
+      count: {fsn1: 1, nbg1: 1, hel1: 1}
+    workers:
+      machine: {type: cax21}
+      count: {fsn1: 1, nbg1: 1}

@@ -1,0 +1,331 @@
+//! Add-ons: Helm releases, and for presets the machine config that they need.
+
+mod helm;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+pub use self::helm::{Change, Installer, survey};
+use super::layout::{Layout, Member};
+use crate::error::{self, Error, IoContext, Result};
+use crate::model::{Digest, Name, is_dns_name};
+use crate::project::{AddonSpec, Cni, Project, Role};
+use crate::secret::Secret;
+use crate::talos::config::Cluster;
+use crate::talos::patch::Patch;
+use crate::yaml::{self, Document, Value};
+use crate::{sops, suggest};
+
+macro_rules! presets {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../images/addons/", $name, ".yaml")))),*] };
+}
+
+/// In the order in which they are installed.
+const PRESETS: [(&str, &str); 8] = presets!("cilium" "talos-ccm" "proxmox-ccm" "hcloud-ccm" "metrics-server" "proxmox-csi" "hcloud-csi" "local-path");
+const CONTROLLERS: [&str; 3] = ["talos-ccm", "proxmox-ccm", "hcloud-ccm"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Recipe {
+    /// The type of target whose nodes it is for.
+    target: Option<String>,
+    /// The project's keys apply to the first.
+    releases: Vec<Chart>,
+    #[serde(rename = "patch")]
+    _patch: Option<IgnoredAny>,
+    #[serde(rename = "controlPlanePatch")]
+    _control_plane_patch: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Chart {
+    name: String,
+    chart: String,
+    repo: Option<String>,
+    version: Option<String>,
+    namespace: String,
+    privileged: bool,
+    /// The name of the Secret that holds its cloud token.
+    secret: Option<String>,
+    /// A preset that does its job too.
+    unless: Option<String>,
+    #[serde(rename = "values")]
+    _values: Option<IgnoredAny>,
+}
+
+struct Addon<'a> {
+    name: &'a Name,
+    spec: &'a AddonSpec,
+    preset: Option<(Recipe, Document)>,
+}
+
+pub struct Addons<'a>(Vec<Addon<'a>>);
+
+pub struct Release {
+    chart: Chart,
+    values: Secret,
+    secret: BTreeMap<&'static str, Secret>,
+    /// Of all of the above, and of a local chart's files.
+    digest: String,
+    /// Nodes may not get healthy without it. Any other may have hooks that need them to be.
+    pub is_early: bool,
+}
+
+impl<'a> Addons<'a> {
+    pub fn read(layout: &Layout<'a>) -> Result<Self> {
+        let rank = |name: &Name| PRESETS.iter().position(|(preset, _)| *preset == name.as_ref());
+        let mut addons = error::all(layout.spec.addons.iter().map(|(name, spec)| {
+            let text = rank(name).map(|at| PRESETS[at].1);
+            let document = text
+                .map(|text| Document::parse(&format!("the preset {name}"), text.into()))
+                .transpose()?;
+            let preset = document
+                .map(|document| Ok::<_, Error>((document.decode()?, document)))
+                .transpose()?;
+            let addon = Addon { name, spec, preset };
+            addon
+                .check(layout)
+                .map(|()| addon)
+                .map_err(|error| error.at(layout.locate(&["addons", name.as_ref()])))
+        }))?;
+        addons.sort_by_key(|addon| rank(addon.name).unwrap_or(PRESETS.len()));
+        let addons = Self(addons);
+        let controllers: Vec<&str> =
+            CONTROLLERS.into_iter().filter(|name| addons.has(name)).collect();
+        match controllers[..] {
+            _ if addons.has("cilium") && layout.spec.network.cni == Some(Cni::Flannel) => {
+                Err(layout.refuse(
+                    &["network", "cni"],
+                    "Cilium and Flannel would fight over the pods",
+                    "remove `cni`",
+                ))
+            }
+            ["talos-ccm", "hcloud-ccm"] => Err(layout.refuse(
+                &["addons"],
+                "talos-ccm and hcloud-ccm would both initialise the nodes",
+                "keep hcloud-ccm",
+            )),
+            _ => Ok(addons),
+        }
+    }
+
+    pub fn has(&self, preset: &str) -> bool {
+        self.0.iter().any(|addon| addon.name.as_ref() == preset)
+    }
+
+    /// A chart that is no preset may be one, for all we know.
+    pub fn may_have_controller(&self, member: &Member) -> bool {
+        self.0.iter().any(|addon| {
+            addon.preset.is_none()
+                || CONTROLLERS.contains(&addon.name.as_ref()) && addon.is_for(member)
+        })
+    }
+
+    pub fn may_have_approver(&self) -> bool {
+        self.has("talos-ccm")
+            || self.has("metrics-server")
+            || self.0.iter().any(|addon| addon.preset.is_none())
+    }
+
+    /// They come before the project's own.
+    pub fn patches(&self, member: &Member) -> Result<Vec<Rc<Patch>>> {
+        let keys = &["patch", "controlPlanePatch"]
+            [..if member.pool.role == Role::ControlPlane { 2 } else { 1 }];
+        let documents = self
+            .0
+            .iter()
+            .filter(|addon| addon.is_for(member))
+            .filter_map(|addon| addon.preset.as_ref());
+        let written = documents.flat_map(|(_, document)| {
+            keys.iter().filter_map(|key| document.value(&[key]).zip(document.locate(&[key])))
+        });
+        written.map(|patch| Patch::new([patch]).map(Rc::new)).collect()
+    }
+
+    pub async fn releases(
+        &self,
+        project: &Project,
+        layout: &Layout<'_>,
+        cluster: &Cluster,
+    ) -> Result<Vec<Release>> {
+        let mut releases = Vec::new();
+        for addon in &self.0 {
+            let own = addon.releases(self, project, layout, cluster).await;
+            releases.push(
+                own.map_err(|error| error.at(layout.locate(&["addons", addon.name.as_ref()]))),
+            );
+        }
+        Ok(error::all(releases)?.into_iter().flatten().collect())
+    }
+}
+
+impl Addon<'_> {
+    fn is_for(&self, member: &Member) -> bool {
+        let kind = self.preset.as_ref().and_then(|(recipe, _)| recipe.target.as_ref());
+        kind.is_none_or(|kind| member.target.is_some_and(|(_, target)| target.type_name() == kind))
+    }
+
+    fn check(&self, layout: &Layout) -> Result<()> {
+        let (name, spec) = (self.name.as_ref(), self.spec);
+        let is_label = |text: &str| {
+            is_dns_name(text) && !text.contains(|c: char| c == '.' || c.is_ascii_uppercase())
+        };
+        if self.preset.is_none() && spec.chart.is_none() {
+            let hint = suggest::choice(name, PRESETS.map(|(preset, _)| preset));
+            return Err(
+                Error::input(format!("`{name}` is no preset, and has no `chart`")).hint(hint)
+            );
+        }
+        if !is_label(name)
+            || !spec.namespace.as_ref().is_none_or(|namespace| is_label(namespace.as_ref()))
+        {
+            return Err(Error::input("Kubernetes does not take that name or namespace")
+                .hint("use lower-case letters, digits and `-`"));
+        }
+        match layout.members.iter().any(|member| self.is_for(member)) {
+            true => Ok(()),
+            false => {
+                Err(Error::input(format!("{name} is for a cloud that no node is on"))
+                    .hint("remove it"))
+            }
+        }
+    }
+
+    async fn releases(
+        &self,
+        all: &Addons<'_>,
+        project: &Project,
+        layout: &Layout<'_>,
+        cluster: &Cluster,
+    ) -> Result<Vec<Release>> {
+        let plain = || {
+            vec![(
+                Chart {
+                    name: self.name.to_string(),
+                    namespace: self.name.to_string(),
+                    ..Chart::default()
+                },
+                None,
+            )]
+        };
+        let mut charts: Vec<(Chart, Option<Value>)> =
+            self.preset.as_ref().map_or_else(plain, |(recipe, document)| {
+                let values =
+                    document.items(&["releases"]).into_iter().map(|item| item.value(&["values"]));
+                recipe.releases.iter().cloned().zip(values).collect()
+            });
+        charts.retain(|(chart, _)| !chart.unless.as_ref().is_some_and(|other| all.has(other)));
+        let mut releases = Vec::new();
+        for (mut chart, preset_values) in charts {
+            let (mut values, mut secret, mut files) =
+                (preset_values.unwrap_or(Value::Map(Vec::new())), BTreeMap::new(), String::new());
+            if releases.is_empty() {
+                files = self.customise(&mut chart, project.dir())?;
+                let context =
+                    values::Context { project, layout, cluster, addons: all, spec: self.spec };
+                let (derived, token) = context.for_preset(self.name.as_ref())?;
+                values::merge(&mut values, derived.into());
+                self.own_values(project)
+                    .await?
+                    .into_iter()
+                    .for_each(|own| values::merge(&mut values, own));
+                secret = token;
+            }
+            let values = Secret::new(yaml::emit(&values));
+            let exposed: Vec<_> =
+                secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();
+            // A local chart counts by its files, so that another checkout does not upgrade it.
+            let source = if files.is_empty() { &chart.chart } else { &files };
+            let inputs = serde_json::json!([
+                source,
+                chart.repo,
+                chart.version,
+                chart.privileged,
+                values.expose(),
+                exposed
+            ]);
+            let digest = Digest::of(format!("{} {inputs}", layout.known.cluster_id)).short(32);
+            releases.push(Release {
+                chart,
+                values,
+                secret,
+                digest,
+                is_early: self.preset.is_some(),
+            });
+        }
+        Ok(releases)
+    }
+
+    /// Returns the digests of a local chart's files.
+    fn customise(&self, chart: &mut Chart, dir: &Path) -> Result<String> {
+        let spec = self.spec;
+        if let Some(own) = &spec.chart {
+            (chart.chart, chart.repo) = (own.clone(), None);
+        }
+        chart.repo = spec.repo.clone().or(chart.repo.take());
+        chart.version = spec.version.clone().or(chart.version.take());
+        chart.namespace = spec.namespace.as_ref().map_or(chart.namespace.clone(), Name::to_string);
+        chart.privileged = spec.privileged.unwrap_or(chart.privileged);
+        if chart.repo.is_some() || chart.chart.contains("://") {
+            let is_pinned = chart.version.is_some() || chart.chart.ends_with(".tgz");
+            let unpinned = || {
+                Error::input(format!("{} needs its `version`", self.name))
+                    .hint("without one, each run could install another")
+            };
+            return is_pinned.then(String::new).ok_or_else(unpinned);
+        }
+        let path = std::path::absolute(dir.join(&chart.chart)).cannot("find", dir)?;
+        if !path.is_file() && !path.join("Chart.yaml").is_file() {
+            return Err(Error::input(format!(
+                "there is no chart at {}",
+                dir.join(&chart.chart).display()
+            ))
+            .hint("give a folder or archive, an oci:// reference, or a name with its `repo`"));
+        }
+        (chart.chart, chart.version) = (path.display().to_string(), None);
+        digests(&path, 0)
+    }
+
+    async fn own_values(&self, project: &Project) -> Result<Option<Value>> {
+        let values =
+            match project.document.value(&["cluster", "addons", self.name.as_ref(), "values"]) {
+                Some(Value::String(name)) => {
+                    let path = project.dir().join(name);
+                    Document::parse_all(&path, sops::read(&path).await?)?
+                        .first()
+                        .and_then(|document| document.value(&[]))
+                }
+                inline => inline,
+            };
+        match values {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::Map(_)) => Ok(values),
+            Some(_) => Err(Error::input(format!("the values of {} are not a map", self.name))
+                .hint("give a file's path, or the values themselves")),
+        }
+    }
+}
+
+fn digests(path: &Path, depth: usize) -> Result<String> {
+    // Links can form a circle.
+    if !path.is_dir() || depth > 16 {
+        return Ok(Digest::of(std::fs::read(path).cannot("read", path)?).to_string());
+    }
+    let mut names: Vec<_> = std::fs::read_dir(path)
+        .cannot("read", path)?
+        .flatten()
+        .map(|entry| entry.file_name())
+        .collect();
+    names.retain(|name| name != ".git");
+    names.sort();
+    names
+        .iter()
+        .map(|name| Ok(format!("{}({})", name.display(), digests(&path.join(name), depth + 1)?)))
+        .collect()
+}

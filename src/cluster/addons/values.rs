@@ -1,0 +1,150 @@
+//! The values and Secrets of presets that depend on the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value as Json, json};
+
+use super::Addons;
+use crate::cluster::layout::{Layout, Member};
+use crate::error::{Error, Result};
+use crate::project::{AddonSpec, Project, TargetSpec};
+use crate::provider;
+use crate::secret::Secret;
+use crate::talos::config::Cluster;
+use crate::yaml::{self, Value};
+
+type SecretData = BTreeMap<&'static str, Secret>;
+
+/// Hetzner's private network takes no more.
+const HETZNER_MTU: u32 = 1450;
+
+pub struct Context<'a> {
+    pub project: &'a Project,
+    pub layout: &'a Layout<'a>,
+    pub cluster: &'a Cluster,
+    pub addons: &'a Addons<'a>,
+    pub spec: &'a AddonSpec,
+}
+
+/// As Helm does it: maps merge, and anything else is replaced.
+pub fn merge(base: &mut Value, over: Value) {
+    match (base, over) {
+        (base @ Value::Map(_), Value::Map(entries)) => {
+            for (key, value) in entries {
+                match base.get_mut(&key.text()) {
+                    Some(old) => merge(old, value),
+                    None => base.set(&key.text(), value),
+                }
+            }
+        }
+        (base, over) => *base = over,
+    }
+}
+
+impl Context<'_> {
+    pub fn for_preset(&self, name: &str) -> Result<(Json, SecretData)> {
+        match name {
+            "cilium" => Ok((self.cilium(), SecretData::new())),
+            "proxmox-ccm" | "proxmox-csi" => self.proxmox(name),
+            "hcloud-ccm" | "hcloud-csi" => self.hetzner(name),
+            _ => Ok((json!({}), SecretData::new())),
+        }
+    }
+
+    /// Hetzner's network routes the pods itself if they lie inside it and a controller tells it how.
+    fn is_routed(&self) -> bool {
+        self.addons.has("hcloud-ccm")
+            && self.addons.has("cilium")
+            && self.layout.members.iter().all(Member::is_on_hetzner)
+            && self.cluster.pods.iter().all(|pods| self.layout.range().0.contains(&pods.0))
+    }
+
+    fn cilium(&self) -> Json {
+        let has = |is_ipv4| self.cluster.pods.iter().any(|pods| pods.0.addr().is_ipv4() == is_ipv4);
+        let mut values = json!({
+            "kubeProxyReplacement": !self.cluster.has_kube_proxy,
+            "ipv4": {"enabled": has(true)},
+            "ipv6": {"enabled": has(false)},
+            // Its two replicas cannot share a node.
+            "operator": {"replicas": self.layout.members.len().min(2)},
+        });
+        if self.layout.is_on_hetzner() {
+            values["MTU"] = HETZNER_MTU.into();
+        }
+        if self.is_routed() {
+            values["routingMode"] = "native".into();
+            values["ipv4NativeRoutingCIDR"] = json!(self.layout.range());
+        }
+        values
+    }
+
+    fn hetzner(&self, name: &str) -> Result<(Json, SecretData)> {
+        let target = self
+            .layout
+            .members
+            .iter()
+            .find(|member| member.is_on_hetzner())
+            .and_then(|member| member.target);
+        let (_, target) = target.ok_or_else(|| Error::input("no node is on Hetzner"))?;
+        let token = provider::cluster_token(target, self.spec.token_env.as_deref(), name)?;
+        if name == "hcloud-csi" {
+            return Ok((json!({}), [("token", token)].into()));
+        }
+        let values = json!({
+            "networking": {"clusterCIDR": self.cluster.pods.first()},
+            "env": {"HCLOUD_NETWORK_ROUTES_ENABLED": {"value": self.is_routed().to_string()}},
+        });
+        Ok((
+            values,
+            [("token", token), ("network", Secret::new(self.cluster.name.to_string()))].into(),
+        ))
+    }
+
+    fn proxmox(&self, name: &str) -> Result<(Json, SecretData)> {
+        let members: Vec<&Member> =
+            self.layout.members.iter().filter(|member| member.is_on_proxmox()).collect();
+        let targets: BTreeSet<_> =
+            members.iter().filter_map(|member| Some(member.target?.0)).collect();
+        let sole = members
+            .first()
+            .filter(|_| targets.len() == 1)
+            .and_then(|member| member.target.zip(self.layout.topology(member)));
+        let Some(((_, target @ TargetSpec::Proxmox(spec)), (region, _))) = sole else {
+            return Err(Error::input(format!("{name} serves one Proxmox target"))
+                .hint("for more, list its chart under another name"));
+        };
+        if spec.fingerprint.is_some() {
+            return Err(Error::input(format!("{name} cannot check a fingerprint"))
+                .hint("give the target `ca` instead"));
+        }
+        let token = provider::cluster_token(target, self.spec.token_env.as_deref(), name)?;
+        let (id, secret) =
+            token.expose().trim_start_matches("PVEAPIToken=").split_once('=').ok_or_else(|| {
+                Error::input(format!("the token for {name} is not a whole API token"))
+                    .hint("it is USER@REALM!NAME=SECRET")
+            })?;
+        let (url, insecure) = provider::proxmox_api(spec)?;
+        let config = json!({"clusters": [{"url": url, "insecure": insecure, "token_id": id, "token_secret": secret, "region": region}]});
+        let mut data: SecretData =
+            [("config.yaml", Secret::new(yaml::emit(&config.into())))].into();
+        let mut values = json!({});
+        if let Some(ca) = &spec.ca {
+            // Go trusts every file in that folder.
+            data.insert("ca.crt", Secret::new(yaml::read_text(&self.project.dir().join(ca))?));
+            values["extraVolumes"] =
+                json!([{"name": "proxmox-ca", "secret": {"secretName": name}}]);
+            values["extraVolumeMounts"] = json!([{"name": "proxmox-ca", "mountPath": "/etc/ssl/certs/proxmox.crt", "subPath": "ca.crt", "readOnly": true}]);
+        }
+        if name == "proxmox-csi" {
+            values["node"] = json!({"nodeSelector": {"topology.kubernetes.io/region": region}});
+            values["storageClass"] = spec
+                .storage
+                .iter()
+                .map(|storage| json!({"name": "proxmox", "storage": storage}))
+                .collect();
+        } else if self.addons.has("talos-ccm") {
+            values["enabledControllers"] = json!(["cloud-node-lifecycle"]);
+        }
+        Ok((values, data))
+    }
+}

@@ -1,0 +1,140 @@
+//! `down`: destroying what `up` made. It needs no Factory and no patch.
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::credentials::Credentials;
+use super::fleet::Fleet;
+use super::layout::{Boot, Known, Layout, Seat};
+use super::observe::{Observer, Sight};
+use super::plan::{Action, Plan};
+use super::state;
+use crate::deadline::Deadline;
+use crate::error::{self, Error, Problems, Result};
+use crate::progress::Task;
+use crate::project::Project;
+use crate::talos::api::Wipe;
+
+#[derive(Serialize)]
+pub struct Teardown {
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// What controllers in the cluster may have made, and is left.
+    pub leftovers: Vec<String>,
+}
+
+/// `approve` is told the cluster's name. The inner result is that of the work itself.
+pub async fn down(
+    project: &Project,
+    resets: bool,
+    approve: impl AsyncFnOnce(&str, &Plan) -> Result<()>,
+) -> Result<(Teardown, Result<()>)> {
+    let _sole_run = state::exclude_other_runs(project)?;
+    let lock = project.lock_file().read()?;
+    let credentials =
+        Credentials::open(project, Layout::new(project)?.spec, lock.cluster.as_ref()).await?;
+    let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
+    let fleet = Fleet::observe(project, &credentials, &mut known).await?;
+    let layout = Layout::knowing(project, known)?;
+    let (machines, observer) =
+        (&layout.known.machines, Observer::new(project, &credentials.secrets, layout.front()?)?);
+    fleet.check_destroy(machines).await?;
+
+    let others: Vec<Seat> = layout
+        .members
+        .iter()
+        .filter(|member| !member.is_provided())
+        .map(|member| member.seat())
+        .collect();
+    let mut plan = Plan::default();
+    for seat in &others {
+        match resets {
+            true => plan.step(Action::Reset, &seat.name, wipe_of(seat).to_string(), Vec::new()),
+            false => plan.note(&seat.name, "talosimg did not make it, so only --reset touches it"),
+        }
+    }
+    for (target, found) in machines {
+        plan.step(
+            Action::Destroy,
+            &found.name,
+            format!("{} on {} ({target}), with its disks", found.id, found.place),
+            Vec::new(),
+        );
+    }
+    for (target, estate) in &fleet.0 {
+        for (kind, name) in estate.shared() {
+            plan.step(Action::Destroy, &name, format!("{kind} ({target})"), Vec::new());
+        }
+    }
+    approve(layout.spec.name.as_ref(), &plan).await?;
+
+    let mut problems = Problems::default();
+    let resets = join_all(others.iter().map(async |seat| match resets {
+        true => reset(&observer, seat).await.map(|()| true),
+        false => Ok(false),
+    }));
+    let are_reset: Vec<bool> =
+        resets.await.into_iter().map(|reset| problems.keep(reset) == Some(true)).collect();
+    let mut leftovers = Vec::new();
+    if problems.keep(fleet.destroy(machines).await).is_some() {
+        let provided =
+            layout.members.iter().filter(|member| member.is_provided()).map(|member| &member.name);
+        problems.keep(error::all(
+            provided
+                .chain(machines.iter().map(|(_, found)| &found.name))
+                .map(|name| observer.state.forget(name)),
+        ));
+        // A control plane that is left still has the cluster.
+        if others.iter().zip(are_reset).all(|(seat, is_reset)| is_reset || !seat.is_control_plane())
+        {
+            problems.keep(observer.state.clear_bootstrap());
+        }
+        for (_, estate) in &fleet.0 {
+            leftovers.extend(problems.keep(estate.dismantle().await).into_iter().flatten());
+        }
+    }
+    Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
+}
+
+/// One that boots from the network can start from nothing. Any other must keep Talos.
+fn wipe_of(seat: &Seat) -> Wipe {
+    if seat.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
+}
+
+/// Returns once it is no longer a node of ours. Its pods are not drained.
+pub(super) async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
+    let (task, mut deadline) =
+        (Task::new(&seat.name), Deadline::minutes(5, format_args!("{seat} to reset")));
+    let mut was_sent = false;
+    loop {
+        match observer.look_at_home(seat).await {
+            Sight::Configured(machine, running) if !was_sent => {
+                if running.config.hostname().is_some_and(|name| name != seat.name.as_ref()) {
+                    return Err(Error::failed(format!(
+                        "{seat} is not reset, since another node answers there"
+                    ))
+                    .hint("correct its address"));
+                }
+                task.step("resetting");
+                // First, since afterwards a silent node could not be told from one that is off.
+                observer.state.forget(&seat.name)?;
+                match machine.connection.reset(wipe_of(seat)).await {
+                    Ok(()) => was_sent = true,
+                    Err(fault) if fault.is_passing() => {}
+                    Err(fault) => {
+                        return Err(Error::from(fault).context(format_args!("cannot reset {seat}")));
+                    }
+                }
+            }
+            Sight::Configured(..) | Sight::Busy(_) => {}
+            Sight::Unknown(silence)
+                if observer.state.installed(&seat.name, seat.mac)?.is_some() =>
+            {
+                return Err(Error::failed(format!("{seat} is not reset: {}", silence.error))
+                    .hint("switch it on, and run it again"));
+            }
+            _ => return observer.state.forget(&seat.name),
+        }
+        deadline.pause().await?;
+    }
+}

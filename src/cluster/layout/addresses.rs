@@ -1,0 +1,183 @@
+//! The addresses that talosimg assigns. A node keeps its own whatever else changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use super::{Layout, Member};
+use crate::error::Result;
+use crate::model::{AddressRange, Name, NodeName};
+use crate::project::{LockedCluster, TargetSpec};
+use crate::provider::{Found, Owner};
+
+/// What the project file does not say: from the secrets, the lock and the clouds.
+#[derive(Clone, Default)]
+pub struct Known {
+    pub cluster_id: String,
+    pub addresses: BTreeMap<NodeName, IpAddr>,
+    /// By `TARGET/KEY`.
+    pub assigned: BTreeMap<String, String>,
+    /// The targets that may hold machines of ours.
+    pub targets: BTreeSet<Name>,
+    /// Each with its target.
+    pub machines: Vec<(Name, Found)>,
+    /// Whether those are all that there are.
+    pub is_whole: bool,
+}
+
+impl Known {
+    pub fn new(cluster_id: String, locked: Option<&LockedCluster>) -> Self {
+        let (addresses, assigned, targets) = locked
+            .map(|lock| (lock.addresses.clone(), lock.assigned.clone(), lock.targets.clone()))
+            .unwrap_or_default();
+        Self { cluster_id, addresses, assigned, targets, ..Self::default() }
+    }
+
+    pub fn machine(&self, member: &Member) -> Option<&Found> {
+        let is_its = |(target, found): &&(Name, Found)| {
+            found.name == member.name && member.target.is_some_and(|(own, _)| own == target)
+        };
+        self.machines.iter().find(is_its).map(|(_, found)| found)
+    }
+}
+
+impl Layout<'_> {
+    pub fn owner(&self) -> Owner {
+        Owner { name: self.spec.name.clone(), id: self.known.cluster_id.clone() }
+    }
+
+    /// Hetzner hands out the lowest free address to whatever else joins, so ours start halfway up.
+    fn upper_half(&self) -> Option<AddressRange> {
+        let IpNet::V4(nodes) = self.node_subnet()?.0 else { return None };
+        let (first, last) = (nodes.network().to_bits(), nodes.broadcast().to_bits());
+        let middle = first + (last - first).div_ceil(2);
+        Some(AddressRange(middle.into(), last.saturating_sub(1).into()))
+    }
+
+    /// The private address of a Hetzner cluster's balancer or alias IP.
+    pub fn shared_address(&self) -> Option<IpAddr> {
+        let spec = &self.spec.endpoint;
+        let is_wanted =
+            spec.load_balancer.is_some() || spec.floating_ip.is_some() || spec.alias_ip.is_some();
+        let written = spec.alias_ip.as_ref().and_then(|alias| alias.ip);
+        written.or_else(|| Some(self.upper_half().filter(|_| is_wanted)?.0.into()))
+    }
+
+    pub fn has_public_endpoint(&self) -> bool {
+        let spec = &self.spec.endpoint;
+        spec.floating_ip.is_some()
+            || spec.load_balancer.as_ref().is_some_and(|balancer| balancer.public)
+    }
+
+    /// None until Hetzner has assigned it.
+    pub fn public_endpoint(&self) -> Option<IpAddr> {
+        let (target, _) = self.members.iter().find(|member| member.is_on_hetzner())?.target?;
+        self.known
+            .assigned
+            .get(&format!("{target}/endpoint"))
+            .filter(|_| self.has_public_endpoint())?
+            .parse()
+            .ok()
+    }
+
+    /// The region and zone of a Proxmox node. Its zone is where its VM is now.
+    pub fn topology(&self, member: &Member) -> Option<(String, String)> {
+        let (target, TargetSpec::Proxmox(spec)) = member.target? else { return None };
+        let seen = self.known.assigned.get(&format!("{target}/region")).cloned();
+        let region =
+            spec.region.as_ref().map(Name::to_string).or(seen).unwrap_or(target.to_string());
+        let zone = self.known.machine(member).map(|found| found.place.clone());
+        Some((region, zone.or(member.place.map(Name::to_string))?))
+    }
+
+    pub fn lacks_region(&self, member: &Member) -> bool {
+        matches!(member.target, Some((target, TargetSpec::Proxmox(spec)))
+            if spec.region.is_none() && !self.known.assigned.contains_key(&format!("{target}/region")))
+    }
+
+    /// Our machines that no node of the project stands for, each with its target.
+    pub fn departed(&self) -> Vec<(Name, Found)> {
+        let is_listed = |(target, found): &&(Name, Found)| {
+            let mut members = self.members.iter();
+            members.any(|member| {
+                member.name == found.name && member.target.is_some_and(|(own, _)| own == target)
+            })
+        };
+        self.known.machines.iter().filter(|machine| !is_listed(machine)).cloned().collect()
+    }
+
+    /// A live machine's address comes first, then the lock's, then the lowest free one. It leaves
+    /// in `known` what the lock should keep.
+    pub(super) fn assign(&mut self) -> Result<()> {
+        let (owner, network) = (self.owner(), &self.spec.network);
+        let reserved = [self.spec.endpoint.vip, network.gateway, self.shared_address()];
+        let mut taken: BTreeSet<IpAddr> = reserved.into_iter().flatten().collect();
+        taken.extend(self.members.iter().filter_map(|member| member.ip));
+        taken.extend(self.known.machines.iter().filter_map(|(_, found)| found.ip));
+        let upper_half = self.upper_half();
+        let range_of = |member: &Member| {
+            let range = member.pool.ip_range.or(upper_half.filter(|_| member.is_on_hetzner()));
+            range.filter(|_| {
+                member.node.ip.is_none()
+                    && (member.node.address.is_none() || member.is_on_hetzner())
+            })
+        };
+        for member in &mut self.members {
+            let found = self.known.machine(member);
+            member.public = found.and_then(|found| found.public);
+            if member.is_on_proxmox() {
+                member.mac = Some(owner.mac(&member.name, 0));
+            }
+            if let Some(range) = range_of(member) {
+                let locked = self
+                    .known
+                    .addresses
+                    .get(&member.name)
+                    .copied()
+                    .filter(|&ip| range.contains(ip));
+                member.ip = found
+                    .and_then(|found| found.ip)
+                    .or_else(|| locked.filter(|&ip| taken.insert(ip)));
+            }
+        }
+        // A machine that has left the project may still have its address.
+        let is_listed = |name: &NodeName| self.members.iter().any(|member| member.name == *name);
+        let mut kept = std::mem::take(&mut self.known.addresses);
+        kept.retain(|name, _| {
+            !is_listed(name)
+                && (!self.known.is_whole
+                    || self.known.machines.iter().any(|(_, found)| found.name == *name))
+        });
+        taken.extend(kept.values());
+        let edges = self.node_subnet().map(|subnet| [subnet.0.network(), subnet.0.broadcast()]);
+        taken.extend(edges.into_iter().flatten());
+        for at in 0..self.members.len() {
+            let member = &self.members[at];
+            let Some(range @ AddressRange(first, last)) = range_of(member) else { continue };
+            let free =
+                || (first..=last).map(|ip: Ipv4Addr| IpAddr::from(ip)).find(|&ip| taken.insert(ip));
+            let Some(ip) = member.ip.or_else(free) else {
+                let path = ["pools", member.pool_name.as_ref(), "ipRange"];
+                let message = format!("{range} has no address left for {}", member.name);
+                return Err(self.refuse(
+                    &path,
+                    message,
+                    "widen it, or remove nodes that have left with `talosimg up --prune`",
+                ));
+            };
+            kept.insert(member.name.clone(), ip);
+            self.members[at].ip = Some(ip);
+        }
+        self.known.addresses = kept;
+        let used = self
+            .members
+            .iter()
+            .filter(|member| member.is_provided())
+            .filter_map(|member| Some(member.target?.0));
+        let holding = self.known.machines.iter().map(|(target, _)| target);
+        let targets: Vec<Name> = used.chain(holding).cloned().collect();
+        self.known.targets.extend(targets);
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Checking names, addresses, subnets and labels against each other.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::{Boot, Layout, Member};
+use crate::error::{Problems, Result};
+use crate::model::{self, Subnet};
+use crate::project::Role;
+use crate::talos::config::CLUSTER_LABEL;
+
+impl Layout<'_> {
+    pub fn check(&self) -> Result<()> {
+        let mut problems = Problems::default();
+        problems.keep(self.endpoint());
+        self.check_subnets(&mut problems);
+        self.check_addresses(&mut problems);
+        self.check_machines(&mut problems);
+        self.members.iter().for_each(|member| self.check_labels(member, &mut problems));
+        problems.finish()
+    }
+
+    fn check_subnets(&self, problems: &mut Problems) {
+        let (pods, services) = (self.pods(), self.services());
+        let families = |subnets: &[Subnet]| {
+            subnets.iter().map(|subnet| subnet.0.addr().is_ipv4()).collect::<Vec<_>>()
+        };
+        if families(&pods) != families(&services)
+            || !matches!(families(&pods)[..], [_] | [true, false] | [false, true])
+        {
+            let hint =
+                "give each one subnet, or for dual stack one of each family, in the same order";
+            problems.add(self.refuse(
+                &["network", "pods"],
+                "`pods` and `services` do not have the same IP families",
+                hint,
+            ));
+        }
+        let named =
+            [("nodes", Vec::from_iter(self.node_subnet())), ("pods", pods), ("services", services)];
+        let all: Vec<(&str, Subnet)> = named
+            .into_iter()
+            .flat_map(|(key, subnets)| subnets.into_iter().map(move |subnet| (key, subnet)))
+            .collect();
+        for (at, &(key, subnet)) in all.iter().enumerate() {
+            for (other_key, other) in all[..at].iter().filter(|(_, other)| other.overlaps(subnet)) {
+                let message = format!("`{key}` {subnet} overlaps `{other_key}` {other}");
+                problems.add(self.refuse(
+                    &["network", key],
+                    message,
+                    format!("set `network.{key}` to a range that nothing else uses"),
+                ));
+            }
+        }
+    }
+
+    fn check_addresses(&self, problems: &mut Problems) {
+        let network = &self.spec.network;
+        let mut taken: HashMap<String, String> = HashMap::new();
+        let mut claim = |what: String, owner: String, path: &[&str], problems: &mut Problems| {
+            if let Some(earlier) =
+                taken.insert(what.clone(), owner.clone()).filter(|earlier| *earlier != owner)
+            {
+                problems.add(self.refuse(
+                    path,
+                    format!("{what} belongs to both {earlier} and {owner}"),
+                    "change one of them",
+                ));
+            }
+        };
+        let check_inside = |ip: IpAddr, path: &[&str], problems: &mut Problems| {
+            if let Some(subnet) = self.node_subnet().filter(|subnet| !subnet.0.contains(&ip)) {
+                problems.add(self.refuse(
+                    path,
+                    format!("{ip} is outside `network.nodes` {subnet}"),
+                    "correct one of them",
+                ));
+            }
+        };
+        for (ip, owner, path) in [
+            (self.spec.endpoint.vip, "the VIP", ["endpoint", "vip"]),
+            (network.gateway, "the gateway", ["network", "gateway"]),
+            (
+                self.shared_address().filter(|_| self.is_on_hetzner()),
+                "the endpoint",
+                ["endpoint", "aliasIp"],
+            ),
+        ] {
+            if let Some(ip) = ip {
+                claim(format!("the address {ip}"), owner.into(), &path, problems);
+                check_inside(ip, &path, problems);
+            }
+        }
+        for member in &self.members {
+            let (node, owner) =
+                (member.node, format!("{} in pool {}", member.name, member.pool_name));
+            let at = |key| [&member.path()[..], &[key]].concat();
+            claim(format!("the name {}", member.name), owner.clone(), &member.path(), problems);
+            let claims = [
+                ("ip", member.ip.map(|ip| format!("the address {ip}"))),
+                ("address", node.address.as_ref().map(|address| format!("the address {address}"))),
+                (
+                    "maintenanceAddress",
+                    node.maintenance_address
+                        .as_ref()
+                        .map(|address| format!("the address {address}")),
+                ),
+                ("mac", node.mac.map(|mac| format!("the MAC {mac}"))),
+            ];
+            for (key, what) in claims {
+                what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
+            }
+            for address in member.machine.nics.iter().flatten().filter_map(|nic| nic.address) {
+                claim(
+                    format!("the address {}", address.0.addr()),
+                    owner.clone(),
+                    &at("machine"),
+                    problems,
+                );
+            }
+            match member.ip {
+                Some(_) if self.node_subnet().is_none() => problems.add(self.refuse(
+                    &["network"],
+                    "a static `ip` needs its subnet",
+                    "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
+                )),
+                Some(ip) => check_inside(ip, &at("ip"), problems),
+                None if node.address.is_none() && member.boot() != Boot::Network => {
+                    problems.add(self.no_address(member))
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn check_labels(&self, member: &Member, problems: &mut Problems) {
+        let path = member.path();
+        for (labels, path) in [(&member.pool.labels, &path[..2]), (&member.node.labels, &path[..])]
+        {
+            for (key, value) in labels {
+                let refusal = match key {
+                    _ if !model::is_label(key, value) => {
+                        "is not valid: use up to 63 letters and digits, with `-`, `_` or `.` between them"
+                    }
+                    _ if key == CLUSTER_LABEL => "is talosimg's own",
+                    _ if member.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
+                        "is one that Kubernetes does not let a worker give itself"
+                    }
+                    _ => continue,
+                };
+                problems.add(self.refuse(
+                    &[path, &["labels", key]].concat(),
+                    format!("the label `{key}` {refusal}"),
+                    "choose another",
+                ));
+            }
+        }
+    }
+}
+
+/// What the NodeRestriction admission plug-in refuses. One such label blocks all of a node's.
+fn is_closed_to_kubelets(key: &str) -> bool {
+    let open = [
+        "kubernetes.io/hostname",
+        "kubernetes.io/arch",
+        "kubernetes.io/os",
+        "topology.kubernetes.io/region",
+        "topology.kubernetes.io/zone",
+    ];
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
+    (is_under("kubernetes.io") || is_under("k8s.io"))
+        && !is_under("node.kubernetes.io")
+        && !is_under("kubelet.kubernetes.io")
+        && !open.contains(&key)
+}

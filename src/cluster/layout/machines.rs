@@ -1,0 +1,178 @@
+//! Checking that the keys of nodes and endpoints suit their targets.
+
+use std::collections::BTreeSet;
+
+use super::{Boot, Layout, Member};
+use crate::error::Problems;
+use crate::project::MachineSpec;
+
+impl Layout<'_> {
+    pub(super) fn check_machines(&self, problems: &mut Problems) {
+        for member in self.members.iter().filter(|member| member.target.is_some()) {
+            for (_, key, message, hint) in
+                self.faults_of(member).into_iter().filter(|(applies, ..)| *applies)
+            {
+                // All of a pool's counted nodes would say the same.
+                let (path, subject) = match member.pool.nodes.contains_key(&member.name) {
+                    true => (&member.path()[..], format!("node {}", member.name)),
+                    false => (&member.path()[..2], format!("pool {}", member.pool_name)),
+                };
+                problems.add(self.refuse(
+                    &[path, &[key]].concat(),
+                    format!("{subject} {message}"),
+                    hint,
+                ));
+            }
+        }
+        self.check_hetzner(problems);
+    }
+
+    fn faults_of(&self, member: &Member) -> [(bool, &'static str, &'static str, &'static str); 11] {
+        let Member { node, machine, .. } = member;
+        let (on_proxmox, on_hetzner) = (member.is_on_proxmox(), member.is_on_hetzner());
+        let has_vm_keys =
+            MachineSpec { server_type: None, ..machine.clone() } != MachineSpec::default();
+        let is_placed_elsewhere = member.place.is_some() && !member.is_provided();
+        [
+            (
+                is_placed_elsewhere,
+                "count",
+                "has a place, and its target makes no machines",
+                "`count`, `host` and `location` are for Proxmox and Hetzner",
+            ),
+            (
+                on_proxmox && (member.place.is_none() || node.location.is_some()),
+                "location",
+                "needs its Proxmox `host`",
+                "add `host: NAME`",
+            ),
+            (
+                on_hetzner && (member.place.is_none() || node.host.is_some()),
+                "host",
+                "needs its Hetzner `location`",
+                "add `location: NAME`",
+            ),
+            (
+                has_vm_keys && !on_proxmox,
+                "machine",
+                "has a VM's settings, and is not on Proxmox",
+                "on Hetzner, `machine` takes only `type`",
+            ),
+            (
+                machine.server_type.is_some() && !on_hetzner,
+                "machine",
+                "has a server `type`, and is not on Hetzner",
+                "remove it",
+            ),
+            (
+                machine.server_type.is_none() && on_hetzner,
+                "machine",
+                "needs a server type",
+                "add `machine: {type: NAME}`",
+            ),
+            (
+                node.machine.boot.is_some(),
+                "machine",
+                "has a `boot` of its own",
+                "set that on a pool, since it decides the image",
+            ),
+            (
+                member.is_provided() && node.mac.is_some(),
+                "mac",
+                "has a `mac`, which its target chooses",
+                "remove it",
+            ),
+            (
+                member.is_provided()
+                    && node.interface.as_ref().or(member.pool.interface.as_ref()).is_some(),
+                "interface",
+                "has an `interface`, which its target chooses",
+                "remove it",
+            ),
+            (
+                on_hetzner && node.maintenance_address.is_some(),
+                "maintenanceAddress",
+                "is dialled at its public address",
+                "remove `maintenanceAddress`",
+            ),
+            (
+                member.boot() == Boot::Network && member.mac.is_none(),
+                "mac",
+                "boots from the network, and has no `mac`",
+                "add it, or leave the node out until `talosimg serve` has shown its MAC",
+            ),
+        ]
+    }
+
+    fn check_hetzner(&self, problems: &mut Problems) {
+        let (endpoint, network) = (&self.spec.endpoint, &self.spec.network);
+        let fronts = [
+            endpoint.load_balancer.is_some(),
+            endpoint.floating_ip.is_some(),
+            endpoint.alias_ip.is_some(),
+        ];
+        let fronts = fronts.into_iter().filter(|is_set| *is_set).count();
+        let on_hetzner = self.is_on_hetzner();
+        let in_clouds = self
+            .members
+            .iter()
+            .filter(|member| member.is_provided() || member.boot() == Boot::Network);
+        let targets: BTreeSet<_> = in_clouds.filter_map(|member| Some(member.target?.0)).collect();
+        let (range, nodes) = (self.range().0, self.node_subnet().map(|subnet| subnet.0));
+        let is_private = matches!(range, ipnet::IpNet::V4(range) if range.addr().is_private() && range.prefix_len() <= 24);
+        let is_inside = |ip| nodes.is_some_and(|nodes| nodes.contains(&ip));
+        let faults = [
+            (
+                fronts > 1,
+                "endpoint",
+                "`loadBalancer`, `floatingIp` and `aliasIp` exclude each other",
+                "keep one",
+            ),
+            (
+                fronts > 0 && !self.control_planes().all(Member::is_on_hetzner),
+                "endpoint",
+                "that endpoint is for control planes on Hetzner",
+                "use `vip` or `host`",
+            ),
+            (
+                on_hetzner && endpoint.vip.is_some(),
+                "endpoint",
+                "Hetzner's network cannot carry a `vip`",
+                "use `loadBalancer`, `floatingIp` or `aliasIp`",
+            ),
+            (
+                on_hetzner && targets.len() > 1,
+                "pools",
+                "nodes on Hetzner share a private network that no other target can join",
+                "keep to one target, beside any of `type: existing`",
+            ),
+            (
+                on_hetzner && network.gateway.is_some(),
+                "network",
+                "Hetzner's DHCP sets the gateway",
+                "remove `gateway`",
+            ),
+            (
+                on_hetzner && !is_private,
+                "network",
+                "`range` is not a private IPv4 range of /24 or more",
+                "the default is 10.0.0.0/16",
+            ),
+            (
+                on_hetzner && !nodes.is_some_and(|nodes| range.contains(&nodes)),
+                "network",
+                "`nodes` is outside `range`",
+                "widen `range`, whose default is 10.0.0.0/16",
+            ),
+            (
+                !self.shared_address().is_none_or(is_inside) && on_hetzner,
+                "endpoint",
+                "the alias IP is outside `network.nodes`",
+                "leave `ip` out to have one chosen",
+            ),
+        ];
+        for (_, key, message, hint) in faults.into_iter().filter(|(applies, ..)| *applies) {
+            problems.add(self.refuse(&[key], message, hint));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The steps before and after the nodes' own: images, machines and add-ons.
+
+use super::{Action, Note, Plan, Step};
+use crate::cluster::addons::Change;
+use crate::provider::{Deed, Job, Jobs};
+use crate::talos::diff;
+
+pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Change]) -> Plan {
+    let mut plan = Plan::default();
+    let step = |action, name: &str, detail: &str| Step {
+        action,
+        name: name.into(),
+        detail: detail.into(),
+        diff: Vec::new(),
+    };
+    plan.steps.extend(images.iter().map(|(name, place)| step(Action::Publish, name, place)));
+    for Job { deed, name, detail, differences, monthly, .. } in &jobs.jobs {
+        let action = match deed {
+            Deed::Create => Action::Create,
+            Deed::Start => Action::Start,
+            Deed::Change => Action::Change,
+            Deed::Restart => Action::Restart,
+            Deed::Blocked => Action::Wait,
+        };
+        let diff =
+            differences.iter().cloned().map(|(path, from, to)| diff::Change { path, from, to });
+        plan.steps.push(Step { diff: diff.collect(), ..step(action, name, detail) });
+        if let Some((amount, currency)) = monthly {
+            plan.monthly
+                .get_or_insert_with(|| super::Price { net: 0.0, currency: currency.clone() })
+                .net += amount;
+        }
+    }
+    plan.monthly.iter_mut().for_each(|price| price.net = (price.net * 100.0).round() / 100.0);
+    // A machine that is yet to be made or started says why its node is silent.
+    let is_explained = |step: &Step| {
+        matches!(step.action, Action::Wait | Action::Boot)
+            && jobs.jobs.iter().any(|job| {
+                job.name == step.name
+                    && matches!(job.deed, Deed::Create | Deed::Start | Deed::Blocked)
+            })
+    };
+    plan.steps.extend(nodes.steps.into_iter().filter(|step| !is_explained(step)));
+    plan.notes = jobs
+        .notes
+        .iter()
+        .cloned()
+        .map(|(name, message)| Note { name, message })
+        .chain(nodes.notes)
+        .collect();
+    for change in addons {
+        match change {
+            Change::Install(name, detail) => plan.steps.push(step(Action::Install, name, detail)),
+            Change::Foreign(name) => plan.notes.push(Note {
+                name: name.clone(),
+                message: "a Helm release of that name is someone else's, and is left alone".into(),
+            }),
+        }
+    }
+    plan
+}
+
+impl Plan {
+    /// The steps that would disturb a running node, and that `shown` could not know of.
+    pub fn beyond(&self, shown: &Self) -> Self {
+        let is_news = |step: &&Step| {
+            matches!(
+                step.action,
+                Action::Update | Action::Reboot | Action::Restart | Action::Rejoin
+            ) && !shown.steps.iter().any(|old| (old.action, &old.name) == (step.action, &step.name))
+        };
+        Self { steps: self.steps.iter().filter(is_news).cloned().collect(), ..Self::default() }
+    }
+
+    /// With a later look at the nodes in place of its own.
+    pub fn with_nodes(&self, nodes: Self) -> Self {
+        let of = |actions: &'static [Action]| {
+            self.steps.iter().filter(|step| actions.contains(&step.action)).cloned()
+        };
+        let before =
+            of(&[Action::Publish, Action::Create, Action::Start, Action::Change, Action::Restart]);
+        Self {
+            steps: before.chain(nodes.steps).chain(of(&[Action::Install])).collect(),
+            notes: nodes.notes,
+            monthly: self.monthly.clone(),
+        }
+    }
+}

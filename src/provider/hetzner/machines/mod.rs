@@ -1,0 +1,191 @@
+//! A cluster's servers and what they share, as a source of machines.
+
+mod firewall;
+mod plan;
+mod resources;
+mod servers;
+mod shared;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::resources::{
+    Balancer, Bare, CLUSTER_NAME, Firewall, FloatingIp, Group, IP, Location, NODE, Network,
+    Resource, Rule, Server,
+};
+use super::catalogue::{BalancerType, ServerType};
+use super::{Account, ROLE};
+use crate::error::{self, Error, Result};
+use crate::model::NodeName;
+use crate::project::Role;
+use crate::provider::{Estate, Found, Jobs, Order, Owner};
+
+/// Each listing is of the whole project, since a stranger's name or address gets in our way too.
+pub struct Servers {
+    account: Account,
+    owner: Owner,
+    servers: Vec<Resource<Server>>,
+    networks: Vec<Resource<Network>>,
+    firewalls: Vec<Resource<Firewall>>,
+    groups: Vec<Resource<Group>>,
+    balancers: Vec<Resource<Balancer>>,
+    floating_ips: Vec<Resource<FloatingIp>>,
+    keys: Vec<Resource<Bare>>,
+    types: Vec<ServerType>,
+    balancer_types: Vec<BalancerType>,
+    locations: Vec<Location>,
+    pricing: Value,
+    /// What the firewall should have. Its error matters only to a plan.
+    rules: Result<Vec<Rule>>,
+}
+
+impl Account {
+    pub async fn servers(&self, owner: &Owner) -> Result<Servers> {
+        let api = &self.api;
+        let (servers, networks, firewalls, groups, balancers, floating_ips, keys) = tokio::try_join!(
+            api.list("servers", &[]),
+            api.list("networks", &[]),
+            api.list("firewalls", &[]),
+            api.list("placement_groups", &[]),
+            api.list("load_balancers", &[]),
+            api.list("floating_ips", &[]),
+            api.list("ssh_keys", &[]),
+        )?;
+        let (types, balancer_types, locations, pricing) = tokio::try_join!(
+            api.list("server_types", &[]),
+            api.list("load_balancer_types", &[]),
+            api.list("locations", &[]),
+            api.get("pricing", "pricing"),
+        )?;
+        Ok(Servers {
+            account: self.clone(),
+            owner: owner.clone(),
+            pricing: pricing.unwrap_or_default(),
+            rules: firewall::rules(&self.spec).await,
+            servers,
+            networks,
+            firewalls,
+            groups,
+            balancers,
+            floating_ips,
+            keys,
+            types,
+            balancer_types,
+            locations,
+        })
+    }
+}
+
+impl Servers {
+    fn ours<'a, T>(&self, all: &'a [Resource<T>]) -> impl Iterator<Item = &'a Resource<T>> {
+        all.iter().filter(|resource| resource.is_of(&self.owner))
+    }
+
+    /// Of a kind that a cluster has one of.
+    fn sole<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
+        self.ours(all).next()
+    }
+
+    fn server(&self, node: &NodeName) -> Option<&Resource<Server>> {
+        self.ours(&self.servers)
+            .find(|server| server.labels.get(NODE).is_some_and(|own| own == node.as_ref()))
+    }
+}
+
+#[async_trait(?Send)]
+impl Estate for Servers {
+    /// An autoscaler's servers may share the cluster's label, and name no node.
+    fn machines(&self) -> Vec<Found> {
+        let found =
+            self.ours(&self.servers).filter_map(|Resource { id, labels, details, .. }| {
+                Some(Found {
+                    name: labels.get(NODE)?.parse().ok()?,
+                    role: if labels.get(ROLE)? == "controlplane" {
+                        Role::ControlPlane
+                    } else {
+                        Role::Worker
+                    },
+                    id: id.to_string(),
+                    place: details.location.name.clone(),
+                    ip: labels.get(IP).and_then(|ip| ip.parse().ok()),
+                    public: details.public_net.address(),
+                })
+            });
+        found.collect()
+    }
+
+    fn namesakes(&self) -> usize {
+        let others = self.servers.iter().filter(|server| !server.is_of(&self.owner));
+        others
+            .filter(|server| {
+                server.labels.get(CLUSTER_NAME).is_some_and(|name| name == self.owner.name.as_ref())
+            })
+            .count()
+    }
+
+    /// A listing is whole or an error.
+    fn is_whole(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn assigned(&self) -> BTreeMap<String, String> {
+        let floating = self.sole(&self.floating_ips).map(|floating| floating.details.ip.clone());
+        let balanced =
+            self.sole(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
+        floating
+            .or(balanced.map(|ip| ip.to_string()))
+            .map(|ip| ("endpoint".into(), ip))
+            .into_iter()
+            .collect()
+    }
+
+    fn shared(&self) -> Vec<(&'static str, String)> {
+        self.parts().into_iter().map(|part| (part.kind, part.name.into())).collect()
+    }
+
+    fn plan(&self, order: &Order) -> Result<Jobs> {
+        Ok(Jobs { jobs: self.jobs(order)?, notes: Vec::new() })
+    }
+
+    /// Hetzner tells neither a token's rights nor a project's limits, so the plan has checked all there is.
+    async fn check(&self, order: &Order) -> Result<()> {
+        self.jobs(order).map(drop)
+    }
+
+    async fn provide(&self, order: &Order) -> Result<()> {
+        if order.machines.is_empty() {
+            return Ok(());
+        }
+        let shared = self.provide_shared(order).await?;
+        self.provide_servers(order, &shared).await
+    }
+
+    async fn restart(&self, _: &Order, node: &NodeName) -> Result<()> {
+        Err(Error::failed(format!("no setting of {node}'s server takes a restart")))
+    }
+
+    async fn check_destroy(&self, machines: &[Found]) -> Result<()> {
+        let protected = machines
+            .iter()
+            .filter_map(|machine| self.server(&machine.name))
+            .filter(|server| server.is_protected());
+        error::all(protected.map(|server| {
+            Err::<(), _>(
+                Error::input(format!("{} is protected", server.name))
+                    .hint("lift that in Hetzner's console"),
+            )
+        }))
+        .map(drop)
+    }
+
+    async fn destroy(&self, machines: &[Found]) -> Result<()> {
+        self.delete_servers(machines).await
+    }
+
+    async fn dismantle(&self) -> Result<Vec<String>> {
+        self.delete_shared().await?;
+        self.leftovers().await
+    }
+}

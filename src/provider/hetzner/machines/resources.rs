@@ -1,0 +1,161 @@
+//! The parts of a cluster as Hetzner lists them, and the labels that make them ours. Those outlive
+//! any binary, so their spelling never changes.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::provider::{Labels, Owner};
+
+pub const CLUSTER: &str = "talosimg/cluster";
+pub const CLUSTER_NAME: &str = "talosimg/cluster-name";
+pub const NODE: &str = "talosimg/node";
+pub const POOL: &str = "talosimg/pool";
+pub const IP: &str = "talosimg/ip";
+
+pub fn labels(owner: &Owner, more: &[(&str, &str)]) -> Labels {
+    let own = [(CLUSTER, owner.id.as_str()), (CLUSTER_NAME, owner.name.as_ref())];
+    own.iter().chain(more).map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+#[derive(Deserialize)]
+pub struct Resource<T> {
+    pub id: u64,
+    pub name: String,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    protection: Value,
+    #[serde(flatten)]
+    pub details: T,
+}
+
+impl<T> Resource<T> {
+    pub fn is_of(&self, owner: &Owner) -> bool {
+        self.labels.get(CLUSTER) == Some(&owner.id)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.protection["delete"] == true
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Bare {}
+
+#[derive(Deserialize)]
+pub struct Called {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct Server {
+    pub status: String,
+    pub location: Called,
+    pub server_type: Called,
+    pub public_net: PublicNet,
+    pub private_net: Vec<Attachment>,
+    #[serde(default)]
+    pub volumes: Vec<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct PublicNet {
+    ipv4: Option<Ip>,
+    /// Only a balancer's.
+    pub enabled: Option<bool>,
+    #[serde(default)]
+    pub firewalls: Vec<Id>,
+}
+
+impl PublicNet {
+    pub fn address(&self) -> Option<IpAddr> {
+        self.ipv4.as_ref()?.ip
+    }
+}
+
+#[derive(Deserialize)]
+struct Ip {
+    ip: Option<IpAddr>,
+}
+
+#[derive(Deserialize)]
+pub struct Id {
+    pub id: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Attachment {
+    pub network: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Network {
+    pub ip_range: IpNet,
+    pub subnets: Vec<Subnet>,
+}
+
+#[derive(Deserialize)]
+pub struct Subnet {
+    pub ip_range: Option<IpNet>,
+    pub network_zone: String,
+}
+
+#[derive(Deserialize)]
+pub struct Firewall {
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    pub direction: String,
+    pub protocol: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<String>,
+    #[serde(default)]
+    pub source_ips: std::collections::BTreeSet<IpNet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let sources: Vec<String> = self.source_ips.iter().map(IpNet::to_string).collect();
+        let port = self.port.as_ref().map(|port| format!(" {port}")).unwrap_or_default();
+        write!(f, "{} {}{port} from {}", self.direction, self.protocol, sources.join(", "))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Group {
+    pub servers: Vec<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct Balancer {
+    pub public_net: PublicNet,
+    pub private_net: Vec<Attachment>,
+    pub location: Called,
+    pub load_balancer_type: Called,
+    pub services: Vec<Value>,
+    pub targets: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+pub struct FloatingIp {
+    /// An IPv6 one is a range.
+    pub ip: String,
+}
+
+#[derive(Deserialize)]
+pub struct Volume {
+    pub server: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct Location {
+    pub name: String,
+    pub network_zone: String,
+}

@@ -1,0 +1,150 @@
+//! Making and deleting servers, each stage for all of them at once, so that their actions share
+//! the requests that wait for them.
+
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::Servers;
+use super::plan::role_word;
+use super::resources::{IP, NODE, POOL};
+use super::shared::Shared;
+use crate::error::{Error, Problems, Result};
+use crate::model::NodeName;
+use crate::progress::Task;
+use crate::provider::hetzner::ROLE;
+use crate::provider::hetzner::api::Refusal;
+use crate::provider::{Found, ImageStore, MachineOrder, Order, State, Stored};
+
+const REQUESTS_AT_ONCE: usize = 8;
+
+impl Servers {
+    /// Starts something for each item, waits for all the actions, and returns what went well.
+    async fn stage<'a, T, U>(
+        &self,
+        doing: &str,
+        items: Vec<(&'a NodeName, T)>,
+        problems: &mut Problems,
+        start: impl AsyncFn(T) -> Result<(U, Value), Refusal>,
+    ) -> Result<Vec<(&'a NodeName, U)>> {
+        let task = Task::new(&self.owner.name);
+        if !items.is_empty() {
+            task.step(format_args!("{doing} {} of its servers", items.len()));
+        }
+        let started = stream::iter(items).map(async |(name, item)| (name, start(item).await));
+        let started: Vec<_> = started.buffered(REQUESTS_AT_ONCE).collect().await;
+        let mut keep = |name, refusal: Refusal| problems.add(Error::from(refusal).context(name));
+        let (mut running, mut replies) = (Vec::new(), Vec::new());
+        for (name, result) in started {
+            match result {
+                Ok((value, reply)) => {
+                    running.push((name, value));
+                    replies.push(reply);
+                }
+                Err(refusal) => keep(name, refusal),
+            }
+        }
+        let outcomes = self.account.api.finish_all(&replies).await?;
+        let ended = running.into_iter().zip(outcomes);
+        Ok(ended
+            .filter_map(|((name, value), outcome)| {
+                outcome.map_err(|refusal| keep(name, refusal)).ok().map(|()| (name, value))
+            })
+            .collect())
+    }
+
+    /// It stays off until it is behind the firewall and has its private address. It gets no user-data.
+    async fn create_server(
+        &self,
+        machine: &MachineOrder,
+        group: Option<&u64>,
+        shared: &Shared,
+        snapshots: &[Stored],
+    ) -> Result<(u64, Value), Refusal> {
+        let (kind, inputs) = self.design(machine)?;
+        let ready = snapshots
+            .iter()
+            .filter(|snapshot| snapshot.inputs == *inputs && snapshot.state == State::Ready);
+        let missing = || Error::failed("its snapshot is gone").hint("run it again");
+        let body = json!({
+            "server_type": kind.name,
+            "location": machine.place,
+            "image": ready.min_by_key(|snapshot| snapshot.created).ok_or_else(missing)?.id,
+            "start_after_create": false,
+            "firewalls": [{"firewall": shared.firewall}],
+            "placement_group": group,
+            "ssh_keys": shared.key.iter().map(u64::to_string).collect::<Vec<_>>(),
+            "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
+        });
+        let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
+        let labels = [
+            (NODE, machine.name.as_ref()),
+            (POOL, machine.pool.as_ref()),
+            (ROLE, role_word(machine.role)),
+            (IP, &ip),
+        ];
+        self.create(("servers", "server"), machine.name.as_ref(), body, &labels).await.map_err(
+            |refusal| match refusal.code.as_str() {
+                "resource_unavailable" => self.sold_out(kind, machine.place.as_ref()).into(),
+                _ => refusal,
+            },
+        )
+    }
+
+    pub(super) async fn provide_servers(&self, order: &Order, shared: &Shared) -> Result<()> {
+        let (api, placements, mut problems) =
+            (&self.account.api, self.placements(order), Problems::default());
+        let snapshots =
+            if placements.is_empty() { Vec::new() } else { self.account.list().await? };
+        let (mut missing, mut detached, mut off) = (Vec::new(), Vec::new(), Vec::new());
+        for machine in &order.machines {
+            match self.server(&machine.name) {
+                None => missing.push((&machine.name, machine)),
+                Some(found) if found.details.private_net.is_empty() => {
+                    detached.push((&machine.name, (machine, found.id)))
+                }
+                Some(found) if found.details.status != "running" => {
+                    off.push((&machine.name, found.id))
+                }
+                Some(_) => {}
+            }
+        }
+        let create = async |machine| {
+            let machine: &MachineOrder = machine;
+            let group =
+                placements.get(machine.name.as_ref()).and_then(|group| shared.groups.get(group));
+            let (id, reply) = self.create_server(machine, group, shared, &snapshots).await?;
+            Ok(((machine, id), reply))
+        };
+        detached.extend(self.stage("creating", missing, &mut problems, create).await?);
+        let attach = async |(machine, id): (&MachineOrder, u64)| {
+            let body = json!({"network": shared.network, "ip": machine.address.map(|address| address.addr())});
+            Ok((
+                id,
+                api.start(
+                    &format!("servers/{id}/actions/attach_to_network"),
+                    &body,
+                    "server_already_attached",
+                )
+                .await?,
+            ))
+        };
+        off.extend(self.stage("attaching", detached, &mut problems, attach).await?);
+        let power_on = async |id: u64| {
+            Ok(((), api.start(&format!("servers/{id}/actions/poweron"), &json!({}), "").await?))
+        };
+        self.stage("starting", off, &mut problems, power_on).await?;
+        problems.finish()
+    }
+
+    pub(super) async fn delete_servers(&self, machines: &[Found]) -> Result<()> {
+        let (doomed, mut problems) = (
+            machines.iter().map(|machine| (&machine.name, &machine.id)).collect(),
+            Problems::default(),
+        );
+        let delete = async |id: &String| {
+            Ok(((), self.account.api.start_delete(&format!("servers/{id}")).await?))
+        };
+        self.stage("deleting", doomed, &mut problems, delete).await?;
+        problems.finish()
+    }
+}

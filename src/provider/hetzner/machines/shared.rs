@@ -1,0 +1,279 @@
+//! What a cluster's servers share: firewall, network, key, placement groups and endpoint.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::Servers;
+use super::plan::{home, role_word};
+use super::resources::{Bare, CLUSTER, Resource, Volume, labels};
+use crate::error::{Error, Problems, Result};
+use crate::progress::Task;
+use crate::project::{BalancerSpec, Role};
+use crate::provider::Order;
+use crate::provider::hetzner::api::deadline;
+use crate::provider::hetzner::rescue::ThrowAwayKey;
+use crate::provider::hetzner::{ROLE, selector};
+
+const API_PORT: u16 = 6443;
+
+/// By their ids.
+pub struct Shared {
+    pub network: u64,
+    pub firewall: u64,
+    pub key: Option<u64>,
+    pub groups: BTreeMap<String, u64>,
+}
+
+pub struct Part<'a> {
+    pub kind: &'static str,
+    pub name: &'a str,
+    path: String,
+}
+
+impl Servers {
+    /// Returns its id, and the reply if that was not lost.
+    pub(super) async fn create(
+        &self,
+        (collection, key): (&str, &str),
+        name: &str,
+        mut body: Value,
+        more: &[(&str, &str)],
+    ) -> Result<(u64, Value), crate::provider::hetzner::api::Refusal> {
+        let api = &self.account.api;
+        (body["name"], body["labels"]) = (name.into(), json!(labels(&self.owner, more)));
+        let find = async || {
+            let named: Vec<Resource<Bare>> = api
+                .list(collection, &[("name", name.into()), selector(&[(CLUSTER, &self.owner.id)])])
+                .await?;
+            Ok(named.first().map(|found| found.id))
+        };
+        match api.create((collection, key), &body, &find).await {
+            // A killed run's request can arrive after our look.
+            Err(refusal) if refusal.code == "uniqueness_error" => {
+                Ok((find().await?.ok_or(refusal)?, Value::Null))
+            }
+            created => created,
+        }
+    }
+
+    async fn ensure<T>(
+        &self,
+        found: Option<&Resource<T>>,
+        kind: (&str, &str),
+        name: &str,
+        body: Value,
+    ) -> Result<u64> {
+        if let Some(found) = found {
+            return Ok(found.id);
+        }
+        let task = Task::new(name);
+        task.step(format_args!("creating the {}", kind.1.replace('_', " ")));
+        let (id, reply) = self.create(kind, name, body, &[]).await?;
+        self.account.api.finish(&reply).await?;
+        Ok(id)
+    }
+
+    pub(super) async fn provide_shared(&self, order: &Order) -> Result<Shared> {
+        let (name, wanted) = (self.owner.name.as_ref(), &order.network);
+        let firewall = self.provide_firewall().await?;
+        let subnet =
+            json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": wanted.nodes});
+        let body = json!({"ip_range": wanted.range, "subnets": [subnet]});
+        let network =
+            self.ensure(self.sole(&self.networks), ("networks", "network"), name, body).await?;
+        let (placements, mut groups, mut key) = (self.placements(order), BTreeMap::new(), None);
+        for group in BTreeSet::from_iter(placements.values()) {
+            let found = self.groups.iter().find(|found| Some(found.id) == self.group(group));
+            let id = self
+                .ensure(
+                    found,
+                    ("placement_groups", "placement_group"),
+                    group,
+                    json!({"type": "spread"}),
+                )
+                .await?;
+            groups.insert(group.clone(), id);
+        }
+        if !placements.is_empty() {
+            let body = json!({"public_key": ThrowAwayKey::generate()?.public()?});
+            key = Some(
+                self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?,
+            );
+        }
+        if let Some(spec) = &wanted.endpoint.floating_ip {
+            let body =
+                json!({"type": "ipv4", "home_location": home(order, spec.location.as_ref())});
+            self.ensure(self.sole(&self.floating_ips), ("floating_ips", "floating_ip"), name, body)
+                .await?;
+        }
+        if let Some(spec) = &wanted.endpoint.load_balancer {
+            self.provide_balancer(order, spec, network).await?;
+        }
+        Ok(Shared { network, firewall, key, groups })
+    }
+
+    async fn provide_firewall(&self) -> Result<u64> {
+        let (api, rules, found) =
+            (&self.account.api, self.rules.clone()?, self.sole(&self.firewalls));
+        let id = self
+            .ensure(
+                found,
+                ("firewalls", "firewall"),
+                self.owner.name.as_ref(),
+                json!({"rules": rules}),
+            )
+            .await?;
+        if found.is_some_and(|found| {
+            BTreeSet::from_iter(&found.details.rules) != BTreeSet::from_iter(&rules)
+        }) {
+            api.act(&format!("firewalls/{id}/actions/set_rules"), &json!({"rules": rules}), "")
+                .await?;
+        }
+        for server in self.unguarded() {
+            let body = json!({"apply_to": [{"type": "server", "server": {"id": server.id}}]});
+            api.act(
+                &format!("firewalls/{id}/actions/apply_to_resources"),
+                &body,
+                "firewall_already_applied",
+            )
+            .await?;
+        }
+        Ok(id)
+    }
+
+    /// It gets its service last, so that a private one never leads anywhere from outside.
+    async fn provide_balancer(
+        &self,
+        order: &Order,
+        spec: &BalancerSpec,
+        network: u64,
+    ) -> Result<()> {
+        let (found, location) = (self.sole(&self.balancers), home(order, spec.location.as_ref()));
+        let body = match found {
+            Some(_) => Value::Null,
+            None => {
+                json!({"load_balancer_type": self.balancer_type(spec, location)?.name, "location": location})
+            }
+        };
+        let id = self
+            .ensure(found, ("load_balancers", "load_balancer"), self.owner.name.as_ref(), body)
+            .await?;
+        let found = found.map(|found| &found.details);
+        let (_, control_planes) =
+            selector(&[(CLUSTER, &self.owner.id), (ROLE, role_word(Role::ControlPlane))]);
+        let health =
+            json!({"protocol": "tcp", "port": API_PORT, "interval": 5, "timeout": 3, "retries": 2});
+        let steps = [
+            (
+                found.is_none_or(|found| found.private_net.is_empty()),
+                "attach_to_network",
+                json!({"network": network, "ip": order.network.shared_address}),
+                "load_balancer_already_attached",
+            ),
+            (
+                found.and_then(|found| found.public_net.enabled).unwrap_or(true) != spec.public,
+                if spec.public { "enable_public_interface" } else { "disable_public_interface" },
+                json!({}),
+                "",
+            ),
+            (
+                found.is_none_or(|found| found.targets.is_empty()),
+                "add_target",
+                json!({"type": "label_selector", "label_selector": {"selector": control_planes}, "use_private_ip": true}),
+                "target_already_defined",
+            ),
+            (
+                found.is_none_or(|found| found.services.is_empty()),
+                "add_service",
+                json!({"protocol": "tcp", "listen_port": API_PORT, "destination_port": API_PORT, "proxyprotocol": false, "health_check": health}),
+                "source_port_already_used",
+            ),
+        ];
+        for (_, action, body, if_done) in steps.into_iter().filter(|(is_due, ..)| *is_due) {
+            self.account
+                .api
+                .act(&format!("load_balancers/{id}/actions/{action}"), &body, if_done)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// In an order in which they can be deleted, once the servers are gone.
+    pub(super) fn parts(&self) -> Vec<Part<'_>> {
+        fn of<'a, T>(
+            found: impl Iterator<Item = &'a Resource<T>>,
+            collection: &str,
+            kind: &'static str,
+        ) -> Vec<Part<'a>>
+        where
+            T: 'a,
+        {
+            found
+                .map(|found| Part {
+                    kind,
+                    name: &found.name,
+                    path: format!("{collection}/{}", found.id),
+                })
+                .collect()
+        }
+        let kinds = [
+            of(self.ours(&self.balancers), "load_balancers", "load balancer"),
+            of(self.ours(&self.floating_ips), "floating_ips", "floating IP"),
+            of(self.ours(&self.groups), "placement_groups", "placement group"),
+            of(self.ours(&self.keys), "ssh_keys", "SSH key"),
+            of(self.ours(&self.firewalls), "firewalls", "firewall"),
+            of(self.ours(&self.networks), "networks", "network"),
+        ];
+        kinds.into_iter().flatten().collect()
+    }
+
+    pub(super) async fn delete_shared(&self) -> Result<()> {
+        let mut problems = Problems::default();
+        for Part { kind, name, path } in self.parts() {
+            let task = Task::new(name);
+            task.step(format_args!("deleting the {kind}"));
+            // A firewall lets go of a deleted server only after a while.
+            let mut released = deadline(2, "nothing to use it");
+            let deleted = loop {
+                match self.account.api.try_delete(&path).await {
+                    Err(refusal)
+                        if refusal.code == "resource_in_use" && released.pause().await.is_ok() => {}
+                    deleted => break deleted.map_err(Error::from),
+                }
+            };
+            problems.keep(
+                deleted.map_err(|error| error.context(format_args!("the {kind} {name} is left"))),
+            );
+        }
+        problems.finish()
+    }
+
+    /// Controllers do not label what they make with the cluster, so some of these may be another's.
+    pub(super) async fn leftovers(&self) -> Result<Vec<String>> {
+        let volumes: Vec<Resource<Volume>> = self.account.api.list("volumes", &[]).await?;
+        let was_attached =
+            |id| self.ours(&self.servers).any(|server| server.details.volumes.contains(id));
+        let volumes = volumes.iter().filter(|volume| {
+            was_attached(&volume.id)
+                || volume.details.server.is_none()
+                    && volume.labels.get("managed-by").is_some_and(|maker| maker == "csi-driver")
+        });
+        let network = self.sole(&self.networks).map(|network| network.id);
+        let balancers = self.balancers.iter().filter(|balancer| {
+            balancer.labels.contains_key("hcloud-ccm/service-uid")
+                && balancer
+                    .details
+                    .private_net
+                    .iter()
+                    .all(|attachment| Some(attachment.network) == network)
+        });
+        let volumes = volumes.map(|volume| format!("volume {} ({})", volume.name, volume.id));
+        Ok(volumes
+            .chain(
+                balancers
+                    .map(|balancer| format!("load balancer {} ({})", balancer.name, balancer.id)),
+            )
+            .collect())
+    }
+}

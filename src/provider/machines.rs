@@ -1,0 +1,183 @@
+//! The second role of a cloud: a source of machines.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use ipnet::IpNet;
+
+use super::{Inputs, Wanted};
+use crate::error::Result;
+use crate::model::{Digest, Mac, Name, NodeName};
+use crate::project::{EndpointSpec, MachineSpec, Role};
+
+/// The cluster whose marks a resource must carry to be ours.
+#[derive(Clone)]
+pub struct Owner {
+    pub name: Name,
+    pub id: String,
+}
+
+/// These survive a rebuild, and so never change their recipe.
+impl Owner {
+    /// Locally administered.
+    pub fn mac(&self, node: &NodeName, nic: usize) -> Mac {
+        let [a, b, c, d, e, ..] = Digest::of(format!("{} {node} mac {nic}", self.id)).bytes();
+        [0x02, a, b, c, d, e].into()
+    }
+
+    pub fn uuid(&self, node: &NodeName) -> String {
+        Digest::of(format!("{} {node} uuid", self.id)).as_uuid()
+    }
+}
+
+/// All that one target should hold.
+pub struct Order {
+    pub machines: Vec<MachineOrder>,
+    pub network: Network,
+}
+
+#[derive(Clone)]
+pub struct Network {
+    /// It encloses `nodes`, where the cloud makes the network.
+    pub range: IpNet,
+    pub nodes: Option<IpNet>,
+    pub gateway: Option<IpAddr>,
+    pub dns: Vec<IpAddr>,
+    pub endpoint: EndpointSpec,
+    /// The endpoint's private one.
+    pub shared_address: Option<IpAddr>,
+}
+
+pub struct MachineOrder {
+    pub name: NodeName,
+    pub pool: Name,
+    pub role: Role,
+    /// A host or a location.
+    pub place: Name,
+    pub spec: MachineSpec,
+    /// Whether `vmid` is the node's own, and not the lowest for its pool.
+    pub has_own_id: bool,
+    pub address: Option<IpNet>,
+    /// One for each architecture that its image has.
+    pub images: Vec<Wanted>,
+    /// The SMBIOS serial for its first boot.
+    pub seed: Option<String>,
+    pub is_configured: bool,
+}
+
+/// A machine of ours.
+#[derive(Clone)]
+pub struct Found {
+    pub name: NodeName,
+    pub role: Role,
+    pub id: String,
+    pub place: String,
+    pub ip: Option<IpAddr>,
+    /// Where it is dialled, if not there.
+    pub public: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deed {
+    Create,
+    /// Also finishes one that is half-made, and changes one that is off.
+    Start,
+    /// It disturbs nothing.
+    Change,
+    /// It is left to [`Estate::restart`].
+    Restart,
+    /// It is not in the listing, and the listing is not whole.
+    Blocked,
+}
+
+#[derive(Clone)]
+pub struct Job {
+    pub deed: Deed,
+    /// A node's, or a shared resource's.
+    pub name: String,
+    pub detail: String,
+    /// Each setting, from and to.
+    pub differences: Vec<(String, Option<String>, Option<String>)>,
+    /// What must be published first, and the place that needs it.
+    pub image: Option<(Inputs, String)>,
+    /// Without tax, and with its currency.
+    pub monthly: Option<(f64, String)>,
+    /// No node may be dialled before it is done.
+    pub guards_nodes: bool,
+}
+
+impl Job {
+    pub fn new(deed: Deed, name: impl ToString, detail: impl ToString) -> Self {
+        let (name, detail) = (name.to_string(), detail.to_string());
+        Self {
+            deed,
+            name,
+            detail,
+            differences: Vec::new(),
+            image: None,
+            monthly: None,
+            guards_nodes: false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    pub jobs: Vec<Job>,
+    /// Each with its subject.
+    pub notes: Vec<(String, String)>,
+}
+
+/// What one target held of a cluster when it was observed.
+#[async_trait(?Send)]
+pub trait Estate {
+    fn machines(&self) -> Vec<Found>;
+
+    /// How many machines are of a cluster with our name and other secrets.
+    fn namesakes(&self) -> usize;
+
+    /// Fails if there may be machines that were not seen.
+    fn is_whole(&self) -> Result<()>;
+
+    /// Values of the cloud's that go into machine configs.
+    fn assigned(&self) -> BTreeMap<String, String>;
+
+    /// The kind and name of all that is ours and no machine.
+    fn shared(&self) -> Vec<(&'static str, String)>;
+
+    /// No I/O.
+    fn plan(&self, order: &Order) -> Result<Jobs>;
+
+    /// Reports what is sure to stop the plan, and changes nothing.
+    async fn check(&self, order: &Order) -> Result<()>;
+
+    /// Does every job but the restarts. One failure does not stop the others.
+    async fn provide(&self, order: &Order) -> Result<()>;
+
+    async fn restart(&self, order: &Order, node: &NodeName) -> Result<()>;
+
+    /// Reports what is sure to stop the destruction of these.
+    async fn check_destroy(&self, machines: &[Found]) -> Result<()>;
+
+    async fn destroy(&self, machines: &[Found]) -> Result<()>;
+
+    /// Removes what the machines shared, and returns what controllers in the cluster may have left.
+    async fn dismantle(&self) -> Result<Vec<String>>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn derived_identities_keep_their_recipe() {
+        let owner = Owner { name: "lab".parse().unwrap(), id: "0123456789abcdef".into() };
+        let node = "cp-1".parse().unwrap();
+        assert_eq!(
+            [0, 1].map(|nic| owner.mac(&node, nic).to_string()),
+            ["02:5e:41:1d:43:c8", "02:3b:f7:20:10:29"]
+        );
+        assert_eq!(owner.uuid(&node), "9118cd76-afa3-4cd3-89f4-ebda9f41a5ff");
+    }
+}

@@ -1,0 +1,75 @@
+//! What makes a VM a node of ours. It outlives any binary, so its spelling never changes.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use crate::model::NodeName;
+use crate::project::{BootMode, Role};
+use crate::provider::{MachineOrder, Owner};
+
+/// A line of the VM's description. Clones inherit that, so it names its own VMID.
+#[derive(Clone)]
+pub struct Mark {
+    pub node: NodeName,
+    pub cluster: String,
+    pub id: String,
+    pub vmid: u64,
+    pub role: Role,
+    pub boot: BootMode,
+    pub ip: Option<IpAddr>,
+}
+
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|value| value.as_str().map(String::from))
+        .unwrap_or_default()
+}
+
+/// They only narrow the search, and show people what is whose.
+pub fn tags(owner: &Owner) -> [String; 2] {
+    [owner.name.as_ref(), &owner.id].map(|text| format!("talosimg-{}", text.to_ascii_lowercase()))
+}
+
+impl Mark {
+    pub fn new(owner: &Owner, order: &MachineOrder, vmid: u64) -> Self {
+        Self {
+            node: order.name.clone(),
+            cluster: owner.name.to_string(),
+            id: owner.id.clone(),
+            vmid,
+            role: order.role,
+            boot: order.spec.boot.unwrap_or_default(),
+            ip: order.address.map(|address| address.addr()),
+        }
+    }
+
+    pub fn description(&self) -> String {
+        let Self { node, cluster, id, vmid, role, boot, ip } = self;
+        let (role, boot) = (word(role), word(boot));
+        let ip = ip.map(|ip| format!(" ip={ip}")).unwrap_or_default();
+        format!(
+            "A Talos node. talosimg knows it by the next line.\n\n\
+             talosimg node={node} cluster={cluster} id={id} vmid={vmid} role={role} boot={boot}{ip}"
+        )
+    }
+
+    pub fn parse(description: &str, vmid: u64) -> Option<Self> {
+        let line = description.lines().find(|line| line.starts_with("talosimg node="))?;
+        let fields: HashMap<&str, &str> =
+            line.split_whitespace().filter_map(|field| field.split_once('=')).collect();
+        let text = |key| fields.get(key).map(|text| Value::from(*text));
+        let mark = Self {
+            node: fields.get("node")?.parse().ok()?,
+            cluster: fields.get("cluster")?.to_string(),
+            id: fields.get("id")?.to_string(),
+            vmid: fields.get("vmid")?.parse().ok()?,
+            role: serde_json::from_value(text("role")?).ok()?,
+            boot: serde_json::from_value(text("boot")?).ok()?,
+            ip: fields.get("ip").and_then(|ip| ip.parse().ok()),
+        };
+        (mark.vmid == vmid).then_some(mark)
+    }
+}

@@ -1,0 +1,270 @@
+//! A cluster's VMs, as a source of machines.
+
+mod check;
+mod create;
+mod mark;
+mod observe;
+mod settings;
+mod vm;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use self::mark::Mark;
+use self::settings::{Design, Difference, SYSTEM_DISK, Settings};
+use self::vm::{Stock, Vm};
+use super::Cluster;
+use super::sites::Host;
+use super::volumes::Volumes;
+use crate::error::{self, Error, Problems, Result};
+use crate::model::NodeName;
+use crate::progress::Task;
+use crate::project::BootMode;
+use crate::provider::{Deed, Estate, Found, Job, Jobs, Order, Owner};
+use crate::suggest;
+
+pub struct Vms {
+    cluster: Cluster,
+    owner: Owner,
+    hosts: Vec<Host>,
+    ours: Vec<OwnVm>,
+    /// Each VM that has one of our nodes' names and is not ours, with its VMID.
+    strangers: Vec<(String, u64)>,
+    namesakes: usize,
+    /// Why there may be more of ours.
+    doubt: Option<Error>,
+    /// None if the target names it.
+    region: Option<String>,
+}
+
+struct OwnVm {
+    host: String,
+    mark: Mark,
+    /// As it will be at its next start.
+    next: Settings,
+    /// None if it is off.
+    running: Option<Settings>,
+}
+
+impl Vms {
+    fn own(&self, node: &NodeName) -> Option<&OwnVm> {
+        self.ours.iter().find(|vm| vm.mark.node == *node)
+    }
+
+    fn vm<'a>(&'a self, own: &'a OwnVm) -> Vm<'a> {
+        Vm { api: &self.cluster.api, host: &own.host, vmid: own.mark.vmid }
+    }
+
+    fn host(&self, name: &str) -> Result<&Host> {
+        self.hosts.iter().find(|host| host.name == name).ok_or_else(|| {
+            Error::input(format!("the cluster has no host `{name}`"))
+                .hint(suggest::choice(name, self.hosts.iter().map(|host| &host.name)))
+        })
+    }
+
+    fn job(&self, design: &Design) -> Option<Job> {
+        let name = &design.machine.name;
+        let host = self.own(name).map_or(design.machine.place.to_string(), |vm| vm.host.clone());
+        let image = (design.boot() != BootMode::Pxe).then(|| (design.image.inputs.clone(), host));
+        let Some(vm) = self.own(name) else {
+            return Some(match &self.doubt {
+                Some(doubt) => {
+                    Job::new(Deed::Blocked, name, format!("its VM may exist unseen: {doubt}"))
+                }
+                None => Job { image, ..Job::new(Deed::Create, name, design.summary()) },
+            });
+        };
+        let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
+        if !vm.next.contains_key(SYSTEM_DISK) {
+            return Some(Job {
+                image,
+                ..Job::new(Deed::Start, name, format!("{place}, which is half-made"))
+            });
+        }
+        let mut differences = design.differences(&vm.next);
+        // What is set already may still be pending.
+        for pending in vm.running.iter().flat_map(|running| design.differences(running)) {
+            if !differences.iter().any(|known| known.key == pending.key) {
+                differences.push(pending);
+            }
+        }
+        differences.extend(design.growth(&vm.next));
+        let deed = match &vm.running {
+            None => Deed::Start,
+            Some(_) if differences.iter().any(Difference::needs_restart) => Deed::Restart,
+            Some(_) if differences.is_empty() => return None,
+            Some(_) => Deed::Change,
+        };
+        // A seed's URL is the key to its node's config.
+        let shown = |key: &str, value: Option<String>| match value {
+            Some(value) if key == "smbios1" && value.contains("serial=") => {
+                Some("with a nocloud seed".into())
+            }
+            value => value,
+        };
+        let differences = differences
+            .into_iter()
+            .map(|Difference { key, from, to }| (key.clone(), shown(&key, from), to));
+        Some(Job { differences: differences.collect(), ..Job::new(deed, name, place) })
+    }
+
+    async fn stock(&self, design: &Design<'_>, host: &str, found: &Settings) -> Result<Stock> {
+        let (host, mut stock) = (self.host(host)?, Stock::default());
+        if design
+            .disks()
+            .iter()
+            .any(|disk| disk.storage.is_none() && !found.contains_key(&disk.key))
+        {
+            stock.storage = self.cluster.vm_storage(host)?.name;
+        }
+        if design.boot() != BootMode::Pxe && !found.contains_key(SYSTEM_DISK) {
+            let storage = host.storage(self.cluster.storage_names(host).0)?;
+            let volumes =
+                Volumes { api: self.cluster.api.clone(), host: host.name.clone(), storage };
+            let missing = || {
+                Error::failed(format!("{} does not have its image", host.name)).hint("run it again")
+            };
+            stock.image =
+                Some(volumes.find_ready(&design.image.inputs).await?.ok_or_else(missing)?.id);
+        }
+        Ok(stock)
+    }
+
+    async fn bring_up(&self, design: &Design<'_>, task: &Task) -> Result<()> {
+        let (own, api) = (self.own(&design.machine.name), &self.cluster.api);
+        let host = own.map_or(design.machine.place.as_ref(), |own| &own.host);
+        let stock =
+            self.stock(design, host, &own.map(|own| own.next.clone()).unwrap_or_default()).await?;
+        let vmid = match own {
+            Some(own) => own.mark.vmid,
+            None => {
+                task.step("creating its VM");
+                self.create(design).await?
+            }
+        };
+        Vm { api, host, vmid }.converge(design, &stock, task).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Estate for Vms {
+    fn machines(&self) -> Vec<Found> {
+        let found = |OwnVm { host, mark, .. }: &OwnVm| Found {
+            name: mark.node.clone(),
+            role: mark.role,
+            id: mark.vmid.to_string(),
+            place: host.clone(),
+            ip: mark.ip,
+            public: None,
+        };
+        self.ours.iter().map(found).collect()
+    }
+
+    fn namesakes(&self) -> usize {
+        self.namesakes
+    }
+
+    fn is_whole(&self) -> Result<()> {
+        self.doubt.clone().map_or(Ok(()), Err)
+    }
+
+    fn assigned(&self) -> BTreeMap<String, String> {
+        self.region.iter().map(|region| ("region".into(), region.clone())).collect()
+    }
+
+    fn shared(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn plan(&self, order: &Order) -> Result<Jobs> {
+        let (mut jobs, mut problems) = (Jobs::default(), Problems::default());
+        for machine in &order.machines {
+            let (name, own) = (&machine.name, self.own(&machine.name));
+            let design = Design::new(&self.owner, order, machine).and_then(|design| {
+                let fits = match own {
+                    Some(vm) => design.refuse_fixed(&vm.mark, &vm.next),
+                    None => self.host(machine.place.as_ref()).map(drop),
+                };
+                error::both(design.check(), fits).map(|_| design)
+            });
+            let Some(design) = problems.keep(design.map_err(|error| error.context(name))) else {
+                continue;
+            };
+            jobs.jobs.extend(self.job(&design));
+            let mut note = |text| jobs.notes.push((name.to_string(), text));
+            match own {
+                Some(vm) if vm.host != machine.place.as_ref() => {
+                    note(format!("its VM is on {} now, and stays there", vm.host))
+                }
+                Some(_) => {}
+                None => {
+                    for (_, vmid) in
+                        self.strangers.iter().filter(|(other, _)| other == name.as_ref())
+                    {
+                        note(format!(
+                            "VM {vmid} has its name and is not this cluster's, so it is left alone"
+                        ));
+                    }
+                }
+            }
+        }
+        problems.finish().map(|()| jobs)
+    }
+
+    async fn check(&self, order: &Order) -> Result<()> {
+        self.check_order(order).await
+    }
+
+    async fn provide(&self, order: &Order) -> Result<()> {
+        let results = join_all(order.machines.iter().map(async |machine| {
+            let design = Design::new(&self.owner, order, machine)?;
+            match self.job(&design).map(|job| job.deed) {
+                None | Some(Deed::Blocked | Deed::Restart) => Ok(()),
+                Some(_) => self
+                    .bring_up(&design, &Task::new(&machine.name))
+                    .await
+                    .map_err(|error| error.context(&machine.name)),
+            }
+        }));
+        error::all(results.await).map(drop)
+    }
+
+    async fn restart(&self, order: &Order, node: &NodeName) -> Result<()> {
+        let machine = order.machines.iter().find(|machine| machine.name == *node);
+        let (machine, own) = machine
+            .zip(self.own(node))
+            .ok_or_else(|| Error::failed(format!("{node} has no VM")))?;
+        let (design, task) = (Design::new(&self.owner, order, machine)?, Task::new(node));
+        task.step("shutting its VM down");
+        self.vm(own).shut_down(&design).await?;
+        self.bring_up(&design, &task).await
+    }
+
+    async fn check_destroy(&self, machines: &[Found]) -> Result<()> {
+        self.check_destruction(machines).await
+    }
+
+    async fn destroy(&self, machines: &[Found]) -> Result<()> {
+        let doomed = machines.iter().filter_map(|machine| self.own(&machine.name));
+        let results = join_all(doomed.map(async |own| {
+            let task = Task::new(&own.mark.node);
+            task.step(format_args!("destroying VM {}", own.mark.vmid));
+            self.vm(own)
+                .destroy(&self.owner.id)
+                .await
+                .map_err(|error| error.context(&own.mark.node))
+        }));
+        error::all(results.await).map(drop)
+    }
+
+    /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.
+    async fn dismantle(&self) -> Result<Vec<String>> {
+        let values = self.ours.iter().flat_map(|vm| vm.next.values());
+        let volumes = values
+            .filter_map(|value| value.split(',').next())
+            .filter(|volume| volume.contains("-pvc-"));
+        Ok(volumes.map(|volume| format!("volume {volume}")).collect())
+    }
+}

@@ -1,0 +1,174 @@
+//! The calls on one VM. Each step looks first, so that a lost reply or a killed run repeats nothing.
+
+use serde_json::{Value, json};
+
+use super::mark::Mark;
+use super::settings::{Design, SYSTEM_DISK, Settings, disk_size};
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::http::Backoff;
+use crate::progress::Task;
+use crate::provider::proxmox::api::{Api, Setback};
+
+/// For Talos to stop its pods and etcd.
+const SHUTDOWN_SECONDS: u32 = 300;
+
+#[derive(Clone, Copy)]
+pub struct Vm<'a> {
+    pub api: &'a Api,
+    pub host: &'a str,
+    pub vmid: u64,
+}
+
+/// Where a VM's missing disks come from.
+#[derive(Default)]
+pub struct Stock {
+    pub storage: String,
+    pub image: Option<String>,
+}
+
+/// Repeats `step` until it returns true. A VM that another task holds is waited for.
+pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, Setback>) -> Result<()> {
+    let (mut deadline, mut backoff) = (Deadline::minutes(30, what), Backoff::default());
+    for _ in 0..MOST_STEPS {
+        loop {
+            match step().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => break,
+                Err(setback) if setback.is_busy() => deadline.pause().await?,
+                Err(setback)
+                    if setback.is_passing && backoff.pause_after_setback(&setback).await => {}
+                Err(setback) => return Err(setback.into()),
+            }
+        }
+    }
+    Err(Error::failed(format!(
+        "Proxmox accepts each step, and still there is no end to waiting for {what}"
+    )))
+}
+
+/// A resize for each disk, and a few more.
+const MOST_STEPS: usize = 30;
+
+impl Vm<'_> {
+    fn path(&self, last: &str) -> String {
+        format!("/nodes/{}/qemu/{}{last}", self.host, self.vmid)
+    }
+
+    /// As it will be at its next start, or with `is_current` as it runs now. None if it is not there.
+    pub async fn settings(&self, is_current: bool) -> Result<Option<Settings>, Setback> {
+        let query = json!({"current": is_current.then_some(true)});
+        let fields: serde_json::Map<String, Value> =
+            match self.api.read(&self.path("/config"), query).await {
+                Err(setback) if setback.says("does not exist") => return Ok(None),
+                fields => fields?,
+            };
+        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        Ok(Some(fields.into_iter().map(|(key, value)| (key, text(value))).collect()))
+    }
+
+    pub fn mark_in(&self, settings: &Settings) -> Option<Mark> {
+        Mark::parse(settings.get("description")?, self.vmid)
+    }
+
+    async fn is_running(&self) -> Result<bool, Setback> {
+        Ok(self.api.read::<Value>(&self.path("/status/current"), Value::Null).await?["status"]
+            == "running")
+    }
+
+    async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, Setback> {
+        let is_ours = |settings: &Settings| {
+            self.mark_in(settings)
+                .is_some_and(|mark| mark.id == design.owner.id && mark.node == design.machine.name)
+        };
+        let gone = || {
+            Error::failed(format!("VM {} has left {}", self.vmid, self.host)).hint("run it again")
+        };
+        Ok(self.settings(false).await?.filter(is_ours).ok_or_else(gone)?)
+    }
+
+    /// Makes it what the design says and starts it. A running one is spared what needs a restart.
+    pub async fn converge(&self, design: &Design<'_>, stock: &Stock, task: &Task) -> Result<()> {
+        until_done(&format!("VM {} to be ready", self.vmid), async || {
+            let (found, is_running) = (self.own_settings(design).await?, self.is_running().await?);
+            // A task that a killed run began may change it first, and a second import would orphan a disk.
+            let guarded = |mut change: Settings| {
+                change.extend(found.get("digest").map(|digest| ("digest".into(), digest.clone())));
+                change
+            };
+            let disks = design.new_disks(&found, &stock.storage, stock.image.as_deref());
+            let small = design.disks().into_iter().find(|disk| {
+                let is_small = found
+                    .get(&disk.key)
+                    .and_then(|value| disk_size(value))
+                    .is_some_and(|has| has < disk.size.bytes());
+                is_small && !(is_running && disk.key == SYSTEM_DISK)
+            });
+            let mut differences = design.differences(&found);
+            differences.retain(|difference| !(is_running && difference.needs_restart()));
+            if !disks.is_empty() {
+                task.step("making its disks");
+                self.api.post_task(&self.path("/config"), &guarded(disks)).await?;
+            } else if let Some(disk) = small {
+                task.step(format_args!("growing {} to {}", disk.key, disk.size));
+                let size = format!("{}M", disk.size.bytes() >> 20);
+                self.api
+                    .put_task(&self.path("/resize"), &json!({"disk": disk.key, "size": size}))
+                    .await?;
+            } else if !differences.is_empty() {
+                task.step("changing its settings");
+                let (set, deleted): (Vec<_>, Vec<_>) =
+                    differences.into_iter().partition(|change| change.to.is_some());
+                let deleted: Vec<String> = deleted.into_iter().map(|change| change.key).collect();
+                let mut change: Settings =
+                    set.into_iter().filter_map(|change| Some((change.key, change.to?))).collect();
+                change.extend((!deleted.is_empty()).then(|| ("delete".into(), deleted.join(","))));
+                self.api.put_task(&self.path("/config"), &guarded(change)).await?;
+            } else if !is_running {
+                task.step("starting");
+                self.api.post_task(&self.path("/status/start"), &json!({})).await?;
+            } else {
+                return Ok(true);
+            }
+            Ok(false)
+        })
+        .await
+    }
+
+    /// A reboot from inside would keep QEMU's old settings.
+    pub async fn shut_down(&self, design: &Design<'_>) -> Result<()> {
+        until_done(&format!("VM {} to shut down", self.vmid), async || {
+            self.own_settings(design).await?;
+            if !self.is_running().await? {
+                return Ok(true);
+            }
+            self.api
+                .post_task(&self.path("/status/shutdown"), &json!({"timeout": SHUTDOWN_SECONDS}))
+                .await?;
+            Ok(false)
+        })
+        .await
+    }
+
+    /// Proxmox frees only the volumes that this VMID owns, and a CSI driver's belong to another.
+    pub async fn destroy(&self, cluster_id: &str) -> Result<()> {
+        until_done(&format!("VM {} to be destroyed", self.vmid), async || {
+            let found = self.settings(false).await?;
+            if found.and_then(|found| self.mark_in(&found)).is_none_or(|mark| mark.id != cluster_id)
+            {
+                return Ok(true);
+            }
+            let step = async {
+                match self.is_running().await? {
+                    true => self.api.post_task(&self.path("/status/stop"), &json!({})).await,
+                    false => self.api.delete_task(&self.path(""), &json!({"purge": true})).await,
+                }
+            };
+            match step.await {
+                Err(setback) if !setback.says("does not exist") => Err(setback),
+                _ => Ok(false),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,178 @@
+//! Add-ons, with the real helm and kube-apiserver.
+
+use serde_json::{Value, json};
+
+use super::proxmox::ONE;
+use super::{CLUSTER_TOKEN, UP, World};
+use crate::lab::proxmox::{self as pve, Proxmox};
+use crate::lab::talos::Kubernetes;
+use crate::sandbox::installed;
+
+impl<C> World<C> {
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.shell(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
+            .succeeds()
+            .stdout
+    }
+
+    /// What our chart was given as that release.
+    #[track_caller]
+    pub fn values(&self, namespace: &str, release: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!(
+            "-n {namespace} get configmap {release}-values -o jsonpath={{.data.values}}"
+        )))
+        .unwrap()
+    }
+
+    #[track_caller]
+    pub fn secret(&self, namespace: &str, name: &str, key: &str) -> String {
+        self.kubectl(&format!(
+            "-n {namespace} get secret {name} -o 'jsonpath={{.data.{key}}}' | base64 -d"
+        ))
+    }
+}
+
+fn world_with(addons: &str) -> Option<World<Proxmox>> {
+    let world = installed(&["helm", "etcd", "kube-apiserver", "kubectl"])
+        .then(|| World::on_proxmox_with(Kubernetes::Real, ONE))?;
+    world.edit("  pools:", &format!("  addons: {addons}\n  pools:"));
+    Some(world)
+}
+
+#[test]
+fn a_release_is_upgraded_only_when_its_inputs_change() {
+    let Some(world) = world_with(
+        "{cilium: {chart: chart, values: cilium.yaml}, echo: {chart: ./chart, namespace: demo, values: {a: 1}}}",
+    ) else {
+        return;
+    };
+    world
+        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
+        .succeeds();
+    world.write("cilium.yaml", "operator: {rollOutPods: true}\nk8sServicePort: 7446\n");
+    assert_eq!(world.run(&format!("{UP} --json")).succeeds().json()["nodes"][0]["ready"], true);
+    let cluster = world.guest("cp-1").machine().saved.clone().unwrap().main["cluster"].clone();
+    assert_eq!(
+        (&cluster["network"]["cni"]["name"], &cluster["proxy"]["disabled"]),
+        (&json!("none"), &json!(true))
+    );
+    let values = world.values("kube-system", "cilium");
+    assert_eq!(
+        [&values["k8sServiceHost"], &values["k8sServicePort"], &values["kubeProxyReplacement"]],
+        [&json!("localhost"), &json!(7446), &json!(true)]
+    );
+    assert_eq!(
+        values["operator"],
+        json!({"replicas": 1, "rollOutPods": true, "tolerations": [{"operator": "Exists"}]})
+    );
+    let helm = |arguments: &str| {
+        world
+            .shell(&format!("helm --kubeconfig .talosimg/kubeconfig {arguments}"))
+            .succeeds()
+            .stdout
+    };
+    let revisions = || {
+        let listed: Vec<Value> = serde_json::from_str(&helm("list -A -o json")).unwrap();
+        crate::sandbox::columns(&listed, "name revision status")
+    };
+    world.assert_settled();
+    assert_eq!(revisions(), ["cilium 1 deployed", "echo 1 deployed"]);
+
+    world.edit(", values: {a: 1}", "");
+    assert_eq!(world.steps(), ["install echo"]);
+    world.up();
+    assert_eq!(world.values("demo", "echo"), json!({}));
+    // As Flux would, after it has adopted the release.
+    helm("upgrade -n demo echo ./chart --set flux=true");
+    world.assert_settled();
+
+    // As a killed helm leaves it.
+    world.kubectl("-n kube-system label secret sh.helm.release.v1.cilium.v1 status=pending-install --overwrite");
+    helm("install -n default theirs ./chart");
+    world.edit("echo: {", "theirs: {chart: chart, namespace: default}, echo: {");
+    world.write("chart/values.yaml", "new: true");
+    world.up().says("theirs: a Helm release of that name is someone else's");
+    assert_eq!(revisions(), ["cilium 1 deployed", "echo 4 deployed", "theirs 1 deployed"]);
+
+    world.write("chart/templates/bad.yaml", "{{ fail \"no good\" }}");
+    world.run(UP).exits(1).says("cilium: helm failed").says("no good");
+}
+
+#[test]
+fn presets_bring_their_config_and_get_their_own_token() {
+    let Some(mut world) = world_with(
+        "{cilium: {}, proxmox-ccm: {}, proxmox-csi: {}, metrics-server: {}, local-path: {}}",
+    ) else {
+        return;
+    };
+    world.sandbox.use_our_chart_for_all();
+    let run = world.run(&format!("{UP} -v")).succeeds().never_says("lab-cluster-secret");
+    run.never_says("lab-pve-secret");
+    let config = world.guest("cp-1").machine().saved.clone().unwrap();
+    let kubelet = &config.main["machine"]["kubelet"];
+    assert_eq!(
+        kubelet["extraArgs"],
+        json!({"cloud-provider": "external", "rotate-server-certificates": "true"})
+    );
+    assert_eq!(kubelet["extraMounts"][0]["source"], "/var/local-path");
+    let stored: Value =
+        yaml_serde::from_str(&world.secret("csi-proxmox", "proxmox-csi", "config\\.yaml")).unwrap();
+    let (id, secret) = CLUSTER_TOKEN.split_once('=').unwrap();
+    let url = format!("{}/api2/json", world.cloud.url());
+    assert_eq!(
+        stored,
+        json!({"clusters": [{"url": url, "insecure": false, "token_id": id, "token_secret": secret, "region": "homelab"}]})
+    );
+    assert_eq!(world.secret("kube-system", "proxmox-ccm", "ca\\.crt"), world.cloud.ca);
+    let values = world.values("csi-proxmox", "proxmox-csi");
+    assert!(
+        values["storageClass"][0]["storage"] == "local-lvm"
+            && !format!("{values}{}", config.text).contains(secret)
+    );
+    assert!(
+        world
+            .kubectl("get namespace local-path-storage --show-labels")
+            .contains("enforce=privileged")
+    );
+    assert_eq!(world.values("kube-system", "kubelet-csr-approver")["bypassDnsResolution"], true);
+    world.assert_settled();
+
+    world.edit("proxmox-ccm: {}", "proxmox-ccm: {}, talos-ccm: {}");
+    assert_eq!(world.steps(), ["reboot cp-1", "install talos-ccm", "install proxmox-ccm"]);
+    if installed(&["talosctl"]) {
+        world.shell("$0 render && talosctl validate --strict -m cloud -c out/cp-1.yaml").succeeds();
+    }
+}
+
+#[test]
+fn what_would_stall_or_leak_is_refused() {
+    let mut world = World::on_proxmox(ONE);
+    world.sandbox.set_env("OWN", pve::TOKEN);
+    let original = world.text("talosimg.yaml");
+    for (keys, why) in [
+        (
+            "patches: [{cluster: {externalCloudProvider: {enabled: true}}}]",
+            "external cloud provider and no controller",
+        ),
+        (
+            "patches: [{machine: {kubelet: {extraArgs: {rotate-server-certificates: true}}}}]",
+            "no approver",
+        ),
+        ("addons: {cillium: {}}", "did you mean `cilium`?"),
+        ("addons: {hcloud-csi: {}}", "for a cloud that no node is on"),
+        ("addons: {proxmox-ccm: {tokenEnv: OWN}}", "OWN holds talosimg's own token"),
+        ("addons: {proxmox-csi: {tokenEnv: UNSET}}", "proxmox-csi needs a token in UNSET"),
+        ("addons: {app: {chart: 'oci://registry.invalid/app'}}", "app needs its `version`"),
+        ("addons: {app: {chart: charts/app}}", "there is no chart at charts/app"),
+        ("addons: {cilium: {values: [1]}}", "the values of cilium are not a map"),
+    ] {
+        world.write("talosimg.yaml", original.replace("  pools:", &format!("  {keys}\n  pools:")));
+        world.run(UP).exits(2).says(why);
+    }
+    world.write("talosimg.yaml", original.replace("  pools:", "  addons: {cilium: {}}\n  pools:"));
+    world.shell(&format!("PATH=/nowhere $0 {UP}")).exits(2).says("helm is not on the PATH");
+    world.edit("gateway:", "cni: flannel, gateway:");
+    world.run(UP).exits(2).says("Cilium and Flannel");
+    assert_eq!(world.writes(), [""; 0]);
+}

@@ -1,0 +1,238 @@
+//! What a cluster has besides servers, kept as the JSON that the API shows.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use super::routes::{Answer, INVALID, NOT_FOUND, Refusal, labels_of};
+use super::{State, shapes};
+use crate::lab::server::own_loopback_address;
+
+/// Each collection, and what one of it is called.
+pub const KINDS: [(&str, &str); 6] = [
+    ("firewalls", "firewall"),
+    ("floating_ips", "floating_ip"),
+    ("load_balancers", "load_balancer"),
+    ("networks", "network"),
+    ("placement_groups", "placement_group"),
+    ("volumes", "volume"),
+];
+
+fn list(value: &mut Value) -> &mut Vec<Value> {
+    value.as_array_mut().unwrap()
+}
+
+fn rules(given: &Value) -> Value {
+    let whole = |rule: &Value| {
+        let mut rule = rule.clone();
+        (rule["port"], rule["description"], rule["destination_ips"]) =
+            (rule["port"].clone(), rule["description"].clone(), json!([]));
+        rule
+    };
+    given.as_array().into_iter().flatten().map(whole).collect()
+}
+
+impl State {
+    pub fn all(&self, collection: &str) -> Vec<Value> {
+        let own = self
+            .shared
+            .iter()
+            .filter(|(kind, _)| *kind == collection)
+            .map(|(_, item)| item.clone());
+        let with_servers = |mut item: Value| {
+            if collection == "placement_groups" {
+                item["servers"] = self
+                    .servers
+                    .iter()
+                    .filter(|server| item["id"] == server.order["placement_group"])
+                    .map(|server| server.id)
+                    .collect();
+            }
+            item
+        };
+        own.map(with_servers).collect()
+    }
+
+    fn shared_mut(&mut self, id: u64) -> Result<&mut Value, Refusal> {
+        self.shared.iter_mut().map(|(_, item)| item).find(|item| item["id"] == id).ok_or(NOT_FOUND)
+    }
+
+    pub fn create_shared(&mut self, collection: &str, body: &Value) -> Answer {
+        let (collection, key) =
+            *KINDS.iter().find(|(kind, _)| *kind == collection).ok_or(NOT_FOUND)?;
+        if self.all(collection).iter().any(|other| other["name"] == body["name"]) {
+            return Err((409, "uniqueness_error"));
+        }
+        let id = self.next_id();
+        let place = |key: &str| shapes::location(body[key].as_str().unwrap_or("fsn1"));
+        let mut item = match key {
+            "firewall" => json!({"rules": rules(&body["rules"]), "applied_to": []}),
+            "floating_ip" => {
+                json!({"description": null, "ip": own_loopback_address(), "type": "ipv4", "server": null, "dns_ptr": [], "home_location": place("home_location"), "blocked": false})
+            }
+            "network" => {
+                let mut subnets = body["subnets"].clone();
+                list(&mut subnets)
+                    .iter_mut()
+                    .for_each(|subnet| subnet["gateway"] = "10.0.0.1".into());
+                json!({"ip_range": body["ip_range"], "subnets": subnets, "routes": [], "servers": [], "expose_routes_to_vswitch": false})
+            }
+            "placement_group" => json!({"type": "spread", "servers": []}),
+            "volume" => {
+                json!({"server": null, "location": place("location"), "size": 10, "linux_device": "/dev/sdb", "status": "available", "format": null})
+            }
+            _ => json!({
+                "public_net": {"enabled": true, "ipv4": {"ip": own_loopback_address(), "dns_ptr": null}, "ipv6": {"ip": null, "dns_ptr": null}},
+                "private_net": [], "location": place("location"), "services": [], "targets": [], "algorithm": {"type": "round_robin"},
+                "load_balancer_type": shapes::balancer_types().into_iter().find(|kind| kind["name"] == body["load_balancer_type"]).ok_or(INVALID)?,
+                "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": 0,
+            }),
+        };
+        (item["id"], item["name"], item["labels"]) =
+            (id.into(), body["name"].clone(), json!(labels_of(body)?));
+        item["created"] = shapes::created(id).into();
+        if !["firewall", "placement_group"].contains(&key) {
+            item["protection"] = json!({"delete": false});
+        }
+        self.shared.push((collection, item.clone()));
+        let mut reply = json!({key: item});
+        if key == "load_balancer" {
+            reply["action"] = self.begin("create_load_balancer", id)?;
+        }
+        Ok((201, reply))
+    }
+
+    pub(super) fn delete_shared(&mut self, id: u64) -> Answer {
+        self.shared_mut(id)?;
+        let is_used = |server: &super::Server| {
+            server.firewalls.contains(&id) || server.order["placement_group"] == id
+        };
+        let holds_balancer = self
+            .all("load_balancers")
+            .iter()
+            .any(|balancer| balancer["private_net"][0]["network"] == id);
+        match () {
+            () if self.is_locked(id) => Err((423, "locked")),
+            () if holds_balancer || self.servers.iter().any(is_used) => {
+                Err((422, "resource_in_use"))
+            }
+            () => {
+                self.shared.retain(|(_, item)| item["id"] != id);
+                Ok((204, Value::Null))
+            }
+        }
+    }
+
+    /// The attachment, if that address is free and in a subnet of that network.
+    pub(super) fn attachment(&mut self, body: &Value) -> Result<Value, Refusal> {
+        let ip: Ipv4Addr = body["ip"]
+            .as_str()
+            .expect("an address left to Hetzner would move")
+            .parse()
+            .map_err(|_| INVALID)?;
+        let subnet: ipnet::Ipv4Net =
+            self.shared_mut(body["network"].as_u64().ok_or(INVALID)?)?["subnets"][0]["ip_range"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap();
+        let balancers = self
+            .all("load_balancers")
+            .into_iter()
+            .map(|balancer| balancer["private_net"][0].clone());
+        let is_taken = balancers
+            .chain(self.servers.iter().filter_map(|server| server.attachment.clone()))
+            .any(|other| other["ip"] == body["ip"]);
+        if is_taken || !subnet.hosts().skip(1).any(|host| host == ip) {
+            return Err((422, "ip_not_available"));
+        }
+        Ok(json!({"network": body["network"], "ip": ip}))
+    }
+
+    pub(super) fn act_on_shared(&mut self, id: u64, name: &str, body: &Value) -> Answer {
+        if self.is_locked(id) {
+            return Err((423, "locked"));
+        }
+        let mut item = self.shared_mut(id)?.clone();
+        let is_attached = !item["private_net"][0].is_null();
+        match name {
+            "set_rules" => item["rules"] = rules(&body["rules"]),
+            "apply_to_resources" => {
+                let server = self
+                    .servers
+                    .iter_mut()
+                    .find(|server| body["apply_to"][0]["server"]["id"] == server.id)
+                    .ok_or(NOT_FOUND)?;
+                if server.firewalls.contains(&id) {
+                    return Err((422, "firewall_already_applied"));
+                }
+                server.firewalls.push(id);
+            }
+            "attach_to_network" if is_attached => {
+                return Err((422, "load_balancer_already_attached"));
+            }
+            "attach_to_network" => list(&mut item["private_net"]).push(self.attachment(body)?),
+            "disable_public_interface" | "add_target" if !is_attached => {
+                return Err((422, "load_balancer_not_attached_to_network"));
+            }
+            "disable_public_interface" | "enable_public_interface" => {
+                item["public_net"]["enabled"] = name.starts_with("enable").into()
+            }
+            "add_target" if !list(&mut item["targets"]).is_empty() => {
+                return Err((422, "target_already_defined"));
+            }
+            "add_target" => {
+                let mut target = body.clone();
+                target["targets"] = json!([]);
+                list(&mut item["targets"]).push(target);
+            }
+            "add_service" if !list(&mut item["services"]).is_empty() => {
+                return Err((412, "source_port_already_used"));
+            }
+            "add_service" => {
+                list(&mut item["services"]).push(body.clone());
+                if let Some(lan) =
+                    self.lan.as_ref().filter(|_| item["public_net"]["enabled"] == true)
+                {
+                    lan.balance(
+                        item["public_net"]["ipv4"]["ip"].as_str().unwrap().parse().unwrap(),
+                    );
+                }
+            }
+            _ => return Err(NOT_FOUND),
+        }
+        let is_firewall = item["rules"].is_array();
+        *self.shared_mut(id)? = item;
+        let action = self.begin("change_shared", id)?;
+        Ok((
+            201,
+            if is_firewall { json!({"actions": [action]}) } else { json!({"action": action}) },
+        ))
+    }
+
+    /// A snapshot's disk has Talos on it.
+    pub(super) fn start_guest(&mut self, at: usize) {
+        let server = &mut self.servers[at];
+        let snapshot =
+            self.images.iter().find(|image| image.id == server.image && image.kind == "snapshot");
+        let Some((lan, snapshot)) = self.lan.as_ref().zip(snapshot) else { return };
+        assert!(server.attachment.is_some(), "it would boot without its private link");
+        assert!(!server.firewalls.is_empty(), "anyone could configure it");
+        let node = server.guest.get_or_insert_with(|| {
+            let (node, label) =
+                (lan.machine(), |key: &str| snapshot.labels[&format!("talosimg/{key}")].clone());
+            let mut machine = node.machine();
+            (machine.lease, machine.platform, machine.system_disk) =
+                (server.machine.ip, "hcloud", Some("sda"));
+            (machine.version, machine.schematic) =
+                (label("talos"), label("schematic") + &label("schematic-end"));
+            machine.links = vec![
+                ("eth0".into(), machine.links[0].1.clone()),
+                ("eth1".into(), "86:00:00:00:00:01".into()),
+            ];
+            drop(machine);
+            node
+        });
+        node.switch_on();
+    }
+}

@@ -1,0 +1,97 @@
+//! What happens when a VM starts: a stand-in Talos node boots as its settings say.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use base64::prelude::*;
+
+use super::routes::Parameters;
+use super::{State, Vm};
+use crate::lab::pxe;
+use crate::lab::talos::Node;
+
+pub fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value.split(',').find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+}
+
+fn seed_address(serial: &str) -> Option<Option<Ipv4Addr>> {
+    let url = serial.strip_prefix("ds=nocloud-net;s=")?;
+    std::net::TcpStream::connect(url.split('/').nth(2)?).ok()?;
+    let [_, network, user] = ["meta-data", "network-config", "user-data"]
+        .map(|file| pxe::get(&format!("{url}/{file}")).text());
+    assert_eq!(user, "");
+    let network: serde_json::Value = yaml_serde::from_str(&network).unwrap();
+    let address = network["ethernets"]["eth0"]["addresses"][0].as_str();
+    Some(address.map(|address| address.split('/').next().unwrap().parse().unwrap()))
+}
+
+/// Returns whether Talos got as far as its network. QEMU keeps `config` until it is stopped.
+fn firmware(config: &Parameters, node: &Node) -> bool {
+    let value = |key: &str| config.get(key).map_or("", String::as_str);
+    if ["", "kvm64", "qemu64"].contains(&value("cpu")) || value("scsihw") != "virtio-scsi-pci" {
+        return false;
+    }
+    let address = if node.machine().system_disk.is_none() {
+        let has_network_boot = value("boot").contains("net0")
+            && (value("bios") != "ovmf" || config.contains_key("rng0"));
+        if !has_network_boot {
+            return false;
+        }
+        let Some(booted) = pxe::try_netboot("lo", &node.mac()) else { return false };
+        let address =
+            booted.argument("ip").map(|fields| fields.split(':').next().unwrap().parse().unwrap());
+        if address.is_none() {
+            pxe::Question::new(pxe::DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
+        }
+        address
+    } else if let Some(serial) = part(value("smbios1"), "serial") {
+        assert_eq!(part(value("smbios1"), "base64"), Some("1"));
+        let Some(address) =
+            seed_address(str::from_utf8(&BASE64_STANDARD.decode(serial).unwrap()).unwrap())
+        else {
+            return false;
+        };
+        address
+    } else {
+        let written =
+            part(value("ipconfig0"), "ip").filter(|_| value("ide2").contains("cloudinit"));
+        written.and_then(|address| address.split('/').next()?.parse().ok())
+    };
+    address.into_iter().for_each(|address| node.machine().lease = address);
+    true
+}
+
+impl State {
+    pub(super) fn start_guest(&mut self, vmid: u64) {
+        let Vm { config, pending, is_running, guest, image, .. } = self.vms.get_mut(&vmid).unwrap();
+        config.append(pending);
+        *is_running = true;
+        let Some(lan) = &self.lan else { return };
+        let node = guest.get_or_insert_with(|| {
+            let node = lan.machine();
+            if let [_, version, .., schematic, _] = image.split('-').collect::<Vec<_>>()[..] {
+                let mut machine = node.machine();
+                (machine.platform, machine.system_disk) = ("nocloud", Some("sda"));
+                (machine.version, machine.schematic) = (version.into(), schematic.into());
+            }
+            node
+        });
+        let (mut machine, config) = (node.machine(), config.clone());
+        let nics = config
+            .iter()
+            .filter_map(|(key, nic)| Some((format!("eth{}", key.strip_prefix("net")?), nic)));
+        machine.links = nics
+            .map(|(name, nic)| (name, nic.split([',', '=']).nth(1).unwrap().to_lowercase()))
+            .collect();
+        machine.uuid = part(&config["smbios1"], "uuid").unwrap().into();
+        machine.firmware = Some(Arc::new(move |node| firmware(&config, node)));
+        drop(machine);
+        node.switch_on();
+    }
+
+    pub fn stop_guest(&mut self, vmid: u64) {
+        let vm = self.vms.get_mut(&vmid).unwrap();
+        vm.is_running = false;
+        vm.guest.iter().for_each(|node| node.power_off());
+    }
+}

@@ -1,0 +1,112 @@
+//! Upgrades, resets and etcd's membership.
+
+use super::calls::{Outcome, refuse};
+use super::wire::{Reader, message};
+use super::{Node, World};
+
+const UNKNOWN: u32 = 2;
+
+impl World {
+    /// Records it if some cluster of several members has too few of them running.
+    pub(super) fn check_quorum(&self) {
+        let (nodes, clusters) = (self.nodes(), self.clusters.lock().unwrap().clone());
+        for (index, cluster) in clusters.iter().enumerate() {
+            let is_up = |name: &str| {
+                nodes.iter().any(|node| {
+                    let machine = node.machine();
+                    let is_member =
+                        machine.etcd == Some(index) && machine.now.etcd_state == "Running";
+                    is_member
+                        && machine
+                            .now
+                            .active
+                            .as_ref()
+                            .is_some_and(|config| config.hostname() == name)
+                })
+            };
+            let members = cluster.members();
+            let running = members.iter().filter(|(_, name)| is_up(name)).count();
+            if members.len() > 1 && running <= members.len() / 2 {
+                *self.has_lost_quorum.lock().unwrap() = true;
+            }
+        }
+    }
+}
+
+impl Node {
+    /// None for any other call.
+    pub(super) fn day_two(&self, method: &str, request: &Reader) -> Option<Outcome> {
+        let own = Some(self.machine())
+            .and_then(|machine| machine.etcd.filter(|_| machine.now.etcd_state == "Running"));
+        let cluster = own.map(|index| self.world.cluster(index));
+        let mut machine = self.machine();
+        Some(match (method, cluster) {
+            ("Reset", _) => {
+                assert!(
+                    request.number(2) == 1 && request.number(5) == 1,
+                    "that would switch it off, or wipe every disk"
+                );
+                (machine.saved, machine.etcd) = (None, None);
+                machine.system_disk.take_if(|_| request.text(3).is_empty());
+                machine.now.must_reboot = true;
+                Ok(vec![message()])
+            }
+            ("Upgrade", _) if machine.now.must_reboot => {
+                refuse(9, "another installation/upgrade is already in progress")
+            }
+            ("Upgrade", _) if !machine.can_pull => {
+                refuse(UNKNOWN, "error validating installer image")
+            }
+            ("Upgrade", Some(cluster))
+                if cluster.members().len() == 2 && request.number(2) == 0 =>
+            {
+                refuse(
+                    UNKNOWN,
+                    "error validating etcd for upgrade: etcd member count(2) is insufficient to maintain quorum if upgrade commences",
+                )
+            }
+            ("Upgrade", _) => {
+                assert_eq!(
+                    request.number(2) == 1,
+                    machine.minor() == 7,
+                    "`preserve` would lose its data, or skip the etcd check"
+                );
+                let image = request.text(1);
+                let (name, version) = image.rsplit_once(':').unwrap();
+                machine.upgrade = (!machine.ignores_installer)
+                    .then(|| (version.into(), name.rsplit('/').next().unwrap().into()));
+                machine.now.must_reboot = true;
+                Ok(vec![message()])
+            }
+            ("EtcdSnapshot", Some(_)) => {
+                let data = crate::lab::disk::noise("etcd", 4096 * 20);
+                let whole = [&data[..], &<sha2::Sha256 as sha2::Digest>::digest(&data)].concat();
+                Ok(whole.chunks(30_000).map(|chunk| message().bytes(2, chunk)).collect())
+            }
+            ("EtcdForfeitLeadership", Some(_)) => Ok(vec![message()]),
+            ("EtcdLeaveCluster", Some(cluster)) if cluster.members().len() == 1 => {
+                refuse(UNKNOWN, "etcdserver: re-configuration failed")
+            }
+            ("EtcdLeaveCluster", Some(cluster)) => {
+                let name = machine.now.active.as_ref().unwrap().hostname();
+                cluster.remove(|(_, member)| member == name);
+                (machine.etcd, machine.now.etcd_state) = (None, "Finished");
+                Ok(vec![message()])
+            }
+            ("EtcdRemoveMemberByID", Some(cluster))
+                if cluster.remove(|(id, _)| *id == request.number(1)) =>
+            {
+                Ok(vec![message()])
+            }
+            ("EtcdRemoveMemberByID", Some(_)) => refuse(5, "etcdserver: member not found"),
+            (
+                "EtcdSnapshot"
+                | "EtcdForfeitLeadership"
+                | "EtcdLeaveCluster"
+                | "EtcdRemoveMemberByID",
+                None,
+            ) => refuse(UNKNOWN, "error building etcd client"),
+            _ => return None,
+        })
+    }
+}
