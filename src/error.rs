@@ -84,7 +84,8 @@ impl Error {
     }
 
     pub fn differs() -> Self {
-        Self::new(Kind::Differs, "the cluster differs from the project").hint("run `talosimg up`")
+        Self::new(Kind::Differs, "the cluster differs from the project")
+            .hint("the plan says which command mends that")
     }
 
     pub fn interrupted() -> Self {

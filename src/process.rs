@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -33,9 +34,20 @@ impl Program {
         input: &[u8],
         output: impl FnMut(&[u8]),
     ) -> Result<()> {
+        self.run_in(Path::new("."), args, input, output).await
+    }
+
+    pub async fn run_in(
+        &self,
+        dir: &Path,
+        args: &[OsString],
+        input: &[u8],
+        output: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let name = self.name;
         tracing::debug!("running {name} {args:?}");
         let mut child = Command::new(name)
+            .current_dir(dir)
             .args(args)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

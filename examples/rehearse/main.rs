@@ -23,28 +23,57 @@ mod lab {
 }
 
 mod existing;
+mod hetzner;
+mod proxmox;
 mod stage;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
-/// Try talosimg against stand-ins on loopback
+/// Try talosimg against stand-ins on loopback. With no flow named, it plays them all
 #[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    flow: Option<Flow>,
+}
+
+#[derive(Subcommand)]
 enum Flow {
     /// Machines in maintenance mode become a cluster
     Existing(existing::Options),
+    /// An image is built and published, VMs become a cluster, and go again
+    Proxmox,
+    /// Servers in three locations become a cluster, and go again
+    Hetzner(hetzner::Options),
+    /// A running cluster gets a newer Talos, loses a worker and has a control plane rebuilt
+    Upgrade,
+}
+
+impl Flow {
+    fn play(&self) -> stage::Outcome {
+        match self {
+            Self::Existing(options) => existing::play(options),
+            Self::Proxmox => proxmox::play(),
+            Self::Hetzner(options) => hetzner::play(options),
+            Self::Upgrade => proxmox::play_day_two(),
+        }
+    }
 }
 
 fn main() -> ExitCode {
     if std::env::var_os(stage::AS_TALOSIMG).is_some() {
         return talosimg::run();
     }
-    let outcome = match Flow::parse() {
+    let outcome = match Arguments::parse().flow {
         _ if !cfg!(target_os = "linux") => {
             Err("it needs Linux, where all of 127/8 is loopback".into())
         }
-        Flow::Existing(options) => existing::play(&options),
+        Some(flow) => flow.play(),
+        None => ["existing", "proxmox", "hetzner", "upgrade"].iter().try_for_each(|name| {
+            println!("\n== {name} ==");
+            Arguments::parse_from(["rehearse", name]).flow.iter().try_for_each(Flow::play)
+        }),
     };
     match outcome {
         Ok(()) => println!("\nThe rehearsal worked. Its nodes were stand-ins, and are gone now."),

@@ -1,11 +1,13 @@
 //! An empty folder, a Factory and a LAN, and commands that are shown as they run.
 
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
 use crate::lab::factory::Factory;
+use crate::lab::server::own_loopback_address;
 use crate::lab::talos::{Kubernetes, Lan};
 
 /// With this set, the program is talosimg itself, so that nothing else has to be built.
@@ -14,7 +16,9 @@ pub const AS_TALOSIMG: &str = "REHEARSE_AS_TALOSIMG";
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub struct Stage {
-    pub lan: Lan,
+    pub lan: Arc<Lan>,
+    /// For the commands: where a cloud is, and its token.
+    pub env: Vec<(&'static str, String)>,
     kubernetes: Kubernetes,
     factory: Factory,
     dir: TempDir,
@@ -28,7 +32,7 @@ fn is_installed(program: &str) -> bool {
 impl Stage {
     pub fn new(wants_real_api: bool) -> Outcome<Self> {
         println!(
-            "The nodes and the Image Factory are stand-ins on loopback. No real Talos runs here."
+            "The nodes, clouds and Image Factory are stand-ins on loopback. No real Talos runs here."
         );
         let (kubernetes, remark) = match is_installed("etcd") && is_installed("kube-apiserver") {
             _ if !wants_real_api => (Kubernetes::StandIn, "are stand-ins too, as asked"),
@@ -37,7 +41,8 @@ impl Stage {
         };
         println!("etcd and kube-apiserver {remark}.");
         Ok(Self {
-            lan: Lan::new(kubernetes),
+            lan: Lan::new(kubernetes).into(),
+            env: Vec::new(),
             kubernetes,
             factory: Factory::start(),
             dir: tempfile::tempdir()?,
@@ -47,6 +52,16 @@ impl Stage {
     pub fn write_project(&self, text: &str) -> Outcome {
         println!("\n$ cat talosimg.yaml\n{}", text.trim_end());
         Ok(std::fs::write(self.dir.path().join("talosimg.yaml"), text)?)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> Outcome {
+        Ok(std::fs::write(self.dir.path().join(name), text)?)
+    }
+
+    pub fn edit_project(&self, from: &str, to: &str) -> Outcome {
+        println!("\n$ sed -i 's/{from}/{to}/' talosimg.yaml");
+        let text = std::fs::read_to_string(self.dir.path().join("talosimg.yaml"))?;
+        self.write("talosimg.yaml", &text.replace(from, to))
     }
 
     pub fn talosimg(&self, arguments: &str) -> Outcome<Duration> {
@@ -71,6 +86,7 @@ impl Stage {
             .filter(|(name, _)| ["PATH", "TERM", "NO_COLOR"].iter().any(|kept| name == kept));
         command.args(arguments.split(' ')).current_dir(&self.dir).env_clear().envs(kept);
         command
+            .envs(self.env.clone())
             .env(AS_TALOSIMG, "1")
             .env("HOME", self.dir.path())
             .env("TALOSIMG_FACTORY_URL", self.factory.url());
@@ -87,4 +103,14 @@ impl Stage {
             count => Err(format!("{count} clusters were founded").into()),
         }
     }
+}
+
+pub fn expect(is_so: bool, otherwise: &str) -> Outcome {
+    is_so.then_some(()).ok_or_else(|| otherwise.into())
+}
+
+/// The first three numbers of addresses that nothing else on this machine uses.
+pub fn own_subnet() -> String {
+    let [a, b, c, _] = own_loopback_address().octets();
+    format!("{a}.{b}.{c}")
 }

@@ -16,7 +16,7 @@ targets:
 cluster:
   name: prod
   endpoint: {loadBalancer: {}} # private; or floatingIp or aliasIp
-  network: {nodes: 10.0.1.0/24, pods: 10.0.16.0/20, services: 10.0.8.0/21}
+  network: {nodes: 10.0.1.0/24, pods: 10.0.128.0/17, services: 10.0.8.0/21}
   addons:
     cilium: {}
     hcloud-ccm: {}

@@ -1,16 +1,18 @@
 //! `plan`, `up` and `status`.
 
-use std::fmt::Write;
+use std::num::NonZero;
 use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{Global, PinFlags};
-use super::output::{cell, confirm, confirm_word, table};
-use crate::cluster::{self, NodeStatus, Options, Plan};
+use super::flags::{Global, NetworkFlags, PinFlags};
+use super::output::{confirm, confirm_word};
+use super::plans::{show, steps, tabulate, warnings};
+use crate::cluster::{self, Intent, Options, Plan, UpgradeOptions};
 use crate::error::{Error, Result};
-use crate::{interrupt, progress};
+use crate::interrupt;
+use crate::model::{Name, NodeName};
 
 /// Show what `up` would do, and change nothing
 #[derive(Args)]
@@ -19,9 +21,8 @@ pub struct PlanCommand {
     /// Exit with 3 if there is anything to do
     #[arg(long)]
     check: bool,
-    /// Plan for `up --recreate`
-    #[arg(long)]
-    recreate: bool,
+    #[command(flatten)]
+    intent: IntentFlags,
     #[command(flatten)]
     pins: PinFlags,
 }
@@ -39,14 +40,77 @@ pub struct UpCommand {
     /// Also add the cluster to your own kubeconfig and talosconfig
     #[arg(long)]
     merge: bool,
-    /// Found an empty cluster if every control plane has lost its etcd data
-    #[arg(long)]
-    recreate: bool,
+    #[command(flatten)]
+    intent: IntentFlags,
     /// How long each wait for a node may take, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
     pins: PinFlags,
+}
+
+#[derive(Args)]
+struct IntentFlags {
+    /// Also remove the nodes that have left the project
+    #[arg(long)]
+    prune: bool,
+    /// Remove this node, and make it again
+    #[arg(long, value_name = "NODE")]
+    replace: Option<NodeName>,
+    /// Found an empty cluster if every control plane has lost its etcd data
+    #[arg(long)]
+    recreate: bool,
+}
+
+impl From<IntentFlags> for Intent {
+    fn from(IntentFlags { prune, replace, recreate }: IntentFlags) -> Self {
+        Self { recreate, prune, replace }
+    }
+}
+
+/// Move nodes to the project's Talos version and schematic, in place
+///
+/// It checks the cluster, saves a snapshot of etcd, and does the control planes one at a time. The
+/// first failure stops it, and a rerun goes on from there.
+#[derive(Args)]
+#[command(after_help = "Example:\n  talosimg upgrade --pool workers --parallel 3")]
+pub struct UpgradeCommand {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Only this pool's nodes; repeatable
+    #[arg(long, value_name = "POOL")]
+    pool: Vec<Name>,
+    /// Only this node; repeatable
+    #[arg(long, value_name = "NODE")]
+    node: Vec<NodeName>,
+    /// How many workers go at once
+    #[arg(long, value_name = "N", default_value = "1")]
+    parallel: NonZero<usize>,
+    /// How long each wait for a node may take, such as 90s or 1h
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    network: NetworkFlags,
+}
+
+impl UpgradeCommand {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let Self { yes, pool: pools, node: nodes, parallel, timeout, network } = self;
+        let project = global.cluster_project()?;
+        let supply = global.supply(Some(&project), &network)?;
+        let options = UpgradeOptions { pools, nodes, parallel: parallel.get(), timeout };
+        let upgrade = cluster::upgrade(&project, &supply, &options, async |plan| {
+            approve(global, plan, yes).await
+        });
+        let (upgraded, outcome) = interrupt::abortable(upgrade).await??;
+        global.print(&upgraded, || tabulate(&upgraded.nodes))?;
+        outcome
+    }
+}
+
+async fn approve(global: &Global, plan: &Plan, yes: bool) -> Result<()> {
+    if show(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
 }
 
 /// Destroy the machines that `up` made, and what they share
@@ -88,15 +152,6 @@ impl DownCommand {
     }
 }
 
-/// Returns whether the user must be asked.
-fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
-    let must_ask = !yes && !plan.steps.is_empty();
-    let shown =
-        if global.quiet && !must_ask { warnings(plan) } else { steps(plan) + &warnings(plan) };
-    shown.lines().for_each(progress::line);
-    must_ask
-}
-
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = [('s', 1), ('m', 60), ('h', 3600)].into_iter().find_map(|(unit, seconds)| {
         Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds)
@@ -108,24 +163,27 @@ impl PlanCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
         let supply = global.supply(Some(&project), &self.pins.into())?;
-        let preview = cluster::preview(&project, &supply, self.recreate);
+        let intent = self.intent.into();
+        let preview = cluster::preview(&project, &supply, &intent);
         let (plan, unseen) = interrupt::abortable(preview).await??;
         global.print(&plan, || steps(&plan) + &warnings(&plan))?;
         unseen?;
-        if self.check && !plan.steps.is_empty() { Err(Error::differs()) } else { Ok(()) }
+        if self.check && !(plan.steps.is_empty() && plan.pending.is_empty()) {
+            Err(Error::differs())
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl UpCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let Self { yes, merge, recreate, timeout, pins } = self;
+        let Self { yes, merge, intent, timeout, pins } = self;
         let project = global.cluster_project()?;
         let supply = global.supply(Some(&project), &pins.into())?;
-        let approve = async |plan: &Plan| {
-            if show(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
-        };
-        let options = Options { merge, recreate, timeout };
-        let up = cluster::up(&project, &supply, &options, approve);
+        let options = Options { merge, intent: intent.into(), timeout };
+        let up =
+            cluster::up(&project, &supply, &options, async |plan| approve(global, plan, yes).await);
         let (outcome, nodes_outcome) = interrupt::abortable(up).await??;
         global.print(&outcome, || {
             let (kubeconfig, talosconfig) = (&outcome.kubeconfig, &outcome.talosconfig);
@@ -141,72 +199,4 @@ impl UpCommand {
 pub async fn status(global: &Global) -> Result<()> {
     let nodes = interrupt::abortable(cluster::status(&global.cluster_project()?)).await??;
     global.print(&json!({"nodes": nodes}), || tabulate(&nodes))
-}
-
-fn steps(plan: &Plan) -> String {
-    let rows =
-        plan.steps.iter().map(|step| [cell(&step.action), step.name.clone(), step.detail.clone()]);
-    let mut text = String::new();
-    for (at, (line, step)) in table(rows).lines().zip(&plan.steps).enumerate() {
-        writeln!(text, "{line}").ok();
-        if let Some(same) =
-            plan.steps[..at].iter().find(|other| !step.diff.is_empty() && other.diff == step.diff)
-        {
-            writeln!(text, "    the same as {}", same.name).ok();
-            continue;
-        }
-        for change in &step.diff {
-            for (sign, value) in [('-', &change.from), ('+', &change.to)] {
-                value
-                    .iter()
-                    .for_each(|value| text += &format!("    {sign} {}: {value}\n", change.path));
-            }
-        }
-    }
-    if let Some(price) = &plan.monthly {
-        writeln!(
-            text,
-            "this adds {:.2} {} a month, before tax, snapshots and traffic",
-            price.net, price.currency
-        )
-        .ok();
-    }
-    if plan.steps.is_empty() {
-        text += "nothing to change\n";
-    }
-    text
-}
-
-/// Nodes that share a note share its line.
-fn warnings(plan: &Plan) -> String {
-    let mut text = String::new();
-    for (at, note) in plan.notes.iter().enumerate() {
-        if !plan.notes[..at].iter().any(|earlier| earlier.message == note.message) {
-            let sharers = plan.notes.iter().filter(|other| other.message == note.message);
-            let names: Vec<&str> = sharers.map(|note| note.name.as_str()).collect();
-            writeln!(text, "warning: {}: {}", names.join(", "), note.message).ok();
-        }
-    }
-    text
-}
-
-fn tabulate(nodes: &[NodeStatus]) -> String {
-    let head =
-        ["NODE", "ROLE", "ADDRESS", "STATE", "TALOS", "KUBERNETES", "SCHEMATIC", "ETCD", "READY"];
-    let rows = nodes.iter().map(|node| {
-        [
-            cell(&node.name),
-            cell(&node.role),
-            cell(&node.address),
-            node.state.clone(),
-            cell(&node.talos),
-            cell(&node.kubernetes),
-            cell(&node.schematic.map(|id| id.0.short(8))),
-            cell(&node.etcd),
-            cell(&node.ready.map(|ready| if ready { "yes" } else { "no" })),
-        ]
-    });
-    let details =
-        nodes.iter().filter_map(|node| Some(format!("{}: {}\n", node.name, node.detail.as_ref()?)));
-    table([head.map(String::from)].into_iter().chain(rows)) + &details.collect::<String>()
 }

@@ -7,6 +7,7 @@ mod factory;
 mod flags;
 mod images;
 mod output;
+mod plans;
 mod publish;
 mod render;
 mod report;
@@ -22,9 +23,9 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::flags::Global;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, IoContext, Kind, Result};
 use crate::project::{self, ProjectFile, Starter};
-use crate::{interrupt, progress};
+use crate::{files, interrupt, progress};
 
 /// From a Talos Linux schematic to images and a running Kubernetes cluster
 #[derive(Parser)]
@@ -64,6 +65,7 @@ enum Command {
     Serve(Box<serve::Command>),
     Plan(cluster::PlanCommand),
     Up(cluster::UpCommand),
+    Upgrade(cluster::UpgradeCommand),
     Down(cluster::DownCommand),
     /// Show each node's state, versions, schematic and health
     #[command(after_help = "Example:\n  talosimg status --json")]
@@ -75,6 +77,11 @@ enum Command {
     #[command(after_help = "Example:\n  source <(talosimg completions bash)")]
     Completions {
         shell: clap_complete::Shell,
+    },
+    /// Write the manual pages
+    #[command(after_help = "Example:\n  talosimg man ~/.local/share/man/man1")]
+    Man {
+        dir: PathBuf,
     },
 }
 
@@ -136,9 +143,15 @@ impl Command {
             Self::Serve(command) => command.run(global).await,
             Self::Plan(command) => command.run(global).await,
             Self::Up(command) => command.run(global).await,
+            Self::Upgrade(command) => command.run(global).await,
             Self::Down(command) => command.run(global).await,
             Self::Status => cluster::status(global).await,
             Self::Schema => output::json(&ProjectFile::schema()),
+            Self::Man { dir } => {
+                files::create_dir(&dir)?;
+                clap_mangen::generate_to(Arguments::command().disable_help_subcommand(true), &dir)
+                    .cannot("write in", &dir)
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "talosimg", &mut script);

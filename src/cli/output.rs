@@ -55,6 +55,6 @@ pub async fn confirm_word(question: &str, words: &[&str]) -> Result<()> {
     let read = || Ok(io::stdin().lines().map_while(Result::ok).next().unwrap_or_default());
     match interrupt::abortable(process::blocking(read)).await??.trim() {
         typed if words.iter().any(|word| word.eq_ignore_ascii_case(typed)) => Ok(()),
-        _ => Err(Error::input("cancelled; nothing was changed")),
+        _ => Err(Error::input("cancelled; none of those steps was taken")),
     }
 }

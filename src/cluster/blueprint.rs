@@ -177,6 +177,7 @@ impl<'a> Draft<'a> {
         let companions = Companions {
             controller: has_manifests || self.addons.may_have_controller(member),
             approver: has_manifests || self.addons.may_have_approver(),
+            nodes: layout.members.len(),
         };
         let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
         let provision = member.target.zip(member.place).filter(|_| member.is_provided());

@@ -5,15 +5,14 @@ use serde::Serialize;
 
 use super::credentials::Credentials;
 use super::fleet::Fleet;
-use super::layout::{Boot, Known, Layout, Seat};
-use super::observe::{Observer, Sight};
+use super::layout::{Known, Layout, Seat};
+use super::observe::Observer;
 use super::plan::{Action, Plan};
+use super::removal::{self, wipe_of};
 use super::state;
-use crate::deadline::Deadline;
 use crate::error::{self, Error, Problems, Result};
 use crate::progress::Task;
 use crate::project::Project;
-use crate::talos::api::Wipe;
 
 #[derive(Serialize)]
 pub struct Teardown {
@@ -96,45 +95,12 @@ pub async fn down(
     Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
 }
 
-/// One that boots from the network can start from nothing. Any other must keep Talos.
-fn wipe_of(seat: &Seat) -> Wipe {
-    if seat.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
-}
-
-/// Returns once it is no longer a node of ours. Its pods are not drained.
-pub(super) async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
-    let (task, mut deadline) =
-        (Task::new(&seat.name), Deadline::minutes(5, format_args!("{seat} to reset")));
-    let mut was_sent = false;
-    loop {
-        match observer.look_at_home(seat).await {
-            Sight::Configured(machine, running) if !was_sent => {
-                if running.config.hostname().is_some_and(|name| name != seat.name.as_ref()) {
-                    return Err(Error::failed(format!(
-                        "{seat} is not reset, since another node answers there"
-                    ))
-                    .hint("correct its address"));
-                }
-                task.step("resetting");
-                // First, since afterwards a silent node could not be told from one that is off.
-                observer.state.forget(&seat.name)?;
-                match machine.connection.reset(wipe_of(seat)).await {
-                    Ok(()) => was_sent = true,
-                    Err(fault) if fault.is_passing() => {}
-                    Err(fault) => {
-                        return Err(Error::from(fault).context(format_args!("cannot reset {seat}")));
-                    }
-                }
-            }
-            Sight::Configured(..) | Sight::Busy(_) => {}
-            Sight::Unknown(silence)
-                if observer.state.installed(&seat.name, seat.mac)?.is_some() =>
-            {
-                return Err(Error::failed(format!("{seat} is not reset: {}", silence.error))
-                    .hint("switch it on, and run it again"));
-            }
-            _ => return observer.state.forget(&seat.name),
-        }
-        deadline.pause().await?;
+async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
+    if removal::reset(observer, seat, &Task::new(&seat.name)).await?
+        || observer.state.installed(&seat.name, seat.mac)?.is_none()
+    {
+        return Ok(());
     }
+    Err(Error::failed(format!("{seat} does not answer, and is not reset"))
+        .hint("switch it on, and run it again"))
 }

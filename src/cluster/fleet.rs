@@ -25,6 +25,7 @@ pub struct Fleet(pub Vec<(Name, Box<dyn Estate>)>);
 #[derive(Clone, Default)]
 pub struct Circumstances {
     pub configured: Vec<NodeName>,
+    pub replaced: Option<NodeName>,
     /// The boot server's, if it runs.
     pub server_url: Option<String>,
 }
@@ -40,6 +41,12 @@ impl Fleet {
         let owner = Owner { id: known.cluster_id.clone(), ..layout.owner() };
         let names: Vec<NodeName> =
             layout.members.iter().map(|member| member.name.clone()).collect();
+        for gone in known.targets.iter().filter(|name| !project.file.targets.contains_key(*name)) {
+            crate::progress::warn_once(format!(
+                "the target {gone} has left the project, so any machines there are unseen and may be billed: \
+put it back, or if they are gone, delete it from `cluster.targets` in the lock"
+            ));
+        }
         let holds_ours =
             |name: &Name| layout.known.targets.contains(name) || known.targets.contains(name);
         let targets = project
@@ -127,7 +134,8 @@ impl Fleet {
     }
 
     pub async fn restart(&self, blueprint: &Blueprint, node: &Wanted) -> Result<()> {
-        let now = Circumstances { configured: vec![node.seat.name.clone()], server_url: None };
+        let now =
+            Circumstances { configured: vec![node.seat.name.clone()], ..Circumstances::default() };
         let is_its =
             |target: &Name| node.provision.as_ref().is_some_and(|own| own.target == *target);
         for (_, estate, order) in self.orders(blueprint, &now).filter(|(target, ..)| is_its(target))
@@ -183,6 +191,7 @@ fn machine_order(
         images: node.image.variants(),
         seed: now.server_url.as_ref().map(|url| Seed::serial(url, &blueprint.token(name))),
         is_configured: now.configured.contains(name),
+        is_replaced: now.replaced.as_ref() == Some(name),
     })
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_ok};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
@@ -69,6 +69,13 @@ impl NodeReport {
     }
 }
 
+/// A DaemonSet's pod or a static one would only come back.
+fn must_leave(pod: &Value) -> bool {
+    let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    !owners.any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
+        && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
 fn words(reply: &Reply) -> Option<String> {
     reply.json::<Value>().ok()?["message"].as_str().map(String::from)
 }
@@ -113,6 +120,51 @@ impl Kubernetes {
     /// None if it has not registered.
     pub async fn node(&self, name: &str) -> Result<Option<NodeReport>> {
         Ok(self.object(&["api", "v1", "nodes", name]).await?.as_ref().map(NodeReport::of))
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<NodeReport>> {
+        let list = self.object(&["api", "v1", "nodes"]).await?.unwrap_or_default();
+        Ok(list["items"].as_array().into_iter().flatten().map(NodeReport::of).collect())
+    }
+
+    /// One round of cordoning and evicting. The inner error names a pod that is still there.
+    pub async fn drain(&self, node: &str) -> Result<Result<(), String>> {
+        let cordon = |url| {
+            Request::new(Method::PATCH, url)
+                .body("application/merge-patch+json", r#"{"spec":{"unschedulable":true}}"#)
+        };
+        self.write(&["api", "v1", "nodes", node], &cordon).await??;
+        let on_node = |url| {
+            Request::new(
+                Method::GET,
+                http::with_query(url, &[("fieldSelector", format!("spec.nodeName={node}"))]),
+            )
+        };
+        let list: Value = self
+            .find(&["api", "v1", "pods"], &on_node)
+            .await?
+            .1
+            .map(|reply| reply.json())
+            .transpose()?
+            .unwrap_or_default();
+        let mut left = Ok(());
+        for pod in list["items"].as_array().into_iter().flatten().filter(|pod| must_leave(pod)) {
+            let [namespace, name] =
+                ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
+            let path = ["api", "v1", "namespaces", namespace, "pods", name, "eviction"];
+            match self.write(&path, &|url| Request::new(Method::POST, url).json(&eviction)).await? {
+                Ok(_) => left = left.and(Err(format!("pod {namespace}/{name} is ending"))),
+                Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => {}
+                Err(failure) => {
+                    left = Err(format!(
+                        "pod {namespace}/{name}: {}",
+                        failure.reply().and_then(words).unwrap_or(failure.to_string())
+                    ))
+                }
+            }
+        }
+        Ok(left)
     }
 
     pub async fn object(&self, path: &[&str]) -> Result<Option<Value>> {

@@ -18,6 +18,8 @@ pub struct Finding {
 pub struct Companions {
     pub controller: bool,
     pub approver: bool,
+    /// How many nodes share the pods' subnets.
+    pub nodes: usize,
 }
 
 pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec<Finding> {
@@ -84,6 +86,12 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
             "add the add-on metrics-server or talos-ccm, which also makes this setting",
         ),
         (
+            node.role == Role::ControlPlane && runs_out_of_pod_ranges(config, companions.nodes),
+            true,
+            "each node takes a /24 of `network.pods`, and there are too few of them",
+            "widen `network.pods` before the first `up`, or set the controller manager's `node-cidr-mask-size`",
+        ),
+        (
             repeats_an_exemption(config),
             true,
             "a namespace is exempted from PodSecurity twice, which stops the API server",
@@ -95,6 +103,20 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
         .filter(|(applies, ..)| *applies)
         .map(|(_, is_fatal, message, hint)| Finding { is_fatal, message, hint })
         .collect()
+}
+
+fn runs_out_of_pod_ranges(config: &MachineConfig, nodes: usize) -> bool {
+    let argument = |name: &str| {
+        config.get(&["cluster", "controllerManager", "extraArgs", name]).map(Value::text)
+    };
+    let each = argument("node-cidr-mask-size").or_else(|| argument("node-cidr-mask-size-ipv4"));
+    let each: u8 = each.and_then(|text| text.parse().ok()).unwrap_or(24);
+    let subnets =
+        config.get(&["cluster", "network", "podSubnets"]).into_iter().flat_map(Value::items);
+    let mut subnets = subnets.filter_map(|subnet| subnet.text().parse::<ipnet::Ipv4Net>().ok());
+    argument("allocate-node-cidrs").as_deref() != Some("false")
+        && subnets
+            .any(|subnet| subnet.subnets(each).map_or(0, |all| all.take(nodes).count()) < nodes)
 }
 
 fn repeats_an_exemption(config: &MachineConfig) -> bool {

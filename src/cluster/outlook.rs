@@ -1,15 +1,29 @@
 //! One round of observing and planning, across the clouds, the nodes and the add-ons.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::addons::{self, Release};
 use super::blueprint::{Blueprint, Draft};
 use super::fleet::{self, Circumstances, Fleet};
+use super::layout::{Layout, Seat};
 use super::observe::{Observer, Survey};
 use super::plan::{self, Plan, Standing};
-use crate::error::{self, Result};
+use super::removal::{self, Removal, Remover};
+use crate::error::{self, Error, Result};
 use crate::image::Supply;
+use crate::model::NodeName;
 use crate::provider::{Deed, Job};
+use crate::suggest;
+use crate::talos::api::Fault;
+
+/// What the user allows beyond making and changing.
+#[derive(Default)]
+pub struct Intent {
+    pub recreate: bool,
+    pub prune: bool,
+    pub replace: Option<NodeName>,
+}
 
 pub struct Outlook {
     pub fleet: Fleet,
@@ -19,32 +33,51 @@ pub struct Outlook {
     pub circumstances: Circumstances,
     pub jobs: Vec<Job>,
     pub releases: Vec<Release>,
+    pub departed: Vec<Removal>,
+    /// To go before anything is made: a node that is replaced, and dead members that keep others
+    /// out of etcd.
+    pub in_the_way: Vec<Removal>,
+    /// To go once all that stay are healthy.
+    pub pruned: Vec<Removal>,
     pub plan: Plan,
     pub standing: Standing,
 }
 
 impl Outlook {
     /// It changes nothing.
-    pub async fn take(draft: &Draft<'_>, supply: &Arc<Supply>, may_recreate: bool) -> Result<Self> {
+    pub async fn take(draft: &Draft<'_>, supply: &Arc<Supply>, intent: &Intent) -> Result<Self> {
         let (project, mut known) = (draft.project, draft.known(supply));
         let fleet = Fleet::observe(project, &draft.credentials, &mut known).await?;
         let (blueprint, layout) = draft.complete(known, supply)?;
+        let replaced =
+            intent.replace.as_ref().map(|name| replacement(&layout, name)).transpose()?;
         let releases = draft.addons.releases(project, &layout, &blueprint.cluster).await;
-        let mut circumstances = Circumstances::default();
+        let mut circumstances =
+            Circumstances { replaced: intent.replace.clone(), ..Circumstances::default() };
         let (releases, jobs) = error::both(releases, fleet.plan(&blueprint, &circumstances))?;
 
         let observer = Observer::of(project, &blueprint)?;
         let mut survey = match jobs.jobs.iter().any(|job| job.guards_nodes) {
+            true if intent.prune || replaced.is_some() => {
+                return Err(Error::input("no node can be removed before the firewall is updated")
+                    .hint("run `talosimg up` first"));
+            }
             true => observer
                 .survey_unseen(&blueprint, "it is not dialled before the firewall is updated")?,
             false => observer.survey(&blueprint).await?,
         };
-        for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
-            let seat = &node.seat;
-            if jobs
-                .jobs
-                .iter()
-                .any(|job| job.deed == Deed::Create && job.name == seat.name.as_ref())
+        let has_etcd = survey.has_etcd();
+        for (node, sight) in blueprint.nodes.iter().zip(&mut survey.sights) {
+            let (seat, is_replaced) =
+                (&node.seat, intent.replace.as_ref() == Some(&node.seat.name));
+            if is_replaced {
+                *sight = Fault::Silent("it is replaced".into()).into();
+            }
+            if is_replaced
+                || jobs
+                    .jobs
+                    .iter()
+                    .any(|job| job.deed == Deed::Create && job.name == seat.name.as_ref())
             {
                 survey.absent.push(seat.name.clone());
                 survey.unbooted.extend(node.is_served.then(|| seat.name.clone()));
@@ -55,30 +88,101 @@ impl Outlook {
             }
         }
         let jobs = fleet.plan(&blueprint, &circumstances)?;
-        let (checked, images, changes) = tokio::join!(
+        let (checked, images, changes, departed) = tokio::join!(
             fleet.check(&blueprint, &circumstances),
             fleet::publish_images(project, supply, &blueprint, &jobs.jobs, true),
-            addons::survey(&releases, &observer.kubernetes, survey.has_etcd()),
+            addons::survey(&releases, &observer.kubernetes, has_etcd),
+            removal::departed(&blueprint, &observer, has_etcd, intent.prune),
         );
+        let departed = departed?;
+        let survey = survey.without(&departed);
         let (((), images), (changes, (nodes, standing))) = error::both(
             error::both(checked, images),
-            error::both(changes, plan::plan(&blueprint, &survey, may_recreate)),
+            error::both(changes, plan::plan(&blueprint, &survey, intent.recreate)),
         )?;
         let plan = plan::whole(&images, &jobs, nodes, &changes);
-        Ok(Self {
+        let (jobs, in_the_way, pruned) = (jobs.jobs, Vec::new(), Vec::new());
+        let mut outlook = Self {
             fleet,
             blueprint,
             observer,
             survey,
             circumstances,
-            jobs: jobs.jobs,
+            jobs,
             releases,
+            departed,
+            in_the_way,
+            pruned,
             plan,
             standing,
-        })
+        };
+        outlook.add_removals(replaced, intent.prune).await.map(|()| outlook)
+    }
+
+    async fn add_removals(&mut self, replaced: Option<Removal>, prunes: bool) -> Result<()> {
+        let (remover, mut in_the_way, mut pruned) =
+            (self.remover(Duration::ZERO), Vec::new(), Vec::new());
+        for removal in self.departed.iter().filter(|_| prunes).cloned() {
+            let is_dead =
+                removal.seat.is_control_plane() && remover.is_dead_member(&removal.seat).await;
+            if is_dead { &mut in_the_way } else { &mut pruned }.push(removal);
+        }
+        in_the_way.extend(replaced.clone());
+        // Each of the others is checked when its turn comes, by when more may have joined.
+        if let Some(first) = in_the_way.first() {
+            remover.check(&first.seat).await?;
+        }
+        let machines: Vec<_> = in_the_way
+            .iter()
+            .chain(&pruned)
+            .filter_map(|removal| removal.machine.clone())
+            .collect();
+        if !machines.is_empty() {
+            self.fleet.check_destroy(&machines).await?;
+        }
+        self.plan.add_removals(&self.departed, replaced.as_ref(), prunes);
+        (self.in_the_way, self.pruned) = (in_the_way, pruned);
+        Ok(())
+    }
+
+    pub fn remover(&self, timeout: Duration) -> Remover<'_> {
+        let listed = self.blueprint.seats().into_iter().filter(Seat::is_control_plane);
+        let departed =
+            self.departed.iter().map(|removal| removal.seat.clone()).filter(Seat::is_control_plane);
+        Remover {
+            observer: &self.observer,
+            fleet: &self.fleet,
+            control_planes: departed.chain(listed).collect(),
+            timeout,
+        }
     }
 
     pub fn has_machines_to_provide(&self) -> bool {
         self.jobs.iter().any(|job| matches!(job.deed, Deed::Create | Deed::Start | Deed::Change))
     }
+}
+
+fn replacement(layout: &Layout, name: &NodeName) -> Result<Removal> {
+    let member = layout.members.iter().find(|member| member.name == *name).ok_or_else(|| {
+        let names = layout.members.iter().map(|member| &member.name);
+        Error::input(format!("the cluster has no node `{name}`"))
+            .hint(suggest::choice(name.as_ref(), names))
+    })?;
+    let (mut seat, found) = (member.seat(), layout.known.machine(member));
+    // The project may have its successor's.
+    if let Some(found) = found {
+        seat.role = found.role;
+        seat.address = found
+            .public
+            .or(found.ip)
+            .map(|ip| crate::model::Host::from(ip).into())
+            .or(seat.address);
+    }
+    Ok(Removal {
+        seat,
+        machine: member
+            .target
+            .zip(found)
+            .map(|((target, _), found)| (target.clone(), found.clone())),
+    })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::blueprint::Draft;
 use super::desired::Lookup;
 use super::observe::Sight;
-use super::outlook::Outlook;
+use super::outlook::{Intent, Outlook};
 use super::plan::{self, Action, Plan};
 use crate::error::{Error, Problems, Result};
 use crate::image::Supply;
@@ -15,11 +15,11 @@ use crate::project::Project;
 pub async fn preview(
     project: &Project,
     supply: &Arc<Supply>,
-    may_recreate: bool,
+    intent: &Intent,
 ) -> Result<(Plan, Result<()>)> {
     let draft = Draft::new(project, supply, Lookup::Check).await?;
     let Outlook { fleet, blueprint, survey, plan, jobs, .. } =
-        Outlook::take(&draft, supply, may_recreate).await?;
+        Outlook::take(&draft, supply, intent).await?;
     let mut unseen = Problems::default();
     unseen.keep(fleet.is_whole());
     let was_dialled = !jobs.iter().any(|job| job.guards_nodes);

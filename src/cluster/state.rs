@@ -59,6 +59,11 @@ pub struct Served {
 #[derive(Serialize, Deserialize)]
 struct Rearmed {}
 
+#[derive(Serialize, Deserialize)]
+struct Upgrading {
+    boot: String,
+}
+
 /// The sole right to change the cluster, for as long as the file is open.
 pub fn exclude_other_runs(project: &Project) -> Result<File> {
     try_lock(project, "run.lock")?.ok_or_else(|| {
@@ -116,9 +121,22 @@ impl State {
         }
     }
 
+    /// The boot that an upgrade was ordered in, if no run has seen that through.
+    pub fn upgrading(&self, node: &NodeName) -> Result<Option<Vec<u8>>> {
+        Ok(self.read(&upgrading_file(node))?.map(|Upgrading { boot }| boot.into_bytes()))
+    }
+
+    pub fn record_upgrade(&self, node: &NodeName, boot: &[u8]) -> Result<()> {
+        self.write(&upgrading_file(node), &Upgrading { boot: String::from_utf8_lossy(boot).into() })
+    }
+
+    pub fn end_upgrade(&self, node: &NodeName) -> Result<()> {
+        files::remove(&self.dir.join(upgrading_file(node)))
+    }
+
     /// Its machine is gone or wiped.
     pub fn forget(&self, node: &NodeName) -> Result<()> {
-        [installed_file(node), rearmed_file(node)]
+        [installed_file(node), rearmed_file(node), upgrading_file(node)]
             .iter()
             .try_for_each(|name| files::remove(&self.dir.join(name)))
     }
@@ -190,4 +208,8 @@ fn rearmed_file(node: &NodeName) -> String {
 
 fn lease_file(mac: Mac) -> String {
     format!("leases/{}.json", mac.joined_by("-"))
+}
+
+fn upgrading_file(node: &NodeName) -> String {
+    format!("upgrading/{node}.json")
 }

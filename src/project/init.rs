@@ -4,11 +4,13 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::FILE_NAME;
+use super::{FILE_NAME, ProjectFile};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
 use crate::progress;
 
+/// Beside the project, so that editors complete and check its keys offline.
+const SCHEMA: &str = "talosimg.schema.json";
 const IGNORED: &str = include_str!("../../images/projects/gitignore");
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -39,8 +41,17 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
         Starter::Proxmox => include_str!("../../images/projects/proxmox.yaml"),
         Starter::Hetzner => include_str!("../../images/projects/hetzner.yaml"),
     };
-    files::write(&project, text.as_bytes(), Access::Umask)?;
+    files::write(
+        &project,
+        format!("# yaml-language-server: $schema={SCHEMA}\n{text}").as_bytes(),
+        Access::Umask,
+    )?;
     let mut written = vec![project];
+    let schema = dir.join(SCHEMA);
+    if fs::symlink_metadata(&schema).is_err() {
+        files::write(&schema, format!("{:#}\n", ProjectFile::schema()).as_bytes(), Access::Umask)?;
+        written.push(schema);
+    }
 
     let gitignore = dir.join(".gitignore");
     if let Ok(existing) = fs::read(&gitignore) {

@@ -64,6 +64,8 @@ pub struct MachineOrder {
     /// The SMBIOS serial for its first boot.
     pub seed: Option<String>,
     pub is_configured: bool,
+    /// Its machine is about to be destroyed, so it is planned for as if it had none.
+    pub is_replaced: bool,
 }
 
 /// A machine of ours.

@@ -1,17 +1,24 @@
 #!/usr/bin/env python3
 """Run talosimg beside its peers, on loopback or in namespaces of its own, and print Markdown tables.
 
-usage: bench.py [SUITE]...     suites: build, publish, cluster, serve (default: all)
+usage: bench.py [SUITE]...     suites: build, publish, cluster, hetzner, serve (default: all)
 """
 
 import sys
 
 import build
 import cluster
+import hetzner
 import publish
 import serve
 
-SUITES = {"build": build.run, "publish": publish.run, "cluster": cluster.run, "serve": serve.run}
+SUITES = {
+    "build": build.run,
+    "publish": publish.run,
+    "cluster": cluster.run,
+    "hetzner": hetzner.run,
+    "serve": serve.run,
+}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(SUITES)

@@ -14,6 +14,7 @@ mod clouds;
 mod cluster;
 mod command_line;
 mod convert;
+mod docs;
 mod faults;
 mod project;
 mod publish;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::Release;
 use crate::cluster::kubernetes::Kubernetes;
 use crate::deadline::Deadline;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::process::Program;
 use crate::progress::Task;
 use crate::talos::config::CLUSTER_LABEL;
@@ -23,6 +23,8 @@ const HELM: Program = Program {
     harmless_exit: None,
 };
 const INPUTS_LABEL: &str = "talosimg/inputs";
+/// Helm copies labels into later revisions, whoever makes them. This tells ours apart.
+const REVISION_LABEL: &str = "talosimg/revision";
 const SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 /// Talos makes its own resource types just after the API starts, and a VIP moves as nodes join.
 const PASSING: [&str; 5] = [
@@ -42,7 +44,9 @@ pub enum Change {
 /// Helm's record of a release's last revision.
 struct Revision {
     secret: String,
+    number: u64,
     status: String,
+    /// None if someone else made it.
     inputs: Option<String>,
 }
 
@@ -51,14 +55,17 @@ impl Release {
         let path = ["api", "v1", "namespaces", &self.chart.namespace, "secrets"];
         let records =
             kubernetes.metadata(&path, &format!("owner=helm,name={}", self.chart.name)).await?;
-        let last = records.into_iter().max_by_key(|record| {
-            record.labels.get("version").and_then(|text| text.parse::<u64>().ok())
+        let revisions = records.into_iter().map(|mut record| {
+            let [number, own, status, inputs] = ["version", REVISION_LABEL, "status", INPUTS_LABEL]
+                .map(|key| record.labels.remove(key));
+            Revision {
+                inputs: inputs.filter(|_| own == number),
+                number: number.and_then(|text| text.parse().ok()).unwrap_or_default(),
+                status: status.unwrap_or_default(),
+                secret: record.name,
+            }
         });
-        Ok(last.map(|mut record| Revision {
-            status: record.labels.remove("status").unwrap_or_default(),
-            inputs: record.labels.remove(INPUTS_LABEL),
-            secret: record.name,
-        }))
+        Ok(revisions.max_by_key(|revision| revision.number))
     }
 
     fn change(&self, last: Option<&Revision>) -> Option<Change> {
@@ -146,9 +153,11 @@ impl Installer<'_> {
         let Some(Change::Install(..)) = release.change(last.as_ref()) else { return Ok(()) };
         task.step("installing with helm");
         let namespace = ["api", "v1", "namespaces", &chart.namespace];
+        let mut next = last.as_ref().map_or(1, |last| last.number.saturating_add(1));
         // A killed helm leaves this, and would refuse to go on for ever.
         if let Some(stuck) = last.filter(|last| last.status.starts_with("pending")) {
             self.kubernetes.delete(&[&namespace[..], &["secrets", &stuck.secret]].concat()).await?;
+            next = stuck.number;
         }
         let existing = self.kubernetes.object(&namespace).await?;
         if existing.as_ref().is_none_or(|found| {
@@ -162,11 +171,12 @@ impl Installer<'_> {
         if let Some(name) = &chart.secret {
             self.store_token(&[&namespace[..], &["secrets", name]].concat(), name, release).await?;
         }
+        let kubeconfig = std::path::absolute(self.kubeconfig).cannot("find", self.kubeconfig)?;
         let options = [
-            Some(("kubeconfig", self.kubeconfig.display().to_string())),
+            Some(("kubeconfig", kubeconfig.display().to_string())),
             Some(("kube-context", self.context.into())),
             Some(("namespace", chart.namespace.clone())),
-            Some(("labels", format!("{INPUTS_LABEL}={}", release.digest))),
+            Some(("labels", format!("{INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest))),
             Some(("values", "-".into())),
             chart.repo.clone().map(|repo| ("repo", repo)),
             chart.version.clone().map(|version| ("version", version)),
@@ -180,7 +190,9 @@ impl Installer<'_> {
             .chain(["--".into(), chart.name.clone(), chart.chart.clone()])
             .map(Into::into)
             .collect();
-        HELM.run_with_input(&args, release.values.expose().as_bytes(), |_| {}).await
+        // Older ones prefer a local folder of a chart's name to its repository.
+        let empty = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
+        HELM.run_in(empty.path(), &args, release.values.expose().as_bytes(), |_| {}).await
     }
 
     /// Not through Helm, which would keep it in every revision.

@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use super::Addons;
 use crate::cluster::layout::{Layout, Member};
 use crate::error::{Error, Result};
-use crate::project::{AddonSpec, Project, TargetSpec};
+use crate::model::Digest;
+use crate::project::{AddonSpec, Project, Role, TargetSpec};
 use crate::provider;
 use crate::secret::Secret;
 use crate::talos::config::Cluster;
@@ -43,6 +44,19 @@ pub fn merge(base: &mut Value, over: Value) {
 
 impl Context<'_> {
     pub fn for_preset(&self, name: &str) -> Result<(Json, SecretData)> {
+        let (mut values, secret) = self.derive(name)?;
+        if !secret.is_empty() {
+            // The controllers read their Secret once, so a new one must restart them.
+            let exposed: Vec<&str> = secret.values().map(Secret::expose).collect();
+            let digest = Digest::of(format!("{} {exposed:?}", self.layout.known.cluster_id));
+            let pods = if name.ends_with("-csi") { &mut values["controller"] } else { &mut values };
+            pods["podAnnotations"] =
+                json!({"talosimg/secret": format!("sha256-{}", digest.short(16))});
+        }
+        Ok((values, secret))
+    }
+
+    fn derive(&self, name: &str) -> Result<(Json, SecretData)> {
         match name {
             "cilium" => Ok((self.cilium(), SecretData::new())),
             "proxmox-ccm" | "proxmox-csi" => self.proxmox(name),
@@ -90,10 +104,42 @@ impl Context<'_> {
         if name == "hcloud-csi" {
             return Ok((json!({}), [("token", token)].into()));
         }
-        let values = json!({
-            "networking": {"clusterCIDR": self.cluster.pods.first()},
-            "env": {"HCLOUD_NETWORK_ROUTES_ENABLED": {"value": self.is_routed().to_string()}},
-        });
+        let pods =
+            |is_ipv4| self.cluster.pods.iter().find(|pods| pods.0.addr().is_ipv4() == is_ipv4);
+        let has_ipv6 = matches!(target, TargetSpec::Hetzner(spec) if spec.ipv6);
+        if pods(false).is_some() && !has_ipv6 {
+            return Err(Error::input(
+                "hcloud-ccm would find no IPv6 address for the nodes of IPv6 pods",
+            )
+            .hint("give the target `ipv6: true`"));
+        }
+        let on_hetzner = || self.layout.members.iter().filter(|member| member.is_on_hetzner());
+        let home = on_hetzner().min_by_key(|member| member.pool.role != Role::ControlPlane);
+        let settings = [
+            ("NETWORK_ROUTES_ENABLED", self.is_routed().to_string()),
+            (
+                "INSTANCES_ADDRESS_FAMILY",
+                if pods(false).is_some() { "dualstack" } else { "ipv4" }.into(),
+            ),
+            (
+                "LOAD_BALANCERS_LOCATION",
+                home.and_then(|member| member.place.as_ref())
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+            ),
+            // The firewall closes the node ports on the public addresses.
+            ("LOAD_BALANCERS_USE_PRIVATE_IP", "true".into()),
+            ("LOAD_BALANCERS_DISABLE_PRIVATE_INGRESS", "true".into()),
+        ];
+        let env: Json = settings
+            .into_iter()
+            .map(|(key, value)| (format!("HCLOUD_{key}"), json!({"value": value})))
+            .collect();
+        let mut values = json!({"networking": {"clusterCIDR": pods(true)}, "env": env});
+        if on_hetzner().count() < self.layout.members.len() {
+            // It would delete the Node of any machine that Hetzner does not know.
+            values["args"] = json!({"controllers": "*,-cloud-node-lifecycle"});
+        }
         Ok((
             values,
             [("token", token), ("network", Secret::new(self.cluster.name.to_string()))].into(),

@@ -7,7 +7,7 @@ use super::{Boot, Layout, Member};
 use crate::error::{Problems, Result};
 use crate::model::{self, Subnet};
 use crate::project::Role;
-use crate::talos::config::CLUSTER_LABEL;
+use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
 impl Layout<'_> {
     pub fn check(&self) -> Result<()> {
@@ -142,7 +142,7 @@ impl Layout<'_> {
                     _ if !model::is_label(key, value) => {
                         "is not valid: use up to 63 letters and digits, with `-`, `_` or `.` between them"
                     }
-                    _ if key == CLUSTER_LABEL => "is talosimg's own",
+                    _ if key == CLUSTER_LABEL || key == NODE_LABEL => "is talosimg's own",
                     _ if member.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
                         "is one that Kubernetes does not let a worker give itself"
                     }

@@ -254,10 +254,11 @@ impl<'a> Layout<'a> {
     /// Where the nodes reach the Kubernetes API.
     pub fn endpoint(&self) -> Result<Host> {
         let spec = &self.spec.endpoint;
+        // On Hetzner a name leads to a public address, which the firewall closes to the nodes.
         let given = self
             .shared_address()
             .map(Host::from)
-            .or(spec.host.clone())
+            .or(spec.host.clone().filter(|_| !self.is_on_hetzner()))
             .or(spec.vip.map(Host::from));
         match (given, &self.control_planes().collect::<Vec<_>>()[..]) {
             (_, []) => Err(self.refuse(

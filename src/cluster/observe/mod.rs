@@ -8,6 +8,7 @@ use rustls::CertificateError;
 use super::blueprint::{Blueprint, Wanted};
 use super::kubernetes::Kubernetes;
 use super::layout::{Boot, Seat};
+use super::removal::Removal;
 use super::state::State;
 use crate::error::Result;
 use crate::model::{Address, Host, NodeName, SchematicId};
@@ -74,6 +75,14 @@ pub struct Observer {
 }
 
 impl Survey {
+    /// Members of etcd that have left the project are listed as that, and not as strangers.
+    pub fn without(mut self, departed: &[Removal]) -> Self {
+        self.etcd_members.retain(|member| {
+            !departed.iter().any(|gone| gone.seat.short_name() == member.hostname)
+        });
+        self
+    }
+
     pub fn has_etcd(&self) -> bool {
         self.endpoint_answers || self.sights.iter().any(|sight| sight.etcd() == Etcd::HasData)
     }

@@ -2,11 +2,12 @@
 
 use super::{Action, Note, Plan, Step};
 use crate::cluster::addons::Change;
+use crate::cluster::removal::{Removal, wipe_of};
 use crate::provider::{Deed, Job, Jobs};
 use crate::talos::diff;
 
 pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Change]) -> Plan {
-    let mut plan = Plan::default();
+    let mut plan = Plan { pending: nodes.pending, ..Plan::default() };
     let step = |action, name: &str, detail: &str| Step {
         action,
         name: name.into(),
@@ -61,6 +62,30 @@ pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Ch
 }
 
 impl Plan {
+    pub fn add_removals(&mut self, departed: &[Removal], replaced: Option<&Removal>, prunes: bool) {
+        let step = |Removal { seat, machine }: &Removal, why: &str| {
+            let end = match machine {
+                Some((_, found)) => format!("destroys {} on {}", found.id, found.place),
+                None => wipe_of(seat).to_string(),
+            };
+            Step {
+                action: Action::Remove,
+                name: seat.name.to_string(),
+                detail: format!("{why}; {end}"),
+                diff: Vec::new(),
+            }
+        };
+        self.steps.splice(..0, replaced.map(|removal| step(removal, "to be made again")));
+        match prunes {
+            true => self
+                .steps
+                .extend(departed.iter().map(|removal| step(removal, "it has left the project"))),
+            false => self.pending.extend(departed.iter().map(|removal| {
+                step(removal, "it has left the project, which is for `talosimg up --prune`")
+            })),
+        }
+    }
+
     /// The steps that would disturb a running node, and that `shown` could not know of.
     pub fn beyond(&self, shown: &Self) -> Self {
         let is_news = |step: &&Step| {
@@ -80,7 +105,11 @@ impl Plan {
         let before =
             of(&[Action::Publish, Action::Create, Action::Start, Action::Change, Action::Restart]);
         Self {
-            steps: before.chain(nodes.steps).chain(of(&[Action::Install])).collect(),
+            steps: before
+                .chain(nodes.steps)
+                .chain(of(&[Action::Install, Action::Remove]))
+                .collect(),
+            pending: self.pending.clone(),
             notes: nodes.notes,
             monthly: self.monthly.clone(),
         }

@@ -1,6 +1,6 @@
 //! A node of ours: what would a changed config do to it?
 
-use super::{Action, Plan, Standing};
+use super::{Action, Plan, Standing, Step, upgrades};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::{Machine, Running};
 use crate::error::{Error, Problems, Result};
@@ -8,7 +8,6 @@ use crate::talos::bootstrap::Verdict;
 use crate::talos::config::MachineConfig;
 use crate::talos::diff::{self, Change};
 use crate::talos::fit::links;
-use crate::yaml::Value;
 
 /// What a cluster is founded with, and breaks without.
 const FIXED: [(&str, &str); 5] = [
@@ -52,12 +51,10 @@ pub fn add(
         return Err(Error::input(format!("the node that answers there is {other}"))
             .hint("correct the address; to rename a node, reset it first"));
     }
-    if let Some(difference) = node
-        .image
-        .difference(machine)
-        .filter(|_| running.is_installed() && node.has_own_installer())
-    {
-        plan.note(name, format!("{difference}; that takes an upgrade, which `up` never does"));
+    if let Some(difference) = upgrades::due(node, machine, running) {
+        let (name, detail) =
+            (name.to_string(), format!("{difference}; that is for `talosimg upgrade`"));
+        plan.pending.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
     }
     let Some(trial) = &running.trial else { return Ok(()) };
     let changes = diff::changes(old, new, &blueprint.encrypted);
@@ -124,13 +121,9 @@ fn refuse_fixed(changes: &[Change], problems: &mut Problems) {
 
 /// All components at once would skip Kubernetes's own order of upgrading.
 fn refuse_new_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
-    fn tag<'a>(config: &'a MachineConfig, path: &[&str]) -> Option<&'a str> {
-        let image = config.get(path).and_then(Value::as_str)?;
-        image.split('@').next()?.rsplit_once(':')?.1.split('-').next()
-    }
     for path in [["machine", "kubelet", "image"], ["cluster", "apiServer", "image"]] {
         if let Some((from, to)) =
-            tag(old, &path).zip(tag(new, &path)).filter(|(from, to)| from != to)
+            old.image_tag(&path).zip(new.image_tag(&path)).filter(|(from, to)| from != to)
         {
             return Err(Error::input(format!(
                 "it runs Kubernetes {from}, and the project has {to}"

@@ -3,12 +3,14 @@
 mod around;
 mod first_config;
 mod later_config;
+mod upgrades;
 
 use std::collections::HashMap;
 
 use serde::Serialize;
 
 pub use self::around::whole;
+pub use self::upgrades::upgrades;
 use super::blueprint::{Blueprint, Wanted};
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
@@ -31,6 +33,9 @@ pub enum Action {
     Restart,
     /// An add-on.
     Install,
+    Upgrade,
+    /// Of a node, from the cluster and then from its cloud.
+    Remove,
     Reset,
     Destroy,
     /// For a node that cannot be judged yet.
@@ -69,6 +74,8 @@ impl Note {
 #[derive(Clone, Default, Serialize)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    /// What is due, and left to `upgrade` or `up --prune`.
+    pub pending: Vec<Step>,
     pub notes: Vec<Note>,
     /// Of what is to be created, where the cloud tells it.
     pub monthly: Option<Price>,

@@ -65,6 +65,18 @@ impl Run<'_> {
                 }
             }
         }
+        // Of Talos 1.12's images only the ISO enrols the keys, and without them firmware boots anything.
+        if wanted.image.variant.secureboot {
+            let is_off = || format!("{}: its image is for Secure Boot, which is off", wanted.seat);
+            match machine.connection.has_secure_boot().await {
+                Err(fault) if fault.is_passing() => return Ok(()),
+                Ok(Some(false)) if wanted.provision.is_some() => {
+                    return Err(Error::failed(is_off()).hint("boot it once from the ISO of `talosimg build --secureboot --format iso`, which enrols the keys"));
+                }
+                Ok(Some(false)) => progress::warn_once(is_off()),
+                _ => {}
+            }
+        }
         if wanted.has_own_installer() {
             member.line.show("checking its installer");
             wanted.image.check_installer(&self.supply.factory).await?;

@@ -39,7 +39,7 @@ impl Run<'_> {
                 answers_elsewhere: is_all_empty
                     && !was_accepted
                     && self.answers_elsewhere(&sights).await,
-                may_recreate: self.options.recreate,
+                may_recreate: self.options.intent.recreate,
             })?;
             let at = match &verdict {
                 Verdict::Exists => return Ok(()),

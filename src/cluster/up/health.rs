@@ -5,10 +5,8 @@ use futures_util::future::join_all;
 use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Running, Sight};
-use crate::cluster::plan::Standing;
 use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
-use crate::talos::bootstrap::Verdict;
 
 const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image; or etcd has a dead member";
 const API_TROUBLE: &str =
@@ -16,14 +14,14 @@ const API_TROUBLE: &str =
 
 impl Run<'_> {
     /// With no network plug-in no node becomes Ready, unless the user has since installed one.
-    pub(super) async fn expects_ready(&self, standing: &Standing) -> bool {
+    pub(super) async fn expects_ready(&self, cluster_exists: bool) -> bool {
         if self.blueprint.brings_cni
             || self.control_planes().all(|member| member.wanted.config.has_cni())
         {
             return true;
         }
         let names = self.members.iter().filter_map(|member| member.wanted.config.kubernetes_name());
-        let names = names.filter(|_| standing.verdict == Verdict::Exists);
+        let names = names.filter(|_| cluster_exists);
         let nodes = join_all(names.map(|name| self.observer.kubernetes.node(name))).await;
         nodes.into_iter().flatten().flatten().any(|node| node.trouble.is_none())
     }
@@ -66,14 +64,14 @@ impl Run<'_> {
         {
             let difference = wanted.image.difference(&machine).unwrap_or_default();
             return Err(Error::failed(format!("{}: {difference}", wanted.seat)).hint(format!(
-                "it booted from another disk or image; upgrade it to {}",
+                "it booted from another disk or image; `talosimg upgrade` moves it to {}",
                 wanted.image.installer
             )));
         }
         Ok(())
     }
 
-    async fn judge(
+    pub(super) async fn judge(
         &self,
         member: &Member<'_>,
         machine: &Machine,

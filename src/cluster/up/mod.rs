@@ -6,9 +6,10 @@ mod configure;
 mod found;
 mod health;
 mod rollout;
+mod rounds;
+mod upgrade;
 mod watch;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -16,31 +17,31 @@ use serde::Serialize;
 
 use self::configure::Progress;
 use self::rollout::Turn;
+pub use self::rounds::up;
+pub use self::upgrade::{UpgradeOptions, upgrade};
 use self::watch::{Line, Obstacle, Watch};
 use super::access::Access;
 use super::addons::Release;
-use super::blueprint::{Blueprint, Draft, Wanted};
-use super::desired::Lookup;
-use super::fleet::{self, Circumstances, Fleet};
+use super::blueprint::{Blueprint, Wanted};
+use super::fleet::{Circumstances, Fleet};
 use super::observe::{Observer, Sight, Survey};
-use super::outlook::Outlook;
+use super::outlook::{Intent, Outlook};
 use super::plan::{self, Action, Note, Plan, Standing};
 use super::status::{self, NodeStatus};
-use super::{serve, state};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::Supply;
 use crate::model::{Address, Host};
-use crate::netboot::Event;
 use crate::progress;
-use crate::project::{Project, Role};
+use crate::project::Role;
 use crate::talos::bootstrap::Verdict;
 
 /// How long others wait for a node that they can do without, or for a VIP to be elected.
 const GRACE: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
 pub struct Options {
     pub merge: bool,
-    pub recreate: bool,
+    pub intent: Intent,
     /// For each wait.
     pub timeout: Duration,
 }
@@ -70,66 +71,13 @@ struct Member<'a> {
     progress: Progress,
 }
 
-/// The inner result is that of single nodes, whose failure does not stop the others.
-pub async fn up(
-    project: &Project,
-    supply: &Arc<Supply>,
-    options: &Options,
-    approve: impl AsyncFn(&Plan) -> Result<()>,
-) -> Result<(Outcome, Result<()>)> {
-    let _sole_run = state::exclude_other_runs(project)?;
-    let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
-    let (draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
-    let first = Outlook::take(&draft, supply, options.recreate).await?;
-    approve(&first.plan).await?;
-
-    let state = &first.observer.state;
-    first.survey.absent.iter().try_for_each(|node| state.forget(node))?;
-    let serving =
-        serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
-    let work = async {
-        if !first.has_machines_to_provide() {
-            return Run::new(&first, supply, options)?.finish(&first, &first.plan).await;
-        }
-        // No machine may carry the id of secrets that could be lost.
-        first.blueprint.save(supply).await?;
-        let rest = async {
-            fleet::publish_images(project, supply, &first.blueprint, &first.jobs, false).await?;
-            let server_url = Some(state.served()?.url).filter(|url| !url.is_empty());
-            first
-                .fleet
-                .provide(
-                    &first.blueprint,
-                    &Circumstances { server_url, ..first.circumstances.clone() },
-                )
-                .await?;
-            let second = Outlook::take(&draft, supply, options.recreate).await?;
-            let news = second.plan.beyond(&first.plan);
-            if !news.steps.is_empty() {
-                approve(&news).await?;
-            }
-            Run::new(&second, supply, options)?.finish(&second, &first.plan).await
-        };
-        rest.await.map_err(Error::after_changes)
-    };
-    let Some(serving) = &serving else { return work.await };
-    let report = |event: &Event| {
-        event.report();
-        Ok(())
-    };
-    // It serves to the end, since a node may take another lease when it reboots.
-    tokio::select! {
-        outcome = work => outcome,
-        Err(error) = serving.relay(report) => Err(error.after_changes()),
-    }
-}
-
 impl<'a> Run<'a> {
     fn new(outlook: &'a Outlook, supply: &'a Supply, options: &'a Options) -> Result<Self> {
         let Outlook { fleet, blueprint, observer, releases, .. } = outlook;
         // What each machine will need once its node is configured.
         let configured = blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect();
-        let jobs = fleet.plan(blueprint, &Circumstances { configured, server_url: None })?.jobs;
+        let jobs =
+            fleet.plan(blueprint, &Circumstances { configured, ..Circumstances::default() })?.jobs;
         let members = blueprint.nodes.iter().map(|wanted| {
             let job = jobs.iter().find(|job| job.name == wanted.seat.name.as_ref());
             Member { wanted, line: Line::new(&wanted.seat.name), progress: Progress::after(job) }
@@ -153,10 +101,10 @@ impl Run<'_> {
         let later;
         if !shown.steps.is_empty() {
             self.gather(survey, &outlook.plan, &outlook.standing).await?;
-            later = self.observer.survey(blueprint).await?;
+            later = self.observer.survey(blueprint).await?.without(&outlook.departed);
             survey = &later;
         }
-        let (plan, standing) = plan::plan(blueprint, survey, self.options.recreate)?;
+        let (plan, standing) = plan::plan(blueprint, survey, self.options.intent.recreate)?;
         plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
         let checks = self
             .members
@@ -230,7 +178,7 @@ impl Run<'_> {
         standing: &Standing,
     ) -> Result<Result<()>> {
         access.write_talosconfig(&self.talos_endpoints())?;
-        let expects_ready = self.expects_ready(standing).await;
+        let expects_ready = self.expects_ready(standing.verdict == Verdict::Exists).await;
         let first_wave =
             self.members.iter().zip(&survey.sights).map(|(member, sight)| async move {
                 // What fails here is met again, and reported, when that node is waited for.

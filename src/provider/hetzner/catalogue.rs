@@ -10,7 +10,7 @@ pub struct ServerType {
     pub name: String,
     pub architecture: String,
     /// In GB.
-    disk: f64,
+    pub disk: f64,
     pub prices: Vec<Price>,
     #[serde(default)]
     locations: Vec<Availability>,

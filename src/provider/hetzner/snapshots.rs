@@ -61,6 +61,18 @@ impl Account {
         self.api.list("images", &[("type", "snapshot".into()), selector(&[(ROLE, "image")])]).await
     }
 
+    /// Oldest first, each with the disk that it needs, in GB.
+    pub(super) async fn ready_snapshots(&self) -> Result<Vec<(Stored, f64)>> {
+        let sized = |image: Image| {
+            let disk = image.disk_size;
+            Some((image.into_stored()?, disk))
+        };
+        let mut ready: Vec<_> = self.snapshots().await?.into_iter().filter_map(sized).collect();
+        ready.retain(|(snapshot, _)| snapshot.state == State::Ready);
+        ready.sort_by_key(|(snapshot, _)| snapshot.created);
+        Ok(ready)
+    }
+
     /// A snapshot of these inputs that is done or under way, whoever started it.
     async fn existing(&self, inputs: &Inputs) -> Result<Option<u64>> {
         let is_usable = |image: &Image| {

@@ -36,7 +36,7 @@ impl Storage {
             return Ok(self);
         }
         Err(Error::input(format!("storage {} does not take disk images", self.name))
-            .hint("choose another with --proxmox-storage or `storage:`"))
+            .hint("choose another with `storage:`, or for `publish` with --proxmox-storage"))
     }
 
     pub fn location(&self, host: &str) -> String {
@@ -151,7 +151,7 @@ impl Cluster {
         match names[..] {
             [only] => host.storage(only),
             _ => Err(Error::input("it is not clear which storage takes VM disks").hint(format!(
-                "set --proxmox-storage or `storage:`; {}",
+                "set `storage:`, or for `publish` --proxmox-storage; {}",
                 suggest::choice("", names)
             ))),
         }

@@ -12,6 +12,7 @@ use crate::secret::Secret;
 
 /// A node that has not joined etcd does not refuse such a call; it hangs.
 const ETCD_DEADLINE: Duration = Duration::from_secs(6);
+const LONG_DEADLINE: Duration = Duration::from_secs(15 * 60);
 const ETCD_DATA: &str = "/var/lib/etcd";
 
 pub struct Applied {
@@ -129,6 +130,35 @@ impl Connection {
         )
         .await
         .map(drop)
+    }
+
+    /// It pulls the installer before it answers, and then drains, installs and reboots by itself.
+    pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), Fault> {
+        let request = messages::UpgradeRequest { image: installer.into(), preserve };
+        self.ask::<messages::Acknowledgements>(
+            "/machine.MachineService/Upgrade",
+            request,
+            LONG_DEADLINE,
+        )
+        .await
+        .map(drop)
+    }
+
+    pub async fn etcd_snapshot(&self, mut take: impl FnMut(&[u8])) -> Result<(), Fault> {
+        let each = |Data { metadata, bytes }| check(metadata).map(|()| take(&bytes));
+        self.stream("/machine.MachineService/EtcdSnapshot", (), LONG_DEADLINE, each).await
+    }
+
+    /// It also stops its etcd, and deletes the data.
+    pub async fn leave_etcd(&self) -> Result<(), Fault> {
+        let method = "/machine.MachineService/EtcdLeaveCluster";
+        self.ask::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
+    }
+
+    pub async fn remove_etcd_member(&self, id: u64) -> Result<(), Fault> {
+        let (method, request) =
+            ("/machine.MachineService/EtcdRemoveMemberByID", messages::RemoveMemberRequest { id });
+        self.ask::<messages::Acknowledgements>(method, request, CALL_DEADLINE).await.map(drop)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, Fault> {

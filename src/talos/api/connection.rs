@@ -163,6 +163,22 @@ impl Connection {
         request: impl Message + 'static,
         deadline: Duration,
     ) -> Result<Vec<R>, Fault> {
+        let mut messages = Vec::new();
+        let keep = |message| {
+            messages.push(message);
+            Ok(())
+        };
+        self.stream(method, request, deadline, keep).await.map(|()| messages)
+    }
+
+    /// The same, for a reply that is too large to hold.
+    pub(super) async fn stream<R: Message + Default + 'static>(
+        &self,
+        method: &'static str,
+        request: impl Message + 'static,
+        deadline: Duration,
+        mut take: impl FnMut(R) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let exchange = async {
             let mut grpc = self.grpc.clone();
             grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
@@ -170,11 +186,11 @@ impl Connection {
             request.set_timeout(deadline);
             let path = PathAndQuery::from_static(method);
             let reply = grpc.server_streaming(request, path, ProstCodec::default()).await?;
-            let (mut stream, mut messages) = (reply.into_inner(), Vec::new());
+            let mut stream = reply.into_inner();
             while let Some(message) = stream.message().await? {
-                messages.push(message);
+                take(message)?;
             }
-            Ok(messages)
+            Ok(())
         };
         let silence = |_| Err(Fault::Silent(format!("no answer in {deadline:?}")));
         let outcome = timeout(deadline, exchange).await.unwrap_or_else(silence);

@@ -261,3 +261,17 @@ pub struct Partition {
     #[prost(bool, tag = 2)]
     pub wipe: bool,
 }
+
+#[derive(Message)]
+pub struct UpgradeRequest {
+    #[prost(string, tag = 1)]
+    pub image: String,
+    #[prost(bool, tag = 2)]
+    pub preserve: bool,
+}
+
+#[derive(Message)]
+pub struct RemoveMemberRequest {
+    #[prost(uint64, tag = 1)]
+    pub id: u64,
+}

@@ -23,6 +23,7 @@ const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
+const SECURITY: Kind = ("runtime", "SecurityStates.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
 const SYSTEMS: Kind = ("hardware", "SystemInformations.hardware.talos.dev");
@@ -208,6 +209,11 @@ impl Connection {
         let Some(spec) = self.get(kind, id).await? else { return Ok(None) };
         let document = Document::parse(kind.1, spec.yaml).map_err(Fault::malformed)?;
         Ok(document.as_text()[key].as_str().map(String::from))
+    }
+
+    /// None if it does not say yet.
+    pub async fn has_secure_boot(&self) -> Result<Option<bool>, Fault> {
+        Ok(self.field(SECURITY, "securitystate", "secureBoot").await?.map(|flag| flag == "true"))
     }
 
     pub async fn status(&self) -> Result<Status, Fault> {

@@ -19,6 +19,8 @@ use crate::yaml::{self, Document, Value};
 
 pub const KUBERNETES_PORT: u16 = 6443;
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
+/// Its own name, which a node that is made from a copy of its config does not have.
+pub const NODE_LABEL: &str = "talosimg/node";
 /// From here on the host name is a document of its own, and several old switches are gone.
 pub const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
 
@@ -109,6 +111,12 @@ impl MachineConfig {
         self.0.first()?.at(path)
     }
 
+    /// The version in the image reference at `path`.
+    pub fn image_tag(&self, path: &[&str]) -> Option<&str> {
+        let image = self.get(path)?.as_str()?;
+        image.split('@').next()?.rsplit_once(':')?.1.split('-').next()
+    }
+
     pub fn documents(&self) -> &[Value] {
         &self.0
     }
@@ -182,6 +190,9 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     };
     let mut labels = node.labels.clone();
     labels.insert(CLUSTER_LABEL.into(), secrets.cluster_id());
+    labels.extend(
+        node.name.as_ref().split('.').next().map(|short| (NODE_LABEL.into(), short.into())),
+    );
     if is_control_plane && cluster.has_workers && cluster.contract >= Minor(1, 8) {
         labels.insert(
             "node.kubernetes.io/exclude-from-external-load-balancers".into(),

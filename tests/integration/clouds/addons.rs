@@ -93,7 +93,7 @@ fn a_release_is_upgraded_only_when_its_inputs_change() {
     world.edit("echo: {", "theirs: {chart: chart, namespace: default}, echo: {");
     world.write("chart/values.yaml", "new: true");
     world.up().says("theirs: a Helm release of that name is someone else's");
-    assert_eq!(revisions(), ["cilium 1 deployed", "echo 4 deployed", "theirs 1 deployed"]);
+    assert_eq!(revisions(), ["cilium 1 deployed", "echo 3 deployed", "theirs 1 deployed"]);
 
     world.write("chart/templates/bad.yaml", "{{ fail \"no good\" }}");
     world.run(UP).exits(1).says("cilium: helm failed").says("no good");

@@ -87,7 +87,7 @@ pub fn strike_every_call<C: Deref<Target = Server>>(
     });
 }
 
-fn on_proxmox() -> World<proxmox::Proxmox> {
+pub fn on_proxmox() -> World<proxmox::Proxmox> {
     let world = World::on_proxmox(super::proxmox::ONE);
     world.cloud.state().hosts.retain(|(name, _)| *name == "pve2");
     let file = format!("local:import/talosimg-v1.12.6-amd64-{}-0.qcow2", crate::sandbox::EMPTY_ID);

@@ -14,7 +14,7 @@ use crate::sandbox::{Run, api_description, columns, installed, text};
 
 pub const ONE: &str =
     "pools:\n  cp: {role: controlplane, machine: {type: cax11}, count: {fsn1: 1}}";
-const SPREAD: &str = "endpoint: {loadBalancer: {}}\npools:\n  \
+pub const SPREAD: &str = "endpoint: {loadBalancer: {}}\npools:\n  \
     cp: {role: controlplane, machine: {type: cax11}, count: {fsn1: 1, nbg1: 1, hel1: 1}}\n  \
     web: {machine: {type: cx23}, count: {fsn1: 1, hel1: 1}}";
 
@@ -149,6 +149,9 @@ fn the_snapshot_is_published_and_the_add_ons_get_hetzners_network() {
         world.values("kube-system", "hcloud-ccm")["networking"],
         json!({"enabled": true, "clusterCIDR": "10.0.16.0/20"})
     );
+    let ccm = world.values("kube-system", "hcloud-ccm");
+    assert_eq!(ccm["env"]["HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP"]["value"], "true");
+    assert!(text(&ccm["podAnnotations"]["talosimg/secret"]).starts_with("sha256-"));
     assert_eq!(
         ["token", "network"].map(|key| world.secret("kube-system", "hcloud", key)),
         [CLUSTER_TOKEN, "prod"]
@@ -327,4 +330,25 @@ fn what_cannot_be_had_is_named_before_anything_is_made() {
     world.up();
     world.edit("cax11", "cax21");
     world.run(UP).exits(2).says("its type cannot change in place from cax11 to cax21");
+}
+
+#[test]
+fn what_could_only_fail_after_it_is_billed_is_refused() {
+    let world = World::on_hetzner(&format!("network: {{pods: 10.0.16.0/23}}\n{SPREAD}"));
+    world.run(UP).exits(2).says("each node takes a /24");
+    world.edit("/23", "/20");
+    world.edit("loadBalancer: {}", "host: api.example.com");
+    world.run(UP).exits(2).says("several control planes need one endpoint");
+    world.edit("host: api.example.com", "aliasIp: {}");
+    let set_size =
+        |size| world.cloud.state().images.iter_mut().for_each(|image| image.disk_size = size);
+    set_size(80);
+    world.run(UP).exits(2).says("needs a disk of 80 GB, and cax11 has 40");
+    assert_eq!(world.writes(), [""; 0]);
+
+    set_size(40);
+    world.up();
+    world.cloud.state().servers[0].attachment.as_mut().unwrap()["alias_ips"] = json!(["10.0.1.2"]);
+    world.edit("aliasIp: {}", "loadBalancer: {}");
+    world.run(UP).exits(2).says("the kind of endpoint cannot change");
 }

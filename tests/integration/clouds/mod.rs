@@ -1,11 +1,13 @@
 //! Clusters whose machines `up` makes, on the Proxmox and Hetzner stand-ins.
 
 mod addons;
-mod every_call;
+mod day_two;
+pub mod every_call;
 mod hetzner;
 mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;
+mod released;
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;

@@ -91,7 +91,10 @@ fn every_setting_reaches_the_vm() {
     state.storages.push(Storage { name: "tank", content: "images", is_shared: false });
     (state.pools, state.mappings) = (vec!["k8s"], vec![("igpu", "pve2")]);
     drop(state);
-    world.run("up --yes --timeout 60s").succeeds();
+    world.run(UP).exits(1).says("its image is for Secure Boot, which is off").says("--format iso");
+    assert!(world.guest("cp-1").machine().saved.is_none());
+    world.guest("cp-1").machine().has_secure_boot = true;
+    world.up();
     let lock = world.text("talosimg.lock");
     let id = lock.split("id: ").nth(1).unwrap().lines().next().unwrap().trim_matches('"');
     let shown = |name: &str| {
@@ -276,7 +279,7 @@ fn fakepve_agrees_on_the_life_of_a_vm() {
     };
     assert_eq!(steps(), ["create cp-1", "bootstrap cp-1"]);
     world.run("up --yes --timeout 1s").exits(1).says("waiting for its Talos API");
-    assert_eq!(steps(), ["wait cp-1"]);
+    assert_eq!(steps(), ["wait cp-1"], "{}", world.transcript("plan"));
     world.edit("role: controlplane,", "role: controlplane, machine: {memory: 8GiB},");
     assert_eq!(steps(), ["restart cp-1", "wait cp-1"]);
     world.run("down --yes").succeeds().says("destroying VM");

@@ -163,3 +163,18 @@ fn a_failed_task_is_reported_and_a_rerun_finishes_the_vm() {
         .says("owns the Kubernetes volume at scsi1");
     assert!(world.vm("cp-1").1.is_running);
 }
+
+#[test]
+fn a_vm_that_got_its_disk_and_no_boot_order_is_mended() {
+    let world = World::on_proxmox(ONE);
+    world.up();
+    let vmid = world.vm("cp-1").0;
+    world.guest("cp-1").power_off();
+    let mut state = world.cloud.state();
+    let vm = state.vms.get_mut(&vmid).unwrap();
+    vm.is_running = false;
+    vm.config.insert("boot".into(), "order=net0".into());
+    drop(state);
+    world.up().says("half-made");
+    assert_eq!(world.vm("cp-1").1.config["boot"], "order=scsi0");
+}

@@ -4,14 +4,18 @@ mod changes;
 mod checks;
 mod one_cluster;
 mod peers;
+mod removal;
+mod upgrade;
 mod whole;
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
+use crate::clouds::every_call::{Blow, for_each_case};
 use crate::lab::server::own_loopback_address;
-use crate::lab::talos::{Kubernetes, Lan, Machine, Node};
+use crate::lab::talos::{Call, Fault, Kubernetes, Lan, Machine, Node};
 use crate::sandbox::{Run, Sandbox, columns};
 
 /// Making them is slow, and no two tests share a LAN.
@@ -114,6 +118,49 @@ impl Site {
             &format!("        {name}: {{address: {}}}\n{first}", node.lease()),
         );
         node
+    }
+
+    /// Runs `command` once for each kind of call that it makes to each node, and has that call fail,
+    /// lose its reply or be the last before a kill. A rerun must then pass `check`.
+    fn strike_each_step(
+        prepare: impl Fn() -> Self + Sync,
+        command: &str,
+        methods: &[&str],
+        check: impl Fn(&Self) + Sync,
+    ) {
+        let site = prepare();
+        site.run(command).succeeds();
+        check(&site);
+        let place = |lease| site.nodes.iter().position(|node| node.lease() == lease).unwrap();
+        let calls =
+            site.lan.take_calls().into_iter().filter(|call| methods.contains(&&*call.method));
+        let steps = BTreeSet::from_iter(calls.map(|call| (place(call.node), call.method)));
+        assert!(
+            methods.iter().all(|method| steps.iter().any(|step| step.1 == *method)),
+            "{steps:?}"
+        );
+        let cases = steps
+            .iter()
+            .flat_map(|step| [Blow::Error, Blow::LostReply, Blow::Kill].map(|blow| (step, blow)));
+        for_each_case(&Vec::from_iter(cases), 4, |&((at, method), blow)| {
+            let site = prepare();
+            let (lease, method, mut is_first) = (site.nodes[*at].lease(), method.clone(), true);
+            let mut is_it = move |call: &Call| {
+                call.node == lease && call.method == method && std::mem::take(&mut is_first)
+            };
+            if blow == Blow::Kill {
+                site.kill_at(command, is_it);
+            } else {
+                let fault =
+                    if blow == Blow::Error { Fault::Refuse(13, "it broke") } else { Fault::Lose };
+                site.lan.before_each_call(move |call| is_it(call).then_some(fault));
+                let run = site.run(command);
+                assert!([0, 1, 2].contains(&run.code), "{run:?}");
+                site.lan.before_each_call(|_| None);
+            }
+            site.run(command).succeeds();
+            check(&site);
+        });
     }
 
     fn lose_state(&self) {

@@ -11,13 +11,17 @@ use crate::sandbox::wait_until;
 
 impl Site {
     /// Kills `up` while the first call that `is_fatal` picks is unanswered. False if there is none.
-    fn kill_up_at(&self, mut is_fatal: impl FnMut(&Call) -> bool + Send + 'static) -> bool {
+    pub(super) fn kill_at(
+        &self,
+        command: &str,
+        mut is_fatal: impl FnMut(&Call) -> bool + Send + 'static,
+    ) -> bool {
         let is_hanging = Arc::new(AtomicBool::new(false));
         let flag = is_hanging.clone();
         self.lan.before_each_call(move |call| {
             (is_fatal(call) && !flag.swap(true, Ordering::SeqCst)).then_some(Fault::Hang)
         });
-        let mut up = self.start("up --yes --timeout 60s");
+        let mut up = self.start(command);
         wait_until("that call, or the end", || is_hanging.load(Ordering::SeqCst) || up.has_ended());
         let was_reached = is_hanging.load(Ordering::SeqCst);
         if was_reached {
@@ -48,7 +52,7 @@ fn t8_killed_after_any_step_a_rerun_converges_with_one_bootstrap() {
         let site = Site::booted(3, 1);
         let (mut seen, mut count) = (std::collections::HashSet::new(), 0);
         let mut is_bootstrapped = false;
-        let was_killed = site.kill_up_at(move |call| {
+        let was_killed = site.kill_at("up --yes --timeout 60s", move |call| {
             let is_new = steps.contains(&&*call.method)
                 && seen.insert((call.node, call.method.clone(), is_bootstrapped));
             is_bootstrapped |= call.method == "Bootstrap";

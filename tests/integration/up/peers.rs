@@ -53,6 +53,17 @@ fn talosctl_drives_the_stand_in_and_up_takes_over() {
         site.up().succeeds();
         site.assert_untouched();
         shows("--talosconfig .talosimg/talosconfig services", "etcd");
+
+        // It is no database, which talosctl notices only after the checksum.
+        site.shell(&talosctl("etcd snapshot etcd.db")).says("81952 bytes");
+        site.output(&talosctl(
+            "upgrade --wait=false --image example.invalid/installer/abc:v1.12.10",
+        ));
+        wait_until("it is upgraded", || node.machine().version == "v1.12.10");
+        wait_until("it is in service", || node.machine().is_in_service());
+        site.output(&talosctl("reset --wait=false --graceful=false --reboot --wipe-mode system-disk --system-labels-to-wipe STATE"));
+        wait_until("it waits for a config", || node.machine().now.stage == "maintenance");
+        assert_eq!(node.machine().system_disk, Some("sda"));
     }
 }
 

@@ -221,9 +221,7 @@ impl State {
         let public = |id: &Value| {
             self.keys
                 .iter()
-                .find(|key| {
-                    *id == key.id || id.as_str() == Some(&key.id.to_string()) || *id == key.name
-                })
+                .find(|key| *id == key.id || *id == key.name)
                 .map(|key| format!("{}\n", key.public))
         };
         body["ssh_keys"]
@@ -309,7 +307,10 @@ impl State {
                 return Err((422, "server_already_attached"));
             }
             "attach_to_network" => {
-                self.servers[at].attachment = Some(self.attachment(body)?);
+                let mut attachment = self.attachment(body)?;
+                (attachment["alias_ips"], attachment["mac_address"]) =
+                    (json!([]), json!("86:00:00:2a:7d:e0"));
+                self.servers[at].attachment = Some(attachment);
                 json!({"action": self.begin("attach_to_network", id)?})
             }
             "poweron" => json!({"action": self.begin("start_server", id)?}),

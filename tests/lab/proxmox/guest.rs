@@ -31,7 +31,7 @@ fn firmware(config: &Parameters, node: &Node) -> bool {
     if ["", "kvm64", "qemu64"].contains(&value("cpu")) || value("scsihw") != "virtio-scsi-pci" {
         return false;
     }
-    let address = if node.machine().system_disk.is_none() {
+    let address = if node.machine().system_disk.is_none() || !value("boot").contains("scsi0") {
         let has_network_boot = value("boot").contains("net0")
             && (value("bios") != "ovmf" || config.contains_key("rng0"));
         if !has_network_boot {

@@ -25,7 +25,13 @@ pub fn serve(
     // Older nodes do not negotiate it, and newer ones insist.
     let needs_alpn = node.machine().minor() > 8;
     tls.alpn_protocols = if needs_alpn { vec![b"h2".to_vec()] } else { Vec::new() };
-    let listener = std::net::TcpListener::bind((address, 50000)).unwrap();
+    // A process that another test is just forking holds the last listener until it execs.
+    let bind = |_| {
+        std::net::TcpListener::bind((address, 50000))
+            .map_err(|_| std::thread::sleep(std::time::Duration::from_millis(10)))
+            .ok()
+    };
+    let listener = (0..300).find_map(bind).unwrap();
     listener.set_nonblocking(true).unwrap();
     let (listener, acceptor) =
         (TcpListener::from_std(listener).unwrap(), TlsAcceptor::from(Arc::new(tls)));

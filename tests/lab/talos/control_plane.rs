@@ -96,6 +96,13 @@ impl Cluster {
         self.members.lock().unwrap().extract_if(.., |member| is_it(member)).count() > 0
     }
 
+    /// As Kubernetes does a while after a kubelet falls silent.
+    pub fn lose_sight_of(&self, hostname: &str) {
+        if let Some(node) = self.nodes.lock().unwrap().get_mut(hostname) {
+            node["status"]["conditions"][0]["status"] = "Unknown".into();
+        }
+    }
+
     /// A stand-in's.
     pub fn api(&self) -> &Server {
         self.stand_in.as_ref().unwrap()

@@ -83,7 +83,7 @@ impl Node {
                 let whole = [&data[..], &<sha2::Sha256 as sha2::Digest>::digest(&data)].concat();
                 Ok(whole.chunks(30_000).map(|chunk| message().bytes(2, chunk)).collect())
             }
-            ("EtcdForfeitLeadership", Some(_)) => Ok(vec![message()]),
+
             ("EtcdLeaveCluster", Some(cluster)) if cluster.members().len() == 1 => {
                 refuse(UNKNOWN, "etcdserver: re-configuration failed")
             }
@@ -99,13 +99,9 @@ impl Node {
                 Ok(vec![message()])
             }
             ("EtcdRemoveMemberByID", Some(_)) => refuse(5, "etcdserver: member not found"),
-            (
-                "EtcdSnapshot"
-                | "EtcdForfeitLeadership"
-                | "EtcdLeaveCluster"
-                | "EtcdRemoveMemberByID",
-                None,
-            ) => refuse(UNKNOWN, "error building etcd client"),
+            ("EtcdSnapshot" | "EtcdLeaveCluster" | "EtcdRemoveMemberByID", None) => {
+                refuse(UNKNOWN, "error building etcd client")
+            }
             _ => return None,
         })
     }

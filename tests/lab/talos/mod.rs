@@ -21,7 +21,7 @@ use std::time::Duration;
 use tokio::runtime::{Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use self::config::Config;
+pub use self::config::Config;
 use self::control_plane::Cluster;
 pub use self::control_plane::Kubernetes;
 use super::server::own_loopback_address;
@@ -56,6 +56,7 @@ pub struct Machine {
     pub clock_skew: time::Duration,
     pub has_time: bool,
     pub can_pull: bool,
+    pub has_secure_boot: bool,
     /// After an install it boots its first image again.
     pub ignores_installer: bool,
     /// With a config that has this in it, it never comes up, or its pods fail.
@@ -178,6 +179,7 @@ impl Lan {
             clock_skew: time::Duration::ZERO,
             has_time: true,
             can_pull: true,
+            has_secure_boot: false,
             ignores_installer: false,
             dies_of: None,
             boots: 0,
@@ -315,7 +317,15 @@ impl Node {
             life.abort();
             self.world.runtime.block_on(life).ok();
         }
-        self.machine().now = Boot::default();
+        let ended = std::mem::take(&mut self.machine().now);
+        if let Some(config) = &ended.active {
+            self.world
+                .clusters
+                .lock()
+                .unwrap()
+                .iter()
+                .for_each(|cluster| cluster.lose_sight_of(config.hostname()));
+        }
         self.world.check_quorum();
     }
 

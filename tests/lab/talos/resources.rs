@@ -7,7 +7,7 @@ use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each namespace, type and first minor.
-const TYPES: [(&str, &str, u32); 11] = [
+const TYPES: [(&str, &str, u32); 12] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
@@ -17,6 +17,7 @@ const TYPES: [(&str, &str, u32); 11] = [
     ("runtime", "ExtensionStatuses.runtime.talos.dev", 0),
     ("runtime", "MachineStatuses.runtime.talos.dev", 0),
     ("runtime", "PlatformMetadatas.talos.dev", 0),
+    ("runtime", "SecurityStates.talos.dev", 0),
     ("runtime", "SystemDisks.block.talos.dev", 8),
     ("runtime", "Versions.runtime.talos.dev", 10),
 ];
@@ -100,6 +101,7 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
                 machine.now.active.as_ref().map_or("talos-abc-def", |config| config.hostname());
             one("hostname", json!({"hostname": name.split('.').next()}))
         }
+        "SecurityStates" => one("securitystate", json!({"secureBoot": machine.has_secure_boot})),
         "Versions" => one("version", json!({"version": machine.version})),
         "ExtensionStatuses" => one(
             "0",

@@ -149,9 +149,10 @@ impl Estate for Servers {
         Ok(Jobs { jobs: self.jobs(order)?, notes: Vec::new() })
     }
 
-    /// Hetzner tells neither a token's rights nor a project's limits, so the plan has checked all there is.
+    /// Hetzner tells neither a token's rights nor a project's limits.
     async fn check(&self, order: &Order) -> Result<()> {
-        self.jobs(order).map(drop)
+        self.jobs(order)?;
+        self.check_snapshots(order).await
     }
 
     async fn provide(&self, order: &Order) -> Result<()> {

@@ -108,7 +108,7 @@ impl Servers {
         name: &str,
         detail: String,
     ) -> Result<Job> {
-        match all.iter().any(|other| other.name == name) {
+        match all.iter().any(|other| other.name == name && !other.is_of(&self.owner)) {
             true => Err(Error::input(format!(
                 "the project has a {kind} `{name}` that is not this cluster's"
             ))
@@ -276,6 +276,11 @@ impl Servers {
         };
         let reach = if spec.public { "public" } else { "private" };
         let Some(found) = found else {
+            // An alias leaves no other trace, and the balancer would need its address.
+            let mut links = self.ours(&self.servers).flat_map(|server| &server.details.private_net);
+            if links.any(|link| !link.alias_ips.is_empty()) {
+                return Err(fixed("the kind of endpoint"));
+            }
             let location = home(order, spec.location.as_ref());
             let kind = self.balancer_type(spec, location)?;
             let job = self.creation(
@@ -347,7 +352,7 @@ impl Servers {
     fn server_job(&self, machine: &MachineOrder) -> Result<Option<Job>> {
         let (name, place) = (machine.name.as_ref(), machine.place.as_ref());
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
-        if let Some(found) = self.server(&machine.name) {
+        if let Some(found) = self.server(&machine.name).filter(|_| !machine.is_replaced) {
             self.refuse_changes(machine, found, &ip)?;
             let is_done =
                 found.details.status == "running" && !found.details.private_net.is_empty();

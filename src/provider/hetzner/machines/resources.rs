@@ -89,6 +89,8 @@ pub struct Id {
 #[derive(Deserialize)]
 pub struct Attachment {
     pub network: u64,
+    #[serde(default)]
+    pub alias_ips: Vec<IpAddr>,
 }
 
 #[derive(Deserialize)]

@@ -8,12 +8,12 @@ use super::Servers;
 use super::plan::role_word;
 use super::resources::{IP, NODE, POOL};
 use super::shared::Shared;
-use crate::error::{Error, Problems, Result};
+use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
 use crate::provider::hetzner::ROLE;
 use crate::provider::hetzner::api::Refusal;
-use crate::provider::{Found, ImageStore, MachineOrder, Order, State, Stored};
+use crate::provider::{Found, MachineOrder, Order, Stored};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -52,27 +52,52 @@ impl Servers {
             .collect())
     }
 
+    /// None if its image is not published yet.
+    fn snapshot_for<'a>(
+        &self,
+        machine: &MachineOrder,
+        ready: &'a [(Stored, f64)],
+    ) -> Result<Option<&'a Stored>> {
+        let (kind, inputs) = self.design(machine)?;
+        let mut own = ready.iter().filter(|(snapshot, _)| snapshot.inputs == *inputs);
+        match (own.clone().find(|(_, disk)| *disk <= kind.disk), own.next()) {
+(None, Some((snapshot, disk))) => Err(Error::input(format!(
+"snapshot {} needs a disk of {disk} GB, and {} has {}", snapshot.id, kind.name, kind.disk))
+.hint("choose a larger type, or delete that snapshot so that a smaller builder makes it again")),
+(fitting, _) => Ok(fitting.map(|(snapshot, _)| snapshot)),
+}
+    }
+
+    pub(super) async fn check_snapshots(&self, order: &Order) -> Result<()> {
+        let is_new =
+            |machine: &&MachineOrder| machine.is_replaced || self.server(&machine.name).is_none();
+        let new: Vec<_> = order.machines.iter().filter(is_new).collect();
+        let ready =
+            if new.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
+        let fits = |machine| {
+            self.snapshot_for(machine, &ready).map_err(|error| error.context(&machine.name))
+        };
+        error::all(new.into_iter().map(fits)).map(drop)
+    }
+
     /// It stays off until it is behind the firewall and has its private address. It gets no user-data.
     async fn create_server(
         &self,
         machine: &MachineOrder,
         group: Option<&u64>,
         shared: &Shared,
-        snapshots: &[Stored],
+        snapshots: &[(Stored, f64)],
     ) -> Result<(u64, Value), Refusal> {
-        let (kind, inputs) = self.design(machine)?;
-        let ready = snapshots
-            .iter()
-            .filter(|snapshot| snapshot.inputs == *inputs && snapshot.state == State::Ready);
+        let (kind, _) = self.design(machine)?;
         let missing = || Error::failed("its snapshot is gone").hint("run it again");
         let body = json!({
             "server_type": kind.name,
             "location": machine.place,
-            "image": ready.min_by_key(|snapshot| snapshot.created).ok_or_else(missing)?.id,
+            "image": self.snapshot_for(machine, snapshots)?.ok_or_else(missing)?.id,
             "start_after_create": false,
             "firewalls": [{"firewall": shared.firewall}],
             "placement_group": group,
-            "ssh_keys": shared.key.iter().map(u64::to_string).collect::<Vec<_>>(),
+            "ssh_keys": [self.sole(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name)],
             "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
         });
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
@@ -94,7 +119,7 @@ impl Servers {
         let (api, placements, mut problems) =
             (&self.account.api, self.placements(order), Problems::default());
         let snapshots =
-            if placements.is_empty() { Vec::new() } else { self.account.list().await? };
+            if placements.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
         let (mut missing, mut detached, mut off) = (Vec::new(), Vec::new(), Vec::new());
         for machine in &order.machines {
             match self.server(&machine.name) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Servers;
 use super::plan::{home, role_word};
-use super::resources::{Bare, CLUSTER, Resource, Volume, labels};
+use super::resources::{Bare, CLUSTER, NODE, Resource, Volume, labels};
 use crate::error::{Error, Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
@@ -21,7 +21,7 @@ const API_PORT: u16 = 6443;
 pub struct Shared {
     pub network: u64,
     pub firewall: u64,
-    pub key: Option<u64>,
+
     pub groups: BTreeMap<String, u64>,
 }
 
@@ -82,7 +82,7 @@ impl Servers {
         let body = json!({"ip_range": wanted.range, "subnets": [subnet]});
         let network =
             self.ensure(self.sole(&self.networks), ("networks", "network"), name, body).await?;
-        let (placements, mut groups, mut key) = (self.placements(order), BTreeMap::new(), None);
+        let (placements, mut groups) = (self.placements(order), BTreeMap::new());
         for group in BTreeSet::from_iter(placements.values()) {
             let found = self.groups.iter().find(|found| Some(found.id) == self.group(group));
             let id = self
@@ -97,9 +97,7 @@ impl Servers {
         }
         if !placements.is_empty() {
             let body = json!({"public_key": ThrowAwayKey::generate()?.public()?});
-            key = Some(
-                self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?,
-            );
+            self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?;
         }
         if let Some(spec) = &wanted.endpoint.floating_ip {
             let body =
@@ -110,7 +108,7 @@ impl Servers {
         if let Some(spec) = &wanted.endpoint.load_balancer {
             self.provide_balancer(order, spec, network).await?;
         }
-        Ok(Shared { network, firewall, key, groups })
+        Ok(Shared { network, firewall, groups })
     }
 
     async fn provide_firewall(&self) -> Result<u64> {
@@ -269,7 +267,9 @@ impl Servers {
                     .all(|attachment| Some(attachment.network) == network)
         });
         let volumes = volumes.map(|volume| format!("volume {} ({})", volume.name, volume.id));
+        let scaled = self.ours(&self.servers).filter(|server| !server.labels.contains_key(NODE));
         Ok(volumes
+            .chain(scaled.map(|server| format!("server {} ({})", server.name, server.id)))
             .chain(
                 balancers
                     .map(|balancer| format!("load balancer {} ({})", balancer.name, balancer.id)),

@@ -55,7 +55,7 @@ impl Vms {
         needs: &mut Needs,
         asked: &mut BTreeMap<String, Vec<Value>>,
     ) -> Result<()> {
-        let (machine, existing) = (design.machine, self.own(&design.machine.name));
+        let (machine, existing) = (design.machine, self.kept(design.machine));
         let host = self.host(existing.map_or(machine.place.as_ref(), |vm| &vm.host))?;
         let mut problems = Problems::default();
         let mut need = |path: String, privileges: &[&'static str]| {
@@ -78,6 +78,10 @@ impl Vms {
                 .keep(storage)
                 .into_iter()
                 .for_each(|storage| need(storage.acl_path(), &["Datastore.AllocateSpace"]));
+        }
+        let grown = design.growth(&found);
+        for (storage, _) in grown.iter().filter_map(|disk| found.get(&disk.key)?.split_once(':')) {
+            need(format!("/storage/{storage}"), &["Datastore.AllocateSpace"]);
         }
         let path = format!("/nodes/{}/network", host.name);
         let bridges =
@@ -123,6 +127,7 @@ impl Vms {
             }
         }
         if let Some(vmid) = machine.spec.vmid.filter(|_| machine.has_own_id && existing.is_none())
+            && self.own(&machine.name).is_none_or(|old| old.mark.vmid != u64::from(vmid))
             && !self.is_free(vmid.into()).await?
         {
             problems.add(create::taken(vmid).context(&machine.name));

@@ -22,7 +22,7 @@ use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
 use crate::project::BootMode;
-use crate::provider::{Deed, Estate, Found, Job, Jobs, Order, Owner};
+use crate::provider::{Deed, Estate, Found, Job, Jobs, MachineOrder, Order, Owner};
 use crate::suggest;
 
 pub struct Vms {
@@ -53,6 +53,10 @@ impl Vms {
         self.ours.iter().find(|vm| vm.mark.node == *node)
     }
 
+    fn kept(&self, machine: &MachineOrder) -> Option<&OwnVm> {
+        self.own(&machine.name).filter(|_| !machine.is_replaced)
+    }
+
     fn vm<'a>(&'a self, own: &'a OwnVm) -> Vm<'a> {
         Vm { api: &self.cluster.api, host: &own.host, vmid: own.mark.vmid }
     }
@@ -66,9 +70,11 @@ impl Vms {
 
     fn job(&self, design: &Design) -> Option<Job> {
         let name = &design.machine.name;
-        let host = self.own(name).map_or(design.machine.place.to_string(), |vm| vm.host.clone());
+        let host = self
+            .kept(design.machine)
+            .map_or(design.machine.place.to_string(), |vm| vm.host.clone());
         let image = (design.boot() != BootMode::Pxe).then(|| (design.image.inputs.clone(), host));
-        let Some(vm) = self.own(name) else {
+        let Some(vm) = self.kept(design.machine) else {
             return Some(match &self.doubt {
                 Some(doubt) => {
                     Job::new(Deed::Blocked, name, format!("its VM may exist unseen: {doubt}"))
@@ -77,7 +83,8 @@ impl Vms {
             });
         };
         let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
-        if !vm.next.contains_key(SYSTEM_DISK) {
+        let can_boot = vm.next.get("boot").is_some_and(|order| order.contains(SYSTEM_DISK));
+        if !vm.next.contains_key(SYSTEM_DISK) || !can_boot && vm.running.is_none() {
             return Some(Job {
                 image,
                 ..Job::new(Deed::Start, name, format!("{place}, which is half-made"))
@@ -181,7 +188,7 @@ impl Estate for Vms {
     fn plan(&self, order: &Order) -> Result<Jobs> {
         let (mut jobs, mut problems) = (Jobs::default(), Problems::default());
         for machine in &order.machines {
-            let (name, own) = (&machine.name, self.own(&machine.name));
+            let (name, own) = (&machine.name, self.kept(machine));
             let design = Design::new(&self.owner, order, machine).and_then(|design| {
                 let fits = match own {
                     Some(vm) => design.refuse_fixed(&vm.mark, &vm.next),
@@ -256,7 +263,21 @@ impl Estate for Vms {
                 .await
                 .map_err(|error| error.context(&own.mark.node))
         }));
-        error::all(results.await).map(drop)
+        if error::all(results.await)?.is_empty() {
+            return Ok(());
+        }
+        // Its old host answers for a VM that has migrated as for one that is gone.
+        let now = self.cluster.vms(&self.owner, &[]).await?;
+        let moved = machines.iter().filter_map(|machine| now.own(&machine.name)).map(|vm| {
+            Err::<(), _>(
+                Error::failed(format!(
+                    "{} has moved to {}, and is not destroyed",
+                    vm.mark.node, vm.host
+                ))
+                .hint("run it again"),
+            )
+        });
+        error::all(moved).map(drop)
     }
 
     /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.

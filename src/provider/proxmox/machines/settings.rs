@@ -317,7 +317,7 @@ impl<'a> Design<'a> {
         let storage = self.spec().storage.as_ref().map_or(storage, AsRef::as_ref);
         let is_pxe = self.boot() == BootMode::Pxe;
         let others = [
-            // The pre-enrolled keys do not cover Talos, which enrols its own.
+            // The pre-enrolled keys do not cover Talos, and would keep it from enrolling its own.
             self.is_uefi()
                 .then(|| ("efidisk0", format!("{storage}:1,efitype=4m,pre-enrolled-keys=0"))),
             self.has_tpm().then(|| ("tpmstate0", format!("{storage}:1,version=v2.0"))),
@@ -325,7 +325,8 @@ impl<'a> Design<'a> {
         ];
         settings.extend(others.into_iter().flatten().map(|(key, value)| (key.into(), value)));
         settings.retain(|key, _| !found.contains_key(key));
-        if settings.contains_key(SYSTEM_DISK) {
+        // Proxmox saves key by key, so a failed task may have made the disk and not set this.
+        if found.get("boot").is_none_or(|order| !order.contains(SYSTEM_DISK)) {
             settings.insert(
                 "boot".into(),
                 if is_pxe { "order=scsi0;net0" } else { "order=scsi0" }.into(),

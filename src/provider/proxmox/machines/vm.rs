@@ -76,6 +76,20 @@ impl Vm<'_> {
             == "running")
     }
 
+    /// Under HA the task only files a request, and ends at once.
+    async fn power(&self, verb: &str, options: Value) -> Result<(), Setback> {
+        self.api.post_task(&self.path(&format!("/status/{verb}")), &options).await?;
+        let mut deadline = Deadline::minutes(10, format!("HA to {verb} VM {}", self.vmid));
+        loop {
+            let status: Value = self.api.read(&self.path("/status/current"), Value::Null).await?;
+            if status["ha"]["managed"] != 1 || (status["status"] == "running") == (verb == "start")
+            {
+                return Ok(());
+            }
+            deadline.pause().await?;
+        }
+    }
+
     async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, Setback> {
         let is_ours = |settings: &Settings| {
             self.mark_in(settings)
@@ -126,7 +140,7 @@ impl Vm<'_> {
                 self.api.put_task(&self.path("/config"), &guarded(change)).await?;
             } else if !is_running {
                 task.step("starting");
-                self.api.post_task(&self.path("/status/start"), &json!({})).await?;
+                self.power("start", json!({})).await?;
             } else {
                 return Ok(true);
             }
@@ -142,9 +156,7 @@ impl Vm<'_> {
             if !self.is_running().await? {
                 return Ok(true);
             }
-            self.api
-                .post_task(&self.path("/status/shutdown"), &json!({"timeout": SHUTDOWN_SECONDS}))
-                .await?;
+            self.power("shutdown", json!({"timeout": SHUTDOWN_SECONDS})).await?;
             Ok(false)
         })
         .await
@@ -160,7 +172,7 @@ impl Vm<'_> {
             }
             let step = async {
                 match self.is_running().await? {
-                    true => self.api.post_task(&self.path("/status/stop"), &json!({})).await,
+                    true => self.power("stop", json!({})).await,
                     false => self.api.delete_task(&self.path(""), &json!({"purge": true})).await,
                 }
             };

@@ -1,0 +1,88 @@
+//! Plans and node tables as text.
+
+use std::fmt::Write;
+
+use super::flags::Global;
+use super::output::{cell, table};
+use crate::cluster::{NodeStatus, Plan};
+use crate::progress;
+
+/// Returns whether the user must be asked.
+pub fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
+    let must_ask = !yes && !plan.steps.is_empty();
+    let shown =
+        if global.quiet && !must_ask { warnings(plan) } else { steps(plan) + &warnings(plan) };
+    shown.lines().for_each(progress::line);
+    must_ask
+}
+
+pub fn steps(plan: &Plan) -> String {
+    let rows =
+        plan.steps.iter().map(|step| [cell(&step.action), step.name.clone(), step.detail.clone()]);
+    let mut text = String::new();
+    for (at, (line, step)) in table(rows).lines().zip(&plan.steps).enumerate() {
+        writeln!(text, "{line}").ok();
+        if let Some(same) =
+            plan.steps[..at].iter().find(|other| !step.diff.is_empty() && other.diff == step.diff)
+        {
+            writeln!(text, "    the same as {}", same.name).ok();
+            continue;
+        }
+        for change in &step.diff {
+            for (sign, value) in [('-', &change.from), ('+', &change.to)] {
+                value
+                    .iter()
+                    .for_each(|value| text += &format!("    {sign} {}: {value}\n", change.path));
+            }
+        }
+    }
+    if let Some(price) = &plan.monthly {
+        writeln!(
+            text,
+            "this adds {:.2} {} a month, before tax, snapshots and traffic",
+            price.net, price.currency
+        )
+        .ok();
+    }
+    if plan.steps.is_empty() {
+        text += "nothing to change\n";
+    }
+    let pending = plan.pending.iter().map(|step| {
+        [format!("pending {}", cell(&step.action)), step.name.clone(), step.detail.clone()]
+    });
+    text + &table(pending)
+}
+
+/// Nodes that share a note share its line.
+pub fn warnings(plan: &Plan) -> String {
+    let mut text = String::new();
+    for (at, note) in plan.notes.iter().enumerate() {
+        if !plan.notes[..at].iter().any(|earlier| earlier.message == note.message) {
+            let sharers = plan.notes.iter().filter(|other| other.message == note.message);
+            let names: Vec<&str> = sharers.map(|note| note.name.as_str()).collect();
+            writeln!(text, "warning: {}: {}", names.join(", "), note.message).ok();
+        }
+    }
+    text
+}
+
+pub fn tabulate(nodes: &[NodeStatus]) -> String {
+    let head =
+        ["NODE", "ROLE", "ADDRESS", "STATE", "TALOS", "KUBERNETES", "SCHEMATIC", "ETCD", "READY"];
+    let rows = nodes.iter().map(|node| {
+        [
+            cell(&node.name),
+            cell(&node.role),
+            cell(&node.address),
+            node.state.clone(),
+            cell(&node.talos),
+            cell(&node.kubernetes),
+            cell(&node.schematic.map(|id| id.0.short(8))),
+            cell(&node.etcd),
+            cell(&node.ready.map(|ready| if ready { "yes" } else { "no" })),
+        ]
+    });
+    let details =
+        nodes.iter().filter_map(|node| Some(format!("{}: {}\n", node.name, node.detail.as_ref()?)));
+    table([head.map(String::from)].into_iter().chain(rows)) + &details.collect::<String>()
+}

@@ -1,0 +1,66 @@
+//! Which nodes are due for an upgrade, and whether they may have it.
+
+use super::{Action, Plan};
+use crate::cluster::blueprint::{Blueprint, Wanted};
+use crate::cluster::observe::{Machine, Running, Sight, Survey};
+use crate::error::{Error, Problems, Result};
+use crate::model::{Minor, TalosVersion};
+use crate::talos::releases;
+
+/// How it differs, if an upgrade would mend that.
+pub fn due(node: &Wanted, machine: &Machine, running: &Running) -> Option<String> {
+    node.image.difference(machine).filter(|_| running.is_installed() && node.has_own_installer())
+}
+
+/// Control planes come first.
+pub fn upgrades(
+    blueprint: &Blueprint,
+    survey: &Survey,
+    is_chosen: impl Fn(&Wanted) -> bool,
+) -> Result<Plan> {
+    let (mut plan, mut problems) = (Plan::default(), Problems::default());
+    let mut nodes: Vec<_> =
+        blueprint.nodes.iter().zip(&survey.sights).filter(|(node, _)| is_chosen(node)).collect();
+    nodes.sort_by_key(|(node, _)| !node.seat.is_control_plane());
+    for (node, sight) in nodes {
+        let (name, Sight::Configured(machine, running)) = (&node.seat.name, sight) else {
+            continue;
+        };
+        if !node.has_own_installer() {
+            plan.note(name, "a patch names its installer, so it is left to talosctl");
+        }
+        let Some(difference) = due(node, machine, running) else { continue };
+        problems.keep(check_path(node, machine, running).map_err(|error| error.context(name)));
+        if node.seat.is_control_plane() && survey.etcd_members.len() == 2 {
+            problems.add(
+                Error::input("etcd has two members, and would stop while either is upgraded")
+                    .hint("add a third control plane first"),
+            );
+        }
+        plan.step(Action::Upgrade, name, difference, Vec::new());
+    }
+    problems.finish().map(|()| plan)
+}
+
+fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()> {
+    let to = &node.image.release.version;
+    if let Some(from) =
+        machine.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok())
+        && from.minor().1.abs_diff(to.minor().1) > 1
+    {
+        let next = Minor(1, if from < *to { from.minor().1 + 1 } else { from.minor().1 - 1 });
+        return Err(Error::input(format!(
+            "Talos moves one minor at a time, and not from {from} to {to}"
+        ))
+        .hint(format!(
+            "set `talos: v{}` and upgrade to that first",
+            next.to_string().trim_start_matches('v')
+        )));
+    }
+    // The project's version is checked already, but the node may not run that yet.
+    let kubernetes =
+        running.config.image_tag(&["machine", "kubelet", "image"]).and_then(|tag| tag.parse().ok());
+    kubernetes
+        .map_or(Ok(()), |version| releases::check_kubernetes(&version, to))
+        .map_err(|error| error.replace_hint("move the cluster with `talosctl upgrade-k8s` first"))
+}

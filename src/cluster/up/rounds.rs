@@ -1,0 +1,124 @@
+//! The rounds of `up`: out with what is in the way, in with the machines, then the nodes, and last
+//! out with what has left. Each begins with a new look.
+
+use std::sync::Arc;
+
+use super::{Options, Outcome, Run};
+use crate::cluster::access::Access;
+use crate::cluster::blueprint::Draft;
+use crate::cluster::desired::Lookup;
+use crate::cluster::fleet::{self, Circumstances};
+use crate::cluster::outlook::{Intent, Outlook};
+use crate::cluster::plan::Plan;
+use crate::cluster::removal::Removal;
+use crate::cluster::{serve, state};
+use crate::error::{self, Error, Result};
+use crate::image::Supply;
+use crate::netboot::Event;
+use crate::project::Project;
+
+/// The inner result is that of single nodes, whose failure does not stop the others.
+pub async fn up(
+    project: &Project,
+    supply: &Arc<Supply>,
+    options: &Options,
+    approve: impl AsyncFn(&Plan) -> Result<()>,
+) -> Result<(Outcome, Result<()>)> {
+    let _sole_run = state::exclude_other_runs(project)?;
+    let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
+    let (draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
+    let first = Outlook::take(&draft, supply, &options.intent).await?;
+    approve(&first.plan).await?;
+
+    let state = &first.observer.state;
+    let serving =
+        serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
+    let rounds = Rounds { draft: &draft, supply, options, first: &first };
+    let work = async {
+        if first.in_the_way.is_empty() && !first.has_machines_to_provide() {
+            return rounds.finish(&first).await;
+        }
+        // No machine may carry the id of secrets that could be lost.
+        first.blueprint.save(supply).await?;
+        let rest = async {
+            let last = rounds.make_machines().await?;
+            let news = last.plan.beyond(&first.plan);
+            if !news.steps.is_empty() {
+                approve(&news).await?;
+            }
+            rounds.finish(&last).await
+        };
+        rest.await.map_err(Error::after_changes)
+    };
+    let Some(serving) = &serving else { return work.await };
+    let report = |event: &Event| {
+        event.report();
+        Ok(())
+    };
+    // It serves to the end, since a node may take another lease when it reboots.
+    tokio::select! {
+        outcome = work => outcome,
+        Err(error) = serving.relay(report) => Err(error.after_changes()),
+    }
+}
+
+struct Rounds<'a> {
+    draft: &'a Draft<'a>,
+    supply: &'a Arc<Supply>,
+    options: &'a Options,
+    /// Its plan is what the user agreed to.
+    first: &'a Outlook,
+}
+
+impl Rounds<'_> {
+    async fn look_again(&self) -> Result<Outlook> {
+        let intent = Intent { recreate: self.options.intent.recreate, ..Intent::default() };
+        Outlook::take(self.draft, self.supply, &intent).await
+    }
+
+    async fn remove(&self, outlook: &Outlook, removals: &[Removal]) -> Result<()> {
+        let remover = outlook.remover(self.options.timeout);
+        let has_cluster = outlook.standing.is_live || outlook.observer.state.bootstrap()?.is_some();
+        for removal in removals {
+            remover.remove(removal, has_cluster).await?;
+        }
+        Ok(())
+    }
+
+    async fn make_machines(&self) -> Result<Outlook> {
+        let (first, state) = (self.first, &self.first.observer.state);
+        // Before a node is given up for a successor that could not be made.
+        fleet::publish_images(
+            self.draft.project,
+            self.supply,
+            &first.blueprint,
+            &first.jobs,
+            false,
+        )
+        .await?;
+        self.remove(first, &first.in_the_way).await?;
+        let cleared =
+            if first.in_the_way.is_empty() { None } else { Some(self.look_again().await?) };
+        let now = cleared.as_ref().unwrap_or(first);
+        now.survey.absent.iter().try_for_each(|node| state.forget(node))?;
+        let server_url = Some(state.served()?.url).filter(|url| !url.is_empty());
+        now.fleet
+            .provide(&now.blueprint, &Circumstances { server_url, ..now.circumstances.clone() })
+            .await?;
+        self.look_again().await
+    }
+
+    async fn finish(&self, outlook: &Outlook) -> Result<(Outcome, Result<()>)> {
+        let (outcome, nodes) =
+            Run::new(outlook, self.supply, self.options)?.finish(outlook, &self.first.plan).await?;
+        let pruned = &self.first.pruned;
+        let result = match nodes {
+            Ok(()) => self.remove(outlook, pruned).await,
+            Err(error) if pruned.is_empty() => Err(error),
+            Err(error) => Err(error.and(Error::failed(
+                "nothing is pruned while the nodes that stay are not all healthy",
+            ))),
+        };
+        Ok((outcome, result))
+    }
+}

@@ -1,0 +1,321 @@
+//! `upgrade`: moving nodes to the project's version and schematic, in place.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use super::watch::{Line, Obstacle};
+use super::{Member, Options, Run};
+use crate::cluster::blueprint::{Blueprint, Draft, Wanted};
+use crate::cluster::desired::Lookup;
+use crate::cluster::fleet::Fleet;
+use crate::cluster::observe::{Observer, Sight};
+use crate::cluster::plan::{self, Plan};
+use crate::cluster::status::{self, NodeStatus};
+use crate::cluster::{snapshot, state};
+use crate::error::{self, Error, Result};
+use crate::image::Supply;
+use crate::model::{Name, NodeName};
+use crate::project::Project;
+use crate::suggest;
+use crate::talos::api::Fault;
+use crate::talos::diff;
+
+pub struct UpgradeOptions {
+    /// With none of either, all.
+    pub pools: Vec<Name>,
+    pub nodes: Vec<NodeName>,
+    /// Workers at once.
+    pub parallel: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Serialize)]
+pub struct Upgraded {
+    #[serde(flatten)]
+    pub plan: Plan,
+    pub nodes: Vec<NodeStatus>,
+    pub snapshot: Option<PathBuf>,
+}
+
+impl UpgradeOptions {
+    fn check(&self, blueprint: &Blueprint) -> Result<()> {
+        let unknown = |kind: &str, typed: &str, known: Vec<&str>| match known.contains(&typed) {
+            true => Ok(()),
+            false => Err(Error::input(format!("the cluster has no {kind} `{typed}`"))
+                .hint(suggest::choice(typed, known))),
+        };
+        let all = |name: fn(&Wanted) -> &str| blueprint.nodes.iter().map(name).collect();
+        let pools = self
+            .pools
+            .iter()
+            .map(|pool| unknown("pool", pool.as_ref(), all(|node| node.pool.as_ref())));
+        error::all(
+            pools.chain(
+                self.nodes.iter().map(|name| {
+                    unknown("node", name.as_ref(), all(|node| node.seat.name.as_ref()))
+                }),
+            ),
+        )
+        .map(drop)
+    }
+
+    fn covers(&self, node: &Wanted) -> bool {
+        self.pools.is_empty() && self.nodes.is_empty()
+            || self.pools.contains(&node.pool)
+            || self.nodes.contains(&node.seat.name)
+    }
+}
+
+/// The inner result is that of the nodes, of which the first to fail stops the rest.
+pub async fn upgrade(
+    project: &Project,
+    supply: &Supply,
+    chosen: &UpgradeOptions,
+    approve: impl AsyncFnOnce(&Plan) -> Result<()>,
+) -> Result<(Upgraded, Result<()>)> {
+    let _sole_run = state::exclude_other_runs(project)?;
+    let draft = Draft::new(project, supply, Lookup::Post).await?;
+    let mut known = draft.known(supply);
+    let fleet = Fleet::observe(project, &draft.credentials, &mut known).await?;
+    let (blueprint, _) = draft.complete(known, supply)?;
+    chosen.check(&blueprint)?;
+    let (observer, options) = (
+        Observer::of(project, &blueprint)?,
+        Options { timeout: chosen.timeout, ..Options::default() },
+    );
+    let members = blueprint.nodes.iter().map(|wanted| Member {
+        wanted,
+        line: Line::new(&wanted.seat.name),
+        progress: Default::default(),
+    });
+    let run = Run {
+        blueprint: &blueprint,
+        supply,
+        options: &options,
+        observer: &observer,
+        fleet: &fleet,
+        releases: &[],
+        members: members.collect(),
+    };
+
+    run.await_interrupted().await?;
+    let survey = observer.survey(&blueprint).await?;
+    let plan = plan::upgrades(&blueprint, &survey, |node| chosen.covers(node));
+    let expects_ready = run.expects_ready(true).await;
+    let healths = run
+        .members
+        .iter()
+        .zip(&survey.sights)
+        .map(|(member, sight)| run.check_health(member, sight, expects_ready));
+    let healthy = error::all(join_all(healths).await);
+    let (plan, _) = match plan {
+        // A node that cannot be seen may be the one that is due.
+        Ok(plan)
+            if plan.steps.is_empty()
+                && survey.sights.iter().all(|sight| sight.running().is_some()) =>
+        {
+            (plan, Vec::new())
+        }
+        plan => error::both(plan, healthy)?,
+    };
+    let is_due = |member: &&Member| {
+        plan.steps.iter().any(|step| step.name == member.wanted.seat.name.as_ref())
+    };
+    let due: Vec<&Member> = run.members.iter().filter(is_due).collect();
+    error::all(
+        join_all(due.iter().map(|member| member.wanted.image.check_installer(&supply.factory)))
+            .await,
+    )?;
+    approve(&plan).await?;
+
+    let (mut saved, mut outcome) = (None, Ok(()));
+    if !due.is_empty() {
+        blueprint.save(supply).await?;
+        let source = survey
+            .sights
+            .iter()
+            .zip(&blueprint.nodes)
+            .find_map(|(sight, node)| sight.machine().filter(|_| node.seat.is_control_plane()));
+        let source = source.ok_or_else(|| Error::failed("no control plane answers"))?;
+        saved = Some(snapshot::save(&source.connection, &observer.state.dir).await?);
+        outcome = run
+            .upgrade_in_turn(due, chosen.parallel, expects_ready)
+            .await
+            .map_err(Error::after_changes);
+    }
+    let nodes = status::report(&observer, &blueprint.seats()).await?;
+    Ok((Upgraded { plan, nodes, snapshot: saved }, outcome))
+}
+
+impl Run<'_> {
+    /// A node whose upgrade an earlier run began is not ill, only busy.
+    async fn await_interrupted(&self) -> Result<()> {
+        let state = &self.observer.state;
+        join_all(
+            self.control_planes().map(|member| self.observer.look_at_home(&member.wanted.seat)),
+        )
+        .await;
+        for member in &self.members {
+            let Some(boot) = state.upgrading(&member.wanted.seat.name)? else { continue };
+            // The call may never have arrived, and then there is no reboot to wait for.
+            let patience = Duration::from_secs(10).min(self.options.timeout / 20);
+            tokio::time::timeout(patience, self.await_reboot(member, &boot)).await.ok();
+            let healthy = self.await_health(member, self.expects_ready(true).await).await;
+            state.end_upgrade(&member.wanted.seat.name)?;
+            healthy?;
+        }
+        Ok(())
+    }
+
+    async fn check_health(
+        &self,
+        member: &Member<'_>,
+        sight: &Sight,
+        expects_ready: bool,
+    ) -> Result<()> {
+        let trouble = match sight {
+            Sight::Configured(machine, running) => {
+                match self.judge(member, machine, running, expects_ready).await {
+                    Ok(()) => return Ok(()),
+                    Err(obstacle) => obstacle.last_error,
+                }
+            }
+            Sight::Unknown(silence) => silence.error.clone(),
+            Sight::Busy(stage) => format!("it is {stage}"),
+            Sight::Maintenance(_) | Sight::Foreign => "it is not in the cluster".into(),
+        };
+        Err(Error::input(format!("{} is not healthy: {trouble}", member.wanted.seat)).hint(
+            "an upgrade takes nodes down, so mend it first; `talosimg status` shows them all",
+        ))
+    }
+
+    async fn upgrade_in_turn(
+        &self,
+        due: Vec<&Member<'_>>,
+        parallel: usize,
+        expects_ready: bool,
+    ) -> Result<()> {
+        let (control_planes, workers): (Vec<&Member>, Vec<&Member>) =
+            due.into_iter().partition(|member| member.wanted.seat.is_control_plane());
+        for member in control_planes {
+            self.await_one_etcd().await?;
+            self.upgrade_node(member, expects_ready).await?;
+        }
+        // Those under way are seen through, and no more are begun.
+        let has_failed = Cell::new(false);
+        let turns = stream::iter(workers).map(async |member| match has_failed.get() {
+            true => Ok(()),
+            false => {
+                self.upgrade_node(member, expects_ready).await.inspect_err(|_| has_failed.set(true))
+            }
+        });
+        error::all(turns.buffer_unordered(parallel).collect::<Vec<_>>().await).map(drop)
+    }
+
+    async fn upgrade_node(&self, member: &Member<'_>, expects_ready: bool) -> Result<()> {
+        let Wanted { seat, image, .. } = member.wanted;
+        let steps = async {
+            if let Some(boot) = self.order_upgrade(member).await? {
+                self.await_reboot(member, &boot).await?;
+            }
+            let sight = self.observer.look_at_home(seat).await;
+            if let Some(difference) = sight.machine().and_then(|machine| image.difference(machine))
+            {
+                return Err(Error::failed(format!("{seat} has rolled back: {difference}")).hint(
+                    "the new image did not install or boot; see `talosctl dmesg` and its console",
+                ));
+            }
+            self.await_health(member, expects_ready).await
+        };
+        let outcome = steps.await;
+        self.observer.state.end_upgrade(&seat.name)?;
+        outcome
+    }
+
+    /// Returns the boot that it will end, or None if it needs no upgrade after all.
+    async fn order_upgrade(&self, member: &Member<'_>) -> Result<Option<Vec<u8>>> {
+        let (mut watch, wanted, mut begun) = (self.watch(member), member.wanted, None);
+        loop {
+            let sight = self.observer.compare(wanted).await?;
+            let (machine, running) = match (&sight, begun.clone()) {
+                (Sight::Configured(machine, running), _) => (machine, running),
+                // The reply was lost, and the call was not.
+                (_, Some(boot)) => return Ok(Some(boot)),
+                _ => {
+                    watch
+                        .pause(Obstacle::new(
+                            "its Talos API",
+                            "it is not running",
+                            "it has just gone down",
+                        ))
+                        .await?;
+                    continue;
+                }
+            };
+            let attempt = async {
+                let boot = machine.connection.boot_id().await?;
+                if begun.as_ref().is_some_and(|first| *first != boot)
+                    || wanted.image.difference(machine).is_none()
+                {
+                    return Ok(Ok(None));
+                }
+                // So that `plan` has nothing left to show. Any other change is `up`'s to make.
+                let changes = diff::changes(&running.config, &wanted.config, &[]);
+                let is_quiet = matches!(&running.trial, Some(Ok(applied)) if !applied.reboots);
+                if is_quiet && changes.iter().all(|change| change.path == "machine.install.image") {
+                    machine.connection.apply(&wanted.config.text()).await?;
+                }
+                if let Err(error) = self.observer.state.record_upgrade(&wanted.seat.name, &boot) {
+                    return Ok(Err(error));
+                }
+                begun = Some(boot.clone());
+                member.line.show("pulling its installer");
+                // On Talos 1.7 the data is lost without it. On the newest it skips the check of etcd.
+                let preserve =
+                    machine.version.as_deref().is_some_and(|version| version.starts_with("v1.7."));
+                machine.connection.upgrade(&wanted.image.installer, preserve).await?;
+                Ok::<_, Fault>(Ok(Some(boot)))
+            };
+            match attempt.await {
+                Ok(ordered) => return ordered,
+                Err(fault) if fault.is_passing() => {
+                    watch
+                        .pause(Obstacle::new(
+                            "it to take the upgrade",
+                            fault,
+                            "the network to it is unsteady",
+                        ))
+                        .await?
+                }
+                Err(fault) => {
+                    return Err(Error::from(fault)
+                        .context(format_args!("{} refuses the upgrade", wanted.seat)));
+                }
+            }
+        }
+    }
+
+    async fn await_reboot(&self, member: &Member<'_>, old_boot: &[u8]) -> Result<()> {
+        let mut watch = self.watch(member);
+        loop {
+            let last = match self.observer.look_at_home(&member.wanted.seat).await {
+                Sight::Configured(machine, _)
+                    if machine.connection.boot_id().await.is_ok_and(|boot| boot != old_boot) =>
+                {
+                    return Ok(());
+                }
+                Sight::Busy(stage) => format!("it is {stage}"),
+                Sight::Unknown(silence) => silence.error,
+                _ => "it has not rebooted".into(),
+            };
+            let cause =
+                "a pod will not leave it, or the new image does not boot; look at its console";
+            watch.pause(Obstacle::new("its upgrade and reboot", last, cause)).await?;
+        }
+    }
+}

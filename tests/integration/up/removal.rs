@@ -1,0 +1,170 @@
+//! `up --prune` and `up --replace`.
+
+use serde_json::json;
+
+use super::Site;
+use crate::clouds::every_call::for_each_case;
+use crate::lab::server::{Fault, Response};
+use crate::lab::talos::Kubernetes;
+use crate::sandbox::{installed, wait_until};
+
+const PRUNE: &str = "up --yes --prune --timeout 60s";
+
+impl Site {
+    fn unlist(&self, name: &str, at: usize) {
+        self.edit_project(
+            &format!("        {name}: {{address: {}}}\n", self.nodes[at].lease()),
+            "",
+        );
+    }
+
+    fn registered(&self) -> Vec<String> {
+        self.lan.cluster().nodes.lock().unwrap().keys().cloned().collect()
+    }
+
+    fn etcd(&self) -> Vec<String> {
+        let mut names =
+            Vec::from_iter(self.lan.cluster().members().into_iter().map(|(_, name)| name));
+        names.sort();
+        names
+    }
+
+    /// cp-4 and web-2 have left the project.
+    fn shrunk() -> Self {
+        let site = Self::running(4, 2);
+        site.unlist("cp-4", 3);
+        site.unlist("web-2", 5);
+        site
+    }
+
+    fn assert_pruned(&self) {
+        assert_eq!(self.registered(), ["cp-1", "cp-2", "cp-3", "web-1"]);
+        assert_eq!(self.etcd(), ["cp-1", "cp-2", "cp-3"]);
+        assert!([3, 5].iter().all(|at| self.nodes[*at].machine().saved.is_none()));
+        assert!(!self.lan.has_lost_quorum());
+    }
+}
+
+#[test]
+fn only_prune_removes_and_only_our_own_nodes() {
+    let site = Site::shrunk();
+    site.up().succeeds().says("--prune");
+    site.assert_untouched();
+
+    let cluster = site.lan.cluster();
+    let mut copy = cluster.nodes.lock().unwrap()["web-1"].clone();
+    copy["metadata"]["name"] = "scaled-1".into();
+    let by_hand = json!({"metadata": {"name": "by-hand"}, "status": copy["status"]});
+    cluster.nodes.lock().unwrap().extend([("scaled-1".into(), copy), ("by-hand".into(), by_hand)]);
+    site.run(PRUNE).succeeds();
+    assert_eq!(site.changes(), ["EtcdLeaveCluster 3", "Reset 3", "Reset 5"]);
+    assert!(
+        ["scaled-1", "by-hand"].iter().all(|name| cluster
+            .nodes
+            .lock()
+            .unwrap()
+            .remove(*name)
+            .is_some())
+    );
+    site.assert_pruned();
+    site.run("plan --check").succeeds();
+}
+
+#[test]
+fn struck_at_each_step_a_rerun_finishes_the_prune() {
+    Site::strike_each_step(
+        Site::shrunk,
+        PRUNE,
+        &["EtcdLeaveCluster", "Reset"],
+        Site::assert_pruned,
+    );
+}
+
+#[test]
+fn a_failure_at_each_call_to_kubernetes_is_outlasted() {
+    let site = Site::shrunk();
+    site.lan.cluster().api().take_log();
+    site.run(PRUNE).succeeds();
+    let log = site.lan.cluster().api().take_log();
+    let writes = log.iter().enumerate().filter(|(_, call)| call.method != "GET").map(|(at, _)| at);
+    let cases = Vec::from_iter(writes.flat_map(|at| [(at, false), (at, true)]));
+    for_each_case(&cases, 4, |&(skip, is_lost)| {
+        let site = Site::shrunk();
+        let fault = if is_lost {
+            Fault::Lose
+        } else {
+            Fault::Answer(Response::new(500, "etcdserver: leader changed"))
+        };
+        site.lan.cluster().api().inject_after(skip, fault);
+        site.run(PRUNE).succeeds();
+        site.assert_pruned();
+    });
+}
+
+#[test]
+fn a_dead_control_plane_makes_way_for_its_successor() {
+    let site = Site::running(3, 0);
+    site.nodes[0].power_off();
+    site.add_node("cp-4");
+    site.unlist("cp-1", 0);
+    site.run(PRUNE).succeeds().says("may still hold the cluster's keys");
+    assert_eq!(site.etcd(), ["cp-2", "cp-3", "cp-4"]);
+    assert_eq!((site.registered(), site.lan.bootstraps()), (site.etcd(), 1));
+    assert!(!site.lan.has_lost_quorum());
+}
+
+#[test]
+fn replace_resets_a_node_and_it_joins_again() {
+    let site = Site::running(3, 0);
+    site.run("up --yes --replace cp-1 --timeout 60s").succeeds();
+    assert_eq!(site.changes(), ["EtcdLeaveCluster 0", "Reset 0", "ApplyConfiguration 0"]);
+    assert_eq!((site.etcd().len(), site.registered().len(), site.lan.bootstraps()), (3, 3, 1));
+    assert!(!site.lan.has_lost_quorum());
+}
+
+#[test]
+fn no_removal_costs_the_quorum() {
+    let site = Site::running(3, 0);
+    site.nodes[2].power_off();
+    site.run("up --yes --replace cp-1").exits(2).says("no quorum");
+    site.assert_untouched();
+    let site = Site::running(1, 0);
+    site.run("up --yes --replace cp-1").exits(2).says("no quorum");
+    site.assert_untouched();
+}
+
+#[test]
+fn a_disruption_budget_holds_the_drain_on_a_real_api_server() {
+    if !installed(&["etcd", "kube-apiserver", "kubectl"]) {
+        return;
+    }
+    let site = Site::with(Kubernetes::Real, 1, 2);
+    site.nodes.iter().for_each(|node| node.power_on());
+    site.run("up --yes --timeout 3m").succeeds();
+    let kubectl = |arguments: &str| {
+        site.shell(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
+            .succeeds()
+            .stdout
+    };
+    kubectl("create serviceaccount default");
+    kubectl(
+        r#"run db --image=db -l app=db --overrides '{"spec": {"nodeName": "web-2", "terminationGracePeriodSeconds": 0}}'"#,
+    );
+    kubectl(
+        r#"patch pod db --subresource status -p '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}'"#,
+    );
+    kubectl("create poddisruptionbudget db --selector app=db --min-available 1");
+    site.unlist("web-2", 2);
+    site.changes();
+    site.run("up --yes --prune --timeout 5s")
+        .exits(1)
+        .says("pod default/db")
+        .says("disruption budget");
+    site.assert_untouched();
+    assert_eq!(kubectl("get node web-2 -o jsonpath={.spec.unschedulable}"), "true");
+
+    kubectl("delete poddisruptionbudget db");
+    site.run(PRUNE).succeeds();
+    assert_eq!(kubectl("get nodes,pods -o name"), "node/cp-1\nnode/web-1\n");
+    wait_until("it waits for a config", || site.nodes[2].machine().now.stage == "maintenance");
+}

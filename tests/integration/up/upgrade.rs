@@ -1,0 +1,126 @@
+//! `upgrade`: its order, its checks, and what stops it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::Site;
+use crate::sandbox::text;
+
+const UPGRADE: &str = "upgrade --yes --timeout 60s";
+
+impl Site {
+    fn due(control_planes: usize, workers: usize) -> Self {
+        let site = Self::running(control_planes, workers);
+        site.edit_project("v1.12.6", "v1.12.10");
+        site
+    }
+
+    fn versions(&self) -> Vec<String> {
+        self.nodes.iter().map(|node| node.machine().version.clone()).collect()
+    }
+
+    fn upgrades(&self) -> Vec<String> {
+        self.changes().into_iter().filter(|call| call.starts_with("Upgrade")).collect()
+    }
+}
+
+#[test]
+fn control_planes_go_one_at_a_time_and_then_the_workers() {
+    let site = Site::due(3, 2);
+    let plan = site.run("plan --json").succeeds().json();
+    assert_eq!(plan["pending"].as_array().unwrap().len(), 5, "{plan}");
+    let run = site.run(&format!("{UPGRADE} --json")).succeeds().json();
+    assert_eq!(site.upgrades(), [0, 1, 2, 3, 4].map(|at| format!("Upgrade {at}")));
+    assert_eq!(site.versions(), ["v1.12.10"; 5]);
+    assert!(!site.lan.has_lost_quorum());
+    let snapshot = site.path(text(&run["snapshot"])).metadata().unwrap();
+    assert_eq!((snapshot.len(), snapshot.permissions().mode() & 0o777), (81_952, 0o600));
+    site.run("plan --check").succeeds();
+    assert!(site.run(&format!("{UPGRADE} --json")).succeeds().json()["snapshot"].is_null());
+    site.assert_untouched();
+}
+
+#[test]
+fn up_never_upgrades() {
+    let site = Site::due(1, 1);
+    site.up().succeeds().says("upgrade");
+    assert_eq!(site.upgrades(), [""; 0]);
+    assert_eq!(site.versions(), ["v1.12.6"; 2]);
+}
+
+#[test]
+fn a_new_extension_is_an_upgrade_that_a_pool_or_node_narrows() {
+    let site = Site::running(1, 2);
+    let before = site.nodes[0].machine().schematic.clone();
+    site.edit_project("[iscsi-tools]", "[iscsi-tools, qemu-guest-agent]");
+    site.run(&format!("{UPGRADE} --pool webb")).exits(2).says("`web`");
+    site.run(&format!("{UPGRADE} --node web-2")).succeeds();
+    assert_eq!(site.upgrades(), ["Upgrade 2"]);
+    site.run(&format!("{UPGRADE} --pool web --parallel 2")).succeeds();
+    assert_eq!(site.upgrades(), ["Upgrade 1"]);
+    let is_old = site.nodes.iter().map(|node| node.machine().schematic == before);
+    assert_eq!(Vec::from_iter(is_old), [true, false, false]);
+}
+
+#[test]
+fn what_would_go_wrong_is_refused_before_any_change() {
+    let site = Site::due(2, 1);
+    site.run(UPGRADE).exits(2).says("etcd has two members");
+    site.assert_untouched();
+
+    let site = Site::due(1, 1);
+    site.edit_project("[iscsi-tools]", "[iscsi-tool]");
+    site.run(UPGRADE).exits(2).says("iscsi-tools");
+    site.edit_project("[iscsi-tool]", "[iscsi-tools]");
+    site.nodes[1].machine().version = "v1.9.5".into();
+    site.run(UPGRADE).exits(2).says("one minor at a time").says("talos: v1.10");
+    site.nodes[1].power_off();
+    site.run(UPGRADE).exits(2).says("is not healthy");
+    site.assert_untouched();
+}
+
+#[test]
+fn a_rollback_or_a_refusal_stops_the_run_and_a_rerun_resumes() {
+    let site = Site::due(3, 1);
+    site.nodes[1].machine().ignores_installer = true;
+    site.run(UPGRADE).exits(1).says("has rolled back");
+    assert_eq!(site.upgrades(), ["Upgrade 0", "Upgrade 1"]);
+    site.nodes[1].machine().ignores_installer = false;
+    site.nodes[2].machine().can_pull = false;
+    site.run(UPGRADE).exits(1).says("refuses the upgrade");
+    assert_eq!(site.upgrades(), ["Upgrade 1", "Upgrade 2"]);
+    site.nodes[2].machine().can_pull = true;
+    site.run(UPGRADE).succeeds();
+    assert_eq!(site.versions(), ["v1.12.10"; 4]);
+}
+
+#[test]
+fn struck_at_each_step_a_rerun_finishes_and_keeps_the_quorum() {
+    let methods = ["EtcdSnapshot", "ApplyConfiguration", "Read", "Upgrade"];
+    Site::strike_each_step(
+        || Site::due(3, 1),
+        UPGRADE,
+        &methods,
+        |site| {
+            assert_eq!(site.versions(), ["v1.12.10"; 4]);
+            assert!(site.nodes.iter().all(|node| node.machine().is_in_service()));
+            assert!(!site.lan.has_lost_quorum());
+        },
+    );
+}
+
+#[test]
+fn refresh_moves_a_minor_to_its_newest_patch_and_keeps_the_contract() {
+    let site = Site::running(1, 0);
+    site.edit_project("v1.12.6", "v1.12");
+    site.write(
+        "talosimg.lock",
+        site.text("talosimg.lock").replace("v1.12.6: v1.12.6", "v1.12: v1.12.6"),
+    );
+    let cluster = || site.text("talosimg.lock").split("cluster:").nth(1).unwrap().to_owned();
+    let before = cluster();
+    site.run(UPGRADE).succeeds();
+    site.assert_untouched();
+    site.run(&format!("{UPGRADE} --refresh")).succeeds();
+    assert_eq!((site.versions(), cluster()), (vec!["v1.12.10".into()], before));
+    site.run("plan --check").succeeds();
+}
