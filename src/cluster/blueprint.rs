@@ -10,7 +10,7 @@ use super::credentials::Credentials;
 use super::desired::{Desired, Lookup};
 use super::image::Image;
 use super::layout::{Boot, Known, Layout, Member, Seat};
-use super::lint::{Companions, Finding, lint};
+use super::lint::{Companions, Finding, lint, runs_out_of_pod_ranges};
 use super::patches::Patches;
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Findings, Supply};
@@ -177,14 +177,19 @@ impl<'a> Draft<'a> {
         let companions = Companions {
             controller: has_manifests || self.addons.may_have_controller(member),
             approver: has_manifests || self.addons.may_have_approver(),
-            nodes: layout.members.len(),
         };
         let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
+        let config = patched(base, &node, &companions, patches)?;
+        if member.seat().is_control_plane() && runs_out_of_pod_ranges(&config, layout.members.len())
+        {
+            return Err(layout.refuse(&["network", "pods"], "each node takes a /24 of `network.pods`, and there are too few of them",
+"widen it before the first `up`, or patch the controller manager's `node-cidr-mask-size`"));
+        }
         let provision = member.target.zip(member.place).filter(|_| member.is_provided());
         Ok(Wanted {
             seat: member.seat(),
             pool: member.pool_name.clone(),
-            config: patched(base, &node, &companions, patches)?,
+            config,
             network: address.map(|address| StaticNetwork {
                 address,
                 gateway: cluster.gateway,

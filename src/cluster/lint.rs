@@ -18,8 +18,6 @@ pub struct Finding {
 pub struct Companions {
     pub controller: bool,
     pub approver: bool,
-    /// How many nodes share the pods' subnets.
-    pub nodes: usize,
 }
 
 pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec<Finding> {
@@ -86,12 +84,6 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
             "add the add-on metrics-server or talos-ccm, which also makes this setting",
         ),
         (
-            node.role == Role::ControlPlane && runs_out_of_pod_ranges(config, companions.nodes),
-            true,
-            "each node takes a /24 of `network.pods`, and there are too few of them",
-            "widen `network.pods` before the first `up`, or set the controller manager's `node-cidr-mask-size`",
-        ),
-        (
             repeats_an_exemption(config),
             true,
             "a namespace is exempted from PodSecurity twice, which stops the API server",
@@ -105,7 +97,8 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
         .collect()
 }
 
-fn runs_out_of_pod_ranges(config: &MachineConfig, nodes: usize) -> bool {
+/// The controller manager gives each node a part of the pods' subnet.
+pub fn runs_out_of_pod_ranges(config: &MachineConfig, nodes: usize) -> bool {
     let argument = |name: &str| {
         config.get(&["cluster", "controllerManager", "extraArgs", name]).map(Value::text)
     };

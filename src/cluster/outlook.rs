@@ -168,6 +168,12 @@ fn replacement(layout: &Layout, name: &NodeName) -> Result<Removal> {
         Error::input(format!("the cluster has no node `{name}`"))
             .hint(suggest::choice(name.as_ref(), names))
     })?;
+    if member.seat().is_control_plane() && layout.control_planes().count() == 1 {
+        return Err(Error::input(format!(
+            "{name} is the only control plane, so without it etcd would have no quorum and no data"
+        ))
+        .hint("add another control plane first"));
+    }
     let (mut seat, found) = (member.seat(), layout.known.machine(member));
     // The project may have its successor's.
     if let Some(found) = found {

@@ -65,7 +65,7 @@ fn on_hetzner() {
     assert_eq!((world.servers(), world.lan.bootstraps()), (before, 1));
     assert!(!world.lan.has_lost_quorum());
     world.assert_settled();
-    world.run("down --yes").succeeds().says("server scaled");
+    assert!(world.run("down --yes").succeeds().stdout.contains("server scaled"));
 }
 
 #[test]

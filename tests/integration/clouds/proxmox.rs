@@ -252,7 +252,7 @@ fn down_resets_other_nodes_only_when_told_to() {
     world.up();
 }
 
-/// fakepve runs no guests, so `up` gets as far as waiting for them.
+/// fakepve runs no guests and neither imports nor grows a disk, so `up` gets as far as waiting for them.
 #[test]
 fn fakepve_agrees_on_the_life_of_a_vm() {
     let mut world = World::on_proxmox(ONE);

@@ -35,8 +35,9 @@ impl<C: Deref<Target = Server>> World<C> {
     }
 
     fn assert_plans_nothing(&self, dir: &Path, node: &Node) {
-        let config =
-            Config::parse(std::fs::read_to_string(dir.join("node.yaml")).unwrap(), 12).unwrap();
+        let text = std::fs::read_to_string(dir.join("node.yaml")).unwrap();
+        let text = text.replace("factory.invalid", &self.factory.address().to_string());
+        let config = Config::parse(text, 12).unwrap();
         let mut machine = node.machine();
         (machine.saved, machine.now.active) = (Some(config.clone()), Some(config));
         drop(machine);

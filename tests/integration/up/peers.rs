@@ -55,7 +55,8 @@ fn talosctl_drives_the_stand_in_and_up_takes_over() {
         shows("--talosconfig .talosimg/talosconfig services", "etcd");
 
         // It is no database, which talosctl notices only after the checksum.
-        site.shell(&talosctl("etcd snapshot etcd.db")).says("81952 bytes");
+        site.shell(&talosctl("etcd snapshot etcd.db")).says("invalid database");
+        assert_eq!(site.read("etcd.db").len(), 81_952);
         site.output(&talosctl(
             "upgrade --wait=false --image example.invalid/installer/abc:v1.12.10",
         ));

@@ -150,7 +150,7 @@ impl Cluster {
         let (name, machine) = (config.hostname(), &config.main["machine"]);
         let (status, message) =
             if config.has_cni() { ("True", "") } else { ("False", "cni plugin not initialized") };
-        let node = json!({
+        let mut node = json!({
             "metadata": {"name": name, "labels": machine["nodeLabels"]},
             "spec": {"taints": machine["kubelet"]["extraConfig"]["registerWithTaints"]},
             "status": {
@@ -159,6 +159,10 @@ impl Cluster {
                 "nodeInfo": {"kubeletVersion": config.kubernetes()},
             },
         });
+        // Talos adds it afterwards, since a real server would not take it from a kubelet.
+        if self.stand_in.is_some() && config.is_control_plane() {
+            node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
+        }
         let request = self.request(
             (&format!("system:node:{name}"), "system:nodes"),
             reqwest::Method::POST,

@@ -376,7 +376,8 @@ impl<'a> Design<'a> {
     /// The disks that are missing or too small. Talos grows into its own only as it boots.
     pub fn growth(&self, found: &Settings) -> Vec<Difference> {
         let grown = self.disks().into_iter().filter_map(|Disk { key, size, .. }| {
-            let has = found.get(&key).map(|value| disk_size(value).unwrap_or_default());
+            // One that does not say its size is left alone, or each run would restart its VM.
+            let has = found.get(&key).map(|value| disk_size(value).unwrap_or(u64::MAX));
             has.is_none_or(|has| has < size.bytes()).then(|| Difference {
                 from: has.map(|has| ByteSize::at_least(has).to_string()),
                 to: Some(size.to_string()),
