@@ -1,5 +1,6 @@
 //! The Kubernetes API, wherever it answers.
 
+use std::cell::OnceCell;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -128,7 +129,12 @@ impl Kubernetes {
     }
 
     /// One round of cordoning and evicting. The inner error names a pod that is still there.
-    pub async fn drain(&self, node: &str) -> Result<Result<(), String>> {
+    /// Only the `first` round's pods count, since one that tolerates the cordon comes back for ever.
+    pub async fn drain(
+        &self,
+        node: &str,
+        first: &OnceCell<Vec<Value>>,
+    ) -> Result<Result<(), String>> {
         let cordon = |url| {
             Request::new(Method::PATCH, url)
                 .body("application/merge-patch+json", r#"{"spec":{"unschedulable":true}}"#)
@@ -148,7 +154,10 @@ impl Kubernetes {
             .transpose()?
             .unwrap_or_default();
         let mut left = Ok(());
-        for pod in list["items"].as_array().into_iter().flatten().filter(|pod| must_leave(pod)) {
+        let pods = || list["items"].as_array().into_iter().flatten().filter(|pod| must_leave(pod));
+        let first =
+            first.get_or_init(|| pods().map(|pod| pod["metadata"]["uid"].clone()).collect());
+        for pod in pods().filter(|pod| first.contains(&pod["metadata"]["uid"])) {
             let [namespace, name] =
                 ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});

@@ -128,6 +128,19 @@ impl Outlook {
             if is_dead { &mut in_the_way } else { &mut pruned }.push(removal);
         }
         in_the_way.extend(replaced.clone());
+        for Removal { seat, .. } in in_the_way.iter().chain(&pruned) {
+            let endpoint = &self.blueprint.cluster.endpoint;
+            let is_there = |seat: &Seat| {
+                seat.address.as_ref().is_some_and(|address| address.host == *endpoint)
+            };
+            if is_there(seat) && !self.blueprint.seats().iter().any(is_there) {
+                return Err(Error::input(format!(
+                    "{} has the cluster's endpoint, {endpoint}",
+                    seat.name
+                ))
+                .hint("keep a control plane at that address"));
+            }
+        }
         // Each of the others is checked when its turn comes, by when more may have joined.
         if let Some(first) = in_the_way.first() {
             remover.check(&first.seat).await?;

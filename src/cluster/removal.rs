@@ -1,7 +1,8 @@
 //! Taking a node out of the cluster: drain, leave etcd, reset, delete the Node, delete the machine.
 //! Each step looks first, so that a rerun goes on where a run was stopped.
 
-use std::time::Duration;
+use std::cell::OnceCell;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
@@ -15,9 +16,10 @@ use crate::model::{Host, Name};
 use crate::progress::{self, Task};
 use crate::project::Role;
 use crate::provider::Found;
-use crate::talos::api::{EtcdMember, Wipe};
+use crate::talos::api::{EtcdMember, Stage, Wipe};
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
+const DOUBT: Duration = Duration::from_secs(60);
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone)]
@@ -93,37 +95,44 @@ pub async fn departed(
     Ok(removals)
 }
 
-/// What is at its address, unless that is another node of ours.
+/// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
 async fn look(observer: &Observer, seat: &Seat) -> Sight {
     let sight = observer.look_at_home(seat).await;
-    match sight.running().and_then(|running| running.config.short_hostname()) {
-        Some(other) if other != seat.short_name() => Sight::Foreign,
+    let name = sight
+        .running()
+        .map(|running| running.config.short_hostname().or(running.hostname.as_deref()));
+    match name {
+        Some(name) if name != Some(seat.short_name()) => Sight::Foreign,
         _ => sight,
     }
 }
 
-/// Returns once it is no longer a node of ours, or at once with false if it is silent.
+/// Returns once it is no longer a node of ours, or with false if it is silent.
 pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool> {
-    let (mut deadline, mut was_sent, mut was_seen) =
-        (Deadline::minutes(5, format_args!("{seat} to reset")), false, false);
+    let mut deadline = Deadline::minutes(5, format_args!("{seat} to reset"));
+    let (mut was_sent, mut in_doubt_since) = (false, None::<Instant>);
     loop {
         match look(observer, seat).await {
             Sight::Configured(machine, _) if !was_sent => {
                 task.step("resetting");
                 // First, since afterwards a silent node could not be told from one that is off.
                 observer.state.forget(&seat.name)?;
-                was_seen = true;
+
                 match machine.connection.reset(wipe_of(seat)).await {
                     Ok(()) => was_sent = true,
-                    Err(fault) if fault.is_passing() => {}
+                    Err(fault) if fault.is_passing() => in_doubt_since = Some(Instant::now()),
                     Err(fault) => {
                         return Err(Error::from(fault).context(format_args!("cannot reset {seat}")));
                     }
                 }
             }
-            Sight::Configured(..) | Sight::Busy(_) => {}
+            Sight::Busy(stage) => was_sent |= stage == Stage::Resetting,
+            Sight::Configured(..) => {}
+            // The outage that swallowed the reply may have swallowed the call too.
+            Sight::Unknown(_)
+                if !was_sent && in_doubt_since.is_some_and(|since| since.elapsed() < DOUBT) => {}
             Sight::Maintenance(_) => return observer.state.forget(&seat.name).map(|()| true),
-            Sight::Unknown(_) | Sight::Foreign => return Ok(was_seen),
+            Sight::Unknown(_) | Sight::Foreign => return Ok(was_sent),
         }
         deadline.pause().await?;
     }
@@ -145,8 +154,13 @@ struct Membership {
 }
 
 impl Membership {
+    /// One that was added and never started has no name, vote or data, and keeps all others out.
     fn member(&self, seat: &Seat) -> Option<&EtcdMember> {
-        self.members.iter().find(|member| member.hostname == seat.short_name())
+        let is_unstarted = |member: &&EtcdMember| {
+            seat.is_control_plane() && member.is_learner && member.hostname.is_empty()
+        };
+        let named = self.members.iter().find(|member| member.hostname == seat.short_name());
+        named.or_else(|| self.members.iter().find(is_unstarted))
     }
 
     /// The removal needs a quorum of those there are, and must leave one of those that stay.
@@ -256,19 +270,23 @@ impl Remover<'_> {
         // The pods of a dead node would never end.
         if let Some(node) = node.as_ref().filter(|node| node.trouble.is_none()) {
             task.step("draining");
-            self.persist("its pods to leave", async || kubernetes.drain(&node.name).await).await?;
+            let first = OnceCell::new();
+            self.persist("its pods to leave", async || kubernetes.drain(&node.name, &first).await)
+                .await?;
         }
         // Its Node may not tell its role, and etcd does.
         self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
-        if !reset(self.observer, seat, task).await? && machine.is_none() {
-            let is_down = async || {
-                Ok(find()
-                    .await?
-                    .is_none_or(|node| node.trouble.is_some())
-                    .then_some(())
-                    .ok_or("Kubernetes says that it is Ready".into()))
-            };
-            self.persist("it to answer on its Talos API, or to go down", is_down).await?;
+        // While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
+        let end = async || {
+            let was_reset = reset(self.observer, seat, task).await?;
+            let is_over = was_reset
+                || machine.is_some()
+                || find().await?.is_none_or(|node| node.trouble.is_some());
+            Ok(is_over.then_some(was_reset).ok_or("Kubernetes says that it is Ready".into()))
+        };
+        if !self.persist("it to answer on its Talos API, or to go down", end).await?
+            && machine.is_none()
+        {
             progress::warn(format_args!(
                 "{seat} does not answer, so its disk may still hold the cluster's keys"
             ));

@@ -7,6 +7,9 @@ use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::releases;
 
+/// The releases that bring a new minor of etcd.
+const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
+
 /// How it differs, if an upgrade would mend that.
 pub fn due(node: &Wanted, machine: &Machine, running: &Running) -> Option<String> {
     node.image.difference(machine).filter(|_| running.is_installed() && node.has_own_installer())
@@ -44,8 +47,19 @@ pub fn upgrades(
 
 fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()> {
     let to = &node.image.release.version;
-    if let Some(from) =
-        machine.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok())
+    let from = machine.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
+    if let Some(from) = &from
+        && to.minor() < from.minor()
+        && NEWER_ETCD.contains(&from.minor())
+        && node.seat.is_control_plane()
+        && node.config.get(&["cluster", "etcd", "image"]).is_none()
+    {
+        return Err(Error::input(format!(
+            "the etcd of Talos {to} cannot read the data of {from}'s"
+        ))
+        .hint("see `talosctl etcd downgrade`, or pin `cluster.etcd.image` in a patch"));
+    }
+    if let Some(from) = from
         && from.minor().1.abs_diff(to.minor().1) > 1
     {
         let next = Minor(1, if from < *to { from.minor().1 + 1 } else { from.minor().1 - 1 });

@@ -26,11 +26,11 @@ impl Run<'_> {
         nodes.into_iter().flatten().flatten().any(|node| node.trouble.is_none())
     }
 
-    pub(super) async fn await_health(
+    pub(super) async fn await_healthy_machine(
         &self,
         member: &Member<'_>,
         expects_ready: bool,
-    ) -> Result<()> {
+    ) -> Result<Box<Machine>> {
         let (mut watch, wanted) = (self.watch(member), member.wanted);
         let mut was_rebooted = false;
         let machine = loop {
@@ -57,6 +57,16 @@ impl Run<'_> {
             watch.pause(obstacle).await?;
         };
         member.line.rest(if expects_ready { "ready" } else { "joined" });
+        Ok(machine)
+    }
+
+    pub(super) async fn await_health(
+        &self,
+        member: &Member<'_>,
+        expects_ready: bool,
+    ) -> Result<()> {
+        let (machine, wanted) =
+            (self.await_healthy_machine(member, expects_ready).await?, member.wanted);
         // Of an older node the plan has said it already.
         if member.progress.is_new.get()
             && wanted.has_own_installer()

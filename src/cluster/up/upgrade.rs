@@ -223,14 +223,14 @@ impl Run<'_> {
             if let Some(boot) = self.order_upgrade(member).await? {
                 self.await_reboot(member, &boot).await?;
             }
-            let sight = self.observer.look_at_home(seat).await;
-            if let Some(difference) = sight.machine().and_then(|machine| image.difference(machine))
-            {
+            // Talos may roll back at any time until it is ready.
+            let machine = self.await_healthy_machine(member, expects_ready).await?;
+            if let Some(difference) = image.difference(&machine) {
                 return Err(Error::failed(format!("{seat} has rolled back: {difference}")).hint(
                     "the new image did not install or boot; see `talosctl dmesg` and its console",
                 ));
             }
-            self.await_health(member, expects_ready).await
+            Ok(())
         };
         let outcome = steps.await;
         self.observer.state.end_upgrade(&seat.name)?;
@@ -313,8 +313,7 @@ impl Run<'_> {
                 Sight::Unknown(silence) => silence.error,
                 _ => "it has not rebooted".into(),
             };
-            let cause =
-                "a pod will not leave it, or the new image does not boot; look at its console";
+            let cause = "the new image does not install or boot; look at its console";
             watch.pause(Obstacle::new("its upgrade and reboot", last, cause)).await?;
         }
     }

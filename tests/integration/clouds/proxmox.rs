@@ -1,10 +1,8 @@
 //! VMs: their settings, their addresses, drift and `down`.
 
-use std::io::{BufRead, BufReader};
-
 use super::{UP, World};
 use crate::lab::proxmox::Storage;
-use crate::sandbox::{EMPTY_ID, api_description, wait_until};
+use crate::sandbox::{api_description, wait_until};
 
 pub const THREE_AND_TWO: &str = "cp: {role: controlplane, count: {pve1: 2, pve2: 1}, ipRange: NET.10-NET.19}\n\
                                  web: {count: {pve1: 1, pve2: 1}, ipRange: NET.20-NET.23}";
@@ -256,19 +254,7 @@ fn down_resets_other_nodes_only_when_told_to() {
 #[test]
 fn fakepve_agrees_on_the_life_of_a_vm() {
     let mut world = World::on_proxmox(ONE);
-    if !world.has_python_module("fakepve") {
-        return;
-    }
-    let file = format!("talosimg-v1.12.6-amd64-{EMPTY_ID}-1048576.qcow2");
-    let mut server = world
-        .peer("fakepve_server.py")
-        .arg(&file)
-        .stdin(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    world.sandbox.set_env("PROXMOX_VE_ENDPOINT", url);
-    world.sandbox.set_env("PROXMOX_VE_API_TOKEN", "root@pam!lab=secret");
+    let Some(mut server) = world.sandbox.with_fakepve() else { return };
     world.edit("ca.pem", "fakepve.crt");
     world.edit("pve2", "pve1");
     let steps = || {

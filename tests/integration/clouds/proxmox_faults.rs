@@ -178,3 +178,35 @@ fn a_vm_that_got_its_disk_and_no_boot_order_is_mended() {
     world.up().says("half-made");
     assert_eq!(world.vm("cp-1").1.config["boot"], "order=scsi0");
 }
+
+#[test]
+fn ha_is_asked_once_and_waited_for() {
+    let world = World::on_proxmox(ONE);
+    world.up();
+    world.cloud.state().vms.values_mut().for_each(|vm| vm.is_under_ha = true);
+    world.edit("role: controlplane,", "role: controlplane, machine: {memory: 8GiB},");
+    world.writes();
+    world.up();
+    let writes = world.writes();
+    let powers = writes.iter().filter_map(|line| Some(line.split_once("/status/")?.1));
+    assert_eq!(Vec::from_iter(powers), ["shutdown", "start"]);
+}
+
+#[test]
+fn a_vm_that_migrates_during_down_is_not_taken_for_destroyed() {
+    let world = Arc::new(World::on_proxmox(ONE));
+    world.up();
+    let shared = Arc::downgrade(&world);
+    let migrate = move |_: &mut _| {
+        shared.upgrade().unwrap().cloud.state().vms.get_mut(&100).unwrap().host = "pve1".into()
+    };
+    world.cloud.inject(
+        "POST /api2/json/nodes/pve2/qemu/100/status/stop",
+        1,
+        Fault::Before(Arc::new(migrate)),
+    );
+    world.run("down --yes").exits(1).says("has moved to pve1");
+    assert!(world.path(".talosimg/bootstrap.json").exists());
+    world.run("down --yes").succeeds();
+    assert_eq!(world.vms(), [""; 0]);
+}

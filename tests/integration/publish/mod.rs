@@ -8,6 +8,7 @@ mod proxmox;
 mod together;
 
 use serde_json::Value;
+use std::io::{BufRead, BufReader};
 
 use crate::lab::hetzner::{Hetzner, TOKEN};
 use crate::lab::openstack::{OpenStack, PASSWORD};
@@ -44,6 +45,22 @@ impl Sandbox {
         self.set_env("PROXMOX_VE_API_TOKEN", pve::TOKEN);
         self.write("ca.pem", &proxmox.ca);
         proxmox
+    }
+
+    /// It has the empty schematic to import, and serves until its input closes.
+    pub fn with_fakepve(&mut self) -> Option<std::process::Child> {
+        self.has_python_module("fakepve").then_some(())?;
+        let file = format!("talosimg-v1.12.6-amd64-{}-1048576.qcow2", crate::sandbox::EMPTY_ID);
+        let mut server = self
+            .peer("fakepve_server.py")
+            .arg(&file)
+            .stdin(std::process::Stdio::piped())
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        self.set_env("PROXMOX_VE_ENDPOINT", url);
+        self.set_env("PROXMOX_VE_API_TOKEN", "root@pam!lab=secret");
+        Some(server)
     }
 
     fn with_openstack(&mut self) -> Option<OpenStack> {

@@ -1,4 +1,3 @@
-use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
 use crate::lab::proxmox::{Proxmox, Vm, refusal};
@@ -279,20 +278,7 @@ fn a_killed_runs_vm_is_passed_over_and_removed_once_it_has_expired() {
 #[test]
 fn fakepve_agrees_on_the_life_of_a_template() {
     let mut sandbox = Sandbox::new();
-    if !sandbox.has_python_module("fakepve") {
-        return;
-    }
-    let file = format!("talosimg-v1.12.6-amd64-{EMPTY_ID}-1048576.qcow2");
-    // It serves until its input closes.
-    let mut server = sandbox
-        .peer("fakepve_server.py")
-        .arg(&file)
-        .stdin(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    sandbox.set_env("PROXMOX_VE_ENDPOINT", url);
-    sandbox.set_env("PROXMOX_VE_API_TOKEN", "root@pam!lab=secret");
+    let Some(mut server) = sandbox.with_fakepve() else { return };
     let to = "--to proxmox --proxmox-ca fakepve.crt";
     let publish = || {
         columns(

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Site;
 use crate::clouds::every_call::for_each_case;
 use crate::lab::server::{Fault, Response};
-use crate::lab::talos::Kubernetes;
+use crate::lab::talos::{Config, Kubernetes};
 use crate::sandbox::{installed, wait_until};
 
 const PRUNE: &str = "up --yes --prune --timeout 60s";
@@ -167,4 +167,46 @@ fn a_disruption_budget_holds_the_drain_on_a_real_api_server() {
     site.run(PRUNE).succeeds();
     assert_eq!(kubectl("get nodes,pods -o name"), "node/cp-1\nnode/web-1\n");
     wait_until("it waits for a config", || site.nodes[2].machine().now.stage == "maintenance");
+}
+
+#[test]
+fn struck_at_each_step_a_rerun_finishes_the_replacement() {
+    let methods = ["EtcdLeaveCluster", "Reset", "ApplyConfiguration"];
+    Site::strike_each_step(
+        || Site::running(3, 0),
+        "up --yes --replace cp-1 --timeout 60s",
+        &methods,
+        |site| {
+            assert_eq!(
+                (site.etcd().len(), site.registered().len(), site.lan.bootstraps()),
+                (3, 3, 1)
+            );
+            assert!(site.nodes[0].machine().is_in_service() && !site.lan.has_lost_quorum());
+        },
+    );
+}
+
+#[test]
+fn another_node_at_its_address_is_not_reset() {
+    let site = Site::running(1, 2);
+    site.unlist("web-2", 2);
+    let mut heir = site.nodes[2].machine();
+    let text = heir.saved.as_ref().unwrap().text.replace("hostname: web-2", "auto: stable");
+    heir.now.active = Some(Config::parse(text, 12).unwrap());
+    drop(heir);
+    site.lan.cluster().lose_sight_of("web-2");
+    site.run(PRUNE).succeeds();
+    site.assert_untouched();
+    assert_eq!(site.registered(), ["cp-1", "web-1"]);
+}
+
+#[test]
+fn the_control_plane_that_is_the_endpoint_stays() {
+    let site = Site::booted(3, 0);
+    site.edit_project(&format!("vip: {}", site.vip), &format!("host: {}", site.nodes[0].lease()));
+    site.up().succeeds();
+    site.changes();
+    site.unlist("cp-1", 0);
+    site.run(PRUNE).exits(2).says("cp-1 has the cluster's endpoint");
+    site.assert_untouched();
 }

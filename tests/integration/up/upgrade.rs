@@ -124,3 +124,15 @@ fn refresh_moves_a_minor_to_its_newest_patch_and_keeps_the_contract() {
     assert_eq!((site.versions(), cluster()), (vec!["v1.12.10".into()], before));
     site.run("plan --check").succeeds();
 }
+
+#[test]
+fn a_control_plane_does_not_go_back_to_an_older_etcd() {
+    let site = Site::booted_with(1, 0, |_, machine| machine.version = "v1.10.9".into());
+    site.factory.state().versions.push("v1.10.9");
+    site.edit_project("v1.12.6", "v1.10.9");
+    site.up().succeeds();
+    site.changes();
+    site.nodes[0].machine().version = "v1.11.5".into();
+    site.run(UPGRADE).exits(2).says("talosctl etcd downgrade");
+    site.assert_untouched();
+}

@@ -53,6 +53,9 @@ pub struct Vm {
     /// What applies once QEMU is started again.
     pub pending: BTreeMap<String, String>,
     pub is_running: bool,
+    pub is_under_ha: bool,
+    /// Whether HA is to start or stop it, and when it was asked.
+    pub ha_request: Option<(bool, Instant)>,
     pub pool: Option<String>,
     pub guest: Option<Arc<Node>>,
     /// The name of the file that its disk was imported from.

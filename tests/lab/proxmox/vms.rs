@@ -117,6 +117,12 @@ impl State {
                 "Configuration file 'nodes/{host}/qemu-server/{vmid}.conf' does not exist"
             ))
         };
+        let is_due = |(_, asked): &mut (bool, std::time::Instant)| asked.elapsed().as_secs() >= 2;
+        if let Some((starts, _)) =
+            self.vms.get_mut(&vmid).and_then(|vm| vm.ha_request.take_if(is_due))
+        {
+            if starts { self.start_guest(vmid) } else { self.stop_guest(vmid) }
+        }
         let vm = self.vms.get(&vmid).filter(|vm| vm.host == host).ok_or_else(missing)?;
         if method == "GET" {
             self.require("VM.Audit")?;
@@ -158,7 +164,9 @@ impl State {
                 self.require("VM.PowerMgmt")?;
                 let starts = *action == "start";
                 self.start_task(host, &format!("qm{action}"), Some(vmid), move |state| {
-                    if starts {
+                    if let Some(vm) = state.vms.get_mut(&vmid).filter(|vm| vm.is_under_ha) {
+                        vm.ha_request.get_or_insert((starts, std::time::Instant::now()));
+                    } else if starts {
                         state.start_guest(vmid)
                     } else {
                         state.stop_guest(vmid)
@@ -208,7 +216,7 @@ impl State {
             () if vm.is_running => "running",
             () => "stopped",
         };
-        let mut shown = json!({"vmid": vmid, "status": status, "name": format!("VM {vmid}"), "ha": {"managed": 0}});
+        let mut shown = json!({"vmid": vmid, "status": status, "name": format!("VM {vmid}"), "ha": {"managed": u8::from(vm.is_under_ha)}});
         let known =
             ["name", "tags", "lock"].into_iter().filter_map(|key| Some((key, vm.config.get(key)?)));
         known.for_each(|(key, value)| shown[key] = value.as_str().into());
