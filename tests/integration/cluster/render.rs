@@ -52,6 +52,7 @@ fn each_contract_equals_talosctls_but_for_what_we_add() {
                     .len(),
                 16
             );
+            assert_eq!(remove(&mut ours, "/0/machine/nodeLabels", "talosimg/node"), node["name"]);
             if ours[0]["machine"]["nodeLabels"] == json!({}) {
                 remove(&mut ours, "/0/machine", "nodeLabels");
             }
