@@ -158,7 +158,7 @@ fn a_template_has_the_settings_that_talos_needs() {
         format!("{host}: {}", settings.join(" ")),
         "pve2: agent=enabled=1 balloon=0 bios=ovmf boot=order=scsi0 cores=2 cpu=x86-64-v2-AES \
          efidisk0=tank:base-ID-disk-0,size=1G machine=q35 memory=4096 name=talos net0=virtio,bridge=vmbr1,tag=12 \
-         ostype=l26 scsi0=tank:base-ID-disk-1 scsihw=virtio-scsi-pci serial0=socket tags=talosimg template=1"
+         ostype=l26 scsi0=tank:base-ID-disk-1,size=4247M scsihw=virtio-scsi-pci serial0=socket tags=talosimg template=1"
     );
     let disk = proxmox
         .state()

@@ -14,7 +14,10 @@ fn t1_the_running_schematic_is_checked() {
         &own[..8]
     ));
     assert_eq!(site.status("schematic"), [own.trim(), EMPTY_SCHEMATIC]);
-    site.up().succeeds().says("pending upgrade  web-1  it runs schematic").says("`up` never does");
+    site.up()
+        .succeeds()
+        .says("pending upgrade  web-1  it runs schematic")
+        .says("`talosimg upgrade`");
 }
 
 #[test]
