@@ -44,7 +44,7 @@ pub fn steps(plan: &Plan) -> String {
         )
         .ok();
     }
-    if plan.steps.is_empty() {
+    if plan.steps.is_empty() && plan.pending.is_empty() {
         text += "nothing to change\n";
     }
     let pending = plan.pending.iter().map(|step| {

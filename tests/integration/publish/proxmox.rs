@@ -164,7 +164,7 @@ fn a_template_has_the_settings_that_talos_needs() {
         .state()
         .volumes
         .iter()
-        .find(|volume| volume.id == config["scsi0"])
+        .find(|volume| config["scsi0"].split(',').next() == Some(&volume.id))
         .unwrap()
         .contents
         .clone();
