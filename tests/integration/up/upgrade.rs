@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::Site;
+use crate::lab::talos::Config;
 use crate::sandbox::text;
 
 const UPGRADE: &str = "upgrade --yes --timeout 60s";
@@ -135,4 +136,19 @@ fn a_control_plane_does_not_go_back_to_an_older_etcd() {
     site.nodes[0].machine().version = "v1.11.5".into();
     site.run(UPGRADE).exits(2).says("talosctl etcd downgrade");
     site.assert_untouched();
+}
+
+#[test]
+fn a_new_kubernetes_is_accepted_once_the_cluster_runs_it() {
+    let site = Site::running(1, 0);
+    site.add_to_cluster("kubernetes: v1.35.4");
+    site.up().exits(2).says("talosctl upgrade-k8s --to v1.35.4");
+    let mut machine = site.nodes[0].machine();
+    let text = machine.saved.as_ref().unwrap().text.replace("v1.35.2", "v1.35.4");
+    machine.saved = Some(Config::parse(text, 12).unwrap());
+    machine.now.active = machine.saved.clone();
+    drop(machine);
+    site.up().succeeds();
+    site.assert_untouched();
+    assert!(site.text("talosimg.lock").contains("kubernetes: v1.35.4"));
 }
