@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::Addons;
 use crate::cluster::layout::{Layout, Member};
 use crate::error::{Error, Result};
-use crate::model::Digest;
+use crate::model::{Digest, Subnet};
 use crate::project::{AddonSpec, Project, Role, TargetSpec};
 use crate::provider;
 use crate::secret::Secret;
@@ -73,12 +73,18 @@ impl Context<'_> {
             && self.cluster.pods.iter().all(|pods| self.layout.range().0.contains(&pods.0))
     }
 
+    /// The pods' IPv4 subnet and their IPv6 one.
+    fn pod_subnets(&self) -> [Option<&Subnet>; 2] {
+        [true, false]
+            .map(|is_ipv4| self.cluster.pods.iter().find(|pods| pods.0.addr().is_ipv4() == is_ipv4))
+    }
+
     fn cilium(&self) -> Json {
-        let has = |is_ipv4| self.cluster.pods.iter().any(|pods| pods.0.addr().is_ipv4() == is_ipv4);
+        let [ipv4, ipv6] = self.pod_subnets();
         let mut values = json!({
             "kubeProxyReplacement": !self.cluster.has_kube_proxy,
-            "ipv4": {"enabled": has(true)},
-            "ipv6": {"enabled": has(false)},
+            "ipv4": {"enabled": ipv4.is_some()},
+            "ipv6": {"enabled": ipv6.is_some()},
             // Its two replicas cannot share a node.
             "operator": {"replicas": self.layout.members.len().min(2)},
         });
@@ -104,10 +110,9 @@ impl Context<'_> {
         if name == "hcloud-csi" {
             return Ok((json!({}), [("token", token)].into()));
         }
-        let pods =
-            |is_ipv4| self.cluster.pods.iter().find(|pods| pods.0.addr().is_ipv4() == is_ipv4);
+        let [ipv4_pods, ipv6_pods] = self.pod_subnets();
         let has_ipv6 = matches!(target, TargetSpec::Hetzner(spec) if spec.ipv6);
-        if pods(false).is_some() && !has_ipv6 {
+        if ipv6_pods.is_some() && !has_ipv6 {
             return Err(Error::input(
                 "hcloud-ccm would find no IPv6 address for the nodes of IPv6 pods",
             )
@@ -119,7 +124,7 @@ impl Context<'_> {
             ("NETWORK_ROUTES_ENABLED", self.is_routed().to_string()),
             (
                 "INSTANCES_ADDRESS_FAMILY",
-                if pods(false).is_some() { "dualstack" } else { "ipv4" }.into(),
+                if ipv6_pods.is_some() { "dualstack" } else { "ipv4" }.into(),
             ),
             (
                 "LOAD_BALANCERS_LOCATION",
@@ -135,7 +140,7 @@ impl Context<'_> {
             .into_iter()
             .map(|(key, value)| (format!("HCLOUD_{key}"), json!({"value": value})))
             .collect();
-        let mut values = json!({"networking": {"clusterCIDR": pods(true)}, "env": env});
+        let mut values = json!({"networking": {"clusterCIDR": ipv4_pods}, "env": env});
         if on_hetzner().count() < self.layout.members.len() {
             // It would delete the Node of any machine that Hetzner does not know.
             values["args"] = json!({"controllers": "*,-cloud-node-lifecycle"});

@@ -61,11 +61,15 @@ impl Servers {
         let (kind, inputs) = self.design(machine)?;
         let mut own = ready.iter().filter(|(snapshot, _)| snapshot.inputs == *inputs);
         match (own.clone().find(|(_, disk)| *disk <= kind.disk), own.next()) {
-(None, Some((snapshot, disk))) => Err(Error::input(format!(
-"snapshot {} needs a disk of {disk} GB, and {} has {}", snapshot.id, kind.name, kind.disk))
-.hint("choose a larger type, or delete that snapshot so that a smaller builder makes it again")),
-(fitting, _) => Ok(fitting.map(|(snapshot, _)| snapshot)),
-}
+            (None, Some((snapshot, disk))) => {
+                let (id, name, has) = (&snapshot.id, &kind.name, kind.disk);
+                let message =
+                    format!("snapshot {id} needs a disk of {disk} GB, and {name} has {has}");
+                let hint = "choose a larger type, or delete that snapshot so that a smaller builder makes it again";
+                Err(Error::input(message).hint(hint))
+            }
+            (fitting, _) => Ok(fitting.map(|(snapshot, _)| snapshot)),
+        }
     }
 
     pub(super) async fn check_snapshots(&self, order: &Order) -> Result<()> {
