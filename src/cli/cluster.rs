@@ -1,4 +1,4 @@
-//! `plan`, `up` and `status`.
+//! `plan`, `up`, `upgrade`, `status` and `down`.
 
 use std::num::NonZero;
 use std::time::Duration;
@@ -87,6 +87,9 @@ pub struct UpgradeCommand {
     /// How many workers go at once
     #[arg(long, value_name = "N", default_value = "1")]
     parallel: NonZero<usize>,
+    /// Leave the drain to Talos, which goes on after five minutes even against a disruption budget
+    #[arg(long)]
+    override_budgets: bool,
     /// How long each wait for a node may take, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
@@ -96,10 +99,17 @@ pub struct UpgradeCommand {
 
 impl UpgradeCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let Self { yes, pool: pools, node: nodes, parallel, timeout, network } = self;
+        let Self { yes, pool: pools, node: nodes, parallel, override_budgets, timeout, network } =
+            self;
         let project = global.cluster_project()?;
         let supply = global.supply(Some(&project), &network)?;
-        let options = UpgradeOptions { pools, nodes, parallel: parallel.get(), timeout };
+        let options = UpgradeOptions {
+            pools,
+            nodes,
+            parallel: parallel.get(),
+            overrides_budgets: override_budgets,
+            timeout,
+        };
         let upgrade = cluster::upgrade(&project, &supply, &options, async |plan| {
             approve(global, plan, yes).await
         });

@@ -284,7 +284,7 @@ fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
         link: if member.is_on_hetzner() { Link::Hcloud } else { link },
         ip: member.ip,
         more_links: nics
-            .filter_map(|(at, nic)| Some((layout.owner().mac(name, at), nic.address?)))
+            .filter_map(|(at, nic)| Some((layout.owner().mac(name, at), nic.ip?)))
             .collect(),
         dialled_as: node.address.clone().map(|address| address.host),
         labels: topology.chain(defaults.labels.clone()).chain(node.labels.clone()).collect(),

@@ -39,12 +39,15 @@ pub async fn down(
         (&layout.known.machines, Observer::new(project, &credentials.secrets, layout.front()?)?);
     fleet.check_destroy(machines).await?;
 
-    let others: Vec<Seat> = layout
+    let mut others: Vec<Seat> = layout
         .members
         .iter()
         .filter(|member| !member.is_provided())
         .map(|member| member.seat())
         .collect();
+    if resets {
+        others.extend(departed(&layout, &observer).await?);
+    }
     let mut plan = Plan::default();
     for seat in &others {
         match resets {
@@ -93,6 +96,15 @@ pub async fn down(
         }
     }
     Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
+}
+
+/// Those that have left the project hold the cluster's keys too. Only Kubernetes knows them.
+async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>> {
+    let control_planes: Vec<Seat> = layout.control_planes().map(|member| member.seat()).collect();
+    join_all(control_planes.iter().map(|seat| observer.look_at_home(seat))).await;
+    let registered = observer.kubernetes.nodes().await.unwrap_or_default();
+    let removals = removal::departed(layout, &registered, &observer.state)?.into_iter();
+    Ok(removals.filter(|removal| removal.machine.is_none()).map(|removal| removal.seat).collect())
 }
 
 async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {

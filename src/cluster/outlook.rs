@@ -88,19 +88,29 @@ impl Outlook {
             }
         }
         let jobs = fleet.plan(&blueprint, &circumstances)?;
-        let (checked, images, changes, departed) = tokio::join!(
+        let (checked, images, changes, registered) = tokio::join!(
             fleet.check(&blueprint, &circumstances),
             fleet::publish_images(project, supply, &blueprint, &jobs.jobs, true),
             addons::survey(&releases, &observer.kubernetes, has_etcd),
-            removal::departed(&blueprint, &observer, has_etcd, intent.prune),
+            async { if has_etcd { observer.kubernetes.nodes().await } else { Ok(Vec::new()) } },
         );
-        let departed = departed?;
+        let registered = match registered {
+            Err(error) if intent.prune => {
+                return Err(error.context("cannot tell which nodes have left the project"));
+            }
+            // `up` must be able to mend a cluster whose API is down.
+            listed => listed.unwrap_or_default(),
+        };
+        let departed = removal::departed(&layout, &registered, &observer.state)?;
         let survey = survey.without(&departed);
         let (((), images), (changes, (nodes, standing))) = error::both(
             error::both(checked, images),
             error::both(changes, plan::plan(&blueprint, &survey, intent.recreate)),
         )?;
-        let plan = plan::whole(&images, &jobs, nodes, &changes);
+        let mut plan = plan::whole(&images, &jobs, nodes, &changes);
+        let staying =
+            blueprint.nodes.iter().filter(|node| intent.replace.as_ref() != Some(&node.seat.name));
+        plan::add_left_cordoned(&mut plan.pending, staying, &registered);
         let (jobs, in_the_way, pruned) = (jobs.jobs, Vec::new(), Vec::new());
         let mut outlook = Self {
             fleet,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
-use crate::model::{Mac, NodeName};
+use crate::model::{self, Address, Mac, NodeName};
 use crate::project::Project;
 use crate::talos::bootstrap::Record;
 
@@ -41,6 +41,13 @@ pub struct Installed {
     pub machine: String,
     /// The one that the project listed.
     pub mac: Option<Mac>,
+}
+
+/// What it takes to reset a node once the project no longer lists it, and Kubernetes cannot tell.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reach {
+    pub address: Option<Address>,
+    pub netboots: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +126,18 @@ impl State {
             Some(Rearmed {}) => Ok(()),
             None => self.write(&installed_file(node), installed),
         }
+    }
+
+    pub fn reach(&self, node: &NodeName) -> Result<Reach> {
+        Ok(self.read(&reach_file(node))?.unwrap_or_default())
+    }
+
+    pub fn record_reach(&self, node: &NodeName, reach: &Reach) -> Result<()> {
+        self.write(&reach_file(node), reach)
+    }
+
+    pub fn forget_reach(&self, node: &NodeName) -> Result<()> {
+        files::remove(&self.dir.join(reach_file(node)))
     }
 
     /// The boot that an upgrade was ordered in, if no run has seen that through.
@@ -200,6 +219,11 @@ impl State {
 
 fn installed_file(node: &NodeName) -> String {
     format!("installed/{node}.json")
+}
+
+/// By the name that Kubernetes is sure to have.
+fn reach_file(node: &NodeName) -> String {
+    format!("reach/{}.json", model::first_label(node.as_ref()))
 }
 
 fn rearmed_file(node: &NodeName) -> String {

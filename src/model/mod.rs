@@ -43,7 +43,7 @@ pub use self::format::Format;
 pub use self::kubernetes::{KubernetesVersion, Taint, is_label};
 pub use self::name::{Name, is_word};
 pub use self::network::{
-    Address, AddressRange, Host, LinkAddress, Mac, NodeName, Subnet, is_dns_name,
+    Address, AddressRange, Host, LinkAddress, Mac, NodeName, Subnet, first_label, is_dns_name,
 };
 pub use self::platform::Platform;
 pub use self::size::ByteSize;

@@ -68,6 +68,11 @@ pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_label)
 }
 
+/// What Kubernetes and etcd call a node that has this host name.
+pub fn first_label(host: &str) -> &str {
+    host.split('.').next().unwrap_or(host)
+}
+
 impl From<IpAddr> for Host {
     fn from(ip: IpAddr) -> Self {
         Self(ip.to_string())

@@ -110,7 +110,7 @@ impl Layout<'_> {
             for (key, what) in claims {
                 what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
             }
-            for address in member.machine.nics.iter().flatten().filter_map(|nic| nic.address) {
+            for address in member.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
                 claim(
                     format!("the address {}", address.0.addr()),
                     owner.clone(),

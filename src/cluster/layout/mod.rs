@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 pub use self::addresses::Known;
 use crate::error::{self, Error, Location, Result};
-use crate::model::{Address, Host, Mac, Name, NodeName, Platform, Subnet};
+use crate::model::{self, Address, Host, Mac, Name, NodeName, Platform, Subnet};
 use crate::netboot::Who;
 use crate::project::{
     BootMode, ClusterSpec, InstallDisk, MachineSpec, NodeSpec, PoolSpec, Project, Role, TargetSpec,
@@ -62,7 +62,7 @@ pub struct Seat {
 impl Seat {
     /// Its name in Kubernetes, unless a patch says otherwise.
     pub fn short_name(&self) -> &str {
-        self.name.as_ref().split('.').next().unwrap_or_default()
+        model::first_label(self.name.as_ref())
     }
 
     pub fn who(&self) -> Who {

@@ -9,7 +9,7 @@ use super::blueprint::{Blueprint, Wanted};
 use super::kubernetes::Kubernetes;
 use super::layout::{Boot, Seat};
 use super::removal::Removal;
-use super::state::State;
+use super::state::{Installed, Reach, State};
 use crate::error::Result;
 use crate::model::{Address, Host, NodeName, SchematicId};
 use crate::project::{Project, Role};
@@ -158,6 +158,17 @@ impl Observer {
         observer.kubernetes.departed =
             departed.filter_map(|(_, found)| found.public.or(found.ip)).map(Host::from).collect();
         Ok(observer)
+    }
+
+    /// Keeps what will matter when it is silent, or has left the project.
+    pub fn record_installed(&self, node: &Wanted, machine: &Machine) -> Result<()> {
+        let Seat { name, address, mac, boot, .. } = &node.seat;
+        if node.provision.is_none() {
+            let reach = Reach { address: address.clone(), netboots: *boot == Boot::Network };
+            self.state.record_reach(name, &reach)?;
+        }
+        let installed = Installed { machine: machine.hardware.fingerprint(), mac: *mac };
+        self.state.record_installed(name, &installed)
     }
 
     pub fn survey_unseen(&self, blueprint: &Blueprint, why: &str) -> Result<Survey> {

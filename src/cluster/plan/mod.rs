@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 pub use self::around::whole;
-pub use self::upgrades::upgrades;
+pub use self::upgrades::{add_left_cordoned, upgrades};
 use super::blueprint::{Blueprint, Wanted};
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};

@@ -1,7 +1,8 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
-use super::{Action, Plan};
+use super::{Action, Plan, Step};
 use crate::cluster::blueprint::{Blueprint, Wanted};
+use crate::cluster::kubernetes::{Cordon, NodeReport};
 use crate::cluster::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
@@ -43,6 +44,24 @@ pub fn upgrades(
         plan.step(Action::Upgrade, name, difference, Vec::new());
     }
     problems.finish().map(|()| plan)
+}
+
+/// A run that was stopped after a node's reboot has left that much of its upgrade undone.
+pub fn add_left_cordoned<'a>(
+    steps: &mut Vec<Step>,
+    nodes: impl Iterator<Item = &'a Wanted>,
+    registered: &[NodeReport],
+) {
+    for Wanted { seat, .. } in nodes {
+        let mut reports = registered.iter().filter(|node| node.short_name() == seat.short_name());
+        let name = seat.name.to_string();
+        if reports.any(|node| node.cordon == Some(Cordon::Ours))
+            && steps.iter().all(|step| step.name != name)
+        {
+            let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes".into();
+            steps.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
+        }
+    }
 }
 
 fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()> {

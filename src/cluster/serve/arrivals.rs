@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use crate::cluster::blueprint::Wanted;
 use crate::cluster::observe::{Observer, Sight};
-use crate::cluster::state::Installed;
 use crate::error::Result;
 use crate::netboot::{Event, Happening, Server};
 
@@ -52,10 +51,7 @@ pub async fn look(node: &Wanted, observer: &Observer, recalls: bool) -> Result<O
         Sight::Configured(machine, running)
             if running.is_installed() && running.config.hostname() == node.config.hostname() =>
         {
-            state.record_installed(
-                &seat.name,
-                &Installed { machine: machine.hardware.fingerprint(), mac: seat.mac },
-            )?;
+            observer.record_installed(node, &machine)?;
             Ok(state.installed(&seat.name, seat.mac)?.map(|_| installed))
         }
         _ => Ok(None),

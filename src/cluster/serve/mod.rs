@@ -12,7 +12,7 @@ use self::roster::Roster;
 pub use self::roster::{Guest, Guests};
 use super::blueprint::{Blueprint, Wanted};
 use super::desired::{self, Lookup};
-use super::layout::{Boot, Layout};
+use super::layout::{Boot, Layout, Member, pick};
 use super::observe::{Observer, Sight, Survey};
 use super::state::{self, Served, State};
 use crate::error::{self, Error, Kind, Result};
@@ -35,6 +35,20 @@ pub struct Serving {
     state: Option<(State, File)>,
 }
 
+/// A pool whose target is misspelt must not pass for one that is not served, or its installed nodes
+/// would be booted as guests.
+fn served_members(project: &Project) -> Result<Vec<Member<'_>>> {
+    if project.file.cluster.is_none() {
+        return Ok(Vec::new());
+    }
+    let layout = Layout::new(project)?;
+    error::all(layout.spec.pools.iter().map(|(name, pool)| {
+        pick("target", pool.target.as_ref(), &project.file.targets)
+            .map_err(|error| error.at(layout.locate(&["pools", name.as_ref()])))
+    }))?;
+    Ok(layout.members.into_iter().filter(|member| member.boot() != Boot::Elsewhere).collect())
+}
+
 /// Returns only with a failure.
 pub async fn serve(
     project: Option<&Project>,
@@ -43,12 +57,9 @@ pub async fn serve(
     announce: impl FnOnce(&Server) -> Result<()>,
     tell: impl FnMut(&Event) -> Result<()>,
 ) -> Result<()> {
-    let has_served_nodes = |project: &&Project| {
-        Layout::new(project).is_ok_and(|layout| {
-            layout.members.iter().any(|member| member.boot() != Boot::Elsewhere)
-        })
-    };
-    let Some(project) = project.filter(has_served_nodes) else {
+    let has_served_nodes =
+        project.map(served_members).transpose()?.is_some_and(|all| !all.is_empty());
+    let Some(project) = project.filter(|_| has_served_nodes) else {
         let roster = Roster::new(project, &[], &options)?;
         let ports = roster.bind(&options.spec)?;
         let mut findings = Findings::default();
@@ -208,7 +219,9 @@ impl Serving {
             if let Some(((state, _), node)) = self.state.as_ref().zip(event.who.node.as_ref()) {
                 match (event.event, event.who.mac.zip(event.address)) {
                     (Happening::Lease, Some((mac, address))) => state.record_lease(mac, address)?,
-                    (Happening::Kernel | Happening::Config, _) => state.end_rearm(node)?,
+                    (Happening::Kernel | Happening::Seeded | Happening::Config, _) => {
+                        state.end_rearm(node)?
+                    }
                     _ => {}
                 }
             }
@@ -218,9 +231,8 @@ impl Serving {
 }
 
 pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
-    let layout = Layout::new(project)?;
-    let served = layout.members.iter().filter(|member| member.boot() != Boot::Elsewhere);
-    let served: Vec<&NodeName> = served.map(|member| &member.name).collect();
+    let served: Vec<NodeName> =
+        served_members(project)?.into_iter().map(|member| member.name).collect();
     error::all(names.iter().filter(|name| !served.contains(name)).map(|name| {
         Err::<(), _>(
             Error::input(format!("the project has no node `{name}` that is served"))
@@ -235,7 +247,7 @@ pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
 /// All that `build` and `serve` need for the project.
 pub async fn bundle(project: &Project, supply: &Arc<Supply>) -> Result<Manifest> {
     let (mut orders, mut findings) = (Vec::new(), Findings::default());
-    let members = Layout::new(project).map(|layout| layout.members).unwrap_or_default();
+    let members = served_members(project)?;
     let mut booted: Vec<_> =
         members.iter().filter(|member| member.boot() == Boot::Network).collect();
     booted.dedup_by_key(|member| member.pool_name);

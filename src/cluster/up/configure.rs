@@ -7,7 +7,6 @@ use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Sight};
 use crate::cluster::plan::{self, Action, Note, Plan, Standing};
-use crate::cluster::state::Installed;
 use crate::error::{Error, Result};
 use crate::progress;
 use crate::provider::{Deed, Job};
@@ -183,9 +182,7 @@ impl Run<'_> {
                     let unmet = running.status.unmet(false).unwrap_or("it is booting".into());
                     Obstacle::new("it to boot", unmet, "it has no network or no time server")
                 } else {
-                    let installed =
-                        Installed { machine: machine.hardware.fingerprint(), mac: wanted.seat.mac };
-                    self.observer.state.record_installed(&wanted.seat.name, &installed)?;
+                    self.observer.record_installed(wanted, machine)?;
                     if !progress.needs_restart.get() {
                         return Ok(None);
                     }

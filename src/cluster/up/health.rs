@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
 
 const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image; or etcd has a dead member";
-const API_TROUBLE: &str =
+pub const API_TROUBLE: &str =
     "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
 
 impl Run<'_> {

@@ -8,11 +8,13 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
+use super::health::API_TROUBLE;
 use super::watch::{Line, Obstacle};
 use super::{Member, Options, Run};
 use crate::cluster::blueprint::{Blueprint, Draft, Wanted};
 use crate::cluster::desired::Lookup;
 use crate::cluster::fleet::Fleet;
+use crate::cluster::kubernetes::{Absence, Drain};
 use crate::cluster::observe::{Observer, Sight};
 use crate::cluster::plan::{self, Plan};
 use crate::cluster::status::{self, NodeStatus};
@@ -25,12 +27,16 @@ use crate::suggest;
 use crate::talos::api::Fault;
 use crate::talos::diff;
 
+const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or somewhere to go, or add --override-budgets";
+
 pub struct UpgradeOptions {
     /// With none of either, all.
     pub pools: Vec<Name>,
     pub nodes: Vec<NodeName>,
     /// Workers at once.
     pub parallel: usize,
+    /// Leaves the drain to Talos, which waits for a disruption budget only so long.
+    pub overrides_budgets: bool,
     pub timeout: Duration,
 }
 
@@ -40,6 +46,13 @@ pub struct Upgraded {
     pub plan: Plan,
     pub nodes: Vec<NodeStatus>,
     pub snapshot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+struct Manner {
+    parallel: usize,
+    expects_ready: bool,
+    drains: bool,
 }
 
 impl UpgradeOptions {
@@ -105,7 +118,12 @@ pub async fn upgrade(
 
     run.await_interrupted().await?;
     let survey = observer.survey(&blueprint).await?;
-    let plan = plan::upgrades(&blueprint, &survey, |node| chosen.covers(node));
+    let registered = observer.kubernetes.nodes().await;
+    let plan = plan::upgrades(&blueprint, &survey, |node| chosen.covers(node)).map(|mut plan| {
+        let nodes = blueprint.nodes.iter().filter(|node| chosen.covers(node));
+        plan::add_left_cordoned(&mut plan.steps, nodes, registered.as_deref().unwrap_or_default());
+        plan
+    });
     let expects_ready = run.expects_ready(true).await;
     let healths = run
         .members
@@ -123,6 +141,9 @@ pub async fn upgrade(
         }
         plan => error::both(plan, healthy)?,
     };
+    // A sole node's pods have nowhere to go.
+    let drains = registered?.len() > 1 && expects_ready && !chosen.overrides_budgets;
+    let manner = Manner { parallel: chosen.parallel, expects_ready, drains };
     let is_due = |member: &&Member| {
         plan.steps.iter().any(|step| step.name == member.wanted.seat.name.as_ref())
     };
@@ -143,10 +164,7 @@ pub async fn upgrade(
             .find_map(|(sight, node)| sight.machine().filter(|_| node.seat.is_control_plane()));
         let source = source.ok_or_else(|| Error::failed("no control plane answers"))?;
         saved = Some(snapshot::save(&source.connection, &observer.state.dir).await?);
-        outcome = run
-            .upgrade_in_turn(due, chosen.parallel, expects_ready)
-            .await
-            .map_err(Error::after_changes);
+        outcome = run.upgrade_in_turn(due, manner).await.map_err(Error::after_changes);
     }
     let nodes = status::report(&observer, &blueprint.seats()).await?;
     Ok((Upgraded { plan, nodes, snapshot: saved }, outcome))
@@ -194,37 +212,49 @@ impl Run<'_> {
         ))
     }
 
-    async fn upgrade_in_turn(
-        &self,
-        due: Vec<&Member<'_>>,
-        parallel: usize,
-        expects_ready: bool,
-    ) -> Result<()> {
+    async fn upgrade_in_turn(&self, due: Vec<&Member<'_>>, manner: Manner) -> Result<()> {
         let (control_planes, workers): (Vec<&Member>, Vec<&Member>) =
             due.into_iter().partition(|member| member.wanted.seat.is_control_plane());
         for member in control_planes {
             self.await_one_etcd().await?;
-            self.upgrade_node(member, expects_ready).await?;
+            self.upgrade_node(member, manner).await?;
         }
         // Those under way are seen through, and no more are begun.
         let has_failed = Cell::new(false);
         let turns = stream::iter(workers).map(async |member| match has_failed.get() {
             true => Ok(()),
-            false => {
-                self.upgrade_node(member, expects_ready).await.inspect_err(|_| has_failed.set(true))
-            }
+            false => self.upgrade_node(member, manner).await.inspect_err(|_| has_failed.set(true)),
         });
-        error::all(turns.buffer_unordered(parallel).collect::<Vec<_>>().await).map(drop)
+        error::all(turns.buffer_unordered(manner.parallel).collect::<Vec<_>>().await).map(drop)
     }
 
-    async fn upgrade_node(&self, member: &Member<'_>, expects_ready: bool) -> Result<()> {
-        let Wanted { seat, image, .. } = member.wanted;
+    async fn upgrade_node(&self, member: &Member<'_>, manner: Manner) -> Result<()> {
+        let Wanted { seat, image, config, .. } = member.wanted;
+        let (kubernetes, name) =
+            (&self.observer.kubernetes, config.kubernetes_name().unwrap_or_default());
+        let order = async {
+            let sight = self.observer.look_at_home(seat).await;
+            if manner.drains && sight.machine().is_none_or(|own| image.difference(own).is_some()) {
+                self.drain(member, name).await?;
+            }
+            self.order_upgrade(member).await
+        };
         let steps = async {
-            if let Some(boot) = self.order_upgrade(member).await? {
-                self.await_reboot(member, &boot).await?;
+            match order.await {
+                Ok(Some(boot)) => self.await_reboot(member, &boot).await?,
+                Ok(None) => {}
+                Err(error) => {
+                    // Should this fail too, `plan` shows the cordon.
+                    kubernetes.uncordon(name).await.ok();
+                    return Err(error);
+                }
             }
             // Talos may roll back at any time until it is ready.
-            let machine = self.await_healthy_machine(member, expects_ready).await?;
+            let machine = self.await_healthy_machine(member, manner.expects_ready).await?;
+            let mut watch = self.watch(member);
+            while let Err(error) = kubernetes.uncordon(name).await {
+                watch.pause(Obstacle::new("it to be uncordoned", error, API_TROUBLE)).await?;
+            }
             if let Some(difference) = image.difference(&machine) {
                 return Err(Error::failed(format!("{seat} has rolled back: {difference}")).hint(
                     "the new image did not install or boot; see `talosctl dmesg` and its console",
@@ -235,6 +265,20 @@ impl Run<'_> {
         let outcome = steps.await;
         self.observer.state.end_upgrade(&seat.name)?;
         outcome
+    }
+
+    async fn drain(&self, member: &Member<'_>, name: &str) -> Result<()> {
+        let drain = Drain::new(&self.observer.kubernetes, name, Absence::Reboot);
+        let mut watch = self.watch(member);
+        member.line.show("draining");
+        loop {
+            let obstacle = match drain.round().await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(last)) => Obstacle::new("its pods to leave", last, BUDGET_TROUBLE),
+                Err(error) => Obstacle::new("the Kubernetes API", error, API_TROUBLE),
+            };
+            watch.pause(obstacle).await?;
+        }
     }
 
     /// Returns the boot that it will end, or None if it needs no upgrade after all.

@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::Secrets;
 use crate::error::Result;
 use crate::model::{
-    Host, KubernetesVersion, LinkAddress, Mac, Minor, Name, NodeName, Subnet, Taint,
+    Host, KubernetesVersion, LinkAddress, Mac, Minor, Name, NodeName, Subnet, Taint, first_label,
 };
 use crate::project::{Cni, InstallDisk, Role, TextOr};
 use crate::secret::Secret;
@@ -22,7 +22,7 @@ pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// Its own name, which a node that is made from a copy of its config does not have.
 pub const NODE_LABEL: &str = "talosimg/node";
 /// From here on the host name is a document of its own, and several old switches are gone.
-pub const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
+const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
 
 pub struct Cluster {
     pub name: Name,
@@ -86,8 +86,14 @@ impl MachineConfig {
             "machine": machine(cluster, node, secrets),
             "cluster": cluster_section(cluster, node, secrets),
         });
-        let hostname = (cluster.contract >= HOSTNAME_DOCUMENT_SINCE)
-            .then(|| json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": node.name}));
+        let hostname = (cluster.contract >= HOSTNAME_DOCUMENT_SINCE).then(|| {
+            json!({
+                "apiVersion": "v1alpha1",
+                "kind": "HostnameConfig",
+                "auto": "off",
+                "hostname": node.name,
+            })
+        });
         Self(
             [main]
                 .into_iter()
@@ -129,7 +135,7 @@ impl MachineConfig {
 
     /// Its name in etcd.
     pub fn short_hostname(&self) -> Option<&str> {
-        self.hostname()?.split('.').next()
+        self.hostname().map(first_label)
     }
 
     pub fn kubernetes_name(&self) -> Option<&str> {
@@ -190,9 +196,7 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     };
     let mut labels = node.labels.clone();
     labels.insert(CLUSTER_LABEL.into(), secrets.cluster_id());
-    labels.extend(
-        node.name.as_ref().split('.').next().map(|short| (NODE_LABEL.into(), short.into())),
-    );
+    labels.insert(NODE_LABEL.into(), first_label(node.name.as_ref()).into());
     if is_control_plane && cluster.has_workers && cluster.contract >= Minor(1, 8) {
         labels.insert(
             "node.kubernetes.io/exclude-from-external-load-balancers".into(),

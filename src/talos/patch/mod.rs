@@ -102,9 +102,9 @@ impl Step {
     fn apply(&self, documents: &mut Vec<Value>) -> Result<()> {
         let (identity, deletions, rest) = match self {
             Self::Operations(list) => {
-                return list
-                    .iter()
-                    .try_for_each(|operation| operations::apply(&mut documents[0], operation));
+                let gone = || Error::input("an earlier patch has deleted the whole config");
+                let main = documents.first_mut().ok_or_else(gone)?;
+                return list.iter().try_for_each(|operation| operations::apply(main, operation));
             }
             Self::Strategic(identity, deletions, rest) => (identity, deletions, rest),
         };

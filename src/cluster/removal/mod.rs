@@ -1,26 +1,25 @@
 //! Taking a node out of the cluster: drain, leave etcd, reset, delete the Node, delete the machine.
 //! Each step looks first, so that a rerun goes on where a run was stopped.
 
-use std::cell::OnceCell;
+mod departed;
+mod membership;
+
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-
-use super::blueprint::Blueprint;
+pub use self::departed::departed;
+use self::membership::Membership;
 use super::fleet::Fleet;
+use super::kubernetes::{Absence, Drain};
 use super::layout::{Boot, Seat};
-use super::observe::{Machine, Observer, Sight};
+use super::observe::{Observer, Sight};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
-use crate::model::{Host, Name};
+use crate::model::Name;
 use crate::progress::{self, Task};
-use crate::project::Role;
 use crate::provider::Found;
-use crate::talos::api::{EtcdMember, Stage, Wipe};
-use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
+use crate::talos::api::{Stage, Wipe};
 
 const DOUBT: Duration = Duration::from_secs(60);
-const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone)]
 pub struct Removal {
@@ -32,67 +31,6 @@ pub struct Removal {
 /// One that boots from the network can start from nothing. Any other must keep Talos.
 pub fn wipe_of(seat: &Seat) -> Wipe {
     if seat.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
-}
-
-/// Our nodes that have left the project. A node that someone made from a copy of one of our configs
-/// has the cluster's label too, but not with its own name.
-pub async fn departed(
-    blueprint: &Blueprint,
-    observer: &Observer,
-    has_api: bool,
-    must_know: bool,
-) -> Result<Vec<Removal>> {
-    let (kubernetes, id) = (&observer.kubernetes, blueprint.credentials.secrets.cluster_id());
-    let mut nodes = match if has_api { kubernetes.nodes().await } else { Ok(Vec::new()) } {
-        Err(error) if must_know => {
-            return Err(error.context("cannot tell which nodes have left the project"));
-        }
-        // `up` must be able to mend a cluster whose API is down.
-        listed => listed.unwrap_or_default(),
-    };
-    let is_listed = |name: &str| blueprint.nodes.iter().any(|node| node.seat.short_name() == name);
-    nodes.retain(|node| {
-        let own = node.name.split('.').next().unwrap_or_default();
-        node.labels.get(CLUSTER_LABEL) == Some(&id)
-            && node.labels.get(NODE_LABEL).is_some_and(|label| label == own)
-            && !is_listed(own)
-    });
-    let seat = |name, role, ip: Option<_>| Seat {
-        name,
-        role,
-        address: ip.map(|ip| Host::from(ip).into()),
-        maintenance_address: None,
-        mac: None,
-        boot: Boot::Elsewhere,
-    };
-    let mut removals = Vec::new();
-    for (target, found) in &blueprint.departed {
-        let mut own = seat(found.name.clone(), found.role, found.public.or(found.ip));
-        if is_listed(own.short_name()) {
-            return Err(Error::input(format!(
-                "{} has a machine on {target}, and is on another target now",
-                found.name
-            ))
-            .hint("give the new one another name"));
-        }
-        let node = nodes
-            .iter()
-            .position(|node| node.labels[NODE_LABEL] == own.short_name())
-            .map(|at| nodes.remove(at));
-        own.address = own.address.or_else(|| Some(Host::from(*node?.addresses.first()?).into()));
-        removals.push(Removal { seat: own, machine: Some((target.clone(), found.clone())) });
-    }
-    for node in nodes {
-        let role = if node.labels.contains_key(CONTROL_PLANE_LABEL) {
-            Role::ControlPlane
-        } else {
-            Role::Worker
-        };
-        let own =
-            node.name.parse().ok().map(|name| seat(name, role, node.addresses.first().copied()));
-        removals.extend(own.map(|seat| Removal { seat, machine: None }));
-    }
-    Ok(removals)
 }
 
 /// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
@@ -117,7 +55,6 @@ pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool
                 task.step("resetting");
                 // First, since afterwards a silent node could not be told from one that is off.
                 observer.state.forget(&seat.name)?;
-
                 match machine.connection.reset(wipe_of(seat)).await {
                     Ok(()) => was_sent = true,
                     Err(fault) if fault.is_passing() => in_doubt_since = Some(Instant::now()),
@@ -146,60 +83,9 @@ pub struct Remover<'a> {
     pub timeout: Duration,
 }
 
-/// etcd as its healthy members show it.
-struct Membership {
-    members: Vec<EtcdMember>,
-    /// Each with its name.
-    healthy: Vec<(String, Box<Machine>)>,
-}
-
-impl Membership {
-    /// One that was added and never started has no name, vote or data, and keeps all others out.
-    fn member(&self, seat: &Seat) -> Option<&EtcdMember> {
-        let is_unstarted = |member: &&EtcdMember| {
-            seat.is_control_plane() && member.is_learner && member.hostname.is_empty()
-        };
-        let named = self.members.iter().find(|member| member.hostname == seat.short_name());
-        named.or_else(|| self.members.iter().find(is_unstarted))
-    }
-
-    /// The removal needs a quorum of those there are, and must leave one of those that stay.
-    fn check_quorum_without(&self, seat: &Seat) -> Result<()> {
-        let voters: Vec<&EtcdMember> =
-            self.members.iter().filter(|member| !member.is_learner).collect();
-        let staying: Vec<_> =
-            voters.iter().filter(|member| member.hostname != seat.short_name()).collect();
-        let healthy = staying
-            .iter()
-            .filter(|member| self.healthy.iter().any(|(name, _)| *name == member.hostname))
-            .count();
-        if healthy > staying.len() / 2 {
-            return Ok(());
-        }
-        Err(Error::input(format!(
-            "without {}, etcd would have {healthy} healthy of {} members, which is no quorum",
-            seat.name,
-            staying.len()
-        ))
-        .hint("mend or add another control plane first"))
-    }
-}
-
 impl Remover<'_> {
     async fn membership(&self) -> Membership {
-        let sights =
-            join_all(self.control_planes.iter().map(|seat| look(self.observer, seat))).await;
-        let mut membership = Membership { members: Vec::new(), healthy: Vec::new() };
-        for (seat, sight) in self.control_planes.iter().zip(sights) {
-            if let Sight::Configured(machine, running) = sight
-                && running.service("etcd").is_some_and(|etcd| etcd.is_healthy)
-                && let Ok(members) = machine.connection.etcd_members().await
-            {
-                membership.members = members;
-                membership.healthy.push((seat.short_name().into(), machine));
-            }
-        }
-        membership
+        Membership::see(self.observer, &self.control_planes).await
     }
 
     /// Whether it is a member of etcd that is not well, and so keeps others from joining.
@@ -250,6 +136,7 @@ impl Remover<'_> {
                 self.retire(removal, &task).await?;
             }
             self.observer.state.forget(&removal.seat.name)?;
+            self.observer.state.forget_reach(&removal.seat.name)?;
             self.fleet.destroy(removal.machine.as_slice()).await
         };
         steps.await.map_err(|error: Error| {
@@ -262,31 +149,35 @@ impl Remover<'_> {
         self.check(seat).await?;
         let find = async || {
             let nodes = kubernetes.nodes().await?;
-            Ok(nodes
-                .into_iter()
-                .find(|node| node.name.split('.').next() == Some(seat.short_name())))
+            Ok(nodes.into_iter().find(|node| node.short_name() == seat.short_name()))
         };
         let node = self.persist("the Kubernetes API", async || find().await.map(Ok)).await?;
-        // The pods of a dead node would never end.
+        // While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
+        let can_go_unheard = async || {
+            let is_ready =
+                machine.is_none() && find().await?.is_some_and(|node| node.trouble.is_none());
+            Ok(if is_ready { Err("Kubernetes says that it is Ready".into()) } else { Ok(()) })
+        };
+        let an_answer = format!("{seat} to answer on its Talos API, or to go down");
+        let in_reach = async || match look(self.observer, seat).await {
+            Sight::Unknown(_) | Sight::Foreign if machine.is_none() => can_go_unheard().await,
+            _ => Ok(Ok(())),
+        };
+        self.persist(&an_answer, in_reach).await.map_err(|error| {
+            error.hint("switch it off, or list it with its `address` for one more `up`")
+        })?;
         if let Some(node) = node.as_ref().filter(|node| node.trouble.is_none()) {
             task.step("draining");
-            let first = OnceCell::new();
-            self.persist("its pods to leave", async || kubernetes.drain(&node.name, &first).await)
-                .await?;
+            let drain = Drain::new(kubernetes, &node.name, Absence::ForGood);
+            self.persist("its pods to leave", async || drain.round().await).await?;
         }
         // Its Node may not tell its role, and etcd does.
         self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
-        // While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
-        let end = async || {
-            let was_reset = reset(self.observer, seat, task).await?;
-            let is_over = was_reset
-                || machine.is_some()
-                || find().await?.is_none_or(|node| node.trouble.is_some());
-            Ok(is_over.then_some(was_reset).ok_or("Kubernetes says that it is Ready".into()))
+        let end = async || match reset(self.observer, seat, task).await? {
+            true => Ok(Ok(true)),
+            false => Ok(can_go_unheard().await?.map(|()| false)),
         };
-        if !self.persist("it to answer on its Talos API, or to go down", end).await?
-            && machine.is_none()
-        {
+        if !self.persist(&an_answer, end).await? && machine.is_none() {
             progress::warn(format_args!(
                 "{seat} does not answer, so its disk may still hold the cluster's keys"
             ));

@@ -1,6 +1,7 @@
 //! The Kubernetes API, wherever it answers.
 
-use std::cell::OnceCell;
+mod drain;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,12 +9,13 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_ok};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::drain::{Absence, Drain};
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
 use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Url};
-use crate::model::Host;
+use crate::model::{self, Host};
 use crate::talos::Admin;
 use crate::talos::config::KUBERNETES_PORT;
 
@@ -38,6 +40,19 @@ pub struct NodeReport {
     pub addresses: Vec<IpAddr>,
     /// None if it is Ready.
     pub trouble: Option<String>,
+    pub cordon: Option<Cordon>,
+}
+
+/// Who has closed a node to new pods.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cordon {
+    Ours,
+    Theirs,
+}
+
+#[derive(Deserialize)]
+struct List {
+    items: Option<Vec<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +63,10 @@ pub struct Metadata {
 }
 
 impl NodeReport {
+    pub fn short_name(&self) -> &str {
+        model::first_label(&self.name)
+    }
+
     fn of(node: &Value) -> Self {
         let (status, text) =
             (&node["status"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
@@ -57,9 +76,12 @@ impl NodeReport {
             .unwrap_or(&Value::Null);
         let Metadata { name, labels } =
             Metadata::deserialize(&node["metadata"]).unwrap_or_default();
+        let is_marked = node["metadata"]["annotations"][drain::CORDON_MARK].is_string();
+        let cordon = if is_marked { Cordon::Ours } else { Cordon::Theirs };
         Self {
             name,
             labels,
+            cordon: (node["spec"]["unschedulable"] == true).then_some(cordon),
             kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
             addresses: list("addresses")
                 .filter_map(|entry| entry["address"].as_str()?.parse().ok())
@@ -68,13 +90,6 @@ impl NodeReport {
                 .then(|| text(&ready["message"]).replace(char::is_control, " ")),
         }
     }
-}
-
-/// A DaemonSet's pod or a static one would only come back.
-fn must_leave(pod: &Value) -> bool {
-    let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    !owners.any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
-        && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
 }
 
 fn words(reply: &Reply) -> Option<String> {
@@ -124,56 +139,8 @@ impl Kubernetes {
     }
 
     pub async fn nodes(&self) -> Result<Vec<NodeReport>> {
-        let list = self.object(&["api", "v1", "nodes"]).await?.unwrap_or_default();
-        Ok(list["items"].as_array().into_iter().flatten().map(NodeReport::of).collect())
-    }
-
-    /// One round of cordoning and evicting. The inner error names a pod that is still there.
-    /// Only the `first` round's pods count, since one that tolerates the cordon comes back for ever.
-    pub async fn drain(
-        &self,
-        node: &str,
-        first: &OnceCell<Vec<Value>>,
-    ) -> Result<Result<(), String>> {
-        let cordon = |url| {
-            Request::new(Method::PATCH, url)
-                .body("application/merge-patch+json", r#"{"spec":{"unschedulable":true}}"#)
-        };
-        self.write(&["api", "v1", "nodes", node], &cordon).await??;
-        let on_node = |url| {
-            Request::new(
-                Method::GET,
-                http::with_query(url, &[("fieldSelector", format!("spec.nodeName={node}"))]),
-            )
-        };
-        let list: Value = self
-            .find(&["api", "v1", "pods"], &on_node)
-            .await?
-            .1
-            .map(|reply| reply.json())
-            .transpose()?
-            .unwrap_or_default();
-        let mut left = Ok(());
-        let pods = || list["items"].as_array().into_iter().flatten().filter(|pod| must_leave(pod));
-        let first =
-            first.get_or_init(|| pods().map(|pod| pod["metadata"]["uid"].clone()).collect());
-        for pod in pods().filter(|pod| first.contains(&pod["metadata"]["uid"])) {
-            let [namespace, name] =
-                ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
-            let path = ["api", "v1", "namespaces", namespace, "pods", name, "eviction"];
-            match self.write(&path, &|url| Request::new(Method::POST, url).json(&eviction)).await? {
-                Ok(_) => left = left.and(Err(format!("pod {namespace}/{name} is ending"))),
-                Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => {}
-                Err(failure) => {
-                    left = Err(format!(
-                        "pod {namespace}/{name}: {}",
-                        failure.reply().and_then(words).unwrap_or(failure.to_string())
-                    ))
-                }
-            }
-        }
-        Ok(left)
+        let items = self.items(&["api", "v1", "nodes"], &|url| Request::new(Method::GET, url));
+        Ok(items.await?.iter().map(NodeReport::of).collect())
     }
 
     pub async fn object(&self, path: &[&str]) -> Result<Option<Value>> {
@@ -187,19 +154,14 @@ impl Kubernetes {
             Request::new(Method::GET, http::with_query(url, &[("labelSelector", labels)]))
                 .header(ACCEPT, HeaderValue::from_static(METADATA_ONLY))
         };
-        let list: Value = self
-            .find(path, &request)
-            .await?
-            .1
-            .map(|reply| reply.json())
-            .transpose()?
-            .unwrap_or_default();
-        Ok(list["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|item| Metadata::deserialize(&item["metadata"]).ok())
-            .collect())
+        let items = self.items(path, &request).await?;
+        Ok(items.iter().filter_map(|item| Metadata::deserialize(&item["metadata"]).ok()).collect())
+    }
+
+    async fn items(&self, path: &[&str], request: &dyn Fn(Url) -> Request) -> Result<Vec<Value>> {
+        let (_, reply) = self.find(path, request).await?;
+        let list: Option<List> = reply.map(|reply| reply.json()).transpose()?;
+        Ok(list.and_then(|list| list.items).unwrap_or_default())
     }
 
     /// Creates or updates it.
