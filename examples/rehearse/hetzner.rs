@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::lab::hetzner::{Hetzner, TOKEN};
-use crate::lab::talos::EMPTY_SCHEMATIC;
+use crate::lab::talos::EMPTY_ID;
 use crate::stage::{Outcome, Stage, expect};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub fn play(options: &Options) -> Outcome {
     // The stand-in's rescue system would need an SSH server and root.
     println!("The snapshots count as published already. The prices are made up.");
     for arch in ["amd64", "arm64"] {
-        state.add_snapshot("v1.12.6", EMPTY_SCHEMATIC, arch);
+        state.add_snapshot("v1.12.6", EMPTY_ID, arch);
     }
     drop(state);
     let (near, far) = (options.workers.div_ceil(2), options.workers / 2);

@@ -1,5 +1,6 @@
 use crate::lab::proxmox::{CLUSTER_PRIVILEGES, Proxmox, TOKEN};
-use crate::stage::{Outcome, Stage, expect, own_subnet};
+use crate::lab::server::own_subnet;
+use crate::stage::{Outcome, Stage, expect};
 
 fn homelab(wants_real_api: bool) -> Outcome<(Stage, Proxmox)> {
     let (mut stage, cloud, net) = (Stage::new(wants_real_api)?, Proxmox::start(), own_subnet());

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::lab::factory::Factory;
-use crate::lab::server::own_loopback_address;
 use crate::lab::talos::{Kubernetes, Lan};
 
 /// With this set, the program is talosimg itself, so that nothing else has to be built.
@@ -35,7 +34,7 @@ impl Stage {
             "The nodes, clouds and Image Factory are stand-ins on loopback. No real Talos runs here."
         );
         let (kubernetes, remark) = match is_installed("etcd") && is_installed("kube-apiserver") {
-            _ if !wants_real_api => (Kubernetes::StandIn, "are stand-ins too, as asked"),
+            _ if !wants_real_api => (Kubernetes::StandIn, "are stand-ins too"),
             true => (Kubernetes::Real, "are the real ones"),
             false => (Kubernetes::StandIn, "are not installed, so they are stand-ins too"),
         };
@@ -107,10 +106,4 @@ impl Stage {
 
 pub fn expect(is_so: bool, otherwise: &str) -> Outcome {
     is_so.then_some(()).ok_or_else(|| otherwise.into())
-}
-
-/// The first three numbers of addresses that nothing else on this machine uses.
-pub fn own_subnet() -> String {
-    let [a, b, c, _] = own_loopback_address().octets();
-    format!("{a}.{b}.{c}")
 }

@@ -57,7 +57,7 @@ impl Command {
                     Duration::from_secs(if all { 0 } else { u64::from(unused_days) * 86_400 });
                 let spared = if all { Vec::new() } else { pinned(global)? };
                 let pruned = cache::prune(&dir, idle, &spared)?;
-                let text = || format!("removed {}\n", amount(pruned.downloads, pruned.bytes));
+                let text = || format!("removed {}\n", amount(pruned.removed, pruned.size));
                 global.print(&pruned, text)
             }
             Self::Export { bundle, network } => {

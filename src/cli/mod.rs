@@ -15,7 +15,7 @@ mod schematic;
 mod serve;
 mod targets;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -23,7 +23,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::flags::Global;
-use crate::error::{Error, IoContext, Kind, Result};
+use crate::error::{self, Error, IoContext, Kind, Result};
 use crate::project::{self, ProjectFile, Starter};
 use crate::{files, interrupt, progress};
 
@@ -128,10 +128,7 @@ impl Command {
         }
         match self {
             Self::Init { dir, starter } => {
-                let written = project::init(&dir.unwrap_or_default(), starter)?;
-                let paths: Vec<_> = written.iter().map(|path| path.display().to_string()).collect();
-                let text = || paths.iter().map(|path| format!("wrote {path}\n")).collect();
-                global.print(&serde_json::json!({"files": paths}), text)
+                print_written(global, &project::init(&dir.unwrap_or_default(), starter)?)
             }
             Self::Schematic(command) => command.run(global),
             Self::Factory(command) => command.run(global).await,
@@ -149,8 +146,9 @@ impl Command {
             Self::Schema => output::json(&ProjectFile::schema()),
             Self::Man { dir } => {
                 files::create_dir(&dir)?;
-                clap_mangen::generate_to(Arguments::command().disable_help_subcommand(true), &dir)
-                    .cannot("write in", &dir)
+                let mut command = Arguments::command().disable_help_subcommand(true);
+                command.build();
+                print_written(global, &write_manual(&command, &dir)?)
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -159,4 +157,16 @@ impl Command {
             }
         }
     }
+}
+
+fn write_manual(command: &clap::Command, dir: &Path) -> Result<Vec<PathBuf>> {
+    let page = clap_mangen::Man::new(command.clone()).generate_to(dir).cannot("write in", dir)?;
+    let below = error::all(command.get_subcommands().map(|command| write_manual(command, dir)))?;
+    Ok([vec![page], below.concat()].concat())
+}
+
+fn print_written(global: &Global, files: &[PathBuf]) -> Result<()> {
+    let paths: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
+    let text = || paths.iter().map(|path| format!("wrote {path}\n")).collect();
+    global.print(&serde_json::json!({"files": paths}), text)
 }

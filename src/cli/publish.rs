@@ -44,8 +44,8 @@ pub struct Command {
     #[arg(long, value_name = "STORAGE")]
     proxmox_storage: Option<Name>,
     /// The format to send to OpenStack [default: qcow2]
-    #[arg(long)]
-    format: Option<GlanceFormat>,
+    #[arg(long, value_name = "FORMAT")]
+    os_format: Option<GlanceFormat>,
     /// Order Hetzner's temporary server only here; repeatable
     #[arg(long, value_name = "LOCATION", value_delimiter = ',')]
     hetzner_location: Vec<String>,
@@ -70,7 +70,7 @@ impl Command {
             server_types: self.hetzner_server_type,
             storage: self.proxmox_storage,
             template: self.template,
-            format: self.format,
+            format: self.os_format,
             ..self.targets.overrides()
         };
         let definitions =

@@ -173,8 +173,8 @@ impl Table {
 
     fn show(&mut self, event: &Event) {
         let is_news_of_a_machine = event.event != Happening::Unknown && event.who != Who::default();
-        let row = self.row_if(is_news_of_a_machine, &event.who);
-        if event.event.needs_attention() || row.is_none() {
+        let row = if is_news_of_a_machine { self.row(&event.who) } else { None };
+        if event.event.needs_attention() || event.event == Happening::Skipped || row.is_none() {
             event.report();
         }
         let Some(row) = row else { return };
@@ -189,10 +189,6 @@ impl Table {
             _ => event.detail.clone(),
         };
         row.draw();
-    }
-
-    fn row_if(&mut self, is_wanted: bool, who: &Who) -> Option<&mut Row> {
-        if is_wanted { self.row(who) } else { None }
     }
 }
 

@@ -22,6 +22,19 @@ impl Variant {
     pub fn secureboot_suffix(&self) -> &'static str {
         if self.secureboot { "-secureboot" } else { "" }
     }
+
+    /// The kernel and the initramfs, which all platforms share.
+    pub fn linux_files(&self) -> [String; 2] {
+        [format!("kernel-{}", self.arch), format!("initramfs-{}.xz", self.arch)]
+    }
+
+    pub fn command_line_file(&self) -> String {
+        format!("cmdline-{self}")
+    }
+
+    pub fn uki_file(&self) -> String {
+        format!("{self}-uki.efi")
+    }
 }
 
 /// As in the Factory's paths.

@@ -1,7 +1,7 @@
 //! From a schematic or a local disk to verified files.
 //!
-//! A [`Definition`] says what is wanted. [`Supply`] resolves it to a [`Release`], whose files are
-//! [`Asset`]s, and delivers those from the cache or the Factory. `build` makes artifacts of them.
+//! A [`Definition`] says what is wanted. It resolves to a [`Release`], whose files are [`Asset`]s,
+//! which [`Supply`] delivers from the cache or the Factory. `build` makes artifacts of them.
 
 mod asset;
 pub mod build;

@@ -88,10 +88,10 @@ impl Pins {
         let mut updated = self.binding.clone();
         self.merge(findings, &mut updated);
         let reason = match assets.iter().find(|asset| self.download(asset).is_none()) {
+            None if updated == self.binding => return Ok(()),
             _ if !file.path.exists() => "does not exist".into(),
             Some(asset) => format!("has no pin for {}", asset.pin_key()),
-            None if updated != self.binding => "does not match the project file".into(),
-            None => return Ok(()),
+            None => "does not match the project file".into(),
         };
         Err(Error::input(format!("--locked is set, and {} {reason}", file.path.display()))
             .hint("run the command without --locked, and commit the lock"))

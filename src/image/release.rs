@@ -32,6 +32,8 @@ pub enum Posting {
     Always,
     /// For a run that may turn out to have nothing to do, and should then only have read.
     IfUnknown,
+    /// For a dry run, since whoever has a schematic's id can read it.
+    Never,
 }
 
 impl Release {
@@ -99,6 +101,7 @@ impl Release {
     pub async fn register(&mut self, factory: &Factory, posting: Posting) -> Result<()> {
         if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
             && factory.network != Network::Offline
+            && posting != Posting::Never
             && (posting == Posting::Always || !factory.knows(self.written, self.id).await?)
         {
             let expected = std::mem::replace(&mut self.id, factory.register(schematic).await?);

@@ -106,7 +106,7 @@ impl State {
                 row.waiting_since.take_if(|_| row.stage == Some(Happening::Kernel));
                 (std::mem::replace(&mut row.lease, event.address) != event.address).then_some(event)
             }
-            Happening::Refused => {
+            Happening::Refused | Happening::Skipped => {
                 let is_new = row.refusal.as_ref() != Some(&event.detail);
                 (row.refusal, row.waiting_since) = (Some(event.detail.clone()), None);
                 is_new.then_some(event)

@@ -22,11 +22,15 @@ pub enum Happening {
     Loader,
     Script,
     Kernel,
+    /// It fetched a nocloud seed that has no config.
+    Seeded,
     Config,
     Maintenance,
     Installed,
     /// The booted system asked the DHCP server for an address.
     Lease,
+    /// An installed node tried the network, and is left to its disk.
+    Skipped,
     Unknown,
     Refused,
     Stalled,

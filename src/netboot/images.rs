@@ -97,16 +97,15 @@ impl ImageOrder {
     }
 
     fn command_line(&self, arch: Arch) -> Asset {
-        self.release.asset(format!("cmdline-{}", self.variant(arch)))
+        self.release.asset(self.variant(arch).command_line_file())
     }
 
     fn linux(&self, arch: Arch) -> [Asset; 2] {
-        [format!("kernel-{arch}"), format!("initramfs-{arch}.xz")]
-            .map(|file| self.release.asset(file))
+        self.variant(arch).linux_files().map(|file| self.release.asset(file))
     }
 
     fn uki(&self, arch: Arch) -> Asset {
-        self.release.asset(format!("{}-uki.efi", self.variant(arch)))
+        self.release.asset(self.variant(arch).uki_file())
     }
 
     pub async fn fetch(

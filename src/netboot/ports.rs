@@ -38,7 +38,7 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// For nocloud alone it needs only HTTP, and so no privilege.
+    /// For nocloud alone it needs only HTTP, and so no privilege, unless it is to hand out addresses.
     pub fn bind(mut endpoint: Endpoint, boots_machines: bool) -> Result<Self> {
         let dhcp_ports = match endpoint.dhcp {
             DhcpMode::Proxy if boots_machines => vec![Port::Dhcp, Port::Pxe],
@@ -74,17 +74,20 @@ fn refusal(protocol: &str, port: u16, cause: &io::Error) -> Error {
         ErrorKind::PermissionDenied => {
             let program = std::env::current_exe().unwrap_or("talosimg".into());
             error.hint(format_args!(
-                "run it with sudo, or allow it once: sudo setcap cap_net_bind_service,cap_net_raw=ep {}",
+                "run it with sudo, or allow it once: \
+                 sudo setcap cap_net_bind_service,cap_net_raw=ep {}",
                 program.display()
             ))
         }
-        ErrorKind::AddrInUse if protocol == "TCP" => {
-            error.hint(format_args!("{finder}; or choose another with --http-port or `serve.httpPort`"))
-        }
+        ErrorKind::AddrInUse if protocol == "TCP" => error
+            .hint(format_args!("{finder}; or choose another with --http-port or `serve.httpPort`")),
         ErrorKind::AddrInUse if port == Port::Dhcp.number() => error.hint(format_args!(
-            "{finder}; if that is the LAN's DHCP server, use `--dhcp off`, which prints what to set on it"
+            "{finder}; if that is the LAN's DHCP server, use `--dhcp off`, which prints what to \
+             set on it"
         )),
-        ErrorKind::AddrInUse => error.hint(format_args!("{finder}; stop that, or serve from another host")),
+        ErrorKind::AddrInUse => {
+            error.hint(format_args!("{finder}; stop that, or serve from another host"))
+        }
         _ => error,
     }
 }

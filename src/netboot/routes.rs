@@ -6,6 +6,7 @@
 //! n/TOKEN/         meta-data  network-config  user-data  config.yaml  boot-ARCH.ipxe
 //! ipxe/ARCH/       undionly.kpxe  snponly.efi  autoexec.ipxe      only with `--dhcp off`
 //! boot.ipxe
+//! autoexec.ipxe                                                   only with `--dhcp off`
 //! ```
 
 use std::time::Instant;
@@ -19,6 +20,8 @@ use crate::project::DhcpMode;
 
 pub const ENTRY_SCRIPT: &str = "boot.ipxe";
 pub const UKI: &str = "uki.efi";
+const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will for three hours; \
+                               that needs --serve-configs, and --rearm once it is installed";
 
 pub struct Resource {
     pub content: Content,
@@ -72,7 +75,9 @@ impl Service {
         match name.splitn(5, '/').collect::<Vec<_>>()[..] {
             [ENTRY_SCRIPT] => Some(entry()),
             // UEFI iPXE runs it unasked, which spares the router a rule for iPXE.
-            ["autoexec.ipxe"] | ["ipxe", _, "autoexec.ipxe"] if is_router_set => Some(entry()),
+            ["autoexec.ipxe"] | ["ipxe", "amd64" | "arm64", "autoexec.ipxe"] if is_router_set => {
+                Some(entry())
+            }
             ["ipxe", arch, file] if is_router_set => self.loader(arch.parse().ok()?, file),
             ["boot", mac, arch, file] => {
                 self.boot_file(mac.parse().ok()?, arch.parse().ok()?, file)
@@ -169,13 +174,12 @@ impl Service {
                 "asked for a nocloud seed that is no node's; set its SMBIOS serial again",
             )))),
             "user-data" => config.or_else(|| {
-                let seeded = machine.tell(Happening::Config, "fetched its seed, with no config");
+                let seeded = machine.tell(Happening::Seeded, "fetched its seed, with no config");
                 Some(empty((!is_installed).then_some(seeded)))
             }),
-            "config.yaml" if config.is_none() && machine.token.is_some() => self.refuse(machine.tell(
-                Happening::Refused,
-                "asks for a config that is not served, and will for three hours; that needs --serve-configs, and --rearm once it is installed",
-            )),
+            "config.yaml" if config.is_none() && machine.token.is_some() => {
+                self.refuse(machine.tell(Happening::Refused, CONFIG_WITHHELD))
+            }
             "config.yaml" => config,
             _ => {
                 let arch = file.strip_prefix("boot-")?.strip_suffix(".ipxe")?.parse().ok()?;

@@ -85,6 +85,6 @@ impl Machine {
             "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes that",
             self.who
         );
-        self.tell(Happening::Refused, why)
+        self.tell(Happening::Skipped, why)
     }
 }

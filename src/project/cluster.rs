@@ -148,6 +148,12 @@ pub enum Role {
     Worker,
 }
 
+impl Role {
+    pub fn word(self) -> &'static str {
+        if self == Self::ControlPlane { "controlplane" } else { "worker" }
+    }
+}
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PoolSpec {

@@ -62,7 +62,7 @@ pub struct NicSpec {
     pub model: Option<NicModel>,
     pub mtu: Option<u16>,
     /// Such as 192.0.2.5/24, for any but the first. Default: DHCP.
-    pub address: Option<LinkAddress>,
+    pub ip: Option<LinkAddress>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -38,18 +38,22 @@ pub struct Project {
     path: PathBuf,
 }
 
+fn file_in(dir: &Path) -> Option<PathBuf> {
+    [FILE_NAME, "talosimg.yml"].map(|name| dir.join(name)).into_iter().find(|path| path.is_file())
+}
+
 impl Project {
     /// The named project, or else the nearest one in or above the current folder.
     pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
         if let Some(path) = named {
-            let path = if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
+            let inside = || file_in(path).unwrap_or_else(|| path.join(FILE_NAME));
+            let path = if path.is_dir() { inside() } else { path.into() };
             return Self::read(path).map(Some);
         }
         let here = std::env::current_dir().cannot("read", Path::new("."))?;
         let mut upward = PathBuf::new();
         for _ in here.ancestors() {
-            let names = [FILE_NAME, "talosimg.yml"].map(|name| upward.join(name));
-            if let Some(path) = names.into_iter().find(|path| path.is_file()) {
+            if let Some(path) = file_in(&upward) {
                 return Self::read(path).map(Some);
             }
             upward.push("..");

@@ -1,170 +1,25 @@
 //! The clouds, each behind the same narrow roles: a store of images, and a source of machines.
 
 mod hetzner;
+mod images;
 mod inputs;
 mod machines;
 mod openstack;
 mod proxmox;
 
-use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::time::Duration;
-
-use async_trait::async_trait;
-use serde::Serialize;
-use time::OffsetDateTime;
 
 pub use self::hetzner::{Builders, Leftover};
+pub use self::images::{
+    Deletion, EXPIRY, ImageStore, Intent, Kind, Labels, Relabel, Site, Sites, State, Stored, Wanted,
+};
 pub use self::inputs::{Contents, Inputs};
 pub use self::machines::{Deed, Estate, Found, Job, Jobs, MachineOrder, Network, Order, Owner};
 pub use self::proxmox::api_for_controllers as proxmox_api;
 use crate::error::{Error, Result};
-use crate::image::build::Payload;
-use crate::image::schematic::Schematic;
-use crate::model::{Arch, Format, NodeName, Platform};
-use crate::progress::Task;
+use crate::model::{Format, NodeName, Platform};
 use crate::project::TargetSpec;
 use crate::secret::Secret;
-
-/// How long a run may hold something temporary. After that, any run may remove it.
-pub const EXPIRY: Duration = Duration::from_secs(2 * 3600);
-
-pub type Labels = BTreeMap<String, String>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Snapshot,
-    Image,
-    Volume,
-    Template,
-}
-
-impl Kind {
-    pub fn takes_labels(self) -> bool {
-        matches!(self, Self::Snapshot | Self::Image)
-    }
-
-    /// A volume's name is what marks it as ours.
-    pub fn takes_name(self) -> bool {
-        self != Self::Volume
-    }
-}
-
-/// An image to be made.
-pub struct Wanted {
-    pub inputs: Inputs,
-    pub has_guest_agent: bool,
-    pub needs_uefi: bool,
-}
-
-impl Wanted {
-    pub fn new(inputs: Inputs, schematic: Option<&Schematic>) -> Self {
-        let agent = "siderolabs/qemu-guest-agent";
-        Self {
-            has_guest_agent: schematic
-                .is_some_and(|schematic| schematic.extensions().iter().any(|name| name == agent)),
-            needs_uefi: inputs.arch == Arch::Arm64
-                || inputs.secureboot
-                || schematic.is_some_and(Schematic::needs_uefi),
-            inputs,
-        }
-    }
-}
-
-/// An image that carries our marks.
-#[derive(Clone)]
-pub struct Stored {
-    /// What Terraform and the cloud's own tools take.
-    pub id: String,
-    pub name: String,
-    pub inputs: Inputs,
-    /// Only where a store can hold the same inputs in several formats.
-    pub format: Option<Format>,
-    pub created: OffsetDateTime,
-    pub state: State,
-    pub labels: Labels,
-    pub is_protected: bool,
-}
-
-impl Stored {
-    /// Half-made for so long that no run can still be at it.
-    pub fn is_abandoned(&self) -> bool {
-        self.state == State::Unfinished && self.created + EXPIRY < OffsetDateTime::now_utc()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Ready,
-    /// Being made, or left half-made.
-    Unfinished,
-    /// Once ready, and since withdrawn by someone else.
-    Disabled,
-}
-
-/// A change to what a ready image is called and labelled.
-#[derive(Default, PartialEq)]
-pub struct Relabel {
-    pub name: Option<String>,
-    pub set: Labels,
-    pub remove: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Intent {
-    Publish,
-    Delete,
-}
-
-/// One place that holds images: a Hetzner project, a Glance region, a Proxmox storage.
-#[async_trait(?Send)]
-pub trait ImageStore {
-    fn kind(&self) -> Kind;
-
-    fn location(&self) -> String;
-
-    /// Only ours, and all of them or an error.
-    async fn list(&self) -> Result<Vec<Stored>>;
-
-    /// Reports what is sure to stop `intent`, and changes nothing.
-    async fn check(&self, intent: Intent) -> Result<()>;
-
-    /// Returns a verified image, having removed everything temporary even if it fails.
-    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored>;
-
-    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()>;
-
-    /// The ids of those that a machine was made from and still refers to.
-    async fn in_use(&self, images: &[Stored]) -> Result<HashSet<String>>;
-
-    async fn delete(&self, image: &Stored) -> Result<Deletion>;
-
-    /// None if the store borrows nothing to make an image.
-    fn builders(&self) -> Option<Builders<'_>>;
-}
-
-pub enum Deletion {
-    Deleted,
-    /// The cloud refused, because something depends on the image.
-    InUse,
-}
-
-/// A store, and those whose images are made from its own.
-pub struct Site {
-    pub store: Box<dyn ImageStore>,
-    pub derived: Vec<Box<dyn ImageStore>>,
-}
-
-impl Site {
-    pub fn stores(&self) -> impl Iterator<Item = &dyn ImageStore> {
-        [&self.store].into_iter().chain(&self.derived).map(Box::as_ref)
-    }
-}
-
-/// Each location of a target, or why that one cannot be used.
-pub type Sites = Vec<(String, Result<Site>)>;
 
 /// A target with its credentials read, and nothing sent yet.
 pub enum Cloud {

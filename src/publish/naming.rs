@@ -88,3 +88,20 @@ impl Named {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Arch;
+    use crate::provider::Contents;
+
+    /// An image whose mark is no longer recognised could never be pruned.
+    #[test]
+    fn the_mark_of_a_moved_label_keeps_its_name() {
+        let moved_labels = [("type".into(), "infra".into())].into();
+        let contents = Contents::Disk(Digest::of("disk"));
+        let inputs = Inputs { contents, arch: Arch::Amd64, secureboot: false };
+        let named = Naming { moved_labels, ..Naming::default() }.fill(&inputs).unwrap();
+        assert_eq!(Vec::from_iter(named.moved.keys()), ["talosimg_held_8dc20ac3", "type"]);
+    }
+}

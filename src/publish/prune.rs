@@ -78,12 +78,10 @@ fn judge(image: &Stored, in_use: &HashSet<String>, lock: &Lock) -> (Status, &'st
         matches!(&image.inputs.contents, Contents::Factory(version, id) if lock.pins(*id, version));
     match image.state {
         _ if image.is_protected => (Status::Spared, "protected"),
-        _ if in_use.contains(&image.id) => (Status::Spared, "in use"),
+        _ if in_use.contains(&image.id) => (Status::Spared, "used"),
         State::Unfinished => (Status::Planned, "unfinished"),
-        _ if image.labels.keys().any(|key| key.starts_with(HELD)) => {
-            (Status::Spared, "holds a moved label")
-        }
-        _ if is_locked => (Status::Spared, "in the lock"),
+        _ if image.labels.keys().any(|key| key.starts_with(HELD)) => (Status::Spared, "held"),
+        _ if is_locked => (Status::Spared, "locked"),
         _ => (Status::Planned, "older"),
     }
 }
@@ -130,7 +128,7 @@ impl<'a> Sentence<'a> {
         {
             match problems.keep(store.delete(image).await) {
                 Some(Deletion::Deleted) => *status = Status::Deleted,
-                Some(Deletion::InUse) => (*status, *reason) = (Status::Spared, "in use"),
+                Some(Deletion::InUse) => (*status, *reason) = (Status::Spared, "used"),
                 None => *status = Status::Failed,
             }
         }

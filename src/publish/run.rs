@@ -40,6 +40,7 @@ pub struct Row {
     pub id: Option<String>,
     pub name: Option<String>,
     pub arch: Arch,
+    pub secureboot: bool,
     pub talos: Option<TalosVersion>,
     pub schematic: Option<SchematicId>,
     pub status: Status,
@@ -99,7 +100,7 @@ pub async fn publish(
     targets: &[Target],
     options: &Options,
 ) -> Result<(Vec<Row>, Result<()>)> {
-    let wishes = Wishes::gather(supply, definitions, targets, &options.naming).await?;
+    let wishes = Wishes::gather(supply, definitions, targets, options).await?;
     supply.pins.check_frozen(&wishes.findings, &[])?;
     let places = target::connect(targets, false).await;
     let items_of =
@@ -194,6 +195,7 @@ impl Run<'_> {
             id: None,
             name: None,
             arch: inputs.arch,
+            secureboot: inputs.secureboot,
             talos: inputs.talos().cloned(),
             schematic: inputs.schematic(),
             status: Status::Failed,

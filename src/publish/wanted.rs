@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::naming::{Named, Naming};
+use super::Options;
+use super::naming::Named;
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
@@ -35,11 +36,11 @@ impl Wishes {
         supply: &Arc<Supply>,
         definitions: &[Definition],
         targets: &[Target],
-        naming: &Naming,
+        options: &Options,
     ) -> Result<Self> {
         let (mut wishes, mut problems) = (Self::default(), Problems::default());
         for target in targets {
-            problems.keep(wishes.add(supply, definitions, target, naming).await);
+            problems.keep(wishes.add(supply, definitions, target, options).await);
         }
         problems.finish().map(|()| wishes)
     }
@@ -49,7 +50,7 @@ impl Wishes {
         supply: &Arc<Supply>,
         definitions: &[Definition],
         target: &Target,
-        naming: &Naming,
+        Options { naming, dry_run, .. }: &Options,
     ) -> Result<()> {
         let (platform, format) = target.cloud.takes();
         let for_target = |definition: &Definition| Definition {
@@ -59,8 +60,8 @@ impl Wishes {
             ..definition.clone()
         };
         let definitions: Vec<Definition> = definitions.iter().map(for_target).collect();
-        let plan = Plan::new(supply, &definitions, Posting::IfUnknown, |job| job.is_cached(supply))
-            .await?;
+        let posting = if *dry_run { Posting::Never } else { Posting::IfUnknown };
+        let plan = Plan::new(supply, &definitions, posting, |job| job.is_cached(supply)).await?;
         self.findings.extend(plan.findings);
 
         let mut items: Vec<Item> = Vec::new();

@@ -55,7 +55,7 @@ def run() -> None:
             cases = [
                 case("`talosimg publish`", PUBLISH, "qcow2"),
                 Case("the same, unchanged rerun", PUBLISH, lambda: forget("cache")),
-                case("`talosimg publish --format raw`", f"{PUBLISH} --format raw", "raw"),
+                case("`talosimg publish --os-format raw`", f"{PUBLISH} --os-format raw", "raw"),
                 case("`curl | xz -T0 -d`, then `openstack image create`", peer, "raw"),
             ]
             compare("Publishing that disk to Glance", cases, 3, environment(url) | cloud)

@@ -103,11 +103,11 @@ fn prune_spares_the_recent_and_the_locked() {
     fs::create_dir(sandbox.cache().join("v1/blobs/.left.partial")).unwrap();
     fs::write(sandbox.cache().join("notes.txt"), "not ours").unwrap();
 
-    assert_eq!(sandbox.run("cache prune --json").succeeds().json()["downloads"], 1);
+    assert_eq!(sandbox.run("cache prune --json").succeeds().json()["removed"], 1);
     let mut kept = [recent, locked];
     kept.sort();
     assert_eq!(sandbox.blobs(), kept);
-    assert_eq!(sandbox.run("cache prune --all --json").succeeds().json()["downloads"], 2);
+    assert_eq!(sandbox.run("cache prune --all --json").succeeds().json()["removed"], 2);
     assert_eq!(names_in(&sandbox.cache()), ["notes.txt", "v1"]);
 }
 

@@ -19,7 +19,7 @@ fn every_project_file_in_the_docs_is_accepted_and_renders() {
             let mut sandbox = Sandbox::new();
             sandbox.set_env("TALOSIMG_HCLOUD_CLUSTER_TOKEN", "for-the-cluster");
             sandbox.write("talosimg.yaml", project);
-            sandbox.write("secrets.yaml", &*SECRETS);
+            sandbox.write("secrets.yaml", SECRETS);
             let has_cluster = project.lines().any(|line| line == "cluster:");
             clusters += usize::from(has_cluster);
             let run = sandbox.run(if has_cluster { "render" } else { "schematic" });
@@ -32,8 +32,9 @@ fn every_project_file_in_the_docs_is_accepted_and_renders() {
 #[test]
 fn every_command_has_an_example_and_a_man_page() {
     let sandbox = Sandbox::new();
-    sandbox.run("man pages").succeeds();
+    let written = sandbox.run("man pages --json").succeeds().json();
     let pages = names_in(&sandbox.path("pages"));
+    assert_eq!(written["files"].as_array().unwrap().len(), pages.len());
     assert!(pages.contains(&"talosimg-upgrade.1".into()), "{pages:?}");
     let words = pages.iter().map(|page| page.trim_end_matches(".1").split('-').skip(1));
     let commands = words.map(|words| Vec::from_iter(words.chain(["--help"])).join(" "));

@@ -6,6 +6,7 @@
 mod lab;
 mod namespace;
 mod sandbox;
+mod strikes;
 
 mod build;
 mod bundle;

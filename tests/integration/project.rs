@@ -107,6 +107,16 @@ fn locked_fails_rather_than_change_the_lock() {
 }
 
 #[test]
+fn locked_needs_no_lock_for_local_disks_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.raw", crate::lab::disk::raw("mine"));
+    sandbox
+        .write("talosimg.yaml", "version: 1\nimages: {own: {from: mine.raw, format: raw.zst}}\n");
+    sandbox.build("--locked");
+    assert_eq!(sandbox.outputs(), ["own.raw.zst"]);
+}
+
+#[test]
 fn one_off_flags_leave_the_lock_alone() {
     let sandbox = project();
     sandbox.build("");

@@ -4,16 +4,16 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::lab::factory::Factory;
+pub use crate::lab::server::wait_until;
+pub use crate::lab::talos::EMPTY_ID;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_talosimg");
-pub const EMPTY_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 pub struct Sandbox {
     pub factory: Factory,
@@ -51,6 +51,24 @@ impl Sandbox {
 
     pub fn text(&self, name: &str) -> String {
         String::from_utf8(self.read(name)).unwrap()
+    }
+
+    pub fn edit_project(&self, from: &str, to: &str) {
+        let text = self.text("talosimg.yaml");
+        assert!(text.contains(from), "{from} is not in {text}");
+        self.write("talosimg.yaml", text.replace(from, to));
+    }
+
+    pub fn cluster_id(&self) -> String {
+        let lock: Value = yaml_serde::from_str(&self.text("talosimg.lock")).unwrap();
+        text(&lock["cluster"]["id"]).into()
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.shell(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
+            .succeeds()
+            .stdout
     }
 
     pub fn outputs(&self) -> Vec<String> {
@@ -262,15 +280,6 @@ impl Drop for Running {
     }
 }
 
-#[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
 /// Records that the running test lacks something. `tests/run` lists these, and fails on them in CI.
 pub fn skip(lacking: &str) {
     report("skipped", lacking);
@@ -295,8 +304,7 @@ pub fn installed(programs: &[&str]) -> bool {
 
 /// A cloud's API description. Those are not ours to ship, so their absence never fails a run.
 pub fn api_description(prefix: &str) -> Option<PathBuf> {
-    let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/api");
-    let dir = std::env::var_os("TALOSIMG_TEST_API_DIR").map_or(beside, PathBuf::from);
+    let dir = PathBuf::from(std::env::var_os("TALOSIMG_TEST_API_DIR").unwrap_or_default());
     let found = names_in(&dir).into_iter().rfind(|name| name.starts_with(prefix));
     if found.is_none() {
         report("skipped part of", &format!("{prefix}*.json.gz in TALOSIMG_TEST_API_DIR"));

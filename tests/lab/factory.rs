@@ -159,9 +159,6 @@ impl State {
     }
 
     fn image(&self, request: &Request, id: &str, version: &str) -> Response {
-        if request.path.ends_with(".sha256") {
-            return Response::new(402, "enterprise not enabled");
-        }
         let Some(schematic) = self.schematics.get(id) else {
             return Response::new(404, format!("schematic ID {id:?} not found"));
         };

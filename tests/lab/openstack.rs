@@ -12,8 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use serde_json::{Value, json};
 
-use super::server::{Request, Response, Server};
-use crate::sandbox::wait_until;
+use super::server::{Request, Response, Server, wait_until};
 
 /// Glance imports in the background, and SQLite fails the import if anyone else writes meanwhile.
 static IMPORTING: RwLock<()> = RwLock::new(());

@@ -222,6 +222,11 @@ impl Booted {
     pub fn argument(&self, key: &str) -> Option<&str> {
         self.arguments.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
+
+    /// The static one, if it is given one.
+    pub fn address(&self) -> Option<Ipv4Addr> {
+        Some(self.argument("ip")?.split(':').next().unwrap().parse().unwrap())
+    }
 }
 
 #[track_caller]

@@ -45,15 +45,14 @@ pub fn sshd() -> Option<PathBuf> {
 }
 
 impl Machine {
-    /// Its disk is full of another system's data.
     pub fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("disk"), vec![0xA5; CAPACITY]).unwrap();
         Self { ip: super::server::own_loopback_address(), home, running: None }
     }
 
+    /// Until it is written to, it is full of another system's data.
     pub fn disk(&self) -> Vec<u8> {
-        fs::read(self.home.path().join("disk")).unwrap()
+        fs::read(self.home.path().join("disk")).unwrap_or_else(|_| vec![0xA5; CAPACITY])
     }
 
     pub fn has_file(&self, name: &str) -> bool {
@@ -67,6 +66,7 @@ impl Machine {
             fs::write(home.join(name), text).unwrap();
             fs::set_permissions(home.join(name), fs::Permissions::from_mode(0o700)).unwrap();
         };
+        fs::write(home.join("disk"), self.disk()).unwrap();
         let at = home.display();
         write("authorized_keys", authorized_keys);
         write("passwd", &format!("root:*:{uid}:{gid}::{at}:/bin/sh\n"));

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
@@ -160,10 +161,10 @@ impl Server {
         self.shared.rules.lock().unwrap().push(rule);
     }
 
-    /// Applies `fault` to the one request that follows the next `skip`.
-    pub fn inject_after(&self, skip: usize, fault: Fault) {
+    /// Applies `fault` to the one such request that follows the next `skip`.
+    pub fn inject_after(&self, line_contains: &str, skip: usize, fault: Fault) {
         self.shared.rules.lock().unwrap().push(Rule {
-            line_contains: String::new(),
+            line_contains: line_contains.into(),
             skip,
             times: 1,
             fault,
@@ -211,6 +212,21 @@ pub fn own_loopback_address() -> Ipv4Addr {
         [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)].into()
     } else {
         Ipv4Addr::LOCALHOST
+    }
+}
+
+/// The first three numbers of addresses that nothing else on this machine uses.
+pub fn own_subnet() -> String {
+    let [a, b, c, _] = own_loopback_address().octets();
+    format!("{a}.{b}.{c}")
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

@@ -33,11 +33,18 @@ pub struct Artifact {
     pub format: Format,
     pub platform: Platform,
     pub arch: Arch,
+    pub secureboot: bool,
     pub talos: Option<TalosVersion>,
     pub schematic: Option<SchematicId>,
     pub installer: Option<String>,
     pub cached: bool,
     pub source: Source,
+}
+
+impl Job {
+    pub fn is_cached(&self, supply: &Supply) -> bool {
+        self.asset().is_some_and(|asset| supply.cached(asset).is_some())
+    }
 }
 
 /// Checked work, ready to run.
@@ -182,6 +189,7 @@ fn describe(supply: &Supply, job: &Job, output: &Path, source: Source) -> Artifa
         format: job.format,
         platform: job.variant.platform,
         arch: job.variant.arch,
+        secureboot: job.variant.secureboot,
         talos: release.map(|release| release.version.clone()),
         schematic: release.map(|release| release.id),
         installer: release.map(|release| release.installer(&supply.factory, job.variant)),

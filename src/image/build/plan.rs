@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{self, Error, Result};
 use crate::image::schematic::check::needs;
-use crate::image::{Asset, Definition, Release, Supply, Variant};
+use crate::image::{Asset, Definition, Release, Variant};
 use crate::model::{ByteSize, Format, Minor};
 
 #[derive(Clone)]
@@ -32,10 +32,6 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn is_cached(&self, supply: &Supply) -> bool {
-        self.asset().is_some_and(|asset| supply.cached(asset).is_some())
-    }
-
     pub fn asset(&self) -> Option<&Asset> {
         match &self.input {
             Input::Asset(asset) => Some(asset),
@@ -97,7 +93,7 @@ fn parts(
             vec![disk(&format!("{format}.xz"), Method::Unpack)]
         }
         Format::TarGz => vec![disk("raw.tar.gz", Method::Copy)],
-        Format::Uki => vec![copied("-uki.efi", format!("{variant}-uki.efi"))],
+        Format::Uki => vec![copied("-uki.efi", variant.uki_file())],
         Format::Installer => {
             let file = format!("{platform}-installer-{arch}{}.tar", variant.secureboot_suffix());
             vec![copied("-installer.tar", file)]
@@ -108,11 +104,11 @@ fn parts(
             )
             .hint("use --format uki, which is signed and boots over the network too"));
         }
-        Format::Pxe => vec![
-            copied("-kernel", format!("kernel-{arch}")),
-            copied("-initramfs.xz", format!("initramfs-{arch}.xz")),
-            copied("-cmdline", format!("cmdline-{variant}")),
-        ],
+        Format::Pxe => {
+            let [kernel, initramfs] = variant.linux_files();
+            let command_line = copied("-cmdline", variant.command_line_file());
+            vec![copied("-kernel", kernel), copied("-initramfs.xz", initramfs), command_line]
+        }
         _ => vec![disk(&format.to_string(), Method::Copy)],
     })
 }

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::prune::{OUTPUTS, prune};
+pub use self::prune::prune;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access, Stage};
 use crate::model::{Digest, Fingerprint};
@@ -26,6 +26,7 @@ use crate::secret::env;
 
 const LAYOUT: &str = "v1";
 const BLOBS: &str = "blobs";
+pub const OUTPUTS: &str = "outputs";
 
 /// A small JSON file, found by its key.
 pub trait Record: Serialize + DeserializeOwned {

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Answer, BLOBS, Cache, Downloaded, Record};
+use super::{Answer, BLOBS, Cache, Downloaded, OUTPUTS, Record};
 use crate::error::{IoContext, Result};
 use crate::model::Digest;
 
-pub const OUTPUTS: &str = "outputs";
-
 #[derive(Default, Serialize)]
 pub struct Pruned {
-    pub downloads: u64,
-    pub bytes: u64,
+    /// How many downloads.
+    pub removed: u64,
+    pub size: u64,
 }
 
 /// Removes what killed runs left, and all that went unused for `idle` except `spared` blobs.
@@ -40,12 +39,12 @@ pub fn prune(dir: &Path, idle: Duration, spared: &[Digest]) -> Result<Pruned> {
             if !is_due {
                 continue;
             }
-            pruned.bytes += allocated(&path);
+            pruned.size += allocated(&path);
             if metadata.is_dir() {
                 fs::remove_dir_all(&path).cannot("remove", &path)?;
             } else {
                 fs::remove_file(&path).cannot("remove", &path)?;
-                pruned.downloads += u64::from(folder == BLOBS);
+                pruned.removed += u64::from(folder == BLOBS);
             }
         }
     }

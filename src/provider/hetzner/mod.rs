@@ -17,7 +17,7 @@ pub use self::config::token;
 pub use self::sweep::{Builders, Leftover};
 use super::{Labels, Site, Sites};
 use crate::error::{self, Error, Result};
-use crate::model::is_word;
+use crate::model::is_label;
 use crate::project::HetznerSpec;
 
 const PREFIX: &str = "talosimg/";
@@ -59,11 +59,7 @@ fn selector(labels: &[(&str, &str)]) -> (&'static str, String) {
 
 pub fn check_labels(labels: &Labels) -> Result<()> {
     let checks = labels.iter().map(|(key, value)| {
-        let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
-        let is_valid = is_word(prefix, 253)
-            && prefix != "hetzner.cloud"
-            && is_word(name, 63)
-            && (value.is_empty() || is_word(value, 63));
+        let is_valid = is_label(key, value) && !key.starts_with("hetzner.cloud/");
         is_valid.then_some(()).ok_or_else(|| {
             Error::input(format!("Hetzner does not take the label `{key}={value}`")).hint(
                 "use up to 63 letters and digits on each side, with `-`, `_` or `.` between them",

@@ -179,7 +179,9 @@ pub fn explain(failure: Failure) -> Error {
 fn tls(settings: &Settings) -> Result<Tls> {
     let trust = match settings.path("cacert") {
         _ if settings.flag("verify") == Some(false) || settings.flag("insecure") == Some(true) => {
-            crate::progress::warn("OpenStack's certificates are not checked; prefer `cacert`");
+            crate::progress::warn_once(
+                "OpenStack's certificates are not checked; prefer `cacert`".into(),
+            );
             Trust::Anyone
         }
         Some(path) => Trust::ca_file(&path)?,

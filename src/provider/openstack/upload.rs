@@ -6,7 +6,6 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
-use time::OffsetDateTime;
 
 use super::glance::{Glance, OWN_ID, PREFIX, TAG, VERIFIED, ours};
 use super::keystone::explain;
@@ -17,8 +16,9 @@ use crate::http::{Backoff, Cause, Failure, Method, Request, Upload};
 use crate::image::build::Payload;
 use crate::interrupt::{self, Owed};
 use crate::model::Arch;
+use crate::model::Digest;
 use crate::progress::Task;
-use crate::provider::{EXPIRY, ImageStore, State, Stored, Wanted};
+use crate::provider::{ImageStore, State, Stored, Wanted};
 
 struct Attempt<'a> {
     glance: &'a Glance,
@@ -88,7 +88,7 @@ impl Attempt<'_> {
         let is_alive = |image: &Stored| match image.labels.get("status").map(String::as_str) {
             Some("active" | "queued") => true,
             // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
-            Some("saving" | "importing") => image.created + EXPIRY > OffsetDateTime::now_utc(),
+            Some("saving" | "importing") => !image.has_expired(),
             _ => false,
         };
         let mut images = self.glance.list().await?;
@@ -278,6 +278,5 @@ fn properties(Wanted { inputs, has_guest_agent, needs_uefi }: &Wanted) -> Value 
 
 /// Glance keeps a deleted image's id for ever, so it cannot be derived from the inputs.
 fn random_uuid() -> String {
-    let hex = format!("{:032x}", fastrand::u128(..));
-    format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+    Digest::of(fastrand::u128(..).to_le_bytes()).as_uuid()
 }

@@ -3,6 +3,7 @@
 mod api;
 mod machines;
 mod privileges;
+mod properties;
 mod sites;
 mod template;
 mod templates;
@@ -107,7 +108,7 @@ fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
 
 fn check_nics(spec: &ProxmoxSpec) -> Result<()> {
     let mut vlans = spec.machine.nics.iter().flatten().filter_map(|nic| nic.vlan);
-    match vlans.find(|vlan| !(1..=4094).contains(vlan)) {
+    match vlans.find(|vlan| !properties::is_vlan(*vlan)) {
         Some(vlan) => {
             Err(Error::input(format!("{vlan} is not a VLAN")).hint("choose one from 1 to 4094"))
         }

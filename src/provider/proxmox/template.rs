@@ -122,10 +122,7 @@ impl Vm<'_> {
         wanted: &Wanted,
         nics: &[NicSpec],
     ) -> Result<String, Setback> {
-        let nic = |nic: &NicSpec| {
-            let vlan = nic.vlan.map(|vlan| format!(",tag={vlan}")).unwrap_or_default();
-            format!("virtio,bridge={}{vlan}", nic.bridge())
-        };
+        let nic = |nic: &NicSpec| super::properties::net(nic, None);
         let settings = qemu::PostParams {
             name: Some(mark.inputs.title()),
             tags: Some(TAG.into()),

@@ -8,6 +8,7 @@ use time::OffsetDateTime;
 
 use super::api::{self, Setback, persist};
 use super::privileges::{self, VM_PRIVILEGES};
+use super::properties::split_tags;
 use super::sites::{self, Storage};
 use super::template::{Config, Mark, TAG, Vm};
 use super::volumes::Volumes;
@@ -55,9 +56,7 @@ impl Templates {
         for host in &self.hosts {
             let vms: Vec<Value> = api.read(&format!("/nodes/{host}/qemu"), Value::Null).await?;
             let is_tagged = |vm: &&Value| {
-                vm["tags"]
-                    .as_str()
-                    .is_some_and(|tags| tags.split([';', ',', ' ']).any(|tag| tag == TAG))
+                vm["tags"].as_str().is_some_and(|tags| split_tags(tags).any(|tag| tag == TAG))
             };
             for vmid in vms.iter().filter(is_tagged).filter_map(|vm| api::number(&vm["vmid"])) {
                 let vm = Vm { api, host, vmid };

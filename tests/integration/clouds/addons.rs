@@ -1,21 +1,17 @@
 //! Add-ons, with the real helm and kube-apiserver.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::{Value, json};
 
 use super::proxmox::ONE;
 use super::{CLUSTER_TOKEN, UP, World};
 use crate::lab::proxmox::{self as pve, Proxmox};
 use crate::lab::talos::Kubernetes;
+use crate::sandbox::Sandbox;
 use crate::sandbox::installed;
 
 impl<C> World<C> {
-    #[track_caller]
-    pub fn kubectl(&self, arguments: &str) -> String {
-        self.shell(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
-            .succeeds()
-            .stdout
-    }
-
     /// What our chart was given as that release.
     #[track_caller]
     pub fn values(&self, namespace: &str, release: &str) -> Value {
@@ -175,4 +171,25 @@ fn what_would_stall_or_leak_is_refused() {
     world.edit("gateway:", "cni: flannel, gateway:");
     world.run(UP).exits(2).says("Cilium and Flannel");
     assert_eq!(world.writes(), [""; 0]);
+}
+
+impl Sandbox {
+    /// Puts a `helm` on the PATH that logs what it is asked, and has the real one install our chart.
+    pub fn use_our_chart_for_all(&mut self) {
+        let real = self.shell("command -v helm").succeeds().stdout;
+        let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart");
+        let script = format!(
+            "#!/bin/bash\necho \"$*\" >>'{}'\n[[ $1 == upgrade ]] || exec {real} \"$@\"\n\
+             for arg in \"${{@:1:$#-1}}\"; do [[ $arg == --repo=* || $arg == --version=* ]] || kept+=(\"$arg\"); done\n\
+             exec {real} \"${{kept[@]}}\" '{chart}'\n",
+            self.path("helm.log").display(),
+            real = real.trim()
+        );
+        self.write("bin/helm", script);
+        std::fs::set_permissions(self.path("bin/helm"), PermissionsExt::from_mode(0o755)).unwrap();
+        self.set_env(
+            "PATH",
+            format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()),
+        );
+    }
 }

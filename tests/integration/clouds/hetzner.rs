@@ -165,12 +165,9 @@ fn the_snapshot_is_published_and_the_add_ons_get_hetzners_network() {
 fn each_endpoint_gives_a_kubeconfig_that_works_from_here() {
     let with = |endpoint: &str| {
         let world = World::on_hetzner(&format!("endpoint: {endpoint}\n{ONE}"));
-        world
-            .run("render")
-            .succeeds()
-            .stderr
-            .contains("lack the endpoint's public address")
-            .then(|| world.write("lacked", ""));
+        let said = world.run("render").succeeds().stderr;
+        let is_public = endpoint.contains("public") || endpoint.contains("floatingIp");
+        assert_eq!(said.contains("lack the endpoint's public address"), is_public);
         world.up().never_says("does not answer from here").never_says("lab-cluster-secret");
         world.assert_settled();
         world.run("render").succeeds().never_says("warning");
@@ -178,7 +175,6 @@ fn each_endpoint_gives_a_kubeconfig_that_works_from_here() {
     };
     let world = with("{loadBalancer: {public: true, type: lb21, location: hel1}}");
     assert_eq!(world.api_server(), text(&world.sole("load_balancers")["public_net"]["ipv4"]["ip"]));
-    assert!(world.path("lacked").exists());
     world.edit("lb21", "lb11");
     world.run(UP).exits(2).says("the load balancer's type and location cannot change");
 

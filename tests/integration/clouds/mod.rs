@@ -2,7 +2,7 @@
 
 mod addons;
 mod day_two;
-pub mod every_call;
+mod every_call;
 mod hetzner;
 mod proxmox;
 mod proxmox_boot;
@@ -17,12 +17,12 @@ use serde_json::Value;
 
 use crate::lab::hetzner::{self as hcloud, Hetzner};
 use crate::lab::proxmox::{self as pve, Proxmox, Vm};
-use crate::lab::server::{Server, own_loopback_address};
+use crate::lab::server::{Server, own_subnet};
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::sandbox::{EMPTY_ID, Run, Sandbox, columns};
-use crate::up::SECRETS;
+use crate::strikes::Scene;
+use crate::up::{SECRETS, UP};
 
-pub const UP: &str = "up --yes --timeout 60s";
 pub const CLUSTER_TOKEN: &str = "k8s@pve!cluster=lab-cluster-secret";
 
 /// A project, its cloud, and the LAN on which that cloud's machines boot.
@@ -42,11 +42,20 @@ impl<C> Deref for World<C> {
     }
 }
 
+impl<C> Scene for World<C> {
+    fn lan(&self) -> &Lan {
+        &self.lan
+    }
+}
+
 impl<C: Deref<Target = Server>> World<C> {
+    fn api(&self) -> &Server {
+        &self.cloud
+    }
+
     fn new(sandbox: Sandbox, cloud: C, lan: Arc<Lan>, project: &str) -> Self {
-        let [a, b, c, _] = own_loopback_address().octets();
-        let world = Self { sandbox, cloud, lan, net: format!("{a}.{b}.{c}") };
-        world.write("secrets.yaml", &*SECRETS);
+        let world = Self { sandbox, cloud, lan, net: own_subnet() };
+        world.write("secrets.yaml", SECRETS);
         world.write(
             "talosimg.yaml",
             format!("version: 1\ntalos: v1.12.6\n{project}").replace("NET", &world.net),
@@ -170,9 +179,9 @@ impl World<Hetzner> {
         let mut state = cloud.state();
         state.lan = Some(lan.clone());
         state.add_real_types();
-        ["amd64", "arm64"]
-            .into_iter()
-            .for_each(|arch| state.add_snapshot("v1.12.6", EMPTY_ID, arch));
+        for arch in ["amd64", "arm64"] {
+            state.add_snapshot("v1.12.6", EMPTY_ID, arch);
+        }
         drop(state);
         let project = format!(
             "images: {{node: {{arch: [amd64, arm64]}}}}\ntargets:\n  hcloud: {{type: hetzner, allowFrom: [203.0.113.7]}}\n\

@@ -75,7 +75,7 @@ fn up_makes_a_cluster_and_down_takes_it_away() {
 fn every_setting_reaches_the_vm() {
     let machine = "cores: 3, sockets: 2, cpu: host, memory: 6GiB, disk: 33GiB, storage: tank, pool: k8s, tags: [Prod], vmid: 500, onBoot: false, \
         extraDisks: [{size: 50GiB}, {size: 1.5GiB, storage: local-lvm}], pci: [{mapping: igpu}]";
-    let nics = "[{vlan: 12, mtu: 9000}, {bridge: vmbr1, model: e1000, address: 192.0.2.5/24}]";
+    let nics = "[{vlan: 12, mtu: 9000}, {bridge: vmbr1, model: e1000, ip: 192.0.2.5/24}]";
     let world = World::on_proxmox(&format!(
         "cp: {{role: controlplane, image: safe, machine: {{{machine}}}, nodes: {{cp-1: {{host: pve2, ip: NET.10, machine: {{nics: {nics}}}}}}}}}\n\
          old: {{image: plain, machine: {{firmware: bios}}, nodes: {{old-1: {{host: pve1, ip: NET.11, machine: {{vmid: 500}}}}}}}}"
@@ -93,8 +93,7 @@ fn every_setting_reaches_the_vm() {
     assert!(world.guest("cp-1").machine().saved.is_none());
     world.guest("cp-1").machine().has_secure_boot = true;
     world.up();
-    let lock = world.text("talosimg.lock");
-    let id = lock.split("id: ").nth(1).unwrap().lines().next().unwrap().trim_matches('"');
+    let id = &world.cluster_id();
     let shown = |name: &str| {
         let (vmid, vm) = world.vm(name);
         let mut lines: Vec<String> = vm

@@ -1,6 +1,5 @@
 //! The three ways to boot, and a cluster that mixes them with other machines.
 
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use super::World;
@@ -63,7 +62,7 @@ fn vms_bare_metal_and_existing_nodes_become_one_cluster_with_add_ons() {
     world.equip();
     for (name, text) in [
         ("talosimg.yaml", include_str!("../../fixtures/mixed.yaml")),
-        ("secrets.yaml", &SECRETS),
+        ("secrets.yaml", SECRETS),
         ("pve-ca.pem", &world.cloud.ca),
         ("schematics/metal.yaml", "customization: {extraKernelArgs: [console=ttyS1]}"),
         ("cilium.yaml", "hubble: {enabled: false}"),
@@ -83,10 +82,7 @@ fn vms_bare_metal_and_existing_nodes_become_one_cluster_with_add_ons() {
     store.machine().firmware = Some(Arc::new(|node| {
         let is_blank = node.machine().system_disk.is_none();
         let booted = is_blank.then(|| pxe::try_netboot("eno1", "3c:ec:ef:00:00:01"));
-        let address = booted
-            .iter()
-            .flatten()
-            .filter_map(|booted| booted.argument("ip")?.split(':').next()?.parse().ok());
+        let address = booted.iter().flatten().filter_map(pxe::Booted::address);
         address.for_each(|address| node.machine().lease = address);
         booted.is_none_or(|booted| booted.is_some())
     }));
@@ -106,25 +102,4 @@ fn vms_bare_metal_and_existing_nodes_become_one_cluster_with_add_ons() {
     );
     assert!(asked.contains("--version=6.9.2 -- podinfo oci://ghcr.io/stefanprodan/charts/podinfo"));
     world.assert_settled();
-}
-
-impl crate::sandbox::Sandbox {
-    /// Puts a `helm` on the PATH that logs what it is asked, and has the real one install our chart.
-    pub fn use_our_chart_for_all(&mut self) {
-        let real = self.shell("command -v helm").succeeds().stdout;
-        let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart");
-        let script = format!(
-            "#!/bin/bash\necho \"$*\" >>'{}'\n[[ $1 == upgrade ]] || exec {real} \"$@\"\n\
-             for arg in \"${{@:1:$#-1}}\"; do [[ $arg == --repo=* || $arg == --version=* ]] || kept+=(\"$arg\"); done\n\
-             exec {real} \"${{kept[@]}}\" '{chart}'\n",
-            self.path("helm.log").display(),
-            real = real.trim()
-        );
-        self.write("bin/helm", script);
-        std::fs::set_permissions(self.path("bin/helm"), PermissionsExt::from_mode(0o755)).unwrap();
-        self.set_env(
-            "PATH",
-            format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()),
-        );
-    }
 }

@@ -25,7 +25,7 @@ fn all_that_is_wrong_is_named_before_any_change() {
     };
     refuse(
         "ip: NET.10",
-        "ip: NET.10, machine: {cpu: kvm64, memory: 512MiB, disk: 4GiB, nics: [{vlan: 5000, address: 192.0.2.1/24}]}",
+        "ip: NET.10, machine: {cpu: kvm64, memory: 512MiB, disk: 4GiB, nics: [{vlan: 5000, ip: 192.0.2.1/24}]}",
     );
     refuse(
         "ip: NET.10",

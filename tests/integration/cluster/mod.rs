@@ -20,12 +20,6 @@ impl Sandbox {
         self.write("talosimg.yaml", format!("{HEAD}cluster:\n  name: lab\n{keys}{POOLS}"));
     }
 
-    pub fn edit_project(&self, from: &str, to: &str) {
-        let text = self.text("talosimg.yaml");
-        assert!(text.contains(from), "{from} is not in {text}");
-        self.write("talosimg.yaml", text.replace(from, to));
-    }
-
     /// With talosctl's secrets, which are quicker to make than ours in a debug build.
     fn with_talosctl() -> Option<Self> {
         let sandbox = Self::new();

@@ -198,6 +198,7 @@ fn patches_apply_from_cluster_to_pool_to_node() {
     sandbox.edit_project("web: {", &format!("web: {{{}, ", patch("pool")));
     sandbox.edit_project("web-1: {", &format!("web-1: {{{}, ", patch("node")));
     sandbox.run("render").succeeds();
+    // A second run must not append to the lists again.
     sandbox.run("render").succeeds();
     let [first, worker] = sandbox.parsed(&["out/cp-1.yaml", "out/web-1.yaml"]).try_into().unwrap();
     assert_eq!(first[0]["machine"]["time"]["servers"], json!(["cluster"]));

@@ -1,7 +1,6 @@
 //! Each call to each cloud fails in turn, in each way. Nothing leaks, nothing is doubled, and the
 //! rerun converges.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use crate::lab::openstack::OpenStack;
 use crate::lab::proxmox::{self, Proxmox};
 use crate::lab::server::{Fault, Response, Server};
 use crate::sandbox::{Sandbox, columns, wait_until};
+use crate::strikes::for_each_case;
 
 trait Cloud: Sized + std::ops::Deref<Target = Server> {
     const FLAGS: &str;
@@ -49,6 +49,7 @@ fn strike<C: Cloud>(skip: usize, blow: Blow) {
         std::thread::sleep(Duration::from_millis(50));
     };
     cloud.inject_after(
+        "",
         skip,
         match blow {
             Blow::PassingError => Fault::Answer(passing),
@@ -81,22 +82,11 @@ fn strike_every_call<C: Cloud>() {
     let calls = cloud.take_log();
     assert!(calls.len() > 8);
     let blows = [Blow::PassingError, Blow::LastingError, Blow::LostReply, Blow::Sigterm];
-    let cases: Vec<(usize, Blow)> =
-        (0..calls.len()).flat_map(|skip| blows.map(|blow| (skip, blow))).collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mine = std::iter::from_fn(|| cases.get(next.fetch_add(1, Ordering::SeqCst)));
-        let failed = mine
-            .filter(|&&(skip, blow)| std::panic::catch_unwind(|| strike::<C>(skip, blow)).is_err());
-        failed
-            .map(|(skip, blow)| format!("{blow:?} at call {skip}, {}", calls[*skip].line()))
-            .collect::<Vec<_>>()
-    };
-    let failures: Vec<String> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..C::THREADS).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
-    });
-    assert!(failures.is_empty(), "{failures:#?}");
+    let cases = calls
+        .iter()
+        .enumerate()
+        .flat_map(|(skip, call)| blows.map(|blow| (skip, call.line(), blow)));
+    for_each_case(&Vec::from_iter(cases), C::THREADS, |(skip, _, blow)| strike::<C>(*skip, *blow));
 }
 
 impl Cloud for Hetzner {

@@ -20,21 +20,8 @@ pub fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
     );
 }
 
-/// Adds a snapshot with our labels, spelled out so that they cannot drift with the code.
 fn add_ours(hetzner: &Hetzner, version: &str, arch: &str) -> u64 {
-    let labels = [
-        ("role", "image"),
-        ("talos", version),
-        ("arch", arch),
-        ("secureboot", "false"),
-        ("schematic", &EMPTY_ID[..32]),
-        ("schematic-end", &EMPTY_ID[32..]),
-    ];
-    let labels = labels.map(|(key, value)| (format!("talosimg/{key}"), value.into()));
-    hetzner
-        .state()
-        .add_image("snapshot", version, if arch == "arm64" { "arm" } else { "x86" }, labels.into())
-        .id
+    hetzner.state().add_snapshot(version, EMPTY_ID, arch)
 }
 
 #[test]
@@ -126,6 +113,8 @@ fn a_local_disk_is_known_by_its_digest_and_gets_past_a_stale_catalogue_and_a_rat
     sandbox.assert_rerun_only_reads("--from mine.zst", &hetzner);
     sandbox.write("mine.zst", disk::zst(&disk::raw("changed")));
     assert_eq!(columns(&sandbox.publish("--from mine.zst --dry-run"), "status"), ["planned"]);
+    sandbox.publish("--kernel-arg private --dry-run");
+    assert_eq!(sandbox.factory.count("POST"), 0, "a dry run keeps the schematic to itself");
 }
 
 #[test]
@@ -214,7 +203,7 @@ fn labels_and_names_are_set_only_on_request() {
     assert_eq!(with("type"), [None, infra(), infra()]);
     assert_eq!(with("talos_schematic_id"), [None, None, Some(EMPTY_ID[..32].into())]);
     let plan = sandbox.run("images prune --keep 0 --dry-run --json").succeeds().images();
-    assert_eq!(columns(&plan, "reason"), ["holds a moved label", "holds a moved label", "older"]);
+    assert_eq!(columns(&plan, "reason"), ["held", "held", "older"]);
     sandbox.build("--format iso");
     sandbox.assert_rerun_only_reads(flags, &hetzner);
 
@@ -246,8 +235,8 @@ fn prune_takes_only_our_older_unused_snapshots() {
         "v1.11.4 deleted older",
         "v1.10.0 deleted older",
         "v1.9.5 spared protected",
-        "v1.8.4 spared in use",
-        "v1.12.6 spared in the lock",
+        "v1.8.4 spared used",
+        "v1.12.6 spared locked",
     ];
     assert_eq!(columns(&report, "talos status reason"), expected);
     let left: Vec<String> =

@@ -59,7 +59,7 @@ fn raw_is_sent_unpacked_until_the_quota_is_full() {
     let Some((sandbox, openstack)) = world() else { return };
     let publish = |image: &str| {
         let _direct = no_imports();
-        sandbox.run(&format!("publish --to openstack --os-cloud direct --format raw {image}"))
+        sandbox.run(&format!("publish --to openstack --os-cloud direct --os-format raw {image}"))
     };
     sandbox.publish("--to openstack");
     assert_eq!(
@@ -82,7 +82,7 @@ fn a_file_that_is_not_what_it_is_called_is_not_sent() {
     let Some((sandbox, openstack)) = world() else { return };
     let packed_twice = Response::new(200, disk::xz(&disk::xz(&disk::raw("twice"))));
     sandbox.factory.inject("GET /image/", 1, Fault::Answer(packed_twice));
-    sandbox.run("publish --to openstack --format raw").exits(1).says("does not hold a raw disk");
+    sandbox.run("publish --to openstack --os-format raw").exits(1).says("does not hold a raw disk");
     assert_eq!(openstack.count("POST /image"), 0);
 }
 
@@ -217,10 +217,10 @@ fn prune_spares_images_in_use_and_snapshots_that_inherited_our_marks() {
     assert_eq!(sandbox.run("images list --json").succeeds().images().len(), 5);
     let report = sandbox.run("images prune --keep 1 --yes --json").succeeds().images();
     let expected = [
-        "v1.11.5 spared in use",
+        "v1.11.5 spared used",
         "v1.9.5 deleted older",
         "v1.8.4 spared protected",
-        "v1.6.7 spared in use",
+        "v1.6.7 spared used",
     ];
     assert_eq!(columns(&report, "talos status reason"), expected);
     assert_eq!(openstack.images().len(), 5);

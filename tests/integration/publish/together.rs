@@ -80,7 +80,7 @@ fn the_documented_github_workflow_passes_actionlint() {
     let sandbox = Sandbox::new();
     let workflow = include_str!("../../../docs/ci.md")
         .split("```yaml\n")
-        .nth(1)
+        .nth(2)
         .unwrap()
         .split("```")
         .next()

@@ -137,7 +137,7 @@ fn with_the_printed_settings_on_the_router() {
 
 fn project(target: &str, node: &str) -> Sandbox {
     let sandbox = sandbox();
-    sandbox.write("secrets.yaml", &*SECRETS);
+    sandbox.write("secrets.yaml", SECRETS);
     sandbox.write(
         "talosimg.yaml",
         format!(
@@ -183,9 +183,7 @@ fn a_node_fetches_its_config_and_once_installed_gets_no_offer() {
     assert!(text(&server.awaits("lease", "cp-1")["address"]).starts_with("10.77.0.1"));
     server.stop();
 
-    let cluster = sandbox.text("talosimg.lock").split("  id: ").nth(1).unwrap()[..18]
-        .trim_matches(['"', '\n', ' '])[..16]
-        .to_owned();
+    let cluster = sandbox.cluster_id();
     sandbox.write(
         ".talosimg/installed/cp-1.json",
         format!(r#"{{"version":1,"cluster":"{cluster}","machine":"0"}}"#),

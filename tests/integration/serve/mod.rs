@@ -1,5 +1,6 @@
 //! `serve`, always in network namespaces of the test's own.
 
+mod day_two;
 mod dhcp;
 mod files;
 mod firmware;

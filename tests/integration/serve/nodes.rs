@@ -11,9 +11,7 @@ use crate::lab::server::own_loopback_address;
 use crate::lab::talos::config::Config;
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::sandbox::{Running, Sandbox, columns, text, wait_until};
-use crate::up::SECRETS;
-
-const UP: &str = "up --yes --timeout 60s";
+use crate::up::{SECRETS, UP};
 
 /// `cp-1` has an `ip`. `web-1` has only its MAC, and an image of its own.
 struct Rack {
@@ -29,7 +27,7 @@ impl Rack {
         let (sandbox, lan, ip) = (sandbox(), Lan::new(Kubernetes::StandIn), own_loopback_address());
         let (control_plane, worker) = (lan.machine(), lan.machine());
         let (first, second) = (control_plane.mac(), worker.mac());
-        sandbox.write("secrets.yaml", &*SECRETS);
+        sandbox.write("secrets.yaml", SECRETS);
         sandbox.write(
             "talosimg.yaml",
             format!(
@@ -63,8 +61,8 @@ fn take_lease(node: &Node) {
 
 /// Does what Talos does with its kernel arguments.
 fn start_talos(node: &Arc<Node>, booted: &Booted) {
-    match booted.argument("ip") {
-        Some(fields) => node.machine().lease = fields.split(':').next().unwrap().parse().unwrap(),
+    match booted.address() {
+        Some(address) => node.machine().lease = address,
         None => take_lease(node),
     }
     if let Some(url) = booted.argument("talos.config") {
@@ -158,7 +156,7 @@ fn an_installed_node_gets_no_offer_until_it_is_rearmed() {
 
     let server = Server::start(sandbox, "");
     assert!(Question::firmware(&mac, 7).try_ask().is_none());
-    server.awaits("refused", "talosimg serve --rearm web-1");
+    server.awaits("skipped", "talosimg serve --rearm web-1");
     assert!(
         get(&format!("{}boot/{mac}/amd64/boot.ipxe", server.url)).text().ends_with("\nexit 1\n")
     );
@@ -255,6 +253,11 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
         "qm set VMID --smbios1 base64=1,serial={},uuid=",
         BASE64_STANDARD.encode(serial)
     )));
+    // VMs have these in their settings, so no release may derive others from the same secrets.
+    assert_eq!(
+        (url, text(&seed["qm"]).rsplit('=').next().unwrap()),
+        ("http://127.0.0.1:8480/n/t2mnggy67c6r3utu", "7bf64695-d68a-4f50-8e71-5c72f816ff91")
+    );
     let files = |url: &str| {
         ["meta-data", "network-config", "user-data"]
             .map(|file| get(&format!("{url}/{file}")).text())
@@ -264,6 +267,7 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
     insta::assert_snapshot!(masked.replace('"', ""));
     assert_eq!(files(text(&server.awaits("seed", "web-1")["url"]))[1..], ["version: 2\n", ""]);
     assert_eq!(files(&format!("{}n/wrong", server.url)), ["{}\n", "version: 2\n", ""]);
+    server.awaits("seeded", "cp-1");
     server.awaits("refused", "set its SMBIOS serial again");
     server.stop();
 

@@ -38,6 +38,9 @@ fn bad_flags_and_projects_are_explained() {
     ]);
     sandbox.edit_project("mac: \"3c:ec:ef:00:00:01\", ip: 192.0.2.11", "");
     text += &transcript(&[""]);
+    sandbox.edit_project("role: controlplane", "role: controlplane\n      target: lna");
+    text += &transcript(&["--any"]);
+    sandbox.run("cache export site.tar.zst").exits(2).says("no target `lna`");
     insta::assert_snapshot!(text.replace("--- stdout\n", ""));
     assert!(!sandbox.path("secrets.yaml").exists());
 }

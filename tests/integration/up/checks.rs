@@ -2,18 +2,18 @@
 
 use super::Site;
 use crate::lab::server::{Fault, Response};
-use crate::lab::talos::{Disk, EMPTY_SCHEMATIC};
+use crate::lab::talos::{Disk, EMPTY_ID};
 
 #[test]
-fn t1_the_running_schematic_is_checked() {
+fn the_running_schematic_is_checked() {
     let site = Site::booted_with(1, 1, |at, machine| machine.ignores_installer = at == 1);
     let own = site.run("schematic --extension iscsi-tools").succeeds().stdout;
     site.up().exits(1).says(&format!(
         "it runs schematic {} instead of {}",
-        &EMPTY_SCHEMATIC[..8],
+        &EMPTY_ID[..8],
         &own[..8]
     ));
-    assert_eq!(site.status("schematic"), [own.trim(), EMPTY_SCHEMATIC]);
+    assert_eq!(site.status("schematic"), [own.trim(), EMPTY_ID]);
     site.up()
         .succeeds()
         .says("pending upgrade  web-1  it runs schematic")
@@ -21,7 +21,7 @@ fn t1_the_running_schematic_is_checked() {
 }
 
 #[test]
-fn t2_another_platforms_installer_is_refused() {
+fn another_platforms_installer_is_refused() {
     let site = Site::booted_with(1, 0, |_, machine| {
         (machine.platform, machine.system_disk) = ("nocloud", Some("sda"))
     });
@@ -33,7 +33,7 @@ fn t2_another_platforms_installer_is_refused() {
 }
 
 #[test]
-fn t3_the_installer_must_exist_and_a_forgotten_schematic_is_posted_again() {
+fn the_installer_must_exist_and_a_forgotten_schematic_is_posted_again() {
     let site = Site::booted(1, 1);
     site.factory.inject("/v2/", 4, Fault::Answer(Response::new(404, "")));
     site.up().exits(2).says("the Factory has no installer").says("/metal-installer/");
@@ -49,7 +49,7 @@ fn t3_the_installer_must_exist_and_a_forgotten_schematic_is_posted_again() {
 }
 
 #[test]
-fn t4_the_install_disk_is_one_disk_or_nothing_is_applied() {
+fn the_install_disk_is_one_disk_or_nothing_is_applied() {
     for version in ["v1.7.7", "v1.12.6"] {
         let site = Site::booted_with(1, 1, |_, machine| {
             machine.version = version.into();
@@ -82,7 +82,7 @@ fn t4_the_install_disk_is_one_disk_or_nothing_is_applied() {
 }
 
 #[test]
-fn t5_a_node_that_booted_a_disk_image_is_warned_about() {
+fn a_node_that_booted_a_disk_image_is_warned_about() {
     let site = Site::booted_with(1, 0, |_, machine| {
         machine.disks.push(Disk {
             name: "mmcblk0",
@@ -99,7 +99,7 @@ fn t5_a_node_that_booted_a_disk_image_is_warned_about() {
 }
 
 #[test]
-fn t6_links_are_checked_and_chosen_by_mac() {
+fn links_are_checked_and_chosen_by_mac() {
     let site = Site::booted_with(1, 0, |_, machine| {
         machine.links.push(("ens19".into(), "02:ff:00:00:00:02".into()))
     });

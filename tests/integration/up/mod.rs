@@ -8,23 +8,24 @@ mod removal;
 mod upgrade;
 mod whole;
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
 use std::net::Ipv4Addr;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use crate::clouds::every_call::{Blow, for_each_case};
-use crate::lab::server::own_loopback_address;
-use crate::lab::talos::{Call, Fault, Kubernetes, Lan, Machine, Node};
+use crate::lab::server::{Response, Server, own_loopback_address};
+use crate::lab::talos::{Cluster, Kubernetes, Lan, Machine, Node};
 use crate::sandbox::{Run, Sandbox, columns};
+use crate::strikes::{Calls, EveryCall, Scene};
 
 /// Making them is slow, and no two tests share a LAN.
-pub static SECRETS: LazyLock<String> = LazyLock::new(new_secrets);
+pub const SECRETS: &str = include_str!("../../fixtures/released/0.1/secrets.yaml");
+pub const UP: &str = "up --yes --timeout 60s";
+pub const PRUNE: &str = "up --yes --prune --timeout 60s";
+pub const UPGRADE: &str = "upgrade --yes --timeout 60s";
 
-fn new_secrets() -> String {
-    let sandbox = Sandbox::new();
-    sandbox.shell("$0 init --for existing && $0 render --offline").succeeds();
-    sandbox.text("secrets.yaml")
+pub fn replace(node: &str) -> String {
+    format!("{UP} --replace {node}")
 }
 
 /// A project, and machines for its nodes: `cp-1` and on, then `web-1` and on.
@@ -33,6 +34,7 @@ pub struct Site {
     pub lan: Lan,
     pub nodes: Vec<Arc<Node>>,
     vip: Ipv4Addr,
+    cluster: OnceCell<Arc<Cluster>>,
 }
 
 impl Deref for Site {
@@ -40,6 +42,12 @@ impl Deref for Site {
 
     fn deref(&self) -> &Sandbox {
         &self.sandbox
+    }
+}
+
+impl Scene for Site {
+    fn lan(&self) -> &Lan {
+        &self.lan
     }
 }
 
@@ -63,8 +71,8 @@ impl Site {
              web:\n      installDisk: /dev/sda\n      nodes:\n{web}"
         );
         sandbox.write("talosimg.yaml", project);
-        sandbox.write("secrets.yaml", &*SECRETS);
-        Self { sandbox, lan, nodes, vip }
+        sandbox.write("secrets.yaml", SECRETS);
+        Self { sandbox, lan, nodes, vip, cluster: OnceCell::new() }
     }
 
     fn booted(control_planes: usize, workers: usize) -> Self {
@@ -92,7 +100,7 @@ impl Site {
     }
 
     fn up(&self) -> Run {
-        self.run("up --yes --timeout 60s")
+        self.run(UP)
     }
 
     /// For a wait that is meant to run out.
@@ -120,47 +128,13 @@ impl Site {
         node
     }
 
-    /// Runs `command` once for each kind of call that it makes to each node, and has that call fail,
-    /// lose its reply or be the last before a kill. A rerun must then pass `check`.
-    fn strike_each_step(
-        prepare: impl Fn() -> Self + Sync,
-        command: &str,
-        methods: &[&str],
-        check: impl Fn(&Self) + Sync,
-    ) {
-        let site = prepare();
-        site.run(command).succeeds();
-        check(&site);
-        let place = |lease| site.nodes.iter().position(|node| node.lease() == lease).unwrap();
-        let calls =
-            site.lan.take_calls().into_iter().filter(|call| methods.contains(&&*call.method));
-        let steps = BTreeSet::from_iter(calls.map(|call| (place(call.node), call.method)));
-        assert!(
-            methods.iter().all(|method| steps.iter().any(|step| step.1 == *method)),
-            "{steps:?}"
-        );
-        let cases = steps
-            .iter()
-            .flat_map(|step| [Blow::Error, Blow::LostReply, Blow::Kill].map(|blow| (step, blow)));
-        for_each_case(&Vec::from_iter(cases), 4, |&((at, method), blow)| {
-            let site = prepare();
-            let (lease, method, mut is_first) = (site.nodes[*at].lease(), method.clone(), true);
-            let mut is_it = move |call: &Call| {
-                call.node == lease && call.method == method && std::mem::take(&mut is_first)
-            };
-            if blow == Blow::Kill {
-                site.kill_at(command, is_it);
-            } else {
-                let fault =
-                    if blow == Blow::Error { Fault::Refuse(13, "it broke") } else { Fault::Lose };
-                site.lan.before_each_call(move |call| is_it(call).then_some(fault));
-                let run = site.run(command);
-                assert!([0, 1, 2].contains(&run.code), "{run:?}");
-                site.lan.before_each_call(|_| None);
-            }
-            site.run(command).succeeds();
-            check(&site);
-        });
+    fn api(&self) -> &Server {
+        self.cluster.get_or_init(|| self.lan.cluster()).api()
+    }
+
+    fn of_kubernetes(command: &str) -> EveryCall<'_> {
+        let error = Response::new(500, "etcdserver: leader changed");
+        EveryCall { command, calls: Calls::Writes, error, threads: 4 }
     }
 
     fn lose_state(&self) {

@@ -1,37 +1,19 @@
 //! Never two clusters.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashSet;
 
-use rustix::process::Signal;
-
-use super::{Site, new_secrets};
+use super::{Site, UP};
 use crate::lab::talos::{Call, Fault};
-use crate::sandbox::wait_until;
+use crate::sandbox::Sandbox;
+use crate::strikes::{Scene, for_each_case};
+
+fn new_secrets() -> String {
+    let sandbox = Sandbox::new();
+    sandbox.shell("$0 init --for existing && $0 render --offline").succeeds();
+    sandbox.text("secrets.yaml")
+}
 
 impl Site {
-    /// Kills `up` while the first call that `is_fatal` picks is unanswered. False if there is none.
-    pub(super) fn kill_at(
-        &self,
-        command: &str,
-        mut is_fatal: impl FnMut(&Call) -> bool + Send + 'static,
-    ) -> bool {
-        let is_hanging = Arc::new(AtomicBool::new(false));
-        let flag = is_hanging.clone();
-        self.lan.before_each_call(move |call| {
-            (is_fatal(call) && !flag.swap(true, Ordering::SeqCst)).then_some(Fault::Hang)
-        });
-        let mut up = self.start(command);
-        wait_until("that call, or the end", || is_hanging.load(Ordering::SeqCst) || up.has_ended());
-        let was_reached = is_hanging.load(Ordering::SeqCst);
-        if was_reached {
-            up.signal(Signal::KILL);
-        }
-        up.finish();
-        self.lan.before_each_call(|_| None);
-        was_reached
-    }
-
     /// Moves `cp-1` to the end of its pool, and that pool behind a new one with `cp-3`.
     fn reorder(&self) {
         let line =
@@ -46,33 +28,40 @@ impl Site {
 }
 
 #[test]
-fn t8_killed_after_any_step_a_rerun_converges_with_one_bootstrap() {
-    let steps = ["DryRun", "ApplyConfiguration", "List", "EtcdMemberList", "Bootstrap"];
-    for step in 0.. {
-        let site = Site::booted(3, 1);
-        let (mut seen, mut count) = (std::collections::HashSet::new(), 0);
-        let mut is_bootstrapped = false;
-        let was_killed = site.kill_at("up --yes --timeout 60s", move |call| {
-            let is_new = steps.contains(&&*call.method)
+fn killed_after_any_step_a_rerun_converges_with_one_bootstrap() {
+    let methods = ["DryRun", "ApplyConfiguration", "List", "EtcdMemberList", "Bootstrap"];
+    let new_steps = || {
+        let (mut seen, mut is_bootstrapped) = (HashSet::new(), false);
+        move |call: &Call| {
+            let is_new = methods.contains(&&*call.method)
                 && seen.insert((call.node, call.method.clone(), is_bootstrapped));
             is_bootstrapped |= call.method == "Bootstrap";
-            count += usize::from(is_new);
-            is_new && count > step
-        });
-        if !was_killed {
-            assert!(step > 15, "only {step} steps were tried");
-            break;
+            is_new
         }
+    };
+    let site = Site::booted(3, 1);
+    site.up().succeeds();
+    let (calls, mut is_new) = (site.lan.take_calls(), new_steps());
+    let steps = calls.iter().filter(|call| is_new(call)).count();
+    assert!(steps > 15, "there are only {steps} steps");
+    for_each_case(&Vec::from_iter(0..steps), 4, |&step| {
+        let (site, mut is_new, mut count) = (Site::booted(3, 1), new_steps(), 0);
+        let was_killed = site.kill_at(UP, move |call| {
+            count += usize::from(is_new(call));
+            count > step
+        });
+        // Which looks a run takes after the bootstrap is a race.
+        assert!(was_killed || step > 15);
         site.reorder();
         if step % 2 == 0 {
             site.lose_state();
         }
         site.up().succeeds();
-        assert_eq!(site.lan.bootstraps(), 1, "after step {step}");
+        assert_eq!(site.lan.bootstraps(), 1);
         site.changes();
         site.up().succeeds();
         site.assert_untouched();
-    }
+    });
 }
 
 #[test]

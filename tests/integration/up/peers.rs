@@ -80,9 +80,7 @@ fn kubectl_works_on_a_real_api_server_with_our_secrets() {
     );
     site.nodes.iter().for_each(|node| node.power_on());
     site.run("up --yes --timeout 3m").succeeds().never_says("warning");
-    let kubectl = |arguments: &str| {
-        site.output(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
-    };
+    let kubectl = |arguments: &str| site.kubectl(arguments);
     assert_eq!(kubectl("get nodes --no-headers").matches(" Ready ").count(), 4);
     assert_eq!(kubectl("get nodes -l tier=web -o jsonpath={..taints[0].key}"), "gpu");
     assert!(kubectl("auth whoami").contains("system:masters"));
@@ -112,7 +110,7 @@ fn merge_keeps_other_contexts_and_a_namesake() {
     assert!(site.path(".kube/config").is_symlink());
     let view =
         |path: &str| site.output(&format!("kubectl config view --raw -o jsonpath='{{{path}}}'"));
-    let id = site.text(".talosimg/bootstrap.json").split('"').nth(5).unwrap().to_owned();
+    let id = site.cluster_id();
     assert_eq!(view(".contexts[*].name"), format!("admin@lab-{id} work"));
     assert_eq!(
         view(".clusters[*].cluster.server"),

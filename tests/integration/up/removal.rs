@@ -2,13 +2,11 @@
 
 use serde_json::json;
 
-use super::Site;
-use crate::clouds::every_call::for_each_case;
-use crate::lab::server::{Fault, Response};
+use super::{PRUNE, Site, UPGRADE, replace};
+use crate::lab::server::own_loopback_address;
 use crate::lab::talos::{Config, Kubernetes};
 use crate::sandbox::{installed, wait_until};
-
-const PRUNE: &str = "up --yes --prune --timeout 60s";
+use crate::strikes::EachStep;
 
 impl Site {
     fn unlist(&self, name: &str, at: usize) {
@@ -19,7 +17,7 @@ impl Site {
     }
 
     fn registered(&self) -> Vec<String> {
-        self.lan.cluster().nodes.lock().unwrap().keys().cloned().collect()
+        self.lan.cluster().registered()
     }
 
     fn etcd(&self) -> Vec<String> {
@@ -72,33 +70,39 @@ fn only_prune_removes_and_only_our_own_nodes() {
 
 #[test]
 fn struck_at_each_step_a_rerun_finishes_the_prune() {
-    Site::strike_each_step(
-        Site::shrunk,
-        PRUNE,
-        &["EtcdLeaveCluster", "Reset"],
-        Site::assert_pruned,
-    );
+    EachStep { command: PRUNE, methods: &["EtcdLeaveCluster", "Reset"], threads: 4 }
+        .strike(Site::shrunk, Site::assert_pruned);
 }
 
 #[test]
-fn a_failure_at_each_call_to_kubernetes_is_outlasted() {
-    let site = Site::shrunk();
-    site.lan.cluster().api().take_log();
-    site.run(PRUNE).succeeds();
-    let log = site.lan.cluster().api().take_log();
-    let writes = log.iter().enumerate().filter(|(_, call)| call.method != "GET").map(|(at, _)| at);
-    let cases = Vec::from_iter(writes.flat_map(|at| [(at, false), (at, true)]));
-    for_each_case(&cases, 4, |&(skip, is_lost)| {
-        let site = Site::shrunk();
-        let fault = if is_lost {
-            Fault::Lose
-        } else {
-            Fault::Answer(Response::new(500, "etcdserver: leader changed"))
-        };
-        site.lan.cluster().api().inject_after(skip, fault);
-        site.run(PRUNE).succeeds();
-        site.assert_pruned();
-    });
+fn struck_at_each_write_to_kubernetes_a_rerun_finishes_the_prune() {
+    Site::of_kubernetes(PRUNE).strike(Site::shrunk, Site::api, Site::assert_pruned);
+}
+
+#[test]
+fn a_node_behind_nat_is_reset_where_it_was_dialled_or_not_touched() {
+    let site = Site::running(1, 1);
+    let inside = json!([{"type": "InternalIP", "address": own_loopback_address()}]);
+    site.lan.cluster().nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
+        inside;
+    site.unlist("web-1", 1);
+    site.shell("mv .talosimg/reach .").succeeds();
+    site.run("up --yes --prune --timeout 3s").exits(1).says("list it with its `address`");
+    assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
+
+    site.shell("mv reach/web-1.json .talosimg/reach").succeeds();
+    site.run(PRUNE).succeeds().never_says("warning");
+    assert!(site.nodes[1].machine().saved.is_none());
+    assert_eq!(site.registered(), ["cp-1"]);
+    assert!(!site.path(".talosimg/reach/web-1.json").exists());
+}
+
+#[test]
+fn down_also_resets_a_node_that_has_left_the_project() {
+    let site = Site::running(1, 2);
+    site.unlist("web-2", 2);
+    site.run("down --yes --reset").succeeds();
+    assert!(site.nodes.iter().all(|node| node.machine().saved.is_none()));
 }
 
 #[test]
@@ -116,7 +120,7 @@ fn a_dead_control_plane_makes_way_for_its_successor() {
 #[test]
 fn replace_resets_a_node_and_it_joins_again() {
     let site = Site::running(3, 0);
-    site.run("up --yes --replace cp-1 --timeout 60s").succeeds();
+    site.run(&replace("cp-1")).succeeds();
     assert_eq!(site.changes(), ["EtcdLeaveCluster 0", "Reset 0", "ApplyConfiguration 0"]);
     assert_eq!((site.etcd().len(), site.registered().len(), site.lan.bootstraps()), (3, 3, 1));
     assert!(!site.lan.has_lost_quorum());
@@ -134,18 +138,14 @@ fn no_removal_costs_the_quorum() {
 }
 
 #[test]
-fn a_disruption_budget_holds_the_drain_on_a_real_api_server() {
+fn a_disruption_budget_holds_an_upgrade_and_a_prune_on_a_real_api_server() {
     if !installed(&["etcd", "kube-apiserver", "kubectl"]) {
         return;
     }
     let site = Site::with(Kubernetes::Real, 1, 2);
     site.nodes.iter().for_each(|node| node.power_on());
     site.run("up --yes --timeout 3m").succeeds();
-    let kubectl = |arguments: &str| {
-        site.shell(&format!("kubectl --kubeconfig .talosimg/kubeconfig {arguments}"))
-            .succeeds()
-            .stdout
-    };
+    let kubectl = |arguments: &str| site.kubectl(arguments);
     kubectl("create serviceaccount default");
     kubectl(
         r#"run db --image=db -l app=db --overrides '{"spec": {"nodeName": "web-2", "terminationGracePeriodSeconds": 0}}'"#,
@@ -153,7 +153,20 @@ fn a_disruption_budget_holds_the_drain_on_a_real_api_server() {
     kubectl(
         r#"patch pod db --subresource status -p '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}'"#,
     );
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1"});
+    kubectl(&format!("patch pod db -p '{}'", json!({"metadata": {"ownerReferences": [owner]}})));
     kubectl("create poddisruptionbudget db --selector app=db --min-available 1");
+
+    site.edit_project("v1.12.6", "v1.12.10");
+    site.changes();
+    let held = site.run("upgrade --yes --node web-2 --timeout 5s").exits(1);
+    held.says("pod default/db").says("--override-budgets");
+    site.assert_untouched();
+    site.run(&format!("{UPGRADE} --node cp-1 --node web-1")).succeeds();
+    site.run(&format!("{UPGRADE} --override-budgets")).succeeds();
+    assert_eq!(site.nodes[2].machine().version, "v1.12.10");
+    assert_eq!(kubectl("get nodes -o jsonpath={..unschedulable}{..annotations}"), "");
+
     site.unlist("web-2", 2);
     site.changes();
     site.run("up --yes --prune --timeout 5s")
@@ -171,11 +184,9 @@ fn a_disruption_budget_holds_the_drain_on_a_real_api_server() {
 
 #[test]
 fn struck_at_each_step_a_rerun_finishes_the_replacement() {
-    let methods = ["EtcdLeaveCluster", "Reset", "ApplyConfiguration"];
-    Site::strike_each_step(
+    let methods = &["EtcdLeaveCluster", "Reset", "ApplyConfiguration"];
+    EachStep { command: &replace("cp-1"), methods, threads: 4 }.strike(
         || Site::running(3, 0),
-        "up --yes --replace cp-1 --timeout 60s",
-        &methods,
         |site| {
             assert_eq!(
                 (site.etcd().len(), site.registered().len(), site.lan.bootstraps()),

@@ -2,11 +2,12 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::Site;
-use crate::lab::talos::Config;
-use crate::sandbox::text;
+use serde_json::json;
 
-const UPGRADE: &str = "upgrade --yes --timeout 60s";
+use super::{Site, UPGRADE};
+use crate::lab::talos::Config;
+use crate::sandbox::{columns, text, wait_until};
+use crate::strikes::{EachStep, Scene};
 
 impl Site {
     fn due(control_planes: usize, workers: usize) -> Self {
@@ -17,6 +18,13 @@ impl Site {
 
     fn versions(&self) -> Vec<String> {
         self.nodes.iter().map(|node| node.machine().version.clone()).collect()
+    }
+
+    fn assert_upgraded(&self) {
+        assert_eq!(self.versions(), vec!["v1.12.10"; self.nodes.len()]);
+        assert!(self.nodes.iter().all(|node| node.machine().is_in_service()));
+        assert_eq!(self.lan.cluster().cordoned(), [""; 0]);
+        assert!(!self.lan.has_lost_quorum());
     }
 
     fn upgrades(&self) -> Vec<String> {
@@ -89,6 +97,7 @@ fn a_rollback_or_a_refusal_stops_the_run_and_a_rerun_resumes() {
     site.nodes[2].machine().can_pull = false;
     site.run(UPGRADE).exits(1).says("refuses the upgrade");
     assert_eq!(site.upgrades(), ["Upgrade 1", "Upgrade 2"]);
+    assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
     site.nodes[2].machine().can_pull = true;
     site.run(UPGRADE).succeeds();
     assert_eq!(site.versions(), ["v1.12.10"; 4]);
@@ -96,17 +105,35 @@ fn a_rollback_or_a_refusal_stops_the_run_and_a_rerun_resumes() {
 
 #[test]
 fn struck_at_each_step_a_rerun_finishes_and_keeps_the_quorum() {
-    let methods = ["EtcdSnapshot", "ApplyConfiguration", "Read", "Upgrade"];
-    Site::strike_each_step(
-        || Site::due(3, 1),
-        UPGRADE,
-        &methods,
-        |site| {
-            assert_eq!(site.versions(), ["v1.12.10"; 4]);
-            assert!(site.nodes.iter().all(|node| node.machine().is_in_service()));
-            assert!(!site.lan.has_lost_quorum());
-        },
-    );
+    let methods = &["EtcdSnapshot", "ApplyConfiguration", "Read", "Upgrade"];
+    EachStep { command: UPGRADE, methods, threads: 4 }
+        .strike(|| Site::due(3, 1), Site::assert_upgraded);
+}
+
+#[test]
+fn struck_at_each_write_to_kubernetes_a_rerun_leaves_no_cordon() {
+    Site::of_kubernetes(UPGRADE).strike(|| Site::due(1, 1), Site::api, Site::assert_upgraded);
+}
+
+#[test]
+fn our_cordon_is_pending_until_it_is_undone_and_a_users_stays() {
+    let site = Site::due(1, 2);
+    let cluster = site.lan.cluster();
+    cluster.nodes.lock().unwrap().get_mut("web-1").unwrap()["spec"] =
+        json!({"unschedulable": true});
+    let last = site.nodes[2].lease();
+    assert!(site.kill_at(UPGRADE, move |call| call.node == last && call.method == "Upgrade"));
+    wait_until("it is back", || {
+        site.versions()[2] == "v1.12.10" && site.nodes[2].machine().is_in_service()
+    });
+    assert_eq!(cluster.cordoned(), ["web-1", "web-2"]);
+    let plan = site.run("plan --check --json").exits(3).json();
+    assert_eq!(columns(plan["pending"].as_array().unwrap(), "action name"), ["upgrade web-2"]);
+    site.changes();
+    site.run(UPGRADE).succeeds().says("left it cordoned");
+    site.assert_untouched();
+    assert_eq!(cluster.cordoned(), ["web-1"]);
+    site.run("plan --check").succeeds();
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_static_address_takes_over_from_the_lease() {
 }
 
 #[test]
-fn t7_with_no_cni_it_succeeds_and_says_why_nodes_are_not_ready() {
+fn with_no_cni_it_succeeds_and_says_why_nodes_are_not_ready() {
     let site = Site::booted(1, 1);
     site.add_to_cluster("network: {cni: none}");
     site.up().succeeds().says("stay NotReady until you install a network plug-in");

@@ -245,7 +245,7 @@ impl State {
     }
 
     /// As `talosimg publish` leaves it.
-    pub fn add_snapshot(&mut self, talos: &str, schematic: &str, arch: &str) {
+    pub fn add_snapshot(&mut self, talos: &str, schematic: &str, arch: &str) -> u64 {
         let labels = [
             ("role", "image"),
             ("talos", talos),
@@ -257,10 +257,11 @@ impl State {
         let labels = labels.map(|(key, value)| (format!("talosimg/{key}"), value.into()));
         self.add_image(
             "snapshot",
-            "talos",
+            talos,
             if arch == "arm64" { "arm" } else { "x86" },
             labels.into(),
-        );
+        )
+        .id
     }
 
     /// As if hours had passed for every builder that exists now.

@@ -38,8 +38,7 @@ fn firmware(config: &Parameters, node: &Node) -> bool {
             return false;
         }
         let Some(booted) = pxe::try_netboot("lo", &node.mac()) else { return false };
-        let address =
-            booted.argument("ip").map(|fields| fields.split(':').next().unwrap().parse().unwrap());
+        let address = booted.address();
         if address.is_none() {
             pxe::Question::new(pxe::DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
         }

@@ -104,6 +104,18 @@ impl Cluster {
     }
 
     /// A stand-in's.
+    pub fn registered(&self) -> Vec<String> {
+        self.nodes.lock().unwrap().keys().cloned().collect()
+    }
+
+    /// A stand-in's.
+    pub fn cordoned(&self) -> Vec<String> {
+        let mut nodes = self.nodes.lock().unwrap().clone();
+        nodes.retain(|_, node| node["spec"]["unschedulable"] == true);
+        nodes.into_keys().collect()
+    }
+
+    /// A stand-in's.
     pub fn api(&self) -> &Server {
         self.stand_in.as_ref().unwrap()
     }
@@ -176,6 +188,15 @@ impl Cluster {
 
 type Nodes = Arc<Mutex<BTreeMap<String, Value>>>;
 
+/// RFC 7386.
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(entries) = patch.as_object() else { return target.clone_from(patch) };
+    for (key, value) in entries {
+        merge(&mut target[key], value);
+    }
+    target.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| !value.is_null()));
+}
+
 fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig, nodes: Nodes) -> Server {
     Server::start_at(ip, Some(Arc::new(tls)), move |request| {
         let (mut nodes, body) = (nodes.lock().unwrap(), request.json());
@@ -185,9 +206,15 @@ fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig, nodes: Nodes) -> Server {
             ("GET", "/api/v1/nodes") => Some(json!({"items": Vec::from_iter(nodes.values())})),
             ("GET", "/api/v1/pods") => Some(json!({"items": []})),
             ("POST", "/api/v1/nodes") => {
-                nodes.insert(body["metadata"]["name"].as_str().unwrap().into(), body.clone());
+                // A kubelet that comes back keeps its Node, and with it any cordon.
+                let name = body["metadata"]["name"].as_str().unwrap();
+                merge(nodes.entry(name.into()).or_default(), &body);
                 return Response::json(201, &body);
             }
+            ("PATCH", _) => nodes.get_mut(name).map(|node| {
+                merge(node, &body);
+                node.clone()
+            }),
             ("DELETE", _) => nodes.remove(name),
             _ => nodes.get(name).cloned(),
         };

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::config::{Config, texts};
 use super::control_plane::forward;
 use super::pki::Authority;
-use super::{Boot, Machine, Node, api};
+use super::{Machine, Node, api};
 
 /// Long enough for a client to run into each passing state.
 const MOMENT: Duration = Duration::from_millis(60);
@@ -34,8 +34,8 @@ impl Node {
         loop {
             self.machine().boots += 1;
             self.boot().await;
-            self.machine().now = Boot::default();
-            self.world.check_quorum();
+            let is_reset = self.machine().saved.is_none();
+            self.end_boot(is_reset);
             sleep(MOMENT * 2).await;
         }
     }

@@ -22,12 +22,10 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::task::JoinHandle;
 
 pub use self::config::Config;
-use self::control_plane::Cluster;
-pub use self::control_plane::Kubernetes;
+pub use self::control_plane::{Cluster, Kubernetes};
 use super::server::own_loopback_address;
 
-pub const EMPTY_SCHEMATIC: &str =
-    "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
+pub const EMPTY_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
 
 #[derive(Clone)]
 pub struct Disk {
@@ -171,7 +169,7 @@ impl Lan {
             disks: vec![Disk { name: "sda", gigabytes: 250, transport: "sata", serial: "SYSTEM1" }],
             platform: "metal",
             version: "v1.12.6".into(),
-            schematic: EMPTY_SCHEMATIC.into(),
+            schematic: EMPTY_ID.into(),
             system_disk: None,
             saved: None,
             etcd: None,
@@ -317,8 +315,13 @@ impl Node {
             life.abort();
             self.world.runtime.block_on(life).ok();
         }
+        self.end_boot(true);
+    }
+
+    /// Kubernetes notices only if it stays away.
+    fn end_boot(&self, stays_away: bool) {
         let ended = std::mem::take(&mut self.machine().now);
-        if let Some(config) = &ended.active {
+        if let Some(config) = ended.active.filter(|_| stays_away) {
             self.world
                 .clusters
                 .lock()

@@ -102,7 +102,7 @@ impl Estate for Servers {
             self.ours(&self.servers).filter_map(|Resource { id, labels, details, .. }| {
                 Some(Found {
                     name: labels.get(NODE)?.parse().ok()?,
-                    role: if labels.get(ROLE)? == "controlplane" {
+                    role: if labels.get(ROLE)? == Role::ControlPlane.word() {
                         Role::ControlPlane
                     } else {
                         Role::Worker

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::Servers;
-use super::resources::{IP, POOL, Resource, Server};
+use super::resources::{Group, IP, POOL, Resource, Server};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Name, is_word};
 use crate::project::{BalancerSpec, Role};
@@ -17,10 +17,6 @@ use crate::suggest;
 /// Hetzner's limits.
 const GROUP_SIZE: usize = 10;
 const NETWORK_SIZE: usize = 100;
-
-pub fn role_word(role: Role) -> &'static str {
-    if role == Role::ControlPlane { "controlplane" } else { "worker" }
-}
 
 fn fixed(what: impl std::fmt::Display) -> Error {
     Error::input(format!("{what} cannot change")).hint("put it back, or make a new cluster")
@@ -179,8 +175,8 @@ impl Servers {
         Ok(error::all(jobs)?.into_iter().flatten().collect())
     }
 
-    pub(super) fn group(&self, name: &str) -> Option<u64> {
-        self.ours(&self.groups).find(|group| group.name == name).map(|group| group.id)
+    pub(super) fn group(&self, name: &str) -> Option<&Resource<Group>> {
+        self.ours(&self.groups).find(|group| group.name == name)
     }
 
     /// The group of each server that is yet to be made: the first of its pool's with room.
@@ -394,7 +390,7 @@ impl Servers {
                 machine.spec.server_type.as_ref().map_or("", AsRef::as_ref),
             ),
             ("location", &found.details.location.name, machine.place.as_ref()),
-            ("role", label(ROLE), role_word(machine.role)),
+            ("role", label(ROLE), machine.role.word()),
             ("address", label(IP), ip),
         ];
         let mut problems = Problems::default();

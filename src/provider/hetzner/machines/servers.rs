@@ -5,7 +5,6 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Servers;
-use super::plan::role_word;
 use super::resources::{IP, NODE, POOL};
 use super::shared::Shared;
 use crate::error::{self, Error, Problems, Result};
@@ -108,7 +107,7 @@ impl Servers {
         let labels = [
             (NODE, machine.name.as_ref()),
             (POOL, machine.pool.as_ref()),
-            (ROLE, role_word(machine.role)),
+            (ROLE, machine.role.word()),
             (IP, &ip),
         ];
         self.create(("servers", "server"), machine.name.as_ref(), body, &labels).await.map_err(

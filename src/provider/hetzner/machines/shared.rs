@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::Servers;
-use super::plan::{home, role_word};
+use super::plan::home;
 use super::resources::{Bare, CLUSTER, NODE, Resource, Volume, labels};
 use crate::error::{Error, Problems, Result};
 use crate::progress::Task;
@@ -84,7 +84,7 @@ impl Servers {
             self.ensure(self.sole(&self.networks), ("networks", "network"), name, body).await?;
         let (placements, mut groups) = (self.placements(order), BTreeMap::new());
         for group in BTreeSet::from_iter(placements.values()) {
-            let found = self.groups.iter().find(|found| Some(found.id) == self.group(group));
+            let found = self.group(group);
             let id = self
                 .ensure(
                     found,
@@ -159,7 +159,7 @@ impl Servers {
             .await?;
         let found = found.map(|found| &found.details);
         let (_, control_planes) =
-            selector(&[(CLUSTER, &self.owner.id), (ROLE, role_word(Role::ControlPlane))]);
+            selector(&[(CLUSTER, &self.owner.id), (ROLE, Role::ControlPlane.word())]);
         let health =
             json!({"protocol": "tcp", "port": API_PORT, "interval": 5, "timeout": 3, "retries": 2});
         let steps = [

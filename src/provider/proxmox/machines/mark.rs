@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::model::NodeName;
 use crate::project::{BootMode, Role};
+use crate::provider::proxmox::properties::word;
 use crate::provider::{MachineOrder, Owner};
 
 /// A line of the VM's description. Clones inherit that, so it names its own VMID.
@@ -19,13 +20,6 @@ pub struct Mark {
     pub role: Role,
     pub boot: BootMode,
     pub ip: Option<IpAddr>,
-}
-
-pub fn word(value: impl serde::Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|value| value.as_str().map(String::from))
-        .unwrap_or_default()
 }
 
 /// They only narrow the search, and show people what is whose.

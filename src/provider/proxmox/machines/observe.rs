@@ -12,6 +12,7 @@ use crate::error::{Error, Kind, Problems, Result};
 use crate::model::NodeName;
 use crate::provider::Owner;
 use crate::provider::proxmox::api::{self, Api};
+use crate::provider::proxmox::properties::split_tags;
 use crate::provider::proxmox::{Cluster, privileges};
 
 /// Ours are made without disks, in a moment. Someone else's restore can take hours.
@@ -37,7 +38,7 @@ impl Cluster {
                 .map_err(|error| error.context(&host.name).replace_hint("bring that host back"));
             for listed in doubts.keep(listing).unwrap_or_default() {
                 let is_tagged = listed["tags"].as_str().is_some_and(|all| {
-                    all.split([';', ',', ' ']).any(|tag| tags.iter().any(|own| own == tag))
+                    split_tags(all).any(|tag| tags.iter().any(|own| own == tag))
                 });
                 let Some(vmid) = api::number(&listed["vmid"]) else { continue };
                 if is_being_made(&listed) {

@@ -6,29 +6,19 @@ use std::net::IpAddr;
 use base64::prelude::*;
 use ipnet::IpNet;
 
-use super::mark::{self, Mark, word};
+use super::mark::{self, Mark};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, ByteSize, Name};
 use crate::project::{BootMode, Firmware, MachineSpec};
+use crate::provider::proxmox::properties;
 use crate::provider::{MachineOrder, Order, Owner, Wanted};
 
 pub type Settings = BTreeMap<String, String>;
 
 pub const SYSTEM_DISK: &str = "scsi0";
 /// The keys whose change takes a restart of QEMU, or would cut a running node off.
-const NEEDS_RESTART: [&str; 11] = [
-    "agent",
-    "cores",
-    "cpu",
-    "hostpci",
-    "ipconfig",
-    "memory",
-    "nameserver",
-    "net",
-    "scsi",
-    "smbios",
-    "sockets",
-];
+const NEEDS_RESTART: [&str; 10] =
+    ["agent", "cores", "cpu", "hostpci", "ipconfig", "memory", "net", "scsi", "smbios", "sockets"];
 /// The parts of a value that we decide even where we leave them out.
 const OWN_PARTS: [&str; 6] = ["gw", "gw6", "mtu", "pcie", "serial", "tag"];
 const SMALLEST_DISK: u64 = 10 << 30;
@@ -197,12 +187,12 @@ impl<'a> Design<'a> {
                 "the default is one on vmbr0",
             ),
             (
-                nics.first().is_some_and(|nic| nic.address.is_some()),
-                "its first NIC has an `address`",
-                "that one gets the node's `ip`",
+                nics.first().is_some_and(|nic| nic.ip.is_some()),
+                "its first NIC has an `ip`",
+                "that one gets the node's own",
             ),
             (
-                nics.iter().filter_map(|nic| nic.vlan).any(|vlan| !(1..=4094).contains(&vlan)),
+                nics.iter().filter_map(|nic| nic.vlan).any(|vlan| !properties::is_vlan(vlan)),
                 "a `vlan` is out of range",
                 "choose one from 1 to 4094",
             ),
@@ -235,24 +225,12 @@ impl<'a> Design<'a> {
         .map(|(key, value)| (key.into(), value))
         .into();
         for (at, nic) in spec.nics().iter().enumerate() {
-            let (model, mac) =
-                (word(nic.model.unwrap_or_default()), self.owner.mac(&machine.name, at));
-            let options = [
-                nic.vlan.map(|vlan| format!(",tag={vlan}")),
-                nic.mtu.map(|mtu| format!(",mtu={mtu}")),
-            ];
-            let options: String = options.into_iter().flatten().collect();
-            settings.insert(
-                format!("net{at}"),
-                format!("{model}={mac},bridge={}{options}", nic.bridge()),
-            );
+            let mac = self.owner.mac(&machine.name, at);
+            settings.insert(format!("net{at}"), properties::net(nic, Some(mac)));
             if self.boot() == BootMode::Disk {
                 let own = || ipconfig(machine.address, self.order.network.gateway);
-                let config = if at == 0 {
-                    own()
-                } else {
-                    ipconfig(nic.address.map(|address| address.0), None)
-                };
+                let config =
+                    if at == 0 { own() } else { ipconfig(nic.ip.map(|address| address.0), None) };
                 settings.insert(format!("ipconfig{at}"), config);
             }
         }
@@ -360,7 +338,7 @@ impl<'a> Design<'a> {
         }
         // Other people's tags stay.
         let from = found.get("tags").cloned();
-        let old: Vec<&str> = from.iter().flat_map(|tags| tags.split([';', ',', ' '])).collect();
+        let old: Vec<&str> = from.iter().flat_map(|tags| properties::split_tags(tags)).collect();
         let new: Vec<String> = self
             .tags()
             .into_iter()

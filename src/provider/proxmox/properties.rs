@@ -1,0 +1,32 @@
+//! Property strings that templates and VMs share.
+
+use crate::model::Mac;
+use crate::project::NicSpec;
+
+/// A value as the project file spells it.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|value| value.as_str().map(String::from))
+        .unwrap_or_default()
+}
+
+/// With no MAC, Proxmox chooses one.
+pub fn net(nic: &NicSpec, mac: Option<Mac>) -> String {
+    let model = word(nic.model.unwrap_or_default());
+    let parts = [
+        Some(mac.map_or(model.clone(), |mac| format!("{model}={mac}"))),
+        Some(format!("bridge={}", nic.bridge())),
+        nic.vlan.map(|vlan| format!("tag={vlan}")),
+        nic.mtu.map(|mtu| format!("mtu={mtu}")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(",")
+}
+
+pub fn is_vlan(vlan: u16) -> bool {
+    (1..=4094).contains(&vlan)
+}
+
+pub fn split_tags(tags: &str) -> impl Iterator<Item = &str> {
+    tags.split([';', ',', ' '])
+}
