@@ -13,6 +13,9 @@ use crate::secret::env;
 
 /// How often a log without bars hears from a long step.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_millis(120);
+/// The columns that a transfer needs to show its sizes beside its bar.
+const WIDE: usize = 110;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -31,6 +34,73 @@ pub fn has_bars() -> bool {
 
 pub fn use_colour() -> bool {
     on_terminal() && env("NO_COLOR").is_none()
+}
+
+/// Rows and columns. The last column stays free, since some terminals wrap on reaching it.
+pub fn screen() -> (usize, usize) {
+    let (rows, columns) = console::Term::stderr().size();
+    (rows.into(), usize::from(columns).saturating_sub(1))
+}
+
+pub fn clip(text: &str, width: usize) -> String {
+    match text.chars().count() > width {
+        true => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),
+        false => text.into(),
+    }
+}
+
+/// The two within `width`. A long label loses its start, since files differ at their end.
+fn fit(label: &str, doing: &str, width: usize) -> (String, String) {
+    let length = label.chars().count();
+    let room = width.saturating_sub(doing.chars().count()).max(width / 3);
+    let label = match length > room {
+        true => ['…'].into_iter().chain(label.chars().skip(length - room + 1)).collect(),
+        false => label.to_owned(),
+    };
+    let doing = clip(doing, width.saturating_sub(label.chars().count()));
+    (label, doing)
+}
+
+fn live_line() -> ProgressBar {
+    match has_bars() {
+        true => BARS.add(ProgressBar::no_length().with_finish(ProgressFinish::AndClear)),
+        false => ProgressBar::hidden(),
+    }
+}
+
+fn restyle(bar: &ProgressBar, template: &str) {
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style);
+    }
+}
+
+/// Keeps a terminal from looking stuck. A log hears nothing of it.
+pub async fn while_doing<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+    let bar = live_line();
+    restyle(&bar, "{spinner} {msg} ({elapsed})");
+    bar.set_message(doing);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(TICK);
+    }
+    work.await
+}
+
+/// Lines on a terminal that are drawn again as a whole.
+pub struct Panel(ProgressBar);
+
+impl Panel {
+    pub fn open() -> Option<Self> {
+        let bar = has_bars().then(live_line)?;
+        restyle(&bar, "{msg}");
+        // A draw that comes too soon after another is dropped.
+        bar.enable_steady_tick(TICK);
+        Some(Self(bar))
+    }
+
+    pub fn show(&self, lines: &[String]) {
+        let (_, width) = screen();
+        self.0.set_message(Vec::from_iter(lines.iter().map(|line| clip(line, width))).join("\n"));
+    }
 }
 
 /// Writes a line whatever the verbosity. A closed stderr must not stop the work.
@@ -76,51 +146,53 @@ pub struct Task {
 
 impl Task {
     pub fn new(label: impl Display) -> Self {
-        let bar = if has_bars() {
-            BARS.add(ProgressBar::no_length().with_finish(ProgressFinish::AndClear))
-        } else {
-            ProgressBar::hidden()
-        };
-        let label = label.to_string();
-        Self { bar: bar.with_prefix(label.clone()), label, last_line: Mutex::new(Instant::now()) }
+        Self { bar: live_line(), label: label.to_string(), last_line: Mutex::new(Instant::now()) }
     }
 
     /// Starts a step of unknown length.
     pub fn step(&self, doing: impl Display) {
-        self.start(doing, None, "{spinner} {prefix}: {msg} ({elapsed})");
+        self.start(doing, None, ("{spinner}", " ({elapsed})", 6));
     }
 
     /// Shows that there is nothing more to wait for.
     pub fn rest(&self, outcome: impl Display) {
-        self.start(outcome, None, "  {prefix}: {msg}");
+        self.start(outcome, None, (" ", "", 0));
     }
 
     /// Starts a step that moves `total` bytes.
     pub fn transfer(&self, doing: impl Display, total: Option<u64>) {
-        let template = match total {
-            Some(_) => "{spinner} {prefix}: {msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
-            None => "{spinner} {prefix}: {msg} {bytes} {bytes_per_sec}",
+        let (figures, columns) = match (total, screen().1 >= WIDE) {
+            (Some(_), true) => (" {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}", 46),
+            (Some(_), false) => (" {wide_bar} {percent}% {bytes_per_sec}", 29),
+            (None, _) => (" {bytes} {bytes_per_sec}", 26),
         };
-        self.start(doing, total, template);
+        self.start(doing, total, ("{spinner}", figures, columns));
     }
 
     /// Starts a step that counts to 100.
     pub fn percentage(&self, doing: impl Display) {
-        self.start(doing, Some(100), "{spinner} {prefix}: {msg} {wide_bar} {percent}%");
+        self.start(doing, Some(100), ("{spinner}", " {wide_bar} {percent}%", 16));
     }
 
-    fn start(&self, doing: impl Display, total: Option<u64>, template: &str) {
-        if let Ok(style) = ProgressStyle::with_template(template) {
-            self.bar.set_style(style);
-        }
-        self.bar.set_message(doing.to_string());
+    /// The templates for before and after the text, and the columns that the latter needs.
+    fn start(
+        &self,
+        doing: impl Display,
+        total: Option<u64>,
+        (before, after, columns): (&str, &str, usize),
+    ) {
         self.bar.set_length(total.unwrap_or(0));
         self.bar.reset();
         if self.bar.is_hidden() {
-            note(format_args!("{}: {doing}", self.label));
-        } else {
-            self.bar.enable_steady_tick(Duration::from_millis(120));
+            self.bar.set_message(doing.to_string());
+            return self.note(doing);
         }
+        let width = screen().1.saturating_sub(columns + "* : ".len());
+        let (label, doing) = fit(&self.label, &doing.to_string(), width);
+        restyle(&self.bar, &format!("{before} {{prefix}}: {{msg}}{after}"));
+        self.bar.set_prefix(label);
+        self.bar.set_message(doing);
+        self.bar.enable_steady_tick(TICK);
     }
 
     pub fn reach(&self, position: u64) {
@@ -139,5 +211,23 @@ impl Task {
     /// A line that stays in the log.
     pub fn note(&self, text: impl Display) {
         note(format_args!("{}: {text}", self.label));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fit;
+
+    #[test]
+    fn a_line_is_cut_to_its_room() {
+        for (label, doing, width, shown) in [
+            ("cp-1", "ready", 20, "cp-1 ready"),
+            ("talos-v1.12.6-metal-arm64.raw", "downloading", 27, "…metal-arm64.raw downloading"),
+            ("cp-1", "waiting for its Talos API", 16, "cp-1 waiting for…"),
+            ("talos-arm64.raw", "waiting for the Factory", 15, "….raw waiting f…"),
+        ] {
+            let (label, doing) = fit(label, doing, width);
+            assert_eq!(format!("{label} {doing}"), shown);
+        }
     }
 }

@@ -5,6 +5,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::flags::{Global, ImageFlags, NetworkFlags};
+use super::listed::Listed;
 use crate::error::Result;
 use crate::image::build::{Artifact, build};
 use crate::image::{self, Overrides};
@@ -17,12 +18,11 @@ use crate::model::{ByteSize, Format, Platform};
   talosimg build --platform nocloud --format qcow2 --extension qemu-guest-agent
   talosimg build --from metal-amd64.raw.xz --format vmdk --size 20GiB")]
 pub struct Command {
-    /// A Talos platform, such as nocloud, hcloud or aws; repeatable [default: metal]
-    #[arg(long, value_delimiter = ',')]
+    /// A Talos platform; repeatable [default: metal]
+    #[arg(long, value_delimiter = ',', value_parser = Listed(Platform::all()))]
     platform: Vec<Platform>,
-    /// raw, raw.xz, raw.zst, raw.gz, tar.gz, qcow2, vhd, vhdx, vmdk, vdi, ova, iso, uki, pxe or
-    /// installer; repeatable [default: what the platform imports]
-    #[arg(long, value_delimiter = ',')]
+    /// The kind of file; repeatable [default: what the platform imports]
+    #[arg(long, value_delimiter = ',', value_parser = Listed(Format::ALL.into()))]
     format: Vec<Format>,
     /// Grow the disk to this size, such as 20GiB
     #[arg(long)]
@@ -47,13 +47,22 @@ impl Command {
         let out = self.out.or(beside_project).unwrap_or_else(|| "out".into());
 
         let (artifacts, outcome) = build(&supply, &definitions, &out).await?;
-        global
-            .print(&json!({"artifacts": artifacts}), || artifacts.iter().map(describe).collect())?;
+        global.print(&json!({"artifacts": artifacts}), || describe_all(&artifacts))?;
         outcome
     }
 }
 
-fn describe(artifact: &Artifact) -> String {
+/// What several files in a row share is said once, after the last of them.
+fn describe_all(artifacts: &[Artifact]) -> String {
+    let next = |at: usize| artifacts.get(at + 1);
+    let described = artifacts.iter().enumerate().map(|(at, artifact)| {
+        let is_last = next(at).is_none_or(|next| next.installer != artifact.installer);
+        describe(artifact, is_last)
+    });
+    described.collect()
+}
+
+fn describe(artifact: &Artifact, with_release: bool) -> String {
     let source = &artifact.source;
     let file = source.url.path().rsplit('/').next().unwrap_or_default();
     let details = [
@@ -63,7 +72,7 @@ fn describe(artifact: &Artifact) -> String {
         ("source", Some(format!("sha256:{} ({file})", source.content.sha256))),
     ];
     let mut text = format!("{}\n", artifact.path);
-    for (name, value) in details {
+    for (name, value) in details.into_iter().filter(|(name, _)| with_release || *name == "source") {
         value.map(|value| writeln!(text, "  {name:10} {value}"));
     }
     text

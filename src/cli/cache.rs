@@ -35,13 +35,17 @@ pub enum Command {
     /// A bundle holds no container images.
     #[command(after_help = "Example:\n  talosimg cache export site.tar.zst")]
     Export {
+        /// The file to write
         bundle: PathBuf,
         #[command(flatten)]
         network: NetworkFlags,
     },
     /// Check a bundle and add its downloads to the cache
     #[command(after_help = "Example:\n  talosimg cache import site.tar.zst")]
-    Import { bundle: PathBuf },
+    Import {
+        /// The file that `cache export` wrote
+        bundle: PathBuf,
+    },
 }
 
 impl Command {

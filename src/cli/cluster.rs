@@ -11,8 +11,8 @@ use super::output::{confirm, confirm_word};
 use super::plans::{show, steps, tabulate, warnings};
 use crate::cluster::{self, Intent, Options, Plan, UpgradeOptions};
 use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::model::{Name, NodeName};
+use crate::{interrupt, progress};
 
 /// Show what `up` would do, and change nothing
 #[derive(Args)]
@@ -57,7 +57,7 @@ struct IntentFlags {
     /// Remove this node, and make it again
     #[arg(long, value_name = "NODE")]
     replace: Option<NodeName>,
-    /// Found an empty cluster if every control plane has lost its etcd data
+    /// Start an empty cluster if every control plane has lost its etcd data
     #[arg(long)]
     recreate: bool,
 }
@@ -207,6 +207,8 @@ impl UpCommand {
 }
 
 pub async fn status(global: &Global) -> Result<()> {
-    let nodes = interrupt::abortable(cluster::status(&global.cluster_project()?)).await??;
+    let project = global.cluster_project()?;
+    let status = progress::while_doing("looking at the cluster", cluster::status(&project));
+    let nodes = interrupt::abortable(status).await??;
     global.print(&json!({"nodes": nodes}), || tabulate(&nodes))
 }

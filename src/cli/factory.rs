@@ -2,14 +2,12 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::flags::{Global, NetworkFlags};
-use super::output::table;
+use super::output::{clip_to_terminal, table};
 use crate::error::Result;
 use crate::image::Supply;
 use crate::image::factory::{Extension, Overlay};
 use crate::model::{TalosVersion, VersionRequest};
 use crate::progress;
-
-const DESCRIPTION_SHOWN: usize = 80;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -62,7 +60,7 @@ impl Command {
                 let found = search.filter(supply.factory.extensions(&talos).await?, |extension| {
                     format!("{} {}", extension.name, extension.description)
                 });
-                let text = || table(found.iter().map(extension_row));
+                let text = || clip_to_terminal(table(found.iter().map(extension_row)));
                 global.print(&json!({"talos": talos, "extensions": found}), text)
             }
             Self::Overlays(flags) => {
@@ -104,9 +102,5 @@ impl VersionedSearch {
 fn extension_row(extension: &Extension) -> [String; 3] {
     let tag = extension.reference.rsplit_once(':').map_or("", |(_, tag)| tag);
     let description = extension.description.split_whitespace().collect::<Vec<_>>().join(" ");
-    let short = match description.char_indices().nth(DESCRIPTION_SHOWN) {
-        Some((cut, _)) => format!("{}...", &description[..cut]),
-        None => description,
-    };
-    [extension.name.clone(), tag.into(), short]
+    [extension.name.clone(), tag.into(), description]
 }

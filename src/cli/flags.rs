@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
+use super::listed::Listed;
 use super::output;
 use crate::error::{Error, Result};
 use crate::image::cache::{self, Cache};
@@ -119,8 +120,8 @@ pub struct ImageFlags {
     /// Images of the project [default: all]
     #[arg(value_name = "IMAGE")]
     pub names: Vec<String>,
-    /// amd64 or arm64; repeatable [default: amd64]
-    #[arg(long, value_delimiter = ',')]
+    /// The architecture; repeatable [default: amd64]
+    #[arg(long, value_delimiter = ',', value_parser = Listed(Arch::ALL.into()))]
     arch: Vec<Arch>,
     /// Exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
     #[arg(long, value_name = "VERSION")]

@@ -17,10 +17,11 @@ pub enum Command {
     List(TargetFlags),
     /// Delete our older images, and what killed runs left
     ///
-    /// Images that are in use, protected or pinned by the project's lock are spared.
+    /// Images that are in use, protected or pinned by the project's lock are spared, and so is the
+    /// highest Talos version unless --keep is 0.
     #[command(after_help = "Example:\n  talosimg images prune --keep 3 --to hetzner --yes")]
     Prune {
-        /// How many to keep of each schematic and architecture, in each location
+        /// How many of the last published to keep, of each schematic and architecture, in each location
         #[arg(long, value_name = "N")]
         keep: usize,
         /// Show what would be deleted, and delete nothing

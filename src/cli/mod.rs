@@ -1,11 +1,13 @@
 //! Arguments in, text or JSON out.
 
+mod boot_table;
 mod build;
 mod cache;
 mod cluster;
 mod factory;
 mod flags;
 mod images;
+mod listed;
 mod output;
 mod plans;
 mod publish;
@@ -30,7 +32,11 @@ use crate::{files, interrupt, progress};
 /// From a Talos Linux schematic to images and a running Kubernetes cluster
 #[derive(Parser)]
 #[command(name = "talosimg", version, max_term_width = 100)]
-#[command(after_help = "Example:\n  talosimg build --arch arm64 --extension iscsi-tools")]
+#[command(after_help = "Example:
+  talosimg build --arch arm64 --extension iscsi-tools
+
+Exit codes:
+  0 done; 1 failed; 2 bad input, or a refusal before any change; 3 `plan --check` found changes")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -42,6 +48,7 @@ struct Arguments {
 enum Command {
     /// Write a starter project
     #[command(after_help = "Example:\n  talosimg init my-images --for images")]
+    #[command(arg_required_else_help = true)]
     Init {
         /// The project's folder [default: the current one]
         dir: Option<PathBuf>,
@@ -76,11 +83,13 @@ enum Command {
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(talosimg completions bash)")]
     Completions {
+        /// The shell that is to read them
         shell: clap_complete::Shell,
     },
     /// Write the manual pages
     #[command(after_help = "Example:\n  talosimg man ~/.local/share/man/man1")]
     Man {
+        /// The folder to write them to
         dir: PathBuf,
     },
 }
@@ -128,7 +137,10 @@ impl Command {
         }
         match self {
             Self::Init { dir, starter } => {
-                print_written(global, &project::init(&dir.unwrap_or_default(), starter)?)
+                print_written(global, &project::init(&dir.unwrap_or_default(), starter)?)?;
+                let next = if matches!(starter, Starter::Images) { "build" } else { "plan" };
+                progress::note(format_args!("next: edit talosimg.yaml, and run `talosimg {next}`"));
+                Ok(())
             }
             Self::Schematic(command) => command.run(global),
             Self::Factory(command) => command.run(global).await,

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::{interrupt, process};
+use crate::{interrupt, process, progress};
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub fn text(text: &str) -> Result<()> {
@@ -33,6 +33,12 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// A pipe gets it whole.
+pub fn clip_to_terminal(text: String) -> String {
+    let Some((_, columns)) = console::Term::stdout().size_checked() else { return text };
+    text.lines().map(|line| progress::clip(line, columns.into()) + "\n").collect()
 }
 
 /// A value as its JSON spells it, with a dash for none.

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::cell::RefCell;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
@@ -6,18 +6,16 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
+use super::boot_table::BootTable;
 use super::flags::{Global, ImageFlags, NetworkFlags};
 use super::output;
 use crate::cluster::{self, Guest, Guests, ServeOptions};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::model::NodeName;
-use crate::netboot::{Event, Happening, Seed, Server, Who, router_settings};
-use crate::progress::{self, Task};
+use crate::netboot::{Event, Seed, Server, Who, router_settings};
+use crate::progress::{self, Panel};
 use crate::project::{DhcpMode, Project, ServeSpec};
-
-/// Further machines get plain lines.
-const MOST_ROWS: usize = 40;
 
 /// Boot machines from the network, and serve nocloud seeds
 ///
@@ -28,6 +26,7 @@ const MOST_ROWS: usize = 40;
   sudo talosimg serve --interface eth0 --any --extension iscsi-tools
   sudo talosimg serve                      # the project's nodes
   sudo talosimg serve --rearm worker-1")]
+#[command(mut_arg("from", |flag| flag.hide(true)))]
 pub struct Command {
     /// This host's interface on the machines' LAN
     #[arg(short, long, value_name = "NAME")]
@@ -38,13 +37,13 @@ pub struct Command {
     /// Serve only this machine, with its address under static DHCP; repeatable
     #[arg(long, value_name = "MAC[=IP]", value_delimiter = ',')]
     mac: Vec<Guest>,
-    /// [default: proxy]
+    /// Who hands out the addresses [default: proxy]
     #[arg(long, value_name = "MODE")]
     dhcp: Option<DhcpMode>,
     /// The address that machines are given for this host [default: the interface's]
     #[arg(long, value_name = "IP")]
     advertise: Option<Ipv4Addr>,
-    /// [default: 8480]
+    /// The port for scripts, kernels and seeds [default: 8480]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
     /// A folder with iPXE binaries to use first
@@ -85,20 +84,30 @@ impl Command {
             Guests { any: self.any, listed: self.mac, image_names: self.image.names, image_flags };
         let options = ServeOptions { spec, guests, serve_configs: self.serve_configs };
         let supply = global.supply(project.as_ref(), &self.network)?;
-        let table = std::cell::RefCell::new(Table::default());
+        let live = RefCell::new(None);
+        let draw = |(table, panel): &(BootTable, Panel)| {
+            // The rest of the screen keeps the last warnings.
+            panel.show(&table.lines(progress::screen().0 * 2 / 3));
+        };
         let ready = |server: &Server| {
             announce(global, server)?;
-            if !global.json && progress::has_bars() {
-                table.borrow_mut().open(server);
-            }
+            let listed = server.site().machines.iter().map(|machine| machine.who.clone());
+            let panel = if global.json { None } else { Panel::open() };
+            live.replace(panel.map(|panel| (BootTable::new(listed), panel)).inspect(draw));
             Ok(())
         };
-        let tell = |event: &Event| match global.json {
-            true => print(global, event, ""),
-            false => {
-                table.borrow_mut().show(event);
-                Ok(())
+        let tell = |event: &Event| {
+            match &mut *live.borrow_mut() {
+                _ if global.json => return print(global, event, ""),
+                Some(live) => {
+                    if !live.0.take_in(event) {
+                        event.report();
+                    }
+                    draw(live);
+                }
+                None => event.report(),
             }
+            Ok(())
         };
         let serving = cluster::serve(project.as_ref(), supply, options, ready, tell);
         interrupt::abortable(serving).await.map_err(|_| Error::stopped())?
@@ -134,71 +143,4 @@ fn announce(global: &Global, server: &Server) -> Result<()> {
         "router": Some(&router).filter(|text| !text.is_empty()),
     });
     print(global, &event, &format!("{router}{endpoint}\n"))
-}
-
-/// On a terminal, a live row for each machine.
-#[derive(Default)]
-struct Table {
-    rows: Option<BTreeMap<Who, Row>>,
-    name_width: usize,
-}
-
-struct Row {
-    task: Task,
-    reached: Vec<Happening>,
-    state: String,
-}
-
-impl Table {
-    fn open(&mut self, server: &Server) {
-        let site = server.site();
-        let widths = site.machines.iter().map(|machine| machine.who.to_string().len());
-        let mac_width = site.anyone.as_ref().map(|_| "00:00:00:00:00:00".len());
-        self.name_width = widths.chain(mac_width).max().unwrap_or_default();
-        self.rows = Some(BTreeMap::new());
-        for machine in &site.machines {
-            self.row(&machine.who).inspect(|row| row.draw());
-        }
-    }
-
-    fn row(&mut self, who: &Who) -> Option<&mut Row> {
-        let rows =
-            self.rows.as_mut().filter(|rows| rows.len() < MOST_ROWS || rows.contains_key(who))?;
-        Some(rows.entry(who.clone()).or_insert_with(|| Row {
-            task: Task::new(format_args!("{:1$}", who.to_string(), self.name_width)),
-            reached: Vec::new(),
-            state: "not seen yet".into(),
-        }))
-    }
-
-    fn show(&mut self, event: &Event) {
-        let is_news_of_a_machine = event.event != Happening::Unknown && event.who != Who::default();
-        let row = if is_news_of_a_machine { self.row(&event.who) } else { None };
-        if event.event.needs_attention() || event.event == Happening::Skipped || row.is_none() {
-            event.report();
-        }
-        let Some(row) = row else { return };
-        if event.event.is_stage() {
-            row.reached.retain(|stage| *stage < event.event);
-            row.reached.push(event.event);
-        }
-        let is_installed = row.reached.last() == Some(&Happening::Installed);
-        row.state = match event.event {
-            _ if is_installed => "installed".into(),
-            happening if happening.needs_attention() => output::cell(&happening),
-            _ => event.detail.clone(),
-        };
-        row.draw();
-    }
-}
-
-impl Row {
-    fn draw(&self) {
-        use Happening::{Config, Kernel, Loader, Offered, Script};
-        let cells = [Offered, Loader, Script, Kernel, Config].map(|stage| {
-            let name = output::cell(&stage);
-            if self.reached.contains(&stage) { name } else { ".".repeat(name.len()) }
-        });
-        self.task.rest(format_args!("{}  {}", cells.join(" "), self.state));
-    }
 }

@@ -14,8 +14,8 @@ use crate::error::{self, Error, Result};
 use crate::image::Supply;
 use crate::model::NodeName;
 use crate::provider::{Deed, Job};
-use crate::suggest;
 use crate::talos::api::Fault;
+use crate::{progress, suggest};
 
 /// What the user allows beyond making and changing.
 #[derive(Default)]
@@ -46,6 +46,10 @@ pub struct Outlook {
 impl Outlook {
     /// It changes nothing.
     pub async fn take(draft: &Draft<'_>, supply: &Arc<Supply>, intent: &Intent) -> Result<Self> {
+        progress::while_doing("looking at the cluster", Self::look(draft, supply, intent)).await
+    }
+
+    async fn look(draft: &Draft<'_>, supply: &Arc<Supply>, intent: &Intent) -> Result<Self> {
         let (project, mut known) = (draft.project, draft.known(supply));
         let fleet = Fleet::observe(project, &draft.credentials, &mut known).await?;
         let (blueprint, layout) = draft.complete(known, supply)?;

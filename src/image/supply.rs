@@ -134,7 +134,7 @@ impl Supply {
         let mut unposted = release.schematic.as_ref().filter(|_| release.is_postable);
         loop {
             if self.factory.network != Network::Offline {
-                task.step("waiting for the Factory, which builds a new image first");
+                task.step("asking the Factory, which may have to build it");
             }
             let started = wait(self.factory.download(&url))?.map_err(Fault::Network);
             let attempt = started.and_then(|download| {

@@ -8,6 +8,10 @@ pub enum Arch {
     Arm64,
 }
 
+impl Arch {
+    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
+}
+
 impl FromStr for Arch {
     type Err = String;
 
@@ -15,7 +19,7 @@ impl FromStr for Arch {
         match text.to_ascii_lowercase().as_str() {
             "x86_64" | "x86-64" => Ok(Self::Amd64),
             "aarch64" => Ok(Self::Arm64),
-            _ => super::named("architecture", text, &[Self::Amd64, Self::Arm64]),
+            _ => super::named("architecture", text, &Self::ALL),
         }
     }
 }

@@ -22,7 +22,7 @@ pub enum Format {
 }
 
 impl Format {
-    const ALL: [Self; 15] = [
+    pub const ALL: [Self; 15] = [
         Self::Raw,
         Self::RawXz,
         Self::RawZst,

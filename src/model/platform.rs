@@ -28,7 +28,7 @@ impl Platform {
     pub const NOCLOUD: Self = Self("nocloud");
     pub const OPENSTACK: Self = Self("openstack");
 
-    fn all() -> Vec<Self> {
+    pub fn all() -> Vec<Self> {
         RECIPES.keys().map(|name| Self(name)).collect()
     }
 

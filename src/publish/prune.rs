@@ -9,6 +9,7 @@ use super::inventory::{Entry, Holding, Inventory};
 use super::naming::HELD;
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
+use crate::model::{Arch, Format, SchematicId};
 use crate::project::Lock;
 use crate::provider::{Contents, Deletion, Intent, Leftover, State, Stored};
 
@@ -56,15 +57,17 @@ impl Report {
     }
 }
 
-/// The images beyond the newest `keep` of each schematic, architecture, Secure Boot setting and
-/// format, and those abandoned half-made. `images` is newest first.
+fn series(image: &Stored) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
+    (image.inputs.schematic(), image.inputs.arch, image.inputs.secureboot, image.format)
+}
+
+/// The images beyond the newest `keep` of each series, and those abandoned half-made. `images` is
+/// newest first.
 fn surplus(images: &[Stored], keep: usize) -> Vec<&Stored> {
     let mut seen = HashMap::new();
     let is_surplus = |image: &&Stored| {
-        let series =
-            (image.inputs.schematic(), image.inputs.arch, image.inputs.secureboot, image.format);
         // Copies share a place, since any of them may be the one that `publish` named.
-        let kept: &mut Vec<_> = seen.entry(series).or_default();
+        let kept: &mut Vec<_> = seen.entry(series(image)).or_default();
         if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.inputs) {
             kept.push(image.inputs.clone());
         }
@@ -73,7 +76,20 @@ fn surplus(images: &[Stored], keep: usize) -> Vec<&Stored> {
     images.iter().filter(is_surplus).collect()
 }
 
-fn judge(image: &Stored, in_use: &HashSet<String>, lock: &Lock) -> (Status, &'static str) {
+/// Publishing an earlier release must not cost the latest its place.
+fn has_highest_version(image: &Stored, images: &[Stored]) -> bool {
+    let rivals =
+        images.iter().filter(|other| other.state == State::Ready && series(other) == series(image));
+    image.inputs.talos().is_some()
+        && rivals.map(|other| other.inputs.talos()).max() == Some(image.inputs.talos())
+}
+
+fn judge(
+    image: &Stored,
+    in_use: &HashSet<String>,
+    lock: &Lock,
+    is_highest: bool,
+) -> (Status, &'static str) {
     let is_locked =
         matches!(&image.inputs.contents, Contents::Factory(version, id) if lock.pins(*id, version));
     match image.state {
@@ -82,6 +98,7 @@ fn judge(image: &Stored, in_use: &HashSet<String>, lock: &Lock) -> (Status, &'st
         State::Unfinished => (Status::Planned, "unfinished"),
         _ if image.labels.keys().any(|key| key.starts_with(HELD)) => (Status::Spared, "held"),
         _ if is_locked => (Status::Spared, "locked"),
+        _ if is_highest => (Status::Spared, "highest"),
         _ => (Status::Planned, "older"),
     }
 }
@@ -99,7 +116,8 @@ impl<'a> Sentence<'a> {
             if surplus.is_empty() { HashSet::new() } else { store.in_use(&holding.images).await? };
         let images: Vec<_> = (surplus.into_iter())
             .map(|image| {
-                let (status, reason) = judge(image, &in_use, lock);
+                let is_highest = keep > 0 && has_highest_version(image, &holding.images);
+                let (status, reason) = judge(image, &in_use, lock, is_highest);
                 (image, status, reason)
             })
             .collect();

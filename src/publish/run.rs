@@ -179,7 +179,8 @@ async fn sweep(target: &Target, shelf: &Shelf<'_>) {
             progress::note(format_args!("{place}: deleted the half-made VM {}", image.id));
         }
     }
-    if let Err(error) = problems.finish() {
+    // A place that cannot even be listed has its error already.
+    if let (Err(error), Ok(_)) = (problems.finish(), &shelf.images) {
         progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
     }
 }

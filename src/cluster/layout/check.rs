@@ -124,6 +124,15 @@ impl Layout<'_> {
                     "a static `ip` needs its subnet",
                     "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
                 )),
+                // All of the pool's nodes would say the same.
+                Some(ip) if node.ip.is_none() && member.pool.ip_range.is_some() => {
+                    if let Some(subnet) = self.node_subnet().filter(|nodes| !nodes.0.contains(&ip))
+                    {
+                        let path = ["pools", member.pool_name.as_ref(), "ipRange"];
+                        let message = format!("`ipRange` is outside `network.nodes` {subnet}");
+                        problems.add(self.refuse(&path, message, "correct one of them"));
+                    }
+                }
                 Some(ip) => check_inside(ip, &at("ip"), problems),
                 None if node.address.is_none() && member.boot() != Boot::Network => {
                     problems.add(self.no_address(member))

@@ -188,13 +188,12 @@ pub fn plan(
     }
     match &standing.verdict {
         Verdict::Expected(node) | Verdict::Due(node) => {
-            plan.step(Action::Bootstrap, node, "found the cluster's etcd".into(), Vec::new());
+            plan.step(Action::Bootstrap, node, "starts the cluster's etcd".into(), Vec::new());
         }
-        Verdict::Unknown if survey.record.is_none() || may_recreate => plan.notes.push(Note {
-            name: blueprint.cluster.name.to_string(),
-            message: "it is bootstrapped if every control plane turns out to have no etcd data"
-                .into(),
-        }),
+        Verdict::Unknown if survey.record.is_none() || may_recreate => {
+            let detail = "starts the cluster's etcd, if no control plane turns out to have one";
+            plan.step(Action::Bootstrap, &blueprint.cluster.name, detail.into(), Vec::new());
+        }
         Verdict::Unknown | Verdict::Exists => {}
     }
     add_etcd_repairs(&mut plan, blueprint, survey, &standing.verdict);

@@ -23,9 +23,9 @@ use crate::error::{self, Error, Result};
 use crate::image::Supply;
 use crate::model::{Name, NodeName};
 use crate::project::Project;
-use crate::suggest;
 use crate::talos::api::Fault;
 use crate::talos::diff;
+use crate::{progress, suggest};
 
 const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or somewhere to go, or add --override-budgets";
 
@@ -117,7 +117,8 @@ pub async fn upgrade(
     };
 
     run.await_interrupted().await?;
-    let survey = observer.survey(&blueprint).await?;
+    let survey =
+        progress::while_doing("looking at the cluster", observer.survey(&blueprint)).await?;
     let registered = observer.kubernetes.nodes().await;
     let plan = plan::upgrades(&blueprint, &survey, |node| chosen.covers(node)).map(|mut plan| {
         let nodes = blueprint.nodes.iter().filter(|node| chosen.covers(node));

@@ -119,7 +119,8 @@ async fn respond(stream: &mut TcpStream, request: &Request, service: &Service) -
             return send_head(stream, "416 Range Not Satisfiable", 0, &headers).await;
         }
     };
-    let mut delivery = resource.delivery.filter(|_| request.wants_body && range.end == size);
+    let (is_whole, peer) = (request.wants_body && range.end == size, stream.peer_addr()?.ip());
+    let mut delivery = resource.delivery.filter(|_| is_whole).map(|event| event.at(peer));
     let mut deliver = || {
         delivery.take().into_iter().for_each(|event| service.board.record(event, Instant::now()))
     };

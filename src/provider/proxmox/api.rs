@@ -96,9 +96,9 @@ impl From<Failure> for Setback {
         let is_passing = is_passing(&failure);
         let hint = match (&*failure.cause, failure.status().map(u16::from)) {
             (Cause::Tls(_), _) => Some(
-                "compare that with `pvenode cert info` on the host. To trust it, pass it as \
-                 --proxmox-fingerprint or `fingerprint:`, or pass a copy of \
-                 /etc/pve/pve-root-ca.pem as --proxmox-ca or `ca:`",
+                "compare that with `pvenode cert info` on the host. Give the target either that \
+                 as `fingerprint:`, or this cluster's /etc/pve/pve-root-ca.pem as `ca:`; `publish` \
+                 and `images` also take --proxmox-fingerprint and --proxmox-ca",
             ),
             (Cause::Unreachable(_), _) => Some("check the URL; the API is usually on port 8006"),
             (_, Some(401)) => Some("check the API token and its expiry"),

@@ -90,7 +90,8 @@ fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
 
 fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
     match (&spec.ca, spec.fingerprint, spec.insecure) {
-        (Some(ca), None, false) => Trust::ca_file(&dir.join(ca)),
+        (Some(ca), None, false) => Trust::ca_file(&dir.join(ca))
+            .map_err(|error| error.hint("copy /etc/pve/pve-root-ca.pem from any of the hosts")),
         (None, Some(pin), false) => Ok(Trust::Pin(pin)),
         (None, None, _) if is_insecure(spec) => {
             progress::warn_once(

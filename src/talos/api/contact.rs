@@ -60,6 +60,7 @@ impl Dialler {
     }
 
     pub async fn contact(&self, address: &Address) -> Contact {
+        tracing::debug!("dialling the Talos API at {address}");
         // An expired certificate is reported before an unknown issuer, so any may be a stranger's.
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => return Contact::Ours(connection),

@@ -87,7 +87,7 @@ fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
     let plan = sandbox.run("plan --json").succeeds().json();
     assert_eq!(
         columns(plan["steps"].as_array().unwrap(), "action name"),
-        ["boot cp-1", "boot web-1"]
+        ["boot cp-1", "boot web-1", "bootstrap lab"]
     );
     assert!(text(&plan["steps"][0]["detail"]).ends_with("wipes /dev/sda"));
 

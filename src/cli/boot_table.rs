@@ -1,0 +1,142 @@
+//! How far each machine of `serve` has come, as a table that fits the terminal.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::output::{cell, table};
+use crate::netboot::{Event, Happening, Who};
+
+/// Anyone can make up MACs.
+const MOST_ROWS: usize = 2000;
+
+pub struct BootTable(BTreeMap<Who, Row>);
+
+#[derive(Default)]
+struct Row {
+    address: Option<IpAddr>,
+    reached: Vec<Happening>,
+    trouble: Option<Happening>,
+}
+
+/// In the order in which rows get a place on a screen that is too small.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Stuck,
+    Booting,
+    Waiting,
+    Unseen,
+    Installed,
+}
+
+impl Phase {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Stuck => "stuck",
+            Self::Booting => "booting",
+            Self::Waiting => "in maintenance mode",
+            Self::Unseen => "not seen yet",
+            Self::Installed => "installed",
+        }
+    }
+}
+
+impl Row {
+    fn phase(&self) -> Phase {
+        match self.reached.last() {
+            Some(Happening::Installed) => Phase::Installed,
+            _ if self.trouble.is_some() => Phase::Stuck,
+            Some(Happening::Maintenance) => Phase::Waiting,
+            Some(_) => Phase::Booting,
+            None => Phase::Unseen,
+        }
+    }
+
+    fn progress(&self) -> String {
+        let mut trail = Vec::from_iter(self.reached.iter().chain(&self.trouble).map(cell));
+        match (self.phase(), self.reached.last()) {
+            (Phase::Booting, Some(Happening::Kernel)) => trail.push("Talos".into()),
+            (Phase::Booting | Phase::Stuck, _) => {}
+            (phase, _) => return phase.words().into(),
+        }
+        trail.join(" > ")
+    }
+}
+
+impl BootTable {
+    pub fn new(listed: impl Iterator<Item = Who>) -> Self {
+        Self(listed.map(|who| (who, Row::default())).collect())
+    }
+
+    /// Returns whether the table now says all that the event does.
+    pub fn take_in(&mut self, Event { event, who, address, .. }: &Event) -> bool {
+        let has_room = self.0.len() < MOST_ROWS || self.0.contains_key(who);
+        if !has_room
+            || matches!(event, Happening::Unknown | Happening::Skipped)
+            || *who == Who::default()
+        {
+            return false;
+        }
+        let row = self.0.entry(who.clone()).or_default();
+        row.address = address.or(row.address);
+        if event.is_stage() {
+            row.reached.retain(|stage| stage < event);
+            row.reached.push(*event);
+        }
+        if *event != Happening::Lease {
+            row.trouble = event.needs_attention().then_some(*event);
+        }
+        !event.needs_attention()
+    }
+
+    pub fn lines(&self, height: usize) -> Vec<String> {
+        let mut rows = Vec::from_iter(&self.0);
+        let mut left_out = BTreeMap::new();
+        if rows.len() >= height {
+            rows.sort_by_key(|(_, row)| row.phase());
+            for (_, row) in rows.drain(height.saturating_sub(2)..) {
+                *left_out.entry(row.phase()).or_insert(0) += 1;
+            }
+        }
+        let head = ["MACHINE", "ADDRESS", "PROGRESS"].map(String::from);
+        let cells =
+            rows.iter().map(|(who, row)| [who.to_string(), cell(&row.address), row.progress()]);
+        let mut lines =
+            Vec::from_iter(table([head].into_iter().chain(cells)).lines().map(String::from));
+        let counts = Vec::from_iter(
+            left_out.iter().map(|(phase, count)| format!("{count} {}", phase.words())),
+        );
+        lines.extend((!counts.is_empty()).then(|| format!("and {}", counts.join(", "))));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn machines_that_need_an_eye_keep_their_place_on_a_small_screen() {
+        use Happening::{Installed, Kernel, Lease, Offered, Script, Stalled};
+        let who = |number: u8| Who { node: format!("web-{number}").parse().ok(), mac: None };
+        let mut table = BootTable::new((1..=6).map(who));
+        for (number, story) in [
+            (1, &[Installed][..]),
+            (5, &[Offered, Script, Kernel, Lease]),
+            (6, &[Offered, Stalled]),
+        ] {
+            for &happening in story {
+                let event = Event::new(happening, who(number), "").at([192, 0, 2, number].into());
+                assert_eq!(table.take_in(&event), happening != Stalled);
+            }
+        }
+        assert_eq!(table.lines(7)[1], "web-1    192.0.2.1  installed");
+        let small = [
+            "MACHINE  ADDRESS    PROGRESS",
+            "web-6    192.0.2.6  offered > stalled",
+            "web-5    192.0.2.5  offered > script > kernel > Talos",
+            "web-2    -          not seen yet",
+            "and 2 not seen yet, 1 installed",
+        ];
+        assert_eq!(table.lines(5), small);
+    }
+}
