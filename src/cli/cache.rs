@@ -12,8 +12,8 @@ use crate::image::cache::{self, Cache};
 use crate::model::Digest;
 use crate::{cluster, progress};
 
-const NO_CONTAINERS: &str = "a bundle holds no container images: nodes still need a registry \
-                             with the installer and Kubernetes images";
+const NO_CONTAINERS: &str = "a bundle holds no container images: nodes still need a registry with \
+                             the installer and Kubernetes images";
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -183,7 +183,8 @@ impl<'a> Draft<'a> {
         if member.seat().is_control_plane() && runs_out_of_pod_ranges(&config, layout.members.len())
         {
             let message = "each node takes a /24 of `network.pods`, and there are too few of them";
-            let hint = "widen it before the first `up`, or patch the controller manager's `node-cidr-mask-size`";
+            let hint = "widen it before the first `up`, or patch the controller manager's \
+                        `node-cidr-mask-size`";
             return Err(layout.refuse(&["network", "pods"], message, hint));
         }
         let provision = member.target.zip(member.place).filter(|_| member.is_provided());

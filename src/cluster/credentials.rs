@@ -26,7 +26,8 @@ impl Credentials {
         locked: Option<&LockedCluster>,
     ) -> Result<Self> {
         let path = project.dir().join(spec.secrets.as_deref().unwrap_or(Path::new("secrets.yaml")));
-        let restore = "restore this cluster's secrets; only if it is gone for good, remove `cluster` from the lock to start a new one";
+        let restore = "restore this cluster's secrets; only if it is gone for good, remove \
+                       `cluster` from the lock to start a new one";
         let exists = || path.symlink_metadata().is_ok();
         let mut unsaved = None;
         if !exists() {

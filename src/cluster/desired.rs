@@ -220,8 +220,13 @@ fn versions_for(
     };
     let contract = locked.map_or(oldest.minor().min(NEWEST_CONTRACT), |locked| locked.contract);
     if contract > oldest.minor() {
-        return Err(Error::input(format!("the lock has config contract {contract}, which Talos {oldest} cannot read"))
-            .hint("use a newer Talos; or, if no node has been configured yet, remove `cluster` from the lock"));
+        return Err(Error::input(format!(
+            "the lock has config contract {contract}, which Talos {oldest} cannot read"
+        ))
+        .hint(
+            "use a newer Talos; or, if no node has been configured yet, remove `cluster` from the \
+             lock",
+        ));
     }
     let is_unknown = newest.minor() > NEWEST_KNOWN;
     if is_unknown {
@@ -248,7 +253,12 @@ fn versions_for(
 fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
     let Member { name, node, pool: defaults, .. } = member;
     let refuse_disk = |what: &str| {
-        layout.refuse(&member.path(), format!("node {name} {what}"), "that disk is wiped, so name it: `installDisk: /dev/sda` or `installDisk: {serial: ...}`")
+        layout.refuse(
+            &member.path(),
+            format!("node {name} {what}"),
+            "that disk is wiped, so name it: `installDisk: /dev/sda` or `installDisk: {serial: \
+             ...}`",
+        )
     };
     let install_disk = match member.install_disk().cloned() {
         Some(TextOr::Text(path)) if !path.starts_with("/dev/") => {

@@ -43,8 +43,9 @@ impl Fleet {
             layout.members.iter().map(|member| member.name.clone()).collect();
         for gone in known.targets.iter().filter(|name| !project.file.targets.contains_key(*name)) {
             crate::progress::warn_once(format!(
-                "the target {gone} has left the project, so any machines there are unseen and may be billed: \
-put it back, or if they are gone, delete it from `cluster.targets` in the lock"
+                "the target {gone} has left the project, so any machines there are unseen and may \
+                 be billed: put it back, or if they are gone, delete it from `cluster.targets` in \
+                 the lock"
             ));
         }
         let holds_ours =
@@ -63,8 +64,14 @@ put it back, or if they are gone, delete it from `cluster.targets` in the lock"
         known.is_whole = fleet.is_whole().is_ok();
         for (target, estate) in &fleet.0 {
             if credentials.is_new() && estate.namesakes() > 0 {
-                return Err(Error::input(format!("{target} has machines of a cluster {}, and the project has no secrets", owner.name))
-                    .hint("restore its secrets file, or give this cluster another name; new secrets were not made"));
+                return Err(Error::input(format!(
+                    "{target} has machines of a cluster {}, and the project has no secrets",
+                    owner.name
+                ))
+                .hint(
+                    "restore its secrets file, or give this cluster another name; new secrets \
+                     were not made",
+                ));
             }
             known
                 .machines

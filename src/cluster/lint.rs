@@ -59,7 +59,8 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
             config.get(&["machine", "install", "image"]).and_then(Value::as_str)
                 != Some(&node.installer),
             false,
-            "the patch names another installer, which may drop the node's extensions or change its platform",
+            "the patch names another installer, which may drop the node's extensions or change \
+             its platform",
             "remove `install.image`, and change the pool's image instead",
         ),
         (

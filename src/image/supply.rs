@@ -208,7 +208,7 @@ fn changed(url: &Url, pinned: Fingerprint, found: Fingerprint) -> Error {
         describe(found)
     ))
     .hint(
-        "the Factory sometimes rebuilds an image under the same id and version; if you trust \
-         it, accept the new digest with --refresh",
+        "the Factory sometimes rebuilds an image under the same id and version; if you trust it, \
+         accept the new digest with --refresh",
     )
 }

@@ -43,19 +43,26 @@ fn patience(stage: Happening) -> (Duration, &'static str) {
     let (seconds, cause) = match stage {
         Happening::Offered => (
             30,
-            "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP 69 or 4011 or the HTTP port, no DHCP server gives it an address, the router names a boot file of its own, or it is U-Boot, which ignores a proxy",
+            "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP \
+             69 or 4011 or the HTTP port, no DHCP server gives it an address, the router names a \
+             boot file of its own, or it is U-Boot, which ignores a proxy",
         ),
         Happening::Loader => (
             90,
-            "it loaded iPXE and has not asked for its script. Usually Secure Boot refuses iPXE, a firewall on this host drops the HTTP port, or iPXE cannot drive its network card; try another build with --ipxe-dir",
+            "it loaded iPXE and has not asked for its script. Usually Secure Boot refuses iPXE, a \
+             firewall on this host drops the HTTP port, or iPXE cannot drive its network card; \
+             try another build with --ipxe-dir",
         ),
         Happening::Script => (
             180,
-            "it has its script and has not fetched all of Talos. Usually the link is slow, or it has too little memory",
+            "it has its script and has not fetched all of Talos. Usually the link is slow, or it \
+             has too little memory",
         ),
         _ => (
             300,
-            "it fetched Talos and has not been heard from. Usually it has under 2 GiB of memory, Talos lacks firmware for its network card, or Secure Boot refuses the image; look at its console",
+            "it fetched Talos and has not been heard from. Usually it has under 2 GiB of memory, \
+             Talos lacks firmware for its network card, or Secure Boot refuses the image; look at \
+             its console",
         ),
     };
     (Duration::from_secs(seconds), cause)

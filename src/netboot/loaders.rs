@@ -62,7 +62,8 @@ impl Firmware {
 
     pub(super) fn lacks_loader(self) -> String {
         format!(
-            "there is no {} for {self}; install the package ipxe (on Fedora, ipxe-bootimgs), or name a folder with --ipxe-dir",
+            "there is no {} for {self}; install the package ipxe (on Fedora, ipxe-bootimgs), or \
+             name a folder with --ipxe-dir",
             self.loader_name()
         )
     }

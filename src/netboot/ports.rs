@@ -74,8 +74,8 @@ fn refusal(protocol: &str, port: u16, cause: &io::Error) -> Error {
         ErrorKind::PermissionDenied => {
             let program = std::env::current_exe().unwrap_or("talosimg".into());
             error.hint(format_args!(
-                "run it with sudo, or allow it once: \
-                 sudo setcap cap_net_bind_service,cap_net_raw=ep {}",
+                "run it with sudo, or allow it once: sudo setcap \
+                 cap_net_bind_service,cap_net_raw=ep {}",
                 program.display()
             ))
         }

@@ -31,9 +31,10 @@ pub fn router_settings(endpoint: &Endpoint, site: &Site) -> String {
         }
     }
     let mut text = format!(
-        "Set the next server and these boot files (option 67) on the router:\n{rules}  {:34}{script}\n\
-         UEFI machines with iPXE from 2022 on can do without the last rule.\nThe same for dnsmasq:\n{dnsmasq}  \
-         dhcp-userclass=set:ipxe,iPXE\n  dhcp-boot=tag:ipxe,{script}\n",
+        "Set the next server and these boot files (option 67) on the router:\n{rules}  \
+         {:34}{script}\nUEFI machines with iPXE from 2022 on can do without the last rule.\nThe \
+         same for dnsmasq:\n{dnsmasq}  dhcp-userclass=set:ipxe,iPXE\n  \
+         dhcp-boot=tag:ipxe,{script}\n",
         "iPXE (user class, option 77)"
     );
     for machine in &site.machines {

@@ -66,7 +66,8 @@ impl Site {
         let detail = if self.machines.iter().any(|machine| machine.who.node.is_some()) {
             let name = format!("node-{}", &mac.joined_by("")[6..]);
             format!(
-                "not in the project; to boot it, add to a pool's nodes:  {name}: {{mac: \"{mac}\"}}"
+                "not in the project; to boot it, add to a pool's nodes:  {name}: {{mac: \
+                 \"{mac}\"}}"
             )
         } else {
             format!("not listed; to boot it, add:  --mac {mac}")
@@ -82,7 +83,8 @@ impl Machine {
 
     pub(super) fn left_to_its_disk(&self) -> Event {
         let why = format!(
-            "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes that",
+            "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes \
+             that",
             self.who
         );
         self.tell(Happening::Skipped, why)

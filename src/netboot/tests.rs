@@ -82,8 +82,9 @@ fn dhcp_packet() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn odd_name() -> impl Strategy<Value = String> {
-    let known = "boot n ipxe 52-54-00-00-00-01 amd64 arm64 .. . %2e%2e etc passwd cp-1 kernel boot.ipxe \
-                 boot-amd64.ipxe config.yaml user-data snponly.efi bbbbbbbbbbbbbbbb bbbbbbbbbbbbbbb";
+    let known = "boot n ipxe 52-54-00-00-00-01 amd64 arm64 .. . %2e%2e etc passwd cp-1 kernel \
+                 boot.ipxe boot-amd64.ipxe config.yaml user-data snponly.efi bbbbbbbbbbbbbbbb \
+                 bbbbbbbbbbbbbbb";
     let segment = prop_oneof![9 => select(known.split(' ').collect::<Vec<_>>()).prop_map(String::from), 1 => ".{0,9}"];
     let start = select(vec![
         "",
@@ -233,6 +234,7 @@ fn static_addresses_are_spelt_as_talos_reads_them() {
     arguments.set_config("new");
     assert_eq!(
         arguments.to_string(),
-        "ip=[2001:db8::5]::[2001:db8::1]:[ffff:ffff:ffff:ffff::]::enx525400000001:off:192.0.2.1:[::1] talos.config=new"
+        "ip=[2001:db8::5]::[2001:db8::1]:[ffff:ffff:ffff:ffff::]::enx525400000001:off:192.0.2.1:\
+         [::1] talos.config=new"
     );
 }

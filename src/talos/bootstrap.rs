@@ -60,7 +60,8 @@ pub fn decide(evidence: &Evidence) -> Result<Verdict> {
         Some(Record::Pending { node }) if names().any(|name| name == node) => node,
         Some(Record::Pending { node }) if !evidence.may_recreate => {
             let message = format!(
-                "{node} may have been bootstrapped, and is no longer a control plane in the project"
+                "{node} may have been bootstrapped, and is no longer a control plane in the \
+                 project"
             );
             return Err(Error::input(message).hint(format!("put it back; or {recreate}")));
         }

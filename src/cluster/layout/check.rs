@@ -149,7 +149,8 @@ impl Layout<'_> {
             for (key, value) in labels {
                 let refusal = match key {
                     _ if !model::is_label(key, value) => {
-                        "is not valid: use up to 63 letters and digits, with `-`, `_` or `.` between them"
+                        "is not valid: use up to 63 letters and digits, with `-`, `_` or `.` \
+                         between them"
                     }
                     _ if key == CLUSTER_LABEL || key == NODE_LABEL => "is talosimg's own",
                     _ if member.pool.role == Role::Worker && is_closed_to_kubelets(key) => {

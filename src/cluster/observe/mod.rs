@@ -133,7 +133,8 @@ impl From<Fault> for Sight {
                 Some("its clock or this machine's is wrong; the node needs to reach a time server")
             }
             Fault::Certificate(NotValidForNameContext { .. }) => Some(
-                "its certificate lacks this address; dial it at the one that it was configured with, and add the new one to `sans` first",
+                "its certificate lacks this address; dial it at the one that it was configured \
+                 with, and add the new one to `sans` first",
             ),
             _ => None,
         };

@@ -16,10 +16,15 @@ pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     let wanted = node.image.variant.platform;
     match hardware.platform.filter(|platform| *platform != wanted) {
         // A metal ISO is the usual way to install any platform by hand.
-        Some(Platform::METAL) => plan.note(name, format!("it runs on metal, and gets the installer for {wanted}")),
+        Some(Platform::METAL) => {
+            plan.note(name, format!("it runs on metal, and gets the installer for {wanted}"))
+        }
         Some(actual) if node.has_own_installer() => problems.add(
-            Error::input(format!("it runs on {actual}, and the installer for {wanted} would cut it off from that platform's settings"))
-                .hint(format!("set `platform: {actual}` on its target")),
+            Error::input(format!(
+                "it runs on {actual}, and the installer for {wanted} would cut it off from that \
+                 platform's settings"
+            ))
+            .hint(format!("set `platform: {actual}` on its target")),
         ),
         _ => {}
     }
@@ -29,8 +34,21 @@ pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
             match target {
                 _ if !node.names_install_disk => {}
                 Ok(disk) if disk.dev_path == *system => {}
-                Ok(disk) => plan.note(name, format!("Talos is on {system} already and stays there; the install disk {} is ignored", disk.dev_path)),
-                Err(_) => plan.note(name, format!("Talos is on {system} already and stays there; `installDisk` is ignored, and names no single disk")),
+                Ok(disk) => plan.note(
+                    name,
+                    format!(
+                        "Talos is on {system} already and stays there; the install disk {} is \
+                         ignored",
+                        disk.dev_path
+                    ),
+                ),
+                Err(_) => plan.note(
+                    name,
+                    format!(
+                        "Talos is on {system} already and stays there; `installDisk` is ignored, \
+                         and names no single disk"
+                    ),
+                ),
             }
             if let Some(difference) = node.image.difference(machine) {
                 plan.note(

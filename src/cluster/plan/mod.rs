@@ -164,17 +164,31 @@ pub fn plan(
         match sight {
             Sight::Unknown(_) if survey.absent.contains(&node.seat.name) => {}
             _ if survey.absent.contains(&node.seat.name) => problems.add(
-                Error::input(format!("{} has no machine yet, and another Talos node answers at its address", node.seat)).hint("give it a free one"),
+                Error::input(format!(
+                    "{} has no machine yet, and another Talos node answers at its address",
+                    node.seat
+                ))
+                .hint("give it a free one"),
             ),
             Sight::Foreign if blueprint.credentials.is_new() => problems.add(
-                Error::input(format!("{} is configured already, and the project has no secrets", node.seat))
-                    .hint("restore its cluster's secrets file, or reset the node; new secrets were not made"),
+                Error::input(format!(
+                    "{} is configured already, and the project has no secrets",
+                    node.seat
+                ))
+                .hint(
+                    "restore its cluster's secrets file, or reset the node; new secrets were not \
+                     made",
+                ),
             ),
             // Without it there can be no bootstrap, so nothing else is worth starting.
-            Sight::Foreign if node.seat.is_control_plane() && standing.verdict != Verdict::Exists => {
+            Sight::Foreign
+                if node.seat.is_control_plane() && standing.verdict != Verdict::Exists =>
+            {
                 problems.add(foreign(node).into_input());
             }
-            _ if survey.unbooted.contains(&node.seat.name) => first_config::add_boot(&mut plan, node),
+            _ if survey.unbooted.contains(&node.seat.name) => {
+                first_config::add_boot(&mut plan, node)
+            }
             _ => drop(problems.keep(add_node(&mut plan, blueprint, node, sight, &standing))),
         }
         let hardware = sight.machine().map(|machine| &machine.hardware);
@@ -222,7 +236,8 @@ pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<No
     let note = |EtcdMember { id, hostname, .. }: &EtcdMember| Note {
         name: blueprint.cluster.name.to_string(),
         message: format!(
-            "etcd member {hostname:?} is not in the project. If it is gone, no control plane can join until you run `talosctl etcd remove-member {id:x}`"
+            "etcd member {hostname:?} is not in the project. If it is gone, no control plane can \
+             join until you run `talosctl etcd remove-member {id:x}`"
         ),
     };
     members.iter().filter(|member| !is_listed(&member.hostname)).map(note).collect()

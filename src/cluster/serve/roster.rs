@@ -90,7 +90,8 @@ impl<'a> Roster<'a> {
         let (refusal, hint) = match () {
             () if nodes.is_empty() && !has_guests => (
                 "there is no machine to serve",
-                "add --any or --mac, or list nodes under a target of `type: pxe` (`talosimg init --for metal`)",
+                "add --any or --mac, or list nodes under a target of `type: pxe` (`talosimg init \
+                 --for metal`)",
             ),
             () if nodes.is_empty() && options.serve_configs => {
                 ("--serve-configs needs a project's nodes", "see `talosimg init --for metal`")

@@ -70,7 +70,10 @@ impl Run<'_> {
             match machine.connection.has_secure_boot().await {
                 Err(fault) if fault.is_passing() => return Ok(()),
                 Ok(Some(false)) if wanted.provision.is_some() => {
-                    return Err(Error::failed(is_off()).hint("boot it once from the ISO of `talosimg build --secureboot --format iso`, which enrols the keys"));
+                    return Err(Error::failed(is_off()).hint(
+                        "boot it once from the ISO of `talosimg build --secureboot --format iso`, \
+                         which enrols the keys",
+                    ));
                 }
                 Ok(Some(false)) => progress::warn_once(is_off()),
                 _ => {}

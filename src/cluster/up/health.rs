@@ -8,7 +8,8 @@ use crate::cluster::observe::{Machine, Running, Sight};
 use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
 
-const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or pull etcd's image; or etcd has a dead member";
+const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or \
+                            pull etcd's image; or etcd has a dead member";
 pub const API_TROUBLE: &str =
     "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
 
@@ -153,8 +154,14 @@ impl Run<'_> {
                 }
             };
             if *agreed.get_or_insert_with(|| members.clone()) != members {
-                return Err(Error::failed(format!("{} is in another etcd cluster than the control planes before it", member.wanted.seat))
-                    .hint("it was bootstrapped by itself; compare `talosctl etcd members`, and reset the node whose data you do not need"));
+                return Err(Error::failed(format!(
+                    "{} is in another etcd cluster than the control planes before it",
+                    member.wanted.seat
+                ))
+                .hint(
+                    "it was bootstrapped by itself; compare `talosctl etcd members`, and reset \
+                     the node whose data you do not need",
+                ));
             }
         }
         Ok(agreed.unwrap_or_default())

@@ -226,7 +226,8 @@ impl Run<'_> {
             && self.releases.iter().all(|release| release.is_early)
         {
             progress::warn(
-                "the nodes stay NotReady until you install a network plug-in, since the cluster has `cni: none`",
+                "the nodes stay NotReady until you install a network plug-in, since the cluster \
+                 has `cni: none`",
             );
         }
         Ok(problems.finish())
@@ -261,7 +262,8 @@ impl Run<'_> {
             let Ok(host) = kubernetes.ready().await else { break };
             if !is_fresh || started.elapsed() > GRACE.min(self.options.timeout) {
                 progress::warn(format_args!(
-                    "the endpoint {preferred} does not answer from here, so the kubeconfig names {host}"
+                    "the endpoint {preferred} does not answer from here, so the kubeconfig names \
+                     {host}"
                 ));
                 return Ok(host);
             }

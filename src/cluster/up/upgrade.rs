@@ -27,7 +27,8 @@ use crate::talos::api::Fault;
 use crate::talos::diff;
 use crate::{progress, suggest};
 
-const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or somewhere to go, or add --override-budgets";
+const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or \
+                              somewhere to go, or add --override-budgets";
 
 pub struct UpgradeOptions {
     /// With none of either, all.

@@ -55,14 +55,17 @@ impl Obstacle {
     pub(super) fn silent(member: &Member, silence: &Silence) -> Self {
         let cause = match (member.progress.was_sent.get(), member.wanted.seat.is_control_plane()) {
             (false, _) if member.wanted.seat.boot == Boot::Network => {
-                "it is off, or did not boot from the network; one that was installed before needs `talosimg serve --rearm`"
+                "it is off, or did not boot from the network; one that was installed before needs \
+                 `talosimg serve --rearm`"
             }
             (false, _) => "it is off, has another address, or a firewall blocks its Talos API",
             (true, true) => {
-                "it did not boot from its disk, or its network settings are wrong; look at its console"
+                "it did not boot from its disk, or its network settings are wrong; look at its \
+                 console"
             }
             (true, false) => {
-                "a worker's API starts only once it reaches a control plane on port 50001; or it did not boot from its disk"
+                "a worker's API starts only once it reaches a control plane on port 50001; or it \
+                 did not boot from its disk"
             }
         };
         Self::new("its Talos API", &silence.error, silence.cause.unwrap_or(cause))

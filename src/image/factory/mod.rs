@@ -21,7 +21,7 @@ pub const PUBLIC_URL: &str = "https://factory.talos.dev";
 /// The Factory sends no header until it has built the asset, which may take it 20 minutes.
 const BUILD_DEADLINE: Duration = Duration::from_secs(21 * 60);
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, */*";
+                              application/vnd.docker.distribution.manifest.list.v2+json, */*";
 const ALTERNATIVES: &str = "use a mirror with --factory-url, a local disk with --from, or bring \
                             the downloads over with `talosimg cache import`";
 

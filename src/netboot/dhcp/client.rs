@@ -20,8 +20,9 @@ const RASPBERRY_PI: [[u8; 3]; 7] = [
     [0x2c, 0xcf, 0x67],
     [0x88, 0xa2, 0x9e],
 ];
-const NO_PI: &str = "a Raspberry Pi's bootloader cannot run iPXE; write `talosimg build --schematic \
-                     rpi --arch arm64` to its card, and list it under a target of `type: existing`";
+const NO_PI: &str = "a Raspberry Pi's bootloader cannot run iPXE; write `talosimg build \
+                     --schematic rpi --arch arm64` to its card, and list it under a target of \
+                     `type: existing`";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Agent {

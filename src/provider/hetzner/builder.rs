@@ -79,11 +79,18 @@ impl<'a> Builder<'a> {
         let outcome =
             Deadline::minutes(EXPIRY.as_secs() / 60 - 30, "the builder").bound(work).await;
         task.step("deleting the builder");
-        let cleaned = interrupt::clean_up(async || builder.remove(&PARTS).await).await.map_err(|error| {
-            error.context(format_args!("the server or key {} is left, and may be billed", builder.name())).replace_hint(
-                "delete it in the console; `talosimg images prune` also does, once it is two hours old",
-            )
-        });
+        let cleaned =
+            interrupt::clean_up(async || builder.remove(&PARTS).await).await.map_err(|error| {
+                error
+                    .context(format_args!(
+                        "the server or key {} is left, and may be billed",
+                        builder.name()
+                    ))
+                    .replace_hint(
+                        "delete it in the console; `talosimg images prune` also does, once it is \
+                         two hours old",
+                    )
+            });
         match (outcome, cleaned) {
             (Err(error), Err(leak)) => Err(error.and(leak)),
             (outcome, cleaned) => cleaned.and(outcome),
@@ -161,7 +168,8 @@ impl<'a> Builder<'a> {
                 Ok(server) => {
                     if order.offers.first().is_some_and(|best| best.disk < *disk) {
                         progress::warn(format_args!(
-                            "the smaller builders are sold out, so this snapshot will fit only servers with {disk} GB or more"
+                            "the smaller builders are sold out, so this snapshot will fit only \
+                             servers with {disk} GB or more"
                         ));
                     }
                     return Ok(server);

@@ -14,11 +14,11 @@ use crate::yaml::Document;
 const RENAMED: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
 /// The variables that the official client lays over a named cloud. It ignores the others.
-const OVERRIDING: &str = "auth_type auth_url username user_id password token project_name project_id \
-                          user_domain_name user_domain_id project_domain_name project_domain_id \
-                          domain_name domain_id default_domain application_credential_id \
-                          application_credential_name application_credential_secret region_name \
-                          interface cacert cert key";
+const OVERRIDING: &str = "auth_type auth_url username user_id password token project_name \
+                          project_id user_domain_name user_domain_id project_domain_name \
+                          project_domain_id domain_name domain_id default_domain \
+                          application_credential_id application_credential_name \
+                          application_credential_secret region_name interface cacert cert key";
 
 /// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
 #[derive(Clone, Default)]

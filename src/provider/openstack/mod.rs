@@ -19,9 +19,10 @@ use crate::project::{GlanceFormat, OpenStackSpec, Visibility};
 use crate::{http, suggest};
 
 /// Fields of an image that are not free-form properties.
-const CORE_FIELDS: &str = "checksum container_format created_at direct_url disk_format file id locations \
-                           min_disk min_ram name os_hash_algo os_hash_value os_hidden owner protected \
-                           schema self size status stores tags updated_at virtual_size visibility";
+const CORE_FIELDS: &str = "checksum container_format created_at direct_url disk_format file id \
+                           locations min_disk min_ram name os_hash_algo os_hash_value os_hidden \
+                           owner protected schema self size status stores tags updated_at \
+                           virtual_size visibility";
 
 pub struct Account {
     pub format: Format,

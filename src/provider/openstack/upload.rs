@@ -239,8 +239,13 @@ impl Attempt<'_> {
             let expected = self.payload.hash(algorithm).await?;
             if theirs != expected {
                 self.own(id);
-                let error = Error::failed(format!("Glance stored {algorithm} {theirs}, but {expected} was sent"))
-                    .hint("the upload was damaged, or the cloud converts images: then send the format that it stores");
+                let error = Error::failed(format!(
+                    "Glance stored {algorithm} {theirs}, but {expected} was sent"
+                ))
+                .hint(
+                    "the upload was damaged, or the cloud converts images: then send the format \
+                     that it stores",
+                );
                 return if has_sent { Err(error) } else { Ok(Err(error)) };
             }
             let finish = [("visibility", json!(self.glance.visibility)), (VERIFIED, json!("true"))];

@@ -97,8 +97,8 @@ impl From<Failure> for Setback {
         let hint = match (&*failure.cause, failure.status().map(u16::from)) {
             (Cause::Tls(_), _) => Some(
                 "compare that with `pvenode cert info` on the host. Give the target either that \
-                 as `fingerprint:`, or this cluster's /etc/pve/pve-root-ca.pem as `ca:`; `publish` \
-                 and `images` also take --proxmox-fingerprint and --proxmox-ca",
+                 as `fingerprint:`, or this cluster's /etc/pve/pve-root-ca.pem as `ca:`; \
+                 `publish` and `images` also take --proxmox-fingerprint and --proxmox-ca",
             ),
             (Cause::Unreachable(_), _) => Some("check the URL; the API is usually on port 8006"),
             (_, Some(401)) => Some("check the API token and its expiry"),

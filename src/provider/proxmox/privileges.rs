@@ -40,8 +40,8 @@ pub async fn check(api: &Api, needs: &[(String, &[&str])]) -> Result<()> {
             problems.add(
                 Error::input(format!("the token lacks {} on {path}", missing.join(", "))).hint(
                     format!(
-                        "grant a role that has them to the token and to its user: \
-                 pveum acl modify {path} --roles ROLE --tokens 'USER@REALM!NAME' --users USER@REALM"
+                        "grant a role that has them to the token and to its user: pveum acl \
+                         modify {path} --roles ROLE --tokens 'USER@REALM!NAME' --users USER@REALM"
                     ),
                 ),
             );

@@ -129,8 +129,8 @@ impl ImageStore for Volumes {
             problems.add(
                 Error::input(format!("storage {name} does not take `import` content")).hint(
                     format!(
-                        "if it is file-based, run: pvesm set {name} --content {},import; \
-                 or choose another with --proxmox-import-storage or `importStorage:`",
+                        "if it is file-based, run: pvesm set {name} --content {},import; or \
+                         choose another with --proxmox-import-storage or `importStorage:`",
                         content.join(",")
                     ),
                 ),

@@ -77,14 +77,15 @@ pub fn known_keys(path: &str) -> Option<&'static str> {
     Some(match path {
         "v1alpha1" => "version debug persist machine cluster",
         "v1alpha1.machine" => {
-            "type token ca acceptedCAs certSANs controlPlane kubelet pods network disks install files env time \
-             sysctls sysfs registries systemDiskEncryption features udev logging kernel seccompProfiles \
-             baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints"
+            "type token ca acceptedCAs certSANs controlPlane kubelet pods network disks install \
+             files env time sysctls sysfs registries systemDiskEncryption features udev logging \
+             kernel seccompProfiles baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints"
         }
         "v1alpha1.cluster" => {
-            "id secret controlPlane clusterName network token aescbcEncryptionSecret secretboxEncryptionSecret ca \
-             acceptedCAs aggregatorCA serviceAccount apiServer controllerManager proxy scheduler discovery etcd \
-             coreDNS externalCloudProvider extraManifests extraManifestHeaders inlineManifests adminKubeconfig \
+            "id secret controlPlane clusterName network token aescbcEncryptionSecret \
+             secretboxEncryptionSecret ca acceptedCAs aggregatorCA serviceAccount apiServer \
+             controllerManager proxy scheduler discovery etcd coreDNS externalCloudProvider \
+             extraManifests extraManifestHeaders inlineManifests adminKubeconfig \
              allowSchedulingOnMasters allowSchedulingOnControlPlanes"
         }
         _ => return None,

@@ -17,8 +17,11 @@ const CURRENT: &str = "current";
 
 pub async fn rules(spec: &HetznerSpec) -> Result<Vec<Rule>> {
     if spec.allow_from.0.is_empty() {
-        return Err(Error::input("the target needs `allowFrom`, since a new node takes its config from whoever asks first")
-            .hint("list your addresses, or write `allowFrom: [current]`"));
+        return Err(Error::input(
+            "the target needs `allowFrom`, since a new node takes its config from whoever asks \
+             first",
+        )
+        .hint("list your addresses, or write `allowFrom: [current]`"));
     }
     let mut written =
         spec.allow_from.0.iter().chain(spec.rules.iter().flat_map(|rule| &rule.from.0));
@@ -57,10 +60,16 @@ pub async fn rules(spec: &HetznerSpec) -> Result<Vec<Rule>> {
             Protocol::Udp => "udp",
             Protocol::Icmp => "icmp",
         };
-        let is_port = |text: &String| text.splitn(2, '-').all(|number| number.parse::<u16>().is_ok_and(|number| number > 0));
-        if more.from.0.is_empty() || more.port.as_ref().map(is_port) != (protocol != "icmp").then_some(true) {
-            return Err(Error::input(format!("a firewall rule for {protocol} is not whole"))
-                .hint("each needs `from`; tcp and udp need a `port` such as 443 or 30000-32767, and icmp has none"));
+        let is_port = |text: &String| {
+            text.splitn(2, '-').all(|number| number.parse::<u16>().is_ok_and(|number| number > 0))
+        };
+        if more.from.0.is_empty()
+            || more.port.as_ref().map(is_port) != (protocol != "icmp").then_some(true)
+        {
+            return Err(Error::input(format!("a firewall rule for {protocol} is not whole")).hint(
+                "each needs `from`; tcp and udp need a `port` such as 443 or 30000-32767, and \
+                 icmp has none",
+            ));
         }
         rule(protocol, more.port.as_deref(), &more.from.0, more.description.as_deref())
     });

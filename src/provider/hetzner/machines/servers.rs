@@ -64,7 +64,8 @@ impl Servers {
                 let (id, name, has) = (&snapshot.id, &kind.name, kind.disk);
                 let message =
                     format!("snapshot {id} needs a disk of {disk} GB, and {name} has {has}");
-                let hint = "choose a larger type, or delete that snapshot so that a smaller builder makes it again";
+                let hint = "choose a larger type, or delete that snapshot so that a smaller \
+                            builder makes it again";
                 Err(Error::input(message).hint(hint))
             }
             (fitting, _) => Ok(fitting.map(|(snapshot, _)| snapshot)),

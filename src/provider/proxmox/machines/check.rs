@@ -150,7 +150,8 @@ impl Vms {
             };
             for (key, _) in vm.next.iter().filter(|(key, value)| is_claim(key, value)) {
                 let message = format!(
-                    "{name} owns the Kubernetes volume at {key}, which Proxmox would destroy with it"
+                    "{name} owns the Kubernetes volume at {key}, which Proxmox would destroy with \
+                     it"
                 );
                 problems.add(
                     Error::input(message)

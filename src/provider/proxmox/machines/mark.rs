@@ -45,8 +45,8 @@ impl Mark {
         let (role, boot) = (word(role), word(boot));
         let ip = ip.map(|ip| format!(" ip={ip}")).unwrap_or_default();
         format!(
-            "A Talos node. talosimg knows it by the next line.\n\n\
-             talosimg node={node} cluster={cluster} id={id} vmid={vmid} role={role} boot={boot}{ip}"
+            "A Talos node. talosimg knows it by the next line.\n\ntalosimg node={node} \
+             cluster={cluster} id={id} vmid={vmid} role={role} boot={boot}{ip}"
         )
     }
 
