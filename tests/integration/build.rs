@@ -19,6 +19,7 @@ fn builds_the_latest_stable_arm64_disk_with_no_project() {
         "format": "raw",
         "platform": "metal",
         "arch": "arm64",
+        "secureboot": false,
         "talos": "v1.12.10",
         "schematic": EMPTY_ID,
         "installer": format!("{}/metal-installer/{EMPTY_ID}:v1.12.10", sandbox.factory.address()),

@@ -134,10 +134,11 @@ impl Lab {
         let _shared = import.is_none().then(no_imports);
         let mut response = call(address, &request.method, &target, &request.headers, &request.body);
         if let Some((image, _)) = import.as_ref().filter(|_| response.status == 202) {
-            let tasks =
-                || call(address, "GET", &format!("/{image}/tasks"), &request.headers, b"").body;
+            // Listing its tasks would be a write, and the caller's token may be about to expire.
             wait_until("the import ends", || {
-                String::from_utf8_lossy(&tasks()).contains(r#""status": "success""#)
+                let token = self.login("admin", &self.admin_password);
+                let image = self.send(&token, "GET", &format!("/{image}"), &Value::Null);
+                image.get("os_glance_import_task").is_none()
             });
         }
         if service == "identity" && response.status == 201 {

@@ -130,14 +130,15 @@ fn the_snapshot_is_published_and_the_add_ons_get_hetzners_network() {
     }
     let mut world = World::on_hetzner_with(Kubernetes::Real, ONE);
     world.sandbox.use_our_chart_for_all();
-    world.cloud.state().images.retain(|image| image.description != "talos");
+    world.cloud.state().images.retain(|image| image.description != "v1.12.6");
     world.write("talosimg.yaml", include_str!("../../fixtures/locations.yaml"));
     world.edit(
         "allowFrom:",
         &format!("rescue: {{port: {}, disk: {}}}, allowFrom:", rescue::PORT, rescue::DISK),
     );
     world.edit("hcloud-ccm: {}", "hcloud-ccm: {}, hcloud-csi: {}");
-    assert!(world.steps()[0].starts_with("publish talos-v1.12.6-arm64"));
+    let steps = world.steps();
+    assert!(steps[0].starts_with("publish talos-v1.12.6-arm64"), "{steps:?}");
     world.run("up --yes --timeout 3m").succeeds();
     assert_eq!((world.servers().len(), world.cloud.snapshots().len()), (6, 1));
     let cilium = world.values("kube-system", "cilium");

@@ -264,9 +264,9 @@ fn fakepve_agrees_on_the_life_of_a_vm() {
     };
     assert_eq!(steps(), ["create cp-1", "bootstrap cp-1"]);
     world.run("up --yes --timeout 1s").exits(1).says("waiting for its Talos API");
-    assert_eq!(steps(), ["wait cp-1"], "{}", world.transcript("plan"));
+    assert_eq!(steps(), ["wait cp-1", "bootstrap lab"], "{}", world.transcript("plan"));
     world.edit("role: controlplane,", "role: controlplane, machine: {memory: 8GiB},");
-    assert_eq!(steps(), ["restart cp-1", "wait cp-1"]);
+    assert_eq!(steps(), ["restart cp-1", "wait cp-1", "bootstrap lab"]);
     world.run("down --yes").succeeds().says("destroying VM");
     assert_eq!(steps(), ["create cp-1", "bootstrap cp-1"]);
     drop(server.stdin.take());

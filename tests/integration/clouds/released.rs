@@ -56,9 +56,15 @@ fn a_proxmox_project() {
     for dir in projects("proxmox") {
         let world = World::on_proxmox("");
         let stored = world.revive(&dir);
-        for vm in world.cloud.state().vms.values_mut() {
+        let mut state = world.cloud.state();
+        // VMs are made at once, so today's may have each other's ids.
+        for mut vm in std::mem::take(&mut state.vms).into_values() {
             vm.config = serde_json::from_value(stored[&vm.config["name"]].clone()).unwrap();
+            let mut words = vm.config["description"].split(' ');
+            let vmid = words.find_map(|word| word.strip_prefix("vmid=")).unwrap().parse().unwrap();
+            state.vms.insert(vmid, vm);
         }
+        drop(state);
         world.assert_plans_nothing(&dir, &world.guest("home-cp-pve1-1"));
     }
 }

@@ -39,7 +39,7 @@ fn both_architectures_become_snapshots_of_exactly_the_image() {
         let expected = json!({
             "target": "hcloud", "location": "global", "kind": "snapshot", "id": snapshot.id.to_string(),
             "name": format!("talos-v1.12.6-{}-37656798", text(&row["arch"])), "arch": row["arch"],
-            "talos": "v1.12.6", "schematic": EMPTY_ID, "status": "created", "error": null,
+            "secureboot": false, "talos": "v1.12.6", "schematic": EMPTY_ID, "status": "created", "error": null,
         });
         assert_eq!(*row, expected);
         assert_holds(&snapshot, &sandbox.image_of(row, "hcloud", "raw"));

@@ -168,7 +168,7 @@ fn a_vm_follows_its_smbios_serial_to_its_seed() {
         &serial,
     ]));
     assert!(console.contains("hostname: cp-1") && console.contains("- 10.77.0.50/24"), "{console}");
-    server.awaits("config", "with no config");
+    server.awaits("seeded", "cp-1");
 }
 
 #[test]
@@ -190,5 +190,5 @@ fn a_node_fetches_its_config_and_once_installed_gets_no_offer() {
     );
     let server = Server::start(&sandbox, "");
     console(boot("bios").env("MARKER", "No bootable device"));
-    assert_eq!(server.story(MAC), "installed refused");
+    assert_eq!(server.story(MAC), "installed skipped");
 }
