@@ -11,6 +11,7 @@ use super::desired::{Desired, Lookup};
 use super::image::Image;
 use super::layout::{Boot, Known, Layout, Member, Seat};
 use super::lint::{Companions, Finding, lint, runs_out_of_pod_ranges};
+use super::observe::Machine;
 use super::patches::Patches;
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Findings, Supply};
@@ -79,6 +80,11 @@ impl Wanted {
     pub fn has_own_installer(&self) -> bool {
         let named = self.config.get(&["machine", "install", "image"]);
         named.and_then(|name| name.as_str()) == Some(&self.image.installer)
+    }
+
+    /// How what the machine runs differs from its image, unless a patch has replaced that.
+    pub fn difference(&self, machine: &Machine) -> Option<String> {
+        self.image.difference(machine).filter(|_| self.has_own_installer())
     }
 }
 
@@ -179,7 +185,8 @@ impl<'a> Draft<'a> {
             approver: has_manifests || self.addons.may_have_approver(),
         };
         let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
-        let config = patched(base, &node, &companions, patches)?;
+        let mut config = patched(base, &node, &companions, patches)?;
+        config.keep_under_grub(image.kernel_args());
         if member.seat().is_control_plane() && runs_out_of_pod_ranges(&config, layout.members.len())
         {
             let message = "each node takes a /24 of `network.pods`, and there are too few of them";

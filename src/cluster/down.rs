@@ -108,9 +108,12 @@ async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>>
 }
 
 async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
-    if removal::reset(observer, seat, &Task::new(&seat.name)).await?
-        || observer.state.installed(&seat.name, seat.mac)?.is_none()
-    {
+    if removal::reset(observer, seat, &Task::new(&seat.name)).await? {
+        return Ok(());
+    }
+    // It may never have been configured, or be wiped already.
+    if observer.state.installed(&seat.name, seat.mac)?.is_none() {
+        removal::warn_of_keys(seat);
         return Ok(());
     }
     Err(Error::failed(format!("{seat} does not answer, and is not reset"))

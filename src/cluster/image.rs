@@ -44,6 +44,12 @@ impl Image {
             .collect()
     }
 
+    /// None with Secure Boot, which has no GRUB to need them.
+    pub fn kernel_args(&self) -> &[String] {
+        let schematic = self.release.schematic.as_ref().filter(|_| !self.variant.secureboot);
+        schematic.map_or(&[], Schematic::kernel_args)
+    }
+
     pub fn boot_order(&self) -> ImageOrder {
         let (release, arches) = (self.release.clone().into(), self.definition.arches.clone());
         ImageOrder { release, arches, secureboot: self.variant.secureboot }

@@ -120,6 +120,11 @@ impl Kubernetes {
         reply.is_ok_and(|reply| reply.err().is_none_or(|failure| failure.status().is_some()))
     }
 
+    pub async fn is_ready_at(&self, host: &Host) -> bool {
+        let reply = self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await;
+        reply.is_ok_and(|reply| reply.is_ok())
+    }
+
     /// Whether the cluster exists, whatever the listed control planes show.
     pub async fn answers_elsewhere(&self) -> bool {
         join_all(self.endpoint.iter().chain(&self.departed).map(|host| self.answers_at(host)))

@@ -1,6 +1,6 @@
 //! A node of ours: what would a changed config do to it?
 
-use super::{Action, Plan, Standing, Step, upgrades};
+use super::{Action, Plan, Standing, Step, check_hostname, upgrades};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::{Machine, Running};
 use crate::error::{Error, Problems, Result};
@@ -43,14 +43,7 @@ pub fn add(
     standing: &Standing,
 ) -> Result<()> {
     let (name, old, new) = (&node.seat.name, &running.config, &node.config);
-    let other = match old.hostname() {
-        Some(configured) => Some(configured).filter(|name| Some(*name) != new.hostname()),
-        None => running.hostname.as_deref().filter(|name| Some(*name) != new.short_hostname()),
-    };
-    if let Some(other) = other {
-        return Err(Error::input(format!("the node that answers there is {other}"))
-            .hint("correct the address; to rename a node, reset it first"));
-    }
+    check_hostname(node, running)?;
     if let Some(difference) = upgrades::due(node, machine, running) {
         let (name, detail) =
             (name.to_string(), format!("{difference}; that is for `talosimg upgrade`"));

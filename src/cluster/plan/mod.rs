@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 pub use self::around::whole;
-pub use self::upgrades::{add_left_cordoned, upgrades};
+pub use self::upgrades::{add_left_cordoned, comes_with_image, upgrades};
 use super::blueprint::{Blueprint, Wanted};
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
@@ -252,6 +252,19 @@ fn check_mac(node: &Wanted, machine: &Machine) -> Result<()> {
         "the machine at {address} has no link with the MAC {mac}. It has: {has}"
     ))
     .hint("correct the node's address or its `mac`"))
+}
+
+fn check_hostname(node: &Wanted, running: &Running) -> Result<()> {
+    let other = match running.config.hostname() {
+        Some(configured) => Some(configured).filter(|name| Some(*name) != node.config.hostname()),
+        None => {
+            running.hostname.as_deref().filter(|name| Some(*name) != node.config.short_hostname())
+        }
+    };
+    other.map_or(Ok(()), |other| {
+        Err(Error::input(format!("the node that answers there is {other}"))
+            .hint("correct the address; to rename a node, reset it first"))
+    })
 }
 
 /// Adds at most one step.

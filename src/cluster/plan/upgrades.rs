@@ -1,19 +1,27 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
-use super::{Action, Plan, Step};
+use super::{Action, Plan, Step, check_hostname, check_mac};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::kubernetes::{Cordon, NodeReport};
 use crate::cluster::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
+use crate::talos::diff::{self, Change};
 use crate::talos::releases;
 
 /// The releases that bring a new minor of etcd.
 const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
 
+const KERNEL_ARGS: &str = "machine.install.extraKernelArgs";
+
 /// How it differs, if an upgrade would mend that.
 pub fn due(node: &Wanted, machine: &Machine, running: &Running) -> Option<String> {
-    node.image.difference(machine).filter(|_| running.is_installed() && node.has_own_installer())
+    node.difference(machine).filter(|_| running.is_installed())
+}
+
+/// Whether `upgrade` itself makes this change to a config.
+pub fn comes_with_image(change: &Change) -> bool {
+    change.path == "machine.install.image" || change.path == KERNEL_ARGS
 }
 
 /// Control planes come first.
@@ -30,11 +38,17 @@ pub fn upgrades(
         let (name, Sight::Configured(machine, running)) = (&node.seat.name, sight) else {
             continue;
         };
+        let identity = check_mac(node, machine).and_then(|()| check_hostname(node, running));
+        if problems.keep(identity.map_err(|error| error.context(&node.seat))).is_none() {
+            continue;
+        }
         if !node.has_own_installer() {
             plan.note(name, "a patch names its installer, so it is left to talosctl");
         }
         let Some(difference) = due(node, machine, running) else { continue };
-        problems.keep(check_path(node, machine, running).map_err(|error| error.context(name)));
+        for check in [check_path(node, machine, running), check_kernel_args(node, running)] {
+            problems.keep(check.map_err(|error| error.context(name)));
+        }
         if node.seat.is_control_plane() && survey.etcd_members.len() == 2 {
             problems.add(
                 Error::input("etcd has two members, and would stop while either is upgraded")
@@ -62,6 +76,18 @@ pub fn add_left_cordoned<'a>(
             steps.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
         }
     }
+}
+
+/// The installer takes them from the node's config, so that must have them first.
+fn check_kernel_args(node: &Wanted, running: &Running) -> Result<()> {
+    let changes = diff::changes(&running.config, &node.config, &[]);
+    if changes.iter().all(comes_with_image)
+        || changes.iter().all(|change| change.path != KERNEL_ARGS)
+    {
+        return Ok(());
+    }
+    Err(Error::input("its kernel arguments have changed, along with more of its config")
+        .hint("run `talosimg up` first"))
 }
 
 fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()> {

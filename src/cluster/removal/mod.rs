@@ -75,6 +75,13 @@ pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool
     }
 }
 
+pub fn warn_of_keys(seat: &Seat) {
+    progress::warn(format_args!(
+        "{} was not reached for a reset, so its disk may still hold the cluster's keys",
+        seat.name
+    ));
+}
+
 pub struct Remover<'a> {
     pub observer: &'a Observer,
     pub fleet: &'a Fleet,
@@ -160,8 +167,9 @@ impl Remover<'_> {
         };
         let an_answer = format!("{seat} to answer on its Talos API, or to go down");
         let in_reach = async || match look(self.observer, seat).await {
-            Sight::Unknown(_) | Sight::Foreign if machine.is_none() => can_go_unheard().await,
-            _ => Ok(Ok(())),
+            Sight::Configured(..) | Sight::Busy(_) => Ok(Ok(())),
+            // One in maintenance mode may be its successor.
+            Sight::Unknown(_) | Sight::Foreign | Sight::Maintenance(_) => can_go_unheard().await,
         };
         self.persist(&an_answer, in_reach).await.map_err(|error| {
             error.hint("switch it off, or list it with its `address` for one more `up`")
@@ -173,14 +181,14 @@ impl Remover<'_> {
         }
         // Its Node may not tell its role, and etcd does.
         self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
+        let is_superseded = self.is_superseded(seat).await?;
         let end = async || match reset(self.observer, seat, task).await? {
             true => Ok(Ok(true)),
             false => Ok(can_go_unheard().await?.map(|()| false)),
         };
-        if !self.persist(&an_answer, end).await? && machine.is_none() {
-            progress::warn(format_args!(
-                "{seat} does not answer, so its disk may still hold the cluster's keys"
-            ));
+        let is_wiped = self.persist(&an_answer, end).await? && !is_superseded;
+        if !is_wiped && machine.is_none() {
+            warn_of_keys(seat);
         }
         if let Some(node) = node {
             self.persist("its Node to be deleted", async || {
@@ -189,6 +197,13 @@ impl Remover<'_> {
             .await?;
         }
         Ok(())
+    }
+
+    /// Whether another machine than the one that was installed waits in its place.
+    async fn is_superseded(&self, seat: &Seat) -> Result<bool> {
+        let Sight::Maintenance(there) = look(self.observer, seat).await else { return Ok(false) };
+        let installed = self.observer.state.installed(&seat.name, None)?;
+        Ok(installed.is_some_and(|old| old.machine != there.hardware.fingerprint()))
     }
 
     async fn leave_etcd(&self, seat: &Seat, task: &Task) -> Result<Result<(), String>> {

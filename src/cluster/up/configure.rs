@@ -59,8 +59,10 @@ impl Run<'_> {
             Err(fault) if fault.is_passing() => return Ok(()),
             Err(fault) => return Err(self.refusal(member, &fault).into_input()),
             Ok(verdict) => {
-                for warning in verdict.warnings {
-                    progress::warn_once(format!("Talos says: {}", self.redact(member, &warning)));
+                // A UKI has the image's arguments already, and a patch's have had our own warning.
+                let is_news = |warning: &&String| !warning.starts_with("extra kernel arguments");
+                for warning in verdict.warnings.iter().filter(is_news) {
+                    progress::warn_once(format!("Talos says: {}", self.redact(member, warning)));
                 }
             }
         }

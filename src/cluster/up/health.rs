@@ -100,13 +100,18 @@ impl Run<'_> {
         )?;
         let kubernetes = &self.observer.kubernetes;
         let no_api = |error| Obstacle::new("the Kubernetes API", error, API_TROUBLE);
+        let name = member.wanted.config.kubernetes_name().unwrap_or_default();
         if member.wanted.seat.is_control_plane() {
             kubernetes.ready().await.map_err(no_api)?;
+            // That may have been another's. Talos's word is late, and the port may be closed to us.
+            let connection = &machine.connection;
+            if !connection.has_ready_api_server(name).await.unwrap_or(false)
+                && !kubernetes.is_ready_at(&connection.address.host).await
+            {
+                return Err(Obstacle::new("its API server", "it is not ready", API_TROUBLE));
+            }
         }
-        let node = kubernetes
-            .node(member.wanted.config.kubernetes_name().unwrap_or_default())
-            .await
-            .map_err(no_api)?;
+        let node = kubernetes.node(name).await.map_err(no_api)?;
         let node = node.ok_or_else(|| {
             Obstacle::new(
                 "it to register",

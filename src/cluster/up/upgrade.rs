@@ -21,7 +21,7 @@ use crate::cluster::status::{self, NodeStatus};
 use crate::cluster::{snapshot, state};
 use crate::error::{self, Error, Result};
 use crate::image::Supply;
-use crate::model::{Name, NodeName};
+use crate::model::{Minor, Name, NodeName};
 use crate::project::Project;
 use crate::talos::api::Fault;
 use crate::talos::diff;
@@ -231,12 +231,12 @@ impl Run<'_> {
     }
 
     async fn upgrade_node(&self, member: &Member<'_>, manner: Manner) -> Result<()> {
-        let Wanted { seat, image, config, .. } = member.wanted;
+        let wanted @ Wanted { seat, config, .. } = member.wanted;
         let (kubernetes, name) =
             (&self.observer.kubernetes, config.kubernetes_name().unwrap_or_default());
         let order = async {
             let sight = self.observer.look_at_home(seat).await;
-            if manner.drains && sight.machine().is_none_or(|own| image.difference(own).is_some()) {
+            if manner.drains && sight.machine().is_none_or(|own| wanted.difference(own).is_some()) {
                 self.drain(member, name).await?;
             }
             self.order_upgrade(member).await
@@ -257,7 +257,7 @@ impl Run<'_> {
             while let Err(error) = kubernetes.uncordon(name).await {
                 watch.pause(Obstacle::new("it to be uncordoned", error, API_TROUBLE)).await?;
             }
-            if let Some(difference) = image.difference(&machine) {
+            if let Some(difference) = wanted.difference(&machine) {
                 return Err(Error::failed(format!("{seat} has rolled back: {difference}")).hint(
                     "the new image did not install or boot; see `talosctl dmesg` and its console",
                 ));
@@ -306,14 +306,14 @@ impl Run<'_> {
             let attempt = async {
                 let boot = machine.connection.boot_id().await?;
                 if begun.as_ref().is_some_and(|first| *first != boot)
-                    || wanted.image.difference(machine).is_none()
+                    || wanted.difference(machine).is_none()
                 {
                     return Ok(Ok(None));
                 }
-                // So that `plan` has nothing left to show. Any other change is `up`'s to make.
+                // Any other change is `up`'s to make.
                 let changes = diff::changes(&running.config, &wanted.config, &[]);
                 let is_quiet = matches!(&running.trial, Some(Ok(applied)) if !applied.reboots);
-                if is_quiet && changes.iter().all(|change| change.path == "machine.install.image") {
+                if is_quiet && changes.iter().all(plan::comes_with_image) {
                     machine.connection.apply(&wanted.config.text()).await?;
                 }
                 if let Err(error) = self.observer.state.record_upgrade(&wanted.seat.name, &boot) {
@@ -321,9 +321,10 @@ impl Run<'_> {
                 }
                 begun = Some(boot.clone());
                 member.line.show("pulling its installer");
-                // On Talos 1.7 the data is lost without it. On the newest it skips the check of etcd.
-                let preserve =
-                    machine.version.as_deref().is_some_and(|version| version.starts_with("v1.7."));
+                // From or to Talos 1.7, the data is lost without it. On the newest it skips the
+                // check of etcd.
+                let preserve = wanted.image.release.version.minor() == Minor(1, 7)
+                    || machine.version.as_deref().is_some_and(|from| from.starts_with("v1.7."));
                 machine.connection.upgrade(&wanted.image.installer, preserve).await?;
                 Ok::<_, Fault>(Ok(Some(boot)))
             };

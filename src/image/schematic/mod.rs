@@ -124,6 +124,10 @@ impl Schematic {
         &self.customization.system_extensions.official_extensions
     }
 
+    pub fn kernel_args(&self) -> &[String] {
+        &self.customization.extra_kernel_args
+    }
+
     pub fn needs_uefi(&self) -> bool {
         self.customization.bootloader.eq_ignore_ascii_case("sd-boot")
     }

@@ -113,9 +113,8 @@ impl Connection {
     /// It neither drains the node nor leaves etcd.
     pub async fn reset(&self, wipe: Wipe) -> Result<(), Fault> {
         let labels = match wipe {
-            Wipe::SystemDisk => &[][..],
-            Wipe::Data if self.has_etcd_partition().await? => &["STATE", "EPHEMERAL", "ETCD"],
-            Wipe::Data => &["STATE", "EPHEMERAL"],
+            Wipe::SystemDisk => Vec::new(),
+            Wipe::Data => self.data_partitions().await?,
         };
         let partitions = labels
             .iter()

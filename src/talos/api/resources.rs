@@ -24,6 +24,7 @@ const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const SECURITY: Kind = ("runtime", "SecurityStates.talos.dev");
+const STATIC_PODS: Kind = ("k8s", "StaticPodStatuses.kubernetes.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
 const SYSTEMS: Kind = ("hardware", "SystemInformations.hardware.talos.dev");
@@ -255,9 +256,24 @@ impl Connection {
         Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
     }
 
-    /// From Talos 1.14 on, etcd may have one of its own.
-    pub(super) async fn has_etcd_partition(&self) -> Result<bool, Fault> {
-        Ok(self.field(VOLUMES, "ETCD", "type").await?.is_some_and(|kind| kind == "partition"))
+    /// Talos asks the kubelet every 15 s, and cannot while the kubelet lacks its certificate.
+    pub async fn has_ready_api_server(&self, node: &str) -> Result<bool, Fault> {
+        let id = format!("kube-system/kube-apiserver-{node}");
+        let Some(spec) = self.get(STATIC_PODS, &id).await? else { return Ok(false) };
+        let status = Document::parse(STATIC_PODS.1, spec.yaml).map_err(Fault::malformed)?.as_text();
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        Ok(conditions
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
+    }
+
+    /// Those with the config and the data. From Talos 1.14 on, parts of /var may have their own.
+    pub(super) async fn data_partitions(&self) -> Result<Vec<&'static str>, Fault> {
+        let mut labels = vec!["STATE", "EPHEMERAL"];
+        for id in ["ETCD", "CRI", "KUBELET", "LOG"] {
+            let kind = self.field(VOLUMES, id, "type").await?;
+            labels.extend(kind.is_some_and(|kind| kind == "partition").then_some(id));
+        }
+        Ok(labels)
     }
 
     pub async fn hardware(&self) -> Result<Hardware, Fault> {

@@ -112,6 +112,21 @@ impl MachineConfig {
         Ok(Self(documents))
     }
 
+    /// Unless it is told to use the image's, an installer makes GRUB's command line from the config.
+    pub fn keep_under_grub(&mut self, kernel_args: &[String]) {
+        let machine = self.0.first_mut().and_then(|main| main.get_mut("machine"));
+        let Some(install) = machine.and_then(|machine| machine.get_mut("install")) else { return };
+        if kernel_args.is_empty() || install.get("grubUseUKICmdline") == Some(&Value::Bool(true)) {
+            return;
+        }
+        let patched = install.get("extraKernelArgs").map_or(&[][..], Value::items);
+        let missing = kernel_args
+            .iter()
+            .map(|arg| Value::from(arg.as_str()))
+            .filter(|arg| !patched.contains(arg));
+        install.set("extraKernelArgs", Value::List(missing.chain(patched.to_vec()).collect()));
+    }
+
     /// The value at `path` in the v1alpha1 document.
     pub fn get(&self, path: &[&str]) -> Option<&Value> {
         self.0.first()?.at(path)

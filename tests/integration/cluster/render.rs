@@ -68,6 +68,28 @@ fn each_contract_equals_talosctls_but_for_what_we_add() {
 }
 
 #[test]
+fn the_images_kernel_arguments_are_repeated_only_where_grub_would_lose_them() {
+    let Some(sandbox) = Sandbox::with_talosctl() else { return };
+    for (talos, image, install, expected) in [
+        ("1.11.5", "", "wipe: false", json!(["-selinux", "quiet"])),
+        ("1.11.5", "", "extraKernelArgs: [quiet, noapic]", json!(["-selinux", "quiet", "noapic"])),
+        ("1.11.5", ", secureboot: true", "wipe: false", Value::Null),
+        ("1.12.6", "", "wipe: false", Value::Null),
+        ("1.12.6", "", "grubUseUKICmdline: false", json!(["-selinux", "quiet"])),
+    ] {
+        std::fs::remove_file(sandbox.path("talosimg.lock")).ok();
+        sandbox.write_cluster(&format!("  patches: [{{machine: {{install: {{{install}}}}}}}]\n"));
+        let images = format!("{talos}\nimages: {{node: {{kernelArgs: [-selinux, quiet]{image}}}}}");
+        sandbox.edit_project("1.12.6", &images);
+        let rendered = sandbox.run("render --json").succeeds().json();
+        let path = rendered["nodes"][0]["path"].as_str().unwrap();
+        sandbox.shell(&format!("talosctl validate -m metal --strict -c {path}")).succeeds();
+        let written = &sandbox.parsed(&[path])[0][0]["machine"]["install"]["extraKernelArgs"];
+        assert_eq!(*written, expected, "{talos}{image}, {install}");
+    }
+}
+
+#[test]
 fn every_key_reaches_the_config_and_passes_validation() {
     let Some(sandbox) = Sandbox::with_talosctl() else { return };
     sandbox.write("rbac.yaml", "kind: A\r\n---\r\nkind: B\r\n");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{PRUNE, Site, UPGRADE, replace};
 use crate::lab::server::own_loopback_address;
-use crate::lab::talos::{Config, Kubernetes};
+use crate::lab::talos::{Config, Kubernetes, Node};
 use crate::sandbox::{installed, wait_until};
 use crate::strikes::EachStep;
 
@@ -101,8 +101,35 @@ fn a_node_behind_nat_is_reset_where_it_was_dialled_or_not_touched() {
 fn down_also_resets_a_node_that_has_left_the_project() {
     let site = Site::running(1, 2);
     site.unlist("web-2", 2);
-    site.run("down --yes --reset").succeeds();
+    site.nodes[0].machine().partitions = vec!["ETCD", "KUBELET"];
+    site.run("down --yes --reset").succeeds().never_says("warning");
     assert!(site.nodes.iter().all(|node| node.machine().saved.is_none()));
+    assert_eq!(site.nodes[0].machine().wiped, ["STATE", "EPHEMERAL", "ETCD", "KUBELET"]);
+    assert_eq!(site.nodes[1].machine().wiped, ["STATE", "EPHEMERAL"]);
+}
+
+#[test]
+fn down_says_which_node_it_could_not_reset() {
+    let site = Site::running(1, 1);
+    site.nodes[1].power_off();
+    site.run("down --yes --reset").exits(1).says("is not reset");
+    site.lose_state();
+    site.run("down --yes --reset").succeeds().says("web-1 was not reached for a reset");
+}
+
+#[test]
+fn new_hardware_takes_over_only_once_the_old_is_off() {
+    let site = Site::running(1, 1);
+    let successor = site.lan.machine();
+    successor.power_on();
+    let address = |node: &Node| format!("{}}}", node.lease());
+    site.edit_project(&address(&site.nodes[1]), &address(&successor));
+    site.run("up --yes --replace web-1 --timeout 2s").exits(1).says("switch it off");
+    assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
+    site.assert_untouched();
+    site.nodes[1].power_off();
+    site.run(&replace("web-1")).succeeds().says("may still hold the cluster's keys");
+    assert!(successor.machine().is_in_service());
 }
 
 #[test]

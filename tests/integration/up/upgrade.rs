@@ -16,6 +16,15 @@ impl Site {
         site
     }
 
+    fn running_on(version: &'static str) -> Self {
+        let site = Self::booted_with(1, 0, |_, machine| machine.version = version.into());
+        site.factory.state().versions.push(version);
+        site.edit_project("v1.12.6", version);
+        site.up().succeeds();
+        site.changes();
+        site
+    }
+
     fn versions(&self) -> Vec<String> {
         self.nodes.iter().map(|node| node.machine().version.clone()).collect()
     }
@@ -155,11 +164,7 @@ fn refresh_moves_a_minor_to_its_newest_patch_and_keeps_the_contract() {
 
 #[test]
 fn a_control_plane_does_not_go_back_to_an_older_etcd() {
-    let site = Site::booted_with(1, 0, |_, machine| machine.version = "v1.10.9".into());
-    site.factory.state().versions.push("v1.10.9");
-    site.edit_project("v1.12.6", "v1.10.9");
-    site.up().succeeds();
-    site.changes();
+    let site = Site::running_on("v1.10.9");
     site.nodes[0].machine().version = "v1.11.5".into();
     site.run(UPGRADE).exits(2).says("talosctl etcd downgrade");
     site.assert_untouched();
@@ -178,4 +183,75 @@ fn a_new_kubernetes_is_accepted_once_the_cluster_runs_it() {
     site.up().succeeds();
     site.assert_untouched();
     assert!(site.text("talosimg.lock").contains("kubernetes: v1.35.4"));
+}
+
+/// The stand-in checks `preserve`.
+#[test]
+fn the_data_is_kept_on_the_way_from_talos_1_7_and_back() {
+    let site = Site::running_on("v1.7.7");
+    site.factory.state().versions.push("v1.8.4");
+    for (from, to) in [("v1.7.7", "v1.8.4"), ("v1.8.4", "v1.7.7")] {
+        site.edit_project(from, to);
+        site.run(UPGRADE).succeeds();
+        assert_eq!(site.versions(), [to]);
+    }
+}
+
+#[test]
+fn under_an_old_contract_grub_gets_the_images_kernel_arguments() {
+    let site = Site::running_on("v1.10.9");
+    site.edit_project("[iscsi-tools]", "[iscsi-tools], kernelArgs: [mitigations=off]");
+    site.run(UPGRADE).succeeds().never_says("warning");
+    assert_eq!(site.nodes[0].machine().grub_args, ["mitigations=off"]);
+    site.run("plan --check").succeeds();
+
+    site.changes();
+    site.edit_project("mitigations=off", "quiet");
+    site.add_to_node("cp-1", "labels: {rack: a}");
+    site.run(UPGRADE).exits(2).says("run `talosimg up` first");
+    site.assert_untouched();
+    site.up().succeeds();
+    site.run(UPGRADE).succeeds();
+    assert_eq!(site.nodes[0].machine().grub_args, ["quiet"]);
+}
+
+#[test]
+fn the_next_control_plane_waits_for_this_ones_own_api_server() {
+    let site = Site::due(3, 0);
+    site.nodes[0].machine().can_start_api = false;
+    site.run("upgrade --yes --timeout 6s").exits(1).says("its API server");
+    assert_eq!(site.upgrades(), ["Upgrade 0"]);
+    site.nodes[1].machine().shows_api = false;
+    site.nodes[0].machine().can_start_api = true;
+    wait_until("it has started", || site.nodes[0].machine().now.has_api);
+    site.run(UPGRADE).succeeds();
+    site.assert_upgraded();
+}
+
+#[test]
+fn nodes_that_have_swapped_addresses_are_not_upgraded() {
+    let site = Site::due(1, 2);
+    for (from, to) in [("web-1:", "swapped:"), ("web-2:", "web-1:"), ("swapped:", "web-2:")] {
+        site.edit_project(from, to);
+    }
+    site.run(&format!("{UPGRADE} --node web-1")).exits(2).says("answers there is web-2");
+    site.assert_untouched();
+}
+
+#[test]
+fn a_node_with_its_own_installer_only_loses_our_cordon() {
+    let site = Site::due(1, 1);
+    site.add_to_node(
+        "web-1",
+        "patches: [{machine: {install: {image: 'registry.example/own:v1'}}}]",
+    );
+    let cluster = site.lan.cluster();
+    let mut nodes = cluster.nodes.lock().unwrap();
+    let node = nodes.get_mut("web-1").unwrap();
+    node["spec"] = json!({"unschedulable": true});
+    node["metadata"]["annotations"] = json!({"talosimg/cordoned": "true"});
+    drop(nodes);
+    site.run(&format!("{UPGRADE} --node web-1")).succeeds().says("left to talosctl");
+    site.assert_untouched();
+    assert_eq!(cluster.cordoned(), [""; 0]);
 }

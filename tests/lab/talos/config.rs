@@ -88,6 +88,10 @@ impl Config {
         url.trim_start_matches("https://").trim_end_matches(":6443")
     }
 
+    pub fn kernel_args(&self) -> Vec<String> {
+        texts(&self.main["machine"]["install"]["extraKernelArgs"])
+    }
+
     pub fn has_cni(&self) -> bool {
         self.main["cluster"]["network"]["cni"]["name"] != "none"
     }

@@ -2,7 +2,7 @@
 
 use super::calls::{Outcome, refuse};
 use super::wire::{Reader, message};
-use super::{Node, World};
+use super::{Config, Node, World};
 
 const UNKNOWN: u32 = 2;
 
@@ -47,6 +47,7 @@ impl Node {
                     "that would switch it off, or wipe every disk"
                 );
                 (machine.saved, machine.etcd) = (None, None);
+                machine.wiped = request.each(3).map(|partition| partition.text(1)).collect();
                 machine.system_disk.take_if(|_| request.text(3).is_empty());
                 machine.now.must_reboot = true;
                 Ok(vec![message()])
@@ -66,13 +67,14 @@ impl Node {
                 )
             }
             ("Upgrade", _) => {
-                assert_eq!(
-                    request.number(2) == 1,
-                    machine.minor() == 7,
-                    "`preserve` would lose its data, or skip the etcd check"
-                );
                 let image = request.text(1);
                 let (name, version) = image.rsplit_once(':').unwrap();
+                assert_eq!(
+                    request.number(2) == 1,
+                    machine.minor() == 7 || version.starts_with("v1.7."),
+                    "`preserve` would lose its data, or skip the etcd check"
+                );
+                machine.grub_args = machine.saved.as_ref().map(Config::kernel_args).unwrap();
                 machine.upgrade = (!machine.ignores_installer)
                     .then(|| (version.into(), name.rsplit('/').next().unwrap().into()));
                 machine.now.must_reboot = true;

@@ -176,7 +176,7 @@ impl Node {
             None => selector.is_object() || install["disk"] == format!("/dev/{}", disk.name),
         });
         machine.system_disk = Some(first_match.unwrap().name);
-        machine.saved = Some(config.clone());
+        (machine.saved, machine.grub_args) = (Some(config.clone()), config.kernel_args());
         if !machine.ignores_installer {
             machine.schematic = repository.rsplit('/').next().unwrap().into();
             machine.version = version.into();
@@ -217,13 +217,19 @@ impl Node {
             (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
         };
         cluster.join(config.hostname());
+        self.until(|machine| machine.can_start_api).await;
+        self.machine().now.has_api = true;
+        let own = async {
+            self.until(|machine| machine.shows_api).await;
+            forward(address, cluster.address).await;
+        };
         let vip = async {
             // Hetzner's private network does not reach this host.
             if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
                 forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
             }
         };
-        tokio::join!(forward(address, cluster.address), vip);
+        tokio::join!(own, vip);
     }
 
     async fn run_kubelet(&self, config: &Config) {

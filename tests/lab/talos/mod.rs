@@ -47,6 +47,12 @@ pub struct Machine {
     pub version: String,
     pub schematic: String,
     pub system_disk: Option<&'static str>,
+    /// The volumes below /var that have a partition of their own.
+    pub partitions: Vec<&'static str>,
+    /// The partitions that its last reset named.
+    pub wiped: Vec<String>,
+    /// What the last installer took from its config.
+    pub grub_args: Vec<String>,
     pub saved: Option<Config>,
     /// The cluster whose data its etcd has.
     pub etcd: Option<usize>,
@@ -54,6 +60,9 @@ pub struct Machine {
     pub clock_skew: time::Duration,
     pub has_time: bool,
     pub can_pull: bool,
+    pub can_start_api: bool,
+    /// Whether its own port 6443 can be reached.
+    pub shows_api: bool,
     pub has_secure_boot: bool,
     /// After an install it boots its first image again.
     pub ignores_installer: bool,
@@ -75,6 +84,7 @@ pub struct Boot {
     pub etcd_state: &'static str,
     pub is_registered: bool,
     pub has_cni: bool,
+    pub has_api: bool,
     is_bootstrapped: bool,
     must_reboot: bool,
 }
@@ -171,12 +181,17 @@ impl Lan {
             version: "v1.12.6".into(),
             schematic: EMPTY_ID.into(),
             system_disk: None,
+            partitions: Vec::new(),
+            wiped: Vec::new(),
+            grub_args: Vec::new(),
             saved: None,
             etcd: None,
             install_time: Duration::from_millis(150),
             clock_skew: time::Duration::ZERO,
             has_time: true,
             can_pull: true,
+            can_start_api: true,
+            shows_api: true,
             has_secure_boot: false,
             ignores_installer: false,
             dies_of: None,

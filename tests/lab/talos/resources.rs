@@ -7,9 +7,10 @@ use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each namespace, type and first minor.
-const TYPES: [(&str, &str, u32); 12] = [
+const TYPES: [(&str, &str, u32); 14] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
+    ("k8s", "StaticPodStatuses.kubernetes.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
     ("network", "HostnameStatuses.net.talos.dev", 0),
     ("network", "LinkStatuses.net.talos.dev", 0),
@@ -20,6 +21,7 @@ const TYPES: [(&str, &str, u32); 12] = [
     ("runtime", "SecurityStates.talos.dev", 0),
     ("runtime", "SystemDisks.block.talos.dev", 8),
     ("runtime", "Versions.runtime.talos.dev", 10),
+    ("runtime", "VolumeStatuses.block.talos.dev", 8),
 ];
 
 pub fn get(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
@@ -102,6 +104,27 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             one("hostname", json!({"hostname": name.split('.').next()}))
         }
         "SecurityStates" => one("securitystate", json!({"secureBoot": machine.has_secure_boot})),
+        "StaticPodStatuses" => {
+            // The kubelet has no pod to show until etcd is up, and `staticPods` is met by none at all.
+            let name = machine
+                .now
+                .active
+                .iter()
+                .filter(|_| machine.now.has_api)
+                .map(|config| config.hostname());
+            let status =
+                json!({"conditions": [{"type": "Ready", "status": "True"}], "phase": "Running"});
+            name.flat_map(|name| one(&format!("kube-system/kube-apiserver-{name}"), status.clone()))
+                .collect()
+        }
+        "VolumeStatuses" => {
+            let kind =
+                |id| if machine.partitions.contains(&id) { "partition" } else { "directory" };
+            ["ETCD", "CRI", "KUBELET", "LOG"]
+                .into_iter()
+                .flat_map(|id| one(id, json!({"type": kind(id)})))
+                .collect()
+        }
         "Versions" => one("version", json!({"version": machine.version})),
         "ExtensionStatuses" => one(
             "0",

@@ -62,6 +62,10 @@ impl Reader {
         self.0.iter().find(|entry| entry.0 == field).map_or(0, |entry| entry.1)
     }
 
+    pub fn each(&self, field: u64) -> impl Iterator<Item = Self> {
+        self.0.iter().filter(move |entry| entry.0 == field).map(|entry| Self::new(&entry.2))
+    }
+
     pub fn text(&self, field: u64) -> String {
         let entry = self.0.iter().find(|entry| entry.0 == field);
         entry.map(|entry| String::from_utf8(entry.2.clone()).unwrap()).unwrap_or_default()
