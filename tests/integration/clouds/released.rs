@@ -1,16 +1,15 @@
 //! What a release stored still opens, and plans no change. The fixtures are never edited: a release
 //! that stores something new adds a folder.
 
-use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::World;
-use crate::lab::server::Server;
-use crate::lab::talos::{Config, Node};
+use crate::lab::talos::{Config, Kubernetes, Lan, Node};
 use crate::namespace::is_isolated;
-use crate::sandbox::names_in;
+use crate::sandbox::{Sandbox, names_in};
+use crate::up::{PRUNE, UP};
 
 fn projects(cloud: &str) -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/released");
@@ -19,19 +18,18 @@ fn projects(cloud: &str) -> Vec<PathBuf> {
     releases.iter().map(|release| root.join(release).join(cloud)).collect()
 }
 
-impl<C: Deref<Target = Server>> World<C> {
+impl Sandbox {
     /// Today's `up` brings the machines to life, and then all that it stored is put back as the
-    /// release had it. Returns what that left in the cloud, by name.
-    fn revive(&self, dir: &Path) -> Value {
+    /// release had it.
+    fn revive(&self, dir: &Path) {
         let copy = |from: &Path, to: &str| self.write(to, std::fs::read(from).unwrap());
         copy(&dir.join("talosimg.yaml"), "talosimg.yaml");
         copy(&dir.join("../secrets.yaml"), "secrets.yaml");
-        self.up();
+        self.run(UP).succeeds();
 
         copy(&dir.join("talosimg.lock"), "talosimg.lock");
         std::fs::remove_dir_all(self.path(".talosimg")).unwrap();
         self.shell(&format!("cp -R '{}/state' .talosimg", dir.display())).succeeds();
-        serde_json::from_slice(&std::fs::read(dir.join("cloud.json")).unwrap()).unwrap()
     }
 
     fn assert_plans_nothing(&self, dir: &Path, node: &Node) {
@@ -42,9 +40,16 @@ impl<C: Deref<Target = Server>> World<C> {
         (machine.saved, machine.now.active) = (Some(config.clone()), Some(config));
         drop(machine);
         self.run("plan --check").succeeds().never_says("warning");
-        self.assert_settled();
+    }
+
+    fn assert_has_the_lock_of(&self, dir: &Path) {
         assert_eq!(self.read("talosimg.lock"), std::fs::read(dir.join("talosimg.lock")).unwrap());
     }
+}
+
+/// What the release left in the cloud, by name.
+fn cloud_of(dir: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(dir.join("cloud.json")).unwrap()).unwrap()
 }
 
 /// Their addresses are fixed, so these need a network of their own.
@@ -55,7 +60,8 @@ fn a_proxmox_project() {
     }
     for dir in projects("proxmox") {
         let world = World::on_proxmox("");
-        let stored = world.revive(&dir);
+        world.revive(&dir);
+        let stored = cloud_of(&dir);
         let mut state = world.cloud.state();
         // VMs are made at once, so today's may have each other's ids.
         for mut vm in std::mem::take(&mut state.vms).into_values() {
@@ -66,6 +72,8 @@ fn a_proxmox_project() {
         }
         drop(state);
         world.assert_plans_nothing(&dir, &world.guest("home-cp-pve1-1"));
+        world.assert_settled();
+        world.assert_has_the_lock_of(&dir);
     }
 }
 
@@ -76,7 +84,8 @@ fn a_hetzner_project() {
     }
     for dir in projects("hetzner") {
         let world = World::on_hetzner("");
-        let stored = world.revive(&dir);
+        world.revive(&dir);
+        let stored = cloud_of(&dir);
         let mut state = world.cloud.state();
         for server in &mut state.servers {
             server.labels =
@@ -90,5 +99,33 @@ fn a_hetzner_project() {
         }
         drop(state);
         world.assert_plans_nothing(&dir, &world.guest("prod-cp-fsn1-1"));
+        world.assert_settled();
+        world.assert_has_the_lock_of(&dir);
+    }
+}
+
+/// It has the older contract, and state that says where its nodes were dialled.
+#[test]
+fn a_project_of_existing_machines() {
+    if !is_isolated() {
+        return;
+    }
+    for dir in projects("existing") {
+        let (sandbox, lan) = (Sandbox::new(), Lan::new(Kubernetes::StandIn));
+        let [control_plane, worker] = [10, 20].map(|last| {
+            let node = lan.machine();
+            node.machine().lease = [127, 0, 6, last].into();
+            node.power_on();
+            node
+        });
+        sandbox.revive(&dir);
+        sandbox.assert_plans_nothing(&dir, &control_plane);
+
+        sandbox.edit_project("{web-1: {address: 127.0.6.20}}", "{}");
+        lan.cluster().nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
+            json!([{"type": "InternalIP", "address": "127.0.6.99"}]);
+        sandbox.run(PRUNE).succeeds();
+        assert!(worker.machine().saved.is_none());
+        sandbox.assert_has_the_lock_of(&dir);
     }
 }
