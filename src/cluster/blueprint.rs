@@ -186,7 +186,14 @@ impl<'a> Draft<'a> {
         };
         let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
         let mut config = patched(base, &node, &companions, patches)?;
-        config.keep_under_grub(image.kernel_args());
+        match image.kernel_args() {
+            _ if !config.makes_grub_command_line() => {}
+            Some(kernel_args) => config.add_kernel_args(kernel_args),
+            None => progress::warn_once(format!(
+                "schematic {} is known only by its id, so GRUB will lack any kernel arguments in it",
+                image.release.id.0.short(8)
+            )),
+        }
         if member.seat().is_control_plane() && runs_out_of_pod_ranges(&config, layout.members.len())
         {
             let message = "each node takes a /24 of `network.pods`, and there are too few of them";

@@ -44,10 +44,12 @@ impl Image {
             .collect()
     }
 
-    /// None with Secure Boot, which has no GRUB to need them.
-    pub fn kernel_args(&self) -> &[String] {
-        let schematic = self.release.schematic.as_ref().filter(|_| !self.variant.secureboot);
-        schematic.map_or(&[], Schematic::kernel_args)
+    /// Those that GRUB would need. None if only the Factory knows them.
+    pub fn kernel_args(&self) -> Option<&[String]> {
+        match self.variant.secureboot {
+            true => Some(&[]),
+            false => self.release.schematic.as_ref().map(Schematic::kernel_args),
+        }
     }
 
     pub fn boot_order(&self) -> ImageOrder {

@@ -138,6 +138,13 @@ pub struct Address {
 
 const TALOS_PORT: u16 = 50000;
 
+impl Address {
+    /// If so, the host's other ports need not be this node's.
+    pub fn is_forwarded(&self) -> bool {
+        self.port != TALOS_PORT
+    }
+}
+
 impl From<Host> for Address {
     fn from(host: Host) -> Self {
         Self { host, port: TALOS_PORT }

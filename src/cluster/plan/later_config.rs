@@ -53,6 +53,7 @@ pub fn add(
     let changes = diff::changes(old, new, &blueprint.encrypted);
     let touches = |prefix: &str| changes.iter().any(|change| change.path.starts_with(prefix));
     let mut problems = Problems::default();
+    problems.keep(upgrades::keep_unknown_kernel_args(node, &changes));
     if touches("machine.type") {
         problems.add(Error::input("its role cannot change").hint("reset the node first"));
     }

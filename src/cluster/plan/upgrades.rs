@@ -78,9 +78,23 @@ pub fn add_left_cordoned<'a>(
     }
 }
 
+/// What the config has may be the schematic's, and so must stay while that cannot be read.
+pub fn keep_unknown_kernel_args(node: &Wanted, changes: &[Change]) -> Result<()> {
+    let drops_some =
+        changes.iter().any(|change| change.path == KERNEL_ARGS && change.from.is_some());
+    if drops_some && node.image.kernel_args().is_none() && node.config.makes_grub_command_line() {
+        return Err(Error::input(
+            "its kernel arguments would be lost, since its schematic cannot be read",
+        )
+        .hint("try again once the Factory answers, or give the schematic as a file"));
+    }
+    Ok(())
+}
+
 /// The installer takes them from the node's config, so that must have them first.
 fn check_kernel_args(node: &Wanted, running: &Running) -> Result<()> {
     let changes = diff::changes(&running.config, &node.config, &[]);
+    keep_unknown_kernel_args(node, &changes)?;
     if changes.iter().all(comes_with_image)
         || changes.iter().all(|change| change.path != KERNEL_ARGS)
     {

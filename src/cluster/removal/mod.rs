@@ -45,7 +45,8 @@ async fn look(observer: &Observer, seat: &Seat) -> Sight {
     }
 }
 
-/// Returns once it is no longer a node of ours, or with false if it is silent.
+/// Returns once it is no longer a node of ours, or with false if it is silent or another machine
+/// has its place.
 pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool> {
     let mut deadline = Deadline::minutes(5, format_args!("{seat} to reset"));
     let (mut was_sent, mut in_doubt_since) = (false, None::<Instant>);
@@ -68,7 +69,13 @@ pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool
             // The outage that swallowed the reply may have swallowed the call too.
             Sight::Unknown(_)
                 if !was_sent && in_doubt_since.is_some_and(|since| since.elapsed() < DOUBT) => {}
-            Sight::Maintenance(_) => return observer.state.forget(&seat.name).map(|()| true),
+            Sight::Maintenance(there) => {
+                let installed = observer.state.installed(&seat.name, None)?;
+                if installed.is_some_and(|old| old.machine != there.hardware.fingerprint()) {
+                    return Ok(false);
+                }
+                return observer.state.forget(&seat.name).map(|()| true);
+            }
             Sight::Unknown(_) | Sight::Foreign => return Ok(was_sent),
         }
         deadline.pause().await?;
@@ -181,12 +188,12 @@ impl Remover<'_> {
         }
         // Its Node may not tell its role, and etcd does.
         self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
-        let is_superseded = self.is_superseded(seat).await?;
+        let is_in_doubt = node.is_some() && self.may_be_superseded(seat).await?;
         let end = async || match reset(self.observer, seat, task).await? {
             true => Ok(Ok(true)),
             false => Ok(can_go_unheard().await?.map(|()| false)),
         };
-        let is_wiped = self.persist(&an_answer, end).await? && !is_superseded;
+        let is_wiped = self.persist(&an_answer, end).await? && !is_in_doubt;
         if !is_wiped && machine.is_none() {
             warn_of_keys(seat);
         }
@@ -199,11 +206,10 @@ impl Remover<'_> {
         Ok(())
     }
 
-    /// Whether another machine than the one that was installed waits in its place.
-    async fn is_superseded(&self, seat: &Seat) -> Result<bool> {
-        let Sight::Maintenance(there) = look(self.observer, seat).await else { return Ok(false) };
-        let installed = self.observer.state.installed(&seat.name, None)?;
-        Ok(installed.is_some_and(|old| old.machine != there.hardware.fingerprint()))
+    /// Whether what waits at its address could be either the machine, reset, or its successor.
+    async fn may_be_superseded(&self, seat: &Seat) -> Result<bool> {
+        Ok(self.observer.state.installed(&seat.name, None)?.is_none()
+            && matches!(look(self.observer, seat).await, Sight::Maintenance(_)))
     }
 
     async fn leave_etcd(&self, seat: &Seat, task: &Task) -> Result<Result<(), String>> {

@@ -103,11 +103,9 @@ impl Run<'_> {
         let name = member.wanted.config.kubernetes_name().unwrap_or_default();
         if member.wanted.seat.is_control_plane() {
             kubernetes.ready().await.map_err(no_api)?;
-            // That may have been another's. Talos's word is late, and the port may be closed to us.
-            let connection = &machine.connection;
-            if !connection.has_ready_api_server(name).await.unwrap_or(false)
-                && !kubernetes.is_ready_at(&connection.address.host).await
-            {
+            // That may have been another's, and Talos calls its own ready as soon as it is started.
+            let address = &machine.connection.address;
+            if !address.is_forwarded() && !kubernetes.is_ready_at(&address.host).await {
                 return Err(Obstacle::new("its API server", "it is not ready", API_TROUBLE));
             }
         }

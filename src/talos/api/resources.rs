@@ -24,7 +24,6 @@ const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const SECURITY: Kind = ("runtime", "SecurityStates.talos.dev");
-const STATIC_PODS: Kind = ("k8s", "StaticPodStatuses.kubernetes.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
 const SYSTEMS: Kind = ("hardware", "SystemInformations.hardware.talos.dev");
@@ -254,16 +253,6 @@ impl Connection {
         let extensions = self.list::<Extension>(EXTENSIONS).await?.unwrap_or_default();
         let found = extensions.into_iter().find(|(_, found)| found.metadata.name == "schematic");
         Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
-    }
-
-    /// Talos asks the kubelet every 15 s, and cannot while the kubelet lacks its certificate.
-    pub async fn has_ready_api_server(&self, node: &str) -> Result<bool, Fault> {
-        let id = format!("kube-system/kube-apiserver-{node}");
-        let Some(spec) = self.get(STATIC_PODS, &id).await? else { return Ok(false) };
-        let status = Document::parse(STATIC_PODS.1, spec.yaml).map_err(Fault::malformed)?.as_text();
-        let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        Ok(conditions
-            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"))
     }
 
     /// Those with the config and the data. From Talos 1.14 on, parts of /var may have their own.

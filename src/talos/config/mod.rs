@@ -113,12 +113,15 @@ impl MachineConfig {
     }
 
     /// Unless it is told to use the image's, an installer makes GRUB's command line from the config.
-    pub fn keep_under_grub(&mut self, kernel_args: &[String]) {
+    pub fn makes_grub_command_line(&self) -> bool {
+        self.get(&["machine", "install", "grubUseUKICmdline"]) != Some(&Value::Bool(true))
+    }
+
+    /// Ahead of any that patches have added.
+    pub fn add_kernel_args(&mut self, kernel_args: &[String]) {
         let machine = self.0.first_mut().and_then(|main| main.get_mut("machine"));
-        let Some(install) = machine.and_then(|machine| machine.get_mut("install")) else { return };
-        if kernel_args.is_empty() || install.get("grubUseUKICmdline") == Some(&Value::Bool(true)) {
-            return;
-        }
+        let install = machine.and_then(|machine| machine.get_mut("install"));
+        let Some(install) = install.filter(|_| !kernel_args.is_empty()) else { return };
         let patched = install.get("extraKernelArgs").map_or(&[][..], Value::items);
         let missing = kernel_args
             .iter()

@@ -1,5 +1,7 @@
 //! `up --prune` and `up --replace`.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use super::{PRUNE, Site, UPGRADE, replace};
@@ -14,6 +16,15 @@ impl Site {
             &format!("        {name}: {{address: {}}}\n", self.nodes[at].lease()),
             "",
         );
+    }
+
+    /// A new machine, whose address the project now has in place of that node's.
+    fn successor_of(&self, at: usize) -> Arc<Node> {
+        let (successor, address) =
+            (self.lan.machine(), |node: &Node| format!("{}}}", node.lease()));
+        successor.power_on();
+        self.edit_project(&address(&self.nodes[at]), &address(&successor));
+        successor
     }
 
     fn registered(&self) -> Vec<String> {
@@ -119,17 +130,26 @@ fn down_says_which_node_it_could_not_reset() {
 
 #[test]
 fn new_hardware_takes_over_only_once_the_old_is_off() {
+    for has_state in [true, false] {
+        let site = Site::running(1, 1);
+        let successor = site.successor_of(1);
+        if !has_state {
+            site.lose_state();
+        }
+        site.run("up --yes --replace web-1 --timeout 2s").exits(1).says("switch it off");
+        assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
+        site.assert_untouched();
+        site.nodes[1].power_off();
+        site.run(&replace("web-1")).succeeds().says("may still hold the cluster's keys");
+        assert!(successor.machine().is_in_service());
+    }
+}
+
+#[test]
+fn down_does_not_take_a_successor_for_the_node_that_it_has_to_reset() {
     let site = Site::running(1, 1);
-    let successor = site.lan.machine();
-    successor.power_on();
-    let address = |node: &Node| format!("{}}}", node.lease());
-    site.edit_project(&address(&site.nodes[1]), &address(&successor));
-    site.run("up --yes --replace web-1 --timeout 2s").exits(1).says("switch it off");
-    assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
-    site.assert_untouched();
-    site.nodes[1].power_off();
-    site.run(&replace("web-1")).succeeds().says("may still hold the cluster's keys");
-    assert!(successor.machine().is_in_service());
+    site.successor_of(1);
+    site.run("down --yes --reset").exits(1).says("web-1").says("is not reset");
 }
 
 #[test]

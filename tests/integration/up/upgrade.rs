@@ -1,10 +1,11 @@
 //! `upgrade`: its order, its checks, and what stops it.
 
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::{Site, UPGRADE};
+use super::{Site, UP, UPGRADE};
 use crate::lab::talos::Config;
 use crate::sandbox::{columns, text, wait_until};
 use crate::strikes::{EachStep, Scene};
@@ -213,6 +214,17 @@ fn under_an_old_contract_grub_gets_the_images_kernel_arguments() {
     site.up().succeeds();
     site.run(UPGRADE).succeeds();
     assert_eq!(site.nodes[0].machine().grub_args, ["quiet"]);
+
+    site.changes();
+    let id = site.nodes[0].machine().schematic.clone();
+    site.edit_project(
+        "extensions: [iscsi-tools], kernelArgs: [quiet]",
+        &format!("schematic: {id}"),
+    );
+    site.run("plan --check --cache-dir cold").succeeds().never_says("warning");
+    site.factory.state().schematics.insert(id, "unheardOf: true".into());
+    site.run(&format!("{UP} --cache-dir colder")).exits(2).says("kernel arguments would be lost");
+    site.assert_untouched();
 }
 
 #[test]
@@ -221,9 +233,9 @@ fn the_next_control_plane_waits_for_this_ones_own_api_server() {
     site.nodes[0].machine().can_start_api = false;
     site.run("upgrade --yes --timeout 6s").exits(1).says("its API server");
     assert_eq!(site.upgrades(), ["Upgrade 0"]);
-    site.nodes[1].machine().shows_api = false;
+
     site.nodes[0].machine().can_start_api = true;
-    wait_until("it has started", || site.nodes[0].machine().now.has_api);
+    wait_until("it has started", || TcpStream::connect((site.nodes[0].lease(), 6443)).is_ok());
     site.run(UPGRADE).succeeds();
     site.assert_upgraded();
 }

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::super::server::{Response, Server, own_loopback_address};
 use super::config::{Config, texts};
-use super::pki::{self, Authority, Leaf};
+use super::pki::{self, Authority, Leaf, Renewable};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kubernetes {
@@ -29,6 +29,8 @@ pub enum Kubernetes {
 pub struct Cluster {
     pub address: SocketAddr,
     authority: Authority,
+    names: Mutex<Vec<String>>,
+    certificate: Arc<Renewable>,
     members: Mutex<Vec<(u64, String)>>,
     stand_in: Option<Server>,
     /// A stand-in's nodes, by name.
@@ -65,17 +67,32 @@ impl Cluster {
                 .chain([config.endpoint().into()]),
         );
         let authority = Authority::new(&cluster["ca"]);
-        let leaf = issue(&authority, "kube-apiserver", "kube-master", names);
+        let leaf = issue(&authority, "kube-apiserver", "kube-master", names.clone());
+        let mut tls = authority.server(&leaf, true);
+        let certificate = Arc::new(Renewable(tls.cert_resolver.into()));
+        tls.cert_resolver = certificate.clone();
         let nodes = Nodes::default();
-        let stand_in = (kubernetes == Kubernetes::StandIn)
-            .then(|| stand_in(ip, authority.server(&leaf, true), nodes.clone()));
+        let stand_in =
+            (kubernetes == Kubernetes::StandIn).then(|| stand_in(ip, tls, nodes.clone()));
         Self {
             address: stand_in.as_ref().map_or((ip, 6443).into(), Server::address),
             _processes: stand_in.is_none().then(|| Processes::start(cluster, ip, &leaf)),
             stand_in,
             nodes,
             authority,
+            names: names.into(),
+            certificate,
             members: Mutex::default(),
+        }
+    }
+
+    /// A real control plane has its own server, whose certificate names it. Only a stand-in's is renewed.
+    pub fn certify(&self, address: Ipv4Addr) {
+        let mut names = self.names.lock().unwrap();
+        if !names.contains(&address.to_string()) {
+            names.push(address.to_string());
+            let leaf = issue(&self.authority, "kube-apiserver", "kube-master", names.clone());
+            *self.certificate.0.lock().unwrap() = self.authority.server(&leaf, true).cert_resolver;
         }
     }
 

@@ -218,18 +218,14 @@ impl Node {
         };
         cluster.join(config.hostname());
         self.until(|machine| machine.can_start_api).await;
-        self.machine().now.has_api = true;
-        let own = async {
-            self.until(|machine| machine.shows_api).await;
-            forward(address, cluster.address).await;
-        };
+        cluster.certify(address);
         let vip = async {
             // Hetzner's private network does not reach this host.
             if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
                 forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
             }
         };
-        tokio::join!(own, vip);
+        tokio::join!(forward(address, cluster.address), vip);
     }
 
     async fn run_kubelet(&self, config: &Config) {

@@ -60,9 +60,8 @@ pub struct Machine {
     pub clock_skew: time::Duration,
     pub has_time: bool,
     pub can_pull: bool,
+    /// Talos does not notice if it cannot, since it gives the API server no probe.
     pub can_start_api: bool,
-    /// Whether its own port 6443 can be reached.
-    pub shows_api: bool,
     pub has_secure_boot: bool,
     /// After an install it boots its first image again.
     pub ignores_installer: bool,
@@ -84,7 +83,7 @@ pub struct Boot {
     pub etcd_state: &'static str,
     pub is_registered: bool,
     pub has_cni: bool,
-    pub has_api: bool,
+
     is_bootstrapped: bool,
     must_reboot: bool,
 }
@@ -191,7 +190,7 @@ impl Lan {
             has_time: true,
             can_pull: true,
             can_start_api: true,
-            shows_api: true,
+
             has_secure_boot: false,
             ignores_installer: false,
             dies_of: None,

@@ -1,13 +1,14 @@
 //! The certificates that a node issues from the authorities in its config.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{RootCertStore, ServerConfig};
 use serde_json::Value;
 use time::{Duration, OffsetDateTime};
@@ -21,6 +22,16 @@ pub struct Authority {
 pub struct Leaf {
     pub certificate: rcgen::Certificate,
     pub key: KeyPair,
+}
+
+/// A server's certificate, which can be replaced while it runs.
+#[derive(Debug)]
+pub struct Renewable(pub Mutex<Arc<dyn ResolvesServerCert>>);
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().unwrap().resolve(hello)
+    }
 }
 
 pub fn decode(text: &Value) -> String {

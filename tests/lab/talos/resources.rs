@@ -7,10 +7,9 @@ use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each namespace, type and first minor.
-const TYPES: [(&str, &str, u32); 14] = [
+const TYPES: [(&str, &str, u32); 13] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
-    ("k8s", "StaticPodStatuses.kubernetes.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
     ("network", "HostnameStatuses.net.talos.dev", 0),
     ("network", "LinkStatuses.net.talos.dev", 0),
@@ -104,19 +103,6 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             one("hostname", json!({"hostname": name.split('.').next()}))
         }
         "SecurityStates" => one("securitystate", json!({"secureBoot": machine.has_secure_boot})),
-        "StaticPodStatuses" => {
-            // The kubelet has no pod to show until etcd is up, and `staticPods` is met by none at all.
-            let name = machine
-                .now
-                .active
-                .iter()
-                .filter(|_| machine.now.has_api)
-                .map(|config| config.hostname());
-            let status =
-                json!({"conditions": [{"type": "Ready", "status": "True"}], "phase": "Running"});
-            name.flat_map(|name| one(&format!("kube-system/kube-apiserver-{name}"), status.clone()))
-                .collect()
-        }
         "VolumeStatuses" => {
             let kind =
                 |id| if machine.partitions.contains(&id) { "partition" } else { "directory" };
