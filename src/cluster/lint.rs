@@ -51,7 +51,7 @@ pub fn lint(config: &MachineConfig, node: &Node, companions: &Companions) -> Vec
         ),
         (
             has_kernel_args,
-            is_on(&["machine", "install", "grubUseUKICmdline"]),
+            !config.makes_grub_command_line(),
             "`install.extraKernelArgs` has no effect on a node that boots a UKI",
             "put the arguments in the image's `kernelArgs`",
         ),

@@ -205,11 +205,7 @@ fn replacement(layout: &Layout, name: &NodeName) -> Result<Removal> {
     // The project may have its successor's.
     if let Some(found) = found {
         seat.role = found.role;
-        seat.address = found
-            .public
-            .or(found.ip)
-            .map(|ip| crate::model::Host::from(ip).into())
-            .or(seat.address);
+        seat.address = found.dialled_at().map(Into::into).or(seat.address);
     }
     Ok(Removal {
         seat,

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::{Inputs, Wanted};
 use crate::error::Result;
-use crate::model::{Digest, Mac, Name, NodeName};
+use crate::model::{Digest, Host, Mac, Name, NodeName};
 use crate::project::{EndpointSpec, MachineSpec, Role};
 
 /// The cluster whose marks a resource must carry to be ours.
@@ -78,6 +78,12 @@ pub struct Found {
     pub ip: Option<IpAddr>,
     /// Where it is dialled, if not there.
     pub public: Option<IpAddr>,
+}
+
+impl Found {
+    pub fn dialled_at(&self) -> Option<Host> {
+        self.public.or(self.ip).map(Host::from)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -116,13 +116,19 @@ impl Kubernetes {
 
     /// Whether a server with our certificate is there, in whatever health.
     pub async fn answers_at(&self, host: &Host) -> bool {
-        let reply = self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await;
-        reply.is_ok_and(|reply| reply.err().is_none_or(|failure| failure.status().is_some()))
+        self.readiness_at(host).await.is_some()
     }
 
     pub async fn is_ready_at(&self, host: &Host) -> bool {
-        let reply = self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await;
-        reply.is_ok_and(|reply| reply.is_ok())
+        self.readiness_at(host).await == Some(true)
+    }
+
+    /// None if nothing of ours answers.
+    async fn readiness_at(&self, host: &Host) -> Option<bool> {
+        match self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await.ok()? {
+            Ok(_) => Some(true),
+            Err(failure) => failure.status().map(|_| false),
+        }
     }
 
     /// Whether the cluster exists, whatever the listed control planes show.

@@ -157,7 +157,7 @@ impl Observer {
         let departed =
             blueprint.departed.iter().filter(|(_, found)| found.role == Role::ControlPlane);
         observer.kubernetes.departed =
-            departed.filter_map(|(_, found)| found.public.or(found.ip)).map(Host::from).collect();
+            departed.filter_map(|(_, found)| found.dialled_at()).collect();
         Ok(observer)
     }
 

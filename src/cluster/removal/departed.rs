@@ -24,7 +24,7 @@ pub fn departed(layout: &Layout, registered: &[NodeReport], state: &State) -> Re
     let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
     let mut removals = Vec::new();
     for (target, found) in layout.departed() {
-        let address = found.public.or(found.ip).map(|ip| Host::from(ip).into());
+        let address = found.dialled_at().map(Address::from);
         let mut seat = seat(found.name.clone(), found.role, address);
         if is_listed(seat.short_name()) {
             let name = &found.name;

@@ -235,9 +235,11 @@ impl Run<'_> {
         let (kubernetes, name) =
             (&self.observer.kubernetes, config.kubernetes_name().unwrap_or_default());
         let order = async {
-            let sight = self.observer.look_at_home(seat).await;
-            if manner.drains && sight.machine().is_none_or(|own| wanted.difference(own).is_some()) {
-                self.drain(member, name).await?;
+            if manner.drains {
+                let sight = self.observer.look_at_home(seat).await;
+                if sight.machine().is_none_or(|own| wanted.difference(own).is_some()) {
+                    self.drain(member, name).await?;
+                }
             }
             self.order_upgrade(member).await
         };

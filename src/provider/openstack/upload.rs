@@ -15,8 +15,7 @@ use crate::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use crate::http::{Backoff, Cause, Failure, Method, Request, Upload};
 use crate::image::build::Payload;
 use crate::interrupt::{self, Owed};
-use crate::model::Arch;
-use crate::model::Digest;
+use crate::model::{Arch, Digest};
 use crate::progress::Task;
 use crate::provider::{ImageStore, State, Stored, Wanted};
 

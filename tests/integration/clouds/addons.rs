@@ -8,8 +8,7 @@ use super::proxmox::ONE;
 use super::{CLUSTER_TOKEN, UP, World};
 use crate::lab::proxmox::{self as pve, Proxmox};
 use crate::lab::talos::Kubernetes;
-use crate::sandbox::Sandbox;
-use crate::sandbox::installed;
+use crate::sandbox::{Sandbox, installed};
 
 impl<C> World<C> {
     /// What our chart was given as that release.

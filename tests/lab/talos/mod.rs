@@ -83,7 +83,6 @@ pub struct Boot {
     pub etcd_state: &'static str,
     pub is_registered: bool,
     pub has_cni: bool,
-
     is_bootstrapped: bool,
     must_reboot: bool,
 }
@@ -190,7 +189,6 @@ impl Lan {
             has_time: true,
             can_pull: true,
             can_start_api: true,
-
             has_secure_boot: false,
             ignores_installer: false,
             dies_of: None,
