@@ -23,6 +23,9 @@ fn init_writes_a_project_that_builds_and_overwrites_nothing() {
     let sandbox = Sandbox::new();
     sandbox.run("init lab --for images").succeeds();
     assert!(sandbox.text("lab/.gitignore").contains("/out/"));
+    let pointer = "# yaml-language-server: $schema=talosimg.schema.json\n";
+    assert!(sandbox.text("lab/talosimg.yaml").starts_with(pointer));
+    assert!(sandbox.text("lab/talosimg.schema.json") == sandbox.run("schema").succeeds().stdout);
     let artifact = &sandbox.build("-f lab/talosimg.yaml")[0];
     assert_eq!(artifact["path"], "lab/out/vm-v1.12.10-nocloud-amd64-ce4c9805.qcow2");
 

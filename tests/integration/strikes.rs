@@ -124,6 +124,8 @@ pub struct EveryCall<'a> {
     pub command: &'a str,
     pub calls: Calls,
     pub error: Response,
+    /// Whether the struck run itself must get past that error.
+    pub outlasts_error: bool,
     pub threads: usize,
 }
 
@@ -171,7 +173,7 @@ impl EveryCall<'_> {
             pid.set(running.pid()).unwrap();
             let run = running.finish();
             api(&scene).heal();
-            if blow == Blow::LostReply {
+            if blow == Blow::LostReply || blow == Blow::Error && self.outlasts_error {
                 run.succeeds();
             } else {
                 assert!(run.code != 101, "{run:?}");

@@ -19,11 +19,12 @@ pub fn on_proxmox() -> World<proxmox::Proxmox> {
 
 pub fn of_proxmox(command: &str, calls: Calls) -> EveryCall<'_> {
     let error = proxmox::refusal(500, "cluster not ready - no quorum?");
-    EveryCall { command, calls, error, threads: 6 }
+    EveryCall { command, calls, error, outlasts_error: false, threads: 6 }
 }
 
 pub fn of_hetzner(command: &str, calls: Calls) -> EveryCall<'_> {
-    EveryCall { command, calls, error: hetzner::refusal(403, "forbidden"), threads: 16 }
+    let error = hetzner::refusal(403, "forbidden");
+    EveryCall { command, calls, error, outlasts_error: false, threads: 16 }
 }
 
 #[test]

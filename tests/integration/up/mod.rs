@@ -134,7 +134,7 @@ impl Site {
 
     fn of_kubernetes(command: &str) -> EveryCall<'_> {
         let error = Response::new(500, "etcdserver: leader changed");
-        EveryCall { command, calls: Calls::Writes, error, threads: 4 }
+        EveryCall { command, calls: Calls::Writes, error, outlasts_error: true, threads: 4 }
     }
 
     fn lose_state(&self) {

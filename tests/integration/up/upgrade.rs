@@ -267,3 +267,29 @@ fn a_node_with_its_own_installer_only_loses_our_cordon() {
     site.assert_untouched();
     assert_eq!(cluster.cordoned(), [""; 0]);
 }
+
+#[test]
+fn as_many_workers_are_begun_as_parallel_says() {
+    let site = Site::due(1, 3);
+    site.nodes.iter().for_each(|node| node.machine().can_pull = false);
+    site.run(&format!("{UPGRADE} --pool web")).exits(1);
+    assert_eq!(site.upgrades(), ["Upgrade 1"]);
+    site.run(&format!("{UPGRADE} --pool web --parallel 2")).exits(1);
+    let mut begun = site.upgrades();
+    begun.sort();
+    assert_eq!(begun, ["Upgrade 1", "Upgrade 2"]);
+}
+
+#[test]
+fn a_talos_that_lacks_the_clusters_kubernetes_is_refused() {
+    let site = Site::booted(1, 0);
+    site.add_to_cluster("kubernetes: v1.30.5");
+    site.up().succeeds();
+    site.changes();
+    site.factory.state().versions.push("v1.13.9");
+    site.edit_project("v1.12.6", "v1.13.9");
+    site.run(UPGRADE).exits(2).says("does not run Kubernetes v1.30.5");
+    site.edit_project("v1.30.5", "v1.31.4");
+    site.run(UPGRADE).exits(2).says("`talosctl upgrade-k8s` first");
+    site.assert_untouched();
+}
