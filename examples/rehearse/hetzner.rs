@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use crate::lab::hetzner::{Hetzner, TOKEN};
-use crate::lab::talos::EMPTY_ID;
+use crate::clouds;
 use crate::stage::{Outcome, Stage, expect};
 
 #[derive(clap::Args)]
@@ -18,19 +17,13 @@ pub struct Options {
 }
 
 pub fn play(options: &Options) -> Outcome {
-    let (mut stage, cloud) = (Stage::new(!options.stand_in_api)?, Hetzner::start());
-    stage.env =
-        vec![("HCLOUD_ENDPOINT", format!("{}/v1", cloud.url())), ("HCLOUD_TOKEN", TOKEN.into())];
-    let mut state = cloud.state();
-    state.lan = Some(stage.lan.clone());
-    (state.action_time, state.page_size) = (Duration::from_secs(options.action_seconds), 50);
-    state.add_real_types();
+    let mut stage = Stage::new(!options.stand_in_api)?;
+    let (cloud, variables) = clouds::start_hetzner(&stage.lan);
+    stage.env = variables;
+    cloud.state().action_time = Duration::from_secs(options.action_seconds);
     // The stand-in's rescue system would need an SSH server and root.
     println!("The snapshots count as published already. The prices are made up.");
-    for arch in ["amd64", "arm64"] {
-        state.add_snapshot("v1.12.6", EMPTY_ID, arch);
-    }
-    drop(state);
+    clouds::add_snapshots(&cloud, "v1.12.6");
     let (near, far) = (options.workers.div_ceil(2), options.workers / 2);
     stage.write_project(&format!(
         "version: 1

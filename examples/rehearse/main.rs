@@ -1,5 +1,5 @@
 //! Plays a whole flow on loopback against the stand-ins in `tests/lab`, with no network, root or
-//! account. It exits with 0 only if the flow worked.
+//! account. It exits with 0 only if the flow worked. `sandbox` holds the stand-ins open instead.
 
 #![allow(
     clippy::unwrap_used,
@@ -22,9 +22,11 @@ mod lab {
     pub mod talos;
 }
 
+mod clouds;
 mod existing;
 mod hetzner;
 mod proxmox;
+mod sandbox;
 mod stage;
 
 use std::process::ExitCode;
@@ -48,6 +50,8 @@ enum Flow {
     Hetzner(hetzner::Options),
     /// A running cluster gets a newer Talos, loses a worker and has a control plane rebuilt
     Upgrade,
+    /// Keep the stand-ins running, for any talosimg to be run against them
+    Sandbox(sandbox::Options),
 }
 
 impl Flow {
@@ -57,6 +61,7 @@ impl Flow {
             Self::Proxmox => proxmox::play(),
             Self::Hetzner(options) => hetzner::play(options),
             Self::Upgrade => proxmox::play_day_two(),
+            Self::Sandbox(options) => sandbox::hold_open(options),
         }
     }
 }
@@ -65,7 +70,9 @@ fn main() -> ExitCode {
     if std::env::var_os(stage::AS_TALOSIMG).is_some() {
         return talosimg::run();
     }
-    let outcome = match Arguments::parse().flow {
+    let flow = Arguments::parse().flow;
+    let prints_only_json = matches!(flow, Some(Flow::Sandbox(_)));
+    let outcome = match flow {
         _ if !cfg!(target_os = "linux") => {
             Err("it needs Linux, where all of 127/8 is loopback".into())
         }
@@ -76,6 +83,7 @@ fn main() -> ExitCode {
         }),
     };
     match outcome {
+        Ok(()) if prints_only_json => {}
         Ok(()) => println!("\nThe rehearsal worked. Its nodes were stand-ins, and are gone now."),
         Err(ref why) => eprintln!("\nThe rehearsal failed: {why}"),
     }

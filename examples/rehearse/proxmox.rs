@@ -1,15 +1,13 @@
-use crate::lab::proxmox::{CLUSTER_PRIVILEGES, Proxmox, TOKEN};
+use crate::clouds;
+use crate::lab::proxmox::Proxmox;
 use crate::lab::server::own_subnet;
 use crate::stage::{Outcome, Stage, expect};
 
 fn homelab(wants_real_api: bool) -> Outcome<(Stage, Proxmox)> {
-    let (mut stage, cloud, net) = (Stage::new(wants_real_api)?, Proxmox::start(), own_subnet());
-    stage.env = vec![("PROXMOX_VE_ENDPOINT", cloud.url()), ("PROXMOX_VE_API_TOKEN", TOKEN.into())];
+    let (mut stage, net) = (Stage::new(wants_real_api)?, own_subnet());
+    let (cloud, variables) = clouds::start_proxmox(&stage.lan);
+    stage.env = variables;
     stage.write("ca.pem", &cloud.ca)?;
-    let mut state = cloud.state();
-    state.lan = Some(stage.lan.clone());
-    state.privileges.extend(CLUSTER_PRIVILEGES.split(' '));
-    drop(state);
     stage.write_project(&format!(
         "version: 1
 talos: v1.12.6

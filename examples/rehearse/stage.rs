@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::clouds::Variables;
 use crate::lab::factory::Factory;
 use crate::lab::talos::{Kubernetes, Lan};
 
@@ -16,8 +17,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub struct Stage {
     pub lan: Arc<Lan>,
-    /// For the commands: where a cloud is, and its token.
-    pub env: Vec<(&'static str, String)>,
+    pub env: Variables,
     kubernetes: Kubernetes,
     factory: Factory,
     dir: TempDir,
