@@ -85,7 +85,7 @@ class Sandbox(unittest.TestCase):
         shown = self.first_up(PROXMOX.replace("127.77.0.", subnet), nodes=4)
         self.assertEqual(shown["vms"], [node["name"] for node in shown["nodes"]])
         self.do("host pve3 offline")
-        self.assertIn("pve3: the host is offline", self.talosimg("images list", code=1))
+        self.assertIn("(pve3): the host is offline", self.talosimg("images list", code=1))
         self.do("host pve3 online")
         self.talosimg("down --yes")
         self.assertEqual(self.ask("show")["vms"], [])
