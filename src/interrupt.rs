@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex};
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
@@ -11,6 +12,7 @@ use crate::progress;
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
+static HOLDS: LazyLock<watch::Sender<usize>> = LazyLock::new(|| watch::Sender::new(0));
 static OWED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 tokio::task_local! {
@@ -68,6 +70,57 @@ pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     }
 }
 
+/// Runs a whole command. The first signal drops it, but only once nothing in it has a [`Hold`].
+pub async fn command<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    until(
+        async {
+            STOP.cancelled().await;
+            Error::interrupted()
+        },
+        work,
+    )
+    .await
+}
+
+/// Drops `work` when `failure` has come and nothing has a [`Hold`].
+pub async fn until<T>(
+    failure: impl Future<Output = Error>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let stopped = async {
+        let error = failure.await;
+        HOLDS.subscribe().wait_for(|&holds| holds == 0).await.ok();
+        error
+    };
+    tokio::select! {
+        biased;
+        error = stopped => Err(error),
+        outcome = work => outcome,
+    }
+}
+
+/// Keeps [`command`] and [`until`] from dropping work that has something to undo. That work must
+/// notice a signal by itself, as HTTP calls, child processes and pauses do.
+pub struct Hold(());
+
+impl Hold {
+    pub fn new() -> Self {
+        HOLDS.send_modify(|holds| *holds += 1);
+        Self(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        HOLDS.send_modify(|holds| *holds -= 1);
+    }
+}
+
+/// Runs a short undo once, without noticing the first signal.
+pub async fn shielded<T>(undo: impl Future<Output = T>) -> T {
+    SHIELDED.scope((), undo).await
+}
+
 /// Runs an undo, inside which the first signal goes unnoticed. Whatever stops it, it is tried
 /// again for over a minute, since the alternative is a leak.
 pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
@@ -83,7 +136,7 @@ pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
         }
         undo().await
     };
-    SHIELDED.scope((), attempts).await
+    shielded(attempts).await
 }
 
 /// Names something temporary for as long as it exists, for the second signal to report.

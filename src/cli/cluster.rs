@@ -113,7 +113,7 @@ impl UpgradeCommand {
         let upgrade = cluster::upgrade(&project, &supply, &options, async |plan| {
             approve(global, plan, yes).await
         });
-        let (upgraded, outcome) = interrupt::abortable(upgrade).await??;
+        let (upgraded, outcome) = interrupt::command(upgrade).await?;
         global.print(&upgraded, || tabulate(&upgraded.nodes))?;
         outcome
     }
@@ -149,7 +149,7 @@ impl DownCommand {
             }
         };
         let (teardown, outcome) =
-            interrupt::abortable(cluster::down(&project, self.reset, approve)).await??;
+            interrupt::command(cluster::down(&project, self.reset, approve)).await?;
         let left = || {
             teardown
                 .leftovers
@@ -175,7 +175,7 @@ impl PlanCommand {
         let supply = global.supply(Some(&project), &self.pins.into())?;
         let intent = self.intent.into();
         let preview = cluster::preview(&project, &supply, &intent);
-        let (plan, unseen) = interrupt::abortable(preview).await??;
+        let (plan, unseen) = interrupt::command(preview).await?;
         global.print(&plan, || steps(&plan) + &warnings(&plan))?;
         unseen?;
         if self.check && !(plan.steps.is_empty() && plan.pending.is_empty()) {
@@ -194,7 +194,7 @@ impl UpCommand {
         let options = Options { merge, intent: intent.into(), timeout };
         let up =
             cluster::up(&project, &supply, &options, async |plan| approve(global, plan, yes).await);
-        let (outcome, nodes_outcome) = interrupt::abortable(up).await??;
+        let (outcome, nodes_outcome) = interrupt::command(up).await?;
         global.print(&outcome, || {
             let (kubeconfig, talosconfig) = (&outcome.kubeconfig, &outcome.talosconfig);
             format!(
@@ -209,6 +209,6 @@ impl UpCommand {
 pub async fn status(global: &Global) -> Result<()> {
     let project = global.cluster_project()?;
     let status = progress::while_doing("looking at the cluster", cluster::status(&project));
-    let nodes = interrupt::abortable(status).await??;
+    let nodes = interrupt::command(status).await?;
     global.print(&json!({"nodes": nodes}), || tabulate(&nodes))
 }

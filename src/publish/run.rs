@@ -12,6 +12,7 @@ use super::wanted::{Item, Wishes};
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{self, Job};
 use crate::image::{Definition, Supply};
+use crate::interrupt::{self, Hold};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::progress::{self, Task};
 use crate::provider::{ImageStore, Intent, Kind, State, Stored};
@@ -100,6 +101,8 @@ pub async fn publish(
     targets: &[Target],
     options: &Options,
 ) -> Result<(Vec<Row>, Result<()>)> {
+    // Builders and half-made images must be deleted even if the caller is told to stop.
+    let _hold = (!options.dry_run).then(Hold::new);
     let wishes = Wishes::gather(supply, definitions, targets, options).await?;
     supply.pins.check_frozen(&wishes.findings, &[])?;
     let places = target::connect(targets, false).await;
@@ -255,7 +258,7 @@ impl Run<'_> {
                 }
                 (None, None) => {
                     let _slot = self.slots.acquire().await;
-                    crate::interrupt::check()?;
+                    interrupt::check()?;
                     (
                         store.publish(&item.wanted, &item.payload, &Task::new(&label)).await?,
                         Status::Created,

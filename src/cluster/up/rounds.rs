@@ -14,6 +14,7 @@ use crate::cluster::removal::Removal;
 use crate::cluster::{serve, state};
 use crate::error::{self, Error, Result};
 use crate::image::Supply;
+use crate::interrupt;
 use crate::netboot::Event;
 use crate::project::Project;
 
@@ -56,10 +57,13 @@ pub async fn up(
         Ok(())
     };
     // It serves to the end, since a node may take another lease when it reboots.
-    tokio::select! {
-        outcome = work => outcome,
-        Err(error) = serving.relay(report) => Err(error.after_changes()),
-    }
+    let failure = async {
+        match serving.relay(report).await {
+            Err(error) => error.after_changes(),
+            Ok(()) => std::future::pending().await,
+        }
+    };
+    interrupt::until(failure, work).await
 }
 
 struct Rounds<'a> {
@@ -96,6 +100,8 @@ impl Rounds<'_> {
             false,
         )
         .await?;
+        // Publishing may have ended well in spite of a signal.
+        interrupt::check()?;
         self.remove(first, &first.in_the_way).await?;
         let cleared =
             if first.in_the_way.is_empty() { None } else { Some(self.look_again().await?) };

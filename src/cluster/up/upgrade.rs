@@ -21,6 +21,7 @@ use crate::cluster::status::{self, NodeStatus};
 use crate::cluster::{snapshot, state};
 use crate::error::{self, Error, Result};
 use crate::image::Supply;
+use crate::interrupt::{self, Hold};
 use crate::model::{Minor, Name, NodeName};
 use crate::project::Project;
 use crate::talos::api::Fault;
@@ -271,7 +272,18 @@ impl Run<'_> {
         outcome
     }
 
+    /// A signal during the drain must not leave a node cordoned whose upgrade never began.
     async fn drain(&self, member: &Member<'_>, name: &str) -> Result<()> {
+        let _hold = Hold::new();
+        let drained = interrupt::abortable(self.evict_pods(member, name)).await;
+        if interrupt::check().is_err() {
+            interrupt::shielded(self.observer.kubernetes.uncordon(name)).await.ok();
+            return Err(Error::interrupted());
+        }
+        drained?
+    }
+
+    async fn evict_pods(&self, member: &Member<'_>, name: &str) -> Result<()> {
         let drain = Drain::new(&self.observer.kubernetes, name, Absence::Reboot);
         let mut watch = self.watch(member);
         member.line.show("draining");

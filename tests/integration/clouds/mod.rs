@@ -8,6 +8,7 @@ mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;
 mod released;
+mod signals;
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;

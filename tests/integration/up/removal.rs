@@ -209,6 +209,12 @@ fn a_disruption_budget_holds_an_upgrade_and_a_prune_on_a_real_api_server() {
     let held = site.run("upgrade --yes --node web-2 --timeout 5s").exits(1);
     held.says("pod default/db").says("--override-budgets");
     site.assert_untouched();
+    let cordon = || kubectl("get node web-2 -o jsonpath={.spec.unschedulable}");
+    let draining = site.start(&format!("{UPGRADE} --node web-2"));
+    wait_until("the node is cordoned", || cordon() == "true");
+    draining.signal(rustix::process::Signal::TERM);
+    draining.finish().exits(143);
+    assert_eq!(cordon(), "");
     site.run(&format!("{UPGRADE} --node cp-1 --node web-1")).succeeds();
     site.run(&format!("{UPGRADE} --override-budgets")).succeeds();
     assert_eq!(site.nodes[2].machine().version, "v1.12.10");
@@ -221,7 +227,7 @@ fn a_disruption_budget_holds_an_upgrade_and_a_prune_on_a_real_api_server() {
         .says("pod default/db")
         .says("disruption budget");
     site.assert_untouched();
-    assert_eq!(kubectl("get node web-2 -o jsonpath={.spec.unschedulable}"), "true");
+    assert_eq!(cordon(), "true");
 
     kubectl("delete poddisruptionbudget db");
     site.run(PRUNE).succeeds();

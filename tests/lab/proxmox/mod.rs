@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -100,6 +100,7 @@ pub struct State {
     pub task_endings: Vec<(&'static str, &'static str)>,
     /// Adds fields and enum values that today's API does not have.
     pub is_from_the_future: bool,
+    pub task_time: Duration,
     tasks: Vec<Task>,
 }
 
@@ -136,6 +137,7 @@ impl Proxmox {
             ],
             bridges: vec!["vmbr0", "vmbr1"],
             privileges: PRIVILEGES.split_whitespace().collect(),
+            task_time: Duration::from_millis(60),
             ..State::default()
         }));
 

@@ -1,12 +1,10 @@
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use super::{State, TOKEN, Task, refusal};
 use crate::lab::server::{Request, Response};
-
-const TASK_TIME: Duration = Duration::from_millis(60);
 
 pub type Answer = Result<Value, Response>;
 pub type Parameters = BTreeMap<String, String>;
@@ -143,7 +141,7 @@ impl State {
     pub(super) fn settle(&mut self) {
         for at in 0..self.tasks.len() {
             let task = &mut self.tasks[at];
-            let Some(work) = task.work.take_if(|_| task.started.elapsed() > TASK_TIME) else {
+            let Some(work) = task.work.take_if(|_| task.started.elapsed() > self.task_time) else {
                 continue;
             };
             let (kind, vmid) = (task.upid.split(':').nth(5).unwrap().to_owned(), task.vmid);
