@@ -1,5 +1,7 @@
-//! SIGINT and SIGTERM: the first asks running work to stop and clean up, the second exits.
+//! Signals. SIGINT, SIGTERM and SIGHUP ask running work to stop and clean up. A second SIGINT or
+//! SIGTERM exits at once.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex};
 
@@ -29,22 +31,44 @@ pub fn listen() -> Result<()> {
     // With a handler in place, a file size limit fails the write instead of killing us.
     drop(handler(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     tokio::spawn(async move {
+        let mut is_second = false;
         loop {
             let code = tokio::select! {
                 _ = sigint.recv() => 130,
                 _ = sigterm.recv() => 143,
             };
-            if EXIT_CODE.swap(code, Ordering::SeqCst) != 0 {
+            if is_second {
                 progress::warn("stopped without cleaning up");
                 for what in OWED.lock().iter().flat_map(|owed| owed.iter()) {
                     progress::warn(format_args!("may be left behind: {what}"));
                 }
                 std::process::exit(code.into());
             }
-            STOP.cancel();
+            is_second = true;
+            stop(code);
         }
     });
+    if !is_hangup_ignored() {
+        let mut sighup = handler(SignalKind::hangup())?;
+        // A closing terminal and its shell each send one, so a hangup is never a second signal.
+        tokio::spawn(async move {
+            sighup.recv().await;
+            stop(129);
+        });
+    }
     Ok(())
+}
+
+fn stop(exit_code: u8) {
+    EXIT_CODE.store(exit_code, Ordering::SeqCst);
+    STOP.cancel();
+}
+
+/// Whether we run under `nohup`. Safe Rust cannot ask how a signal is handled, but a child
+/// inherits an ignored signal, and so outlives it.
+fn is_hangup_ignored() -> bool {
+    let probe = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).env_clear().output();
+    probe.is_ok_and(|probe| probe.status.success())
 }
 
 /// The exit code for the signal that was received, if one was.

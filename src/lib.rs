@@ -31,6 +31,7 @@ mod secret;
 mod sops;
 mod suggest;
 mod talos;
+mod terminal;
 mod yaml;
 
 #[doc(hidden)]

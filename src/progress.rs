@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use crate::secret::env;
+use crate::terminal;
 
 /// How often a log without bars hears from a long step.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
@@ -18,7 +19,12 @@ const TICK: Duration = Duration::from_millis(120);
 const WIDE: usize = 110;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
+    MultiProgress::with_draw_target(match on_terminal() {
+        true => terminal::draw_target(),
+        false => ProgressDrawTarget::hidden(),
+    })
+});
 
 pub fn set_quiet(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);

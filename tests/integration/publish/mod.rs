@@ -2,6 +2,7 @@
 
 mod clouds_yaml;
 mod every_call;
+mod hangup;
 mod hetzner;
 mod openstack;
 mod proxmox;
