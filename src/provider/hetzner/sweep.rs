@@ -1,4 +1,4 @@
-//! Removing the builders that `kill -9` left.
+//! Reporting and removing the builders that `kill -9` left.
 
 use serde::Serialize;
 use time::OffsetDateTime;
@@ -7,6 +7,8 @@ use super::api::Api;
 use super::builder::{EXPIRES, PARTS};
 use super::{Named, ROLE, selector};
 use crate::error::Result;
+use crate::progress;
+use crate::provider::Labels;
 
 /// All builders of a project, whichever run made them.
 pub struct Builders<'a>(pub(super) &'a Api);
@@ -21,8 +23,19 @@ pub struct Leftover {
     collection: &'static str,
 }
 
+/// Says so if this server or key is a builder's. The caller must have no builder of its own.
+pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
+    if labels.get(ROLE).is_some_and(|role| role == "builder") {
+        progress::warn_once(format!(
+            "Hetzner has the temporary builder {name} of another run. If that run was killed, \
+             delete its server and SSH key in the console, since a server is billed; `talosimg \
+             images prune` deletes them once they are two hours old"
+        ));
+    }
+}
+
 impl Builders<'_> {
-    /// A parallel job's builder has not expired, and so is spared.
+    /// One that has not expired may be a parallel job's, so it only gets a warning.
     pub async fn expired(&self) -> Result<Vec<Leftover>> {
         let now = OffsetDateTime::now_utc().unix_timestamp();
         let mut leftovers = Vec::new();
@@ -36,6 +49,8 @@ impl Builders<'_> {
                     .is_some_and(|at: i64| at < now)
                 {
                     leftovers.push(Leftover { kind, id: id.to_string(), name, collection });
+                } else {
+                    warn_if_builder(&name, &labels);
                 }
             }
         }

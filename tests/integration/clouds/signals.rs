@@ -97,3 +97,21 @@ fn at_each_call_on_proxmox() {
         assert_eq!(volumes, world.cloud.imports().len());
     });
 }
+
+#[test]
+fn a_builder_that_a_kill_left_is_named_by_every_later_command() {
+    let world = on_bare_hetzner();
+    world.cloud.inject("enable_rescue", 1, Fault::Hang);
+    let killed = world.start(UP);
+    wait_until("there is a builder", || world.cloud.count("enable_rescue") == 1);
+    drop(killed);
+    let name = world.cloud.state().servers[0].name.clone();
+    for arch in ["amd64", "arm64"] {
+        world.cloud.state().add_snapshot("v1.12.6", crate::sandbox::EMPTY_ID, arch);
+    }
+    for command in ["publish", "images prune --keep 1 --yes", UP, "down --yes"] {
+        let said = world.run(command).succeeds().stderr;
+        assert_eq!(said.matches(&format!("builder {name}")).count(), 1, "{command}: {said}");
+    }
+    assert_eq!(world.cloud.borrowed(), (1, 1), "it may be a parallel job's");
+}

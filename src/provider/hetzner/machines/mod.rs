@@ -16,6 +16,7 @@ use self::resources::{
     Resource, Rule, Server,
 };
 use super::catalogue::{BalancerType, ServerType};
+use super::sweep::warn_if_builder;
 use super::{Account, ROLE};
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
@@ -59,7 +60,7 @@ impl Account {
             api.list("locations", &[]),
             api.get("pricing", "pricing"),
         )?;
-        Ok(Servers {
+        let found = Servers {
             account: self.clone(),
             owner: owner.clone(),
             pricing: pricing.unwrap_or_default(),
@@ -74,7 +75,10 @@ impl Account {
             types,
             balancer_types,
             locations,
-        })
+        };
+        found.servers.iter().for_each(|server| warn_if_builder(&server.name, &server.labels));
+        found.keys.iter().for_each(|key| warn_if_builder(&key.name, &key.labels));
+        Ok(found)
     }
 }
 
