@@ -15,6 +15,7 @@ mod lab {
     pub mod disk;
     pub mod factory;
     pub mod hetzner;
+    pub mod images;
     pub mod proxmox;
     pub mod pxe;
     pub mod rescue;

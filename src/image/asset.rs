@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Release;
-use super::disk::Packing;
 use super::factory::Factory;
+use super::structure::FileKind;
 use crate::http::Url;
 use crate::model::{Arch, Platform};
 use crate::project::PinKey;
@@ -60,14 +60,7 @@ impl Asset {
         PinKey::new(self.release.id, &self.release.version, &self.file)
     }
 
-    pub fn packing(&self) -> Packing {
-        match self.file.rsplit_once('.') {
-            // It goes to the kernel as it is, and has held zstd since Talos 1.8.
-            _ if self.file.starts_with("initramfs-") => Packing::None,
-            Some((_, "xz")) => Packing::Xz,
-            Some((_, "zst")) => Packing::Zstd,
-            Some((_, "gz")) => Packing::Gzip,
-            _ => Packing::None,
-        }
+    pub fn kind(&self) -> FileKind {
+        FileKind::of(&self.file)
     }
 }

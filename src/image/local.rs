@@ -39,7 +39,7 @@ pub fn unpack(path: &Path, draft: &Draft, task: &Task) -> Result<(Source, DiskFo
     let packing = disk::packing_of(&disk::read_head(path)?);
     let feed = Feed::open(path)?;
     task.transfer(format_args!("reading {}", path.display()), feed.size());
-    let sink = Sink(Some(draft));
+    let sink = Sink::new(Some(draft));
     let unpacked = transfer::run(feed, &[], task, |input| disk::unpack(packing, input, &sink))
         .map_err(blame)
         .and_then(|content| Ok((content, identify(path, draft)?)));

@@ -15,6 +15,7 @@ mod pins;
 mod qemu_img;
 mod release;
 pub mod schematic;
+mod structure;
 mod supply;
 mod transfer;
 

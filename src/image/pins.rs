@@ -1,10 +1,14 @@
 //! The lock as one run sees it: what it pins, and what the run adds to it.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
 use super::definition::Order;
 use super::factory::Network;
+use super::structure::FileKind;
 use super::{Asset, Release};
 use crate::error::{Error, Result};
-use crate::model::{Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
+use crate::model::{Digest, Fingerprint, Name, SchematicId, TalosVersion, VersionRequest};
 use crate::progress;
 use crate::project::{Lock, LockFile, LockedCluster, Project};
 
@@ -17,6 +21,8 @@ pub struct Pins {
     images: Vec<(Name, VersionRequest)>,
     /// `--locked`
     frozen: bool,
+    /// Pinned bytes that are no image, such as a proxy's page that an older talosimg took for one.
+    discarded: Mutex<BTreeSet<Digest>>,
 }
 
 /// What a run resolved and downloaded.
@@ -57,7 +63,10 @@ impl Pins {
         if network == Network::Refresh {
             binding.retain(&[]);
         }
-        Ok(Self { file: Some(file), binding, images: project.file.releases(), frozen })
+        let too_small = (binding.downloads.iter())
+            .filter(|(key, pin)| FileKind::of(key.file()).cannot_be_as_small_as(pin.size));
+        let discarded = Mutex::new(too_small.map(|(_, pin)| pin.sha256).collect());
+        Ok(Self { file: Some(file), binding, images: project.file.releases(), frozen, discarded })
     }
 
     pub fn cluster(&self) -> Option<&LockedCluster> {
@@ -73,7 +82,26 @@ impl Pins {
     }
 
     pub fn download(&self, asset: &Asset) -> Option<Fingerprint> {
-        self.binding.downloads.get(&asset.pin_key()).copied()
+        let pin = *self.binding.downloads.get(&asset.pin_key())?;
+        if self.discarded.lock().is_ok_and(|discarded| discarded.contains(&pin.sha256)) {
+            progress::warn_once(format!(
+                "the lock pins {} bytes of something other than {}, so that pin does not count",
+                pin.size, asset.file
+            ));
+            return None;
+        }
+        Some(pin)
+    }
+
+    /// Stops demanding bytes that turned out not to be the file that they were pinned as.
+    pub fn discard(&self, asset: &Asset, content: Fingerprint) -> Result<()> {
+        if self.frozen {
+            let file = &asset.file;
+            return Err(Error::input(format!("the lock pins something other than {file}"))
+                .hint("run the command without --locked, and commit the lock"));
+        }
+        self.discarded.lock().map(|mut discarded| discarded.insert(content.sha256)).ok();
+        Ok(())
     }
 
     /// The names of all the files of `release` that are pinned.

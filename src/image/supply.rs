@@ -1,19 +1,19 @@
 //! Delivering an asset's bytes, verified, from the cache or else from the Factory.
 
 use std::collections::HashSet;
-use std::io::{self, BufRead};
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
 use super::cache::{Cache, Downloaded};
-use super::disk::{self, Packing, Sink};
 use super::factory::{self, Factory, Network};
+use super::structure::FileKind;
 use super::transfer::{self, Fault, Feed};
 use super::{Asset, Pins, release};
 use crate::error::{Error, Result};
 use crate::files::{self, Access, Draft};
 use crate::http::{Backoff, StatusCode, Url};
+use crate::interrupt;
 use crate::model::Fingerprint;
 use crate::process::wait;
 use crate::progress::{self, Task};
@@ -110,15 +110,17 @@ impl Supply {
             feed => feed?,
         };
         task.transfer("reading the cached download", Some(content.size));
-        // Its checksums were checked on the way in, so a copy needs only the digest.
-        let packing = match delivery {
-            Delivery::Unpacked(_) => asset.packing(),
-            _ => Packing::None,
-        };
-        match pass(feed, packing, None, delivery, task) {
+        match pass(feed, asset.kind(), None, delivery, task) {
             Ok(found) => Ok(found == content),
             Err(Fault::Fatal(error)) => Err(error),
-            Err(_) => Ok(false),
+            Err(_) => {
+                // If these are the very bytes that were pinned, then the pin is wrong too.
+                let digest = |feed| transfer::run(feed, &[], task, |_| Ok(())).ok();
+                if Feed::open(&path).ok().and_then(digest) == Some(content) {
+                    self.pins.discard(asset, content)?;
+                }
+                interrupt::check().map(|()| false)
+            }
         }
     }
 
@@ -139,7 +141,7 @@ impl Supply {
             let started = wait(self.factory.download(&url))?.map_err(Fault::Network);
             let attempt = started.and_then(|download| {
                 task.transfer("downloading", download.size());
-                pass(Feed::Network(Box::new(download)), asset.packing(), Some(blob), delivery, task)
+                pass(Feed::Network(Box::new(download)), asset.kind(), Some(blob), delivery, task)
             });
             match attempt {
                 Ok(content) => return Ok(content),
@@ -174,7 +176,7 @@ impl Supply {
 /// One attempt at moving the bytes, which starts the drafts afresh.
 fn pass(
     feed: Feed,
-    packing: Packing,
+    kind: FileKind,
     blob: Option<&Draft>,
     delivery: Delivery,
     task: &Task,
@@ -186,17 +188,7 @@ fn pass(
     };
     let copies: Vec<&Draft> = blob.into_iter().chain(copy).collect();
     copies.iter().copied().chain(unpacked).try_for_each(Draft::reset)?;
-    transfer::run(feed, &copies, task, |input: &mut dyn BufRead| {
-        let head = input.fill_buf()?;
-        if head.is_empty() || disk::is_web_page(head) {
-            let what = if head.is_empty() { "it is empty" } else { "it is a web page" };
-            return Err(io::Error::new(io::ErrorKind::InvalidData, what));
-        }
-        match (packing, unpacked) {
-            (Packing::None, None) => Ok(()),
-            _ => disk::unpack(packing, input, &Sink(unpacked)),
-        }
-    })
+    transfer::run(feed, &copies, task, |input| kind.check(input, unpacked))
 }
 
 fn changed(url: &Url, pinned: Fingerprint, found: Fingerprint) -> Error {

@@ -73,6 +73,10 @@ impl PinKey {
         Self(format!("{schematic}/{version}/{file}"))
     }
 
+    pub fn file(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
     /// The file's name, if the key belongs to this schematic and version.
     pub fn file_of(&self, schematic: SchematicId, version: &TalosVersion) -> Option<&str> {
         self.0.strip_prefix(&Self::new(schematic, version, "").0)

@@ -57,14 +57,34 @@ def disk(ending: str, scale: int = 1) -> Path:
     return path
 
 
+def kernel(size: int) -> bytes:
+    """Random bytes behind the header of an x86 kernel."""
+    header = bytes(0x1F4) + (size // 16).to_bytes(4, "little") + bytes(10) + b"HdrS"
+    return header + random.Random(2).randbytes(size)
+
+
+def initramfs(size: int) -> bytes:
+    """A cpio archive with one file of random bytes."""
+    archive = b""
+    for name, contents in [("rootfs.sqsh", random.Random(3).randbytes(size)), ("TRAILER!!!", b"")]:
+        fields = [0, 0o100644, 0, 0, 1, 0, len(contents), 0, 0, 0, 0, len(name) + 1, 0]
+        header = "070701" + "".join(f"{field:08X}" for field in fields) + name + "\0"
+        archive += header.encode() + bytes(-len(header) % 4) + contents
+    return archive
+
+
 def netboot_file(name: str) -> Path | None:
     """One of about the size of Talos's, if that is what the name is."""
-    sizes = {"kernel-amd64": 20 * MIB, "initramfs-amd64.xz": 95 * MIB, "cmdline-metal-amd64": 0}
-    if name not in sizes:
+    makers = {
+        "kernel-amd64": lambda: kernel(20 * MIB),
+        "initramfs-amd64.xz": lambda: initramfs(95 * MIB),
+        "cmdline-metal-amd64": lambda: b"talos.platform=metal",
+    }
+    if name not in makers:
         return None
-    path = WORK / name
+    path = WORK / f"netboot-{name}"
     if not path.exists():
-        path.write_bytes(random.Random(name).randbytes(sizes[name]) or b"talos.platform=metal")
+        path.write_bytes(makers[name]())
     return path
 
 

@@ -53,17 +53,14 @@ fn version_1_manifest(sandbox: &Sandbox, iso: &[u8]) -> String {
 #[test]
 fn a_version_1_bundle_imports() {
     let sandbox = Sandbox::new();
-    let (manifest, blob) =
-        (version_1_manifest(&sandbox, b"iso"), format!("blobs/{}", sha256("iso")));
+    let iso = crate::lab::images::iso("bundled");
+    let (manifest, blob) = (version_1_manifest(&sandbox, &iso), format!("blobs/{}", sha256(&iso)));
     sandbox.write(
         "b",
-        disk::zst(&disk::tar(&[("manifest.json", manifest.as_bytes()), (&blob, b"iso")])),
+        disk::zst(&disk::tar(&[("manifest.json", manifest.as_bytes()), (&blob, &iso)])),
     );
     sandbox.run("cache import b").succeeds();
-    assert_eq!(
-        sandbox.contents(&sandbox.build("--talos v1.12.6 --format iso --offline")[0]),
-        b"iso"
-    );
+    assert!(sandbox.contents(&sandbox.build("--talos v1.12.6 --format iso --offline")[0]) == iso);
     assert_eq!(names_in(&sandbox.path("..")), ["cache", "work"]);
 }
 

@@ -22,4 +22,5 @@ mod publish;
 mod refusals;
 mod schematic;
 mod serve;
+mod structure;
 mod up;

@@ -39,12 +39,25 @@ fn init_writes_a_project_that_builds_and_overwrites_nothing() {
     );
 }
 
-/// The fixture is a lock of format 1: it is never regenerated.
+/// The fixture is a lock of format 1, and is never regenerated. Only its digests are replaced, by
+/// those of the files that the stand-in serves today.
+fn lock_of_format_1(sandbox: &Sandbox) -> String {
+    let mut lines =
+        Vec::from_iter(include_str!("../fixtures/images-v1.lock").lines().map(String::from));
+    for at in 1..lines.len() {
+        if lines[at].starts_with("        sha256: ") {
+            let path = format!("/image/{}", lines[at - 1].trim().trim_end_matches(':'));
+            lines[at] = format!("        sha256: {}", sha256(sandbox.factory.asset(&path)));
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
 #[test]
 fn the_lock_is_written_and_read_in_format_1() {
     let sandbox = project();
     sandbox.build("");
-    let fixture = include_str!("../fixtures/images-v1.lock");
+    let fixture = lock_of_format_1(&sandbox);
     assert_eq!(sandbox.text("talosimg.lock"), fixture);
     sandbox.forget_cache();
     sandbox.write("talosimg.lock", fixture.replace('\n', "\r\n"));
@@ -149,7 +162,7 @@ fn parallel_builds_keep_each_others_pins() {
     for running in ["build vm", "build pi"].map(|command| sandbox.start(command)) {
         running.finish().succeeds();
     }
-    assert_eq!(sandbox.text("talosimg.lock"), include_str!("../fixtures/images-v1.lock"));
+    assert_eq!(sandbox.text("talosimg.lock"), lock_of_format_1(&sandbox));
 }
 
 #[test]

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::json;
 
-use super::disk;
 use super::server::{Request, Response, Server};
+use super::{disk, images};
 
 const PLATFORMS: &str = "akamai alibabacloud aws azure cloudstack digital-ocean equinixMetal \
                          exoscale gcp hcloud metal nocloud opennebula openstack oracle scaleway \
@@ -36,7 +36,7 @@ pub struct State {
     pub account: Option<(&'static str, &'static str)>,
     /// Where to redirect downloads.
     pub cdn: Option<String>,
-    /// Real contents for some files, by name.
+    /// Other contents for some files, by name.
     pub files: HashMap<String, Vec<u8>>,
 }
 
@@ -173,6 +173,7 @@ impl State {
             (Err(refusal), _) => refusal,
             (Ok(_), Some(cdn)) if request.method == "GET" => Response::new(302, "")
                 .header("Location", format!("{cdn}{}?signature=s", request.path)),
+            (Ok(_), _) if self.files.contains_key(file) => Response::new(200, &*self.files[file]),
             (Ok(body), _) if file.starts_with("cmdline-") => {
                 let schematic: serde_json::Value = yaml_serde::from_str(schematic).unwrap();
                 let extra =
@@ -181,7 +182,7 @@ impl State {
                     extra.map(|argument| format!(" {}", argument.as_str().unwrap())).collect();
                 Response::new(200, [body, extra.into()].concat())
             }
-            (Ok(body), _) => Response::new(200, self.files.get(file).cloned().unwrap_or(body)),
+            (Ok(body), _) => Response::new(200, body),
         }
     }
 }
@@ -217,10 +218,17 @@ fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
         });
     if let Some(variant) = single {
         let platform = platform_of(&variant).ok_or_else(invalid)?;
+        let arch = if variant.contains("-arm64") { "arm64" } else { "amd64" };
+        let (seed, has_zstd) = (seed(file), minor(folder.rsplit('/').next().unwrap()) >= 8);
         return Ok(match file.split('-').next() {
             Some("cmdline") => format!("talos.platform={platform} slab_nomerge pti=on").into(),
-            Some("initramfs") => disk::zst(&disk::noise(&seed(file), 50_000)),
-            _ => disk::noise(&seed(file), 200_000),
+            Some("kernel") => images::kernel(&seed, arch, has_zstd, images::FILE_BYTES),
+            Some("initramfs") => {
+                images::initramfs(&seed, if has_zstd { disk::zst } else { disk::xz })
+            }
+            _ if file.ends_with(".iso") => images::iso(&seed),
+            _ if file.ends_with(".efi") => images::uki(&seed, arch, file.contains("-secureboot")),
+            _ => images::installer(&seed, arch),
         });
     }
     let (variant, ending) = file.split_once('.').ok_or_else(invalid)?;
@@ -234,7 +242,7 @@ fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
         ("raw", _) => raw,
         ("qcow2", _) => disk::qcow2(&raw),
         ("vhd", _) => [&raw[..], b"conectix", &[0; 504]].concat(),
-        ("ova", _) => disk::tar(&[("disk.ovf", b"<Envelope/>"), ("disk.vmdk", &disk::gz(&raw))]),
+        ("ova", _) => images::ova(&raw),
         _ => return Err(invalid()),
     };
     match packing {

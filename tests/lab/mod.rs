@@ -4,6 +4,7 @@
 pub mod disk;
 pub mod factory;
 pub mod hetzner;
+pub mod images;
 pub mod openstack;
 pub mod proxmox;
 pub mod pxe;

@@ -82,7 +82,8 @@ fn prepare(supply: &Supply, job: &Job, local_digest: Option<Digest>) -> Result<P
     if job.format == Format::RawXz {
         let raw = stage.create("unpacked", Access::OwnerOnly)?;
         let mut packed = BufReader::new(File::open(&path).cannot("read", &path)?);
-        disk::unpack(Packing::Xz, &mut packed, &Sink(Some(&raw))).cannot("unpack", &raw.path)?;
+        disk::unpack(Packing::Xz, &mut packed, &Sink::new(Some(&raw)))
+            .cannot("unpack", &raw.path)?;
         let raw = SharedFile::new(raw)?;
         return Ok(Prepared { file, disk_bytes: raw.size, source, unpacked: Some(raw) });
     }

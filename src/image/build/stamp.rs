@@ -1,12 +1,13 @@
 //! Knowing that an output is up to date without reading it.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Input, Job};
+use super::plan::{Input, Job, Method};
 use crate::error::{IoContext, Result};
 use crate::files::Access;
 use crate::http::Url;
@@ -25,6 +26,9 @@ struct Stamp {
     recipe: String,
     url: Url,
     content: Fingerprint,
+    /// False in the stamps of talosimg 0.1, which did not check a download's structure.
+    #[serde(default)]
+    checked: bool,
 }
 
 impl Record for Stamp {
@@ -60,12 +64,20 @@ pub fn recipe(supply: &Supply, job: &Job) -> Result<String> {
 
 /// What `output` was made from, if making it again would change nothing.
 pub fn current(supply: &Supply, job: &Job, output: &Path) -> Option<Source> {
-    let stamp: Stamp = supply.cache.get(&key(output).ok()?)?;
+    let mut stamp: Stamp = supply.cache.get(&key(output).ok()?)?;
     let expected = job.asset().and_then(|asset| supply.expected(asset));
     let is_current = supply.factory.network != Network::Refresh
         && stamp.state == state(output).ok()?
         && stamp.recipe == recipe(supply, job).ok()?
         && expected.is_none_or(|content| content == stamp.content);
+    if is_current
+        && !stamp.checked
+        && let Some(asset) = job.asset().filter(|_| job.method == Method::Copy)
+    {
+        asset.kind().check(&mut BufReader::new(File::open(output).ok()?), None).ok()?;
+        stamp.checked = true;
+        supply.cache.put(&stamp).ok();
+    }
     is_current.then_some(Source { url: stamp.url, content: stamp.content, cached: true })
 }
 
@@ -77,5 +89,6 @@ pub fn is_foreign(supply: &Supply, output: &Path) -> bool {
 
 pub fn record(supply: &Supply, recipe: String, output: &Path, source: &Source) -> Result<()> {
     let (url, content) = (source.url.clone(), source.content);
-    supply.cache.put(&Stamp { output: key(output)?, state: state(output)?, recipe, url, content })
+    let (output, state) = (key(output)?, state(output)?);
+    supply.cache.put(&Stamp { output, state, recipe, url, content, checked: true })
 }

@@ -12,18 +12,20 @@ mod xz;
 use std::io::{self, BufRead, Read};
 
 use flate2::bufread::MultiGzDecoder;
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::Stream;
 
 pub use self::pack::pack;
 pub use self::sniff::{
-    DiskFormat, check_raw, disk_format, is_web_page, packing_of, qcow2_size, read_head,
+    DiskFormat, check_raw, disk_format, is_cut, is_web_page, packing_of, qcow2_size, read_head,
 };
-pub use self::sparse::Sink;
+pub use self::sparse::{Outline, Sink};
 
 /// About sixty times a Talos disk.
 const MAX_DISK_BYTES: u64 = 256 << 30;
 /// Room for the dictionary of `xz -9` and the window of `zstd --long`.
 const MAX_DECODER_BYTES: u64 = 128 << 20;
-const TAR_MAGIC: std::ops::Range<usize> = 257..262;
+pub const TAR_MAGIC: std::ops::Range<usize> = 257..262;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packing {
@@ -58,6 +60,11 @@ pub fn zstd_decoder<R: BufRead>(input: R) -> io::Result<zstd::Decoder<'static, R
     Ok(decoder)
 }
 
+/// It decodes one xz stream, and leaves what follows in `input`.
+pub fn xz_decoder<R: BufRead>(input: R) -> io::Result<XzDecoder<R>> {
+    Ok(XzDecoder::new_stream(input, Stream::new_stream_decoder(MAX_DECODER_BYTES, 0)?))
+}
+
 /// The zstd crate reports its errors only as text.
 fn name_zstd_limit(error: io::Error) -> io::Error {
     if error.to_string().contains("too much memory") { decoder_limit() } else { error }
@@ -77,6 +84,6 @@ fn check_size(bytes: u64) -> crate::error::Result<()> {
         .hint("start from a smaller disk, and grow it with --size"))
 }
 
-fn damaged(what: &str) -> io::Error {
+pub fn damaged(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }

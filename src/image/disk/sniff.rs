@@ -9,7 +9,7 @@ use super::{Packing, TAR_MAGIC, check_size};
 use crate::error::{Error, IoContext, Result};
 
 /// Far enough in to see an ISO's signature.
-const HEAD_BYTES: u64 = 33 << 10;
+pub const HEAD_BYTES: u64 = 33 << 10;
 const QCOW2_EXTERNAL_DATA: u64 = 1 << 2;
 
 /// Anything here would otherwise pass for a raw disk, and then fail to boot.
@@ -62,16 +62,21 @@ pub fn check_raw(disk: &File, head: &[u8]) -> Result<()> {
     if disk.read_exact_at(&mut footer, size.saturating_sub(512)).is_ok() && footer == *b"conectix" {
         return Err(not_a_disk("a VHD file"));
     }
-    for sector in [512, 4096] {
+    if is_cut(head, size) {
+        return Err(Error::input("it is shorter than its partition table says")
+            .hint("download or copy it again"));
+    }
+    Ok(())
+}
+
+/// Whether a raw disk of this size ends before its partition table's backup.
+pub fn is_cut(head: &[u8], size: u64) -> bool {
+    [512, 4096].into_iter().any(|sector| {
         let backup_table = (head.get(sector..).filter(|header| header.starts_with(b"EFI PART")))
             .and_then(|header| header.get(32..)?.first_chunk())
             .map(|&number| u64::from_le_bytes(number));
-        if backup_table.is_some_and(|number| number >= size / sector as u64) {
-            return Err(Error::input("it is shorter than its partition table says")
-                .hint("download or copy it again"));
-        }
-    }
-    Ok(())
+        backup_table.is_some_and(|number| number >= size / sector as u64)
+    })
 }
 
 fn not_a_disk(kind: &str) -> Error {

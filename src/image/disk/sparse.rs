@@ -1,8 +1,10 @@
 //! Writing a disk with holes where it is zero.
 
 use std::io::{self, Read};
+use std::sync::Mutex;
 
 use super::check_size;
+use super::sniff::HEAD_BYTES;
 use crate::error::IoContext;
 use crate::files::Draft;
 use crate::interrupt;
@@ -12,17 +14,59 @@ const BUFFER: usize = 256 << 10;
 static ZEROS: [u8; PAGE] = [0; PAGE];
 
 /// An empty file to unpack into, or none to only check the data. Threads may share it.
-pub struct Sink<'a>(pub Option<&'a Draft>);
+pub struct Sink<'a> {
+    draft: Option<&'a Draft>,
+    outline: Mutex<Outline>,
+}
+
+/// Enough of a disk to tell what it is, even if it was written to no file.
+#[derive(Clone, Default)]
+pub struct Outline {
+    pub head: Vec<u8>,
+    pub size: u64,
+    pub has_vhd_footer: bool,
+}
+
+impl Outline {
+    /// The writes come in any order, and runs of zeros may be left out.
+    fn take_in(&mut self, offset: u64, bytes: &[u8]) {
+        let end = offset + bytes.len() as u64;
+        if end > self.size {
+            self.size = end;
+            let footer = bytes.last_chunk::<512>();
+            self.has_vhd_footer = footer.is_some_and(|footer| footer.starts_with(b"conectix"));
+        }
+        self.head.resize(self.size.min(HEAD_BYTES) as usize, 0);
+        if offset < HEAD_BYTES {
+            let room = &mut self.head[offset as usize..];
+            let count = room.len().min(bytes.len());
+            room[..count].copy_from_slice(&bytes[..count]);
+        }
+    }
+}
 
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(PAGE).all(|page| page == &ZEROS[..page.len()])
 }
 
-impl Sink<'_> {
+impl<'a> Sink<'a> {
+    pub fn new(draft: Option<&'a Draft>) -> Self {
+        Self { draft, outline: Mutex::default() }
+    }
+
+    pub fn outline(&self) -> Outline {
+        self.outline.lock().map(|outline| outline.clone()).unwrap_or_default()
+    }
+
+    fn note(&self, offset: u64, bytes: &[u8]) {
+        self.outline.lock().map(|mut outline| outline.take_in(offset, bytes)).ok();
+    }
+
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         interrupt::check()?;
         check_size(offset + bytes.len() as u64)?;
-        let Some(draft) = self.0 else { return Ok(()) };
+        self.note(offset, bytes);
+        let Some(draft) = self.draft else { return Ok(()) };
         let mut done = 0;
         while done < bytes.len() {
             let run = |from: usize, zero: bool| -> usize {
@@ -58,7 +102,8 @@ impl Sink<'_> {
     /// Gives the file its length, which a final hole would not.
     pub fn finish(&self, size: u64) -> io::Result<()> {
         check_size(size)?;
-        let Some(draft) = self.0 else { return Ok(()) };
+        self.note(size, &[]);
+        let Some(draft) = self.draft else { return Ok(()) };
         Ok(draft.file.set_len(size).cannot("write", &draft.path)?)
     }
 }

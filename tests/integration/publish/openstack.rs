@@ -81,7 +81,7 @@ fn raw_is_sent_unpacked_until_the_quota_is_full() {
 fn a_file_that_is_not_what_it_is_called_is_not_sent() {
     let Some((sandbox, openstack)) = world() else { return };
     let packed_twice = Response::new(200, disk::xz(&disk::xz(&disk::raw("twice"))));
-    sandbox.factory.inject("GET /image/", 1, Fault::Answer(packed_twice));
+    sandbox.factory.inject("GET /image/", usize::MAX, Fault::Answer(packed_twice));
     sandbox.run("publish --to openstack --os-format raw").exits(1).says("does not hold a raw disk");
     assert_eq!(openstack.count("POST /image"), 0);
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
 use super::{MAC, SERVER, Server, asset, is_inside, is_isolated, sandbox};
-use crate::lab::disk;
+use crate::lab::images;
 use crate::lab::pxe::{Question, get, netboot, receive, request, tftp, tftp_socket};
 use crate::sandbox::installed;
 
@@ -17,7 +17,7 @@ fn real_tftp_clients_get_whole_files() {
     }
     let sandbox = sandbox();
     // In blocks of 8, its numbers wrap, and its last block is empty.
-    let kernel = disk::noise("kernel", 8 * 70_000);
+    let kernel = images::kernel("kernel", "amd64", false, 8 * 70_000);
     sandbox.factory.state().files.insert("kernel-amd64".into(), kernel.clone());
     let _server = Server::for_guests(&sandbox, "--any");
     let atftp = |options: &str| format!("atftp {options} -g -r {FOLDER}/kernel -l got 127.0.0.1");

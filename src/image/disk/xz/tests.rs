@@ -77,7 +77,7 @@ fn ours(packed: &[u8], read_size: usize) -> io::Result<Vec<u8>> {
     let stage = Stage::beside(&dir.path().join("disk")).unwrap();
     let draft = stage.create("raw", Access::Umask).unwrap();
     let mut input = BufReader::with_capacity(read_size, packed);
-    disk::unpack(Packing::Xz, &mut input, &Sink(Some(&draft)))?;
+    disk::unpack(Packing::Xz, &mut input, &Sink::new(Some(&draft)))?;
     std::fs::read(&draft.path)
 }
 
@@ -158,7 +158,7 @@ fn a_bomb_stops_at_the_size_limit() {
     let runs = vec![Run::Zeros(16 << 20)];
     let one = compress(&Layout { runs, block_size: Some(16 << 20), check: 2, padding_words: 0 });
     let bomb = one.repeat((disk::MAX_DISK_BYTES >> 24) as usize + 1);
-    let error = unpack(&mut bomb.as_slice(), &Sink(None)).unwrap_err();
+    let error = unpack(&mut bomb.as_slice(), &Sink::new(None)).unwrap_err();
     assert!(error.to_string().contains("limit of 256 GiB"), "{error}");
 }
 

@@ -1,0 +1,170 @@
+//! Checks that a download has the structure of its kind, and matches the digests that it carries.
+//!
+//! Each check reads its file once, as a stream. As in `disk`, a bare `io::Error` means that the
+//! data is damaged.
+
+mod archives;
+mod initramfs;
+mod programs;
+
+use std::io::{self, BufRead, Read};
+
+use super::disk::{self, Packing, Sink, damaged};
+use crate::files::Draft;
+use crate::model::Arch;
+
+/// Far enough in to see an ISO's volume descriptor, and all of a program's headers.
+const HEAD_BYTES: u64 = 64 << 10;
+const ISO_DESCRIPTOR: usize = 16 * 2048;
+const SECTOR: u64 = 512;
+/// The first partition starts here.
+const SMALLEST_DISK: u64 = 1 << 20;
+/// Every image is megabytes long, so a pin of fewer bytes than this is of something else.
+const SMALLEST_IMAGE: u64 = 32 << 10;
+
+/// What one of the Factory's files holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileKind {
+    Disk(DiskKind, Packing),
+    Iso,
+    Kernel(Arch),
+    Initramfs,
+    CommandLine,
+    Uki(Arch),
+    Ova,
+    Installer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DiskKind {
+    Raw,
+    Qcow2,
+    Vhd,
+}
+
+impl FileKind {
+    /// By the Factory's name for the file.
+    pub fn of(file: &str) -> Self {
+        let arch = if file.contains("-arm64") { Arch::Arm64 } else { Arch::Amd64 };
+        let endings = Vec::from_iter(file.split('.').skip(1));
+        let packing = match endings.last() {
+            Some(&"xz") => Packing::Xz,
+            Some(&"zst") => Packing::Zstd,
+            Some(&"gz") => Packing::Gzip,
+            _ => Packing::None,
+        };
+        match endings[..] {
+            _ if file.starts_with("kernel-") => Self::Kernel(arch),
+            _ if file.starts_with("initramfs-") => Self::Initramfs,
+            _ if file.starts_with("cmdline-") => Self::CommandLine,
+            ["iso"] => Self::Iso,
+            ["efi"] => Self::Uki(arch),
+            ["ova"] => Self::Ova,
+            ["tar"] => Self::Installer,
+            ["qcow2", ..] => Self::Disk(DiskKind::Qcow2, packing),
+            ["vhd", ..] => Self::Disk(DiskKind::Vhd, packing),
+            _ => Self::Disk(DiskKind::Raw, packing),
+        }
+    }
+
+    pub fn cannot_be_as_small_as(self, bytes: u64) -> bool {
+        self != Self::CommandLine && bytes < SMALLEST_IMAGE
+    }
+
+    /// Reads the file and checks it. A disk is also unpacked into `unpacked`, if there is one.
+    pub fn check(self, input: &mut dyn BufRead, unpacked: Option<&Draft>) -> io::Result<()> {
+        let mut head = Vec::new();
+        input.take(HEAD_BYTES).read_to_end(&mut head)?;
+        // These two only give a better name to what the checks below would refuse too.
+        require(!head.is_empty(), "it is empty")?;
+        require(!disk::is_web_page(&head), "it is a web page")?;
+        let whole = &mut head.as_slice().chain(input);
+        match self {
+            Self::Disk(kind, packing) => {
+                let is_packed_so = disk::packing_of(&head) == packing;
+                require(is_packed_so, "it is not compressed as its name says")?;
+                check_disk(kind, packing, whole, &Sink::new(unpacked))
+            }
+            Self::Iso => check_iso(&head, whole),
+            Self::Kernel(arch) => programs::check_kernel(&head, whole, arch),
+            Self::Initramfs => initramfs::check(whole),
+            Self::CommandLine => check_command_line(&head),
+            Self::Uki(arch) => programs::check_uki(&head, whole, arch),
+            Self::Ova => archives::check_ova(&head, whole),
+            Self::Installer => archives::check_installer(&head, whole),
+        }
+    }
+}
+
+/// The compression's checksums vouch for every byte, so this checks only what was compressed.
+fn check_disk(
+    kind: DiskKind,
+    packing: Packing,
+    input: &mut dyn BufRead,
+    sink: &Sink,
+) -> io::Result<()> {
+    disk::unpack(packing, input, sink)?;
+    let disk::Outline { head, size, has_vhd_footer } = sink.outline();
+    let format = disk::disk_format(&head).ok();
+    match kind {
+        DiskKind::Qcow2 => {
+            require(format == Some(disk::DiskFormat::Qcow2), "it does not hold a qcow2 disk")
+        }
+        DiskKind::Vhd => require(has_vhd_footer, "it does not hold a vhd disk"),
+        // A partition table is not demanded, since a board's overlay may write over any sector.
+        DiskKind::Raw => {
+            let is_sectors = size >= SMALLEST_DISK && size % SECTOR == 0;
+            let is_raw = format == Some(disk::DiskFormat::Raw) && !has_vhd_footer;
+            require(is_sectors && is_raw, "it does not hold a raw disk")?;
+            require(!disk::is_cut(&head, size), "its disk is shorter than its partition table says")
+        }
+    }
+}
+
+fn check_iso(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
+    require(has_at(head, ISO_DESCRIPTOR, b"\x01CD001"), "it is not an ISO image")?;
+    let blocks = number(head, ISO_DESCRIPTOR + 80, 4)?;
+    let block_size = number(head, ISO_DESCRIPTOR + 128, 2)?;
+    skip(whole, blocks * block_size)
+}
+
+/// A schematic can remove any argument, but Talos does not boot without these.
+fn check_command_line(head: &[u8]) -> io::Result<()> {
+    let is_talos = |word: &str| word.starts_with("talos.platform=") || word == "slab_nomerge";
+    let text = str::from_utf8(head).ok().filter(|_| (head.len() as u64) < HEAD_BYTES);
+    let line = text.and_then(|text| text.lines().next()).unwrap_or_default();
+    let starts_as_one = line.starts_with(|first: char| first.is_ascii_alphabetic());
+    require(starts_as_one && line.split(' ').any(is_talos), "it is not a Talos command line")
+}
+
+fn require(is_so: bool, otherwise: &str) -> io::Result<()> {
+    if is_so { Ok(()) } else { Err(damaged(otherwise)) }
+}
+
+fn has_at(bytes: &[u8], at: usize, magic: &[u8]) -> bool {
+    bytes.get(at..).is_some_and(|rest| rest.starts_with(magic))
+}
+
+/// A little-endian field of a header.
+fn number(head: &[u8], at: usize, bytes: usize) -> io::Result<u64> {
+    let field = head.get(at..at + bytes).ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// Fails unless there are that many bytes.
+fn skip(input: &mut dyn Read, bytes: u64) -> io::Result<()> {
+    match io::copy(&mut input.take(bytes), &mut io::sink())? == bytes {
+        true => Ok(()),
+        false => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+/// Adds the rest of `input` to `hasher`, and returns how many bytes that was.
+fn hash(input: &mut dyn Read, hasher: &mut sha2::Sha256) -> io::Result<u64> {
+    let (mut buffer, mut length) = (vec![0; 64 << 10], 0);
+    while let count @ 1.. = input.read(&mut buffer)? {
+        sha2::Digest::update(hasher, &buffer[..count]);
+        length += count as u64;
+    }
+    Ok(length)
+}

@@ -1,0 +1,116 @@
+//! The Linux kernel and the UKI. Both are PE programs, which is what UEFI starts.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use sha2::{Digest as _, Sha256};
+
+use super::{has_at, hash, number, require, skip};
+use crate::model::{Arch, Digest};
+
+const SECTION_HEADER: usize = 40;
+const MAX_SIGNATURE_BYTES: u64 = 1 << 20;
+/// In DER: SHA-256 with no parameters, and the start of a 32-byte string. The first such string
+/// in a signature is the program's digest.
+const DIGEST_PREFIX: &[u8] = b"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
+
+pub fn check_kernel(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result<()> {
+    let is_linux = match arch {
+        Arch::Amd64 => has_at(head, 0x202, b"HdrS"),
+        // Newer ones unpack themselves, and have another header.
+        Arch::Arm64 => has_at(head, 0x38, b"ARM\x64") || has_at(head, 4, b"zimg"),
+    };
+    require(is_linux, &format!("it is not a Linux kernel for {arch}"))?;
+    match (Program::parse(head), arch) {
+        (Some(program), _) => program.check(head, whole),
+        // Without UEFI's header, only x86 says how long it is: in sectors, and then in paragraphs.
+        (None, Arch::Amd64) => {
+            let (setup, system) = (number(head, 0x1F1, 1)?, number(head, 0x1F4, 4)?);
+            skip(whole, (setup + 1) * 512 + system.saturating_sub(1) * 16)
+        }
+        (None, Arch::Arm64) => Ok(()),
+    }
+}
+
+pub fn check_uki(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result<()> {
+    let machine = match arch {
+        Arch::Amd64 => 0x8664,
+        Arch::Arm64 => 0xAA64,
+    };
+    match Program::parse(head).filter(|program| program.machine == machine && program.has_linux) {
+        Some(program) => program.check(head, whole),
+        None => require(false, &format!("it is not a UKI for {arch}")),
+    }
+}
+
+/// What the headers of a 64-bit PE program say.
+struct Program {
+    machine: u64,
+    has_linux: bool,
+    /// Where the headers and then each section lie in the file, in order.
+    parts: Vec<Range<u64>>,
+    signature: Option<Range<u64>>,
+    /// The checksum and the signature's place, which a signature cannot cover.
+    unsigned_fields: [Range<usize>; 2],
+}
+
+impl Program {
+    fn parse(head: &[u8]) -> Option<Self> {
+        let field = |at, bytes| number(head, at, bytes).ok();
+        let start = field(0x3C, 4)? as usize;
+        if !(has_at(head, 0, b"MZ") && has_at(head, start, b"PE\0\0")) {
+            return None;
+        }
+        let optional = start + 24;
+        let table = optional + field(start + 20, 2)? as usize;
+        let (mut parts, mut has_linux) = (Vec::new(), false);
+        parts.push(0..field(optional + 60, 4)?);
+        for index in 0..field(start + 6, 2)? as usize {
+            let section = table + index * SECTION_HEADER;
+            let (size, offset) = (field(section + 16, 4)?, field(section + 20, 4)?);
+            parts.extend((size > 0).then_some(offset..offset + size));
+            has_linux |= has_at(head, section, b".linux\0");
+        }
+        parts.sort_by_key(|part| part.start);
+        // The fifth entry of the data directory is the signature's.
+        let entry = optional + 112 + 4 * 8;
+        let (offset, size) = (field(entry, 4)?, field(entry + 4, 4)?);
+        let is_signed = entry + 8 <= table && field(optional + 108, 4)? >= 5 && size > 0;
+        Some(Self {
+            machine: field(start + 4, 2)?,
+            has_linux,
+            parts,
+            signature: is_signed.then_some(offset..offset + size),
+            unsigned_fields: [optional + 64..optional + 68, entry..entry + 8],
+        })
+    }
+
+    /// Checks that all of it is there, and that it has the digest in its signature, if it is signed.
+    /// Who signed it is for the firmware to judge.
+    fn check(&self, head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
+        let end = self.parts.iter().chain(&self.signature).map(|part| part.end).max().unwrap_or(0);
+        let [checksum, entry] = &self.unsigned_fields;
+        // The digest is of the parts in order, which is one run of bytes unless they have gaps.
+        let has_no_gap = self.parts.windows(2).all(|pair| pair[0].end == pair[1].start);
+        let is_last = |place: &&Range<u64>| place.end == end && place.start >= entry.end as u64;
+        let Some(place) = self.signature.as_ref().filter(is_last).filter(|_| has_no_gap) else {
+            return skip(whole, end);
+        };
+        let mut hasher = Sha256::new_with_prefix(&head[..checksum.start]);
+        hasher.update(&head[checksum.end..entry.start]);
+        skip(whole, entry.end as u64)?;
+        hash(&mut whole.take(place.start - entry.end as u64), &mut hasher)?;
+
+        let size = place.end - place.start;
+        let mut signature = vec![0; size.min(MAX_SIGNATURE_BYTES) as usize];
+        whole.read_exact(&mut signature)?;
+        skip(whole, size - signature.len() as u64)?;
+        let mut windows = signature.windows(DIGEST_PREFIX.len() + 32);
+        let signed = windows.find_map(|window| window.strip_prefix(DIGEST_PREFIX));
+        let found = Digest::from(hasher).bytes();
+        require(
+            signed.is_none_or(|signed| signed == found),
+            "it does not match the digest in its signature",
+        )
+    }
+}
