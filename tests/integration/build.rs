@@ -64,7 +64,7 @@ fn every_platform_defaults_to_the_format_that_it_imports() {
 #[test]
 fn each_factory_format_holds_the_factorys_bytes() {
     let sandbox = Sandbox::new();
-    let formats = "raw.xz,raw.zst,raw.gz,qcow2,vhd,ova,tar.gz,iso,uki,pxe,installer";
+    let formats = "raw.xz,raw.zst,raw.gz,qcow2,ova,tar.gz,iso,uki,pxe,installer";
     let artifacts =
         sandbox.build(&format!("--talos v1.12.6 --platform digital-ocean --format {formats}"));
     let expected = [
@@ -72,7 +72,6 @@ fn each_factory_format_holds_the_factorys_bytes() {
         (".raw.zst", "digital-ocean-amd64.raw.zst"),
         (".raw.gz", "digital-ocean-amd64.raw.gz"),
         (".qcow2", "digital-ocean-amd64.qcow2"),
-        (".vhd", "digital-ocean-amd64.vhd"),
         (".ova", "digital-ocean-amd64.ova"),
         (".tar.gz", "digital-ocean-amd64.raw.tar.gz"),
         (".iso", "digital-ocean-amd64.iso"),

@@ -113,6 +113,24 @@ fn size_grows_a_disk_and_never_shrinks_it() {
 }
 
 #[test]
+fn a_vhd_is_the_factorys_for_azure_and_is_converted_for_other_platforms() {
+    if !installed(&["qemu-img"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let artifacts = sandbox.build("--format vhd --platform azure,metal,gcp,vmware,oracle");
+    let [azure, others @ ..] = &artifacts[..] else { panic!("nothing was built") };
+    let served = sandbox.factory.asset(text(&azure["source"]["url"]).trim_end_matches(".xz"));
+    assert!(sandbox.contents(azure) == served);
+    assert_eq!(others.len(), 4);
+    for artifact in others {
+        let disk = sandbox.factory.disk(text(&artifact["source"]["url"]));
+        assert!(read_back(&sandbox, artifact, "vpc")[..DISK_BYTES] == disk, "{artifact}");
+        assert_eq!(sandbox.contents(artifact).len(), DISK_BYTES + 512, "a fixed VHD");
+    }
+}
+
+#[test]
 fn a_qcow2_that_reaches_outside_itself_or_is_cut_is_refused() {
     if !installed(&["qemu-img", "gzip"]) {
         return;

@@ -236,12 +236,12 @@ fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
     let (format, packing) = ending.split_once('.').unwrap_or((ending, ""));
     let raw = disk::raw(&seed(variant));
     let image = match (format, platform) {
-        ("qcow2", "azure") | ("vhd", "oracle" | "exoscale" | "alibabacloud") => {
+        ("vhd", "azure") => [&raw[..], b"conectix", &[0; 504]].concat(),
+        ("qcow2", "azure") | ("vhd", _) => {
             return Err(Response::new(500, "qemu-img: Invalid parameter"));
         }
         ("raw", _) => raw,
         ("qcow2", _) => disk::qcow2(&raw),
-        ("vhd", _) => [&raw[..], b"conectix", &[0; 504]].concat(),
         ("ova", _) => images::ova(&raw),
         _ => return Err(invalid()),
     };

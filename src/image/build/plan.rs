@@ -78,11 +78,13 @@ fn parts(
     let Variant { platform, arch, secureboot } = variant;
     let copied = |suffix: &str, file| (suffix.to_owned(), file, Method::Copy);
     let disk = |ending: &str, method| (format!(".{format}"), format!("{variant}.{ending}"), method);
-    // The Factory gives qemu-img the options of the platform's own format, which the other refuses.
-    let clashes = matches!(
-        (format, platform.format()),
-        (Format::Qcow2, Format::Vhd) | (Format::Vhd, Format::Qcow2)
-    );
+    // The Factory gives qemu-img the options of the platform's own format. qemu-img refuses
+    // Azure's for a qcow2, and every other platform's for a VHD, even where they are empty.
+    let clashes = match format {
+        Format::Qcow2 => platform.format() == Format::Vhd,
+        Format::Vhd => platform.format() != Format::Vhd,
+        _ => false,
+    };
     if size.is_some() || clashes || matches!(format, Format::Vmdk | Format::Vhdx | Format::Vdi) {
         check_convertible(format, "--size")?;
         return Ok(vec![disk("raw.xz", Method::Convert(size))]);
