@@ -152,6 +152,23 @@ fn a_qcow2_that_reaches_outside_itself_or_is_cut_is_refused() {
 }
 
 #[test]
+fn an_xz_dictionary_may_be_as_large_as_the_limit() {
+    let (sandbox, raw) = (Sandbox::new(), disk::raw("dictionary"));
+    let mut packed = liblzma::encode_all(&raw[..], 0).unwrap();
+    let mut build_with = |dictionary: u8| {
+        packed[16] = dictionary;
+        let checksum = crc32fast::hash(&packed[12..20]).to_le_bytes();
+        packed[20..24].copy_from_slice(&checksum);
+        sandbox.write("in.xz", &packed);
+        sandbox.run("build --from in.xz")
+    };
+    // In the block's header, 30 stands for 128 MiB, and 31 for 192 MiB.
+    build_with(30).succeeds();
+    assert!(sandbox.read("out/in.raw") == raw);
+    build_with(31).exits(2).says("limit of 128 MiB");
+}
+
+#[test]
 fn what_is_not_a_whole_disk_is_refused() {
     let sandbox = Sandbox::new();
     let raw = disk::raw("bad");

@@ -25,6 +25,8 @@ pub use self::sparse::{Outline, Sink};
 const MAX_DISK_BYTES: u64 = 256 << 30;
 /// Room for the dictionary of `xz -9` and the window of `zstd --long`.
 const MAX_DECODER_BYTES: u64 = 128 << 20;
+/// liblzma counts its own state, of some 64 KiB, along with the dictionary.
+const MAX_XZ_BYTES: u64 = MAX_DECODER_BYTES + (1 << 20);
 pub const TAR_MAGIC: std::ops::Range<usize> = 257..262;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +64,7 @@ pub fn zstd_decoder<R: BufRead>(input: R) -> io::Result<zstd::Decoder<'static, R
 
 /// It decodes one xz stream, and leaves what follows in `input`.
 pub fn xz_decoder<R: BufRead>(input: R) -> io::Result<XzDecoder<R>> {
-    Ok(XzDecoder::new_stream(input, Stream::new_stream_decoder(MAX_DECODER_BYTES, 0)?))
+    Ok(XzDecoder::new_stream(input, Stream::new_stream_decoder(MAX_XZ_BYTES, 0)?))
 }
 
 /// The zstd crate reports its errors only as text.

@@ -7,7 +7,7 @@ use liblzma::stream::{self, Action, Status, Stream};
 
 use super::frame::{Index, Sizes, StreamHeader};
 use crate::image::disk::sparse::is_zero;
-use crate::image::disk::{MAX_DECODER_BYTES, Sink, damaged, decoder_limit};
+use crate::image::disk::{MAX_XZ_BYTES, Sink, damaged, decoder_limit};
 
 /// Small enough to stay in the processor's cache between decoding and writing.
 pub const BUFFER: usize = 256 << 10;
@@ -30,7 +30,7 @@ impl<'a> BlockDecoder<'a> {
         buffer: &'a mut [u8],
     ) -> io::Result<Self> {
         let flags = stream::TELL_UNSUPPORTED_CHECK;
-        let decoder = Stream::new_stream_decoder(MAX_DECODER_BYTES, flags).map_err(explain)?;
+        let decoder = Stream::new_stream_decoder(MAX_XZ_BYTES, flags).map_err(explain)?;
         let mut this = Self { decoder, stream, sink, offset, buffer, filled: 0, only_zeros: true };
         this.feed(&stream.0)?;
         Ok(this)
