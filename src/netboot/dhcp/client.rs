@@ -49,10 +49,9 @@ impl Client {
             None if class.starts_with(b"PXEClient") => 0,
             None => return None,
         };
-        let is_pi = RASPBERRY_PI.iter().any(|prefix| request.mac.octets().starts_with(prefix));
         let (firmware, agent) = match number {
             41 => return Some(Err(NO_PI.into())),
-            0 if is_pi => return Some(Err(NO_PI.into())),
+            0 if is_raspberry_pi(request) => return Some(Err(NO_PI.into())),
             0 => (Firmware::Bios, Agent::Pxe),
             7 | 9 => (Firmware::Uefi(Arch::Amd64), Agent::Pxe),
             11 | 22 => (Firmware::Uefi(Arch::Arm64), Agent::Pxe),
@@ -66,6 +65,13 @@ impl Client {
         };
         Some(Ok(Self { firmware, agent: ipxe(request, firmware).unwrap_or(agent) }))
     }
+}
+
+/// A Pi's MAC can be changed. From the Pi 4 on, its GUID starts with `RPi` and the model's digit.
+fn is_raspberry_pi(request: &Request) -> bool {
+    let guid = request.option(OptionCode::ClientMachineIdentifier);
+    matches!(guid, [0, b'R', b'P', b'i', b'0'..=b'9', ..])
+        || RASPBERRY_PI.iter().any(|prefix| request.mac.octets().starts_with(prefix))
 }
 
 /// By its features: the version cannot tell a ROM from ours, since many builds say 1.0.0.

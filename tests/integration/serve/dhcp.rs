@@ -139,6 +139,24 @@ fn a_proxy_keeps_out_of_what_is_not_its_business() {
 }
 
 #[test]
+fn a_raspberry_pi_with_another_mac_is_known_by_its_guid() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let server = Server::for_guests(&sandbox, "--any --arch amd64,arm64");
+    let ask = |mac, arch, start: &[u8]| {
+        Question::firmware(mac, arch).with(97, [&[0], start, &[9; 12]].concat()).try_ask()
+    };
+    for (mac, start) in [("02:00:00:00:00:04", b"RPi4"), ("02:00:00:00:00:05", b"RPi5")] {
+        assert!(ask(mac, 0, start).is_none(), "{mac}");
+        assert!(server.awaits("refused", mac).to_string().contains("Raspberry Pi's bootloader"));
+    }
+    assert!(ask(MAC, 11, b"RPi4").is_some(), "a Pi that runs UEFI is an ordinary arm64 machine");
+    assert!(ask(OTHER_MAC, 0, b"RPix").is_some());
+}
+
+#[test]
 fn static_dhcp_gives_only_listed_addresses() {
     if !is_isolated() {
         return;
