@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -23,6 +25,8 @@ const MOST_CONNECTIONS: usize = 512;
 const LONGEST_HEAD: usize = 8 << 10;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const STALL_DEADLINE: Duration = Duration::from_secs(60);
+/// A client that has taken nothing for this long gives way when the server is full.
+const CROWDED_STALL: Duration = Duration::from_secs(2);
 const CHUNK: u64 = 64 << 10;
 
 pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
@@ -35,42 +39,50 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
         };
         while connections.try_join_next().is_some() {}
         if connections.len() >= MOST_CONNECTIONS {
-            // The one that has been idle longest makes room, so idlers cannot keep machines out.
+            // A client that is idle or does not read makes room, so that it cannot keep machines out.
             crowding.notify_one();
             connections.join_next().await;
+            // If a connection ended by itself instead, no other has to.
+            crowding.notified().now_or_never();
         }
         let (service, crowding) = (service.clone(), crowding.clone());
         connections.spawn(async move {
-            if let Err(cause) = converse(stream, &service, &crowding).await {
+            let mut client = Client { stream, crowding };
+            if let Err(cause) = converse(&mut client, &service).await {
                 tracing::debug!("HTTP to {peer}: {cause}");
+                // A reset frees what the kernel still holds for it.
+                SockRef::from(&client.stream).set_linger(Some(Duration::ZERO)).ok();
             }
         });
     }
 }
 
-async fn converse(mut stream: TcpStream, service: &Service, crowding: &Notify) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+struct Client {
+    stream: TcpStream,
+    /// Tells one connection at a time to make room for a new one.
+    crowding: Arc<Notify>,
+}
+
+async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
+    client.stream.set_nodelay(true)?;
     let mut received = Vec::new();
     loop {
+        let request = timeout(REQUEST_DEADLINE, next_request(&mut client.stream, &mut received));
         let parsed = tokio::select! {
             biased;
-            parsed = timeout(REQUEST_DEADLINE, next_request(&mut stream, &mut received)) => parsed??,
-            () = crowding.notified() => return Ok(()),
+            parsed = request => parsed,
+            () = client.crowding.notified() => return Ok(()),
         };
-        match parsed {
+        // A client that says no more may still be reading the last answer.
+        match parsed.unwrap_or(Ok(Parsed::Incomplete))? {
             Parsed::Incomplete => return Ok(()),
             Parsed::Refused(status) => {
-                return send_head(
-                    &mut stream,
-                    status,
-                    0,
-                    "Allow: GET, HEAD\r\nConnection: close\r\n",
-                )
-                .await;
+                let headers = "Allow: GET, HEAD\r\nConnection: close\r\n";
+                return send_head(client, status, 0, headers).await;
             }
             Parsed::Whole(request, length) => {
                 received.drain(..length);
-                respond(&mut stream, &request, service).await?;
+                respond(client, &request, service).await?;
                 if !request.keeps_alive {
                     return Ok(());
                 }
@@ -96,10 +108,10 @@ async fn next_request(stream: &mut TcpStream, received: &mut Vec<u8>) -> io::Res
     }
 }
 
-async fn respond(stream: &mut TcpStream, request: &Request, service: &Service) -> io::Result<()> {
+async fn respond(client: &mut Client, request: &Request, service: &Service) -> io::Result<()> {
     let mut headers = String::from(if request.keeps_alive { "" } else { "Connection: close\r\n" });
     let Some(resource) = service.resource(&request.name) else {
-        return send_head(stream, "404 Not Found", 0, &headers).await;
+        return send_head(client, "404 Not Found", 0, &headers).await;
     };
     let size = resource.content.size();
     // A node's files change with its state, and may hold its keys.
@@ -116,10 +128,11 @@ async fn respond(stream: &mut TcpStream, request: &Request, service: &Service) -
         }
         Extent::Beyond => {
             headers += &format!("Content-Range: bytes */{size}\r\n");
-            return send_head(stream, "416 Range Not Satisfiable", 0, &headers).await;
+            return send_head(client, "416 Range Not Satisfiable", 0, &headers).await;
         }
     };
-    let (is_whole, peer) = (request.wants_body && range.end == size, stream.peer_addr()?.ip());
+    let (is_whole, peer) =
+        (request.wants_body && range.end == size, client.stream.peer_addr()?.ip());
     let mut delivery = resource.delivery.filter(|_| is_whole).map(|event| event.at(peer));
     let mut deliver = || {
         delivery.take().into_iter().for_each(|event| service.board.record(event, Instant::now()))
@@ -128,36 +141,51 @@ async fn respond(stream: &mut TcpStream, request: &Request, service: &Service) -
     if size <= CHUNK {
         deliver();
     }
-    send_head(stream, status, range.end - range.start, &headers).await?;
+    send_head(client, status, range.end - range.start, &headers).await?;
     if request.wants_body {
-        send_body(stream, &resource.content, range).await?;
+        send_body(client, &resource.content, range).await?;
     }
     deliver();
     Ok(())
 }
 
 async fn send_head(
-    stream: &mut TcpStream,
+    Client { stream, crowding }: &mut Client,
     status: &str,
     length: u64,
     headers: &str,
 ) -> io::Result<()> {
     let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n{headers}\r\n");
-    timeout(STALL_DEADLINE, stream.write_all(head.as_bytes())).await?
+    unless_stalled(crowding, stream.write_all(head.as_bytes())).await
 }
 
 async fn send_body(
-    stream: &mut TcpStream,
+    Client { stream, crowding }: &mut Client,
     content: &Content,
     mut range: Range<u64>,
 ) -> io::Result<()> {
     while !range.is_empty() {
-        match timeout(STALL_DEADLINE, send_some(stream, content, &range)).await?? {
+        match unless_stalled(crowding, send_some(stream, content, &range)).await? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
             sent => range.start += sent as u64,
         }
     }
     Ok(())
+}
+
+async fn unless_stalled<T>(
+    crowding: &Notify,
+    send: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let stalled = async {
+        tokio::time::sleep(CROWDED_STALL).await;
+        timeout(STALL_DEADLINE - CROWDED_STALL, crowding.notified()).await.ok();
+    };
+    tokio::select! {
+        biased;
+        sent = send => sent,
+        () = stalled => Err(ErrorKind::TimedOut.into()),
+    }
 }
 
 async fn send_some(

@@ -180,3 +180,24 @@ fn floods_neither_grow_it_nor_keep_a_machine_out() {
     });
     assert_eq!(netboot(MAC).files.len(), 2);
 }
+
+/// The good client gives up long before the server's own deadline for a stalled one.
+#[test]
+fn clients_that_never_read_make_room_for_one_that_does() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    // It is longer than the buffers of a connection.
+    let kernel = images::kernel("long", "amd64", false, 8 << 20);
+    sandbox.factory.state().files.insert("kernel-amd64".into(), kernel.clone());
+    let server = Server::for_guests(&sandbox, "--any");
+    let stall = |_| {
+        let mut stream = TcpStream::connect((SERVER, 8480)).unwrap();
+        stream.write_all(format!("GET /{FOLDER}/kernel HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+        stream.peek(&mut [0]).unwrap();
+        stream
+    };
+    let _stalled = Vec::from_iter((0..512).map(stall));
+    assert!(get(&format!("{}{FOLDER}/kernel", server.url)).ok() == kernel);
+}
