@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::secret::env;
 use crate::suggest;
 use crate::yaml::Document;
@@ -19,6 +19,11 @@ const OVERRIDING: &str = "auth_type auth_url username user_id password token pro
                           project_domain_id domain_name domain_id default_domain \
                           application_credential_id application_credential_name \
                           application_credential_secret region_name interface cacert cert key";
+/// The settings in which `{NAME}` stands for another setting, as it does for the official client.
+const TEMPLATES: &str =
+    "auth_url image_endpoint_override compute_endpoint_override cacert cert key";
+/// These are never filled in, since a URL or a path shows up in errors.
+const SECRETS: [&str; 3] = ["password", "token", "application_credential_secret"];
 
 /// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
 #[derive(Clone, Default)]
@@ -69,6 +74,37 @@ impl Settings {
                 "add it under `auth` in clouds.yaml or secure.yaml, or set OS_{}",
                 key.to_uppercase()
             ))
+        })
+    }
+
+    /// As in Python, `{{` and `}}` stand for the braces themselves.
+    fn fill_in(&self, key: &str, template: &str) -> Result<String> {
+        let (mut filled, mut rest) = (String::new(), template);
+        while let Some((before, after)) = rest.split_once('{') {
+            filled += &before.replace("}}", "}");
+            let (value, after) = match (after.strip_prefix('{'), after.split_once('}')) {
+                (Some(after), _) => ("{", after),
+                (None, Some((name, after))) => (self.placeholder(key, name)?, after),
+                (None, None) => {
+                    return Err(Error::input(format!("`{key}` has a `{{` that is not closed"))
+                        .hint(
+                            "close it as in `{region_name}`, or write `{{` for the brace itself",
+                        ));
+                }
+            };
+            filled += value;
+            rest = after;
+        }
+        Ok(filled + &rest.replace("}}", "}"))
+    }
+
+    fn placeholder(&self, key: &str, name: &str) -> Result<&str> {
+        self.get(name).filter(|_| !SECRETS.contains(&name)).ok_or_else(|| {
+            let message = format!("`{key}` has the placeholder `{{{name}}}`, and no value for it");
+            Error::input(message).hint(match name {
+                "region_name" => "set --os-region, OS_REGION_NAME, or `region_name` in clouds.yaml",
+                _ => "a placeholder names another of the cloud's settings, such as `{region_name}`",
+            })
         })
     }
 
@@ -156,11 +192,17 @@ impl CloudConfig {
         }
     }
 
-    pub fn in_region(&self, region: Option<&str>) -> Settings {
+    pub fn in_region(&self, region: Option<&str>) -> Result<Settings> {
         let own = self.regions.iter().filter(|(name, _)| Some(name.as_str()) == region);
         let mut settings = self.settings.clone();
         settings.0.extend(own.flat_map(|(_, values)| values.0.clone()));
-        settings
+        settings.0.extend(region.map(|name| ("region_name".into(), name.into())));
+        let filled = (TEMPLATES.split_whitespace())
+            .filter_map(|key| Some((key, settings.get(key)?)))
+            .map(|(key, template)| Ok((key.to_owned(), settings.fill_in(key, template)?)));
+        let filled = error::all(filled)?;
+        settings.0.extend(filled);
+        Ok(settings)
     }
 }
 

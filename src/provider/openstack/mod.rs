@@ -48,7 +48,7 @@ impl Account {
             names.push(config.default_region()?);
         }
         let regions = error::all(names.into_iter().map(|name| {
-            let settings = config.in_region(name);
+            let settings = config.in_region(name)?;
             Ok(Region {
                 name: name.map(String::from),
                 session: Session::new(&settings)?.into(),
@@ -92,17 +92,19 @@ impl Account {
                 token.endpoints(kind, settings).into_iter().find(|(other, _)| *other == region);
             settings
                 .get(&format!("{kind}_endpoint_override"))
-                .map(String::from)
+                // The official client fills this in from the token.
+                .map(|url| url.replace("%(project_id)s", &project))
                 .or(listed.map(|(_, url)| url))
         };
         let images = url_of("image").ok_or_else(|| {
             Error::input(format!("the catalog has no image service in region `{region}`"))
                 .hint(suggest::choice(&region, regions()))
         })?;
+        let compute = url_of("compute").map(|url| http::base_url(&url)).transpose()?;
         Ok(Glance {
             session: session.clone(),
             base: http::base_url(images.trim_end_matches('/').trim_end_matches("/v2"))?,
-            compute: url_of("compute").map(|url| http::base_url(&url)).transpose()?,
+            compute,
             region,
             project,
             format: self.format,

@@ -102,3 +102,48 @@ fn what_cannot_be_used_is_refused_without_showing_a_password() {
     }
     assert_eq!(keystone.count(""), 0);
 }
+
+#[test]
+fn placeholders_are_filled_in_for_each_region() {
+    let sandbox = Sandbox::new();
+    let cloud = Server::start(|request| match request.method.as_str() {
+        "POST" => {
+            let token = json!({"expires_at": "2999-01-01T00:00:00Z", "project": {"id": "p1"}});
+            Response::json(201, &json!({"token": token})).header("X-Subject-Token", "t")
+        }
+        _ => Response::json(200, &json!({"images": []})),
+    });
+    let write = |settings: &str, path: &str| {
+        let url = cloud.url();
+        let auth = format!("{{auth_url: '{url}/{path}', username: u, password: '{{s3cret}}'}}");
+        let glance = format!("'{url}/glance-{{region_name}}/%(project_id)s'");
+        let entry = format!("{{{settings} image_endpoint_override: {glance}, auth: {auth}}}");
+        sandbox.write("clouds.yaml", format!("clouds:\n  a: {entry}\n"));
+    };
+    let paths = |flags: &str| {
+        sandbox.run(&format!("images list --to openstack {flags}")).succeeds();
+        let log = cloud.take_log();
+        let mut logins = log.iter().filter(|request| request.method == "POST");
+        assert!(logins.all(|request| who(&request.json()["auth"]) == "u {s3cret}"));
+        let paths = std::collections::BTreeSet::from_iter(log.into_iter().map(|call| call.path));
+        Vec::from_iter(paths).join(" ")
+    };
+    write("region_name: east,", "{region_name}/v3");
+    assert_eq!(paths(""), "/east/v3/auth/tokens /glance-east/p1/v2/images");
+    write("site: a, regions: [east, {name: west, values: {site: b}}],", "{site}-{region_name}");
+    assert_eq!(
+        paths("--os-region east,west"),
+        "/a-east/v3/auth/tokens /b-west/v3/auth/tokens /glance-east/p1/v2/images /glance-west/p1/v2/images"
+    );
+
+    for (settings, path, cause) in [
+        ("", "{region_name}", "set --os-region"),
+        ("region_name: east,", "{region}", "`auth_url` has the placeholder `{region}`"),
+        ("region_name: east,", "{password}", "`auth_url` has the placeholder `{password}`"),
+        ("region_name: east,", "{region_name", "is not closed"),
+    ] {
+        write(settings, path);
+        sandbox.run("images list --to openstack").exits(2).says(cause).never_says("s3cret");
+    }
+    assert_eq!(cloud.count(""), 0);
+}
