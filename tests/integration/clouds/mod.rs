@@ -4,6 +4,7 @@ mod addons;
 mod day_two;
 mod every_call;
 mod hetzner;
+mod hetzner_quirks;
 mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;

@@ -32,6 +32,13 @@ fn rules(given: &Value) -> Value {
     given.as_array().into_iter().flatten().map(whole).collect()
 }
 
+/// The metadata service answers 204 if there is no user-data. These versions then never get to
+/// maintenance mode.
+fn retries_a_204(talos: &str) -> bool {
+    let version = semver::Version::parse(&talos[1..]).unwrap();
+    version < semver::Version::new(1, 10, 8) || version == semver::Version::new(1, 11, 0)
+}
+
 impl State {
     pub fn all(&self, collection: &str) -> Vec<Value> {
         let own = self
@@ -218,6 +225,10 @@ impl State {
         let Some((lan, snapshot)) = self.lan.as_ref().zip(snapshot) else { return };
         assert!(server.attachment.is_some(), "it would boot without its private link");
         assert!(!server.firewalls.is_empty(), "anyone could configure it");
+        if server.order["user_data"].is_null() && retries_a_204(&snapshot.labels["talosimg/talos"])
+        {
+            return;
+        }
         let node = server.guest.get_or_insert_with(|| {
             let (node, label) =
                 (lan.machine(), |key: &str| snapshot.labels[&format!("talosimg/{key}")].clone());

@@ -252,7 +252,13 @@ impl State {
             return Err((412, "resource_unavailable"));
         }
         assert_eq!(body["start_after_create"], false, "it is not ready to boot");
-        assert!(body["user_data"].is_null(), "anything on the server could read that");
+        if let Some(text) = body["user_data"].as_str() {
+            let document: Value = yaml_serde::from_str(text).unwrap();
+            assert!(
+                document["kind"].is_string(),
+                "anything on the server could read a whole config"
+            );
+        }
         let group = self
             .all("placement_groups")
             .into_iter()

@@ -5,6 +5,7 @@ mod plan;
 mod resources;
 mod servers;
 mod shared;
+mod user_data;
 
 use std::collections::BTreeMap;
 

@@ -4,9 +4,9 @@
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::Servers;
 use super::resources::{IP, NODE, POOL};
 use super::shared::Shared;
+use super::{Servers, user_data};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
@@ -84,7 +84,7 @@ impl Servers {
         error::all(new.into_iter().map(fits)).map(drop)
     }
 
-    /// It stays off until it is behind the firewall and has its private address. It gets no user-data.
+    /// It stays off until it is behind the firewall and has its private address.
     async fn create_server(
         &self,
         machine: &MachineOrder,
@@ -92,9 +92,9 @@ impl Servers {
         shared: &Shared,
         snapshots: &[(Stored, f64)],
     ) -> Result<(u64, Value), Refusal> {
-        let (kind, _) = self.design(machine)?;
+        let (kind, inputs) = self.design(machine)?;
         let missing = || Error::failed("its snapshot is gone").hint("run it again");
-        let body = json!({
+        let mut body = json!({
             "server_type": kind.name,
             "location": machine.place,
             "image": self.snapshot_for(machine, snapshots)?.ok_or_else(missing)?.id,
@@ -104,6 +104,9 @@ impl Servers {
             "ssh_keys": [self.sole(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name)],
             "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
         });
+        if let Some(text) = inputs.talos().and_then(user_data::for_talos) {
+            body["user_data"] = text.into();
+        }
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
         let labels = [
             (NODE, machine.name.as_ref()),

@@ -1,0 +1,20 @@
+//! A server's user-data. Anything on the server can read it, so it never holds a secret.
+
+use crate::model::{Minor, TalosVersion};
+
+/// A partial config that only repeats a default. Talos loads it, and goes on to maintenance mode.
+const PARTIAL_CONFIG: &str =
+    "apiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: accept\n";
+
+/// Hetzner answers 204 for missing user-data, and older Talos asks again for ever. Newer Talos gets
+/// none, since user-data would replace a partial config that is built into its image.
+pub fn for_talos(talos: &TalosVersion) -> Option<&'static str> {
+    let needs_some = match talos.minor() {
+        Minor(1, ..10) => true,
+        Minor(1, 10) => talos.patch() < 8,
+        Minor(1, 11) => talos.patch() == 0,
+        Minor(1, 12) => !talos.is_stable(),
+        _ => false,
+    };
+    needs_some.then_some(PARTIAL_CONFIG)
+}

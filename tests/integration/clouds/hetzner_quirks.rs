@@ -1,0 +1,33 @@
+//! Where Hetzner's API and metadata service do something that a client has to allow for.
+
+use serde_json::json;
+
+use super::hetzner::ONE;
+use super::{UP, World};
+use crate::sandbox::{EMPTY_ID, installed, text};
+use crate::strikes::for_each_case;
+
+#[test]
+fn a_talos_that_cannot_do_without_user_data_gets_some_with_no_secret() {
+    let cases = [
+        ("v1.7.0", true),
+        ("v1.10.7", true),
+        ("v1.10.8", false),
+        ("v1.11.0", true),
+        ("v1.11.1", false),
+    ];
+    for_each_case(&cases, cases.len(), |&(talos, needs_some)| {
+        let world = World::on_hetzner(ONE);
+        world.factory.state().versions.push(talos);
+        world.cloud.state().add_snapshot(talos, EMPTY_ID, "arm64");
+        world.edit("v1.12.6", talos);
+        world.up();
+        world.assert_settled();
+        let user_data = world.cloud.state().servers[0].order["user_data"].clone();
+        assert_eq!(user_data.is_string(), needs_some);
+        if needs_some && installed(&["talosctl"]) {
+            world.write("user-data", text(&user_data));
+            world.shell("talosctl validate --strict -m cloud -c user-data").succeeds();
+        }
+    });
+}
