@@ -31,3 +31,20 @@ fn a_talos_that_cannot_do_without_user_data_gets_some_with_no_secret() {
         }
     });
 }
+
+#[test]
+fn down_unassigns_the_floating_ip_to_delete_it() {
+    let world = World::on_hetzner(&format!("endpoint: {{floatingIp: {{}}}}\n{ONE}"));
+    world.up();
+    let mut state = world.cloud.state();
+    let holder = state.add_server("theirs", 1).id;
+    let (_, floating) = state.shared.iter_mut().find(|(kind, _)| *kind == "floating_ips").unwrap();
+    floating["server"] = json!(holder);
+    drop(state);
+    world.run("down --yes").succeeds();
+    assert_eq!((world.shared(), world.servers()), (0, vec!["theirs -".into()]));
+    if let Some(spec) = crate::sandbox::api_description("hcloud-openapi") {
+        let checked = world.check_exchanges("hetzner_spec.py", &spec, &world.cloud);
+        assert!(checked.contains("unassign"));
+    }
+}

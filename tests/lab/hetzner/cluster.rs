@@ -110,7 +110,7 @@ impl State {
     }
 
     pub(super) fn delete_shared(&mut self, id: u64) -> Answer {
-        self.shared_mut(id)?;
+        let is_assigned = !self.shared_mut(id)?["server"].is_null();
         let is_used = |server: &super::Server| {
             server.firewalls.contains(&id) || server.order["placement_group"] == id
         };
@@ -120,6 +120,7 @@ impl State {
             .any(|balancer| balancer["private_net"][0]["network"] == id);
         match () {
             () if self.is_locked(id) => Err((423, "locked")),
+            () if is_assigned => Err((422, "must_be_unassigned")),
             () if holds_balancer || self.servers.iter().any(is_used) => {
                 Err((422, "resource_in_use"))
             }
@@ -163,6 +164,7 @@ impl State {
         let mut item = self.shared_mut(id)?.clone();
         let is_attached = !item["private_net"][0].is_null();
         match name {
+            "unassign" => item["server"] = Value::Null,
             "set_rules" => item["rules"] = rules(&body["rules"]),
             "apply_to_resources" => {
                 let server = self

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Servers;
 use super::plan::home;
 use super::resources::{Bare, CLUSTER, NODE, Resource, Volume, labels};
-use crate::error::{Error, Problems, Result};
+use crate::error::{Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
 use crate::provider::Order;
@@ -231,20 +231,29 @@ impl Servers {
         for Part { kind, name, path } in self.parts() {
             let task = Task::new(name);
             task.step(format_args!("deleting the {kind}"));
-            // A firewall lets go of a deleted server only after a while.
-            let mut released = deadline(2, "nothing to use it");
-            let deleted = loop {
-                match self.account.api.try_delete(&path).await {
-                    Err(refusal)
-                        if refusal.code == "resource_in_use" && released.pause().await.is_ok() => {}
-                    deleted => break deleted.map_err(Error::from),
-                }
-            };
+            let deleted = self.delete_part(&path).await;
             problems.keep(
                 deleted.map_err(|error| error.context(format_args!("the {kind} {name} is left"))),
             );
         }
         problems.finish()
+    }
+
+    async fn delete_part(&self, path: &str) -> Result<()> {
+        let (api, mut released) = (&self.account.api, deadline(2, "nothing to use it"));
+        loop {
+            let Err(refusal) = api.try_delete(path).await else { return Ok(()) };
+            match refusal.code.as_str() {
+                // A firewall lets go of a deleted server only after a while.
+                "resource_in_use" => {}
+                // A floating IP may have been moved to a server that stays.
+                "must_be_unassigned" => {
+                    api.act(&format!("{path}/actions/unassign"), &json!({}), "").await?
+                }
+                _ => return Err(refusal.into()),
+            }
+            released.pause().await.map_err(|_| refusal)?;
+        }
     }
 
     /// Controllers do not label what they make with the cluster, so some of these may be another's.
