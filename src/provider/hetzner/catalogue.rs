@@ -20,6 +20,19 @@ pub struct ServerType {
 pub struct BalancerType {
     pub name: String,
     pub prices: Vec<Price>,
+    deprecation: Option<Deprecation>,
+}
+
+impl BalancerType {
+    pub fn is_deprecated(&self) -> bool {
+        self.deprecation.is_some()
+    }
+
+    /// It can no longer be ordered.
+    pub fn is_retired(&self) -> bool {
+        let now = OffsetDateTime::now_utc();
+        self.deprecation.as_ref().is_some_and(|end| end.unavailable_after <= now)
+    }
 }
 
 #[derive(Deserialize)]

@@ -48,3 +48,20 @@ fn down_unassigns_the_floating_ip_to_delete_it() {
         assert!(checked.contains("unassign"));
     }
 }
+
+#[test]
+fn a_retired_balancer_type_is_neither_ordered_nor_chosen() {
+    let world = World::on_hetzner(&format!("endpoint: {{loadBalancer: {{type: lb11}}}}\n{ONE}"));
+    world.cloud.state().retired_balancer_types.push("lb11");
+    world.run(UP).exits(2).says("Hetzner has retired the load balancer type `lb11`").says("lb21");
+    assert_eq!(world.writes(), [""; 0]);
+
+    world.edit("{type: lb11}", "{}");
+    world.up();
+    assert_eq!(world.cloud.state().all("load_balancers")[0]["load_balancer_type"]["name"], "lb21");
+
+    // A balancer that exists outlives its type.
+    world.cloud.state().retired_balancer_types.push("lb21");
+    world.edit("loadBalancer: {}", "loadBalancer: {type: lb21}");
+    world.assert_settled();
+}

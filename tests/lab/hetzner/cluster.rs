@@ -91,7 +91,7 @@ impl State {
             _ => json!({
                 "public_net": {"enabled": true, "ipv4": {"ip": own_loopback_address(), "dns_ptr": null}, "ipv6": {"ip": null, "dns_ptr": null}},
                 "private_net": [], "location": place("location"), "services": [], "targets": [], "algorithm": {"type": "round_robin"},
-                "load_balancer_type": shapes::balancer_types().into_iter().find(|kind| kind["name"] == body["load_balancer_type"]).ok_or(INVALID)?,
+                "load_balancer_type": shapes::balancer_types(&self.retired_balancer_types).into_iter().find(|kind| kind["name"] == body["load_balancer_type"] && kind["deprecation"].is_null()).ok_or(INVALID)?,
                 "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": 0,
             }),
         };

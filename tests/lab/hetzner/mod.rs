@@ -97,6 +97,8 @@ pub struct State {
     last_id: u64,
     /// `TYPE LOCATION`, or a start of that, which creating refuses.
     pub sold_out: Vec<&'static str>,
+    /// They are still listed, and cannot be ordered.
+    pub retired_balancer_types: Vec<&'static str>,
     /// Each order for a server, as `TYPE LOCATION`.
     pub orders: Vec<String>,
     /// The next action with this command fails with this code.

@@ -116,9 +116,12 @@ impl State {
                 "locations",
                 shapes::LOCATIONS.map(shapes::location).into(),
             ),
-            ("GET", ["load_balancer_types"]) => {
-                page(self.page_size, request, "load_balancer_types", shapes::balancer_types())
-            }
+            ("GET", ["load_balancer_types"]) => page(
+                self.page_size,
+                request,
+                "load_balancer_types",
+                shapes::balancer_types(&self.retired_balancer_types),
+            ),
             ("GET", ["pricing"]) => Ok((200, json!({"pricing": shapes::pricing()}))),
             (method, [collection, rest @ ..])
                 if KINDS.iter().any(|(kind, _)| kind == collection) =>

@@ -30,10 +30,13 @@ fn prices(locations: &[&str], net: f64) -> Value {
     locations.iter().map(price).collect()
 }
 
-pub fn balancer_types() -> Vec<Value> {
+pub fn balancer_types(retired: &[&str]) -> Vec<Value> {
     let kind = |(name, net)| {
+        let ended = retired
+            .contains(&name)
+            .then(|| json!({"announced": LONG_AGO, "unavailable_after": LONG_AGO}));
         json!({"id": 1, "name": name, "description": name, "max_connections": 1, "max_services": 5, "max_targets": 25,
-               "max_assigned_certificates": 1, "deprecation": null, "prices": prices(&LOCATIONS, net)})
+               "max_assigned_certificates": 1, "deprecation": ended, "prices": prices(&LOCATIONS, net)})
     };
     [("lb21", 16.4), ("lb11", 5.39)].map(kind).into()
 }

@@ -240,7 +240,7 @@ impl Servers {
         Ok(Some(Job { differences, guards_nodes: self.sole(&self.servers).is_some(), ..job }))
     }
 
-    /// With none named, the cheapest.
+    /// With none named, the cheapest that Hetzner is not about to retire.
     pub(super) fn balancer_type(
         &self,
         spec: &BalancerSpec,
@@ -249,17 +249,23 @@ impl Servers {
         let offered = self
             .balancer_types
             .iter()
+            .filter(|kind| !kind.is_retired())
             .filter_map(|kind| Some((kind, monthly(&kind.prices, location)?)));
         let suited = offered
             .clone()
             .filter(|(kind, _)| spec.kind.as_ref().is_none_or(|name| kind.name == name.as_ref()));
-        let typed = spec.kind.as_ref().map_or("", AsRef::as_ref);
-        suited.min_by(|(_, one), (_, other)| one.total_cmp(other)).map(|(kind, _)| kind).ok_or_else(
-            || {
-                Error::input(format!("{location} has no load balancer type `{typed}`"))
-                    .hint(suggest::choice(typed, offered.map(|(kind, _)| &kind.name)))
-            },
-        )
+        let best = suited.min_by(|(one, price), (other, other_price)| {
+            one.is_deprecated().cmp(&other.is_deprecated()).then(price.total_cmp(other_price))
+        });
+        best.map(|(kind, _)| kind).ok_or_else(|| {
+            let typed = spec.kind.as_ref().map_or("", AsRef::as_ref);
+            let is_retired = |kind: &BalancerType| kind.name == typed && kind.is_retired();
+            let message = match self.balancer_types.iter().any(is_retired) {
+                true => format!("Hetzner has retired the load balancer type `{typed}`"),
+                false => format!("{location} has no load balancer type `{typed}`"),
+            };
+            Error::input(message).hint(suggest::choice(typed, offered.map(|(kind, _)| &kind.name)))
+        })
     }
 
     fn balancer_job(&self, order: &Order) -> Result<Option<Job>> {
