@@ -1,12 +1,11 @@
 target: hetzner
-releases:
-  - name: hcloud-ccm
-    chart: hcloud-cloud-controller-manager
-    repo: https://charts.hetzner.cloud
-    version: 1.35.0
-    namespace: kube-system
-    secret: hcloud
-    # Without it, nodes would lose their private addresses.
-    values: {networking: {enabled: true}}
+release:
+  chart: hcloud-cloud-controller-manager
+  repo: https://charts.hetzner.cloud
+  version: 1.35.0
+  namespace: kube-system
+  secret: hcloud
+  # Without it, nodes would lose their private addresses.
+  values: {networking: {enabled: true}}
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external}}}

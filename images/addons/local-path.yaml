@@ -1,13 +1,12 @@
 # Only /var is writable on Talos, and the kubelet sees only what is mounted into it.
-releases:
-  - name: local-path
-    chart: oci://ghcr.io/rancher/local-path-provisioner/charts/local-path-provisioner
-    version: 0.0.37
-    namespace: local-path-storage
-    privileged: true
-    values:
-      storageClass: {defaultClass: true}
-      nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/var/local-path]}]
+release:
+  chart: oci://ghcr.io/rancher/local-path-provisioner/charts/local-path-provisioner
+  version: 0.0.37
+  namespace: local-path-storage
+  privileged: true
+  values:
+    storageClass: {defaultClass: true}
+    nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/var/local-path]}]
 patch:
   machine:
     kubelet:

@@ -1,10 +1,9 @@
 target: proxmox
-releases:
-  - name: proxmox-ccm
-    chart: oci://ghcr.io/sergelogvinov/charts/proxmox-cloud-controller-manager
-    version: 0.2.27
-    namespace: kube-system
-    secret: proxmox-ccm
-    values: {existingConfigSecret: proxmox-ccm}
+release:
+  chart: oci://ghcr.io/sergelogvinov/charts/proxmox-cloud-controller-manager
+  version: 0.2.27
+  namespace: kube-system
+  secret: proxmox-ccm
+  values: {existingConfigSecret: proxmox-ccm}
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external}}}

@@ -1,9 +1,8 @@
 # It initialises nodes from what Talos knows of them, and approves their kubelets' certificates.
-releases:
-  - name: talos-ccm
-    chart: oci://ghcr.io/siderolabs/charts/talos-cloud-controller-manager
-    version: 0.5.4
-    namespace: kube-system
+release:
+  chart: oci://ghcr.io/siderolabs/charts/talos-cloud-controller-manager
+  version: 0.5.4
+  namespace: kube-system
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external, rotate-server-certificates: "true"}}}
 controlPlanePatch:

@@ -6,6 +6,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -26,16 +27,18 @@ macro_rules! presets {
 }
 
 /// In the order in which they are installed.
-const PRESETS: [(&str, &str); 8] = presets!("cilium" "talos-ccm" "proxmox-ccm" "hcloud-ccm" "metrics-server" "proxmox-csi" "hcloud-csi" "local-path");
+const PRESETS: [(&str, &str); 9] = presets!("cilium" "talos-ccm" "proxmox-ccm" "hcloud-ccm" "metrics-server" "kubelet-csr-approver" "proxmox-csi" "hcloud-csi" "local-path");
 const CONTROLLERS: [&str; 3] = ["talos-ccm", "proxmox-ccm", "hcloud-ccm"];
+const APPROVER: &str = "kubelet-csr-approver";
+/// The entry of an add-on that another brings along.
+static UNLISTED: LazyLock<AddonSpec> = LazyLock::new(AddonSpec::default);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Recipe {
     /// The type of target whose nodes it is for.
     target: Option<String>,
-    /// The project's keys apply to the first.
-    releases: Vec<Chart>,
+    release: Chart,
     #[serde(rename = "patch")]
     _patch: Option<IgnoredAny>,
     #[serde(rename = "controlPlanePatch")]
@@ -45,6 +48,7 @@ struct Recipe {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Chart {
+    #[serde(skip)]
     name: String,
     chart: String,
     repo: Option<String>,
@@ -53,14 +57,12 @@ struct Chart {
     privileged: bool,
     /// The name of the Secret that holds its cloud token.
     secret: Option<String>,
-    /// A preset that does its job too.
-    unless: Option<String>,
     #[serde(rename = "values")]
     _values: Option<IgnoredAny>,
 }
 
 struct Addon<'a> {
-    name: &'a Name,
+    name: &'a str,
     spec: &'a AddonSpec,
     preset: Option<(Recipe, Document)>,
 }
@@ -79,9 +81,18 @@ pub struct Release {
 
 impl<'a> Addons<'a> {
     pub fn read(layout: &Layout<'a>) -> Result<Self> {
-        let rank = |name: &Name| PRESETS.iter().position(|(preset, _)| *preset == name.as_ref());
-        let mut addons = error::all(layout.spec.addons.iter().map(|(name, spec)| {
-            let text = rank(name).map(|at| PRESETS[at].1);
+        let mut entries: BTreeMap<&str, &AddonSpec> =
+            layout.spec.addons.iter().map(|(name, spec)| (name.as_ref(), spec)).collect();
+        let needs_approver =
+            entries.contains_key("metrics-server") && !entries.contains_key("talos-ccm");
+        if needs_approver {
+            entries.entry(APPROVER).or_insert(&UNLISTED);
+        }
+        let rank = |name: &str| PRESETS.iter().position(|(preset, _)| *preset == name);
+        let mut addons = error::all(entries.into_iter().map(|(name, spec)| {
+            // Projects have listed a chart of their own under this name, in a namespace of its own.
+            let is_own_chart = name == APPROVER && spec.chart.is_some() && !needs_approver;
+            let text = rank(name).filter(|_| !is_own_chart).map(|at| PRESETS[at].1);
             let document = text
                 .map(|text| Document::parse(&format!("the preset {name}"), text.into()))
                 .transpose()?;
@@ -92,9 +103,11 @@ impl<'a> Addons<'a> {
             addon
                 .check(layout)
                 .map(|()| addon)
-                .map_err(|error| error.at(layout.locate(&["addons", name.as_ref()])))
+                .map_err(|error| error.at(layout.locate(&["addons", name])))
         }))?;
-        addons.sort_by_key(|addon| rank(addon.name).unwrap_or(PRESETS.len()));
+        addons.sort_by_key(|addon| {
+            addon.preset.as_ref().and(rank(addon.name)).unwrap_or(PRESETS.len())
+        });
         let addons = Self(addons);
         let controllers: Vec<&str> =
             CONTROLLERS.into_iter().filter(|name| addons.has(name)).collect();
@@ -116,20 +129,19 @@ impl<'a> Addons<'a> {
     }
 
     pub fn has(&self, preset: &str) -> bool {
-        self.0.iter().any(|addon| addon.name.as_ref() == preset)
+        self.0.iter().any(|addon| addon.name == preset)
     }
 
     /// A chart that is no preset may be one, for all we know.
     pub fn may_have_controller(&self, member: &Member) -> bool {
         self.0.iter().any(|addon| {
-            addon.preset.is_none()
-                || CONTROLLERS.contains(&addon.name.as_ref()) && addon.is_for(member)
+            addon.preset.is_none() || CONTROLLERS.contains(&addon.name) && addon.is_for(member)
         })
     }
 
     pub fn may_have_approver(&self) -> bool {
         self.has("talos-ccm")
-            || self.has("metrics-server")
+            || self.has(APPROVER)
             || self.0.iter().any(|addon| addon.preset.is_none())
     }
 
@@ -156,12 +168,10 @@ impl<'a> Addons<'a> {
     ) -> Result<Vec<Release>> {
         let mut releases = Vec::new();
         for addon in &self.0 {
-            let own = addon.releases(self, project, layout, cluster).await;
-            releases.push(
-                own.map_err(|error| error.at(layout.locate(&["addons", addon.name.as_ref()]))),
-            );
+            let own = addon.release(self, project, layout, cluster).await;
+            releases.push(own.map_err(|error| error.at(layout.locate(&["addons", addon.name]))));
         }
-        Ok(error::all(releases)?.into_iter().flatten().collect())
+        error::all(releases)
     }
 }
 
@@ -172,7 +182,7 @@ impl Addon<'_> {
     }
 
     fn check(&self, layout: &Layout) -> Result<()> {
-        let (name, spec) = (self.name.as_ref(), self.spec);
+        let (name, spec) = (self.name, self.spec);
         let is_label = |text: &str| {
             is_dns_name(text) && !text.contains(|c: char| c == '.' || c.is_ascii_uppercase())
         };
@@ -197,69 +207,41 @@ impl Addon<'_> {
         }
     }
 
-    async fn releases(
+    async fn release(
         &self,
         all: &Addons<'_>,
         project: &Project,
         layout: &Layout<'_>,
         cluster: &Cluster,
-    ) -> Result<Vec<Release>> {
-        let plain = || {
-            vec![(
-                Chart {
-                    name: self.name.to_string(),
-                    namespace: self.name.to_string(),
-                    ..Chart::default()
-                },
-                None,
-            )]
-        };
-        let mut charts: Vec<(Chart, Option<Value>)> =
-            self.preset.as_ref().map_or_else(plain, |(recipe, document)| {
-                let values =
-                    document.items(&["releases"]).into_iter().map(|item| item.value(&["values"]));
-                recipe.releases.iter().cloned().zip(values).collect()
-            });
-        charts.retain(|(chart, _)| !chart.unless.as_ref().is_some_and(|other| all.has(other)));
-        let mut releases = Vec::new();
-        for (mut chart, preset_values) in charts {
-            let (mut values, mut secret, mut files) =
-                (preset_values.unwrap_or(Value::Map(Vec::new())), BTreeMap::new(), String::new());
-            if releases.is_empty() {
-                files = self.customise(&mut chart, project.dir())?;
-                let context =
-                    values::Context { project, layout, cluster, addons: all, spec: self.spec };
-                let (derived, token) = context.for_preset(self.name.as_ref())?;
-                values::merge(&mut values, derived.into());
-                self.own_values(project)
-                    .await?
-                    .into_iter()
-                    .for_each(|own| values::merge(&mut values, own));
-                secret = token;
+    ) -> Result<Release> {
+        let (mut chart, values) = match &self.preset {
+            Some((recipe, document)) => {
+                (recipe.release.clone(), document.value(&["release", "values"]))
             }
-            let values = Secret::new(yaml::emit(&values));
-            let exposed: Vec<_> =
-                secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();
-            // A local chart counts by its files, so that another checkout does not upgrade it.
-            let source = if files.is_empty() { &chart.chart } else { &files };
-            let inputs = serde_json::json!([
-                source,
-                chart.repo,
-                chart.version,
-                chart.privileged,
-                values.expose(),
-                exposed
-            ]);
-            let digest = Digest::of(format!("{} {inputs}", layout.known.cluster_id)).short(32);
-            releases.push(Release {
-                chart,
-                values,
-                secret,
-                digest,
-                is_early: self.preset.is_some(),
-            });
-        }
-        Ok(releases)
+            None => (Chart { namespace: self.name.into(), ..Chart::default() }, None),
+        };
+        chart.name = self.name.into();
+        let files = self.customise(&mut chart, project.dir())?;
+        let context = values::Context { project, layout, cluster, addons: all, spec: self.spec };
+        let (derived, secret) = context.for_preset(self.name)?;
+        let mut values = values.unwrap_or(Value::Map(Vec::new()));
+        values::merge(&mut values, derived.into());
+        self.own_values(project).await?.into_iter().for_each(|own| values::merge(&mut values, own));
+        let values = Secret::new(yaml::emit(&values));
+        let exposed: Vec<_> =
+            secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();
+        // A local chart counts by its files, so that another checkout does not upgrade it.
+        let source = if files.is_empty() { &chart.chart } else { &files };
+        let inputs = serde_json::json!([
+            source,
+            chart.repo,
+            chart.version,
+            chart.privileged,
+            values.expose(),
+            exposed
+        ]);
+        let digest = Digest::of(format!("{} {inputs}", layout.known.cluster_id)).short(32);
+        Ok(Release { chart, values, secret, digest, is_early: self.preset.is_some() })
     }
 
     /// Returns the digests of a local chart's files.
@@ -293,16 +275,15 @@ impl Addon<'_> {
     }
 
     async fn own_values(&self, project: &Project) -> Result<Option<Value>> {
-        let values =
-            match project.document.value(&["cluster", "addons", self.name.as_ref(), "values"]) {
-                Some(Value::String(name)) => {
-                    let path = project.dir().join(name);
-                    Document::parse_all(&path, sops::read(&path).await?)?
-                        .first()
-                        .and_then(|document| document.value(&[]))
-                }
-                inline => inline,
-            };
+        let values = match project.document.value(&["cluster", "addons", self.name, "values"]) {
+            Some(Value::String(name)) => {
+                let path = project.dir().join(name);
+                Document::parse_all(&path, sops::read(&path).await?)?
+                    .first()
+                    .and_then(|document| document.value(&[]))
+            }
+            inline => inline,
+        };
         match values {
             None | Some(Value::Null) => Ok(None),
             Some(Value::Map(_)) => Ok(values),

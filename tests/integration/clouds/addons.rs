@@ -133,6 +133,17 @@ fn presets_bring_their_config_and_get_their_own_token() {
     assert_eq!(world.values("kube-system", "kubelet-csr-approver")["bypassDnsResolution"], true);
     world.assert_settled();
 
+    // An air gap has the approver's chart in a folder.
+    world.write("approver/Chart.yaml", "");
+    let approver = "kubelet-csr-approver: {chart: approver, values: {replicas: 1}}, ";
+    world.edit("local-path:", &format!("{approver}local-path:"));
+    assert_eq!(world.steps(), ["install kubelet-csr-approver"]);
+    world.up();
+    let values = world.values("kube-system", "kubelet-csr-approver");
+    assert_eq!([&values["replicas"], &values["bypassDnsResolution"]], [&json!(1), &json!(true)]);
+    assert!(world.text("helm.log").ends_with("/approver\n"));
+    world.edit(approver, "");
+
     world.edit("proxmox-ccm: {}", "proxmox-ccm: {}, talos-ccm: {}");
     assert_eq!(world.steps(), ["reboot cp-1", "install talos-ccm", "install proxmox-ccm"]);
     if installed(&["talosctl"]) {
