@@ -13,8 +13,6 @@ release:
     cgroup: {autoMount: {enabled: false}, hostRoot: /sys/fs/cgroup}
     # Talos forwards CoreDNS's queries to the host, which eBPF host routing would bypass.
     bpf: {hostLegacyRouting: true}
-    # It must start before a cloud controller has taken its taint off.
-    operator: {tolerations: [{operator: Exists}]}
     securityContext:
       capabilities:
         ciliumAgent: [CHOWN, KILL, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_ADMIN, SYS_RESOURCE, DAC_OVERRIDE, FOWNER, SETGID, SETUID]

@@ -57,10 +57,7 @@ fn a_release_is_upgraded_only_when_its_inputs_change() {
         [&values["k8sServiceHost"], &values["k8sServicePort"], &values["kubeProxyReplacement"]],
         [&json!("localhost"), &json!(7446), &json!(true)]
     );
-    assert_eq!(
-        values["operator"],
-        json!({"replicas": 1, "rollOutPods": true, "tolerations": [{"operator": "Exists"}]})
-    );
+    assert_eq!(values["operator"], json!({"replicas": 1, "rollOutPods": true}));
     let helm = |arguments: &str| {
         world
             .shell(&format!("helm --kubeconfig .talosimg/kubeconfig {arguments}"))
