@@ -12,8 +12,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 pub use self::helm::{Change, Installer, survey};
+use self::values::Context;
 use super::layout::{Layout, Member};
-use crate::error::{self, Error, IoContext, Result};
+use crate::error::{self, Error, IoContext, Problems, Result};
 use crate::model::{Digest, Name, is_dns_name};
 use crate::project::{AddonSpec, Cni, Project, Role};
 use crate::secret::Secret;
@@ -166,12 +167,18 @@ impl<'a> Addons<'a> {
         layout: &Layout<'_>,
         cluster: &Cluster,
     ) -> Result<Vec<Release>> {
-        let mut releases = Vec::new();
+        let at = |addon: &Addon, error: Error| error.at(layout.locate(&["addons", addon.name]));
+        let (mut own_values, mut problems) = (BTreeMap::new(), Problems::default());
         for addon in &self.0 {
-            let own = addon.release(self, project, layout, cluster).await;
-            releases.push(own.map_err(|error| error.at(layout.locate(&["addons", addon.name]))));
+            let own = addon.own_values(project).await.map_err(|error| at(addon, error));
+            own_values.extend(problems.keep(own).flatten().map(|own| (addon.name, own)));
         }
-        error::all(releases)
+        let releases = self.0.iter().map(|addon| {
+            let (spec, own_values) = (addon.spec, &own_values);
+            let context = Context { project, layout, cluster, addons: self, spec, own_values };
+            addon.release(&context).map_err(|error| at(addon, error))
+        });
+        error::both(error::all(releases), problems.finish()).map(|(releases, ())| releases)
     }
 }
 
@@ -207,13 +214,8 @@ impl Addon<'_> {
         }
     }
 
-    async fn release(
-        &self,
-        all: &Addons<'_>,
-        project: &Project,
-        layout: &Layout<'_>,
-        cluster: &Cluster,
-    ) -> Result<Release> {
+    fn release(&self, context: &Context) -> Result<Release> {
+        let Context { project, layout, own_values, .. } = context;
         let (mut chart, values) = match &self.preset {
             Some((recipe, document)) => {
                 (recipe.release.clone(), document.value(&["release", "values"]))
@@ -222,11 +224,12 @@ impl Addon<'_> {
         };
         chart.name = self.name.into();
         let files = self.customise(&mut chart, project.dir())?;
-        let context = values::Context { project, layout, cluster, addons: all, spec: self.spec };
         let (derived, secret) = context.for_preset(self.name)?;
         let mut values = values.unwrap_or(Value::Map(Vec::new()));
         values::merge(&mut values, derived.into());
-        self.own_values(project).await?.into_iter().for_each(|own| values::merge(&mut values, own));
+        if let Some(own) = own_values.get(self.name) {
+            values::merge(&mut values, own.clone());
+        }
         let values = Secret::new(yaml::emit(&values));
         let exposed: Vec<_> =
             secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();

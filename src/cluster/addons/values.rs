@@ -25,6 +25,8 @@ pub struct Context<'a> {
     pub cluster: &'a Cluster,
     pub addons: &'a Addons<'a>,
     pub spec: &'a AddonSpec,
+    /// The project's values for each add-on that has some.
+    pub own_values: &'a BTreeMap<&'a str, Value>,
 }
 
 /// As Helm does it: maps merge, and anything else is replaced.
@@ -40,6 +42,10 @@ pub fn merge(base: &mut Value, over: Value) {
         }
         (base, over) => *base = over,
     }
+}
+
+fn is_true(value: Option<&Value>) -> bool {
+    value.is_some_and(|value| value.text() == "true")
 }
 
 impl Context<'_> {
@@ -61,8 +67,29 @@ impl Context<'_> {
             "cilium" => Ok((self.cilium(), SecretData::new())),
             "proxmox-ccm" | "proxmox-csi" => self.proxmox(name),
             "hcloud-ccm" | "hcloud-csi" => self.hetzner(name),
+            "local-path" if self.is_hcloud_class_default() => {
+                Ok((json!({"storageClass": {"defaultClass": false}}), SecretData::new()))
+            }
             _ => Ok((json!({}), SecretData::new())),
         }
+    }
+
+    fn own_value(&self, addon: &str, path: &[&str]) -> Option<&Value> {
+        self.own_values.get(addon)?.at(path)
+    }
+
+    /// Both charts would make their class the default. Hetzner's volumes outlive a node, so they
+    /// come first, unless the project's values say otherwise.
+    fn is_hcloud_class_default(&self) -> bool {
+        let is_default = |class: &Value| is_true(class.get("defaultStorageClass"));
+        match self.own_value("hcloud-csi", &["storageClasses"]) {
+            Some(classes) => classes.items().iter().any(is_default),
+            None => self.addons.has("hcloud-csi") && !self.is_local_class_chosen(),
+        }
+    }
+
+    fn is_local_class_chosen(&self) -> bool {
+        is_true(self.own_value("local-path", &["storageClass", "defaultClass"]))
     }
 
     /// Hetzner's network routes the pods itself if they lie inside it and a controller tells it how.
@@ -108,7 +135,12 @@ impl Context<'_> {
         let (_, target) = target.ok_or_else(|| Error::input("no node is on Hetzner"))?;
         let token = provider::cluster_token(target, self.spec.token_env.as_deref(), name)?;
         if name == "hcloud-csi" {
-            return Ok((json!({}), [("token", token)].into()));
+            let mut values = json!({});
+            if self.is_local_class_chosen() {
+                // Helm replaces a list whole, so this repeats the chart's own class.
+                values["storageClasses"] = json!([{"name": "hcloud-volumes", "defaultStorageClass": false, "reclaimPolicy": "Delete"}]);
+            }
+            return Ok((values, [("token", token)].into()));
         }
         let [ipv4_pods, ipv6_pods] = self.pod_subnets();
         let has_ipv6 = matches!(target, TargetSpec::Hetzner(spec) if spec.ipv6);

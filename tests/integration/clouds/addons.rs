@@ -149,6 +149,35 @@ fn presets_bring_their_config_and_get_their_own_token() {
 }
 
 #[test]
+fn one_storage_class_is_the_default() {
+    if !installed(&["helm", "etcd", "kube-apiserver", "kubectl"]) {
+        return;
+    }
+    let mut world = World::on_hetzner_with(Kubernetes::Real, super::hetzner::ONE);
+    world.sandbox.use_our_chart_for_all();
+    let original = world.text("talosimg.yaml");
+    for (hcloud, local, is_local_default) in [
+        ("{}", "{}", false),
+        ("{}", "{storageClass: {defaultClass: true}}", true),
+        ("{storageClasses: [{name: fast}]}", "{}", true),
+        ("{storageClasses: [{name: fast, defaultStorageClass: true}]}", "{}", false),
+    ] {
+        let addons = format!("hcloud-csi: {{values: {hcloud}}}, local-path: {{values: {local}}}");
+        world.write("talosimg.yaml", format!("{original}  addons: {{{addons}}}\n"));
+        world.run("up --yes --timeout 3m").succeeds();
+        // The chart's own list has one class, which is the default.
+        let classes = &world.values("kube-system", "hcloud-csi")["storageClasses"];
+        let is_hcloud_default = classes.is_null() || classes[0]["defaultStorageClass"] == true;
+        let local = world.values("local-path-storage", "local-path");
+        assert_eq!(
+            (local["storageClass"]["defaultClass"] == true, is_hcloud_default),
+            (is_local_default, !is_local_default),
+            "{addons}"
+        );
+    }
+}
+
+#[test]
 fn what_would_stall_or_leak_is_refused() {
     let mut world = World::on_proxmox(ONE);
     world.sandbox.set_env("OWN", pve::TOKEN);
