@@ -9,10 +9,10 @@ use crate::cluster::layout::{Layout, Member};
 use crate::error::{Error, Result};
 use crate::model::{Digest, Subnet};
 use crate::project::{AddonSpec, Project, Role, TargetSpec};
-use crate::provider;
 use crate::secret::Secret;
 use crate::talos::config::Cluster;
 use crate::yaml::{self, Value};
+use crate::{progress, provider};
 
 type SecretData = BTreeMap<&'static str, Secret>;
 
@@ -227,7 +227,22 @@ impl Context<'_> {
                 .collect();
         } else if self.addons.has("talos-ccm") {
             values["enabledControllers"] = json!(["cloud-node-lifecycle"]);
+            self.warn_of_foreign_provider_ids();
         }
         Ok((values, data))
+    }
+
+    /// proxmox-ccm skips a Node whose provider id does not begin with `proxmox`. Two values of
+    /// talos-ccm can change who sets that id, and a project that has either is taken to see to it.
+    fn warn_of_foreign_provider_ids(&self) {
+        let is_set = |key| self.own_value("talos-ccm", &[key]).is_some();
+        if !is_set("transformations") && !is_set("enabledControllers") {
+            progress::warn_once(
+                "proxmox-ccm does nothing beside talos-ccm, which gives each Node a `talos://` \
+                 provider id, and proxmox-ccm looks only at `proxmox://` ones. Keep one of the \
+                 two; a Node that exists keeps its id until it is replaced"
+                    .into(),
+            );
+        }
     }
 }

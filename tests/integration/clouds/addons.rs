@@ -178,6 +178,21 @@ fn one_storage_class_is_the_default() {
 }
 
 #[test]
+fn plan_warns_that_proxmox_ccm_skips_the_nodes_of_talos_ccm() {
+    if !installed(&["helm"]) {
+        return;
+    }
+    let world = World::on_proxmox(ONE);
+    world.edit("  pools:", "  addons: {proxmox-ccm: {}}\n  pools:");
+    world.run("plan").succeeds().never_says("warning");
+    world.edit("proxmox-ccm: {}", "proxmox-ccm: {}, talos-ccm: {}");
+    world.run("plan").succeeds().says("proxmox-ccm does nothing beside talos-ccm");
+    let own_ids = "[{platformMetadata: {ProviderID: 'proxmox://homelab/100'}}]";
+    world.edit("talos-ccm: {}", &format!("talos-ccm: {{values: {{transformations: {own_ids}}}}}"));
+    world.run("plan").succeeds().never_says("warning");
+}
+
+#[test]
 fn what_would_stall_or_leak_is_refused() {
     let mut world = World::on_proxmox(ONE);
     world.sandbox.set_env("OWN", pve::TOKEN);
