@@ -192,6 +192,22 @@ fn plan_warns_that_proxmox_ccm_skips_the_nodes_of_talos_ccm() {
     world.run("plan").succeeds().never_says("warning");
 }
 
+/// The driver asks nothing of a Proxmox cluster but that its region is the one on the Nodes.
+#[test]
+fn on_a_lone_host_the_csi_driver_and_the_nodes_agree_on_the_region() {
+    let Some(mut world) = world_with("{proxmox-csi: {}}") else { return };
+    world.sandbox.use_our_chart_for_all();
+    let mut state = world.cloud.state();
+    (state.hosts, state.is_standalone) = (vec![("pve2", "online")], true);
+    drop(state);
+    world.run("up --yes --timeout 3m").succeeds();
+    let driver: Value =
+        yaml_serde::from_str(&world.secret("csi-proxmox", "proxmox-csi", "config\\.yaml")).unwrap();
+    let node = world.guest("cp-1").machine().saved.clone().unwrap().main;
+    let label = &node["machine"]["nodeLabels"]["topology.kubernetes.io/region"];
+    assert_eq!([&driver["clusters"][0]["region"], label], ["pve2"; 2]);
+}
+
 #[test]
 fn what_would_stall_or_leak_is_refused() {
     let mut world = World::on_proxmox(ONE);

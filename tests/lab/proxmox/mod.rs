@@ -85,6 +85,8 @@ pub struct State {
     pub release: &'static str,
     /// Each host, with its status.
     pub hosts: Vec<(&'static str, &'static str)>,
+    /// Its one host is in no cluster.
+    pub is_standalone: bool,
     pub storages: Vec<Storage>,
     pub bridges: Vec<&'static str>,
     /// Each PCI mapping, with a host that has it.

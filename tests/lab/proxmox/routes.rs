@@ -61,9 +61,13 @@ impl State {
             ),
             ("GET", ["cluster", "status"]) => {
                 self.require("Sys.Audit")?;
-                Ok(
-                    json!([{"type": "node", "id": "node/pve1", "name": "pve1"}, {"type": "cluster", "id": "cluster", "name": "homelab"}]),
-                )
+                let (host, _) = self.hosts[0];
+                let mut entries =
+                    vec![json!({"type": "node", "id": format!("node/{host}"), "name": host})];
+                if !self.is_standalone {
+                    entries.push(json!({"type": "cluster", "id": "cluster", "name": "homelab"}));
+                }
+                Ok(entries.into())
             }
             // The real one lags by seconds. This one never catches up.
             ("GET", ["cluster", "resources"]) => Ok(json!([])),
