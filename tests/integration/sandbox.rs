@@ -302,11 +302,13 @@ pub fn installed(programs: &[&str]) -> bool {
     programs.iter().find(|name| !is_found(name)).inspect(|name| skip(name)).is_none()
 }
 
-/// A cloud's API description. Those are not ours to ship, so their absence never fails a run.
+/// A cloud's API description. Those are not ours to ship, so a run may do without them,
+/// unless it names a folder that should have them.
 pub fn api_description(prefix: &str) -> Option<PathBuf> {
     let dir = PathBuf::from(std::env::var_os("TALOSIMG_TEST_API_DIR").unwrap_or_default());
     let found = names_in(&dir).into_iter().rfind(|name| name.starts_with(prefix));
     if found.is_none() {
+        assert!(dir.as_os_str().is_empty(), "{} has no {prefix}*.json.gz", dir.display());
         report("skipped part of", &format!("{prefix}*.json.gz in TALOSIMG_TEST_API_DIR"));
     }
     found.map(|name| dir.join(name))
