@@ -8,7 +8,8 @@ mod hetzner_quirks;
 mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;
-mod released;
+pub mod released;
+mod released_addons;
 mod signals;
 
 use std::net::Ipv4Addr;

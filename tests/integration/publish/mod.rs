@@ -6,6 +6,7 @@ mod hangup;
 mod hetzner;
 mod openstack;
 mod proxmox;
+mod released;
 mod together;
 
 use serde_json::Value;
