@@ -33,3 +33,8 @@ schema:
 bench *suites:
     cargo build --release --locked --bins --examples
     source tests/setup && tests/bench/bench.py {{ suites }}
+
+# Run a cluster's life on real Talos under QEMU, for example `just live https://factory.talos.dev`
+live *flags:
+    cargo build --locked
+    tests/live/live.py {{ flags }}

@@ -1,0 +1,136 @@
+"""A cluster's life, step by step, with each outcome read from the nodes."""
+
+import json
+import subprocess
+from argparse import Namespace
+from functools import partial
+
+from checks import Failure, expect, expect_within, say
+from guests import INSTALL_DISK, lay_out
+from network import SUBNET, VIP, Network
+from witness import Witness
+
+SYSCTL = "vm.max_map_count"
+SYSCTL_FILE = "/proc/sys/vm/max_map_count"
+# How long Talos's controllers may take to show what has already happened.
+LAG_SECONDS = 120
+# The exit code of `plan --check` when there is something to do.
+PENDING = 3
+
+
+class Scenario:
+    def __init__(self, options: Namespace, network: Network):
+        self.options, self.network = options, network
+        self.guests = lay_out(options.control_planes, options.workers)
+        self.nodes = [Witness(network, guest) for guest in self.guests]
+        self.confirmed = ["--yes", f"--timeout={options.timeout}m"]
+        # The project's values that the steps change.
+        self.talos, self.schematic, self.sysctl = options.talos, "default", "262144"
+        # What `build` says of the project's image.
+        self.image: dict = {}
+
+    def run(self) -> None:
+        for step in (self.boot, self.up, self.change_patch, self.upgrade, self.reset):
+            say(f"== {step.__name__.replace('_', ' ')}")
+            step()
+
+    def boot(self) -> None:
+        self.write_project()
+        self.build()
+        self.network.serve_dhcp({guest.mac: guest.address for guest in self.guests})
+        for guest in self.guests:
+            guest.boot(self.network, self.network.folder / self.image["path"], self.options.memory)
+        self.expect_maintenance(self.options.timeout * 60)
+
+    def up(self) -> None:
+        self.talosimg("plan", "--check", exit_code=PENDING)
+        self.talosimg("up", *self.confirmed)
+        self.expect_cluster()
+
+    def change_patch(self) -> None:
+        boot_ids = [node.boot_id() for node in self.nodes]
+        self.sysctl = "524288"
+        self.write_project()
+        self.talosimg("plan", "--check", exit_code=PENDING)
+        self.talosimg("up", *self.confirmed)
+        self.expect_cluster()
+        for node, before in zip(self.nodes, boot_ids, strict=True):
+            expect(f"{node.guest.name}: rebooted", node.boot_id() != before, False)
+
+    def upgrade(self) -> None:
+        boot_ids = [node.boot_id() for node in self.nodes]
+        self.talos = self.options.upgrade_talos or self.talos
+        self.schematic = self.options.upgrade_schematic
+        self.write_project()
+        self.talosimg("plan", "--check", exit_code=PENDING)
+        self.talosimg("upgrade", *self.confirmed)
+        for node, before in zip(self.nodes, boot_ids, strict=True):
+            expect(f"{node.guest.name}: rollback armed", node.can_roll_back(), False)
+            expect(f"{node.guest.name}: rebooted", node.boot_id() != before, True)
+        # Building only now leaves it to `upgrade` to post the new schematic to the Factory.
+        self.build()
+        self.expect_cluster()
+
+    def reset(self) -> None:
+        self.talosimg("down", "--reset", "--yes")
+        # The ISO has the first schematic, so the new one shows that Talos is still installed.
+        self.expect_maintenance(0)
+
+    def expect_maintenance(self, seconds: int) -> None:
+        for guest in self.guests:
+            node = Witness(self.network, guest, insecure=True)
+            expect_within(seconds, f"{guest.name}: stage", node.stage, "maintenance")
+            expect(f"{guest.name}: schematic", node.schematic(), self.image["schematic"])
+
+    def expect_cluster(self) -> None:
+        control_planes = [guest.name for guest in self.guests if guest.role == "controlplane"]
+        for node in self.nodes:
+            name = node.guest.name
+            expect(f"{name}: stage", node.stage(), "running")
+            expect(f"{name}: version", node.version(), self.image["talos"])
+            expect(f"{name}: schematic", node.schematic(), self.image["schematic"])
+            if name in control_planes:
+                expect(f"{name}: etcd's membership", node.etcd_members(), control_planes)
+            read_sysctl = partial(node.read, SYSCTL_FILE)
+            expect_within(LAG_SECONDS, f"{name}: {SYSCTL}", read_sysctl, self.sysctl)
+            expect_within(LAG_SECONDS, f"{name}: Ready and uncordoned", node.takes_pods, True)
+        self.talosimg("plan", "--check")
+
+    def build(self) -> None:
+        [self.image] = json.loads(self.talosimg("build", "--json"))["artifacts"]
+
+    def talosimg(self, *words: str, exit_code: int = 0) -> str:
+        self.network.check_daemons()
+        say(f"talosimg {' '.join(words)}")
+        flags = [f"--factory-url={self.options.factory}", "--cache-dir=cache"]
+        command = self.network.command(self.options.talosimg, *words, *flags)
+        result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        print(result.stdout, end="", flush=True)
+        if result.returncode != exit_code:
+            raise Failure(f"`talosimg {words[0]}` exited with {result.returncode}, not {exit_code}")
+        return result.stdout
+
+    def write_project(self) -> None:
+        pools: dict[str, dict] = {}
+        for guest in self.guests:
+            empty = {"role": guest.role, "installDisk": INSTALL_DISK, "nodes": {}}
+            nodes = pools.setdefault(guest.role, empty)["nodes"]
+            nodes[guest.name] = {"address": guest.address, "mac": guest.mac}
+        cluster = {
+            "name": "live",
+            "endpoint": {"vip": VIP},
+            "network": {"nodes": SUBNET},
+            "patches": [{"machine": {"sysctls": {SYSCTL: self.sysctl}}}, *self.options.patch],
+            "pools": pools,
+        }
+        if self.options.kubernetes:
+            cluster["kubernetes"] = self.options.kubernetes
+        image = {"schematic": self.schematic, "kernelArgs": ["console=ttyS0"], "format": "iso"}
+        project = {
+            "version": 1,
+            "talos": self.talos,
+            "images": {"node": image},
+            "targets": {"qemu": {"type": "existing", "platform": "metal"}},
+            "cluster": cluster,
+        }
+        (self.network.folder / "talosimg.yaml").write_text(json.dumps(project, indent=2))

@@ -1,0 +1,70 @@
+"""What a node says about itself to talosctl, which shares no code with talosimg."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+
+from checks import NoAnswer
+from guests import Guest
+from network import Network
+
+# The key of the META partition that names the image to fall back to.
+UPGRADE_KEY = "0x06"
+
+
+@dataclass(frozen=True)
+class Witness:
+    network: Network
+    guest: Guest
+    # Only a node in maintenance mode answers a client that has no certificate.
+    insecure: bool = False
+
+    def talosctl(self, *words: str) -> str:
+        self.network.check_daemons()
+        access = "--insecure" if self.insecure else "--talosconfig=.talosimg/talosconfig"
+        node = [f"--endpoints={self.guest.address}", f"--nodes={self.guest.address}"]
+        command = self.network.command("timeout", "60", "talosctl", *words, access, *node)
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            reason = result.stderr.strip() or f"exit code {result.returncode}"
+            raise NoAnswer(f"`talosctl {' '.join(words)}` on {self.guest.name}: {reason}")
+        return result.stdout
+
+    def resources(self, kind: str) -> dict[str, dict]:
+        """Each resource's spec by its id. talosctl prints one JSON document after another."""
+        text, specs = self.talosctl("get", kind, "--output=json"), {}
+        while text := text.lstrip():
+            resource, end = json.JSONDecoder().raw_decode(text)
+            specs[str(resource["metadata"]["id"])], text = resource["spec"], text[end:]
+        return specs
+
+    def read(self, path: str) -> str:
+        return self.talosctl("read", path).strip()
+
+    def stage(self) -> str | None:
+        return self.resources("machinestatuses").get("machine", {}).get("stage")
+
+    def version(self) -> str | None:
+        found = re.search(r"^VERSION_ID=(.*)$", self.read("/etc/os-release"), re.MULTILINE)
+        return found and found[1]
+
+    def schematic(self) -> str | None:
+        extensions = [spec["metadata"] for spec in self.resources("extensionstatuses").values()]
+        return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
+
+    def boot_id(self) -> str:
+        return self.read("/proc/sys/kernel/random/boot_id")
+
+    def takes_pods(self) -> bool:
+        """Whether its Kubernetes Node is Ready and not cordoned."""
+        status = self.resources("nodestatuses").get(self.guest.name)
+        return bool(status and status["nodeReady"] and not status["unschedulable"])
+
+    def can_roll_back(self) -> bool:
+        return UPGRADE_KEY in self.resources("metakeys")
+
+    def etcd_members(self) -> list[str]:
+        header, *rows = self.talosctl("etcd", "members").splitlines()
+        column = header.split().index("HOSTNAME")
+        return sorted(row.split()[column] for row in rows)
