@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -97,6 +98,7 @@ enum Command {
 pub fn run() -> ExitCode {
     let Arguments { command, global } = Arguments::parse();
     progress::set_quiet(global.quiet);
+    allow_more_open_files();
     if global.verbose {
         // Only our own events: a library's could show headers, and with them tokens.
         let ours = Targets::new().with_target("talosimg", LevelFilter::DEBUG);
@@ -120,6 +122,17 @@ pub fn run() -> ExitCode {
         Kind::Input => 2,
         Kind::Failed | Kind::Interrupted => 1,
     }))
+}
+
+/// Each node takes a few connections, and the usual soft limit is 1024 files, or 256 on macOS.
+fn allow_more_open_files() {
+    // macOS refuses more than its OPEN_MAX, even where it reports no hard limit.
+    const WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 65_536 };
+    let limit = getrlimit(Resource::Nofile);
+    let allowed = limit.maximum.map_or(WANTED, |hard| hard.min(WANTED));
+    if limit.current.is_some_and(|soft| soft < allowed) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), ..limit }).ok();
+    }
 }
 
 impl Command {

@@ -2,6 +2,7 @@
 
 mod changes;
 mod checks;
+mod manners;
 mod one_cluster;
 mod peers;
 mod removal;
