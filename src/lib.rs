@@ -22,6 +22,7 @@ mod image;
 mod interrupt;
 mod model;
 mod netboot;
+mod printable;
 mod process;
 mod progress;
 mod project;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use crate::secret::env;
-use crate::terminal;
+use crate::{printable, terminal};
 
 /// How often a log without bars hears from a long step.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
@@ -48,22 +48,32 @@ pub fn screen() -> (usize, usize) {
     (rows.into(), usize::from(columns).saturating_sub(1))
 }
 
-pub fn clip(text: &str, width: usize) -> String {
-    match text.chars().count() > width {
-        true => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),
+/// As many of the characters as fit in `width` columns beside an ellipsis.
+fn leading(characters: impl Iterator<Item = char>, width: usize) -> Vec<char> {
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += printable::width(c.encode_utf8(&mut [0; 4]));
+        used <= width
+    };
+    characters.take_while(fits).collect()
+}
+
+fn clip(text: &str, width: usize) -> String {
+    match printable::width(text) > width {
+        true => leading(text.chars(), width).into_iter().chain(['…']).collect(),
         false => text.into(),
     }
 }
 
 /// The two within `width`. A long label loses its start, since files differ at their end.
 fn fit(label: &str, doing: &str, width: usize) -> (String, String) {
-    let length = label.chars().count();
-    let room = width.saturating_sub(doing.chars().count()).max(width / 3);
-    let label = match length > room {
-        true => ['…'].into_iter().chain(label.chars().skip(length - room + 1)).collect(),
-        false => label.to_owned(),
+    let (label, doing) = (printable::line(label), printable::line(doing));
+    let room = width.saturating_sub(printable::width(&doing)).max(width / 3);
+    let label = match printable::width(&label) > room {
+        true => leading(label.chars().rev(), room).into_iter().chain(['…']).rev().collect(),
+        false => label,
     };
-    let doing = clip(doing, width.saturating_sub(label.chars().count()));
+    let doing = clip(&doing, width.saturating_sub(printable::width(&label)));
     (label, doing)
 }
 
@@ -105,14 +115,34 @@ impl Panel {
 
     pub fn show(&self, lines: &[String]) {
         let (_, width) = screen();
-        self.0.set_message(Vec::from_iter(lines.iter().map(|line| clip(line, width))).join("\n"));
+        let lines = lines.iter().map(|line| clip(&printable::line(line), width));
+        self.0.set_message(Vec::from_iter(lines).join("\n"));
     }
 }
 
 /// Writes a line whatever the verbosity. A closed stderr must not stop the work.
 pub fn line(text: impl Display) {
+    coloured_line(&printable::lines(&text.to_string()));
+}
+
+/// For text whose only escape codes are our own.
+pub fn coloured_line(text: &str) {
     let text = format!("{text}\n");
     BARS.suspend(|| io::stderr().write_all(text.as_bytes()).ok());
+}
+
+/// Where `--verbose` writes. Each write is one whole event.
+pub struct Log;
+
+impl Write for Log {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        line(String::from_utf8_lossy(event).trim_end());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn note(text: impl Display) {
@@ -230,6 +260,7 @@ mod tests {
             ("cp-1", "ready", 20, "cp-1 ready"),
             ("talos-v1.12.6-metal-arm64.raw", "downloading", 27, "…metal-arm64.raw downloading"),
             ("cp-1", "waiting for its Talos API", 16, "cp-1 waiting for…"),
+            ("磁盘镜像.raw", "\x1B[2J", 18, "…镜像.raw \\u001b[2J"),
             ("talos-arm64.raw", "waiting for the Factory", 15, "….raw waiting f…"),
         ] {
             let (label, doing) = fit(label, doing, width);

@@ -96,13 +96,20 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let Arguments { command, global } = Arguments::parse();
+    let Arguments { command, global } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            report::print_usage_error(&error);
+            return ExitCode::from(2);
+        }
+    };
     progress::set_quiet(global.quiet);
     allow_more_open_files();
     if global.verbose {
         // Only our own events: a library's could show headers, and with them tokens.
         let ours = Targets::new().with_target("talosimg", LevelFilter::DEBUG);
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| progress::Log);
         tracing_subscriber::registry().with(lines.with_target(false)).with(ours).init();
     }
     let runtime =
@@ -115,7 +122,7 @@ pub fn run() -> ExitCode {
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if !error.problems.is_empty() {
-        progress::line(report::render(&error, progress::use_colour()));
+        progress::coloured_line(&report::render(&error, progress::use_colour()));
     }
     ExitCode::from(interrupt::exit_code().unwrap_or(match error.kind {
         Kind::Differs => 3,

@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::{interrupt, process, progress};
+use crate::{interrupt, printable, process};
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub fn text(text: &str) -> Result<()> {
+    let text = printable::lines(text);
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
@@ -22,9 +23,9 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
 }
 
-/// Aligned columns. Cells may come from a server, so control characters are dropped.
+/// Aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let clean = |cell: String| cell.replace(char::is_control, " ");
+    let clean = |cell: String| printable::line(&cell);
     let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(clean)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
@@ -38,7 +39,9 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
 /// A pipe gets it whole.
 pub fn clip_to_terminal(text: String) -> String {
     let Some((_, columns)) = console::Term::stdout().size_checked() else { return text };
-    text.lines().map(|line| progress::clip(line, columns.into()) + "\n").collect()
+    text.lines()
+        .map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n")
+        .collect()
 }
 
 /// A value as its JSON spells it, with a dash for none.
@@ -57,7 +60,7 @@ pub async fn confirm_word(question: &str, words: &[&str]) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::input("there is no terminal to ask at").hint("add --yes to go ahead"));
     }
-    write!(io::stderr(), "{question} ").ok();
+    write!(io::stderr(), "{} ", printable::line(question)).ok();
     let read = || Ok(io::stdin().lines().map_while(Result::ok).next().unwrap_or_default());
     match interrupt::abortable(process::blocking(read)).await??.trim() {
         typed if words.iter().any(|word| word.eq_ignore_ascii_case(typed)) => Ok(()),

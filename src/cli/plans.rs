@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::flags::Global;
 use super::output::{cell, table};
 use crate::cluster::{NodeStatus, Plan};
-use crate::progress;
+use crate::{printable, progress};
 
 /// Returns whether the user must be asked.
 pub fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
@@ -30,9 +30,9 @@ pub fn steps(plan: &Plan) -> String {
         }
         for change in &step.diff {
             for (sign, value) in [('-', &change.from), ('+', &change.to)] {
-                value
-                    .iter()
-                    .for_each(|value| text += &format!("    {sign} {}: {value}\n", change.path));
+                value.iter().for_each(|value| {
+                    text += &format!("    {sign} {}: {value}\n", printable::line(&change.path))
+                });
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Errors as the user reads them.
 
 use crate::error::{Error, Location, Problem};
+use crate::{printable, progress};
 
 /// A longer line, such as minified JSON, is no help as an excerpt.
 const MAX_EXCERPT: usize = 200;
@@ -15,9 +16,9 @@ fn render_one(Problem { message, hint, location }: &Problem, colour: bool) -> St
         true => format!("\x1B[1;{code}m{word}:\x1B[0m"),
         false => format!("{word}:"),
     };
-    let hang = |text: &str| text.replace('\n', "\n       ");
+    let hang = |text: &str| printable::lines(text).replace('\n', "\n       ");
     let place = location.as_ref().map(|location| format!("{location}: ")).unwrap_or_default();
-    let mut lines = vec![format!("{} {place}{}", label("error", 31), hang(message))];
+    let mut lines = vec![format!("{} {}", label("error", 31), hang(&(place + message)))];
     lines.extend(location.as_ref().and_then(excerpt));
     lines.extend(hint.iter().map(|hint| format!(" {} {}", label("hint", 36), hang(hint))));
     lines.join("\n")
@@ -27,11 +28,23 @@ fn render_one(Problem { message, hint, location }: &Problem, colour: bool) -> St
 fn excerpt(location: &Location) -> Option<String> {
     let (number, column) = location.position();
     let text = &location.source.text;
-    let line = text.split('\n').nth(number - 1)?.replace(char::is_control, " ");
+    let line = text.split('\n').nth(number - 1)?.trim_end_matches('\r');
     if location.source.holds_secrets || line.len() > MAX_EXCERPT || line.trim().is_empty() {
         return None;
     }
-    let marked = text.get(location.bytes.clone())?.chars().take_while(|&c| c != '\n').count();
-    let (margin, marks) = (" ".repeat(column - 1), "^".repeat(marked.max(1)));
-    Some(format!("{number:>5}| {line}\n     | {margin}{marks}"))
+    let width = |part: &str| printable::width(&printable::line(part));
+    let before = String::from_iter(line.chars().take(column - 1));
+    let marked = text.get(location.bytes.clone())?.lines().next().unwrap_or_default();
+    let (margin, marks) = (" ".repeat(width(&before)), "^".repeat(width(marked).max(1)));
+    Some(format!("{number:>5}| {}\n     | {margin}{marks}", printable::line(line)))
+}
+
+/// clap quotes a bad argument as it is, so then its message goes without colours.
+pub fn print_usage_error(error: &clap::Error) {
+    let is_printable = |word: &str| printable::lines(word) == word;
+    if std::env::args_os().all(|word| is_printable(&word.to_string_lossy())) {
+        error.print().ok();
+    } else {
+        progress::line(error.render().to_string().trim_end());
+    }
 }

@@ -56,3 +56,32 @@ fn closed_pipes_do_not_stop_a_build() {
 fn completions_know_the_flags() {
     assert!(Sandbox::new().run("completions bash").succeeds().stdout.contains("--kernel-arg"));
 }
+
+#[test]
+fn escape_codes_from_files_servers_and_arguments_are_spelled_out() {
+    const NAME: &str = "a\x1B[2J\r\u{9B}\u{202E}b";
+    const SHOWN: &str = r"a\u001b[2J\u000d\u009b\u202eb";
+    let sandbox = Sandbox::new();
+    let overlays =
+        Response::json(200, &json!([{"name": NAME, "image": "i", "ref": "r", "digest": "d"}]));
+    sandbox.factory.inject("/overlays/", usize::MAX, Fault::Answer(overlays));
+    sandbox.write("key.yaml", format!("\"{SHOWN}\": 1\n"));
+    sandbox.write(NAME, crate::lab::disk::noise("odd", 1000));
+    for arguments in [
+        &["schematic", "key.yaml"][..],
+        &["schematic", "-v", "--schematic", &format!("{NAME}.yaml")],
+        &["build", "--from", NAME],
+        &["factory", "overlays"],
+        &["build", "--arch", NAME],
+    ] {
+        let run = Run::from(sandbox.command("").args(arguments).output().unwrap());
+        let printed = run.stdout + &run.stderr;
+        assert!(!printed.contains(['\x1B', '\r', '\u{9B}', '\u{202E}']), "{printed:?}");
+        assert!(
+            printed.contains(if arguments.contains(&"--arch") { r"\u202eb" } else { SHOWN }),
+            "{printed}"
+        );
+    }
+    let listed = sandbox.run("factory overlays --json").succeeds().never_says("\u{9B}").json();
+    assert_eq!(listed["overlays"][0]["name"], NAME);
+}
