@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::output::{cell, table};
+use super::output::cell;
+use super::table::{Room, table};
 use crate::netboot::{Event, Happening, Who};
 
 /// Anyone can make up MACs.
@@ -97,11 +98,12 @@ impl BootTable {
                 *left_out.entry(row.phase()).or_insert(0) += 1;
             }
         }
-        let head = ["MACHINE", "ADDRESS", "PROGRESS"].map(String::from);
+        let head = ["MACHINE", "ADDRESS", "PROGRESS"];
         let cells =
             rows.iter().map(|(who, row)| [who.to_string(), cell(&row.address), row.progress()]);
+        // Each row keeps to one line, which the panel clips.
         let mut lines =
-            Vec::from_iter(table([head].into_iter().chain(cells)).lines().map(String::from));
+            Vec::from_iter(table(head, cells, Room::UNLIMITED).lines().map(String::from));
         let counts = Vec::from_iter(
             left_out.iter().map(|(phase, count)| format!("{count} {}", phase.words())),
         );

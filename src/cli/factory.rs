@@ -2,7 +2,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::flags::{Global, NetworkFlags};
-use super::output::{clip_to_terminal, table};
+use super::table::{Room, list};
 use crate::error::Result;
 use crate::image::Supply;
 use crate::image::factory::{Extension, Overlay};
@@ -52,7 +52,9 @@ impl Command {
         match &self {
             Self::Versions(_) => {
                 let versions = search.filter(supply.factory.versions().await?, ToString::to_string);
-                let text = || table(versions.iter().map(|version| [version.to_string()]));
+                let text = || {
+                    list(versions.iter().map(|version| [version.to_string()]), Room::on_stdout())
+                };
                 global.print(&json!({"versions": versions}), text)
             }
             Self::Extensions(flags) => {
@@ -60,7 +62,7 @@ impl Command {
                 let found = search.filter(supply.factory.extensions(&talos).await?, |extension| {
                     format!("{} {}", extension.name, extension.description)
                 });
-                let text = || clip_to_terminal(table(found.iter().map(extension_row)));
+                let text = || list(found.iter().map(extension_row), Room::on_stdout());
                 global.print(&json!({"talos": talos, "extensions": found}), text)
             }
             Self::Overlays(flags) => {
@@ -69,7 +71,7 @@ impl Command {
                 let offered = supply.factory.overlays(&talos).await?;
                 let found = search.filter(offered, |overlay| row(overlay).join(" "));
                 global.print(&json!({"talos": talos, "overlays": found}), || {
-                    table(found.iter().map(row))
+                    list(found.iter().map(row), Room::on_stdout())
                 })
             }
         }

@@ -2,7 +2,8 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::flags::Global;
-use super::output::{cell, confirm, table};
+use super::output::{cell, confirm};
+use super::table::{Room, table};
 use super::targets::TargetFlags;
 use crate::error::Result;
 use crate::progress;
@@ -51,13 +52,13 @@ impl Command {
             if dry_run || yes {
                 return Ok(!dry_run);
             }
-            progress::line(verdicts(plan));
+            progress::line(verdicts(plan, Room::on_stderr()));
             confirm(&format!("Delete the {} marked as planned?", plan.planned()))
                 .await
                 .map(|()| true)
         };
         let (report, outcome) = prune::prune(&targets, keep, &lock, approve).await?;
-        global.print(&report, || verdicts(&report))?;
+        global.print(&report, || verdicts(&report, Room::on_stdout()))?;
         outcome
     }
 }
@@ -82,22 +83,23 @@ fn line(entry: &Entry, status: String) -> [String; 9] {
     ]
 }
 
-fn tabulate(lines: Vec<[String; 9]>, if_empty: &str) -> String {
+fn tabulate(lines: Vec<[String; 9]>, if_empty: &str, room: Room) -> String {
     if lines.is_empty() {
         progress::note(if_empty);
         return String::new();
     }
-    table([HEAD.map(String::from)].into_iter().chain(lines))
+    table(HEAD, lines, room)
 }
 
 fn listing(entries: &[Entry]) -> String {
     tabulate(
         entries.iter().map(|entry| line(entry, cell(&entry.state))).collect(),
         "no images were found",
+        Room::on_stdout(),
     )
 }
 
-fn verdicts(report: &Report) -> String {
+fn verdicts(report: &Report, room: Room) -> String {
     let images = report
         .images
         .iter()
@@ -107,5 +109,5 @@ fn verdicts(report: &Report) -> String {
         [&swept.target, "-", swept.leftover.kind, "-", "-", "-", "-", &status, &swept.leftover.id]
             .map(String::from)
     });
-    tabulate(images.chain(builders).collect(), "there is nothing to prune")
+    tabulate(images.chain(builders).collect(), "there is nothing to prune", room)
 }

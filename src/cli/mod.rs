@@ -15,6 +15,7 @@ mod render;
 mod report;
 mod schematic;
 mod serve;
+mod table;
 mod targets;
 
 use std::path::{Path, PathBuf};

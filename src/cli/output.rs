@@ -23,27 +23,6 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
 }
 
-/// Aligned columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let clean = |cell: String| printable::line(&cell);
-    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(clean)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
-}
-
-/// A pipe gets it whole.
-pub fn clip_to_terminal(text: String) -> String {
-    let Some((_, columns)) = console::Term::stdout().size_checked() else { return text };
-    text.lines()
-        .map(|line| console::truncate_str(line, columns.into(), "…").into_owned() + "\n")
-        .collect()
-}
-
 /// A value as its JSON spells it, with a dash for none.
 pub fn cell(value: &impl Serialize) -> String {
     let value = serde_json::to_value(value).unwrap_or_default();

@@ -3,25 +3,33 @@
 use std::fmt::Write;
 
 use super::flags::Global;
-use super::output::{cell, table};
+use super::output::cell;
+use super::table::{Room, list, list_rows, table};
 use crate::cluster::{NodeStatus, Plan};
 use crate::{printable, progress};
 
 /// Returns whether the user must be asked.
 pub fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
     let must_ask = !yes && !plan.steps.is_empty();
-    let shown =
-        if global.quiet && !must_ask { warnings(plan) } else { steps(plan) + &warnings(plan) };
+    let shown = if global.quiet && !must_ask {
+        warnings(plan)
+    } else {
+        steps_within(plan, Room::on_stderr()) + &warnings(plan)
+    };
     shown.lines().for_each(progress::line);
     must_ask
 }
 
 pub fn steps(plan: &Plan) -> String {
+    steps_within(plan, Room::on_stdout())
+}
+
+fn steps_within(plan: &Plan, room: Room) -> String {
     let rows =
         plan.steps.iter().map(|step| [cell(&step.action), step.name.clone(), step.detail.clone()]);
     let mut text = String::new();
-    for (at, (line, step)) in table(rows).lines().zip(&plan.steps).enumerate() {
-        writeln!(text, "{line}").ok();
+    for (at, (lines, step)) in list_rows(rows, room).iter().zip(&plan.steps).enumerate() {
+        text += lines;
         if let Some(same) =
             plan.steps[..at].iter().find(|other| !step.diff.is_empty() && other.diff == step.diff)
         {
@@ -50,7 +58,7 @@ pub fn steps(plan: &Plan) -> String {
     let pending = plan.pending.iter().map(|step| {
         [format!("pending {}", cell(&step.action)), step.name.clone(), step.detail.clone()]
     });
-    text + &table(pending)
+    text + &list(pending, room)
 }
 
 /// Nodes that share a note share its line.
@@ -84,5 +92,5 @@ pub fn tabulate(nodes: &[NodeStatus]) -> String {
     });
     let details =
         nodes.iter().filter_map(|node| Some(format!("{}: {}\n", node.name, node.detail.as_ref()?)));
-    table([head.map(String::from)].into_iter().chain(rows)) + &details.collect::<String>()
+    table(head, rows, Room::on_stdout()) + &details.collect::<String>()
 }

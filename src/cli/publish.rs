@@ -3,7 +3,8 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::flags::{Global, ImageFlags, NetworkFlags, key_value};
-use super::output::{cell, table};
+use super::output::cell;
+use super::table::{Room, table};
 use super::targets::TargetFlags;
 use crate::error::Result;
 use crate::image;
@@ -90,8 +91,7 @@ impl Command {
 }
 
 fn describe(rows: &[Row]) -> String {
-    let head = ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "STATUS", "ID"]
-        .map(String::from);
+    let head = ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "STATUS", "ID"];
     let line = |row: &Row| {
         let schematic = row.schematic.map(|id| id.0.short(8));
         [
@@ -105,5 +105,5 @@ fn describe(rows: &[Row]) -> String {
             cell(&row.id),
         ]
     };
-    table([head].into_iter().chain(rows.iter().map(line)))
+    table(head, rows.iter().map(line), Room::on_stdout())
 }

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::flags::{Global, PinFlags};
-use super::output::{cell, table};
+use super::output::cell;
+use super::table::{Room, list};
 use crate::cluster;
 use crate::error::Result;
 
@@ -36,7 +37,8 @@ impl Command {
                 .nodes
                 .iter()
                 .map(|node| [node.path.clone(), cell(&node.role), cell(&node.address)]);
-            table(nodes.chain([[rendered.talosconfig.clone(), String::new(), String::new()]]))
+            let talosconfig = [rendered.talosconfig.clone(), String::new(), String::new()];
+            list(nodes.chain([talosconfig]), Room::on_stdout())
         })
     }
 }

@@ -23,4 +23,5 @@ mod refusals;
 mod schematic;
 mod serve;
 mod structure;
+mod tables;
 mod up;
