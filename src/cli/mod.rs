@@ -5,6 +5,7 @@ mod build;
 mod cache;
 mod cluster;
 mod factory;
+mod failure;
 mod flags;
 mod images;
 mod listed;
@@ -26,6 +27,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use self::failure::Promise;
 use self::flags::Global;
 use crate::error::{self, Error, IoContext, Kind, Result};
 use crate::project::{self, ProjectFile, Starter};
@@ -102,9 +104,11 @@ pub fn run() -> ExitCode {
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
             report::print_usage_error(&error);
+            Promise::of_bare_arguments().keep(&failure::usage(&error), 2);
             return ExitCode::from(2);
         }
     };
+    let promise = Promise::new(global.json, matches!(command, Command::Serve(_)));
     progress::set_quiet(global.quiet);
     allow_more_open_files();
     if global.verbose {
@@ -122,14 +126,16 @@ pub fn run() -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if !error.problems.is_empty() {
-        progress::coloured_line(&report::render(&error, progress::use_colour()));
-    }
-    ExitCode::from(interrupt::exit_code().unwrap_or(match error.kind {
+    let exit_code = interrupt::exit_code().unwrap_or(match error.kind {
         Kind::Differs => 3,
         Kind::Input => 2,
         Kind::Failed | Kind::Interrupted => 1,
-    }))
+    });
+    if !error.problems.is_empty() {
+        progress::coloured_line(&report::render(&error, progress::use_colour()));
+        promise.keep(&error, exit_code);
+    }
+    ExitCode::from(exit_code)
 }
 
 /// Each node takes a few connections, and the usual soft limit is 1024 files, or 256 on macOS.

@@ -1,6 +1,7 @@
 //! Results on stdout.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
@@ -19,8 +20,16 @@ pub fn text(text: &str) -> Result<()> {
     }
 }
 
+/// The run's one document. Any later one is dropped, since two would not parse.
 pub fn json(value: &impl Serialize) -> Result<()> {
-    text(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
+    static IS_PRINTED: AtomicBool = AtomicBool::new(false);
+    let document = serde_json::to_string_pretty(value).map_err(Error::failed)?;
+    if IS_PRINTED.swap(true, Ordering::SeqCst) { Ok(()) } else { text(&(document + "\n")) }
+}
+
+/// One of the events that `serve` prints.
+pub fn json_line(event: &impl Serialize) -> Result<()> {
+    text(&(serde_json::to_string(event).map_err(Error::failed)? + "\n"))
 }
 
 /// A value as its JSON spells it, with a dash for none.

@@ -117,7 +117,7 @@ impl Command {
 /// Under `--json`, one event a line.
 fn print(global: &Global, event: &impl Serialize, text: &str) -> Result<()> {
     match global.json {
-        true => output::text(&(serde_json::to_string(event).map_err(Error::failed)? + "\n")),
+        true => output::json_line(event),
         false => output::text(text),
     }
 }

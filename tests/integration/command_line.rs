@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::lab::server::{Fault, Response};
-use crate::sandbox::{Run, Sandbox};
+use crate::sandbox::{Run, Sandbox, text};
 
 #[test]
 fn the_factorys_offer_is_listed_and_searched() {
@@ -84,4 +84,43 @@ fn escape_codes_from_files_servers_and_arguments_are_spelled_out() {
     }
     let listed = sandbox.run("factory overlays --json").succeeds().never_says("\u{9B}").json();
     assert_eq!(listed["overlays"][0]["name"], NAME);
+}
+
+/// `Run::json` fails on no document, and on two.
+#[test]
+fn under_json_every_failure_prints_one_document() {
+    let sandbox = Sandbox::new();
+    let refused = |arguments: &str, cause: &str| {
+        let run = sandbox.run(&format!("--json {arguments}")).exits(2).says(cause);
+        let document = run.json();
+        assert!(text(&document["error"]).contains(cause), "{arguments}: {document}");
+        assert_eq!(document["exitCode"], 2);
+        assert_eq!(document["event"] == "error", arguments.starts_with("serve"), "{arguments}");
+        document["problems"][0].clone()
+    };
+    refused("publish --to hetzner", "there is no Hetzner token");
+    refused("cache import gone", "cannot read gone");
+    refused("schematic gone.yaml", "gone.yaml");
+    refused("", "requires a subcommand");
+    refused("build --arch sparc", "sparc");
+    refused("serve --http-port many", "many");
+    assert_eq!(refused("biuld", "biuld")["hint"], "a similar subcommand exists: 'build'");
+
+    sandbox.write("talosimg.yaml", "version: 1\ntaloss: v1.12.6\n");
+    let commands = "build,publish,images list,images prune --keep 1,factory versions,cache export b,\
+                    cache prune,render,serve,plan,up,upgrade,down,status";
+    for command in commands.split(',') {
+        let problem = refused(command, "taloss");
+        assert_eq!(
+            [&problem["file"], &problem["line"], &problem["column"]],
+            [&json!("talosimg.yaml"), &json!(2), &json!(1)]
+        );
+    }
+
+    sandbox.write("talosimg.yaml", "version: 1\ntalos: v1.12.6\n");
+    sandbox.factory.inject("arm64", 1, Fault::Answer(Response::new(403, "no")));
+    let partial = sandbox.run("build --json --arch amd64,arm64").exits(1).json();
+    assert_eq!(partial["artifacts"].as_array().unwrap().len(), 1);
+    sandbox.factory.inject("/versions", 1, Fault::Answer(Response::new(200, "<html>")));
+    assert_eq!(sandbox.run("factory versions --json").exits(1).json()["exitCode"], 1);
 }

@@ -39,7 +39,7 @@ fn bad_flags() {
             "build --size 20",
             "build --schematic longhron",
             "build --schematic missing.yaml",
-            "build --kernel-arg --json",
+            "build --kernel-arg --quiet",
             "build --from config.yaml --extension zfs",
             "build --talos v1.12.6 --out config.yaml --offline",
             "build --locked",
