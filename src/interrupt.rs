@@ -3,7 +3,9 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -11,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
 use crate::progress;
+
+/// After this long, nobody is reading the output.
+const LAST_WORDS_DEADLINE: Duration = Duration::from_secs(1);
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
@@ -21,42 +26,55 @@ tokio::task_local! {
     static SHIELDED: ();
 }
 
-/// Starts listening. Must run inside the async runtime.
-pub fn listen() -> Result<()> {
+/// Starts listening. `last_words` is called with the exit code if a second signal ends the run.
+///
+/// The listener has a thread of its own, since all others may be stuck writing to a full pipe.
+pub fn listen(last_words: impl FnOnce(u8) + Send + 'static) -> Result<()> {
+    let cannot = |cause| Error::failed(format!("cannot handle signals: {cause}"));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(cannot)?;
     let handler = |kind| {
-        signal(kind).map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))
+        let _inside = runtime.enter();
+        signal(kind).map_err(cannot)
     };
     let mut sigint = handler(SignalKind::interrupt())?;
     let mut sigterm = handler(SignalKind::terminate())?;
     // With a handler in place, a file size limit fails the write instead of killing us.
     drop(handler(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    tokio::spawn(async move {
-        let mut is_second = false;
-        loop {
-            let code = tokio::select! {
-                _ = sigint.recv() => 130,
-                _ = sigterm.recv() => 143,
-            };
-            if is_second {
-                progress::warn("stopped without cleaning up");
-                for what in OWED.lock().iter().flat_map(|owed| owed.iter()) {
-                    progress::warn(format_args!("may be left behind: {what}"));
-                }
-                std::process::exit(code.into());
-            }
-            is_second = true;
-            stop(code);
-        }
-    });
     if !is_hangup_ignored() {
         let mut sighup = handler(SignalKind::hangup())?;
         // A closing terminal and its shell each send one, so a hangup is never a second signal.
-        tokio::spawn(async move {
+        runtime.spawn(async move {
             sighup.recv().await;
             stop(129);
         });
     }
-    Ok(())
+    let mut next_code = async move || {
+        tokio::select! {
+            _ = sigint.recv() => 130,
+            _ = sigterm.recv() => 143,
+        }
+    };
+    let listener = move || {
+        stop(runtime.block_on(next_code()));
+        exit_at_once(runtime.block_on(next_code()), last_words)
+    };
+    thread::Builder::new().spawn(listener).map(drop).map_err(cannot)
+}
+
+fn exit_at_once(exit_code: u8, last_words: impl FnOnce(u8) + Send + 'static) {
+    let (speaking, done) = mpsc::channel::<()>();
+    let speak = move || {
+        progress::warn("stopped without cleaning up");
+        for what in OWED.lock().iter().flat_map(|owed| owed.iter()) {
+            progress::warn(format_args!("may be left behind: {what}"));
+        }
+        last_words(exit_code);
+        drop(speaking);
+    };
+    thread::Builder::new().spawn(speak).ok();
+    done.recv_timeout(LAST_WORDS_DEADLINE).ok();
+    std::process::exit(exit_code.into());
 }
 
 fn stop(exit_code: u8) {
@@ -156,7 +174,7 @@ pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
                 }
                 done => return done,
             }
-            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
         }
         undo().await
     };

@@ -120,7 +120,7 @@ pub fn run() -> ExitCode {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(Error::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&global));
+        let outcome = runtime.block_on(command.run(&global, promise));
         // A name lookup that we gave up on must not hold back the exit.
         runtime.shutdown_background();
         outcome
@@ -150,7 +150,7 @@ fn allow_more_open_files() {
 }
 
 impl Command {
-    async fn run(self, global: &Global) -> Result<()> {
+    async fn run(self, global: &Global, promise: Promise) -> Result<()> {
         // These leave nothing to clean up, and may be waiting on a terminal.
         if !matches!(
             self,
@@ -160,7 +160,7 @@ impl Command {
                 | Self::Schema
                 | Self::Completions { .. }
         ) {
-            interrupt::listen()?;
+            interrupt::listen(move |exit_code| promise.keep(&Error::interrupted(), exit_code))?;
         }
         match self {
             Self::Init { dir, starter } => {

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::{MAC, OTHER_MAC, SERVER, Server, asset, is_isolated, sandbox};
 use crate::lab::pxe::{ACK, DISCOVER, NAK, OFFER, Question, get, netboot, run_script, tftp};
-use crate::sandbox::text;
+use crate::sandbox::{text, wait_until};
 
 #[test]
 fn each_firmware_is_offered_a_loader_that_it_can_fetch() {
@@ -225,4 +225,28 @@ fn a_secure_boot_image_is_served_as_its_uki() {
     assert_eq!(booted.argument("talos.platform"), Some("metal"));
     assert!(Question::ipxe(MAC, 0).try_ask().is_none());
     server.awaits("refused", "switch it from BIOS to UEFI");
+}
+
+#[test]
+fn a_second_signal_ends_it_even_if_nobody_reads_its_log() {
+    if !is_isolated() {
+        return;
+    }
+    let sandbox = sandbox();
+    let mut server = sandbox.start("serve --interface lo --any --talos v1.12.6 --ipxe-dir ipxe");
+    wait_until("it listens", || std::net::TcpStream::connect((super::SERVER, 8480)).is_ok());
+    let waiting_in = format!("/proc/{}/wchan", server.pid());
+    wait_until("it is stuck on its full stderr", || {
+        for _ in 0..50 {
+            let [a, b, c, d] = fastrand::u32(..).to_be_bytes();
+            Question::firmware(&format!("02:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}"), 7).broadcast();
+        }
+        std::fs::read_to_string(&waiting_in).unwrap().contains("pipe_w")
+    });
+    // Two signals that come at once may count as one.
+    wait_until("it ends", || {
+        server.signal(rustix::process::Signal::TERM);
+        server.has_ended()
+    });
+    server.finish().exits(143);
 }
