@@ -190,9 +190,11 @@ pub fn write(destination: &Path, contents: &[u8], access: Access) -> Result<()> 
     Stage::beside(destination)?.replace(destination, contents, access)
 }
 
-/// The same, unless it has those contents already.
+/// The same, unless it has those contents already and is no more open than `access` allows.
 pub fn update(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
-    if fs::read(destination).is_ok_and(|old| old == contents) {
+    let is_too_open = access == Access::OwnerOnly
+        && fs::metadata(destination).is_ok_and(|old| old.mode() & 0o077 != 0);
+    if !is_too_open && fs::read(destination).is_ok_and(|old| old == contents) {
         return Ok(());
     }
     write(destination, contents, access)

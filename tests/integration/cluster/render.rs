@@ -205,6 +205,13 @@ fn the_starter_renders_the_same_private_files_each_time() {
 }
 
 #[test]
+fn an_unchanged_config_is_made_private_again() {
+    let Some(sandbox) = Sandbox::with_talosctl() else { return };
+    sandbox.shell("$0 render; chmod 644 out/cp-1.yaml; $0 render").succeeds();
+    assert_eq!(sandbox.path("out/cp-1.yaml").metadata().unwrap().mode() & 0o777, 0o600);
+}
+
+#[test]
 fn the_contract_and_kubernetes_stay_when_talos_moves() {
     let Some(sandbox) = Sandbox::with_talosctl() else { return };
     sandbox.edit_project("v1.12.6", "v1.11");
