@@ -9,7 +9,7 @@ use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, Tag};
 use super::scalar;
 use crate::error::{Error, Location, Result, SourceText};
 
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 /// Bounds what aliases can expand to. Each value counts as its text plus [`NODE_WEIGHT`].
 const MAX_WEIGHT: usize = 32 << 20;
 const NODE_WEIGHT: usize = 64;
@@ -90,6 +90,9 @@ impl<'a> Builder<'a> {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
                     self.spend((NODE_WEIGHT + value.len(), depth), &bytes)?;
                     let plain = self.is_plain(style, tag.as_deref(), &bytes)?;
+                    if matches!(style, ScalarStyle::Plain { .. }) {
+                        self.refuse_false_space(&value, &bytes)?;
+                    }
                     let text = self.as_go_ends_it(&value, style, bytes.end).into();
                     break (Content::Scalar { text, plain }, anchor_id, bytes);
                 }
@@ -123,8 +126,33 @@ impl<'a> Builder<'a> {
     fn event(&mut self) -> Result<Option<(Event<'a>, Span)>> {
         self.parser.next().transpose().map_err(|cause| {
             let at = offset(cause.marker());
-            self.error(&format!("invalid YAML: {}", cause.info()), &(at..at))
-                .hint("indent with spaces, and quote values that hold `: ` or start with a symbol")
+            self.error(&format!("invalid YAML: {}", cause.info()), &(at..at)).hint(
+                match self.source.text.char_indices().find(|(_, c)| is_false_space(*c)) {
+                    Some((at, space)) => format!(
+                        "line {} holds {}; indent and separate with ordinary spaces",
+                        self.source.text[..at].matches('\n').count() + 1,
+                        name_of(space)
+                    ),
+                    None => "indent with spaces, and quote values that hold `: ` or start with a \
+                             symbol"
+                        .into(),
+                },
+            )
+        })
+    }
+
+    /// Text that is copied from a web page has such spaces, and YAML reads them as letters.
+    fn refuse_false_space(&self, text: &str, at: &Range<usize>) -> Result<()> {
+        let after_key = text.split_once(':').filter(|(key, _)| !key.contains(' '));
+        let starts = [Some(text), text.strip_prefix('-'), after_key.map(|(_, rest)| rest)];
+        let firsts = starts.into_iter().flatten().filter_map(|rest| rest.chars().next());
+        let before_comment = text.split_once('#').and_then(|(start, _)| start.chars().last());
+        let mut edges = firsts.chain(text.chars().last()).chain(before_comment);
+        edges.find(|c| is_false_space(*c)).map_or(Ok(()), |space| {
+            let message = format!("{} would be read as part of this key or value", name_of(space));
+            Err(self
+                .error(&message, at)
+                .hint("type an ordinary space, or quote the text to keep it"))
         })
     }
 
@@ -205,4 +233,13 @@ impl<'a> Builder<'a> {
 
 fn offset(marker: &Marker) -> usize {
     marker.byte_offset().unwrap_or_else(|| marker.index())
+}
+
+fn is_false_space(c: char) -> bool {
+    c.is_whitespace() && !c.is_ascii() || matches!(c, '\u{200B}' | '\u{2060}' | '\u{FEFF}')
+}
+
+fn name_of(space: char) -> String {
+    let name = if space == '\u{A0}' { "a no-break space" } else { "an invisible character" };
+    format!("{name} (U+{:04X})", u32::from(space))
 }
