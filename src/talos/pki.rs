@@ -22,6 +22,7 @@ const BACKDATING: Duration = Duration::days(1);
 /// Each is the standard base64 of a whole PEM text.
 #[derive(Clone, Deserialize)]
 pub struct Pair {
+    #[serde(alias = "cert")]
     pub crt: String,
     pub key: Secret,
 }

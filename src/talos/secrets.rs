@@ -1,4 +1,5 @@
-//! A cluster's secrets, in talosctl's own file format.
+//! A cluster's secrets, in talosctl's own file format. The aliases are the names that Terraform's
+//! provider gives the same values.
 
 use aws_lc_rs::hmac;
 use base64::prelude::*;
@@ -6,8 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::pki::{self, KeyKind, Pair};
-use crate::error::{self, Error, Result};
+use crate::error::{Error, Problems, Result};
 use crate::model::Digest;
+use crate::progress;
 use crate::secret::{self, Secret};
 use crate::yaml::{self, Document};
 
@@ -27,9 +29,12 @@ pub(super) struct Cluster {
 
 #[derive(Deserialize)]
 pub(super) struct Tokens {
+    #[serde(alias = "bootstrap_token")]
     pub bootstraptoken: Secret,
+    #[serde(alias = "secretbox_encryption_secret")]
     pub secretboxencryptionsecret: Option<Secret>,
-    /// In place of that, in clusters from before Talos 1.3.
+    /// In clusters from before Talos 1.3, which need it to read their old Secrets.
+    #[serde(alias = "aescbc_encryption_secret")]
     pub aescbcencryptionsecret: Option<Secret>,
 }
 
@@ -42,7 +47,9 @@ pub(super) struct Trustd {
 pub(super) struct Certs {
     pub etcd: Pair,
     pub k8s: Pair,
+    #[serde(alias = "k8s_aggregator")]
     pub k8saggregator: Pair,
+    #[serde(alias = "k8s_serviceaccount")]
     pub k8sserviceaccount: Key,
     pub os: Pair,
 }
@@ -50,6 +57,32 @@ pub(super) struct Certs {
 #[derive(Deserialize)]
 pub(super) struct Key {
     pub key: Secret,
+}
+
+const RESTORE: &str = "restore the file from your backup; it cannot be made again";
+const TOKEN_FORM: &str = "6 and 16 lower-case letters or digits, joined by a dot";
+/// Where Terraform's outputs and attributes hold the secrets.
+const WRAPPERS: [&[&str]; 3] = [&["machine_secrets", "value"], &["machine_secrets"], &["value"]];
+
+fn is_token(token: &Secret) -> bool {
+    let is_part = |part: &str, length| {
+        part.len() == length && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+    };
+    token.expose().split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
+}
+
+/// Go's decoder skips line breaks.
+fn check_key(key: &Secret, lengths: &[usize]) -> Result<()> {
+    let found = match BASE64_STANDARD.decode(key.expose().replace('\n', "")) {
+        Ok(bytes) if lengths.contains(&bytes.len()) => return Ok(()),
+        Ok(bytes) => format!("holds {} bytes", bytes.len()),
+        Err(_) => "is not whole base64".into(),
+    };
+    Err(Error::input(format!("it {found}, and should be the base64 of a 32-byte key")))
+}
+
+fn require(is_met: bool, message: impl std::fmt::Display) -> Result<()> {
+    if is_met { Ok(()) } else { Err(Error::input(message)) }
 }
 
 /// Six and sixteen lower-case letters and digits.
@@ -87,31 +120,74 @@ impl Secrets {
     }
 
     pub fn parse(document: &Document) -> Result<Self> {
-        let restore = "restore the file from your backup; it cannot be made again";
-        let secrets: Self = document.decode().map_err(|error| error.replace_hint(restore))?;
-        let Certs { etcd, k8s, k8saggregator, k8sserviceaccount, os } = &secrets.certs;
-        let checks = [
-            ("etcd", etcd.check()),
-            ("k8s", k8s.check()),
-            ("k8saggregator", k8saggregator.check()),
-            ("k8sserviceaccount", pki::load_key(&k8sserviceaccount.key).map(drop)),
-            ("os", os.check()),
-        ];
-        error::all(checks.map(|(name, check)| {
-            check.map_err(|error| {
-                error
-                    .context(format_args!("certs.{name}"))
-                    .at(document.locate_key(&["certs", name]))
-                    .hint(restore)
-            })
-        }))?;
-        if secrets.secrets.secretboxencryptionsecret.is_some()
-            == secrets.secrets.aescbcencryptionsecret.is_some()
-        {
-            let error = Error::input("`secrets` must hold exactly one encryption secret");
-            return Err(error.at(document.locate_key(&["secrets"])).hint(restore));
+        if let Some(place) = document.locate_key(&["machine"]) {
+            return Err(Error::input("this is a machine config, and not a secrets file")
+                .at(Some(place))
+                .hint("convert it with `talosctl gen secrets --from-controlplane-config FILE`"));
         }
-        Ok(secrets)
+        let mut wrapped = WRAPPERS.iter().filter_map(|path| document.child(path));
+        let wrapped = wrapped.find(|inner| inner.locate(&["certs"]).is_some());
+        let document = wrapped.as_ref().unwrap_or(document);
+        let mut secrets: Self = document.decode().map_err(|error| error.replace_hint(RESTORE))?;
+        let Tokens { secretboxencryptionsecret, aescbcencryptionsecret, .. } = &mut secrets.secrets;
+        for key in [secretboxencryptionsecret, aescbcencryptionsecret] {
+            key.take_if(|key| key.expose().is_empty());
+        }
+        secrets.check(document).map(|()| secrets)
+    }
+
+    /// A node takes a damaged value, and fails only once it is installed.
+    fn check(&self, document: &Document) -> Result<()> {
+        let Certs { etcd, k8s, k8saggregator, k8sserviceaccount, os } = &self.certs;
+        let Tokens { bootstraptoken, secretboxencryptionsecret, aescbcencryptionsecret } =
+            &self.secrets;
+        let (secretbox, aescbc) = (secretboxencryptionsecret, aescbcencryptionsecret);
+        let (aes_lengths, trustd) = ([16, 24, 32], &self.trustdinfo.token);
+        let checks = [
+            ("cluster", "id", require(!self.cluster.id.is_empty(), "it is empty")),
+            ("cluster", "secret", check_key(&self.cluster.secret, &aes_lengths)),
+            (
+                "secrets",
+                "bootstraptoken",
+                require(is_token(bootstraptoken), format!("it is not {TOKEN_FORM}")),
+            ),
+            (
+                "secrets",
+                "secretboxencryptionsecret",
+                match secretbox {
+                    Some(key) => check_key(key, &[32]),
+                    None => require(aescbc.is_some(), "it is missing"),
+                },
+            ),
+            (
+                "secrets",
+                "aescbcencryptionsecret",
+                aescbc.as_ref().map_or(Ok(()), |key| check_key(key, &aes_lengths)),
+            ),
+            ("trustdinfo", "token", require(!trustd.expose().is_empty(), "it is empty")),
+            ("certs", "etcd", etcd.check()),
+            ("certs", "k8s", k8s.check()),
+            ("certs", "k8saggregator", k8saggregator.check()),
+            ("certs", "k8sserviceaccount", pki::load_key(&k8sserviceaccount.key).map(drop)),
+            ("certs", "os", os.check()),
+        ];
+        let blame = |error: Error, section: &str, name: &str| {
+            let mut keys = document.entries(&[section]).into_iter().map(|(key, _)| key.text());
+            let name = keys.find(|key| key.replace('_', "") == name).unwrap_or(name.into());
+            let place = document.locate_key(&[section, &name]).or(document.locate_key(&[section]));
+            error.context(format_args!("{section}.{name}")).at(place)
+        };
+        let mut problems = Problems::default();
+        for (section, name, check) in checks {
+            problems.keep(check.map_err(|error| blame(error, section, name).hint(RESTORE)));
+        }
+        // Talos only compares this token, so a cluster works with one of any form.
+        if problems.is_empty() && !is_token(trustd) {
+            let doubt = Error::input(format!("it is not {TOKEN_FORM}, as talosctl makes it"))
+                .hint("if it was cut short, restore the file from your backup");
+            progress::warn_once(blame(doubt, "trustdinfo", "token").to_string());
+        }
+        problems.finish()
     }
 
     /// What tells this cluster from a namesake, in labels and in the lock.

@@ -19,6 +19,7 @@ pub use self::value::Value;
 use crate::error::{Error, Location, Result, SourceText};
 
 /// One YAML or JSON document, with the place of every value.
+#[derive(Clone)]
 pub struct Document {
     source: Arc<SourceText>,
     root: Node,
@@ -79,6 +80,11 @@ impl Document {
 
     pub fn locate_key(&self, path: &[&str]) -> Option<Location> {
         self.find(path).map(|(key, _)| self.place(key))
+    }
+
+    /// The value at `path`, as a document of its own.
+    pub fn child(&self, path: &[&str]) -> Option<Self> {
+        self.find(path).map(|(_, node)| Self { source: self.source.clone(), root: node.clone() })
     }
 
     /// The text and place of each item of the list at `path`.

@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use crate::sandbox::{Sandbox, installed, names_in};
 
 #[test]
@@ -68,4 +70,93 @@ fn sops_files_are_made_and_read_in_memory() {
     assert!(!sandbox.text("secrets.sops.yaml").contains("LS0tLS1CRUdJTi"));
     sandbox.run("render").succeeds();
     assert!(sandbox.text("out/cp-1.yaml") == config);
+}
+
+/// Rewrites the secrets as JSON, after `edit`.
+fn edit_secrets(sandbox: &Sandbox, original: &Value, edit: impl FnOnce(&mut Value)) {
+    let mut secrets = original.clone();
+    edit(&mut secrets);
+    sandbox.write("secrets.yaml", format!("{secrets:#}"));
+}
+
+#[test]
+fn a_damaged_value_is_named() {
+    let Some(sandbox) = Sandbox::with_talosctl() else { return };
+    let original = sandbox.parsed(&["secrets.yaml"]).remove(0)[0].take();
+    for (pointer, cut, code, phrase) in [
+        ("/cluster/secret", 7, 2, "cluster.secret: it is not whole base64"),
+        ("/secrets/secretboxencryptionsecret", 7, 2, "secretboxencryptionsecret: it is not whole"),
+        (
+            "/secrets/secretboxencryptionsecret",
+            12,
+            2,
+            "secretboxencryptionsecret: it holds 24 bytes",
+        ),
+        ("/secrets/secretboxencryptionsecret", 44, 2, "secretboxencryptionsecret: it is missing"),
+        ("/secrets/bootstraptoken", 7, 2, "secrets.bootstraptoken: it is not 6 and 16"),
+        ("/certs/etcd/key", 7, 2, "certs.etcd: `key` is not"),
+        ("/certs/os/crt", 8, 2, "certs.os: `crt` is not"),
+        ("/certs/k8sserviceaccount/key", 7, 2, "certs.k8sserviceaccount: `key` is not"),
+        ("/trustdinfo/token", 23, 2, "trustdinfo.token: it is empty"),
+        ("/trustdinfo/token", 7, 0, "trustdinfo.token: it is not 6 and 16"),
+    ] {
+        let whole = original.pointer(pointer).unwrap().as_str().unwrap();
+        edit_secrets(&sandbox, &original, |secrets| {
+            *secrets.pointer_mut(pointer).unwrap() = whole[..whole.len() - cut].into();
+        });
+        sandbox
+            .run("render")
+            .exits(code)
+            .says("secrets.yaml:")
+            .says(phrase)
+            .never_says(&whole[..14]);
+    }
+}
+
+#[test]
+fn both_encryption_secrets_reach_the_control_planes() {
+    let Some(sandbox) = Sandbox::with_talosctl() else { return };
+    let original = sandbox.parsed(&["secrets.yaml"]).remove(0)[0].take();
+    let old_key = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
+    edit_secrets(&sandbox, &original, |secrets| {
+        secrets["secrets"]["aescbcencryptionsecret"] = old_key.into();
+    });
+    sandbox.run("render").succeeds().never_says("warning");
+    sandbox.shell("talosctl validate -m metal --strict -c out/cp-1.yaml").succeeds();
+    let cluster = &sandbox.parsed(&["out/cp-1.yaml"])[0][0]["cluster"];
+    assert_eq!(cluster["aescbcEncryptionSecret"], old_key);
+    assert_eq!(
+        cluster["secretboxEncryptionSecret"],
+        original["secrets"]["secretboxencryptionsecret"]
+    );
+    assert!(!sandbox.text("out/web-1.yaml").contains("EncryptionSecret"));
+}
+
+#[test]
+fn terraforms_secrets_give_the_same_configs() {
+    let Some(sandbox) = Sandbox::with_talosctl() else { return };
+    sandbox.run("render").succeeds();
+    let config = sandbox.text("out/cp-1.yaml");
+    let mut respelt = sandbox.parsed(&["secrets.yaml"])[0][0].to_string();
+    for (ours, theirs) in [
+        ("crt", "cert"),
+        ("k8saggregator", "k8s_aggregator"),
+        ("k8sserviceaccount", "k8s_serviceaccount"),
+        ("bootstraptoken", "aescbc_encryption_secret\":null,\"bootstrap_token"),
+        ("secretboxencryptionsecret", "secretbox_encryption_secret"),
+    ] {
+        respelt = respelt.replace(&format!("\"{ours}\""), &format!("\"{theirs}\""));
+    }
+    for wrapper in [
+        "X",
+        r#"{"machine_secrets": X}"#,
+        r#"{"machine_secrets": {"sensitive": true, "value": X}}"#,
+    ] {
+        sandbox.forget_outputs();
+        sandbox.write("secrets.yaml", wrapper.replace('X', &respelt));
+        sandbox.run("render").succeeds().never_says("warning");
+        assert!(sandbox.text("out/cp-1.yaml") == config, "{wrapper}");
+    }
+    sandbox.write("secrets.yaml", config.split("---\n").next().unwrap());
+    sandbox.run("render").exits(2).says("--from-controlplane-config");
 }
