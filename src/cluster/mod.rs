@@ -4,6 +4,7 @@
 mod access;
 mod addons;
 mod blueprint;
+mod by_node;
 mod credentials;
 mod desired;
 mod down;

@@ -12,6 +12,7 @@ use serde::Serialize;
 pub use self::around::whole;
 pub use self::upgrades::{add_left_cordoned, comes_with_image, upgrades};
 use super::blueprint::{Blueprint, Wanted};
+use super::by_node;
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::NodeName;
@@ -211,7 +212,8 @@ pub fn plan(
         Verdict::Unknown | Verdict::Exists => {}
     }
     add_etcd_repairs(&mut plan, blueprint, survey, &standing.verdict);
-    problems.finish().map(|()| (plan, standing))
+    problems.finish().map_err(|error| by_node::join(error, blueprint.seats()))?;
+    Ok((plan, standing))
 }
 
 fn add_etcd_repairs(plan: &mut Plan, blueprint: &Blueprint, survey: &Survey, verdict: &Verdict) {

@@ -111,7 +111,8 @@ impl Run<'_> {
             .iter()
             .zip(&survey.sights)
             .map(|(member, sight)| self.rehearse(member, sight));
-        error::all(join_all(checks).await)?;
+        error::all(join_all(checks).await)
+            .map_err(|error| super::by_node::join(error, blueprint.seats()))?;
         blueprint.save(self.supply).await?;
 
         let outcome =
