@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
 use super::{Cluster, Hcloud, Link, Node, unless_empty};
@@ -47,6 +48,14 @@ pub fn everything(family: IpAddr) -> &'static str {
     if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
 }
 
+/// A gateway outside the subnet needs a route of its own first. IPv6 has one to link-local addresses.
+fn routes(cluster: &Cluster, gateway: IpAddr) -> impl Iterator<Item = Json> {
+    let is_on_link = cluster.node_subnet.is_some_and(|subnet| subnet.0.contains(&gateway))
+        || matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let to_gateway = (!is_on_link).then(|| json!({"network": IpNet::from(gateway)}));
+    to_gateway.into_iter().chain([json!({"network": everything(gateway), "gateway": gateway})])
+}
+
 /// In the old form, which works on every version and leaves DHCP on for the other links.
 fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
     let vip = cluster.vip.filter(|_| node.role == Role::ControlPlane);
@@ -65,7 +74,7 @@ fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
             "interface": name,
             "deviceSelector": selector,
             "addresses": unless_empty(&address),
-            "routes": unless_empty(gateway.map(|gateway| json!({"network": everything(gateway), "gateway": gateway}))),
+            "routes": unless_empty(gateway.into_iter().flat_map(|gateway| routes(cluster, gateway))),
             "dhcp": address.is_none(),
             "vip": vip.map(|ip| json!({"ip": ip})),
         })
