@@ -6,14 +6,14 @@ use std::rc::Rc;
 use ipnet::IpNet;
 
 use super::addons::Addons;
+use super::configs::{self, Recipe, Sources};
 use super::credentials::Credentials;
 use super::desired::{Desired, Lookup};
 use super::image::Image;
-use super::layout::{Boot, Known, Layout, Member, Seat};
-use super::lint::{Companions, Finding, lint, runs_out_of_pod_ranges};
+use super::layout::{Boot, Known, Layout, Seat};
 use super::observe::Machine;
 use super::patches::Patches;
-use crate::error::{self, Error, Problems, Result};
+use crate::error::{self, Result};
 use crate::image::{Findings, Supply};
 use crate::model::{Host, Name, NodeName};
 use crate::netboot::{StaticNetwork, Token};
@@ -21,7 +21,7 @@ use crate::progress;
 use crate::project::{LockedCluster, MachineSpec, Project};
 use crate::provider::{Found, Network};
 use crate::secret::Secret;
-use crate::talos::config::{Cluster, Link, MachineConfig, Node};
+use crate::talos::config::{Cluster, Link, MachineConfig};
 use crate::talos::patch::Patch;
 
 /// All that comes from files and the Factory. What the clouds assign completes it.
@@ -57,6 +57,8 @@ pub struct Wanted {
     pub pool: Name,
     pub image: Rc<Image>,
     pub config: MachineConfig,
+    /// Those that made the config, for pointing into them.
+    pub patches: Vec<Rc<Patch>>,
     /// Its `ip`, as the boot server hands it out.
     pub network: Option<StaticNetwork>,
     /// Whether `up` runs the boot server for it.
@@ -104,8 +106,12 @@ impl<'a> Draft<'a> {
         }
         let mut findings = Findings::default();
         let desired = Desired::resolve(project, &layout, supply, lookup, &mut findings).await;
-        let ((desired, addons), patches) =
-            error::both(error::both(desired, addons), error::all(patches))?;
+        let subnets = match patches.iter().flatten().any(|own| configs::patches_subnets(own)) {
+            true => Ok(()),
+            false => layout.check_subnets(),
+        };
+        let ((((), desired), addons), patches) =
+            error::both(error::both(error::both(subnets, desired), addons), error::all(patches))?;
         let credentials =
             Credentials::open(project, layout.spec, supply.pins.cluster()).await?.into();
         Ok(Self {
@@ -127,13 +133,8 @@ impl<'a> Draft<'a> {
     pub fn complete(&self, known: Known, supply: &Supply) -> Result<(Blueprint, Layout<'a>)> {
         let layout = Layout::knowing(self.project, known)?;
         layout.check()?;
-        let cluster = self.desired.cluster(&layout, &self.addons)?;
-        let nodes = layout
-            .members
-            .iter()
-            .zip(&self.patches)
-            .map(|(member, patches)| self.wanted(&layout, &cluster, member, patches));
-        let nodes = error::all(nodes)?;
+        let mut cluster = self.desired.cluster(&layout, &self.addons)?;
+        let nodes = self.nodes(&layout, &mut cluster)?;
         let Known { cluster_id: id, addresses, assigned, targets, .. } = layout.known.clone();
         let (contract, kubernetes) = (cluster.contract, cluster.kubernetes.clone());
         self.findings.borrow_mut().cluster(LockedCluster {
@@ -167,25 +168,25 @@ impl<'a> Draft<'a> {
         Ok((blueprint, layout))
     }
 
-    fn wanted(
-        &self,
-        layout: &Layout,
-        cluster: &Cluster,
-        member: &Member,
-        patches: &[Rc<Patch>],
-    ) -> Result<Wanted> {
-        let (node, image) = self.desired.node(layout, member)?;
+    fn nodes(&self, layout: &Layout, cluster: &mut Cluster) -> Result<Vec<Wanted>> {
+        let recipes =
+            error::all(layout.members.iter().zip(&self.patches).map(|(member, patches)| {
+                let (node, image) = self.desired.node(layout, member)?;
+                Ok(Recipe { member, node, image, patches })
+            }))?;
+        let (addons, secrets) = (&self.addons, &self.credentials.secrets);
+        let sources = Sources { layout, addons, secrets, encrypted: &self.encrypted };
+        let finished = configs::finish(&sources, cluster, &recipes)?;
+        let nodes = recipes.into_iter().zip(finished);
+        Ok(nodes.map(|(recipe, config)| self.wanted(cluster, recipe, config)).collect())
+    }
+
+    fn wanted(&self, cluster: &Cluster, recipe: Recipe, mut config: MachineConfig) -> Wanted {
+        let Recipe { member, node, image, patches } = recipe;
         let address = member
             .ip
             .zip(cluster.node_subnet)
             .and_then(|(ip, subnet)| IpNet::new(ip, subnet.0.prefix_len()).ok());
-        let has_manifests = !cluster.manifests.is_empty();
-        let companions = Companions {
-            controller: has_manifests || self.addons.may_have_controller(member),
-            approver: has_manifests || self.addons.may_have_approver(),
-        };
-        let base = MachineConfig::new(cluster, &node, &self.credentials.secrets);
-        let mut config = patched(base, &node, &companions, patches)?;
         match image.kernel_args() {
             _ if !config.makes_grub_command_line() => {}
             Some(kernel_args) => config.add_kernel_args(kernel_args),
@@ -194,18 +195,12 @@ impl<'a> Draft<'a> {
                 image.release.id.0.short(8)
             )),
         }
-        if member.seat().is_control_plane() && runs_out_of_pod_ranges(&config, layout.members.len())
-        {
-            let message = "each node takes a /24 of `network.pods`, and there are too few of them";
-            let hint = "widen it before the first `up`, or patch the controller manager's \
-                        `node-cidr-mask-size`";
-            return Err(layout.refuse(&["network", "pods"], message, hint));
-        }
         let provision = member.target.zip(member.place).filter(|_| member.is_provided());
-        Ok(Wanted {
+        Wanted {
             seat: member.seat(),
             pool: member.pool_name.clone(),
             config,
+            patches: patches.to_vec(),
             network: address.map(|address| StaticNetwork {
                 address,
                 gateway: cluster.gateway,
@@ -226,7 +221,7 @@ impl<'a> Draft<'a> {
                 address,
             }),
             image,
-        })
+        }
     }
 }
 
@@ -266,33 +261,4 @@ impl Blueprint {
     pub fn token(&self, node: &NodeName) -> Token {
         Token::new(self.credentials.secrets.derive(&format!("url {node}")))
     }
-}
-
-/// Blames each finding on the patch that brought it about.
-fn patched(
-    mut config: MachineConfig,
-    node: &Node,
-    companions: &Companions,
-    patches: &[Rc<Patch>],
-) -> Result<MachineConfig> {
-    let mut blamed: Vec<(Finding, &Patch)> = Vec::new();
-    for patch in patches {
-        patch.apply(&mut config)?;
-        let cause = |finding: &Finding| {
-            blamed
-                .iter()
-                .find(|(earlier, _)| earlier == finding)
-                .map_or(&**patch, |(_, cause)| *cause)
-        };
-        blamed = lint(&config, node, companions)
-            .into_iter()
-            .map(|finding| (finding.clone(), cause(&finding)))
-            .collect();
-    }
-    let mut problems = Problems::default();
-    for (Finding { is_fatal, message, hint }, patch) in blamed {
-        let error = Error::input(message).at(patch.location()).hint(hint);
-        if is_fatal { problems.add(error) } else { progress::warn_once(error.to_string()) }
-    }
-    problems.finish().map(|()| config)
 }

@@ -5,6 +5,7 @@ mod access;
 mod addons;
 mod blueprint;
 mod by_node;
+mod configs;
 mod credentials;
 mod desired;
 mod down;

@@ -31,10 +31,9 @@ impl Patches {
                     .await
                     .map_err(|error| error.at(Some(place))),
                 (Value::String(text), place) => {
-                    Document::parse_all(format!("the patch at {place}").as_ref(), text)
-                        .and_then(|documents| patch_of(&documents))
+                    Document::parse_nested(text, &place).and_then(Patch::read).map(Rc::new)
                 }
-                inline => Patch::new([inline]).map(Rc::new),
+                _ => Patch::read(vec![item]).map(Rc::new),
             });
         }
         error::all(patches)
@@ -55,12 +54,8 @@ impl Patches {
                 self.encrypted
                     .extend(value.leaves().into_iter().map(|leaf| Secret::new(leaf.text())));
             }
-            patch_of(&documents)
+            Patch::read(documents).map(Rc::new)
         });
         self.files.entry(path).or_insert(patch).clone()
     }
-}
-
-fn patch_of(documents: &[Document]) -> Result<Rc<Patch>> {
-    Patch::new(documents.iter().map(Document::as_written)).map(Rc::new)
 }

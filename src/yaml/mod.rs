@@ -2,6 +2,7 @@
 
 mod decode;
 mod emit;
+mod nested;
 mod scalar;
 mod text;
 mod tree;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::emit::emit;
 pub use self::text::read_text;
+pub use self::tree::MAX_DEPTH;
 use self::tree::{Content, Node};
 pub use self::value::Value;
 use crate::error::{Error, Location, Result, SourceText};
@@ -80,6 +82,33 @@ impl Document {
 
     pub fn locate_key(&self, path: &[&str]) -> Option<Location> {
         self.find(path).map(|(key, _)| self.place(key))
+    }
+
+    /// Where `path` was written, in any item of the lists on the way. With a `value`, it is the
+    /// place of that scalar, at `path` or below it.
+    pub fn search(&self, path: &[&str], value: Option<&str>) -> Option<Location> {
+        fn below<'a>(
+            (key, node): (&'a Node, &'a Node),
+            path: &[&str],
+            value: Option<&str>,
+        ) -> Option<&'a Node> {
+            match &node.content {
+                _ if path.is_empty() && value.is_none() => Some(key),
+                Content::Scalar { text, .. } => {
+                    (path.is_empty() && value == Some(text)).then_some(node)
+                }
+                Content::List(items) => {
+                    items.iter().find_map(|item| below((item, item), path, value))
+                }
+                Content::Map(entries) => entries
+                    .iter()
+                    .filter(|(key, _)| path.first().is_none_or(|step| key.text() == Some(step)))
+                    .find_map(|(key, node)| {
+                        below((key, node), path.get(1..).unwrap_or(&[]), value)
+                    }),
+            }
+        }
+        below((&self.root, &self.root), path, value).map(|node| self.place(node))
     }
 
     /// The value at `path`, as a document of its own.

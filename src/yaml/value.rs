@@ -1,6 +1,7 @@
 //! Free-form YAML data.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use super::scalar;
 use super::tree::{Content, Node};
@@ -63,6 +64,33 @@ impl Value {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
+    /// As a field that holds a switch would read it.
+    pub fn as_bool(&self) -> Option<bool> {
+        match self {
+            Self::Bool(flag) => Some(*flag),
+            Self::Verbatim(_) => self.resolved().as_bool(),
+            other => other.as_str().and_then(scalar::old_bool),
+        }
+    }
+
+    /// A text that two values share if they differ only in the order of their keys.
+    pub fn canonical(&self) -> String {
+        match self {
+            Self::List(items) => {
+                format!("[{}]", Vec::from_iter(items.iter().map(Self::canonical)).join(","))
+            }
+            Self::Map(entries) => {
+                let sorted: BTreeMap<_, _> = entries
+                    .iter()
+                    .map(|(key, value)| (key.canonical(), value.canonical()))
+                    .collect();
+                let entries = sorted.iter().map(|(key, value)| format!("{key}:{value}"));
+                format!("{{{}}}", Vec::from_iter(entries).join(","))
+            }
+            scalar => format!("{scalar:?}"),
+        }
+    }
+
     /// As a field that holds text would read it.
     pub fn text(&self) -> String {
         self.as_str().map_or_else(|| super::emit(self).trim_end().into(), String::from)
@@ -102,6 +130,10 @@ impl Value {
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
         let (Some(at), Self::Map(entries)) = (self.position(key), self) else { return None };
         Some(&mut entries[at].1)
+    }
+
+    pub fn at_mut(&mut self, path: &[&str]) -> Option<&mut Self> {
+        path.iter().try_fold(self, |value, key| value.get_mut(key))
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Self> {

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::{Boot, Layout, Member};
+use crate::cluster::lint::is_closed_to_kubelets;
 use crate::error::{Problems, Result};
 use crate::model::{self, Subnet};
 use crate::project::Role;
@@ -13,14 +16,15 @@ impl Layout<'_> {
     pub fn check(&self) -> Result<()> {
         let mut problems = Problems::default();
         problems.keep(self.endpoint());
-        self.check_subnets(&mut problems);
         self.check_addresses(&mut problems);
         self.check_machines(&mut problems);
         self.members.iter().for_each(|member| self.check_labels(member, &mut problems));
         problems.finish()
     }
 
-    fn check_subnets(&self, problems: &mut Problems) {
+    /// The project's own subnets, for a cluster whose patches do not replace them.
+    pub fn check_subnets(&self) -> Result<()> {
+        let mut problems = Problems::default();
         let (pods, services) = (self.pods(), self.services());
         let families = |subnets: &[Subnet]| {
             subnets.iter().map(|subnet| subnet.0.addr().is_ipv4()).collect::<Vec<_>>()
@@ -52,6 +56,33 @@ impl Layout<'_> {
                 ));
             }
         }
+        problems.finish()
+    }
+
+    /// A /31 and a /32 have neither a network nor a broadcast address, and nor has IPv6.
+    fn check_is_host(&self, ip: IpAddr, subnet: IpNet, path: &[&str]) -> Result<()> {
+        let which = match ip {
+            _ if ip.is_ipv6() || subnet.prefix_len() > 30 => return Ok(()),
+            _ if ip == subnet.network() => "network",
+            _ if ip == subnet.broadcast() => "broadcast",
+            _ => return Ok(()),
+        };
+        let message = format!("{ip} is the {which} address of {}", subnet.trunc());
+        Err(self.refuse(path, message, "choose an address between the subnet's first and last"))
+    }
+
+    /// Hosting providers hand out gateways outside the subnet, and the config then routes to them.
+    fn check_gateway(&self, gateway: IpAddr) -> Result<()> {
+        match self.node_subnet().filter(|nodes| nodes.0.addr().is_ipv4() != gateway.is_ipv4()) {
+            Some(nodes) => Err(self.refuse(
+                &["network", "gateway"],
+                format!(
+                    "the gateway {gateway} is of another IP family than `network.nodes` {nodes}"
+                ),
+                "correct one of them; a route of the other family goes in a patch",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_addresses(&self, problems: &mut Problems) {
@@ -75,11 +106,17 @@ impl Layout<'_> {
                     format!("{ip} is outside `network.nodes` {subnet}"),
                     "correct one of them",
                 ));
+            } else if let Some(subnet) = self.node_subnet() {
+                problems.keep(self.check_is_host(ip, subnet.0, path));
             }
         };
+        if let Some(gateway) = network.gateway {
+            let path = ["network", "gateway"];
+            claim(format!("the address {gateway}"), "the gateway".into(), &path, problems);
+            problems.keep(self.check_gateway(gateway));
+        }
         for (ip, owner, path) in [
             (self.spec.endpoint.vip, "the VIP", ["endpoint", "vip"]),
-            (network.gateway, "the gateway", ["network", "gateway"]),
             (
                 self.shared_address().filter(|_| self.is_on_hetzner()),
                 "the endpoint",
@@ -111,6 +148,7 @@ impl Layout<'_> {
                 what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
             }
             for address in member.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
+                problems.keep(self.check_is_host(address.0.addr(), address.0, &at("machine")));
                 claim(
                     format!("the address {}", address.0.addr()),
                     owner.clone(),
@@ -166,21 +204,4 @@ impl Layout<'_> {
             }
         }
     }
-}
-
-/// What the NodeRestriction admission plug-in refuses. One such label blocks all of a node's.
-fn is_closed_to_kubelets(key: &str) -> bool {
-    let open = [
-        "kubernetes.io/hostname",
-        "kubernetes.io/arch",
-        "kubernetes.io/os",
-        "topology.kubernetes.io/region",
-        "topology.kubernetes.io/zone",
-    ];
-    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
-    (is_under("kubernetes.io") || is_under("k8s.io"))
-        && !is_under("node.kubernetes.io")
-        && !is_under("kubelet.kubernetes.io")
-        && !open.contains(&key)
 }

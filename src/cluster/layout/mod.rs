@@ -84,7 +84,7 @@ impl std::fmt::Display for Seat {
 }
 
 pub struct Layout<'a> {
-    project: &'a Project,
+    pub project: &'a Project,
     pub spec: &'a ClusterSpec,
     pub members: Vec<Member<'a>>,
     pub known: Known,

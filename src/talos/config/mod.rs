@@ -1,7 +1,10 @@
 //! A node's machine config before patches. What a contract gives never changes, or a newer
 //! talosimg would want to reconfigure clusters that an older one made.
 
+mod amend;
+pub mod links;
 mod network;
+pub mod subnets;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,6 +24,7 @@ pub const KUBERNETES_PORT: u16 = 6443;
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// Its own name, which a node that is made from a copy of its config does not have.
 pub const NODE_LABEL: &str = "talosimg/node";
+pub const BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// From here on the host name is a document of its own, and several old switches are gone.
 const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
 
@@ -51,6 +55,7 @@ pub struct Hcloud {
     pub token: Option<Secret>,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub name: NodeName,
     pub role: Role,
@@ -66,6 +71,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
 }
 
+#[derive(Clone)]
 pub enum Link {
     Mac(Mac),
     Named(String),
@@ -135,6 +141,25 @@ impl MachineConfig {
         self.0.first()?.at(path)
     }
 
+    /// The items of the list at `path` in the v1alpha1 document.
+    pub fn items(&self, path: &[&str]) -> &[Value] {
+        self.get(path).map_or(&[], Value::items)
+    }
+
+    /// Whether the switch at `path` in the v1alpha1 document is on.
+    pub fn is_on(&self, path: &[&str]) -> bool {
+        self.get(path).and_then(Value::as_bool) == Some(true)
+    }
+
+    /// One of the `extraArgs` of a component below `cluster`.
+    pub fn flag(&self, component: &str, name: &str) -> Option<String> {
+        self.get(&["cluster", component, "extraArgs", name]).map(Value::text)
+    }
+
+    pub fn kubelet_flag(&self, name: &str) -> Option<String> {
+        self.get(&["machine", "kubelet", "extraArgs", name]).map(Value::text)
+    }
+
     /// The version in the image reference at `path`.
     pub fn image_tag(&self, path: &[&str]) -> Option<&str> {
         let image = self.get(path)?.as_str()?;
@@ -169,12 +194,21 @@ impl MachineConfig {
     }
 
     pub fn document(&self, kind: &str) -> Option<&Value> {
-        self.0.iter().find(|document| document.get("kind").and_then(Value::as_str) == Some(kind))
+        self.0.iter().find(|document| kind_of(document) == kind)
+    }
+
+    pub fn documents_of(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |document| kind_of(document) == kind)
     }
 
     pub fn text(&self) -> Secret {
         Secret::new(self.0.iter().map(yaml::emit).collect::<Vec<_>>().join("---\n"))
     }
+}
+
+/// Empty for the v1alpha1 document.
+pub fn kind_of(document: &Value) -> &str {
+    document.get("kind").and_then(Value::as_str).unwrap_or_default()
 }
 
 /// Null stands for a key that this config does not have.
@@ -216,10 +250,7 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     labels.insert(CLUSTER_LABEL.into(), secrets.cluster_id());
     labels.insert(NODE_LABEL.into(), first_label(node.name.as_ref()).into());
     if is_control_plane && cluster.has_workers && cluster.contract >= Minor(1, 8) {
-        labels.insert(
-            "node.kubernetes.io/exclude-from-external-load-balancers".into(),
-            String::new(),
-        );
+        labels.insert(BALANCER_LABEL.into(), String::new());
     }
     // Kubernetes lets a worker set taints only as it registers, so Talos's `nodeTaints` fail there.
     let registered = node.taints.iter().filter(|_| !is_control_plane);

@@ -5,7 +5,7 @@ pub mod disk;
 pub mod links;
 
 /// Talos's patterns, in which only `*` is special.
-fn matches(pattern: &str, text: &str) -> bool {
+pub(super) fn matches(pattern: &str, text: &str) -> bool {
     match pattern.split_once('*') {
         None => pattern == text,
         Some((before, after)) => text.strip_prefix(before).is_some_and(|rest| {

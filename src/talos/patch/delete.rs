@@ -1,5 +1,6 @@
 //! `$patch: delete`.
 
+use super::may_be_absent;
 use super::shape::{self, Shape};
 use crate::error::{Error, Result};
 use crate::yaml::Value;
@@ -86,7 +87,9 @@ impl Deletion {
         }
         let Some((field, wanted)) = &self.item else {
             // A struct has all its fields, set or not.
-            let was_there = parent.remove(last).is_some() || shape == Shape::Struct;
+            let was_there = parent.remove(last).is_some()
+                || shape == Shape::Struct
+                || may_be_absent(&self.keys);
             return was_there.then_some(()).ok_or_else(|| missing(self.keys.join(".")));
         };
         let is_wanted = |item: &Value| item.get(field).is_some_and(|value| value.text() == *wanted);

@@ -1,31 +1,31 @@
 //! Strategic merge.
 
+use std::collections::HashMap;
 use std::mem::discriminant;
 
 use super::shape::{self, Shape};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::suggest;
 use crate::yaml::Value;
 
-pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Result<()> {
-    let is_typed = shape == Shape::Struct;
+/// An error, and the keys that lead to its place in the patch.
+pub struct Misfit {
+    pub error: Error,
+    pub keys: Vec<String>,
+}
+
+impl From<Error> for Misfit {
+    fn from(error: Error) -> Self {
+        Self { error, keys: Vec::new() }
+    }
+}
+
+pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Result<(), Misfit> {
     match (&mut *left, right) {
         (_, Value::Null) => {}
         _ if shape::is_replaced(path) => *left = right.clone(),
-        (Value::Map(_), Value::Map(entries)) => {
-            for (key, value) in entries {
-                merge_entry(left, &key.text(), value, path, shape)?;
-            }
-        }
-        (Value::List(items), Value::List(more)) => {
-            let keys = if is_typed { shape::item_keys(path) } else { &[] };
-            for item in more.iter().filter(|item| !(is_typed && **item == Value::Null)) {
-                match items.iter_mut().find(|existing| is_same_item(existing, item, keys)) {
-                    Some(existing) => merge(existing, item, path, shape)?,
-                    None => items.push(item.clone()),
-                }
-            }
-        }
+        (Value::Map(entries), Value::Map(more)) => merge_maps(entries, more, path, shape)?,
+        (Value::List(items), Value::List(more)) => merge_lists(items, more, path, shape)?,
         (old, new)
             if !old.is_scalar()
                 || !new.is_scalar()
@@ -34,7 +34,9 @@ pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Resul
             return Err(Error::input(format!(
                 "`{}` has another type in the config than in the patch",
                 shape::shown(path)
-            )));
+            ))
+            .hint("write it as a list, a map or a single value, as the config has it")
+            .into());
         }
         (_, new) if is_zero(new, shape) => {}
         (old, new) => *old = new.clone(),
@@ -42,19 +44,84 @@ pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Resul
     Ok(())
 }
 
+fn merge_maps(
+    entries: &mut Vec<(Value, Value)>,
+    more: &[(Value, Value)],
+    path: &str,
+    shape: Shape,
+) -> Result<(), Misfit> {
+    let mut index: HashMap<String, usize> =
+        entries.iter().enumerate().map(|(at, (key, _))| (key.text(), at)).collect();
+    for (key, value) in more {
+        let key = key.text();
+        let at = index.get(&key).copied();
+        let existing = at.map(|at| &mut entries[at].1).filter(|old| **old != Value::Null);
+        let fresh = merge_entry(existing, &key, value, path, shape).map_err(|mut misfit| {
+            misfit.keys.insert(0, key.clone());
+            misfit
+        })?;
+        match (fresh, at) {
+            (Some(fresh), Some(at)) => entries[at].1 = fresh,
+            (Some(fresh), None) => {
+                entries.push((key.as_str().into(), fresh));
+                index.insert(key, entries.len() - 1);
+            }
+            (None, _) => {}
+        }
+    }
+    Ok(())
+}
+
+fn merge_lists(
+    items: &mut Vec<Value>,
+    more: &[Value],
+    path: &str,
+    shape: Shape,
+) -> Result<(), Misfit> {
+    let is_typed = shape == Shape::Struct;
+    let keys = if is_typed { shape::item_keys(path) } else { &[] };
+    let mut index = HashMap::new();
+    let mut indexed = 0;
+    for item in more.iter().filter(|item| !(is_typed && **item == Value::Null)) {
+        for (at, existing) in items.iter().enumerate().skip(indexed) {
+            for (key, value) in identifiers(existing, keys) {
+                index.entry((key, value.canonical())).or_insert(at);
+            }
+        }
+        indexed = items.len();
+        // Talos compares `physical` by pointer, so such selectors never match.
+        let wanted =
+            identifiers(item, keys).next().filter(|(_, value)| value.get("physical").is_none());
+        match wanted.and_then(|(key, value)| index.get(&(key, value.canonical()))) {
+            Some(&at) => merge(&mut items[at], item, path, shape)?,
+            None => items.push(item.clone()),
+        }
+    }
+    Ok(())
+}
+
+/// Those of `keys` that a list's item has, with their values.
+fn identifiers<'a>(
+    item: &'a Value,
+    keys: &'static [&'static str],
+) -> impl Iterator<Item = (&'static str, &'a Value)> {
+    keys.iter().filter_map(|key| Some((*key, item.get(key)?)))
+}
+
+/// Merges into the `existing` value, or else returns the one to add.
 fn merge_entry(
-    map: &mut Value,
+    existing: Option<&mut Value>,
     key: &str,
     value: &Value,
     parent: &str,
     outer: Shape,
-) -> Result<()> {
+) -> Result<Option<Value>, Misfit> {
     if let Some(known) =
         shape::known_keys(parent).filter(|known| !known.split(' ').any(|name| name == key))
     {
         let error =
             Error::input(format!("unknown key `{}`", shape::shown(&format!("{parent}.{key}"))));
-        return Err(error.hint(suggest::choice(key, known.split(' '))));
+        return Err(error.hint(suggest::choice(key, known.split(' '))).into());
     }
     let path = format!("{parent}.{key}");
     let shape = outer.inside(&path);
@@ -63,19 +130,18 @@ fn merge_entry(
         scalar if outer == Shape::Texts && scalar.is_scalar() => &Value::String(scalar.text()),
         other => other,
     };
-    match map.get_mut(key).filter(|existing| **existing != Value::Null) {
-        Some(existing) => return merge(existing, value, &path, shape),
+    match existing {
+        Some(existing) => merge(existing, value, &path, shape).map(|()| None),
         None if outer == Shape::Struct && (*value == Value::Null || value.as_str() == Some("")) => {
+            Ok(None)
         }
         // Through an empty map, so that the rules reach every level of what is new.
         None if outer == Shape::Struct && matches!(value, Value::Map(_)) => {
             let mut fresh = Value::Map(Vec::new());
-            merge(&mut fresh, value, &path, shape)?;
-            map.set(key, fresh);
+            merge(&mut fresh, value, &path, shape).map(|()| Some(fresh))
         }
-        None => map.set(key, value.clone()),
+        None => Ok(Some(value.clone())),
     }
-    Ok(())
 }
 
 /// Go cannot tell these from a field that was not set. `false` it can.
@@ -89,13 +155,4 @@ fn is_zero(value: &Value, shape: Shape) -> bool {
 
 fn differ_in_type(left: &Value, right: &Value) -> bool {
     discriminant(&left.resolved()) != discriminant(&right.resolved())
-}
-
-fn is_same_item(existing: &Value, item: &Value, keys: &[&str]) -> bool {
-    let Some((key, wanted)) = keys.iter().find_map(|key| Some((key, item.get(key)?))) else {
-        return false;
-    };
-    // Talos compares `physical` by pointer, so such selectors never match.
-    wanted.get("physical").is_none()
-        && existing.get(key).is_some_and(|own| own.clone().sorted() == wanted.clone().sorted())
 }

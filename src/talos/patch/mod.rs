@@ -1,28 +1,45 @@
 //! Config patches, with Talos's own semantics.
 
 mod delete;
+mod field;
 mod merge;
 mod operations;
 mod shape;
 
+use std::collections::HashSet;
+use std::rc::Rc;
+
 use self::delete::Deletion;
+pub use self::field::Field;
+use self::merge::Misfit;
 use self::shape::{MAIN, Shape};
-use super::config::MachineConfig;
+use super::config::{BALANCER_LABEL, MachineConfig};
 use crate::error::{Error, Location, Result};
-use crate::yaml::Value;
+use crate::yaml::{Document, Value};
+
+/// Each of these searches the config, so their number is bounded.
+const MAX_DOCUMENTS: usize = 1000;
+const MAX_OPERATIONS: usize = 10_000;
 
 /// One patch file or inline patch.
-pub struct Patch(Vec<(Step, Location)>);
+pub struct Patch(Vec<Step>);
 
-enum Step {
+struct Step {
+    action: Action,
+    location: Location,
+    /// None unless the user wrote it.
+    written: Option<Document>,
+}
+
+enum Action {
     /// RFC 6902, on the v1alpha1 document.
-    Operations(Vec<Value>),
+    Operation(Value),
     /// Deletions come before the same document's merge.
     Strategic(Identity, Vec<Deletion>, Option<Value>),
 }
 
 /// Its API version, kind and name.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Identity([Option<String>; 3]);
 
 impl Identity {
@@ -43,42 +60,110 @@ impl Identity {
     }
 }
 
-impl Patch {
-    pub fn new(documents: impl IntoIterator<Item = (Value, Location)>) -> Result<Self> {
-        let mut steps: Vec<(Step, Location)> = Vec::new();
-        for (document, location) in documents {
-            let step = Step::new(document).map_err(|error| error.at(Some(location.clone())))?;
-            if let Some(identity) = step.merges()
-                && steps.iter().any(|(earlier, _)| earlier.merges() == Some(identity))
-            {
-                let error =
-                    Error::input(format!("the patch has two {} documents", identity.shown()));
-                return Err(error
-                    .at(Some(location))
-                    .hint("merge them, or put one in another file"));
+/// Applies the patches in their order.
+pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig) -> Result<()> {
+    let mut carried = 0;
+    let mut steps = patches.iter().flat_map(|patch| &patch.0);
+    steps.try_for_each(|step| {
+        step.action.apply(documents, &mut carried).map_err(|Misfit { error, keys }| {
+            let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+            let exact = step.written.as_ref().and_then(|written| written.search(&keys, None));
+            error.at(exact).at(Some(step.location.clone()))
+        })
+    })
+}
+
+/// Where the last of the patches that sets `field` does so.
+pub fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
+    patches.iter().flat_map(|patch| &patch.0).rev().find_map(|step| {
+        let written = step.written.as_ref()?;
+        match &step.action {
+            Action::Operation(_) if field.document.kind() == MAIN => {
+                operations::locate(written, field)
             }
-            steps.push((step, location));
+            Action::Strategic(identity, ..) if *identity == field.document => {
+                written.search(&field.keys(), field.value.as_deref())
+            }
+            _ => None,
+        }
+    })
+}
+
+/// talosctl gives this label to every control plane, so many patches delete it. We leave it out
+/// where it would do harm, and such a patch must still work.
+fn may_be_absent(keys: &[String]) -> bool {
+    keys == ["machine", "nodeLabels", BALANCER_LABEL]
+}
+
+impl Patch {
+    /// A strategic patch of our own.
+    pub fn new(documents: impl IntoIterator<Item = (Value, Location)>) -> Result<Self> {
+        let steps =
+            documents.into_iter().map(|(value, location)| Step::merge(value, location, None));
+        Self::of(steps.collect::<Result<_>>()?)
+    }
+
+    /// One that the user wrote.
+    pub fn read(documents: Vec<Document>) -> Result<Self> {
+        if let Some(extra) = documents.get(MAX_DOCUMENTS) {
+            return Err(too_many("documents", MAX_DOCUMENTS).at(extra.locate(&[])));
+        }
+        let mut steps = Vec::new();
+        for document in documents {
+            match document.as_written() {
+                (Value::List(_), _) => steps.extend(document.items(&[]).into_iter().map(|item| {
+                    let (operation, location) = item.as_written();
+                    Step { action: Action::Operation(operation), location, written: Some(item) }
+                })),
+                (value, location) => steps.push(Step::merge(value, location, Some(document))?),
+            }
+        }
+        Self::of(steps)
+    }
+
+    fn of(steps: Vec<Step>) -> Result<Self> {
+        let (mut merged, mut operations) = (HashSet::new(), 0);
+        for Step { action, location, .. } in &steps {
+            operations += match action {
+                Action::Operation(_) => 1,
+                Action::Strategic(_, deletions, _) => deletions.len(),
+            };
+            if operations > MAX_OPERATIONS {
+                let error = too_many("operations and deletions", MAX_OPERATIONS);
+                return Err(error.at(Some(location.clone())));
+            }
+            if let Action::Strategic(identity, _, Some(_)) = action
+                && !merged.insert(identity)
+            {
+                return Err(Error::input(format!(
+                    "the patch has two {} documents",
+                    identity.shown()
+                ))
+                .at(Some(location.clone()))
+                .hint("merge them, or put one in another file"));
+            }
         }
         Ok(Self(steps))
     }
+}
 
-    pub fn location(&self) -> Option<Location> {
-        self.0.first().map(|(_, location)| location.clone())
-    }
-
-    pub fn apply(&self, MachineConfig(documents): &mut MachineConfig) -> Result<()> {
-        self.0.iter().try_for_each(|(step, location)| {
-            step.apply(documents).map_err(|error| error.at(Some(location.clone())))
-        })
-    }
+fn too_many(what: &str, limit: usize) -> Error {
+    Error::input(format!("the patch has more {what} than the limit of {limit}"))
+        .hint("check that this is the file you meant, or split it")
 }
 
 impl Step {
-    fn new(mut document: Value) -> Result<Self> {
-        match document {
-            Value::List(operations) => return Ok(Self::Operations(operations)),
-            Value::Map(_) => {}
-            _ => return Err(Error::input("a patch is a map, or a list of RFC 6902 operations")),
+    fn merge(value: Value, location: Location, written: Option<Document>) -> Result<Self> {
+        let action = Action::strategic(value).map_err(|error| error.at(Some(location.clone())))?;
+        Ok(Self { action, location, written })
+    }
+}
+
+impl Action {
+    fn strategic(mut document: Value) -> Result<Self> {
+        if !matches!(document, Value::Map(_)) {
+            return Err(Error::input("a patch is a map, or a list of RFC 6902 operations")
+                .hint("write `key: value` lines, with a space after each colon"));
         }
         let (identity, mut deletions) = (Identity::of(&document), Vec::new());
         if document.get("kind").is_some() != document.get("apiVersion").is_some() {
@@ -92,19 +177,12 @@ impl Step {
         Ok(Self::Strategic(identity, deletions, (!is_spent).then_some(document)))
     }
 
-    fn merges(&self) -> Option<&Identity> {
-        match self {
-            Self::Strategic(identity, _, Some(_)) => Some(identity),
-            _ => None,
-        }
-    }
-
-    fn apply(&self, documents: &mut Vec<Value>) -> Result<()> {
+    fn apply(&self, documents: &mut Vec<Value>, carried: &mut usize) -> Result<(), Misfit> {
         let (identity, deletions, rest) = match self {
-            Self::Operations(list) => {
+            Self::Operation(operation) => {
                 let gone = || Error::input("an earlier patch has deleted the whole config");
                 let main = documents.first_mut().ok_or_else(gone)?;
-                return list.iter().try_for_each(|operation| operations::apply(main, operation));
+                return Ok(operations::apply(main, operation, carried)?);
             }
             Self::Strategic(identity, deletions, rest) => (identity, deletions, rest),
         };
@@ -118,7 +196,9 @@ impl Step {
             if deletion.keys.is_empty() {
                 documents.remove(at);
             } else {
-                deletion.apply(&mut documents[at], identity.kind())?;
+                deletion
+                    .apply(&mut documents[at], identity.kind())
+                    .map_err(|error| Misfit { error, keys: deletion.keys.clone() })?;
             }
         }
         match (rest, position(documents)) {

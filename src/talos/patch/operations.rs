@@ -1,23 +1,31 @@
 //! RFC 6902, on YAML values so that scalars such as `0644` pass through as they were written.
 
-use crate::error::{Error, Result};
-use crate::yaml::Value;
+use super::{Field, may_be_absent};
+use crate::error::{Error, Location, Result};
+use crate::yaml::{Document, MAX_DEPTH, Value};
 
-pub fn apply(document: &mut Value, operation: &Value) -> Result<()> {
+/// What `copy` and `move` may carry for one node. A map that is copied into itself doubles.
+const MAX_CARRIED: usize = 4 << 20;
+/// Each value counts as its text plus this.
+const VALUE_WEIGHT: usize = 16;
+
+/// `carried` counts the bytes that have been copied or moved so far.
+pub fn apply(document: &mut Value, operation: &Value, carried: &mut usize) -> Result<()> {
     let field = |name: &str| {
         operation.get(name).ok_or_else(|| Error::input(format!("an operation lacks `{name}`")))
     };
     let (op, path) = (field("op")?.text(), field("path")?.text());
     let value = match op.as_str() {
-        "add" => field("value")?.clone(),
-        "remove" => return take(document, &path).map(drop),
-        "replace" => {
-            return field("value")
-                .and_then(|value| find(document, &path).map(|old| *old = value.clone()));
+        "add" | "replace" => field("value")?.clone(),
+        "remove" => {
+            return match take(document, &path) {
+                Err(_) if may_be_absent(&keys_of(&path)) => Ok(()),
+                taken => taken.map(drop),
+            };
         }
         "move" => take(document, &field("from")?.text())?,
         "copy" => find(document, &field("from")?.text())?.clone(),
-        "test" if find(document, &path)?.clone().sorted() == field("value")?.clone().sorted() => {
+        "test" if find(document, &path)?.canonical() == field("value")?.canonical() => {
             return Ok(());
         }
         "test" => return Err(Error::input(format!("the test of {path} failed"))),
@@ -27,6 +35,26 @@ pub fn apply(document: &mut Value, operation: &Value) -> Result<()> {
                 .hint(crate::suggest::choice(&op, known)));
         }
     };
+    let (weight, depth) = measure(&value);
+    if matches!(op.as_str(), "copy" | "move") {
+        *carried += weight;
+    }
+    if *carried > MAX_CARRIED {
+        let limit = MAX_CARRIED >> 20;
+        return Err(Error::input(format!(
+            "the patches copy or move more than the limit of {limit} MiB"
+        ))
+        .hint("a value that is copied into itself doubles each time; check `from` and `path`"));
+    }
+    if path.matches('/').count() + depth > MAX_DEPTH {
+        return Err(Error::input(format!(
+            "the config would be nested deeper than the limit of {MAX_DEPTH} levels"
+        ))
+        .hint("check the operation's `path`"));
+    }
+    if op == "replace" {
+        return find(document, &path).map(|old| *old = value);
+    }
     match parent_of(document, &path)? {
         (map @ Value::Map(_), key) => map.set(&key, value),
         (Value::List(items), key) => {
@@ -40,6 +68,40 @@ pub fn apply(document: &mut Value, operation: &Value) -> Result<()> {
         _ => return Err(missing(&path)),
     }
     Ok(())
+}
+
+/// Where the operation sets or removes `field`, if it does.
+pub fn locate(operation: &Document, field: &Field) -> Option<Location> {
+    let text = |key| operation.value(&[key]).map(|value| value.text());
+    let (op, mut path) = (text("op").filter(|op| op != "test")?, keys_of(&text("path")?));
+    // A field names no list items.
+    path.retain(|key| key != "-" && key.parse::<usize>().is_err());
+    let keys = field.keys();
+    if !path.iter().zip(&keys).all(|(own, wanted)| own == wanted) {
+        return None;
+    }
+    let rest = keys.get(path.len()..).unwrap_or_default();
+    match operation.child(&["value"]) {
+        Some(value) if !rest.is_empty() || field.value.is_some() => {
+            value.search(rest, field.value.as_deref())
+        }
+        None if op == "remove" && field.value.is_some() => None,
+        _ => operation.locate(&["path"]),
+    }
+}
+
+/// Its weight and its depth.
+fn measure(value: &Value) -> (usize, usize) {
+    let entries = value.entries().iter().flat_map(|(key, value)| [key, value]);
+    let own = VALUE_WEIGHT + if value.is_scalar() { value.text().len() } else { 0 };
+    entries
+        .chain(value.items())
+        .map(measure)
+        .fold((own, 0), |(weight, depth), child| (weight + child.0, depth.max(child.1 + 1)))
+}
+
+fn keys_of(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(unescape).collect()
 }
 
 fn missing(pointer: &str) -> Error {

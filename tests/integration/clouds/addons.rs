@@ -214,14 +214,6 @@ fn what_would_stall_or_leak_is_refused() {
     world.sandbox.set_env("OWN", pve::TOKEN);
     let original = world.text("talosimg.yaml");
     for (keys, why) in [
-        (
-            "patches: [{cluster: {externalCloudProvider: {enabled: true}}}]",
-            "external cloud provider and no controller",
-        ),
-        (
-            "patches: [{machine: {kubelet: {extraArgs: {rotate-server-certificates: true}}}}]",
-            "no approver",
-        ),
         ("addons: {cillium: {}}", "did you mean `cilium`?"),
         ("addons: {hcloud-csi: {}}", "for a cloud that no node is on"),
         ("addons: {proxmox-ccm: {tokenEnv: OWN}}", "OWN holds talosimg's own token"),

@@ -1,5 +1,7 @@
 //! Machine configs, with the real talosctl as the oracle.
 
+mod checks;
+mod patch_errors;
 mod patches;
 mod render;
 mod secrets;

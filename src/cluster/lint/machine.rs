@@ -1,0 +1,209 @@
+//! Checks of what Talos does as it installs and boots.
+
+use std::path::Path;
+
+use super::{Finding, Subject, refusal, warning, when};
+use crate::model::Minor;
+use crate::talos::config::kind_of;
+use crate::talos::patch::Field;
+use crate::yaml::Value;
+
+/// The official extensions whose service, of the same name, waits for an ExtensionServiceConfig.
+const WAITING_EXTENSIONS: [&str; 9] = [
+    "bird2",
+    "cloudflared",
+    "lldpd",
+    "nebula",
+    "netbird",
+    "newt",
+    "nut-client",
+    "tailscale",
+    "zerotier",
+];
+/// Each document, and a v1alpha1 field that Talos rejects beside it.
+const OLD_FORMS: [(&str, [&str; 3]); 5] = [
+    ("ResolverConfig", ["machine", "network", "searchDomains"]),
+    ("ResolverConfig", ["machine", "network", "disableSearchDomain"]),
+    ("TimeSyncConfig", ["machine", "time", "servers"]),
+    ("TimeSyncConfig", ["machine", "time", "disabled"]),
+    ("TimeSyncConfig", ["machine", "time", "bootTimeout"]),
+];
+const CRI_CUSTOMIZATION: &str = "/etc/cri/conf.d/20-customization.part";
+const STATIC_PODS: &str = "/etc/kubernetes/manifests";
+
+pub fn clashing_hostname(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let Some(document) = config.document("HostnameConfig") else { return Vec::new() };
+    let (old, stable) =
+        (["machine", "network", "hostname"], ["machine", "features", "stableHostname"]);
+    let is_automatic = document.get("hostname").is_some()
+        && document.get("auto").is_some_and(|auto| auto.text() != "off");
+    when(config.get(&old).is_some() || config.is_on(&stable) || is_automatic, || {
+        refusal(
+            "the patch sets the host name in a way that clashes with the HostnameConfig document",
+            "remove that: talosimg names each node after its key, in the form that its Talos needs",
+        )
+        .at(&old)
+        .at(&stable)
+        .about(Field::of(document, &["auto"]))
+        .about(Field::of(document, &["kind"]))
+    })
+}
+
+pub fn setting_in_both_forms(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let is_set = |value: &Value| value.as_bool().unwrap_or(!value.leaves().is_empty());
+    let clashes = OLD_FORMS.iter().filter(|(_, path)| config.get(path).is_some_and(is_set));
+    let finding = |(kind, path): &(&str, [&str; 3])| {
+        let document = config.document(kind)?;
+        let message = format!("Talos rejects `{}` beside a {kind}", path.join("."));
+        let hint = format!("move that setting into the {kind}");
+        Some(refusal(message, hint).at(path).about(Field::of(document, &["kind"])))
+    };
+    clashes.filter_map(finding).collect()
+}
+
+pub fn init_type(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let path = ["machine", "type"];
+    when(config.get(&path).and_then(Value::as_str) == Some("init"), || {
+        refusal(
+            "a node of type `init` founds a cluster by itself, even if there is one already",
+            "remove `machine.type`; the pool's `role` sets it",
+        )
+        .at(&path)
+    })
+}
+
+pub fn kernel_args(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let path = ["machine", "install", "extraKernelArgs"];
+    when(!config.items(&path).is_empty(), || {
+        warning(
+            "`install.extraKernelArgs` has no effect on a node that boots a UKI",
+            "put the arguments in the image's `kernelArgs`",
+        )
+        .fatal_if(!config.makes_grub_command_line())
+        .at(&path)
+    })
+}
+
+pub fn other_installer(Subject { config, recipe, .. }: &Subject) -> Vec<Finding> {
+    let path = ["machine", "install", "image"];
+    when(config.get(&path).and_then(Value::as_str) != Some(&recipe.node.installer), || {
+        warning(
+            "the patch names another installer, which may drop the node's extensions or change \
+             its platform",
+            "remove `install.image`, and change the pool's image instead",
+        )
+        .at(&path)
+        .at(&path[..2])
+    })
+}
+
+pub fn install_extensions(subject: &Subject) -> Vec<Finding> {
+    let path = ["machine", "install", "extensions"];
+    when(subject.talos() >= Minor(1, 10) && !subject.config.items(&path).is_empty(), || {
+        warning(
+            "`machine.install.extensions` does nothing from Talos 1.10, so the node comes up \
+             without them",
+            "list them in the image's `extensions` instead",
+        )
+        .at(&path)
+    })
+}
+
+pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
+    let (image, project) = (&subject.recipe.image, &subject.sources.layout.project.document);
+    let listed = image.release.schematic.iter().flat_map(|schematic| schematic.extensions());
+    let is_configured = |name: &str| {
+        let mut documents = subject.config.documents_of("ExtensionServiceConfig");
+        documents.any(|document| document.get("name").and_then(Value::as_str) == Some(name))
+    };
+    let finding = |name: &str| {
+        let own = ["images", image.definition.name.as_ref().map_or("", AsRef::as_ref)];
+        let place = project.search(&own, Some(name)).or_else(|| {
+            let in_full = project.search(&own, Some(&format!("siderolabs/{name}")));
+            in_full.or(project.search(&[own[0], own[1], "schematic"], None))
+        });
+        warning(
+            format!(
+                "the extension {name} waits for an ExtensionServiceConfig, and Talos reboots \
+                 when it has waited 70 minutes for a service"
+            ),
+            format!(
+                "add a patch with `kind: ExtensionServiceConfig` and `name: {name}`, or give \
+                 these nodes an image without it"
+            ),
+        )
+        .or_at(place)
+    };
+    listed
+        .filter_map(|extension| extension.strip_prefix("siderolabs/"))
+        .filter(|name| WAITING_EXTENSIONS.contains(name) && !is_configured(name))
+        .map(finding)
+        .collect()
+}
+
+pub fn unwritable_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let finding = |file: &Value| {
+        let [path, op] =
+            ["path", "op"].map(|key| file.get(key).map(Value::text).unwrap_or_default());
+        let may_be_created = path.trim_start_matches('/').split('/').next() == Some("var")
+            || path == CRI_CUSTOMIZATION
+            || Path::new(&path).parent() == Some(Path::new(STATIC_PODS));
+        let choose = "set `op` to `create`, `overwrite` or `append`";
+        let (fault, hint) = match op.as_str() {
+            "overwrite" | "append" => return None,
+            "create" if may_be_created => return None,
+            "create" => (
+                "is created outside /var",
+                "move it below /var, or use `op: overwrite` for a file that Talos has already",
+            ),
+            "" => ("has no `op`", choose),
+            _ => ("has an unknown `op`", choose),
+        };
+        let message = format!("the file {path} {fault}, which fails every boot of the node");
+        let files = ["machine", "files"];
+        Some(
+            refusal(message, hint)
+                .about(Field::main(&["machine", "files", "path"]).holding(path))
+                .at(&files),
+        )
+    };
+    config.items(&["machine", "files"]).iter().filter_map(finding).collect()
+}
+
+pub fn tpm_key_without_tpm(Subject { config, recipe, .. }: &Subject) -> Vec<Finding> {
+    let (member, secureboot) = (recipe.member, recipe.image.variant.secureboot);
+    let lacks_tpm = member.is_on_proxmox() && !member.machine.tpm.unwrap_or(secureboot);
+    let (lack, hint) = match (lacks_tpm, secureboot) {
+        _ if member.is_on_hetzner() => (
+            "Hetzner's servers have no TPM and take no `secureboot` image",
+            "use a `nodeID`, `kms` or `static` key in place of `tpm`",
+        ),
+        (true, _) => (
+            "the VM gets no TPM",
+            "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
+        ),
+        (false, false) => (
+            "the image is not for Secure Boot, which that key needs",
+            "give the image `secureboot: true`, or use another kind of key",
+        ),
+        (false, true) => return Vec::new(),
+    };
+    let old = ["state", "ephemeral"].map(|name| {
+        let path = ["machine", "systemDiskEncryption", name, "keys"];
+        (name.to_uppercase(), config.items(&path), Field::main(&[&path[..], &["tpm"]].concat()))
+    });
+    let volumes =
+        config.documents().iter().filter(|document| kind_of(document).ends_with("VolumeConfig"));
+    let new = volumes.filter_map(|volume| {
+        let keys = volume.at(&["encryption", "keys"])?.items();
+        Some((volume.get("name")?.text(), keys, Field::of(volume, &["encryption", "keys", "tpm"])))
+    });
+    old.into_iter()
+        .chain(new)
+        .filter(|(_, keys, _)| !keys.is_empty() && keys.iter().all(|key| key.get("tpm").is_some()))
+        .map(|(name, _, field)| {
+            let message = format!("Talos cannot encrypt {name}: its only key is `tpm`, and {lack}");
+            warning(message, hint).about(field)
+        })
+        .collect()
+}

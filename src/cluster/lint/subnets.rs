@@ -1,0 +1,198 @@
+//! Checks of the pod and service subnets, as the patches leave them.
+
+use ipnet::IpNet;
+
+use super::{Finding, Subject, refusal, warning, when};
+use crate::model::Subnet;
+use crate::talos::config::links::{self, Link};
+use crate::talos::config::subnets::{
+    self, KUBELET, Masks, PODS, PodRange, SERVICES, is_ipv4, listed,
+};
+use crate::talos::patch::Field;
+
+/// Each list, with its key below the project's `network`.
+const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
+
+fn family(is_ipv4: bool) -> &'static str {
+    if is_ipv4 { "IPv4" } else { "IPv6" }
+}
+
+/// Every pod and service subnet, with the project's key for it.
+fn ranges(subject: &Subject) -> Vec<(&'static str, IpNet)> {
+    let of = |(key, path): &(&'static str, [&str; 3])| {
+        let key = *key;
+        listed(subject.config, path).into_iter().take(2).map(move |subnet| (key, subnet))
+    };
+    LISTS.iter().flat_map(of).collect()
+}
+
+pub fn malformed_subnets(subject: &Subject) -> Vec<Finding> {
+    let finding = |(key, path): &(&str, [&str; 3])| {
+        let subnets = listed(subject.config, path);
+        let fault = match subject.config.items(path).len() {
+            written if written != subnets.len() => "holds something that is not a subnet",
+            _ if subnets::repeats_a_family(&subnets) => "has two subnets of one IP family",
+            _ => return None,
+        };
+        let hint = format!(
+            "set `network.{key}`, or replace the whole list with one subnet or one of each family"
+        );
+        Some(
+            refusal(format!("`{}` {fault}, which Kubernetes does not start with", path[2]), hint)
+                .at(path),
+        )
+    };
+    LISTS.iter().filter(|_| subject.is_control_plane()).filter_map(finding).collect()
+}
+
+/// The project's own subnets are refused earlier if they overlap, so these come from a patch.
+pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
+    let nodes = subject.cluster.node_subnet.map(|nodes| ("nodes", nodes.0));
+    let all: Vec<_> = nodes.into_iter().chain(ranges(subject)).collect();
+    let mut findings = Vec::new();
+    for (at, (key, subnet)) in all.iter().enumerate() {
+        let overlaps = |(other_key, other): &&(&str, IpNet)| {
+            other_key != key && Subnet(*other).overlaps(Subnet(*subnet))
+        };
+        findings.extend(all[..at].iter().filter(overlaps).map(|(other_key, other)| {
+            let cause = |subnet| Field::main(&PODS[..2]).holding(subnet);
+            warning(
+                format!("the {key}' subnet {subnet} overlaps the {other_key}' subnet {other}"),
+                "choose a range that nothing else uses",
+            )
+            .about(cause(subnet))
+            .about(cause(other))
+            .or_at(subject.key(&["network", key]))
+        }));
+    }
+    findings
+}
+
+/// A kubelet finds the cluster's DNS server from its own config's service subnet.
+pub fn unlike_subnets(subject: &Subject) -> Vec<Finding> {
+    let first = |config| listed(config, &SERVICES).first().copied();
+    let both = first(subject.config).zip(first(subject.control_plane));
+    let has_own_dns = !subject.config.items(&["machine", "kubelet", "clusterDNS"]).is_empty();
+    Vec::from_iter(both.filter(|(own, theirs)| own != theirs && !has_own_dns).map(
+        |(own, theirs)| {
+            warning(
+                format!(
+                    "its service subnet is {own} and the first control plane's is {theirs}, so its \
+                 pods would find no DNS server"
+                ),
+                "set `network.services`, or move the patch to the cluster's `patches`",
+            )
+            .at(&SERVICES)
+        },
+    ))
+}
+
+pub fn address_inside_subnets(subject: &Subject) -> Vec<Finding> {
+    let (ranges, node) = (ranges(subject), &subject.recipe.node);
+    let inside = |address: &str| {
+        let ip = links::ip_of(address)?;
+        let (key, subnet) = ranges.iter().find(|(_, subnet)| subnet.contains(&ip))?;
+        Some(warning(
+            format!(
+                "the address {address} is inside the `{key}` range {subnet}, so Talos does not \
+                 count it as the node's; with no other, etcd and the kubelet never start"
+            ),
+            format!("set `network.{key}` to another range, unless this is a NAT or spare address"),
+        ))
+    };
+    let mut findings = Vec::new();
+    for link in subject.links.iter() {
+        // The node's `ip` is inside `network.nodes`, whose overlap is reported by itself.
+        let others = link.addresses.iter().filter(|address| links::ip_of(address) != node.ip);
+        findings.extend(
+            others.filter_map(|address| Some(inside(address)?.about(link.field_of(address)))),
+        );
+    }
+    let is_static = |ip| subject.links.iter().flat_map(Link::ips).any(|own| own == ip);
+    let dialled = subject.dialled_ip().filter(|ip| !is_static(*ip));
+    let dialled = dialled.and_then(|ip| inside(&ip.to_string()));
+    findings.extend(dialled.map(|finding| finding.or_at(subject.node_key(&["address"]))));
+    findings
+}
+
+pub fn api_server_family(subject: &Subject) -> Vec<Finding> {
+    let (config, services) = (subject.config, listed(subject.config, &SERVICES));
+    let Some(first) = services.first().filter(|_| subject.is_control_plane()) else {
+        return Vec::new();
+    };
+    let (other, foreign) = (family(!is_ipv4(first)), subnets::foreign_api_subnet(config));
+    // With no subnet to choose by, the kubelet takes any address of the services' family.
+    let mut known = subject.links.iter().flat_map(Link::ips).chain(subject.dialled_ip()).peekable();
+    let may_lack_family = listed(config, &KUBELET).is_empty()
+        && known.peek().is_some()
+        && known.all(|ip| services.iter().all(|subnet| is_ipv4(subnet) != ip.is_ipv4()));
+    when(foreign.is_some() || may_lack_family, || {
+        warning(
+            format!(
+                "the node's address is {other} and the first service range is {first}; the API \
+                 server exits unless its address has that range's family"
+            ),
+            format!("put {other} ranges first in `network.pods` and `network.services`"),
+        )
+        .fatal_if(foreign.is_some() && foreign == subject.cluster.node_subnet.map(|nodes| nodes.0))
+        .at(&SERVICES)
+        .about(Field::main(&KUBELET).holding(foreign.unwrap_or(*first)))
+        .or_at(subject.key(&["network", "services"]))
+    })
+}
+
+fn masks(subject: &Subject) -> Option<Masks> {
+    Masks::of(subject.config).filter(|_| subject.is_control_plane())
+}
+
+fn flag_path(flag: &str) -> [&str; 4] {
+    ["cluster", "controllerManager", "extraArgs", flag]
+}
+
+pub fn stray_mask_flag(subject: &Subject) -> Vec<Finding> {
+    Vec::from_iter(masks(subject).and_then(|masks| masks.stray_flag).map(|flag| {
+        refusal(
+            format!("the controller manager exits on `{flag}` with these pod ranges and flags"),
+            format!(
+                "set only `{}` and `{}`, each where the pods have a range of that family",
+                subnets::IPV4_MASK,
+                subnets::IPV6_MASK
+            ),
+        )
+        .at(&flag_path(flag))
+    }))
+}
+
+pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
+    let nodes = subject.sources.layout.members.len() as u64;
+    let finding = |range: &PodRange| {
+        let (subnet, (least, most)) = (range.subnet, range.valid_masks().into_inner());
+        let own_flag = if is_ipv4(&subnet) { subnets::IPV4_MASK } else { subnets::IPV6_MASK };
+        let flag = range.flag.unwrap_or(own_flag);
+        let part = range.mask.map_or("mask of that size".into(), |mask| format!("/{mask}"));
+        let finding = match range.capacity() {
+            Some(capacity) if capacity >= nodes => return None,
+            Some(capacity) => warning(
+                format!(
+                    "each node takes a {part} of the pods' range {subnet}, so only {capacity} of \
+                     the {nodes} nodes get one"
+                ),
+                format!(
+                    "widen `network.pods` before the first `up`, or patch the controller \
+                     manager's `{flag}`, unless the network plug-in does not use these ranges"
+                ),
+            ),
+            None => refusal(
+                format!(
+                    "the controller manager cannot give each node a {part} of the pods' range {subnet}, and exits"
+                ),
+                format!(
+                    "resize `network.pods`, or patch its `{flag}` to a size from {least} to {most}"
+                ),
+            ),
+        };
+        Some(finding.at(&flag_path(flag)).at(&PODS).or_at(subject.key(&["network", "pods"])))
+    };
+    let masks = masks(subject).filter(|masks| masks.stray_flag.is_none());
+    masks.iter().flat_map(|masks| &masks.ranges).filter_map(finding).collect()
+}

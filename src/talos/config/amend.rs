@@ -1,0 +1,46 @@
+//! What is put right after the patches. Each change is to a config that could not work without it.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::subnets::{self, Masks};
+use super::{MachineConfig, kind_of};
+use crate::yaml::Value;
+
+impl MachineConfig {
+    /// Talos rejects name servers in the v1alpha1 document beside a ResolverConfig. They go ahead
+    /// of the document's own, as they would in one list.
+    pub fn join_name_servers(&mut self) {
+        let Some((main, others)) = self.0.split_first_mut() else { return };
+        let Some(resolver) = others.iter_mut().find(|other| kind_of(other) == "ResolverConfig")
+        else {
+            return;
+        };
+        let old = main.at_mut(&["machine", "network"]).and_then(|old| old.remove("nameservers"));
+        let Some(old) = old.filter(|old| !old.items().is_empty()) else { return };
+        let own = resolver.get("nameservers").map_or(&[][..], Value::items);
+        let listed: HashSet<String> =
+            own.iter().filter_map(|server| server.get("address")).map(Value::text).collect();
+        let moved = old.items().iter().map(Value::text).filter(|ip| !listed.contains(ip));
+        let moved = moved.map(|ip| json!({"address": ip}).into());
+        resolver.set("nameservers", Value::List(moved.chain(own.to_vec()).collect()));
+    }
+
+    /// The controller manager exits unless it can cut the pods' IPv6 range into a node's /64.
+    pub fn fit_node_mask(&mut self) {
+        let Some(masks) = Masks::of(self) else { return };
+        let unfit = masks.ranges.iter().find(|range| {
+            range.subnet.addr().is_ipv6() && range.flag.is_none() && !range.is_valid()
+        });
+        let Some(size) = unfit.and_then(|range| subnets::fitting_ipv6_mask(range.subnet)) else {
+            return;
+        };
+        let manager =
+            self.0.first_mut().and_then(|main| main.at_mut(&["cluster", "controllerManager"]));
+        let Some(manager) = manager else { return };
+        let mut flags = Value::Map(manager.get("extraArgs").map_or(&[][..], Value::entries).into());
+        flags.set(subnets::IPV6_MASK, size.to_string().as_str().into());
+        manager.set("extraArgs", flags);
+    }
+}

@@ -1,0 +1,296 @@
+//! The links that a finished config sets up, whether in `machine.network.interfaces` or in documents.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::{MachineConfig, kind_of};
+use crate::talos::fit::matches;
+use crate::talos::patch::Field;
+use crate::yaml::Value;
+
+const INTERFACES: [&str; 3] = ["machine", "network", "interfaces"];
+const DOCUMENTS: [(&str, Kind); 10] = [
+    ("BondConfig", Kind::Bond),
+    ("BridgeConfig", Kind::Bridge),
+    ("DHCPv4Config", Kind::Plain),
+    ("DHCPv6Config", Kind::Plain),
+    ("DummyLinkConfig", Kind::Virtual),
+    ("LinkConfig", Kind::Plain),
+    ("VLANConfig", Kind::Vlan),
+    ("VRFConfig", Kind::Virtual),
+    ("VethConfig", Kind::Virtual),
+    ("WireguardConfig", Kind::Virtual),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Settings for a link that this entry does not make.
+    Plain,
+    Bond,
+    Bridge,
+    Vlan,
+    Virtual,
+}
+
+/// How the config says which link it means.
+#[derive(Clone, PartialEq)]
+pub enum Choice {
+    Named(String),
+    Selected(Value),
+}
+
+/// One entry or document. Several may be about the same link.
+pub struct Link<'a> {
+    pub choice: Choice,
+    pub kind: Kind,
+    /// None for an entry of the v1alpha1 document.
+    pub document: Option<&'a Value>,
+    /// As they were written.
+    pub addresses: Vec<String>,
+    pub vip: Option<String>,
+    pub has_dhcp4: bool,
+    pub has_dhcp6: bool,
+    pub has_default_route: bool,
+    pub ports: Vec<Choice>,
+    /// The link that a VLAN is on.
+    pub parent: Option<String>,
+}
+
+pub struct Links<'a> {
+    all: Vec<Link<'a>>,
+    /// The indices of those that have ports.
+    masters: Vec<usize>,
+    aliases: Vec<&'a Value>,
+}
+
+/// The address in `192.0.2.1/24` or `192.0.2.1`.
+pub fn ip_of(address: &str) -> Option<IpAddr> {
+    address.split('/').next()?.parse().ok()
+}
+
+fn items<'a>(value: &'a Value, path: &[&str]) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value.at(path).map_or(&[][..], Value::items).iter()
+}
+
+fn switch(value: &Value, path: &[&str]) -> Option<bool> {
+    value.at(path)?.as_bool()
+}
+
+fn has_default_route(link: &Value, destination: &str) -> bool {
+    items(link, &["routes"])
+        .any(|route| route.get(destination).is_none_or(|to| to.text().ends_with("/0")))
+}
+
+impl<'a> Link<'a> {
+    fn of_entry(entry: &Value, choice: Choice, kind: Kind) -> Self {
+        let has_dhcp = switch(entry, &["dhcp"]) == Some(true);
+        let names =
+            items(entry, &["bond", "interfaces"]).chain(items(entry, &["bridge", "interfaces"]));
+        let selectors = items(entry, &["bond", "deviceSelectors"]).cloned().map(Choice::Selected);
+        Self {
+            addresses: items(entry, &["addresses"])
+                .chain(entry.get("cidr"))
+                .map(Value::text)
+                .collect(),
+            vip: entry.at(&["vip", "ip"]).map(Value::text),
+            has_dhcp4: has_dhcp && switch(entry, &["dhcpOptions", "ipv4"]) != Some(false),
+            has_dhcp6: has_dhcp && switch(entry, &["dhcpOptions", "ipv6"]) == Some(true),
+            has_default_route: has_default_route(entry, "network"),
+            ports: names.map(|name| Choice::Named(name.text())).chain(selectors).collect(),
+            document: None,
+            parent: None,
+            choice,
+            kind,
+        }
+    }
+
+    fn of_document(document: &'a Value) -> Option<Self> {
+        let (name, kind) = *DOCUMENTS.iter().find(|(name, _)| *name == kind_of(document))?;
+        let addresses = items(document, &["addresses"]).filter_map(|item| item.get("address"));
+        let ports =
+            items(document, &["links"]).filter(|_| matches!(kind, Kind::Bond | Kind::Bridge));
+        Some(Self {
+            choice: Choice::Named(document.get("name")?.text()),
+            document: Some(document),
+            addresses: addresses.map(Value::text).collect(),
+            vip: None,
+            has_dhcp4: name == "DHCPv4Config",
+            has_dhcp6: name == "DHCPv6Config",
+            has_default_route: has_default_route(document, "destination"),
+            ports: ports.map(|name| Choice::Named(name.text())).collect(),
+            parent: document.get("parent").map(Value::text),
+            kind,
+        })
+    }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().filter_map(|address| ip_of(address))
+    }
+
+    pub fn has_fixed_address(&self) -> bool {
+        !self.addresses.is_empty() || self.vip.is_some()
+    }
+
+    pub fn has_address(&self) -> bool {
+        self.has_fixed_address() || self.has_dhcp4 || self.has_dhcp6
+    }
+
+    /// The entry or document itself.
+    pub fn field(&self) -> Field {
+        let [machine, network, interfaces] = INTERFACES;
+        match (self.document, self.choice.name()) {
+            (Some(document), _) => Field::of(document, &["kind"]),
+            (None, Some(name)) => {
+                Field::main(&[machine, network, interfaces, "interface"]).holding(name)
+            }
+            (None, None) => Field::main(&[machine, network, interfaces, "deviceSelector"]),
+        }
+    }
+
+    /// One of its addresses.
+    pub fn field_of(&self, address: &str) -> Field {
+        let list = self.document.map(|document| Field::of(document, &["addresses"]));
+        list.unwrap_or_else(|| Field::main(&INTERFACES)).holding(address)
+    }
+}
+
+impl<'a> Links<'a> {
+    pub fn of(config: &'a MachineConfig) -> Self {
+        let (mut all, mut bridged) = (Vec::new(), Vec::new());
+        for entry in config.items(&INTERFACES) {
+            let selected = || entry.get("deviceSelector").cloned().map(Choice::Selected);
+            let named = entry.get("interface").map(|name| Choice::Named(name.text()));
+            let is_ignored = switch(entry, &["ignore"]) == Some(true);
+            let Some(choice) = named.or_else(selected).filter(|_| !is_ignored) else { continue };
+            let kind = match ["bond", "bridge", "wireguard"].map(|key| entry.get(key).is_some()) {
+                [true, ..] => Kind::Bond,
+                [_, true, _] => Kind::Bridge,
+                [.., true] => Kind::Virtual,
+                _ if switch(entry, &["dummy"]) == Some(true) => Kind::Virtual,
+                _ => Kind::Plain,
+            };
+            bridged
+                .extend(entry.at(&["bridgePort", "master"]).map(|to| (to.text(), choice.clone())));
+            all.push(Link::of_entry(entry, choice.clone(), kind));
+            for vlan in items(entry, &["vlans"]) {
+                let id = vlan.get("vlanId").map(Value::text).unwrap_or_default();
+                let link =
+                    Link::of_entry(vlan, Choice::Named(format!("{choice}.{id}")), Kind::Vlan);
+                all.push(Link { parent: choice.name().map(String::from), ..link });
+            }
+        }
+        all.extend(config.documents().iter().filter_map(Link::of_document));
+        for (name, port) in bridged {
+            let is_bridge =
+                |link: &&mut Link| link.kind == Kind::Bridge && link.choice.name() == Some(&name);
+            if let Some(bridge) = all.iter_mut().find(is_bridge) {
+                bridge.ports.push(port);
+            }
+        }
+        let masters = (0..all.len()).filter(|&at| !all[at].ports.is_empty()).collect();
+        Self { all, masters, aliases: config.documents_of("LinkAliasConfig").collect() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Link<'a>> {
+        self.all.iter()
+    }
+
+    /// The bonds and bridges that have ports.
+    pub fn masters(&self) -> impl Iterator<Item = &Link<'a>> {
+        self.masters.iter().map(|&at| &self.all[at])
+    }
+
+    /// The bond or bridge that has this link as a port, on whichever machine.
+    pub fn master_of(&self, link: &Choice) -> Option<&Link<'a>> {
+        let mut others = self.masters().filter(|master| master.choice != *link);
+        others.find(|master| master.ports.iter().any(|port| self.includes(port, link)))
+    }
+
+    /// A bond may be a bridge's port, and the bridge then holds the addresses.
+    pub fn topmost<'s>(&'s self, master: &'s Link<'a>) -> &'s Link<'a> {
+        self.master_of(&master.choice).unwrap_or(master)
+    }
+
+    /// Whether any entry or document gives the link an address.
+    pub fn is_addressed(&self, link: &Choice) -> bool {
+        self.iter().any(|other| other.choice == *link && other.has_address())
+    }
+
+    /// Whether the link is a VLAN, a tunnel or a dummy, which a machine does not boot with.
+    pub fn is_secondary(&self, link: &Choice) -> bool {
+        link.name().is_some_and(|name| name.contains('.'))
+            || self
+                .iter()
+                .any(|own| own.choice == *link && matches!(own.kind, Kind::Vlan | Kind::Virtual))
+    }
+
+    /// Whether `port` is sure to take in `link`, or one of the links that it stands for.
+    fn includes(&self, port: &Choice, link: &Choice) -> bool {
+        let is_physical = |choice: &Choice| {
+            let is_made = |own: &Link| own.choice == *choice && own.kind != Kind::Plain;
+            !self.is_secondary(choice) && !self.iter().any(is_made)
+        };
+        match (port, link.mac()) {
+            _ if port == link => true,
+            _ if port.is_any_physical() => is_physical(link),
+            (Choice::Named(_), _) if link.is_any_physical() => is_physical(port),
+            (Choice::Named(name), Some(mac)) => {
+                *name == format!("enx{}", mac.replace(':', "")) || self.is_alias_of(name, &mac)
+            }
+            (Choice::Selected(_), Some(mac)) => port.mac().is_some_and(|own| matches(&own, &mac)),
+            (_, None) => false,
+        }
+    }
+
+    /// An alias is chosen by a CEL expression. Only one that plainly names the MAC is understood.
+    fn is_alias_of(&self, name: &str, mac: &str) -> bool {
+        self.aliases.iter().any(|alias| {
+            let text = |path: &[&str]| alias.at(path).map(Value::text).unwrap_or_default();
+            let expression = text(&["selector", "match"]).to_lowercase();
+            matches(&text(&["name"]).replace("%d", "*"), name)
+                && expression.contains(mac)
+                && !expression.contains('!')
+        })
+    }
+}
+
+impl Choice {
+    /// The selector that takes every physical link.
+    pub fn any_physical() -> Self {
+        Self::Selected(Value::Map(vec![("physical".into(), Value::Bool(true))]))
+    }
+
+    pub fn is_any_physical(&self) -> bool {
+        *self == Self::any_physical()
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Named(name) = self { Some(name) } else { None }
+    }
+
+    /// The MAC, or the pattern of MACs, that it selects.
+    pub fn mac(&self) -> Option<String> {
+        let Self::Selected(selector) = self else { return None };
+        Some(selector.get("permanentAddr").or(selector.get("hardwareAddr"))?.text().to_lowercase())
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Selected(selector) => write!(f, "`{}`", selector.text().replace('\n', ", ")),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bond => "bond",
+            Self::Bridge => "bridge",
+            Self::Vlan => "VLAN",
+            Self::Plain | Self::Virtual => "link",
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! YAML that is written as a block of text inside another file.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::Document;
+use super::tree::{Content, Node};
+use crate::error::{Location, Result};
+
+impl Document {
+    /// Every document of `text`, which is the scalar at `place`. Their places are in that file.
+    pub fn parse_nested(text: String, place: &Location) -> Result<Vec<Self>> {
+        let lines = Lines::pair(&text, place);
+        let mut documents = Self::parse_all(Path::new(""), text).map_err(|mut error| {
+            for location in error.problems.iter_mut().flat_map(|problem| &mut problem.location) {
+                let bytes = lines.outer(&location.bytes);
+                *location = Location { source: place.source.clone(), bytes };
+            }
+            error
+        })?;
+        for document in &mut documents {
+            document.source = place.source.clone();
+            lines.relocate(&mut document.root);
+        }
+        Ok(documents)
+    }
+}
+
+struct Lines {
+    /// Each line's bytes in the text, and where it starts in the file.
+    paired: Vec<(Range<usize>, usize)>,
+    scalar: usize,
+}
+
+impl Lines {
+    /// Pairing ends at a line that the file spells in another way, such as with an escape.
+    fn pair(text: &str, place: &Location) -> Self {
+        let (mut paired, mut inner, mut outer) = (Vec::new(), 0, place.bytes.start);
+        for line in text.split('\n') {
+            let words = line.trim_start_matches(' ');
+            let start = inner + line.len() - words.len();
+            inner += line.len() + 1;
+            let rest = place.source.text.get(outer..place.bytes.end).unwrap_or_default();
+            let Some(at) = rest.find(words) else { break };
+            paired.push((start..start + words.len(), outer + at));
+            outer += at + words.len();
+        }
+        Self { paired, scalar: place.bytes.start }
+    }
+
+    fn outer(&self, bytes: &Range<usize>) -> Range<usize> {
+        let at = self.paired.partition_point(|(line, _)| line.end < bytes.start);
+        let Some((line, start)) = self.paired.get(at) else { return self.scalar..self.scalar };
+        let moved = |offset: usize| start + offset.clamp(line.start, line.end) - line.start;
+        moved(bytes.start)..moved(bytes.end)
+    }
+
+    fn relocate(&self, node: &mut Node) {
+        node.bytes = self.outer(&node.bytes);
+        match &mut node.content {
+            Content::Scalar { .. } => {}
+            Content::List(items) => items.iter_mut().for_each(|item| self.relocate(item)),
+            Content::Map(entries) => {
+                for (key, value) in entries {
+                    self.relocate(key);
+                    self.relocate(value);
+                }
+            }
+        }
+    }
+}
