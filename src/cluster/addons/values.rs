@@ -93,11 +93,13 @@ impl Context<'_> {
     }
 
     /// Hetzner's network routes the pods itself if they lie inside it and a controller tells it how.
+    /// The project's own `pods` must ask for that, so that a patch cannot switch a running Cilium.
     fn is_routed(&self) -> bool {
+        let is_inside = |pods: &Subnet| self.layout.range().0.contains(&pods.0);
         self.addons.has("hcloud-ccm")
             && self.addons.has("cilium")
             && self.layout.members.iter().all(Member::is_on_hetzner)
-            && self.cluster.pods.iter().all(|pods| self.layout.range().0.contains(&pods.0))
+            && self.layout.pods().iter().chain(&self.cluster.pods).all(is_inside)
     }
 
     /// The pods' IPv4 subnet and their IPv6 one.

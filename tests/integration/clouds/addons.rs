@@ -209,6 +209,24 @@ fn on_a_lone_host_the_csi_driver_and_the_nodes_agree_on_the_region() {
 }
 
 #[test]
+fn presets_follow_the_pod_subnet_that_a_patch_sets() {
+    if !installed(&["helm", "etcd", "kube-apiserver", "kubectl"]) {
+        return;
+    }
+    let mut world = World::on_hetzner_with(Kubernetes::Real, super::hetzner::ONE);
+    world.sandbox.use_our_chart_for_all();
+    world.edit(
+        "  pools:",
+        "  addons: {cilium: {}, hcloud-ccm: {}}\n  \
+         patches: [{cluster: {network: {podSubnets: [10.0.128.0/17]}}}]\n  pools:",
+    );
+    world.run("up --yes --timeout 3m").succeeds();
+    let controller = world.values("kube-system", "hcloud-ccm");
+    assert_eq!(controller["networking"]["clusterCIDR"], "10.0.128.0/17");
+    assert_eq!(world.values("kube-system", "cilium")["routingMode"], Value::Null);
+}
+
+#[test]
 fn what_would_stall_or_leak_is_refused() {
     let mut world = World::on_proxmox(ONE);
     world.sandbox.set_env("OWN", pve::TOKEN);
