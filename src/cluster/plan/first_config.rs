@@ -7,12 +7,14 @@ use crate::cluster::observe::Machine;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
 use crate::talos::fit::{disk, links};
+use crate::talos::patch;
 
 pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     let (name, hardware, address) =
         (&node.seat.name, &machine.hardware, &machine.connection.address);
     let mut problems = Problems::default();
     problems.keep(links::check(&node.config, &hardware.links));
+    add_link_notes(plan, node, machine);
     let wanted = node.image.variant.platform;
     match hardware.platform.filter(|platform| *platform != wanted) {
         // A metal ISO is the usual way to install any platform by hand.
@@ -69,6 +71,12 @@ pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     };
     plan.step(Action::Configure, name, detail.unwrap_or_default(), Vec::new());
     problems.finish()
+}
+
+pub fn add_link_notes(plan: &mut Plan, node: &Wanted, machine: &Machine) {
+    for (field, doubt) in links::doubts(&node.config, &machine.hardware.links) {
+        plan.note(&node.seat.name, doubt.at(patch::locate(&node.patches, &field)).to_string());
+    }
 }
 
 pub fn add_boot(plan: &mut Plan, node: &Wanted) {

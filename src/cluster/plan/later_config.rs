@@ -1,11 +1,11 @@
 //! A node of ours: what would a changed config do to it?
 
-use super::{Action, Plan, Standing, Step, check_hostname, upgrades};
+use super::{Action, Plan, Standing, Step, check_hostname, first_config, upgrades};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::{Machine, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::bootstrap::Verdict;
-use crate::talos::config::MachineConfig;
+use crate::talos::config::{MachineConfig, subnets};
 use crate::talos::diff::{self, Change};
 use crate::talos::fit::links;
 
@@ -58,12 +58,13 @@ pub fn add(
         problems.add(Error::input("its role cannot change").hint("reset the node first"));
     }
     if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
-        refuse_fixed(&changes, &mut problems);
+        refuse_fixed(old, &changes, &mut problems);
         problems.keep(refuse_new_kubernetes(old, new));
     }
     let is_document = |change: &Change| change.path.starts_with(char::is_uppercase);
     if touches("machine.network.interfaces") || changes.iter().any(is_document) {
         problems.keep(links::check(new, &machine.hardware.links));
+        first_config::add_link_notes(plan, node, machine);
     }
     let trial = trial.as_ref().map_err(|fault| {
         Error::input(format!(
@@ -97,8 +98,11 @@ pub fn add(
     Ok(())
 }
 
-fn refuse_fixed(changes: &[Change], problems: &mut Problems) {
+fn refuse_fixed(old: &MachineConfig, changes: &[Change], problems: &mut Problems) {
     for (path, what) in FIXED {
+        if path.ends_with("Subnets") && subnets::cannot_work(old) {
+            continue;
+        }
         // A worker's config from an older contract does not have them all.
         if let Some(Change { from: Some(from), to: Some(to), .. }) =
             changes.iter().find(|change| change.path == path)

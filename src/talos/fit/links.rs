@@ -4,6 +4,8 @@ use super::matches;
 use crate::error::{self, Error, Result};
 use crate::talos::api::Link;
 use crate::talos::config::MachineConfig;
+use crate::talos::config::links::{Choice, Links};
+use crate::talos::patch::Field;
 use crate::yaml::Value;
 
 /// Documents that give a link the name in their `name`.
@@ -56,9 +58,7 @@ pub fn check(config: &MachineConfig, links: &[Link]) -> Result<()> {
         // A VLAN is named after its parent, and one alias document can number several links.
         let name = name.split_once('.').map_or(name, |(parent, _)| parent);
         made.iter().any(|made| matches(&made.replace("%d", "*"), name))
-            || links.iter().any(|link| {
-                [&link.name, &link.alias].into_iter().chain(&link.alt_names).any(|own| own == name)
-            })
+            || links.iter().any(|link| is_called(link, name))
     };
     let missing = needed.iter().filter(|name| !made.contains(name) && !exists(name));
     problems.extend(missing.map(|name| format!("there is no link `{name}`")));
@@ -78,20 +78,72 @@ pub fn describe(links: &[Link]) -> String {
     listed.join(", ").replace(char::is_control, " ")
 }
 
+/// What may be wrong on this machine, each with the field of the config that it comes from. One
+/// patch may serve unlike machines, so none of it is refused.
+pub fn doubts(config: &MachineConfig, links: &[Link]) -> Vec<(Field, Error)> {
+    let chosen = |choice: &Choice| -> Vec<&Link> {
+        let fits = |link: &&Link| match choice {
+            Choice::Named(name) => is_called(link, name),
+            Choice::Selected(selector) => is_selected(link, selector),
+        };
+        links.iter().filter(fits).collect()
+    };
+    let (configured, mut doubts) = (Links::of(config), Vec::new());
+    for master in configured.masters() {
+        let (name, kind) = (master.choice.to_string(), master.kind);
+        let ports: Vec<&Link> = master.ports.iter().flat_map(chosen).collect();
+        if ports.is_empty() && master.ports.iter().all(|port| port.name().is_none()) {
+            let message = format!(
+                "no link matches the `deviceSelectors` of {name}, so Talos makes no bond. The \
+                 node has: {}",
+                describe_with_drivers(links)
+            );
+            let hint = "correct the selectors, unless the bond is meant for other machines";
+            doubts.push((master.field(), Error::input(message).hint(hint)));
+        }
+        let mut addressed = configured.iter().filter(|link| link.has_fixed_address());
+        let is_port = |link: &&Link| ports.iter().any(|port| port.name == link.name);
+        if let Some(port) =
+            addressed.find_map(|link| chosen(&link.choice).into_iter().find(is_port))
+        {
+            let message =
+                format!("{} gets an address, and is a port of the {kind} {name}", port.name);
+            let hint = format!("set the node's `interface` to {name}, or move the address there");
+            doubts.push((master.field(), Error::input(message).hint(hint)));
+        }
+    }
+    doubts
+}
+
+fn describe_with_drivers(links: &[Link]) -> String {
+    let physical = links.iter().filter(|link| link.is_physical());
+    let listed = physical.map(|Link { name, hardware_addr, driver, bus_path, .. }| {
+        let mut facts = vec![hardware_addr.as_str(), driver, bus_path];
+        facts.retain(|fact| !fact.is_empty());
+        format!("{name} ({})", facts.join(", "))
+    });
+    Vec::from_iter(listed).join(", ").replace(char::is_control, " ")
+}
+
+fn is_called(link: &Link, name: &str) -> bool {
+    [&link.name, &link.alias].into_iter().chain(&link.alt_names).any(|own| own == name)
+}
+
+fn is_selected(link: &Link, selector: &Value) -> bool {
+    selector.entries().iter().all(|(key, value)| match (key.text().as_str(), value.text()) {
+        ("physical", _) => value.as_bool() == Some(link.is_physical()),
+        ("hardwareAddr", pattern) => matches(&pattern.to_lowercase(), &link.hardware_addr),
+        ("permanentAddr", pattern) => matches(&pattern.to_lowercase(), &link.permanent_addr),
+        ("busPath", pattern) => matches(&pattern, &link.bus_path),
+        ("pciID", pattern) => matches(&pattern, &link.pci_id),
+        ("driver", pattern) => matches(&pattern, &link.driver),
+        _ => true,
+    })
+}
+
 /// Talos configures every link that matches.
 fn judge(selector: &Value, links: &[Link], has_address: bool) -> Option<String> {
-    let fits = |link: &&Link| {
-        selector.entries().iter().all(|(key, value)| match (key.text().as_str(), value.text()) {
-            ("physical", _) => *value == Value::Bool(link.is_physical()),
-            ("hardwareAddr", pattern) => matches(&pattern, &link.hardware_addr),
-            ("permanentAddr", pattern) => matches(&pattern, &link.permanent_addr),
-            ("busPath", pattern) => matches(&pattern, &link.bus_path),
-            ("pciID", pattern) => matches(&pattern, &link.pci_id),
-            ("driver", pattern) => matches(&pattern, &link.driver),
-            _ => true,
-        })
-    };
-    let matching: Vec<&Link> = links.iter().filter(fits).collect();
+    let matching: Vec<&Link> = links.iter().filter(|link| is_selected(link, selector)).collect();
     let shown = selector.text().replace('\n', ", ");
     match matching.iter().filter(|link| link.is_physical()).count() {
         _ if matching.is_empty() => Some(format!("no link matches `{shown}`")),

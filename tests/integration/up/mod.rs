@@ -2,6 +2,7 @@
 
 mod changes;
 mod checks;
+mod inputs;
 mod manners;
 mod one_cluster;
 mod peers;
