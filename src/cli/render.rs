@@ -26,12 +26,7 @@ impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
         let supply = global.supply(Some(&project), &self.pins.into())?;
-        let rendered = cluster::render(
-            &project,
-            &supply,
-            &self.out.unwrap_or_else(|| project.dir().join("out")),
-        )
-        .await?;
+        let rendered = cluster::render(&project, &supply, self.out).await?;
         global.print(&rendered, || {
             let nodes = rendered
                 .nodes

@@ -1,11 +1,13 @@
 //! The secrets file: the one thing that cannot be made again.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use super::state::State;
 use crate::error::{Error, Result};
 use crate::files::{Access, Stage};
-use crate::project::{ClusterSpec, LockedCluster, Project};
+use crate::project::{self, ClusterSpec, LockedCluster, Project};
 use crate::secret::Secret;
 use crate::talos::Secrets;
 use crate::yaml::Document;
@@ -14,6 +16,7 @@ use crate::{process, progress, sops};
 pub struct Credentials {
     pub secrets: Secrets,
     path: PathBuf,
+    project_dir: PathBuf,
     /// The text of new secrets, and the sole right to write them.
     unsaved: RefCell<Option<(Secret, Stage)>>,
 }
@@ -56,7 +59,12 @@ impl Credentials {
                 secrets.cluster_id()
             ))
             .hint(restore)),
-            None => Ok(Self { secrets, path, unsaved: unsaved.into() }),
+            None => Ok(Self {
+                secrets,
+                path,
+                project_dir: project.dir().into(),
+                unsaved: unsaved.into(),
+            }),
         }
     }
 
@@ -64,11 +72,48 @@ impl Credentials {
         self.unsaved.borrow().is_some()
     }
 
+    /// A project whose lock and state folder know nothing of its cluster is a new one.
+    pub fn refuse_shared_if_unlocked(&self, project: &Project) -> Result<()> {
+        let state = State::new(project, self.secrets.cluster_id());
+        if project.lock_file().read()?.cluster.is_some() || state.bootstrap()?.is_some() {
+            return Ok(());
+        }
+        self.refuse_shared(project)
+    }
+
+    /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
+    pub fn refuse_shared(&self, project: &Project) -> Result<()> {
+        for (name, other) in project.other_clusters()? {
+            let locked = other.lock_file().read()?.cluster;
+            if locked.is_some_and(|locked| locked.id == self.secrets.cluster_id()) {
+                return Err(self.used_by(project, &name, other.path.display()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The refusal of secrets that the cluster `other` uses, which was found at `place`.
+    pub fn used_by(&self, project: &Project, other: &dyn Display, place: impl Display) -> Error {
+        let name = project.file.cluster.as_ref().map_or("", |cluster| cluster.name.as_ref());
+        let path = self.path.display();
+        Error::input(format!(
+            "{path} holds the secrets of cluster {other} ({place}), so the new cluster {name} \
+             cannot use it"
+        ))
+        .at(project.document.locate_key(&["cluster", "name"]))
+        .hint(format!(
+            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove any `cluster` from \
+             {}. If you meant to rename {other}, put its name back: a cluster's name cannot change",
+            project.lock_file().path.display()
+        ))
+    }
+
     pub async fn save(&self) -> Result<()> {
         let Some((plain, stage)) = self.unsaved.take() else { return Ok(()) };
         let text = if sops::is_meant_for(&self.path) {
             sops::encrypt(plain.expose(), &self.path).await?
         } else {
+            project::ignore_secrets(&self.project_dir, &self.path)?;
             plain.expose().into()
         };
         stage.replace(&self.path, text.as_bytes(), Access::OwnerOnly)?;

@@ -103,7 +103,7 @@ async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>>
     let control_planes: Vec<Seat> = layout.control_planes().map(|member| member.seat()).collect();
     join_all(control_planes.iter().map(|seat| observer.look_at_home(seat))).await;
     let registered = observer.kubernetes.nodes().await.unwrap_or_default();
-    let removals = removal::departed(layout, &registered, &observer.state)?.into_iter();
+    let removals = removal::departed(layout, &registered, observer).await?.into_iter();
     Ok(removals.filter(|removal| removal.machine.is_none()).map(|removal| removal.seat).collect())
 }
 

@@ -76,6 +76,7 @@ impl Fleet {
             known
                 .machines
                 .extend(estate.machines().into_iter().map(|found| (target.clone(), found)));
+            known.sharing_secrets.extend(estate.sharing_secrets());
             known.assigned.retain(|key, _| !key.starts_with(&format!("{target}/")));
             known.assigned.extend(
                 estate
@@ -83,6 +84,9 @@ impl Fleet {
                     .into_iter()
                     .map(|(key, value)| (format!("{target}/{key}"), value)),
             );
+        }
+        if known.machines.is_empty() {
+            credentials.refuse_shared_if_unlocked(project)?;
         }
         Ok(fleet)
     }

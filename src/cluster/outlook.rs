@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::addons::{self, Release};
 use super::blueprint::{Blueprint, Draft};
 use super::fleet::{self, Circumstances, Fleet};
-use super::layout::{Layout, Seat};
+use super::layout::{Layout, Member, Seat};
 use super::observe::{Observer, Survey};
 use super::plan::{self, Plan, Standing};
 use super::removal::{self, Removal, Remover};
@@ -53,6 +53,15 @@ impl Outlook {
         let (project, mut known) = (draft.project, draft.known(supply));
         let fleet = Fleet::observe(project, &draft.credentials, &mut known).await?;
         let (blueprint, layout) = draft.complete(known, supply)?;
+        // The lock of a renamed cluster has its id too, so only the targets can tell.
+        if let Some((other, found)) = layout.known.sharing_secrets.first()
+            && layout.known.machines.is_empty()
+            && layout.known.is_whole
+            && (supply.pins.cluster().is_none() || layout.control_planes().all(Member::is_provided))
+        {
+            let place = format!("{} on {}", found.name, found.place);
+            return Err(draft.credentials.used_by(project, other, place));
+        }
         let replaced =
             intent.replace.as_ref().map(|name| replacement(&layout, name)).transpose()?;
         let releases = draft.addons.releases(project, &layout, &blueprint.cluster).await;
@@ -105,12 +114,15 @@ impl Outlook {
             // `up` must be able to mend a cluster whose API is down.
             listed => listed.unwrap_or_default(),
         };
-        let departed = removal::departed(&layout, &registered, &observer.state)?;
+        let departed = removal::departed(&layout, &registered, &observer).await?;
         let survey = survey.without(&departed);
         let (((), images), (changes, (nodes, standing))) = error::both(
             error::both(checked, images),
             error::both(changes, plan::plan(&blueprint, &survey, intent.recreate)),
         )?;
+        if !standing.is_live && survey.record.is_none() {
+            draft.credentials.refuse_shared(project)?;
+        }
         let mut plan = plan::whole(&images, &jobs, nodes, &changes);
         let staying =
             blueprint.nodes.iter().filter(|node| intent.replace.as_ref() != Some(&node.seat.name));

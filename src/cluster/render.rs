@@ -1,6 +1,6 @@
 //! `render`: each node's machine config as a file.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -10,9 +10,10 @@ use super::layout::Seat;
 use crate::error::{self, Error, Result};
 use crate::files::{self, Access};
 use crate::image::Supply;
-use crate::model::{Address, NodeName};
+use crate::model::{Address, Name, NodeName};
+use crate::progress;
 use crate::project::{Project, Role};
-use crate::yaml;
+use crate::yaml::{self, Document};
 
 #[derive(Serialize)]
 pub struct Rendered {
@@ -29,8 +30,29 @@ pub struct RenderedNode {
     pub path: String,
 }
 
-pub async fn render(project: &Project, supply: &Supply, out: &Path) -> Result<Rendered> {
+/// `out` beside the project file, unless another cluster of that folder has its files there.
+fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
+    let out = project.dir().join("out");
+    let talosconfig = Document::read(&out.join("talosconfig")).ok();
+    let context = talosconfig.and_then(|document| document.value(&["context"]));
+    let is_there = |other: &Name| context.as_ref().is_some_and(|it| it.text() == other.as_ref());
+    let Some((other, _)) = project.other_clusters()?.into_iter().find(|(other, _)| is_there(other))
+    else {
+        return Ok(out);
+    };
+    let own = out.join(name.as_ref());
+    progress::warn(format_args!(
+        "{} holds the files of cluster {other}, so these go to {}; choose a folder with --out",
+        out.display(),
+        own.display()
+    ));
+    Ok(own)
+}
+
+pub async fn render(project: &Project, supply: &Supply, out: Option<PathBuf>) -> Result<Rendered> {
     let blueprint = Blueprint::draw(project, supply, Lookup::Recall).await?;
+    blueprint.credentials.refuse_shared_if_unlocked(project)?;
+    let out = out.map_or_else(|| default_out(project, &blueprint.cluster.name), Ok)?;
     let control_planes = blueprint.seats().into_iter().filter(Seat::is_control_plane);
     let endpoints: Vec<Address> = control_planes.filter_map(|seat| seat.address).collect();
     let admin = blueprint.credentials.secrets.talos_admin()?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::{FILE_NAME, ProjectFile};
 use crate::error::{Error, IoContext, Result};
@@ -68,4 +68,30 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
         written.push(gitignore);
     }
     Ok(written)
+}
+
+/// Adds a secrets file to the project's `.gitignore`, if that ignores secrets of the default name.
+pub fn ignore_secrets(dir: &Path, secrets: &Path) -> Result<()> {
+    let gitignore = dir.join(".gitignore");
+    let Ok(text) = fs::read_to_string(&gitignore) else { return Ok(()) };
+    let Ok(inside) = secrets.strip_prefix(dir) else { return Ok(()) };
+    let mut entry = String::new();
+    for part in inside.components().filter(|part| *part != Component::CurDir) {
+        let Component::Normal(name) = part else { return Ok(()) };
+        entry.push('/');
+        for letter in name.to_string_lossy().chars() {
+            // Git would read these as a pattern.
+            entry.extend("\\*?[".contains(letter).then_some('\\'));
+            entry.push(letter);
+        }
+    }
+    let lists = |entry: &str| text.lines().any(|line| line.trim() == entry);
+    if lists(&entry) || !lists("/secrets.yaml") {
+        return Ok(());
+    }
+    let separator = if text.ends_with('\n') { "" } else { "\n" };
+    let file = OpenOptions::new().append(true).open(&gitignore);
+    file.and_then(|mut file| writeln!(file, "{separator}{entry}")).cannot("write", &gitignore)?;
+    progress::note(format_args!("added {entry} to {}", gitignore.display()));
+    Ok(())
 }

@@ -11,12 +11,13 @@ mod target;
 mod text_or;
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub use self::cluster::{
     AddonSpec, BalancerSpec, ClusterSpec, Cni, EndpointSpec, InstallDisk, NodeSpec, PoolSpec, Role,
 };
 pub use self::file::{ImageSpec, ProjectFile};
-pub use self::init::{Starter, init};
+pub use self::init::{Starter, ignore_secrets, init};
 pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
 pub use self::machine::{BootMode, Firmware, MachineSpec, NicSpec};
 pub use self::serve::{DhcpMode, ServeSpec};
@@ -26,6 +27,8 @@ pub use self::target::{
 };
 pub use self::text_or::TextOr;
 use crate::error::{Error, IoContext, Result};
+use crate::files;
+use crate::model::Name;
 use crate::yaml::{Document, Value};
 
 const FILE_NAME: &str = "talosimg.yaml";
@@ -35,7 +38,7 @@ pub struct Project {
     pub file: ProjectFile,
     /// For pointing errors at the text.
     pub document: Document,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 fn file_in(dir: &Path) -> Option<PathBuf> {
@@ -84,6 +87,25 @@ impl Project {
             Some(stem) => dir.join("projects").join(stem),
             None => dir,
         }
+    }
+
+    /// The other project files in its folder that have a lock and a cluster of another name. Each
+    /// comes with that name. A file that is not a valid project is none of them.
+    pub fn other_clusters(&self) -> Result<Vec<(Name, Self)>> {
+        let dir = files::folder_of(&self.path);
+        let own = self.file.cluster.as_ref().map(|cluster| &cluster.name);
+        let entries = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let paths = entries.cannot("list", dir)?.into_iter();
+        let mut others: Vec<(Name, Self)> = paths
+            .map(|entry| self.dir().join(entry.file_name()))
+            .filter(|path| path.is_file() && path.with_extension("lock").is_file())
+            .filter(|path| path.file_stem() != self.path.file_stem())
+            .filter_map(|path| Self::read(path).ok())
+            .filter_map(|other| Some((other.file.cluster.as_ref()?.name.clone(), other)))
+            .filter(|(name, _)| Some(name) != own)
+            .collect();
+        others.sort_by(|(_, one), (_, other)| one.path.cmp(&other.path));
+        Ok(others)
     }
 
     /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.

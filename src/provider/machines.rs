@@ -18,6 +18,13 @@ pub struct Owner {
     pub id: String,
 }
 
+impl Owner {
+    /// The id alone is not enough, because clusters that share their secrets also share it.
+    pub fn is(&self, name: &str, id: &str) -> bool {
+        self.name.as_ref() == name && self.id == id
+    }
+}
+
 /// These survive a rebuild, and so never change their recipe.
 impl Owner {
     /// Locally administered.
@@ -144,6 +151,9 @@ pub trait Estate {
 
     /// How many machines are of a cluster with our name and other secrets.
     fn namesakes(&self) -> usize;
+
+    /// The machines of clusters with our secrets and another name, each with that name.
+    fn sharing_secrets(&self) -> Vec<(String, Found)>;
 
     /// Fails if there may be machines that were not seen.
     fn is_whole(&self) -> Result<()>;

@@ -6,6 +6,7 @@ pub mod bootstrap;
 pub mod config;
 pub mod diff;
 pub mod fit;
+pub mod identity;
 pub mod patch;
 mod pki;
 pub mod releases;

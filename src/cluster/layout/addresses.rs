@@ -24,6 +24,8 @@ pub struct Known {
     pub machines: Vec<(Name, Found)>,
     /// Whether those are all that there are.
     pub is_whole: bool,
+    /// The machines of clusters with our secrets and another name, each with that name.
+    pub sharing_secrets: Vec<(String, Found)>,
 }
 
 impl Known {
@@ -115,6 +117,7 @@ impl Layout<'_> {
         let mut taken: BTreeSet<IpAddr> = reserved.into_iter().flatten().collect();
         taken.extend(self.members.iter().filter_map(|member| member.ip));
         taken.extend(self.known.machines.iter().filter_map(|(_, found)| found.ip));
+        taken.extend(self.known.sharing_secrets.iter().filter_map(|(_, found)| found.ip));
         let upper_half = self.upper_half();
         let range_of = |member: &Member| {
             let range = member.pool.ip_range.or(upper_half.filter(|_| member.is_on_hetzner()));

@@ -18,7 +18,7 @@ use crate::talos::api::{
 };
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
-use crate::talos::{Secrets, diff};
+use crate::talos::{Secrets, diff, identity};
 
 pub enum Sight {
     Unknown(Silence),
@@ -72,6 +72,8 @@ pub struct Observer {
     dialler: Dialler,
     pub kubernetes: Kubernetes,
     pub state: State,
+    /// The name in the configs of our nodes.
+    cluster_name: String,
 }
 
 impl Survey {
@@ -148,6 +150,7 @@ impl Observer {
             dialler: Dialler::new(secrets)?,
             kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
             state: State::new(project, secrets.cluster_id()),
+            cluster_name: project.file.cluster.iter().map(|spec| spec.name.as_ref()).collect(),
         })
     }
 
@@ -158,7 +161,18 @@ impl Observer {
             blueprint.departed.iter().filter(|(_, found)| found.role == Role::ControlPlane);
         observer.kubernetes.departed =
             departed.filter_map(|(_, found)| found.dialled_at()).collect();
+        let mut names = blueprint.nodes.iter().filter_map(|node| identity::name(&node.config));
+        if let Some(patched) = names.next() {
+            observer.cluster_name = patched;
+        }
         Ok(observer)
+    }
+
+    /// The name of the node's cluster, if that only shares our secrets. `down` reads no patch, and
+    /// one may rename the cluster, so a node that we recorded as installed counts as ours.
+    pub fn other_cluster(&self, seat: &Seat, running: &Running) -> Option<String> {
+        let is_recorded = matches!(self.state.installed(&seat.name, None), Ok(Some(_)));
+        identity::name(&running.config).filter(|name| *name != self.cluster_name && !is_recorded)
     }
 
     /// Keeps what will matter when it is silent, or has left the project.

@@ -7,7 +7,7 @@ use crate::cluster::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::diff::{self, Change};
-use crate::talos::releases;
+use crate::talos::{identity, releases};
 
 /// The releases that bring a new minor of etcd.
 const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
@@ -38,7 +38,9 @@ pub fn upgrades(
         let (name, Sight::Configured(machine, running)) = (&node.seat.name, sight) else {
             continue;
         };
-        let identity = check_mac(node, machine).and_then(|()| check_hostname(node, running));
+        let identity = check_mac(node, machine)
+            .and_then(|()| check_hostname(node, running))
+            .and_then(|()| check_cluster_name(node, running));
         if problems.keep(identity.map_err(|error| error.context(&node.seat))).is_none() {
             continue;
         }
@@ -58,6 +60,17 @@ pub fn upgrades(
         plan.step(Action::Upgrade, name, difference, Vec::new());
     }
     problems.finish().map(|()| plan)
+}
+
+/// A cluster that shares our secrets may have a node of the same name.
+fn check_cluster_name(node: &Wanted, running: &Running) -> Result<()> {
+    match identity::name(&running.config).zip(identity::name(&node.config)) {
+        Some((theirs, ours)) if theirs != ours => {
+            Err(Error::input(format!("it is a node of cluster {theirs}, and not of {ours}"))
+                .hint("correct its address, or the cluster's name"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A run that was stopped after a node's reboot has left that much of its upgrade undone.

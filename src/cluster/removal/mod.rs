@@ -41,6 +41,9 @@ async fn look(observer: &Observer, seat: &Seat) -> Sight {
         .map(|running| running.config.short_hostname().or(running.hostname.as_deref()));
     match name {
         Some(name) if name != Some(seat.short_name()) => Sight::Foreign,
+        _ if sight.running().is_some_and(|own| observer.other_cluster(seat, own).is_some()) => {
+            Sight::Foreign
+        }
         _ => sight,
     }
 }

@@ -75,6 +75,7 @@ pub async fn serve(
         Error::input("another talosimg is serving this project").hint("stop that one first")
     })?;
     let blueprint = Blueprint::draw(project, &supply, Lookup::Post).await?;
+    blueprint.credentials.refuse_shared_if_unlocked(project)?;
     let observer = Observer::of(project, &blueprint)?;
     let roster = Roster::new(Some(project), &blueprint.nodes, &options)?;
     let ports = roster.bind(&options.spec)?;

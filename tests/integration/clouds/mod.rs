@@ -10,6 +10,7 @@ mod proxmox_boot;
 mod proxmox_faults;
 pub mod released;
 mod released_addons;
+mod side_by_side;
 mod signals;
 
 use std::net::Ipv4Addr;

@@ -274,3 +274,17 @@ fn the_control_plane_that_is_the_endpoint_stays() {
     site.run(PRUNE).exits(2).says("cp-1 has the cluster's endpoint");
     site.assert_untouched();
 }
+
+#[test]
+fn a_node_of_another_cluster_with_our_secrets_is_never_reset_or_upgraded() {
+    let site = Site::running(1, 2);
+    site.nodes[2].rewrite_config("clusterName: lab", "clusterName: other");
+    site.lose_state();
+    site.edit_project("v1.12.6", "v1.12.10");
+    site.run(&format!("{UPGRADE} --node web-2")).exits(2).says("a node of cluster other");
+    site.edit_project("v1.12.10", "v1.12.6");
+    site.unlist("web-2", 2);
+    site.run(PRUNE).succeeds().says("nothing to change");
+    site.run("down --yes --reset").succeeds();
+    assert!(site.nodes[2].machine().saved.is_some());
+}

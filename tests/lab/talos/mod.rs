@@ -206,6 +206,14 @@ impl Lan {
         node
     }
 
+    /// The running machine with that address.
+    pub fn node_at(&self, address: &str) -> Arc<Node> {
+        let is_it = |machine: &Machine| {
+            !machine.now.stage.is_empty() && machine.address().to_string() == address
+        };
+        self.world.nodes().into_iter().find(|node| is_it(&node.machine())).unwrap()
+    }
+
     /// How many clusters have been founded.
     pub fn bootstraps(&self) -> usize {
         self.world.clusters.lock().unwrap().len()
@@ -342,6 +350,16 @@ impl Node {
                 .for_each(|cluster| cluster.lose_sight_of(config.hostname()));
         }
         self.world.check_quorum();
+    }
+
+    /// Edits its config as `talosctl edit machineconfig` would.
+    #[track_caller]
+    pub fn rewrite_config(&self, from: &str, to: &str) {
+        let mut machine = self.machine();
+        let text = &machine.saved.as_ref().unwrap().text;
+        assert!(text.contains(from), "{from} is not in {text}");
+        machine.saved = Some(Config::parse(text.replace(from, to), machine.minor()).unwrap());
+        machine.now.active = machine.saved.clone();
     }
 
     /// Empties its disk, as putting in a new one would.

@@ -1,5 +1,6 @@
 //! A cluster's servers and what they share, as a source of machines.
 
+mod borrowed;
 mod firewall;
 mod plan;
 mod resources;
@@ -13,15 +14,14 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use self::resources::{
-    Balancer, Bare, CLUSTER_NAME, Firewall, FloatingIp, Group, IP, Location, NODE, Network,
-    Resource, Rule, Server,
+    Balancer, Bare, CLUSTER_NAME, Firewall, FloatingIp, Group, Location, NODE, Network, Resource,
+    Rule, Server,
 };
+use super::Account;
 use super::catalogue::{BalancerType, ServerType};
 use super::sweep::warn_if_builder;
-use super::{Account, ROLE};
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
-use crate::project::Role;
 use crate::provider::{Estate, Found, Jobs, Order, Owner};
 
 /// Each listing is of the whole project, since a stranger's name or address gets in our way too.
@@ -101,24 +101,13 @@ impl Servers {
 
 #[async_trait(?Send)]
 impl Estate for Servers {
-    /// An autoscaler's servers may share the cluster's label, and name no node.
     fn machines(&self) -> Vec<Found> {
-        let found =
-            self.ours(&self.servers).filter_map(|Resource { id, labels, details, .. }| {
-                Some(Found {
-                    name: labels.get(NODE)?.parse().ok()?,
-                    role: if labels.get(ROLE)? == Role::ControlPlane.word() {
-                        Role::ControlPlane
-                    } else {
-                        Role::Worker
-                    },
-                    id: id.to_string(),
-                    place: details.location.name.clone(),
-                    ip: labels.get(IP).and_then(|ip| ip.parse().ok()),
-                    public: details.public_net.address(),
-                })
-            });
-        found.collect()
+        self.ours(&self.servers).filter_map(Resource::machine).collect()
+    }
+
+    fn sharing_secrets(&self) -> Vec<(String, Found)> {
+        let others = self.servers_sharing_secrets();
+        others.filter_map(|(cluster, server)| Some((cluster.into(), server.machine()?))).collect()
     }
 
     fn namesakes(&self) -> usize {
@@ -136,9 +125,9 @@ impl Estate for Servers {
     }
 
     fn assigned(&self) -> BTreeMap<String, String> {
-        let floating = self.sole(&self.floating_ips).map(|floating| floating.details.ip.clone());
+        let floating = self.in_use(&self.floating_ips).map(|floating| floating.details.ip.clone());
         let balanced =
-            self.sole(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
+            self.in_use(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
         floating
             .or(balanced.map(|ip| ip.to_string()))
             .map(|ip| ("endpoint".into(), ip))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::Servers;
-use super::resources::{Group, IP, POOL, Resource, Server};
+use super::resources::{Firewall, Group, IP, POOL, Resource, Server};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Name, is_word};
 use crate::project::{BalancerSpec, Role};
@@ -116,7 +116,7 @@ impl Servers {
     fn shared_jobs(&self, order: &Order, zone: &str) -> Result<Vec<Job>> {
         let (name, network) = (self.owner.name.as_ref(), &order.network);
         let mut jobs = vec![self.firewall_job(), self.balancer_job(order)];
-        jobs.push(match self.sole(&self.networks) {
+        jobs.push(match self.in_use(&self.networks) {
             None => self
                 .creation(&self.networks, "network", name, format!(" {} in {zone}", network.range))
                 .map(Some),
@@ -136,7 +136,7 @@ impl Servers {
         let floating = network.endpoint.floating_ip.as_ref();
         jobs.push(match (self.sole(&self.floating_ips), floating) {
             (Some(_), None) => Err(fixed("the kind of endpoint")),
-            (None, Some(spec)) => {
+            (None, Some(spec)) if self.borrowed(&self.floating_ips).is_none() => {
                 let home = home(order, spec.location.as_ref());
                 let job =
                     self.creation(&self.floating_ips, "floating IP", name, format!(" in {home}"));
@@ -199,25 +199,17 @@ impl Servers {
         placements
     }
 
-    /// Our nodes' servers from which the firewall has been taken.
-    pub(super) fn unguarded(&self) -> Vec<&Resource<Server>> {
-        let firewall = self.sole(&self.firewalls).map(|firewall| firewall.id);
+    /// Our nodes' servers that are not behind that firewall.
+    pub(super) fn outside(&self, firewall: Option<&Resource<Firewall>>) -> Vec<&Resource<Server>> {
         let nodes = self.ours(&self.servers).filter(|server| server.labels.contains_key(POOL));
         nodes
-            .filter(|server| {
-                !server
-                    .details
-                    .public_net
-                    .firewalls
-                    .iter()
-                    .any(|applied| Some(applied.id) == firewall)
-            })
+            .filter(|server| !firewall.is_some_and(|firewall| server.is_behind(firewall)))
             .collect()
     }
 
     fn firewall_job(&self) -> Result<Option<Job>> {
         let (wanted, name) = (self.rules.clone()?, self.owner.name.as_ref());
-        let found = self.sole(&self.firewalls).map(|firewall| &firewall.details.rules[..]);
+        let found = self.firewall().map(|firewall| &firewall.details.rules[..]);
         let old = found.unwrap_or_default();
         let gone = old
             .iter()
@@ -228,7 +220,7 @@ impl Servers {
             .filter(|rule| !old.contains(rule))
             .map(|rule| ("rule".into(), None, Some(rule.to_string())));
         let applied = self
-            .unguarded()
+            .outside(self.firewall())
             .into_iter()
             .map(|server| ("server".into(), None, Some(server.name.clone())));
         let differences: Vec<_> = gone.chain(new).chain(applied).collect();
@@ -278,6 +270,9 @@ impl Servers {
         };
         let reach = if spec.public { "public" } else { "private" };
         let Some(found) = found else {
+            if self.borrowed(&self.balancers).is_some() {
+                return Ok(None);
+            }
             // An alias leaves no other trace, and the balancer would need its address.
             let mut links = self.ours(&self.servers).flat_map(|server| &server.details.private_net);
             if links.any(|link| !link.alias_ips.is_empty()) {

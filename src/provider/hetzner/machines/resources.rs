@@ -1,13 +1,16 @@
 //! The parts of a cluster as Hetzner lists them, and the labels that make them ours. Those outlive
 //! any binary, so their spelling never changes.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::provider::{Labels, Owner};
+use crate::project::Role;
+use crate::provider::hetzner::ROLE;
+use crate::provider::{Found, Labels, Owner};
 
 pub const CLUSTER: &str = "talosimg/cluster";
 pub const CLUSTER_NAME: &str = "talosimg/cluster-name";
@@ -34,11 +37,41 @@ pub struct Resource<T> {
 
 impl<T> Resource<T> {
     pub fn is_of(&self, owner: &Owner) -> bool {
-        self.labels.get(CLUSTER) == Some(&owner.id)
+        self.cluster_with_id(&owner.id) == Some(owner.name.as_ref())
+    }
+
+    /// The name of its cluster, if that has this id.
+    pub fn cluster_with_id(&self, id: &str) -> Option<&str> {
+        self.labels.get(CLUSTER).filter(|own| *own == id)?;
+        self.labels.get(CLUSTER_NAME).map(String::as_str)
     }
 
     pub fn is_protected(&self) -> bool {
         self.protection["delete"] == true
+    }
+}
+
+impl Resource<Server> {
+    /// An autoscaler's servers may share the cluster's labels, and name no node.
+    pub fn machine(&self) -> Option<Found> {
+        let Self { id, labels, details, .. } = self;
+        let is_control_plane = labels.get(ROLE)? == Role::ControlPlane.word();
+        Some(Found {
+            name: labels.get(NODE)?.parse().ok()?,
+            role: if is_control_plane { Role::ControlPlane } else { Role::Worker },
+            id: id.to_string(),
+            place: details.location.name.clone(),
+            ip: labels.get(IP).and_then(|ip| ip.parse().ok()),
+            public: details.public_net.address(),
+        })
+    }
+
+    pub fn is_in(&self, network: &Resource<Network>) -> bool {
+        self.details.private_net.iter().any(|link| link.network == network.id)
+    }
+
+    pub fn is_behind(&self, firewall: &Resource<Firewall>) -> bool {
+        self.details.public_net.firewalls.iter().any(|applied| applied.id == firewall.id)
     }
 }
 
@@ -110,6 +143,13 @@ pub struct Firewall {
     pub rules: Vec<Rule>,
 }
 
+impl Firewall {
+    /// In any order.
+    pub fn has_exactly(&self, rules: &[Rule]) -> bool {
+        BTreeSet::from_iter(&self.rules) == BTreeSet::from_iter(rules)
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rule {
     pub direction: String,
@@ -117,7 +157,7 @@ pub struct Rule {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<String>,
     #[serde(default)]
-    pub source_ips: std::collections::BTreeSet<IpNet>,
+    pub source_ips: BTreeSet<IpNet>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Servers;
 use super::plan::home;
-use super::resources::{Bare, CLUSTER, NODE, Resource, Volume, labels};
+use super::resources::{Bare, CLUSTER, CLUSTER_NAME, NODE, Resource, Volume, labels};
 use crate::error::{Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
@@ -43,10 +43,8 @@ impl Servers {
         let api = &self.account.api;
         (body["name"], body["labels"]) = (name.into(), json!(labels(&self.owner, more)));
         let find = async || {
-            let named: Vec<Resource<Bare>> = api
-                .list(collection, &[("name", name.into()), selector(&[(CLUSTER, &self.owner.id)])])
-                .await?;
-            Ok(named.first().map(|found| found.id))
+            let named: Vec<Resource<Bare>> = api.list(collection, &[("name", name.into())]).await?;
+            Ok(self.sole(&named).map(|found| found.id))
         };
         match api.create((collection, key), &body, &find).await {
             // A killed run's request can arrive after our look.
@@ -81,7 +79,7 @@ impl Servers {
             json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": wanted.nodes});
         let body = json!({"ip_range": wanted.range, "subnets": [subnet]});
         let network =
-            self.ensure(self.sole(&self.networks), ("networks", "network"), name, body).await?;
+            self.ensure(self.in_use(&self.networks), ("networks", "network"), name, body).await?;
         let (placements, mut groups) = (self.placements(order), BTreeMap::new());
         for group in BTreeSet::from_iter(placements.values()) {
             let found = self.group(group);
@@ -102,18 +100,24 @@ impl Servers {
         if let Some(spec) = &wanted.endpoint.floating_ip {
             let body =
                 json!({"type": "ipv4", "home_location": home(order, spec.location.as_ref())});
-            self.ensure(self.sole(&self.floating_ips), ("floating_ips", "floating_ip"), name, body)
-                .await?;
+            self.ensure(
+                self.in_use(&self.floating_ips),
+                ("floating_ips", "floating_ip"),
+                name,
+                body,
+            )
+            .await?;
         }
-        if let Some(spec) = &wanted.endpoint.load_balancer {
+        if let Some(spec) = &wanted.endpoint.load_balancer
+            && self.in_use(&self.balancers).is_none_or(|balancer| balancer.is_of(&self.owner))
+        {
             self.provide_balancer(order, spec, network).await?;
         }
         Ok(Shared { network, firewall, groups })
     }
 
     async fn provide_firewall(&self) -> Result<u64> {
-        let (api, rules, found) =
-            (&self.account.api, self.rules.clone()?, self.sole(&self.firewalls));
+        let (api, rules, found) = (&self.account.api, self.rules.clone()?, self.firewall());
         let id = self
             .ensure(
                 found,
@@ -122,13 +126,11 @@ impl Servers {
                 json!({"rules": rules}),
             )
             .await?;
-        if found.is_some_and(|found| {
-            BTreeSet::from_iter(&found.details.rules) != BTreeSet::from_iter(&rules)
-        }) {
+        if found.is_some_and(|found| !found.details.has_exactly(&rules)) {
             api.act(&format!("firewalls/{id}/actions/set_rules"), &json!({"rules": rules}), "")
                 .await?;
         }
-        for server in self.unguarded() {
+        for server in self.outside(found) {
             let body = json!({"apply_to": [{"type": "server", "server": {"id": server.id}}]});
             api.act(
                 &format!("firewalls/{id}/actions/apply_to_resources"),
@@ -158,8 +160,11 @@ impl Servers {
             .ensure(found, ("load_balancers", "load_balancer"), self.owner.name.as_ref(), body)
             .await?;
         let found = found.map(|found| &found.details);
-        let (_, control_planes) =
-            selector(&[(CLUSTER, &self.owner.id), (ROLE, Role::ControlPlane.word())]);
+        let (_, control_planes) = selector(&[
+            (CLUSTER, &self.owner.id),
+            (CLUSTER_NAME, self.owner.name.as_ref()),
+            (ROLE, Role::ControlPlane.word()),
+        ]);
         let health =
             json!({"protocol": "tcp", "port": API_PORT, "interval": 5, "timeout": 3, "retries": 2});
         let steps = [
@@ -197,7 +202,8 @@ impl Servers {
         Ok(())
     }
 
-    /// In an order in which they can be deleted, once the servers are gone.
+    /// In an order in which they can be deleted, once the servers are gone. What another cluster
+    /// has borrowed is not among them.
     pub(super) fn parts(&self) -> Vec<Part<'_>> {
         fn of<'a, T>(
             found: impl Iterator<Item = &'a Resource<T>>,
@@ -215,15 +221,22 @@ impl Servers {
                 })
                 .collect()
         }
-        let kinds = [
-            of(self.ours(&self.balancers), "load_balancers", "load balancer"),
-            of(self.ours(&self.floating_ips), "floating_ips", "floating IP"),
+        let never_lent = [
             of(self.ours(&self.groups), "placement_groups", "placement group"),
             of(self.ours(&self.keys), "ssh_keys", "SSH key"),
+        ];
+        if self.borrower().is_some() {
+            return never_lent.into_iter().flatten().collect();
+        }
+        let endpoint = [
+            of(self.ours(&self.balancers), "load_balancers", "load balancer"),
+            of(self.ours(&self.floating_ips), "floating_ips", "floating IP"),
+        ];
+        let last = [
             of(self.ours(&self.firewalls), "firewalls", "firewall"),
             of(self.ours(&self.networks), "networks", "network"),
         ];
-        kinds.into_iter().flatten().collect()
+        [endpoint, never_lent, last].into_iter().flatten().flatten().collect()
     }
 
     pub(super) async fn delete_shared(&self) -> Result<()> {
@@ -277,7 +290,15 @@ impl Servers {
         });
         let volumes = volumes.map(|volume| format!("volume {} ({})", volume.name, volume.id));
         let scaled = self.ours(&self.servers).filter(|server| !server.labels.contains_key(NODE));
+        let lent = self.borrower().map(|cluster| {
+            format!(
+                "the network, firewall and endpoint {}, which cluster {cluster} uses too; run \
+                 `down` again once that is gone",
+                self.owner.name
+            )
+        });
         Ok(volumes
+            .chain(lent)
             .chain(scaled.map(|server| format!("server {} ({})", server.name, server.id)))
             .chain(
                 balancers

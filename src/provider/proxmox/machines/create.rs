@@ -29,7 +29,7 @@ impl Vms {
                     }
                     Some(found)
                         if vm.mark_in(&found).is_some_and(|mark| {
-                            mark.id == self.owner.id && mark.node == design.machine.name
+                            mark.is_of(&self.owner) && mark.node == design.machine.name
                         }) =>
                     {
                         return Ok(true);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::model::NodeName;
 use crate::project::{BootMode, Role};
 use crate::provider::proxmox::properties::word;
-use crate::provider::{MachineOrder, Owner};
+use crate::provider::{Found, MachineOrder, Owner};
 
 /// A line of the VM's description. Clones inherit that, so it names its own VMID.
 #[derive(Clone)]
@@ -37,6 +37,21 @@ impl Mark {
             role: order.role,
             boot: order.spec.boot.unwrap_or_default(),
             ip: order.address.map(|address| address.addr()),
+        }
+    }
+
+    pub fn is_of(&self, owner: &Owner) -> bool {
+        owner.is(&self.cluster, &self.id)
+    }
+
+    pub fn machine_on(&self, host: &str) -> Found {
+        Found {
+            name: self.node.clone(),
+            role: self.role,
+            id: self.vmid.to_string(),
+            place: host.into(),
+            ip: self.ip,
+            public: None,
         }
     }
 

@@ -33,6 +33,7 @@ pub struct Vms {
     /// Each VM that has one of our nodes' names and is not ours, with its VMID.
     strangers: Vec<(String, u64)>,
     namesakes: usize,
+    sharing_secrets: Vec<(String, Found)>,
     /// Why there may be more of ours.
     doubt: Option<Error>,
     /// None if the target names it.
@@ -158,15 +159,11 @@ impl Vms {
 #[async_trait(?Send)]
 impl Estate for Vms {
     fn machines(&self) -> Vec<Found> {
-        let found = |OwnVm { host, mark, .. }: &OwnVm| Found {
-            name: mark.node.clone(),
-            role: mark.role,
-            id: mark.vmid.to_string(),
-            place: host.clone(),
-            ip: mark.ip,
-            public: None,
-        };
-        self.ours.iter().map(found).collect()
+        self.ours.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect()
+    }
+
+    fn sharing_secrets(&self) -> Vec<(String, Found)> {
+        self.sharing_secrets.clone()
     }
 
     fn namesakes(&self) -> usize {
@@ -258,10 +255,7 @@ impl Estate for Vms {
         let results = join_all(doomed.map(async |own| {
             let task = Task::new(&own.mark.node);
             task.step(format_args!("destroying VM {}", own.mark.vmid));
-            self.vm(own)
-                .destroy(&self.owner.id)
-                .await
-                .map_err(|error| error.context(&own.mark.node))
+            self.vm(own).destroy(&self.owner).await.map_err(|error| error.context(&own.mark.node))
         }));
         if error::all(results.await)?.is_empty() {
             return Ok(());

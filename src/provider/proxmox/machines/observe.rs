@@ -60,6 +60,7 @@ impl Cluster {
             Ok::<_, Error>((vm.settings(false).await?, running))
         }));
         let (mut ours, mut strangers, mut namesakes) = (Vec::<OwnVm>::new(), Vec::new(), 0);
+        let mut sharing_secrets = Vec::new();
         for ((vm, _), (next, running)) in candidates.iter().zip(looks.await?) {
             let Some(next) = next else {
                 doubts.add(
@@ -69,7 +70,7 @@ impl Cluster {
                 continue;
             };
             match vm.mark_in(&next) {
-                Some(mark) if mark.id == owner.id => {
+                Some(mark) if mark.is_of(owner) => {
                     if let Some(twin) = ours
                         .iter()
                         .find(|twin| twin.mark.node == mark.node && twin.mark.vmid != mark.vmid)
@@ -83,6 +84,9 @@ impl Cluster {
                     ours.push(OwnVm { host: vm.host.into(), mark, next, running });
                 }
                 other => {
+                    if let Some(mark) = other.as_ref().filter(|mark| mark.id == owner.id) {
+                        sharing_secrets.push((mark.cluster.clone(), mark.machine_on(vm.host)));
+                    }
                     namesakes +=
                         usize::from(other.is_some_and(|mark| mark.cluster == owner.name.as_ref()));
                     strangers.push((next.get("name").cloned().unwrap_or_default(), vm.vmid));
@@ -101,6 +105,7 @@ impl Cluster {
             ours,
             strangers,
             namesakes,
+            sharing_secrets,
             doubt,
             region,
         })

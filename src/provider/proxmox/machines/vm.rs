@@ -8,6 +8,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::http::Backoff;
 use crate::progress::Task;
+use crate::provider::Owner;
 use crate::provider::proxmox::api::{Api, Setback};
 
 /// For Talos to stop its pods and etcd.
@@ -93,7 +94,7 @@ impl Vm<'_> {
     async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, Setback> {
         let is_ours = |settings: &Settings| {
             self.mark_in(settings)
-                .is_some_and(|mark| mark.id == design.owner.id && mark.node == design.machine.name)
+                .is_some_and(|mark| mark.is_of(design.owner) && mark.node == design.machine.name)
         };
         let gone = || {
             Error::failed(format!("VM {} has left {}", self.vmid, self.host)).hint("run it again")
@@ -163,11 +164,10 @@ impl Vm<'_> {
     }
 
     /// Proxmox frees only the volumes that this VMID owns, and a CSI driver's belong to another.
-    pub async fn destroy(&self, cluster_id: &str) -> Result<()> {
+    pub async fn destroy(&self, owner: &Owner) -> Result<()> {
         until_done(&format!("VM {} to be destroyed", self.vmid), async || {
             let found = self.settings(false).await?;
-            if found.and_then(|found| self.mark_in(&found)).is_none_or(|mark| mark.id != cluster_id)
-            {
+            if found.and_then(|found| self.mark_in(&found)).is_none_or(|mark| !mark.is_of(owner)) {
                 return Ok(true);
             }
             let step = async {
