@@ -127,7 +127,10 @@ fn a_change_that_breaks_an_api_server_stops_at_one_control_plane_and_can_be_take
     site.nodes.iter().for_each(|node| node.machine().dies_of = Some("bad-flag"));
     site.add_to_cluster("patches: [{cluster: {apiServer: {extraArgs: {bad-flag: 'yes'}}}}]");
     for _ in 0..2 {
-        site.up_briefly().exits(1).says("kube-apiserver not ready").says("not healthy: cp-2, cp-3");
+        site.up_briefly()
+            .exits(1)
+            .says("kube-apiserver-cp-1 not ready")
+            .says("not healthy: cp-2, cp-3");
     }
     assert_eq!(site.changes(), ["ApplyConfiguration 0"]);
     site.edit_project("bad-flag", "good-flag");

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use super::calls::Caller;
+use super::calls::{Caller, DEADLINE_EXCEEDED};
 use super::wire::{Reader, message};
 use super::{Call, Fault, Node, pki};
 
@@ -91,6 +91,10 @@ async fn answer(
         _ => node.call(method, &request, caller),
     };
     node.world.calls.lock().unwrap().push(call);
+    if matches!(outcome, Err((DEADLINE_EXCEEDED, _))) {
+        let etcd_timeout = node.machine().etcd_timeout;
+        tokio::time::sleep(etcd_timeout).await;
+    }
     match fault {
         Some(Fault::Lose) => return None,
         Some(Fault::Hang) => std::future::pending().await,

@@ -1,16 +1,21 @@
 //! What each call does, and when it is refused.
 
+use std::time::{Duration, Instant};
+
 use super::config::Config;
 use super::wire::{Reader, Writer, message};
 use super::{Machine, Node, resources};
 
 const UNKNOWN: u32 = 2;
 const INVALID_ARGUMENT: u32 = 3;
+pub const DEADLINE_EXCEEDED: u32 = 4;
 pub const NOT_FOUND: u32 = 5;
 const ALREADY_EXISTS: u32 = 6;
 pub const PERMISSION_DENIED: u32 = 7;
 const FAILED_PRECONDITION: u32 = 9;
 const UNIMPLEMENTED: u32 = 12;
+
+const MODE_TRY: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
@@ -53,6 +58,11 @@ impl Node {
             ("Read", _) if request.text(1) == "/proc/sys/kernel/random/boot_id" => {
                 message().bytes(2, format!("boot-{}\n", machine.boots))
             }
+            ("Read", _) if request.text(1) == "/system/state/config.yaml" => {
+                // Later versions keep that partition unmounted.
+                let saved = machine.saved.as_ref().filter(|_| machine.minor() < 10);
+                message().bytes(2, &saved.ok_or((NOT_FOUND, "no such file".into()))?.text)
+            }
             ("Reboot", _) => {
                 machine.now.must_reboot = true;
                 message()
@@ -62,8 +72,9 @@ impl Node {
                 let config = machine.now.active.clone().unwrap();
                 drop(machine);
                 let elsewhere = || self.running_cluster(&config).filter(|_| request.number(1) == 0);
-                let cluster =
-                    own.or_else(elsewhere).ok_or((UNKNOWN, "error building etcd client".into()))?;
+                let cluster = own
+                    .or_else(elsewhere)
+                    .ok_or((DEADLINE_EXCEEDED, "context deadline exceeded".into()))?;
                 let members = self.world.cluster(cluster).members();
                 message().each(
                     3,
@@ -80,16 +91,22 @@ impl Machine {
     fn apply(&mut self, request: &Reader, caller: Caller) -> Result<Writer, (u32, String)> {
         let (minor, mode, is_dry) = (self.minor(), request.number(4), request.number(5) == 1);
         let is_old_maintenance = caller == Caller::Anyone && minor <= 12;
-        if mode == 0 && minor >= 14 {
-            return refuse(UNIMPLEMENTED, "reboot mode is not supported");
+        // Even a dry run does this, before it reads the config.
+        if mode != MODE_TRY {
+            self.now.trial = None;
         }
-        if minor >= 13
-            && (self.now.must_reboot || caller == Caller::Anyone && self.now.active.is_some())
-        {
+        if mode == 0 && minor >= 14 && caller == Caller::Admin {
+            return refuse(UNIMPLEMENTED, "the REBOOT mode is not supported");
+        }
+        let has_config = caller == Caller::Anyone && self.now.active.is_some();
+        if minor == 13 && (self.now.must_reboot || has_config) {
             return refuse(
                 FAILED_PRECONDITION,
                 "configuration was already applied and node is rebooting",
             );
+        }
+        if minor >= 14 && has_config {
+            return refuse(PERMISSION_DENIED, "not authorized");
         }
         let config =
             Config::parse(request.text(1), minor).or_else(|why| match is_old_maintenance {
@@ -101,17 +118,39 @@ impl Machine {
         let reboots = active
             .is_some_and(|active| mode == 0 || minor < 14 && active.needs_reboot_for(&config));
         let details = format!("Config diff:\n{}", config.text);
-        if !is_dry {
-            self.now.must_reboot |= reboots;
-            if caller == Caller::Admin {
-                self.saved = Some(config.clone());
-            }
-            if !reboots {
-                self.now.active = Some(config);
-            }
+        if mode == MODE_TRY && reboots {
+            let refusal = "this config change can't be applied in immediate mode";
+            return refuse(INVALID_ARGUMENT, format!("{refusal}\ndiff:\n{}", config.text));
         }
-        let mode: u32 = if reboots || is_old_maintenance { 0 } else { 2 };
-        Ok(message().number(3, mode).bytes(4, if is_dry { &details } else { "" }))
+        let applied_mode: u64 = match mode {
+            MODE_TRY => MODE_TRY,
+            _ if reboots || is_old_maintenance => 0,
+            _ => 2,
+        };
+        let reply = message().number(3, applied_mode);
+        if is_dry {
+            return Ok(reply.bytes(4, details));
+        }
+        let reply = reply.each(2, config.warnings());
+        if mode == MODE_TRY {
+            let seconds = request.each(6).next().map_or(60, |timeout| timeout.number(1));
+            self.begin_trial(config, Duration::from_secs(seconds));
+            return Ok(reply);
+        }
+        self.now.must_reboot |= reboots;
+        self.now.has_saved = true;
+        if caller == Caller::Admin {
+            self.saved = Some(config.clone());
+        }
+        if !reboots {
+            self.activate(config);
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn begin_trial(&mut self, config: Config, timeout: Duration) {
+        self.now.trial = self.now.active.clone().map(|before| (Instant::now() + timeout, before));
+        self.activate(config);
     }
 
     fn bootstrap(&mut self) -> Result<Writer, (u32, String)> {
@@ -122,11 +161,15 @@ impl Machine {
                 "bootstrap can only be performed on a control plane node",
             ),
             "" => refuse(FAILED_PRECONDITION, "bootstrap is not available yet"),
-            "Waiting" => refuse(FAILED_PRECONDITION, "time is not in sync yet"),
+            "Waiting" if !self.now.is_bootstrapped => {
+                refuse(FAILED_PRECONDITION, "time is not in sync yet")
+            }
             _ if self.etcd.is_some() => refuse(ALREADY_EXISTS, "etcd data directory is not empty"),
+            _ if self.now.is_bootstrapped => Ok(message()),
             _ => {
+                // The boot sequence ends here, long before etcd runs.
                 self.now.is_bootstrapped = true;
-                self.now.etcd_state = "Preparing";
+                (self.now.stage, self.now.etcd_state) = ("running", "Finished");
                 Ok(message())
             }
         }
@@ -150,6 +193,7 @@ impl Machine {
             "" => None,
             "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
             "Preparing" => Some(service("etcd", "Preparing", "Running pre state")),
+            "Finished" => Some(service("etcd", "Finished", "Bootstrap requested")),
             "Failed" => Some(service(
                 "etcd",
                 "Failed",
@@ -183,7 +227,14 @@ impl Machine {
                 .number(1, disk.gigabytes * 1_000_000_000)
                 .bytes(3, format!("/dev/{}", disk.name))
                 .bytes(5, disk.serial)
-                .number(9, if disk.transport == "nvme" { 3u32 } else { 1 })
+                .number(
+                    9,
+                    match disk.transport {
+                        "nvme" => 3u32,
+                        "virtio" => 2,
+                        _ => 1,
+                    },
+                )
                 .bytes(10, format!("/pci0000:00/{}1", disk.transport))
                 .number(11, self.system_disk == Some(disk.name))
         });

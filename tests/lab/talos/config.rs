@@ -79,6 +79,27 @@ impl Config {
         name.as_str().unwrap_or("talos-abc-def")
     }
 
+    /// Its name in etcd.
+    pub fn short_hostname(&self) -> &str {
+        self.hostname().split('.').next().unwrap()
+    }
+
+    pub fn node_name(&self) -> &str {
+        let is_whole = self.main["machine"]["kubelet"]["registerWithFQDN"] == true;
+        if is_whole { self.hostname() } else { self.short_hostname() }
+    }
+
+    pub fn has_external_cloud_provider(&self) -> bool {
+        self.main["cluster"]["externalCloudProvider"]["enabled"] == true
+            || self.main["machine"]["kubelet"]["extraArgs"]["cloud-provider"] == "external"
+    }
+
+    /// What a real apply returns, and a dry run does not.
+    pub fn warnings(&self) -> Vec<&'static str> {
+        let has_extensions = self.main["machine"]["install"]["extensions"].is_array();
+        Vec::from_iter(has_extensions.then_some(".machine.install.extensions is deprecated"))
+    }
+
     pub fn kubernetes(&self) -> &str {
         self.main["machine"]["kubelet"]["image"].as_str().unwrap().rsplit(':').next().unwrap()
     }

@@ -18,6 +18,9 @@ use super::super::server::{Response, Server, own_loopback_address};
 use super::config::{Config, texts};
 use super::pki::{self, Authority, Leaf, Renewable};
 
+const ADMIN: (&str, &str) = ("lab", "system:masters");
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kubernetes {
     /// `etcd` and `kube-apiserver` from the PATH.
@@ -154,34 +157,68 @@ impl Cluster {
         client.build().unwrap().request(method, format!("https://{}/{path}", self.address))
     }
 
+    async fn get(&self, path: &str) -> Option<Value> {
+        let reply = self.request(ADMIN, reqwest::Method::GET, path).send().await.ok()?;
+        serde_json::from_slice(&reply.bytes().await.ok()?).ok()
+    }
+
+    async fn patch(&self, path: &str, patch: Value) -> bool {
+        let request = self.request(ADMIN, reqwest::Method::PATCH, path);
+        let request = request.header("content-type", "application/merge-patch+json");
+        request.body(patch.to_string()).send().await.is_ok()
+    }
+
+    /// Whether Helm has installed a release with one of these names, which commas separate.
+    async fn has_release(&self, names: &str) -> bool {
+        let path = format!("api/v1/secrets?labelSelector=name%20in%20({names}),status%3Ddeployed");
+        self.get(&path).await.is_some_and(|list| list["items"][0].is_object())
+    }
+
     /// Makes the node Ready if Helm has installed a release called cilium.
     pub async fn try_cilium(&self, config: &Config) -> bool {
-        let admin = ("lab", "system:masters");
-        let path =
-            "api/v1/namespaces/kube-system/secrets?labelSelector=name%3Dcilium,status%3Ddeployed";
-        let Ok(reply) = self.request(admin, reqwest::Method::GET, path).send().await else {
-            return false;
-        };
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-        let patch = self.request(
-            admin,
-            reqwest::Method::PATCH,
-            &format!("api/v1/nodes/{}/status", config.hostname()),
-        );
-        let patch =
-            patch.header("content-type", "application/merge-patch+json").body(ready.to_string());
-        reply.text().await.is_ok_and(|list| list.contains("sh.helm.release"))
-            && patch.send().await.is_ok()
+        self.has_release("cilium").await
+            && self.patch(&format!("api/v1/nodes/{}/status", config.node_name()), ready).await
+    }
+
+    /// Initialises the node if Helm has installed a cloud controller.
+    pub async fn try_controller(&self, config: &Config) -> bool {
+        let path = format!("api/v1/nodes/{}", config.node_name());
+        if !self.has_release("talos-ccm,proxmox-ccm,hcloud-ccm").await {
+            return false;
+        }
+        let Some(node) = self.get(&path).await else { return false };
+        let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        let taints = Vec::from_iter(taints.filter(|taint| taint["key"] != UNINITIALIZED));
+        self.patch(&path, json!({"spec": {"taints": taints}})).await
+    }
+
+    /// Talos cordons a stand-in's Node for an upgrade, unless it is cordoned already.
+    pub fn cordon_for_talos(&self, name: &str) -> bool {
+        let mut nodes = self.nodes.lock().unwrap();
+        let open = nodes.get_mut(name).filter(|node| node["spec"]["unschedulable"] != true);
+        open.map(|node| merge(node, &talos_cordon(true))).is_some()
+    }
+
+    pub fn uncordon_for_talos(&self, name: &str) {
+        if let Some(node) = self.nodes.lock().unwrap().get_mut(name) {
+            merge(node, &talos_cordon(false));
+        }
     }
 
     /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
     pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
-        let (name, machine) = (config.hostname(), &config.main["machine"]);
+        let (name, machine) = (config.node_name(), &config.main["machine"]);
         let (status, message) =
             if config.has_cni() { ("True", "") } else { ("False", "cni plugin not initialized") };
+        let own = machine["kubelet"]["extraConfig"]["registerWithTaints"].as_array();
+        let awaits_controller = config
+            .has_external_cloud_provider()
+            .then(|| json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
+        let taints = Vec::from_iter(own.into_iter().flatten().cloned().chain(awaits_controller));
         let mut node = json!({
             "metadata": {"name": name, "labels": machine["nodeLabels"]},
-            "spec": {"taints": machine["kubelet"]["extraConfig"]["registerWithTaints"]},
+            "spec": {"taints": (!taints.is_empty()).then_some(taints)},
             "status": {
                 "conditions": [{"type": "Ready", "status": status, "message": message}],
                 "addresses": [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": address}],
@@ -204,6 +241,13 @@ impl Cluster {
 }
 
 type Nodes = Arc<Mutex<BTreeMap<String, Value>>>;
+
+fn talos_cordon(is_on: bool) -> Value {
+    json!({
+        "metadata": {"annotations": {"talos.dev/cordoned": is_on.then_some("true")}},
+        "spec": {"unschedulable": is_on.then_some(true)},
+    })
+}
 
 /// RFC 7386.
 fn merge(target: &mut Value, patch: &Value) {

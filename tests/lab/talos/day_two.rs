@@ -21,7 +21,7 @@ impl World {
                             .now
                             .active
                             .as_ref()
-                            .is_some_and(|config| config.hostname() == name)
+                            .is_some_and(|config| config.short_hostname() == name)
                 })
             };
             let members = cluster.members();
@@ -41,6 +41,10 @@ impl Node {
         let cluster = own.map(|index| self.world.cluster(index));
         let mut machine = self.machine();
         Some(match (method, cluster) {
+            ("Reset", _) if machine.fails_reset => {
+                machine.now.must_reboot = true;
+                Ok(vec![message()])
+            }
             ("Reset", _) => {
                 assert!(
                     request.number(2) == 1 && request.number(5) == 1,
@@ -90,7 +94,7 @@ impl Node {
                 refuse(UNKNOWN, "etcdserver: re-configuration failed")
             }
             ("EtcdLeaveCluster", Some(cluster)) => {
-                let name = machine.now.active.as_ref().unwrap().hostname();
+                let name = machine.now.active.as_ref().unwrap().short_hostname();
                 cluster.remove(|(_, member)| member == name);
                 (machine.etcd, machine.now.etcd_state) = (None, "Finished");
                 Ok(vec![message()])

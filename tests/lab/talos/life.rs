@@ -46,6 +46,7 @@ impl Node {
             .unwrap();
         if let Some((version, schematic)) = upgrade {
             let mut machine = self.machine();
+            machine.fallback = Some((machine.version.clone(), machine.schematic.clone()));
             (machine.version, machine.schematic) = (version, schematic);
         }
         while let Some((firmware, node)) = firmware.clone().zip(Some(self.clone()))
@@ -69,7 +70,7 @@ impl Node {
                 self.machine().saved = Some(config.clone());
                 tokio::select! {
                     _ = async { tokio::join!(self.run_etcd(&config), self.run_kubelet(&config), pending::<()>()) } => {}
-                    () = self.until(|machine| machine.now.must_reboot) => {}
+                    () = self.reconcile_until_reboot() => {}
                 }
             } else {
                 self.install(&config).await;
@@ -83,6 +84,15 @@ impl Node {
             () = self.run_apid(&config) => {}
             () = work => {}
         }
+    }
+
+    async fn reconcile_until_reboot(&self) {
+        until(|| {
+            let mut machine = self.machine();
+            machine.reconcile();
+            machine.now.must_reboot.then_some(())
+        })
+        .await
     }
 
     fn clock(&self) -> OffsetDateTime {
@@ -173,7 +183,10 @@ impl Node {
         let selector = &install["diskSelector"];
         let first_match = machine.disks.iter().find(|disk| match selector["serial"].as_str() {
             Some(serial) => serial == disk.serial,
-            None => selector.is_object() || install["disk"] == format!("/dev/{}", disk.name),
+            None => {
+                let paths = [format!("/dev/{}", disk.name), disk.symlink()];
+                selector.is_object() || paths.iter().any(|path| install["disk"] == *path)
+            }
         });
         machine.system_disk = Some(first_match.unwrap().name);
         (machine.saved, machine.grub_args) = (Some(config.clone()), config.kernel_args());
@@ -209,23 +222,35 @@ impl Node {
         })
         .await;
         // Even a bootstrapped node's folder stays empty while it pulls etcd's image.
-        sleep(MOMENT * 3).await;
+        let is_bootstrapped = self.machine().now.is_bootstrapped;
+        for state in ["Finished", "Waiting", "Preparing"] {
+            if is_bootstrapped {
+                self.machine().now.etcd_state = state;
+            }
+            sleep(MOMENT).await;
+        }
         let cluster = self.world.cluster(index);
         let (address, vip) = {
             let mut machine = self.machine();
             (machine.etcd, machine.now.etcd_state) = (Some(index), "Running");
             (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
         };
-        cluster.join(config.hostname());
-        self.until(|machine| machine.can_start_api).await;
+        cluster.join(config.short_hostname());
         cluster.certify(address);
-        let vip = async {
+        let forward_vip = async || {
             // Hetzner's private network does not reach this host.
             if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
                 forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
             }
         };
-        tokio::join!(forward(address, cluster.address), vip);
+        // Talos restarts the API server whenever it reissues the certificates.
+        loop {
+            self.until(|machine| machine.can_start_api).await;
+            tokio::select! {
+                _ = async { tokio::join!(forward(address, cluster.address), forward_vip()) } => {}
+                () = self.until(|machine| !machine.can_start_api) => {}
+            }
+        }
     }
 
     async fn run_kubelet(&self, config: &Config) {
@@ -236,13 +261,31 @@ impl Node {
         self.machine().now.stage = "running";
         let cluster = self.world.cluster(until(|| self.running_cluster(config)).await);
         let address = self.machine().address();
+        let was_upgraded = self.machine().fallback.is_some();
+        let has_own_cordon = was_upgraded && cluster.cordon_for_talos(config.node_name());
         while !cluster.register(config, address).await {
             sleep(MOMENT * 4).await;
         }
         self.machine().now.is_registered = true;
-        while !config.has_cni() && !cluster.try_cilium(config).await {
-            sleep(MOMENT * 5).await;
-        }
-        self.machine().now.has_cni = true;
+        let uncordon = async {
+            if has_own_cordon {
+                let uncordon_time = self.machine().uncordon_time;
+                sleep(uncordon_time).await;
+                cluster.uncordon_for_talos(config.node_name());
+            }
+        };
+        let network = async {
+            while !config.has_cni() && !cluster.try_cilium(config).await {
+                sleep(MOMENT * 5).await;
+            }
+            self.machine().now.has_cni = true;
+        };
+        let cloud = async {
+            self.until(|machine| !machine.is_unknown_to_cloud).await;
+            while config.has_external_cloud_provider() && !cluster.try_controller(config).await {
+                sleep(MOMENT * 5).await;
+            }
+        };
+        tokio::join!(uncordon, network, cloud);
     }
 }

@@ -16,7 +16,7 @@ mod wire;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Handle, Runtime};
 use tokio::task::JoinHandle;
@@ -33,6 +33,12 @@ pub struct Disk {
     pub gigabytes: u64,
     pub transport: &'static str,
     pub serial: &'static str,
+}
+
+impl Disk {
+    fn symlink(&self) -> String {
+        format!("/dev/disk/by-id/{}-{}", self.transport, self.serial)
+    }
 }
 
 /// A machine's hardware, what is on its disk, and how it misbehaves.
@@ -70,8 +76,18 @@ pub struct Machine {
     pub boots: u32,
     /// What comes before Talos at each boot. It is tried until it returns true.
     pub firmware: Option<Arc<Firmware>>,
+    /// It accepts a reset, and then boots with all that it had.
+    pub fails_reset: bool,
+    /// A cloud controller finds no machine for its Node.
+    pub is_unknown_to_cloud: bool,
+    /// How long a call to an etcd that is not there hangs. A real node outlasts any client.
+    pub etcd_timeout: Duration,
+    /// How long Talos's own cordon stays after an upgrade.
+    pub uncordon_time: Duration,
     /// The version and schematic of its next boot.
     upgrade: Option<(String, String)>,
+    /// What a fatal error takes it back to, from an upgrade until it is running and ready.
+    pub fallback: Option<(String, String)>,
     pub now: Boot,
 }
 
@@ -85,6 +101,12 @@ pub struct Boot {
     pub has_cni: bool,
     is_bootstrapped: bool,
     must_reboot: bool,
+    /// When a config that was applied in `try` mode gives way, and to which one.
+    pub trial: Option<(Instant, Config)>,
+    /// How often the active config has been set since it was loaded.
+    config_updates: u32,
+    /// From Talos 1.10 the saved config is a resource, but only once this boot has saved one.
+    has_saved: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -194,7 +216,12 @@ impl Lan {
             dies_of: None,
             boots: 0,
             firmware: None,
+            fails_reset: false,
+            is_unknown_to_cloud: false,
+            etcd_timeout: Duration::from_millis(200),
+            uncordon_time: Duration::ZERO,
             upgrade: None,
+            fallback: None,
             now: Boot::default(),
         };
         let node = Arc::new(Node {
@@ -240,7 +267,7 @@ impl Lan {
     /// As a second `talosctl bootstrap` would.
     pub fn found_by_hand(&self, config: &Config) -> usize {
         let index = self.world.found(config, Vec::new());
-        self.world.cluster(index).join(config.hostname());
+        self.world.cluster(index).join(config.short_hostname());
         index
     }
 
@@ -288,6 +315,45 @@ impl Machine {
         self.dies_of
             .zip(self.now.active.as_ref())
             .is_some_and(|(poison, config)| config.text.contains(poison))
+    }
+
+    /// What Talos's controllers do by themselves.
+    fn reconcile(&mut self) {
+        if let Some((_, before)) = self.now.trial.take_if(|(end, _)| *end <= Instant::now()) {
+            self.activate(before);
+        }
+        if self.now.stage == "running" && !self.now.must_reboot && self.unmet().is_empty() {
+            self.fallback = None;
+        }
+    }
+
+    fn activate(&mut self, config: Config) {
+        self.now.config_updates += u32::from(self.now.active.replace(config).is_some());
+    }
+
+    /// The name and reason of each condition that keeps it from being ready.
+    fn unmet(&self) -> Vec<(&'static str, String)> {
+        let now = &self.now;
+        let name = now.active.as_ref().map_or("", Config::node_name);
+        let awaits_etcd = !["", "Running", "Finished"].contains(&now.etcd_state);
+        let node_trouble = if now.is_registered {
+            "not ready".into()
+        } else {
+            format!("{name:?} status is not available yet")
+        };
+        let conditions = [
+            (!self.has_time, "time", "time is not in sync".into()),
+            (awaits_etcd, "services", "etcd not healthy".into()),
+            (now.stage != "running" && !awaits_etcd, "services", "kubelet not healthy".into()),
+            (
+                self.has_poison(),
+                "staticPods",
+                format!("kube-system/kube-apiserver-{name} not ready"),
+            ),
+            (!now.has_cni, "nodeReady", format!("node {node_trouble}")),
+        ];
+        let unmet = conditions.into_iter().filter(|(is_unmet, ..)| *is_unmet);
+        unmet.map(|(_, name, reason)| (name, reason)).collect()
     }
 
     pub fn is_in_service(&self) -> bool {
@@ -347,7 +413,7 @@ impl Node {
                 .lock()
                 .unwrap()
                 .iter()
-                .for_each(|cluster| cluster.lose_sight_of(config.hostname()));
+                .for_each(|cluster| cluster.lose_sight_of(config.node_name()));
         }
         self.world.check_quorum();
     }
@@ -360,6 +426,14 @@ impl Node {
         assert!(text.contains(from), "{from} is not in {text}");
         machine.saved = Some(Config::parse(text.replace(from, to), machine.minor()).unwrap());
         machine.now.active = machine.saved.clone();
+    }
+
+    /// As `talosctl patch machineconfig --mode try` would.
+    pub fn try_config(&self, from: &str, to: &str, timeout: Duration) {
+        let mut machine = self.machine();
+        let text = machine.now.active.as_ref().unwrap().text.replace(from, to);
+        let config = Config::parse(text, machine.minor()).unwrap();
+        machine.begin_trial(config, timeout);
     }
 
     /// Empties its disk, as putting in a new one would.

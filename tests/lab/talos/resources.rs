@@ -7,7 +7,7 @@ use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each namespace, type and first minor.
-const TYPES: [(&str, &str, u32); 13] = [
+const TYPES: [(&str, &str, u32); 14] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
@@ -16,6 +16,7 @@ const TYPES: [(&str, &str, u32); 13] = [
     ("runtime", "Disks.block.talos.dev", 8),
     ("runtime", "ExtensionStatuses.runtime.talos.dev", 0),
     ("runtime", "MachineStatuses.runtime.talos.dev", 0),
+    ("runtime", "MetaKeys.runtime.talos.dev", 0),
     ("runtime", "PlatformMetadatas.talos.dev", 0),
     ("runtime", "SecurityStates.talos.dev", 0),
     ("runtime", "SystemDisks.block.talos.dev", 8),
@@ -55,12 +56,10 @@ fn all(
             let spec = |text: &str| {
                 message().bytes(1, message().bytes(1, text)).bytes(2, json!(text).to_string())
             };
-            machine
-                .now
-                .active
-                .iter()
-                .map(|config| ("v1alpha1".into(), spec(&config.text)))
-                .collect()
+            let is_shown = machine.now.has_saved && machine.minor() >= 10;
+            let saved = machine.saved.iter().filter(|_| is_shown).map(|it| ("persistent", it));
+            let active = machine.now.active.iter().map(|config| ("v1alpha1", config));
+            saved.chain(active).map(|(id, config)| (id.into(), spec(&config.text))).collect()
         }
         "ResourceDefinitions" => known()
             .map(|(namespace, kind, _)| {
@@ -79,11 +78,12 @@ fn all(
         }
     };
     let resources = specs.into_iter().map(|(id, spec)| {
+        let version = if id == "v1alpha1" { machine.now.config_updates + 1 } else { 1 };
         let name = message()
             .bytes(1, &namespace)
             .bytes(2, &kind)
             .bytes(3, &id)
-            .bytes(4, "1")
+            .bytes(4, version.to_string())
             .bytes(6, "running");
         (id, message().bytes(1, message().bytes(1, name).bytes(2, spec)))
     });
@@ -111,6 +111,9 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
                 .flat_map(|id| one(id, json!({"type": kind(id)})))
                 .collect()
         }
+        "MetaKeys" => {
+            machine.fallback.iter().flat_map(|_| one("0x06", json!({"value": "A"}))).collect()
+        }
         "Versions" => one("version", json!({"version": machine.version})),
         "ExtensionStatuses" => one(
             "0",
@@ -123,8 +126,11 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             .collect(),
         "LinkStatuses" => {
             let link = |medium, kind, mac: &str| json!({"type": medium, "kind": kind, "hardwareAddr": mac, "permanentAddr": mac, "linkState": true});
-            let physical =
-                machine.links.iter().map(|(name, mac)| (name.clone(), link("ether", "", mac)));
+            let physical = machine.links.iter().map(|(name, mac)| {
+                let mut spec = link("ether", "", mac);
+                spec["altNames"] = json!([format!("enx{}", mac.replace(':', ""))]);
+                (name.clone(), spec)
+            });
             let others = [
                 one("lo", link("loopback", "", "00:00:00:00:00:00")),
                 one("bond0", link("ether", "bond", "de:ad:00:00:00:01")),
@@ -134,7 +140,9 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
         "Disks" => {
             let disks = machine.disks.iter().map(|disk| {
                 let (path, size) = (format!("/dev/{}", disk.name), disk.gigabytes * 1_000_000_000);
-                let spec = json!({"dev_path": path, "size": size, "readonly": false, "cdrom": false, "serial": disk.serial, "transport": disk.transport});
+                let mut spec = json!({"dev_path": path, "size": size, "readonly": false, "cdrom": false, "serial": disk.serial, "transport": disk.transport});
+                spec["rotational"] = (disk.transport == "virtio").into();
+                spec["symlinks"] = json!([disk.symlink()]);
                 (disk.name.to_owned(), spec)
             });
             let others = [
@@ -149,15 +157,9 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
         _ => {
             let now = &machine.now;
             let is_judged = matches!(now.stage, "booting" | "running");
-            let conditions = [
-                (machine.has_time, "time", "time is not in sync"),
-                (now.stage == "running", "services", "etcd not healthy"),
-                (!machine.has_poison(), "staticPods", "kube-apiserver not ready"),
-                (now.has_cni, "nodeReady", "node not ready"),
-            ];
-            let unmet = conditions.iter().filter(|(is_met, ..)| is_judged && !is_met);
+            let unmet = machine.unmet().into_iter().filter(|_| is_judged);
             let unmet: Vec<Value> =
-                unmet.map(|(_, name, reason)| json!({"name": name, "reason": reason})).collect();
+                unmet.map(|(name, reason)| json!({"name": name, "reason": reason})).collect();
             one(
                 "machine",
                 json!({"stage": now.stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}),
