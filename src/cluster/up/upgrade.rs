@@ -305,13 +305,14 @@ impl Run<'_> {
             let (machine, running) = match (&sight, begun.clone()) {
                 (Sight::Configured(machine, running), _) => (machine, running),
                 // The reply was lost, and the call was not.
-                (_, Some(boot)) => return Ok(Some(boot)),
+                (Sight::Busy(_), Some(boot)) => return Ok(Some(boot)),
+                // An outage may have swallowed the call too. The boot id tells once it answers.
                 _ => {
                     watch
                         .pause(Obstacle::new(
                             "its Talos API",
                             "it is not running",
-                            "it has just gone down",
+                            "it is down, or the network to it is; look at its console",
                         ))
                         .await?;
                     continue;

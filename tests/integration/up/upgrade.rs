@@ -2,11 +2,12 @@
 
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::{Site, UP, UPGRADE};
-use crate::lab::talos::Config;
+use crate::lab::talos::{Config, Fault};
 use crate::sandbox::{columns, text, wait_until};
 use crate::strikes::{EachStep, Scene};
 
@@ -292,4 +293,19 @@ fn a_talos_that_lacks_the_clusters_kubernetes_is_refused() {
     site.edit_project("v1.30.5", "v1.31.4");
     site.run(UPGRADE).exits(2).says("`talosctl upgrade-k8s` first");
     site.assert_untouched();
+}
+
+#[test]
+fn a_call_that_an_outage_swallowed_is_sent_again() {
+    let site = Site::due(1, 1);
+    let (worker, mut outage_began) = (site.nodes[1].lease(), None::<Instant>);
+    site.lan.before_each_call(move |call| {
+        if call.node == worker && call.method == "Upgrade" {
+            outage_began.get_or_insert_with(Instant::now);
+        }
+        let is_out = outage_began.is_some_and(|began| began.elapsed() < Duration::from_secs(1));
+        (is_out && call.node == worker).then_some(Fault::Refuse(14, "no route to host"))
+    });
+    site.run("upgrade --yes --timeout 20s").succeeds();
+    site.assert_upgraded();
 }
