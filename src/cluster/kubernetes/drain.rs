@@ -84,7 +84,7 @@ impl Kubernetes {
     pub async fn uncordon(&self, node: &str) -> Result<()> {
         match self.node(node).await?.and_then(|node| node.cordon) {
             Some(Cordon::Ours) => self.set_cordon(node, false).await,
-            Some(Cordon::Theirs) | None => Ok(()),
+            Some(Cordon::Talos | Cordon::Theirs) | None => Ok(()),
         }
     }
 

@@ -47,6 +47,8 @@ pub struct NodeReport {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cordon {
     Ours,
+    /// Talos undoes its own, some time after the reboot.
+    Talos,
     Theirs,
 }
 
@@ -76,8 +78,11 @@ impl NodeReport {
             .unwrap_or(&Value::Null);
         let Metadata { name, labels } =
             Metadata::deserialize(&node["metadata"]).unwrap_or_default();
-        let is_marked = node["metadata"]["annotations"][drain::CORDON_MARK].is_string();
-        let cordon = if is_marked { Cordon::Ours } else { Cordon::Theirs };
+        let marks = [(drain::CORDON_MARK, Cordon::Ours), ("talos.dev/cordoned", Cordon::Talos)];
+        let cordon = marks
+            .into_iter()
+            .find(|(mark, _)| node["metadata"]["annotations"][mark].is_string())
+            .map_or(Cordon::Theirs, |(_, cordon)| cordon);
         Self {
             name,
             labels,

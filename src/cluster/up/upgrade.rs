@@ -14,8 +14,8 @@ use super::{Member, Options, Run};
 use crate::cluster::blueprint::{Blueprint, Draft, Wanted};
 use crate::cluster::desired::Lookup;
 use crate::cluster::fleet::Fleet;
-use crate::cluster::kubernetes::{Absence, Drain};
-use crate::cluster::observe::{Observer, Sight};
+use crate::cluster::kubernetes::{Absence, Cordon, Drain};
+use crate::cluster::observe::{Machine, Observer, Sight};
 use crate::cluster::plan::{self, Plan};
 use crate::cluster::status::{self, NodeStatus};
 use crate::cluster::{snapshot, state};
@@ -30,6 +30,10 @@ use crate::{progress, suggest};
 
 const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or \
                               somewhere to go, or add --override-budgets";
+
+const UNCONFIRMED: &str = "Talos has not confirmed the upgrade, and will roll back at the next \
+                           fatal error; it confirms once the node is Ready, which takes a network \
+                           plug-in";
 
 pub struct UpgradeOptions {
     /// With none of either, all.
@@ -260,16 +264,47 @@ impl Run<'_> {
             while let Err(error) = kubernetes.uncordon(name).await {
                 watch.pause(Obstacle::new("it to be uncordoned", error, API_TROUBLE)).await?;
             }
-            if let Some(difference) = wanted.difference(&machine) {
-                return Err(Error::failed(format!("{seat} has rolled back: {difference}")).hint(
-                    "the new image did not install or boot; see `talosctl dmesg` and its console",
-                ));
-            }
-            Ok(())
+            check_image(wanted, &machine)?;
+            self.await_confirmation(member, manner.expects_ready).await
         };
         let outcome = steps.await;
         self.observer.state.end_upgrade(&seat.name)?;
         outcome
+    }
+
+    /// Waits until Talos has given up the way back to the old image, and undone its own cordon.
+    async fn await_confirmation(&self, member: &Member<'_>, expects_ready: bool) -> Result<()> {
+        let (mut watch, wanted) = (self.watch(member), member.wanted);
+        let name = wanted.config.kubernetes_name().unwrap_or_default();
+        loop {
+            let sight = self.observer.look_at_home(&wanted.seat).await;
+            let can_roll_back = match sight.machine() {
+                Some(machine) => {
+                    check_image(wanted, machine)?;
+                    machine.connection.can_roll_back().await.ok()
+                }
+                None => None,
+            };
+            let cordon = self.observer.kubernetes.node(name).await.map(|node| node?.cordon);
+            let obstacle = match (can_roll_back, cordon) {
+                (None, _) => Obstacle::new("its Talos API", "no answer", "it has rebooted again"),
+                (Some(true), _) if expects_ready => Obstacle::new(
+                    "Talos to confirm the upgrade",
+                    "it can still roll back",
+                    "it does not stay ready; see `talosctl get machinestatus`",
+                ),
+                (_, Err(error)) => Obstacle::new("the Kubernetes API", error, API_TROUBLE),
+                (_, Ok(Some(Cordon::Talos))) => {
+                    Obstacle::new("Talos to uncordon it", "it is cordoned", API_TROUBLE)
+                }
+                (Some(true), _) => {
+                    progress::warn(format_args!("{}: {UNCONFIRMED}", wanted.seat.name));
+                    return Ok(());
+                }
+                (Some(false), _) => return Ok(()),
+            };
+            watch.pause(obstacle).await?;
+        }
     }
 
     /// A signal during the drain must not leave a node cordoned whose upgrade never began.
@@ -379,4 +414,11 @@ impl Run<'_> {
             watch.pause(Obstacle::new("its upgrade and reboot", last, cause)).await?;
         }
     }
+}
+
+fn check_image(wanted: &Wanted, machine: &Machine) -> Result<()> {
+    wanted.difference(machine).map_or(Ok(()), |difference| {
+        Err(Error::failed(format!("{} has rolled back: {difference}", wanted.seat))
+            .hint("the new image did not install or boot; see `talosctl dmesg` and its console"))
+    })
 }

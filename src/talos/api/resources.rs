@@ -22,6 +22,7 @@ const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
+const META_KEYS: Kind = ("runtime", "MetaKeys.runtime.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
 const SECURITY: Kind = ("runtime", "SecurityStates.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
@@ -214,6 +215,12 @@ impl Connection {
     /// None if it does not say yet.
     pub async fn has_secure_boot(&self) -> Result<Option<bool>, Fault> {
         Ok(self.field(SECURITY, "securitystate", "secureBoot").await?.map(|flag| flag == "true"))
+    }
+
+    /// Whether a fatal error would still take it back to the image from before its last upgrade.
+    /// Talos deletes this key of the META partition once the node is running and ready.
+    pub async fn can_roll_back(&self) -> Result<bool, Fault> {
+        Ok(self.get(META_KEYS, "0x06").await?.is_some())
     }
 
     pub async fn status(&self) -> Result<Status, Fault> {

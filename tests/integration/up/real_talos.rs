@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Site;
+use super::{Site, UPGRADE};
 use crate::lab::talos::Disk;
 
 #[test]
@@ -24,4 +24,24 @@ fn a_virtio_disk_is_rotational_and_has_a_stable_name() {
     let alternative_name = format!("enx{}", site.nodes[0].mac().replace(':', ""));
     site.add_to_node("cp-1", &format!("interface: {alternative_name}"));
     assert!(site.run("plan").succeeds().stdout.contains("wipes /dev/vda"));
+}
+
+#[test]
+fn an_upgrade_ends_only_once_talos_has_confirmed_it_and_uncordoned_the_node() {
+    let site = Site::running(1, 0);
+    site.nodes[0].machine().uncordon_time = Duration::from_secs(3);
+    site.edit_project("v1.12.6", "v1.12.10");
+    site.run(UPGRADE).succeeds().never_says("warning");
+    assert_eq!(site.lan.cluster().cordoned(), [""; 0]);
+    assert!(site.nodes[0].machine().fallback.is_none());
+}
+
+#[test]
+fn an_upgrade_that_talos_cannot_confirm_says_so() {
+    let site = Site::booted(1, 0);
+    site.add_to_cluster("network: {cni: none}");
+    site.up().succeeds();
+    site.edit_project("v1.12.6", "v1.12.10");
+    site.run(UPGRADE).succeeds().says("warning: cp-1: Talos has not confirmed the upgrade");
+    assert!(site.nodes[0].machine().fallback.is_some());
 }
