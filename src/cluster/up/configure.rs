@@ -10,7 +10,7 @@ use crate::cluster::plan::{self, Action, Note, Plan, Standing};
 use crate::error::{Error, Result};
 use crate::progress;
 use crate::provider::{Deed, Job};
-use crate::talos::api::{Fault, Stage};
+use crate::talos::api::{Applied, Fault, Stage};
 use crate::talos::diff;
 
 const INSTALL_TROUBLE: &str =
@@ -58,13 +58,7 @@ impl Run<'_> {
             // It is rehearsed again before it gets anything.
             Err(fault) if fault.is_passing() => return Ok(()),
             Err(fault) => return Err(self.refusal(member, &fault).into_input()),
-            Ok(verdict) => {
-                // A UKI has the image's arguments already, and a patch's have had our own warning.
-                let is_news = |warning: &&String| !warning.starts_with("extra kernel arguments");
-                for warning in verdict.warnings.iter().filter(is_news) {
-                    progress::warn_once(format!("Talos says: {}", self.redact(member, warning)));
-                }
-            }
+            Ok(applied) => self.report_warnings(member, &applied),
         }
         // Of Talos 1.12's images only the ISO enrols the keys, and without them firmware boots anything.
         if wanted.image.variant.secureboot {
@@ -87,6 +81,15 @@ impl Run<'_> {
         }
         member.progress.was_rehearsed.set(true);
         Ok(())
+    }
+
+    /// A configured node gives its warnings only for a real apply, and none for a dry run.
+    pub(super) fn report_warnings(&self, member: &Member, applied: &Applied) {
+        // A UKI has the image's arguments already, and a patch's have had our own warning.
+        let is_news = |warning: &&String| !warning.starts_with("extra kernel arguments");
+        for warning in applied.warnings.iter().filter(is_news) {
+            progress::warn_once(format!("Talos says: {}", self.redact(member, warning)));
+        }
     }
 
     fn redact(&self, member: &Member, text: &str) -> String {
@@ -221,7 +224,8 @@ impl Run<'_> {
     async fn send(&self, member: &Member<'_>, machine: &Machine) -> Result<Obstacle> {
         member.line.show("applying its config");
         let last = match machine.connection.apply(&member.wanted.config.text()).await {
-            Ok(_) => {
+            Ok(applied) => {
+                self.report_warnings(member, &applied);
                 member.progress.was_sent.set(true);
                 "it has accepted the config".into()
             }

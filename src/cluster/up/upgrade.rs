@@ -364,7 +364,8 @@ impl Run<'_> {
                 let changes = diff::changes(&running.config, &wanted.config, &[]);
                 let is_quiet = matches!(&running.trial, Some(Ok(applied)) if !applied.reboots);
                 if is_quiet && changes.iter().all(plan::comes_with_image) {
-                    machine.connection.apply(&wanted.config.text()).await?;
+                    let applied = machine.connection.apply(&wanted.config.text()).await?;
+                    self.report_warnings(member, &applied);
                 }
                 if let Err(error) = self.observer.state.record_upgrade(&wanted.seat.name, &boot) {
                     return Ok(Err(error));

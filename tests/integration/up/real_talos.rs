@@ -45,3 +45,10 @@ fn an_upgrade_that_talos_cannot_confirm_says_so() {
     site.run(UPGRADE).succeeds().says("warning: cp-1: Talos has not confirmed the upgrade");
     assert!(site.nodes[0].machine().fallback.is_some());
 }
+
+#[test]
+fn the_warnings_of_a_real_apply_are_shown() {
+    let site = Site::running(1, 0);
+    site.add_to_cluster("patches: [{machine: {install: {extensions: [{image: a.example/b}]}}}]");
+    site.up().succeeds().says("Talos says: .machine.install.extensions is deprecated");
+}
