@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::blueprint::{Blueprint, Wanted};
 use super::desired::Lookup;
 use super::layout::Seat;
+use super::serve;
 use crate::error::{self, Error, Result};
 use crate::files::{self, Access};
 use crate::image::Supply;
@@ -58,6 +59,7 @@ pub async fn render(project: &Project, supply: &Supply, out: Option<PathBuf>) ->
     let admin = blueprint.credentials.secrets.talos_admin()?;
     let talosconfig = yaml::emit(&admin.talosconfig(blueprint.cluster.name.as_ref(), &endpoints));
 
+    serve::begin_records(project, &blueprint, supply)?;
     blueprint.save(supply).await?;
     let write = |name: &str, text: &str| {
         let path = out.join(name);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use crate::talos::bootstrap::Record;
 const FORMAT_VERSION: u32 = 1;
 const SERVED: &str = "served.json";
 const BOOTSTRAP: &str = "bootstrap.json";
+const RECORDING: &str = "recording.json";
 
 #[derive(Clone)]
 pub struct State {
@@ -63,8 +64,9 @@ pub struct Served {
     pub nodes: BTreeMap<NodeName, String>,
 }
 
+/// A file that says all by being there.
 #[derive(Serialize, Deserialize)]
-struct Rearmed {}
+struct Flag {}
 
 #[derive(Serialize, Deserialize)]
 struct Upgrading {
@@ -83,10 +85,14 @@ pub fn exclude_other_servers(project: &Project) -> Result<Option<File>> {
     try_lock(project, "serve.lock")
 }
 
+/// The folder holds keys, and the project's own .gitignore may not list it.
+fn keep_out_of_git(dir: &Path) -> Result<()> {
+    files::update(&dir.join(".gitignore"), b"*\n", Access::Umask)
+}
+
 fn try_lock(project: &Project, name: &str) -> Result<Option<File>> {
     let dir = project.state_dir();
-    // It holds keys, and the project's own .gitignore may not list it.
-    files::update(&dir.join(".gitignore"), b"*\n", Access::Umask)?;
+    keep_out_of_git(&dir)?;
     let path = dir.join(name);
     let file = files::open_lock(&path).cannot("create", &path)?;
     match file.try_lock() {
@@ -114,6 +120,30 @@ impl State {
         self.write(BOOTSTRAP, record)
     }
 
+    /// Comes before any other record of a run. If the cluster is older than this folder, the folder
+    /// was lost, and any of `nodes` may be installed without a record of that.
+    pub fn begin_records(&self, is_new_cluster: bool, nodes: &[&NodeName]) -> Result<()> {
+        if nodes.is_empty() || self.read::<Flag>(RECORDING)?.is_some() {
+            return Ok(());
+        }
+        keep_out_of_git(&self.dir)?;
+        // talosimg 0.1.0 wrote these, and not the flag.
+        let has_records = self.bootstrap()?.is_some() || !self.served()?.url.is_empty();
+        if !is_new_cluster && !has_records {
+            nodes.iter().try_for_each(|node| self.write(&unknown_file(node), &Flag {}))?;
+        }
+        self.write(RECORDING, &Flag {})
+    }
+
+    /// Whether the node may have been installed before this folder was lost.
+    pub fn is_in_doubt(&self, node: &NodeName) -> Result<bool> {
+        Ok(self.read::<Flag>(&unknown_file(node))?.is_some())
+    }
+
+    pub fn end_doubt(&self, node: &NodeName) -> Result<()> {
+        files::remove(&self.dir.join(unknown_file(node)))
+    }
+
     /// A node that is listed with another MAC now is another machine.
     pub fn installed(&self, node: &NodeName, mac: Option<Mac>) -> Result<Option<Installed>> {
         let installed: Option<Installed> = self.read(&installed_file(node))?;
@@ -123,7 +153,7 @@ impl State {
     /// A rearmed node is still running what it had, and that does not count.
     pub fn record_installed(&self, node: &NodeName, installed: &Installed) -> Result<()> {
         match self.read(&rearmed_file(node))? {
-            Some(Rearmed {}) => Ok(()),
+            Some(Flag {}) => Ok(()),
             None => self.write(&installed_file(node), installed),
         }
     }
@@ -155,7 +185,7 @@ impl State {
 
     /// Its machine is gone or wiped.
     pub fn forget(&self, node: &NodeName) -> Result<()> {
-        [installed_file(node), rearmed_file(node), upgrading_file(node)]
+        [installed_file(node), rearmed_file(node), upgrading_file(node), unknown_file(node)]
             .iter()
             .try_for_each(|name| files::remove(&self.dir.join(name)))
     }
@@ -165,7 +195,8 @@ impl State {
     }
 
     pub fn rearm(&self, node: &NodeName) -> Result<()> {
-        self.write(&rearmed_file(node), &Rearmed {})?;
+        self.write(&rearmed_file(node), &Flag {})?;
+        self.end_doubt(node)?;
         files::remove(&self.dir.join(installed_file(node)))
     }
 
@@ -228,6 +259,10 @@ fn reach_file(node: &NodeName) -> String {
 
 fn rearmed_file(node: &NodeName) -> String {
     format!("rearmed/{node}.json")
+}
+
+fn unknown_file(node: &NodeName) -> String {
+    format!("unknown/{node}.json")
 }
 
 fn lease_file(mac: Mac) -> String {

@@ -147,7 +147,7 @@ impl Service {
         };
         let mut arguments = files.arguments.clone();
         machine.network.iter().for_each(|network| arguments.add_address(network, mac));
-        if let Some(token) = token.filter(|_| machine.config.is_some()) {
+        if let Some(token) = token.filter(|_| self.site.config_of(machine).is_some()) {
             arguments
                 .set_config(&self.endpoint.url(&format!("{}/config.yaml", node_folder(token))));
         }
@@ -161,7 +161,7 @@ impl Service {
         let nobody = Machine::default();
         let machine = self.site.by_token(token).unwrap_or(&nobody);
         let is_installed = self.site.is_installed(machine);
-        let config = machine.config.as_ref().filter(|_| !is_installed).map(|config| {
+        let config = self.site.config_of(machine).map(|config| {
             let fetched = machine.tell(Happening::Config, "fetched its machine config");
             Resource::text(config.expose()).telling(fetched)
         });

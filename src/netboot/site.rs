@@ -19,6 +19,8 @@ pub struct Site {
     pub loaders: Loaders,
     /// Asked each time, since other processes change the answer.
     pub is_installed: Box<InstalledTest>,
+    /// For a node that may be installed. It is asked each time too.
+    pub withholds_config: Box<dyn Fn(&NodeName) -> bool + Send + Sync>,
     /// Whether the server is told when a node answers on its Talos API.
     pub hears_of_arrivals: bool,
 }
@@ -60,6 +62,12 @@ impl Site {
 
     pub fn is_installed(&self, machine: &Machine) -> bool {
         machine.who.node.as_ref().is_some_and(|node| (self.is_installed)(node, machine.who.mac))
+    }
+
+    /// None unless it may be handed out now.
+    pub(super) fn config_of<'a>(&self, machine: &'a Machine) -> Option<&'a Secret> {
+        let (config, node) = machine.config.as_ref().zip(machine.who.node.as_ref())?;
+        (!self.is_installed(machine) && !(self.withholds_config)(node)).then_some(config)
     }
 
     pub(super) fn stranger(&self, mac: Mac) -> Event {

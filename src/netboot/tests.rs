@@ -46,6 +46,7 @@ fn service(dhcp: DhcpMode) -> Service {
             Firmware::of(Arch::Amd64).map(|firmware| (firmware, "loader".into())).collect(),
         ),
         is_installed: Box::new(|_, _| false),
+        withholds_config: Box::new(|_| false),
         hears_of_arrivals: false,
     };
     let subnet: ipnet::Ipv4Net = "127.0.0.1/8".parse().unwrap();

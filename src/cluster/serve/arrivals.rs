@@ -42,6 +42,7 @@ pub async fn look(node: &Wanted, observer: &Observer, recalls: bool) -> Result<O
     match sight {
         Sight::Maintenance(machine) => {
             state.end_rearm(&seat.name)?;
+            state.end_doubt(&seat.name)?;
             let address = &machine.connection.address;
             let detail = format!("in maintenance mode at {address}");
             let mut waiting = Event::new(Happening::Maintenance, seat.who(), detail);

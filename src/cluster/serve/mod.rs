@@ -80,6 +80,7 @@ pub async fn serve(
     let roster = Roster::new(Some(project), &blueprint.nodes, &options)?;
     let ports = roster.bind(&options.spec)?;
     let nodes = roster.nodes.clone();
+    begin_records(project, &blueprint, &supply)?;
     if options.serve_configs {
         check_before_configs(&nodes, &observer, &supply).await?;
     }
@@ -102,7 +103,30 @@ async fn check_before_configs(
             checked => checked?,
         }
     }
-    try_join_all(nodes.iter().map(|node| arrivals::look(node, observer, true))).await.map(drop)
+    let seen = try_join_all(nodes.iter().map(|node| arrivals::look(node, observer, true))).await?;
+    for (node, _) in nodes.iter().zip(seen).filter(|(_, seen)| seen.is_none()) {
+        let name = &node.seat.name;
+        if observer.state.is_in_doubt(name)? {
+            progress::warn(format_args!(
+                "{name} gets no config, since it does not answer and the record of whether it is \
+                 installed is lost; if it is not, run `talosimg serve --rearm {name}`"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Every command that can give the lock its cluster calls this first, so that `serve` can later
+/// tell a new cluster from one whose state folder was lost.
+pub(super) fn begin_records(
+    project: &Project,
+    blueprint: &Blueprint,
+    supply: &Supply,
+) -> Result<()> {
+    let served = blueprint.nodes.iter().filter(|node| node.seat.boot != Boot::Elsewhere);
+    let names: Vec<&NodeName> = served.map(|node| &node.seat.name).collect();
+    State::new(project, blueprint.credentials.secrets.cluster_id())
+        .begin_records(supply.pins.cluster().is_none(), &names)
 }
 
 async fn start(
@@ -131,6 +155,8 @@ async fn start(
     // A record that cannot be read may say so.
     site.is_installed =
         Box::new(move |node, mac| !matches!(records.installed(node, mac), Ok(None)));
+    let records = state.clone();
+    site.withholds_config = Box::new(move |node| !matches!(records.is_in_doubt(node), Ok(false)));
     Ok(Serving { server: Server::start(ports, site), state: Some((state.clone(), sole_server)) })
 }
 

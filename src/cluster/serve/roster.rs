@@ -220,6 +220,7 @@ impl<'a> Roster<'a> {
             anyone: guest_image.filter(|_| self.serves_anyone()).cloned(),
             loaders,
             is_installed: Box::new(|_, _| false),
+            withholds_config: Box::new(|_| false),
             hears_of_arrivals: self.is_standalone,
         })
     }

@@ -32,6 +32,7 @@ pub async fn up(
     approve(&first.plan).await?;
 
     let state = &first.observer.state;
+    serve::begin_records(project, &first.blueprint, supply)?;
     let serving =
         serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
     let rounds = Rounds { draft: &draft, supply, options, first: &first };

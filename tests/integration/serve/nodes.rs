@@ -225,8 +225,21 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     server.stop().never_says(token);
 
     std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
-    let _server = Server::start(sandbox, "--serve-configs");
+    let server = Server::start(sandbox, "--serve-configs");
     assert!(is_withheld(), "a lost record must not open it again");
+    server.stop();
+
+    rack.control_plane.power_off();
+    std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
+    for _ in 0..2 {
+        let server = Server::start(sandbox, "--serve-configs");
+        assert!(is_withheld(), "nor while the node is off");
+        assert_eq!(netboot(&mac).argument("talos.config"), None);
+        server.stop().says("talosimg serve --rearm cp-1");
+    }
+    let _server = Server::start(sandbox, "--serve-configs");
+    sandbox.run("serve --rearm cp-1").succeeds();
+    assert_eq!(get(url).text(), sandbox.text("out/cp-1.yaml"));
 }
 
 #[test]
