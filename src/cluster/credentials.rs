@@ -17,8 +17,12 @@ pub struct Credentials {
     pub secrets: Secrets,
     path: PathBuf,
     project_dir: PathBuf,
-    /// The text of new secrets, and the sole right to write them.
-    unsaved: RefCell<Option<(Secret, Stage)>>,
+    /// The text of new secrets.
+    unsaved: RefCell<Option<Secret>>,
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 impl Credentials {
@@ -31,24 +35,19 @@ impl Credentials {
         let path = project.dir().join(spec.secrets.as_deref().unwrap_or(Path::new("secrets.yaml")));
         let restore = "restore this cluster's secrets; only if it is gone for good, remove \
                        `cluster` from the lock to start a new one";
-        let exists = || path.symlink_metadata().is_ok();
-        let mut unsaved = None;
-        if !exists() {
-            if let Some(LockedCluster { id, .. }) = locked {
+        let unsaved = match (exists(&path), locked) {
+            (true, _) => None,
+            (false, None) => Some(process::blocking(Secrets::generate).await?),
+            (false, Some(LockedCluster { id, .. })) => {
                 return Err(Error::input(format!(
                     "{} is missing, and the lock says that cluster {id} has secrets",
                     path.display()
                 ))
                 .hint(restore));
             }
-            let stage = Stage::beside(&path)?;
-            // A parallel run may have made them while we waited.
-            if !exists() {
-                unsaved = Some((process::blocking(Secrets::generate).await?, stage));
-            }
-        }
+        };
         let text = match &unsaved {
-            Some((text, _)) => text.expose().into(),
+            Some(text) => text.expose().into(),
             None => sops::read(&path).await?,
         };
         let secrets = Secrets::parse(&Document::parse_secret(&path, text)?)?;
@@ -70,6 +69,11 @@ impl Credentials {
 
     pub fn is_new(&self) -> bool {
         self.unsaved.borrow().is_some()
+    }
+
+    /// Whether another run has saved its own new secrets since these were made.
+    pub fn is_outdated(&self) -> bool {
+        self.is_new() && exists(&self.path)
     }
 
     /// A project whose lock and state folder know nothing of its cluster is a new one.
@@ -109,14 +113,24 @@ impl Credentials {
     }
 
     pub async fn save(&self) -> Result<()> {
-        let Some((plain, stage)) = self.unsaved.take() else { return Ok(()) };
+        let Some(plain) = self.unsaved.borrow().clone() else { return Ok(()) };
         let text = if sops::is_meant_for(&self.path) {
             sops::encrypt(plain.expose(), &self.path).await?
         } else {
             project::ignore_secrets(&self.project_dir, &self.path)?;
             plain.expose().into()
         };
-        stage.replace(&self.path, text.as_bytes(), Access::OwnerOnly)?;
+        let path = self.path.clone();
+        process::blocking(move || {
+            let stage = Stage::beside(&path)?;
+            if exists(&path) {
+                let message = format!("another talosimg has just made {}", path.display());
+                return Err(Error::input(message).hint("run it again, to use those secrets"));
+            }
+            stage.replace(&path, text.as_bytes(), Access::OwnerOnly)
+        })
+        .await?;
+        self.unsaved.take();
         progress::warn(format_args!(
             "made {}; back it up, since the cluster cannot be managed without it",
             self.path.display()

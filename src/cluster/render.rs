@@ -50,17 +50,28 @@ fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
     Ok(own)
 }
 
+/// A parallel run may save its new secrets first, and then the configs are made again from those.
+async fn draw_and_save(project: &Project, supply: &Supply) -> Result<Blueprint> {
+    loop {
+        let blueprint = Blueprint::draw(project, supply, Lookup::Recall).await?;
+        blueprint.credentials.refuse_shared_if_unlocked(project)?;
+        match blueprint.save(supply).await {
+            Err(_) if blueprint.credentials.is_outdated() => continue,
+            saved => saved?,
+        }
+        serve::begin_records(project, &blueprint, supply)?;
+        return Ok(blueprint);
+    }
+}
+
 pub async fn render(project: &Project, supply: &Supply, out: Option<PathBuf>) -> Result<Rendered> {
-    let blueprint = Blueprint::draw(project, supply, Lookup::Recall).await?;
-    blueprint.credentials.refuse_shared_if_unlocked(project)?;
+    let blueprint = draw_and_save(project, supply).await?;
     let out = out.map_or_else(|| default_out(project, &blueprint.cluster.name), Ok)?;
     let control_planes = blueprint.seats().into_iter().filter(Seat::is_control_plane);
     let endpoints: Vec<Address> = control_planes.filter_map(|seat| seat.address).collect();
     let admin = blueprint.credentials.secrets.talos_admin()?;
     let talosconfig = yaml::emit(&admin.talosconfig(blueprint.cluster.name.as_ref(), &endpoints));
 
-    serve::begin_records(project, &blueprint, supply)?;
-    blueprint.save(supply).await?;
     let write = |name: &str, text: &str| {
         let path = out.join(name);
         files::update(&path, text.as_bytes(), Access::OwnerOnly)?;

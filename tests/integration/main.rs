@@ -24,4 +24,5 @@ mod schematic;
 mod serve;
 mod structure;
 mod tables;
+mod terminal;
 mod up;

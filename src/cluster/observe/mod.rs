@@ -12,6 +12,7 @@ use super::removal::Removal;
 use super::state::{Installed, Reach, State};
 use crate::error::Result;
 use crate::model::{Address, Host, NodeName, SchematicId};
+use crate::process;
 use crate::project::{Project, Role};
 use crate::talos::api::{
     Applied, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Service, Stage, Status,
@@ -176,14 +177,18 @@ impl Observer {
     }
 
     /// Keeps what will matter when it is silent, or has left the project.
-    pub fn record_installed(&self, node: &Wanted, machine: &Machine) -> Result<()> {
-        let Seat { name, address, mac, boot, .. } = &node.seat;
-        if node.provision.is_none() {
-            let reach = Reach { address: address.clone(), netboots: *boot == Boot::Network };
-            self.state.record_reach(name, &reach)?;
-        }
-        let installed = Installed { machine: machine.hardware.fingerprint(), mac: *mac };
-        self.state.record_installed(name, &installed)
+    pub async fn record_installed(&self, node: &Wanted, machine: &Machine) -> Result<()> {
+        let (state, Seat { name, address, mac, boot, .. }) =
+            (self.state.clone(), node.seat.clone());
+        let reach = Reach { address, netboots: boot == Boot::Network };
+        let reach = node.provision.is_none().then_some(reach);
+        let installed = Installed { machine: machine.hardware.fingerprint(), mac };
+        // Syncing these files must not hold up the waits for the other nodes.
+        process::blocking(move || {
+            reach.iter().try_for_each(|reach| state.record_reach(&name, reach))?;
+            state.record_installed(&name, &installed)
+        })
+        .await
     }
 
     pub fn survey_unseen(&self, blueprint: &Blueprint, why: &str) -> Result<Survey> {

@@ -86,13 +86,26 @@ impl Plan {
         }
     }
 
+    /// Whether it has any step that `shown` lacks.
+    pub fn is_beyond(&self, shown: &Self) -> bool {
+        self.steps.iter().any(|step| !shown.has_step(step))
+    }
+
+    /// The detail may be worded by a node or a cloud, so it does not count.
+    fn has_step(&self, step: &Step) -> bool {
+        let is_it = |own: &Step| {
+            (own.action, &own.name, &own.diff) == (step.action, &step.name, &step.diff)
+        };
+        self.steps.iter().any(is_it)
+    }
+
     /// The steps that would disturb a running node, and that `shown` could not know of.
     pub fn beyond(&self, shown: &Self) -> Self {
         let is_news = |step: &&Step| {
             matches!(
                 step.action,
                 Action::Update | Action::Reboot | Action::Restart | Action::Rejoin
-            ) && !shown.steps.iter().any(|old| (old.action, &old.name) == (step.action, &step.name))
+            ) && !shown.has_step(step)
         };
         Self { steps: self.steps.iter().filter(is_news).cloned().collect(), ..Self::default() }
     }

@@ -52,7 +52,7 @@ pub async fn look(node: &Wanted, observer: &Observer, recalls: bool) -> Result<O
         Sight::Configured(machine, running)
             if running.is_installed() && running.config.hostname() == node.config.hostname() =>
         {
-            observer.record_installed(node, &machine)?;
+            observer.record_installed(node, &machine).await?;
             Ok(state.installed(&seat.name, seat.mac)?.map(|_| installed))
         }
         _ => Ok(None),

@@ -116,7 +116,7 @@ async fn check_before_configs(
     Ok(())
 }
 
-/// Every command that can give the lock its cluster calls this first, so that `serve` can later
+/// Every command that can give the lock its cluster calls this, so that `serve` can later
 /// tell a new cluster from one whose state folder was lost.
 pub(super) fn begin_records(
     project: &Project,

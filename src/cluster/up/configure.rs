@@ -190,7 +190,7 @@ impl Run<'_> {
                     let unmet = running.status.unmet(false).unwrap_or("it is booting".into());
                     Obstacle::new("it to boot", unmet, "it has no network or no time server")
                 } else {
-                    self.observer.record_installed(wanted, machine)?;
+                    self.observer.record_installed(wanted, machine).await?;
                     if !progress.needs_restart.get() {
                         return Ok(None);
                     }

@@ -27,9 +27,18 @@ pub async fn up(
 ) -> Result<(Outcome, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
-    let (draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
-    let first = Outlook::take(&draft, supply, &options.intent).await?;
+    let (mut draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
+    let mut first = Outlook::take(&draft, supply, &options.intent).await?;
     approve(&first.plan).await?;
+    // A `render` in another terminal may have made the secrets while the question was open.
+    if draft.credentials.is_outdated() {
+        draft = Draft::new(project, supply, Lookup::Post).await?;
+        let confirmed = first.plan;
+        first = Outlook::take(&draft, supply, &options.intent).await?;
+        if first.plan.is_beyond(&confirmed) {
+            approve(&first.plan).await?;
+        }
+    }
 
     let state = &first.observer.state;
     serve::begin_records(project, &first.blueprint, supply)?;

@@ -6,6 +6,7 @@ mod inputs;
 mod manners;
 mod one_cluster;
 mod peers;
+mod questions;
 mod real_talos;
 mod removal;
 mod upgrade;
