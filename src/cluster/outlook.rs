@@ -192,6 +192,7 @@ impl Outlook {
             observer: &self.observer,
             fleet: &self.fleet,
             control_planes: departed.chain(listed).collect(),
+            listed: self.blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect(),
             timeout,
         }
     }

@@ -158,16 +158,22 @@ impl State {
         }
     }
 
-    pub fn reach(&self, node: &NodeName) -> Result<Reach> {
-        Ok(self.read(&reach_file(node))?.unwrap_or_default())
+    /// These three take the node's name in Kubernetes. talosimg 0.1.0 kept only its first label, so
+    /// such a record counts only if `is_sole` says that no other Node has that label.
+    pub fn reach(&self, node: &NodeName, is_sole: bool) -> Result<Reach> {
+        let mut reach = self.read(&reach_file(node.as_ref()))?;
+        if reach.is_none() && is_sole {
+            reach = self.read(&reach_file(model::first_label(node.as_ref())))?;
+        }
+        Ok(reach.unwrap_or_default())
     }
 
-    pub fn record_reach(&self, node: &NodeName, reach: &Reach) -> Result<()> {
+    pub fn record_reach(&self, node: &str, reach: &Reach) -> Result<()> {
         self.write(&reach_file(node), reach)
     }
 
     pub fn forget_reach(&self, node: &NodeName) -> Result<()> {
-        files::remove(&self.dir.join(reach_file(node)))
+        files::remove(&self.dir.join(reach_file(node.as_ref())))
     }
 
     /// The boot that an upgrade was ordered in, if no run has seen that through.
@@ -252,9 +258,8 @@ fn installed_file(node: &NodeName) -> String {
     format!("installed/{node}.json")
 }
 
-/// By the name that Kubernetes is sure to have.
-fn reach_file(node: &NodeName) -> String {
-    format!("reach/{}.json", model::first_label(node.as_ref()))
+fn reach_file(node: &str) -> String {
+    format!("reach/{node}.json")
 }
 
 fn rearmed_file(node: &NodeName) -> String {

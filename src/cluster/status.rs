@@ -1,10 +1,11 @@
 //! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::credentials::Credentials;
 use super::fleet::Fleet;
+use super::kubernetes::NodeReport;
 use super::layout::{Known, Layout, Seat};
 use super::observe::{Observer, Sight};
 use crate::error::Result;
@@ -53,17 +54,24 @@ pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<No
         sights = look().await?;
     }
     let may_have_api = sights.iter().any(|sight| !matches!(sight, Sight::Maintenance(_)));
-    let has_api = may_have_api && observer.kubernetes.ready().await.is_ok();
-    let rows = seats.iter().zip(&sights).map(|(seat, sight)| row(observer, seat, sight, has_api));
-    Ok(join_all(rows).await)
+    let registered = if may_have_api { observer.kubernetes.nodes().await.ok() } else { None };
+    let names: Vec<NodeName> = seats.iter().map(|seat| seat.name.clone()).collect();
+    let rows = seats.iter().zip(&sights).map(|(seat, sight)| {
+        let node = registered.as_ref().map(|all| NodeReport::find(all, &seat.name, &names));
+        row(observer, seat, sight, node)
+    });
+    Ok(rows.collect())
 }
 
-async fn row(observer: &Observer, seat: &Seat, sight: &Sight, has_api: bool) -> NodeStatus {
+/// `node` is None if the Kubernetes API does not answer, and holds None if it has no such Node.
+fn row(
+    observer: &Observer,
+    seat: &Seat,
+    sight: &Sight,
+    node: Option<Option<&NodeReport>>,
+) -> NodeStatus {
     let (machine, running) = (sight.machine(), sight.running());
-    let name =
-        running.and_then(|running| running.config.kubernetes_name()).unwrap_or(seat.short_name());
-    let node = if has_api { observer.kubernetes.node(name).await.ok() } else { None };
-    let trouble = node.as_ref().and_then(|node| node.as_ref()?.trouble.clone());
+    let trouble = node.and_then(|node| node?.trouble.clone());
     let (state, detail) = match sight {
         Sight::Unknown(silence) => ("unreachable".into(), Some(silence.error.clone())),
         Sight::Foreign => ("foreign".into(), Some("it is configured with other secrets".into())),
@@ -90,8 +98,8 @@ async fn row(observer: &Observer, seat: &Seat, sight: &Sight, has_api: bool) -> 
         talos: machine.and_then(|machine| machine.version.clone()),
         schematic: machine.and_then(|machine| machine.schematic),
         etcd,
-        ready: node.as_ref().map(|node| node.as_ref().is_some_and(|node| node.trouble.is_none())),
-        kubernetes: node.flatten().map(|node| node.kubelet),
+        ready: node.map(|node| node.is_some_and(|node| node.trouble.is_none())),
+        kubernetes: node.flatten().map(|node| node.kubelet.clone()),
         detail,
     }
 }

@@ -15,7 +15,7 @@ pub use self::drain::{Absence, Drain};
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
 use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Url};
-use crate::model::{self, Host};
+use crate::model::{self, Host, NodeName};
 use crate::talos::Admin;
 use crate::talos::config::KUBERNETES_PORT;
 
@@ -33,6 +33,7 @@ pub struct Kubernetes {
     last_answered: RefCell<Option<Host>>,
 }
 
+#[derive(Clone)]
 pub struct NodeReport {
     pub name: String,
     pub labels: BTreeMap<String, String>,
@@ -69,6 +70,19 @@ impl NodeReport {
         model::first_label(&self.name)
     }
 
+    /// The Node of the node `name`. `listed` are the project's nodes, which may share its first label.
+    pub fn find<'a>(nodes: &'a [Self], name: &NodeName, listed: &[NodeName]) -> Option<&'a Self> {
+        let exact = |name: &NodeName| nodes.iter().find(|node| node.name == name.as_ref());
+        let is_claimed = |node: &Self| {
+            listed.iter().filter(|other| *other != name).any(|other| match exact(other) {
+                Some(own) => own.name == node.name,
+                None => is_same_host(other.as_ref(), &node.name),
+            })
+        };
+        let is_it = |node: &&Self| is_same_host(name.as_ref(), &node.name) && !is_claimed(node);
+        exact(name).or_else(|| nodes.iter().find(is_it))
+    }
+
     fn of(node: &Value) -> Self {
         let (status, text) =
             (&node["status"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
@@ -95,6 +109,12 @@ impl NodeReport {
                 .then(|| text(&ready["message"]).replace(char::is_control, " ")),
         }
     }
+}
+
+/// A kubelet registers under the first label of its host name. With `registerWithFQDN` it uses the
+/// whole name, whose domain may come from DHCP.
+pub fn is_same_host(one: &str, other: &str) -> bool {
+    one == other || model::first_label(one) == other || one == model::first_label(other)
 }
 
 fn words(reply: &Reply) -> Option<String> {

@@ -3,6 +3,7 @@
 use futures_util::future::try_join_all;
 
 use super::{Observer, Sight};
+use crate::cluster::kubernetes::is_same_host;
 use crate::cluster::layout::{Boot, Seat};
 use crate::error::Result;
 use crate::model::{Address, Host};
@@ -44,8 +45,10 @@ impl Observer {
         else {
             return Ok(false);
         };
-        let node = self.kubernetes.node(seat.short_name()).await.ok().flatten();
-        for ip in node.into_iter().flat_map(|node| node.addresses) {
+        // The MAC tells apart Nodes whose names are alike.
+        let mut nodes = self.kubernetes.nodes().await.unwrap_or_default();
+        nodes.retain(|node| is_same_host(&node.name, seat.name.as_ref()));
+        for ip in nodes.into_iter().flat_map(|node| node.addresses) {
             if Some(ip) != self.state.lease(mac)
                 && self.look_at_lease(seat, &Host::from(ip).into()).await.running().is_some()
             {

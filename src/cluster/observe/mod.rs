@@ -183,9 +183,10 @@ impl Observer {
         let reach = Reach { address, netboots: boot == Boot::Network };
         let reach = node.provision.is_none().then_some(reach);
         let installed = Installed { machine: machine.hardware.fingerprint(), mac };
+        let registered_as = node.config.kubernetes_name().unwrap_or(name.as_ref()).to_owned();
         // Syncing these files must not hold up the waits for the other nodes.
         process::blocking(move || {
-            reach.iter().try_for_each(|reach| state.record_reach(&name, reach))?;
+            reach.iter().try_for_each(|reach| state.record_reach(&registered_as, reach))?;
             state.record_installed(&name, &installed)
         })
         .await

@@ -79,8 +79,9 @@ pub fn add_left_cordoned<'a>(
     nodes: impl Iterator<Item = &'a Wanted>,
     registered: &[NodeReport],
 ) {
-    for Wanted { seat, .. } in nodes {
-        let mut reports = registered.iter().filter(|node| node.short_name() == seat.short_name());
+    for Wanted { seat, config, .. } in nodes {
+        let mut reports =
+            registered.iter().filter(|node| Some(&*node.name) == config.kubernetes_name());
         let name = seat.name.to_string();
         if reports.any(|node| node.cordon == Some(Cordon::Ours))
             && steps.iter().all(|step| step.name != name)

@@ -3,12 +3,12 @@
 use futures_util::future::join_all;
 
 use super::Removal;
-use crate::cluster::kubernetes::NodeReport;
+use crate::cluster::kubernetes::{NodeReport, is_same_host};
 use crate::cluster::layout::{Boot, Layout, Seat};
 use crate::cluster::observe::Observer;
 use crate::cluster::state::Reach;
 use crate::error::{Error, Result};
-use crate::model::{self, Address, Host, NodeName};
+use crate::model::{Address, Host, NodeName};
 use crate::project::Role;
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
@@ -30,24 +30,29 @@ pub async fn departed(
             theirs.extend(Layout::new(&other)?.members.into_iter().map(|member| member.name));
         }
     }
-    let is_listed = |name: &str| listed.iter().any(|seat| seat.short_name() == name);
+    theirs.retain(|name| listed.iter().all(|seat| seat.name != *name));
+    let names: Vec<NodeName> = listed.iter().map(|seat| seat.name.clone()).chain(theirs).collect();
+    let staying: Vec<&str> = names
+        .iter()
+        .filter_map(|name| Some(NodeReport::find(registered, name, &names)?.name.as_str()))
+        .collect();
     let has_left = |node: &&NodeReport| {
         node.labels.get(CLUSTER_LABEL) == Some(&layout.known.cluster_id)
             && node.labels.get(NODE_LABEL).is_some_and(|label| label == node.short_name())
-            && !is_listed(node.short_name())
-            && !theirs.iter().any(|name| model::first_label(name.as_ref()) == node.short_name())
+            && !staying.contains(&node.name.as_str())
     };
     let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
     let mut removals = Vec::new();
     for (target, found) in layout.departed() {
         let address = found.dialled_at().map(Address::from);
         let mut seat = seat(found.name.clone(), found.role, address);
-        if is_listed(seat.short_name()) {
+        if listed.iter().any(|other| is_same_host(other.name.as_ref(), found.name.as_ref())) {
             let name = &found.name;
             let message = format!("{name} has a machine on {target}, and is on another target now");
             return Err(Error::input(message).hint("give the new one another name"));
         }
-        let node = nodes.extract_if(.., |node| node.short_name() == seat.short_name()).next();
+        let own = NodeReport::find(registered, &found.name, &names).map(|node| &node.name);
+        let node = nodes.extract_if(.., |node| Some(&node.name) == own).next();
         seat.address = seat.address.or_else(|| address_of(node?));
         removals.push(Removal { seat, machine: Some((target, found)) });
     }
@@ -56,13 +61,23 @@ pub async fn departed(
         let Ok(name) = node.name.parse() else { continue };
         let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
         let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
-        let Reach { address, netboots } = state.reach(&name)?;
+        let namesakes = registered.iter().filter(|other| other.short_name() == node.short_name());
+        let Reach { address, netboots } = state.reach(&name, namesakes.count() == 1)?;
         let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
         seats.push(Seat { boot, ..seat(name, role, address.or_else(|| address_of(node))) });
     }
     let sights = join_all(seats.iter().map(|seat| observer.look_at_home(seat))).await;
     for (seat, sight) in seats.into_iter().zip(sights) {
-        if sight.running().is_none_or(|running| observer.other_cluster(&seat, running).is_none()) {
+        // A listed node leaves a Node behind when it registers under the other form of its name.
+        let is_listed = |hostname: &str| {
+            is_same_host(hostname, seat.name.as_ref())
+                && listed.iter().any(|other| other.name.as_ref() == hostname)
+        };
+        let stays = sight.running().is_some_and(|running| {
+            observer.other_cluster(&seat, running).is_some()
+                || running.config.hostname().is_some_and(is_listed)
+        });
+        if !stays {
             removals.push(Removal { seat, machine: None });
         }
     }

@@ -13,12 +13,17 @@ pub struct Membership {
     members: Vec<EtcdMember>,
     /// Each with its name.
     pub healthy: Vec<(String, Box<Machine>)>,
+    control_planes: Vec<Seat>,
 }
 
 impl Membership {
     pub async fn see(observer: &Observer, control_planes: &[Seat]) -> Self {
         let sights = join_all(control_planes.iter().map(|seat| look(observer, seat))).await;
-        let mut membership = Self { members: Vec::new(), healthy: Vec::new() };
+        let mut membership = Self {
+            members: Vec::new(),
+            healthy: Vec::new(),
+            control_planes: control_planes.into(),
+        };
         for (seat, sight) in control_planes.iter().zip(sights) {
             if let Sight::Configured(machine, running) = sight
                 && running.service("etcd").is_some_and(|etcd| etcd.is_healthy)
@@ -33,6 +38,12 @@ impl Membership {
 
     /// One that was added and never started has no name, vote or data, and keeps all others out.
     pub fn member(&self, seat: &Seat) -> Option<&EtcdMember> {
+        // etcd knows only the first label, which a worker may share with a control plane.
+        let is_namesake =
+            |other: &Seat| other.short_name() == seat.short_name() && other.name != seat.name;
+        if !seat.is_control_plane() && self.control_planes.iter().any(is_namesake) {
+            return None;
+        }
         let is_unstarted = |member: &&EtcdMember| {
             seat.is_control_plane() && member.is_learner && member.hostname.is_empty()
         };

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 pub use self::departed::departed;
 use self::membership::Membership;
 use super::fleet::Fleet;
-use super::kubernetes::{Absence, Drain};
+use super::kubernetes::{Absence, Drain, NodeReport, is_same_host};
 use super::layout::{Boot, Seat};
 use super::observe::{Observer, Sight};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
-use crate::model::Name;
+use crate::model::{Name, NodeName};
 use crate::progress::{self, Task};
 use crate::provider::Found;
 use crate::talos::api::{Stage, Wipe};
@@ -36,11 +36,12 @@ pub fn wipe_of(seat: &Seat) -> Wipe {
 /// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
 async fn look(observer: &Observer, seat: &Seat) -> Sight {
     let sight = observer.look_at_home(seat).await;
-    let name = sight
-        .running()
-        .map(|running| running.config.short_hostname().or(running.hostname.as_deref()));
+    let name =
+        sight.running().map(|running| running.config.hostname().or(running.hostname.as_deref()));
     match name {
-        Some(name) if name != Some(seat.short_name()) => Sight::Foreign,
+        Some(name) if !name.is_some_and(|name| is_same_host(name, seat.name.as_ref())) => {
+            Sight::Foreign
+        }
         _ if sight.running().is_some_and(|own| observer.other_cluster(seat, own).is_some()) => {
             Sight::Foreign
         }
@@ -97,6 +98,8 @@ pub struct Remover<'a> {
     pub fleet: &'a Fleet,
     /// Listed or departed.
     pub control_planes: Vec<Seat>,
+    /// All nodes of the project.
+    pub listed: Vec<NodeName>,
     pub timeout: Duration,
 }
 
@@ -166,7 +169,7 @@ impl Remover<'_> {
         self.check(seat).await?;
         let find = async || {
             let nodes = kubernetes.nodes().await?;
-            Ok(nodes.into_iter().find(|node| node.short_name() == seat.short_name()))
+            Ok(NodeReport::find(&nodes, &seat.name, &self.listed).cloned())
         };
         let node = self.persist("the Kubernetes API", async || find().await.map(Ok)).await?;
         // While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
@@ -217,12 +220,12 @@ impl Remover<'_> {
 
     async fn leave_etcd(&self, seat: &Seat, task: &Task) -> Result<Result<(), String>> {
         let membership = self.membership().await;
-        let Some((_, other)) =
-            membership.healthy.iter().find(|(name, _)| name != seat.short_name())
-        else {
+        let member = membership.member(seat);
+        let is_other = |name: &str| member.is_none() || name != seat.short_name();
+        let Some((_, other)) = membership.healthy.iter().find(|(name, _)| is_other(name)) else {
             return Ok(Err("no other control plane is healthy".into()));
         };
-        let Some(member) = membership.member(seat) else { return Ok(Ok(())) };
+        let Some(member) = member else { return Ok(Ok(())) };
         membership.check_quorum_without(seat)?;
         task.step("leaving etcd");
         match membership.healthy.iter().find(|(name, _)| name == seat.short_name()) {

@@ -288,3 +288,37 @@ fn a_node_of_another_cluster_with_our_secrets_is_never_reset_or_upgraded() {
     site.run("down --yes --reset").succeeds();
     assert!(site.nodes[2].machine().saved.is_some());
 }
+
+#[test]
+fn nodes_that_share_a_first_label_are_removed_one_by_one() {
+    for (gone, at) in [("cp.rack2.example", 1), ("cp.rack3.example", 2)] {
+        let site = Site::booted(1, 2);
+        let mut names = vec!["cp.rack1.example", "cp.rack2.example", "cp.rack3.example"];
+        for (from, to) in ["cp-1", "web-1", "web-2"].iter().zip(&names) {
+            site.edit_project(from, to);
+        }
+        site.add_to_cluster("patches: [{machine: {kubelet: {registerWithFQDN: true}}}]");
+        site.up().succeeds();
+        site.changes();
+        site.unlist(gone, at);
+        site.run(PRUNE).succeeds();
+        assert_eq!(site.changes(), [format!("Reset {at}")]);
+        names.remove(at);
+        assert_eq!(site.registered(), names);
+        site.run("plan --check").succeeds();
+    }
+}
+
+#[test]
+fn a_node_with_a_domain_is_known_by_its_first_label() {
+    let site = Site::booted(3, 0);
+    site.edit_project("cp-3", "cp-3.lab.example");
+    site.up().succeeds();
+    assert_eq!(site.registered(), ["cp-1", "cp-2", "cp-3"]);
+    assert_eq!(site.status("kubernetes"), ["v1.35.2"; 3]);
+    site.run("plan --check").succeeds();
+    site.run(&replace("cp-3.lab.example")).succeeds();
+    site.unlist("cp-3.lab.example", 2);
+    site.run(PRUNE).succeeds();
+    assert_eq!((site.registered(), site.etcd().len()), (site.etcd(), 2));
+}
