@@ -71,7 +71,7 @@ fn row(
     node: Option<Option<&NodeReport>>,
 ) -> NodeStatus {
     let (machine, running) = (sight.machine(), sight.running());
-    let trouble = node.and_then(|node| node?.trouble.clone());
+    let trouble = node.flatten().and_then(|node| node.trouble.clone().or(node.taint_trouble()));
     let (state, detail) = match sight {
         Sight::Unknown(silence) => ("unreachable".into(), Some(silence.error.clone())),
         Sight::Foreign => ("foreign".into(), Some("it is configured with other secrets".into())),

@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 
 pub use self::helm::{Change, Installer, survey};
 use self::values::Context;
+use super::blueprint::Wanted;
 use super::layout::{Layout, Member};
 use crate::error::{self, Error, IoContext, Problems, Result};
 use crate::model::{Digest, Name, is_dns_name};
@@ -78,6 +79,18 @@ pub struct Release {
     digest: String,
     /// Nodes may not get healthy without it. Any other may have hooks that need them to be.
     pub is_early: bool,
+}
+
+impl Release {
+    pub fn name(&self) -> &str {
+        &self.chart.name
+    }
+
+    /// Whether it is a cloud controller for that node. A cloud's own knows only its own machines.
+    pub fn initialises(&self, node: &Wanted) -> bool {
+        CONTROLLERS.contains(&self.name())
+            && (self.name() == "talos-ccm" || node.provision.is_some())
+    }
 }
 
 impl<'a> Addons<'a> {

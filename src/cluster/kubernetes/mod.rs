@@ -22,6 +22,9 @@ use crate::talos::config::KUBERNETES_PORT;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
+/// The taint that a Node has until a cloud controller has found its machine.
+const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 pub struct Kubernetes {
     client: Client,
     /// None if it is private.
@@ -42,6 +45,8 @@ pub struct NodeReport {
     /// None if it is Ready.
     pub trouble: Option<String>,
     pub cordon: Option<Cordon>,
+    /// It can be Ready all the same, but no ordinary pod starts on it.
+    pub awaits_controller: bool,
 }
 
 /// Who has closed a node to new pods.
@@ -70,6 +75,12 @@ impl NodeReport {
         model::first_label(&self.name)
     }
 
+    pub fn taint_trouble(&self) -> Option<String> {
+        self.awaits_controller.then(|| {
+            format!("no cloud controller has removed its taint {UNINITIALIZED}, so no ordinary pod starts on it")
+        })
+    }
+
     /// The Node of the node `name`. `listed` are the project's nodes, which may share its first label.
     pub fn find<'a>(nodes: &'a [Self], name: &NodeName, listed: &[NodeName]) -> Option<&'a Self> {
         let exact = |name: &NodeName| nodes.iter().find(|node| node.name == name.as_ref());
@@ -92,6 +103,7 @@ impl NodeReport {
             .unwrap_or(&Value::Null);
         let Metadata { name, labels } =
             Metadata::deserialize(&node["metadata"]).unwrap_or_default();
+        let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
         let marks = [(drain::CORDON_MARK, Cordon::Ours), ("talos.dev/cordoned", Cordon::Talos)];
         let cordon = marks
             .into_iter()
@@ -101,6 +113,7 @@ impl NodeReport {
             name,
             labels,
             cordon: (node["spec"]["unschedulable"] == true).then_some(cordon),
+            awaits_controller: taints.any(|taint| taint["key"] == UNINITIALIZED),
             kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
             addresses: list("addresses")
                 .filter_map(|entry| entry["address"].as_str()?.parse().ok())

@@ -12,6 +12,8 @@ const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 23
                             pull etcd's image; or etcd has a dead member";
 pub const API_TROUBLE: &str =
     "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
+const CONTROLLER_TROUBLE: &str = "the controller's token is refused, its pod cannot start, or it \
+                                  finds no machine of that name; see its log in kube-system";
 
 impl Run<'_> {
     /// With no network plug-in no node becomes Ready, unless the user has since installed one.
@@ -117,12 +119,18 @@ impl Run<'_> {
                 "it cannot reach the cluster's endpoint",
             )
         })?;
+        let taint_trouble = node.taint_trouble();
         if let Some(trouble) = node.trouble.filter(|_| expects_ready) {
             return Err(Obstacle::new(
                 "it to be Ready",
                 trouble,
                 "the network plug-in's pods cannot start; see `kubectl get pods -A`",
             ));
+        }
+        if let Some(trouble) = taint_trouble
+            && self.releases.iter().any(|release| release.initialises(member.wanted))
+        {
+            return Err(Obstacle::new("its cloud controller", trouble, CONTROLLER_TROUBLE));
         }
         // Kubernetes may still show the node as it was before a reboot.
         let unmet = running.status.unmet(expects_ready);

@@ -270,3 +270,19 @@ impl Sandbox {
         );
     }
 }
+
+#[test]
+fn up_waits_until_the_cloud_controller_has_initialised_the_node() {
+    let Some(world) = world_with("{talos-ccm: {chart: chart}}") else { return };
+    world
+        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
+        .succeeds();
+    world.up();
+    assert!(!world.kubectl("get nodes -o json").contains("uninitialized"));
+
+    let taint = "node.cloudprovider.kubernetes.io/uninitialized";
+    world.kubectl(&format!("taint node cp-1 {taint}=true:NoSchedule"));
+    world.run("up --yes --timeout 3s").exits(1).says(taint).says("the controller's token");
+    let status = world.run("status --json").succeeds().json();
+    assert!(status["nodes"][0]["detail"].as_str().unwrap().contains(taint));
+}

@@ -281,7 +281,6 @@ impl Node {
             self.machine().now.has_cni = true;
         };
         let cloud = async {
-            self.until(|machine| !machine.is_unknown_to_cloud).await;
             while config.has_external_cloud_provider() && !cluster.try_controller(config).await {
                 sleep(MOMENT * 5).await;
             }

@@ -78,8 +78,6 @@ pub struct Machine {
     pub firmware: Option<Arc<Firmware>>,
     /// It accepts a reset, and then boots with all that it had.
     pub fails_reset: bool,
-    /// A cloud controller finds no machine for its Node.
-    pub is_unknown_to_cloud: bool,
     /// How long a call to an etcd that is not there hangs. A real node outlasts any client.
     pub etcd_timeout: Duration,
     /// How long Talos's own cordon stays after an upgrade.
@@ -217,7 +215,6 @@ impl Lan {
             boots: 0,
             firmware: None,
             fails_reset: false,
-            is_unknown_to_cloud: false,
             etcd_timeout: Duration::from_millis(200),
             uncordon_time: Duration::ZERO,
             upgrade: None,
