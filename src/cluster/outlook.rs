@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::addons::{self, Release};
-use super::blueprint::{Blueprint, Draft};
+use super::blueprint::{Blueprint, Draft, Wanted};
 use super::fleet::{self, Circumstances, Fleet};
 use super::layout::{Layout, Member, Seat};
 use super::observe::{Observer, Survey};
@@ -68,6 +68,8 @@ impl Outlook {
         let mut circumstances =
             Circumstances { replaced: intent.replace.clone(), ..Circumstances::default() };
         let (releases, jobs) = error::both(releases, fleet.plan(&blueprint, &circumstances))?;
+
+        refuse_unfindable_servers(&blueprint, &releases)?;
 
         let observer = Observer::of(project, &blueprint)?;
         let mut survey = match jobs.jobs.iter().any(|job| job.guards_nodes) {
@@ -200,6 +202,26 @@ impl Outlook {
     pub fn has_machines_to_provide(&self) -> bool {
         self.jobs.iter().any(|job| matches!(job.deed, Deed::Create | Deed::Start | Deed::Change))
     }
+}
+
+/// hcloud-ccm looks for a server with the Node's name, unless talos-ccm has initialised the Node.
+fn refuse_unfindable_servers(blueprint: &Blueprint, releases: &[Release]) -> Result<()> {
+    let has = |name: &str| releases.iter().any(|release| release.name() == name);
+    if !has("hcloud-ccm") || has("talos-ccm") {
+        return Ok(());
+    }
+    let servers = blueprint.nodes.iter().filter(|node| node.provision.is_some());
+    error::all(servers.map(|Wanted { seat, config, .. }| {
+        match config.kubernetes_name() {
+        Some(registered) if registered != seat.name.as_ref() => Err(Error::input(format!(
+            "{} registers in Kubernetes as {registered}, so hcloud-ccm would not find its server",
+            seat.name
+        ))
+        .hint("use a name with no dot, or patch `machine.kubelet.registerWithFQDN: true`")),
+        _ => Ok(()),
+    }
+    }))
+    .map(drop)
 }
 
 fn replacement(layout: &Layout, name: &NodeName) -> Result<Removal> {

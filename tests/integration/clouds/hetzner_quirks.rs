@@ -65,3 +65,17 @@ fn a_retired_balancer_type_is_neither_ordered_nor_chosen() {
     world.edit("loadBalancer: {}", "loadBalancer: {type: lb21}");
     world.assert_settled();
 }
+
+#[test]
+fn a_name_that_the_cloud_controller_would_not_find_is_refused() {
+    if !crate::sandbox::installed(&["helm"]) {
+        return;
+    }
+    let world = World::on_hetzner(
+        "addons: {hcloud-ccm: {}}\npools:\n  \
+         cp: {role: controlplane, machine: {type: cax11}, nodes: {cp.example: {location: fsn1}}}",
+    );
+    world.run("plan").exits(2).says("registers in Kubernetes as cp").says("registerWithFQDN");
+    world.edit("  pools:", "  patches: [{machine: {kubelet: {registerWithFQDN: true}}}]\n  pools:");
+    world.run("plan").succeeds();
+}
