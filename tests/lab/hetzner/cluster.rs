@@ -150,7 +150,7 @@ impl State {
             .map(|balancer| balancer["private_net"][0].clone());
         let is_taken = balancers
             .chain(self.servers.iter().filter_map(|server| server.attachment.clone()))
-            .any(|other| other["ip"] == body["ip"]);
+            .any(|other| other["network"] == body["network"] && other["ip"] == body["ip"]);
         if is_taken || !subnet.hosts().skip(1).any(|host| host == ip) {
             return Err((422, "ip_not_available"));
         }
