@@ -7,7 +7,7 @@ use super::credentials::Credentials;
 use super::fleet::Fleet;
 use super::kubernetes::NodeReport;
 use super::layout::{Known, Layout, Seat};
-use super::observe::{Observer, Sight};
+use super::observe::{ON_TRIAL, Observer, Sight};
 use crate::error::Result;
 use crate::model::{Address, NodeName, SchematicId};
 use crate::project::{Project, Role};
@@ -78,7 +78,8 @@ fn row(
         Sight::Maintenance(_) => ("maintenance".into(), None),
         Sight::Busy(stage) => (stage.to_string(), None),
         Sight::Configured(_, running) => {
-            (running.status.stage.to_string(), trouble.or(running.status.unmet(true)))
+            let trial = running.is_on_trial.then(|| ON_TRIAL.into());
+            (running.status.stage.to_string(), trial.or(trouble).or(running.status.unmet(true)))
         }
     };
     let etcd = running.and_then(|running| {

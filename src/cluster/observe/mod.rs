@@ -15,11 +15,16 @@ use crate::model::{Address, Host, NodeName, SchematicId};
 use crate::process;
 use crate::project::{Project, Role};
 use crate::talos::api::{
-    Applied, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Service, Stage, Status,
+    Applied, Configs, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Saved, Service,
+    Stage, Status,
 };
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
 use crate::talos::{Secrets, diff, identity};
+
+pub const ON_TRIAL: &str = "it runs a config that it has not saved: one is on trial \
+                            (`talosctl --mode try`) or staged, and is left alone";
+pub const END_TRIAL: &str = "let the trial end, or reboot the node to make it run its saved config";
 
 pub enum Sight {
     Unknown(Silence),
@@ -47,6 +52,8 @@ pub struct Machine {
 pub struct Running {
     pub status: Status,
     pub config: MachineConfig,
+    /// Its config is not the one that it has saved, so someone is trying one or has staged one.
+    pub is_on_trial: bool,
     pub hostname: Option<String>,
     pub services: Vec<Service>,
     pub etcd: Etcd,
@@ -238,6 +245,7 @@ impl Observer {
     pub async fn compare(&self, wanted: &Wanted) -> Result<Sight> {
         let mut sight = self.look(&wanted.seat).await?;
         if let Sight::Configured(machine, running) = &mut sight
+            && !running.is_on_trial
             && !diff::changes(&running.config, &wanted.config, &[]).is_empty()
         {
             match machine.connection.dry_run(&wanted.config.text()).await {
@@ -325,17 +333,35 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
     if !matches!(status.stage, Stage::Booting | Stage::Running) {
         return Ok(Sight::Busy(status.stage));
     }
-    let (hardware, version, schematic, config, hostname, services) = tokio::try_join!(
+    let configs = async {
+        let version = connection.version().await?;
+        Ok((connection.configs(&version).await?, version))
+    };
+    let (hardware, schematic, (Configs { active, saved }, version), hostname, services) = tokio::try_join!(
         connection.hardware(),
-        connection.version(),
         connection.schematic(),
-        connection.config(),
+        configs,
         connection.hostname(),
         connection.services()
     )?;
-    let config = MachineConfig::parse(&config).map_err(|error| Fault::Silent(error.to_string()))?;
-    let mut running =
-        Running { status, config, hostname, services, etcd: Etcd::Unknown, trial: None };
+    let parse = |text| MachineConfig::parse(text).map_err(|error| Fault::Silent(error.to_string()));
+    let config = parse(&active)?;
+    let is_on_trial = match &saved {
+        Saved::Text(text) if text.expose() != active.expose() => {
+            !diff::changes(&config, &parse(text)?, &[]).is_empty()
+        }
+        Saved::Text(_) | Saved::Same => false,
+        Saved::Other => true,
+    };
+    let mut running = Running {
+        status,
+        config,
+        is_on_trial,
+        hostname,
+        services,
+        etcd: Etcd::Unknown,
+        trial: None,
+    };
     running.etcd = match running.service("etcd").filter(|_| seat.is_control_plane()) {
         Some(etcd) if etcd.state == "Running" => Etcd::HasData,
         Some(etcd) => match connection.has_etcd_data().await {

@@ -2,7 +2,7 @@
 
 use super::{Action, Plan, Standing, Step, check_hostname, first_config, upgrades};
 use crate::cluster::blueprint::{Blueprint, Wanted};
-use crate::cluster::observe::{Machine, Running};
+use crate::cluster::observe::{Machine, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::bootstrap::Verdict;
 use crate::talos::config::{MachineConfig, subnets};
@@ -43,6 +43,10 @@ pub fn add(
     standing: &Standing,
 ) -> Result<()> {
     let (name, old, new) = (&node.seat.name, &running.config, &node.config);
+    if running.is_on_trial {
+        plan.step(Action::Wait, name, ON_TRIAL.into(), Vec::new());
+        return Ok(());
+    }
     check_hostname(node, running)?;
     if let Some(difference) = upgrades::due(node, machine, running) {
         let (name, detail) =

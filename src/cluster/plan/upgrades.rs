@@ -3,7 +3,7 @@
 use super::{Action, Plan, Step, check_hostname, check_mac};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::kubernetes::{Cordon, NodeReport};
-use crate::cluster::observe::{Machine, Running, Sight, Survey};
+use crate::cluster::observe::{END_TRIAL, Machine, ON_TRIAL, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::diff::{self, Change};
@@ -48,6 +48,9 @@ pub fn upgrades(
             plan.note(name, "a patch names its installer, so it is left to talosctl");
         }
         let Some(difference) = due(node, machine, running) else { continue };
+        if running.is_on_trial {
+            problems.add(Error::input(ON_TRIAL).hint(END_TRIAL).context(name));
+        }
         for check in [check_path(node, machine, running), check_kernel_args(node, running)] {
             problems.keep(check.map_err(|error| error.context(name)));
         }

@@ -54,7 +54,7 @@ impl Run<'_> {
     pub(super) async fn rehearse(&self, member: &Member<'_>, sight: &Sight) -> Result<()> {
         let Sight::Maintenance(machine) = sight else { return Ok(()) };
         let wanted = member.wanted;
-        match machine.connection.dry_run(&wanted.config.text()).await {
+        match machine.connection.dry_run_first(&wanted.config.text()).await {
             // It is rehearsed again before it gets anything.
             Err(fault) if fault.is_passing() => return Ok(()),
             Err(fault) => return Err(self.refusal(member, &fault).into_input()),
@@ -166,6 +166,7 @@ impl Run<'_> {
                 self.observer.state.end_rearm(&wanted.seat.name)?;
                 self.send(member, machine).await?
             }
+            Sight::Configured(..) if plan.has(Action::Wait) => Obstacle::on_trial(),
             Sight::Configured(..) if turn.is_some() => {
                 progress.deferred.set(turn);
                 return Ok(None);

@@ -338,6 +338,10 @@ impl Run<'_> {
         loop {
             let sight = self.observer.compare(wanted).await?;
             let (machine, running) = match (&sight, begun.clone()) {
+                (Sight::Configured(_, running), _) if running.is_on_trial => {
+                    watch.pause(Obstacle::on_trial()).await?;
+                    continue;
+                }
                 (Sight::Configured(machine, running), _) => (machine, running),
                 // The reply was lost, and the call was not.
                 (Sight::Busy(_), Some(boot)) => return Ok(Some(boot)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Member;
 use crate::cluster::layout::{Boot, Seat};
-use crate::cluster::observe::Silence;
+use crate::cluster::observe::{ON_TRIAL, Silence};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
 use crate::model::NodeName;
@@ -50,6 +50,12 @@ impl Obstacle {
         likely_cause: &'static str,
     ) -> Self {
         Self { waiting_for, last_error: last_error.to_string(), likely_cause }
+    }
+
+    pub(super) fn on_trial() -> Self {
+        let cause = "someone is trying a config; let that end, or reboot the node to make it run \
+                     its saved config";
+        Self::new("its trial to end", ON_TRIAL, cause)
     }
 
     pub(super) fn silent(member: &Member, silence: &Silence) -> Self {

@@ -75,19 +75,36 @@ impl Connection {
         Ok(reply.version.unwrap_or_default().tag)
     }
 
+    /// For a node in maintenance mode, which has no `try` mode before Talos 1.13.
+    pub async fn dry_run_first(&self, config: &Secret) -> Result<Applied, Fault> {
+        self.send_config(config, messages::MODE_AUTO, true).await
+    }
+
+    /// For a configured node. In any mode but `try`, even a dry run cancels the rollback of a
+    /// config that is on trial. In that mode Talos refuses a change that needs a reboot, once it
+    /// has found the config valid.
     pub async fn dry_run(&self, config: &Secret) -> Result<Applied, Fault> {
-        self.send_config(config, true).await
+        match self.send_config(config, messages::MODE_TRY, true).await {
+            Err(Fault::Refused(_, text)) if text.contains("can't be applied in immediate mode") => {
+                Ok(Applied { reboots: true, warnings: Vec::new() })
+            }
+            verdict => verdict,
+        }
     }
 
     /// Success only means that the node has accepted it.
     pub async fn apply(&self, config: &Secret) -> Result<Applied, Fault> {
-        self.send_config(config, false).await
+        self.send_config(config, messages::MODE_AUTO, false).await
     }
 
-    async fn send_config(&self, config: &Secret, dry_run: bool) -> Result<Applied, Fault> {
+    async fn send_config(
+        &self,
+        config: &Secret,
+        mode: i32,
+        dry_run: bool,
+    ) -> Result<Applied, Fault> {
         let method = "/machine.MachineService/ApplyConfiguration";
-        let request =
-            ApplyRequest { data: config.expose().into(), mode: messages::MODE_AUTO, dry_run };
+        let request = ApplyRequest { data: config.expose().into(), mode, dry_run };
         let reply = self.ask::<messages::Applications>(method, request, CALL_DEADLINE).await?;
         Ok(Applied { reboots: reply.mode == messages::MODE_REBOOT, warnings: reply.warnings })
     }
@@ -221,14 +238,17 @@ impl Connection {
 
     /// It changes with each boot.
     pub async fn boot_id(&self) -> Result<Vec<u8>, Fault> {
-        let request = PathRequest { path: "/proc/sys/kernel/random/boot_id".into() };
-        let mut id = Vec::new();
+        self.read("/proc/sys/kernel/random/boot_id").await
+    }
+
+    pub(super) async fn read(&self, path: &str) -> Result<Vec<u8>, Fault> {
+        let (request, mut contents) = (PathRequest { path: path.into() }, Vec::new());
         for Data { metadata, bytes } in
             self.call("/machine.MachineService/Read", request, CALL_DEADLINE).await?
         {
             check(metadata)?;
-            id.extend(bytes);
+            contents.extend(bytes);
         }
-        Ok(id)
+        Ok(contents)
     }
 }

@@ -27,6 +27,8 @@ use crate::model::Address;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 pub const CALL_DEADLINE: Duration = Duration::from_secs(30);
+/// A refusal travels in a header, and may quote a whole config.
+const LARGEST_STATUS: u32 = 16 << 20;
 const LARGEST_MESSAGE: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
@@ -146,7 +148,9 @@ impl Connection {
             tcp.set_nodelay(true).ok();
             let stream = tokio_rustls::TlsConnector::from(tls).connect(name, tcp).await;
             let stream = TokioIo::new(stream.map_err(Fault::of_handshake)?);
-            http2::handshake(TokioExecutor::new(), stream).await.map_err(|cause| cannot(&cause))
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.max_header_list_size(LARGEST_STATUS);
+            builder.handshake(stream).await.map_err(|cause| cannot(&cause))
         };
         let (sender, driver) =
             timeout(CONNECT_DEADLINE, connect).await.map_err(|_| cannot(&"timed out"))??;

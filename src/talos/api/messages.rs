@@ -65,6 +65,7 @@ pub struct Build {
 /// The default, 0, would reboot the node whatever the change.
 pub const MODE_AUTO: i32 = 1;
 pub const MODE_REBOOT: i32 = 0;
+pub const MODE_TRY: i32 = 4;
 
 #[derive(Message)]
 #[prost(skip_debug)]
@@ -218,11 +219,19 @@ pub struct ResourceReply {
 #[derive(Message)]
 #[prost(skip_debug)]
 pub struct Resource {
-    /// It starts with the same three fields.
     #[prost(message, tag = 1)]
-    pub name: Option<ResourceRequest>,
+    pub metadata: Option<ResourceMetadata>,
     #[prost(message, tag = 2)]
     pub spec: Option<Spec>,
+}
+
+#[derive(Message)]
+pub struct ResourceMetadata {
+    #[prost(string, tag = 3)]
+    pub id: String,
+    /// It counts the resource's updates from 1.
+    #[prost(string, tag = 4)]
+    pub version: String,
 }
 
 #[derive(Message)]

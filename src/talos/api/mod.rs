@@ -1,12 +1,14 @@
 //! The Talos API, over gRPC. Each node is dialled directly, never through another.
 
 mod calls;
+mod configs;
 mod connection;
 mod contact;
 mod messages;
 mod resources;
 
 pub use self::calls::{Applied, EtcdMember, Service, Wipe};
+pub use self::configs::{Configs, Saved};
 pub use self::connection::{Connection, Fault};
 pub use self::contact::{Contact, Dialler};
 pub use self::resources::{Disk, Hardware, Link, Stage, Status};

@@ -2,22 +2,19 @@
 
 use std::fmt;
 
-use prost::Message;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tonic::Code;
 
 use super::connection::CALL_DEADLINE;
-use super::messages::{self, MachineConfigSpec, ResourceReply, ResourceRequest, Spec};
+use super::messages::{self, ResourceMetadata, ResourceReply, ResourceRequest, Spec};
 use super::{Connection, Fault};
 use crate::model::{Digest, Mac, Platform, SchematicId};
-use crate::secret::Secret;
 use crate::yaml::Document;
 
 /// A namespace and a type.
 type Kind = (&'static str, &'static str);
 
-const CONFIGS: Kind = ("config", "MachineConfigs.config.talos.dev");
 const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
@@ -167,8 +164,12 @@ fn decode<T: DeserializeOwned>(spec: Spec, (_, kind): Kind) -> Result<T, Fault> 
 }
 
 impl Connection {
-    /// Each with its id. None if this Talos does not have the type.
-    async fn specs(&self, kind: Kind, id: &str) -> Result<Option<Vec<(String, Spec)>>, Fault> {
+    /// None if this Talos does not have the type.
+    pub(super) async fn specs(
+        &self,
+        kind: Kind,
+        id: &str,
+    ) -> Result<Option<Vec<(ResourceMetadata, Spec)>>, Fault> {
         let method =
             if id.is_empty() { "/cosi.resource.State/List" } else { "/cosi.resource.State/Get" };
         let request =
@@ -182,9 +183,7 @@ impl Connection {
             Err(Fault::Refused(Code::NotFound, _)) => Ok(Some(Vec::new())),
             replies => {
                 let resources = replies?.into_iter().filter_map(|reply| reply.resource);
-                Ok(Some(
-                    resources.filter_map(|found| Some((found.name?.id, found.spec?))).collect(),
-                ))
+                Ok(Some(resources.filter_map(|found| found.metadata.zip(found.spec)).collect()))
             }
         }
     }
@@ -196,7 +195,7 @@ impl Connection {
         let Some(specs) = self.specs(kind, "").await? else { return Ok(None) };
         specs
             .into_iter()
-            .map(|(id, spec)| Ok((id, decode(spec, kind)?)))
+            .map(|(metadata, spec)| Ok((metadata.id, decode(spec, kind)?)))
             .collect::<Result<_, _>>()
             .map(Some)
     }
@@ -226,14 +225,6 @@ impl Connection {
     pub async fn status(&self) -> Result<Status, Fault> {
         let spec = self.get(STATUSES, "machine").await?;
         decode(spec.ok_or(Fault::Silent("it is starting".into()))?, STATUSES)
-    }
-
-    /// The config as it was applied.
-    pub async fn config(&self) -> Result<Secret, Fault> {
-        let spec = self.get(CONFIGS, "v1alpha1").await?;
-        let spec = spec.ok_or(Fault::Silent("it has not loaded its config".into()))?;
-        let config = MachineConfigSpec::decode(spec.proto.as_slice()).map_err(Fault::malformed)?;
-        Ok(Secret::new(config.text))
     }
 
     /// What `version` gives, for maintenance mode. Talos has it from 1.10.

@@ -1,9 +1,10 @@
 //! What a real Talos node was seen to do.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Site, UPGRADE};
 use crate::lab::talos::Disk;
+use crate::sandbox::{columns, wait_until};
 
 #[test]
 fn a_member_list_that_hangs_does_not_stop_the_bootstrap() {
@@ -51,4 +52,48 @@ fn the_warnings_of_a_real_apply_are_shown() {
     let site = Site::running(1, 0);
     site.add_to_cluster("patches: [{machine: {install: {extensions: [{image: a.example/b}]}}}]");
     site.up().succeeds().says("Talos says: .machine.install.extensions is deprecated");
+}
+
+/// Talos shows the saved config in three ways: as a file, as a resource, and not at all.
+#[test]
+fn a_config_on_trial_is_noticed_and_left_alone() {
+    for (version, has_saved_since_boot) in
+        [("v1.9.5", false), ("v1.12.6", true), ("v1.12.6", false)]
+    {
+        let site = Site::running_on(version);
+        if has_saved_since_boot {
+            site.add_to_node("cp-1", "labels: {rack: a}");
+            site.up().succeeds();
+            site.changes();
+        }
+        let node = &site.nodes[0];
+        node.try_config("port: 7445", "port: 7446", Duration::from_secs(600));
+        let plan = site.run("plan --check --json").exits(3).json();
+        assert_eq!(columns(plan["steps"].as_array().unwrap(), "action name"), ["wait cp-1"]);
+        assert!(site.status("detail")[0].contains("on trial"));
+        site.run("up --yes --timeout 1s").exits(1).says("its trial to end");
+        site.edit_project("[iscsi-tools]", "[qemu-guest-agent]");
+        site.run(UPGRADE).exits(2).says("on trial");
+        site.edit_project("[qemu-guest-agent]", "[iscsi-tools]");
+        site.assert_untouched();
+
+        node.machine().now.trial.as_mut().unwrap().0 = Instant::now();
+        wait_until("the trial has ended", || node.machine().now.trial.is_none());
+        site.run("plan --check").succeeds();
+    }
+}
+
+#[test]
+fn a_dry_run_does_not_cancel_a_trial_that_began_after_the_look() {
+    let site = Site::running(1, 0);
+    site.add_to_cluster("patches: [{machine: {udev: {rules: [new-rule]}}}]");
+    let node = site.nodes[0].clone();
+    site.lan.before_each_call(move |call| {
+        if call.method == "DryRun" {
+            node.try_config("port: 7445", "port: 7446", Duration::from_secs(600));
+        }
+        None
+    });
+    assert!(site.run("plan").succeeds().stdout.starts_with("reboot"));
+    assert!(site.nodes[0].machine().now.trial.is_some());
 }

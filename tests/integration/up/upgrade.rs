@@ -18,7 +18,7 @@ impl Site {
         site
     }
 
-    fn running_on(version: &'static str) -> Self {
+    pub(super) fn running_on(version: &'static str) -> Self {
         let site = Self::booted_with(1, 0, |_, machine| machine.version = version.into());
         site.factory.state().versions.push(version);
         site.edit_project("v1.12.6", version);

@@ -1,0 +1,59 @@
+//! The config that a node runs, and whether it has saved that one.
+
+use prost::Message;
+
+use super::messages::MachineConfigSpec;
+use super::{Connection, Fault};
+use crate::secret::Secret;
+
+const CONFIGS: (&str, &str) = ("config", "MachineConfigs.config.talos.dev");
+/// Where Talos 1.9 and older keep the saved config. Later ones leave that partition unmounted.
+const SAVED_FILE: &str = "/system/state/config.yaml";
+
+pub struct Configs {
+    /// As it was applied.
+    pub active: Secret,
+    pub saved: Saved,
+}
+
+pub enum Saved {
+    Text(Secret),
+    /// The node does not show it, and the active config is the one that it booted with.
+    Same,
+    /// The node does not show it, and `try` mode has replaced the config that it booted with.
+    Other,
+}
+
+impl Connection {
+    pub async fn configs(&self, talos: &str) -> Result<Configs, Fault> {
+        let mut all = self.specs(CONFIGS, "").await?.unwrap_or_default();
+        let mut take = |id: &str| {
+            let found = all.extract_if(.., |(metadata, _)| metadata.id == id).next();
+            found
+                .map(|(metadata, spec)| {
+                    let config = MachineConfigSpec::decode(spec.proto.as_slice());
+                    Ok((metadata, Secret::new(config.map_err(Fault::malformed)?.text)))
+                })
+                .transpose()
+        };
+        let (active, persistent): (Result<_, Fault>, _) = (take("v1alpha1"), take("persistent"));
+        let (metadata, active) =
+            active?.ok_or(Fault::Silent("it has not loaded its config".into()))?;
+        let has_file = ["v1.7.", "v1.8.", "v1.9."].iter().any(|minor| talos.starts_with(minor));
+        let saved = match persistent? {
+            Some((_, text)) => Saved::Text(text),
+            None if has_file => match self.read(SAVED_FILE).await {
+                Ok(bytes) => Saved::Text(Secret::new(String::from_utf8_lossy(&bytes))),
+                // It writes the file only during its first boot.
+                Err(Fault::Refused(..)) => Saved::Same,
+                Err(fault) => return Err(fault),
+            },
+            // Nothing was saved since the boot, so each update began or ended a trial.
+            None if metadata.version.parse().is_ok_and(|count: u64| count.is_multiple_of(2)) => {
+                Saved::Other
+            }
+            None => Saved::Same,
+        };
+        Ok(Configs { active, saved })
+    }
+}
