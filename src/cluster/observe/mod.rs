@@ -72,8 +72,8 @@ pub struct Survey {
     pub absent: Vec<NodeName>,
     pub record: Option<Record>,
     pub endpoint_answers: bool,
-    /// As the first healthy control plane has them.
-    pub etcd_members: Vec<EtcdMember>,
+    /// As the first healthy control plane has them. None if none of those tells.
+    pub etcd_members: Option<Vec<EtcdMember>>,
 }
 
 pub struct Observer {
@@ -87,9 +87,11 @@ pub struct Observer {
 impl Survey {
     /// Members of etcd that have left the project are listed as that, and not as strangers.
     pub fn without(mut self, departed: &[Removal]) -> Self {
-        self.etcd_members.retain(|member| {
-            !departed.iter().any(|gone| gone.seat.short_name() == member.hostname)
-        });
+        if let Some(members) = &mut self.etcd_members {
+            members.retain(|member| {
+                !departed.iter().any(|gone| gone.seat.short_name() == member.hostname)
+            });
+        }
         self
     }
 
@@ -221,16 +223,7 @@ impl Observer {
         }
         let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
         let endpoint_answers = !is_settled && self.kubernetes.answers_elsewhere().await;
-        let healthy = sights.iter().find(|sight| {
-            sight
-                .running()
-                .and_then(|running| running.service("etcd"))
-                .is_some_and(|etcd| etcd.is_healthy)
-        });
-        let etcd_members = match healthy.and_then(Sight::machine) {
-            Some(machine) => machine.connection.etcd_members().await.unwrap_or_default(),
-            None => Vec::new(),
-        };
+        let etcd_members = etcd_members(&sights).await;
         Ok(Survey {
             sights,
             unbooted,
@@ -317,6 +310,18 @@ impl Observer {
         };
         sight.unwrap_or_else(Sight::from)
     }
+}
+
+async fn etcd_members(sights: &[Sight]) -> Option<Vec<EtcdMember>> {
+    for sight in sights {
+        if let Sight::Configured(machine, running) = sight
+            && running.service("etcd").is_some_and(|etcd| etcd.is_healthy)
+            && let Ok(members) = machine.connection.etcd_members().await
+        {
+            return Some(members);
+        }
+    }
+    None
 }
 
 async fn in_maintenance(connection: Connection) -> Result<Sight, Fault> {

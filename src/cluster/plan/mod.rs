@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 pub use self::around::whole;
-pub use self::upgrades::{add_left_cordoned, comes_with_image, upgrades};
+pub use self::upgrades::{add_left_cordoned, check_etcd_size, comes_with_image, upgrades};
 use super::blueprint::{Blueprint, Wanted};
 use super::by_node;
 use super::observe::{Machine, Running, Sight, Survey};
@@ -226,7 +226,8 @@ fn add_etcd_repairs(plan: &mut Plan, blueprint: &Blueprint, survey: &Survey, ver
             plan.step(Action::Rejoin, name, detail.into(), Vec::new());
         }
     }
-    plan.notes.extend(unlisted_members(blueprint, &survey.etcd_members));
+    plan.notes
+        .extend(unlisted_members(blueprint, survey.etcd_members.as_deref().unwrap_or_default()));
 }
 
 pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<Note> {

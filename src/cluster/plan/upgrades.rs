@@ -6,6 +6,7 @@ use crate::cluster::kubernetes::{Cordon, NodeReport};
 use crate::cluster::observe::{END_TRIAL, Machine, ON_TRIAL, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
+use crate::talos::api::EtcdMember;
 use crate::talos::diff::{self, Change};
 use crate::talos::{identity, releases};
 
@@ -54,15 +55,25 @@ pub fn upgrades(
         for check in [check_path(node, machine, running), check_kernel_args(node, running)] {
             problems.keep(check.map_err(|error| error.context(name)));
         }
-        if node.seat.is_control_plane() && survey.etcd_members.len() == 2 {
-            problems.add(
-                Error::input("etcd has two members, and would stop while either is upgraded")
-                    .hint("add a third control plane first"),
-            );
+        if node.seat.is_control_plane() {
+            problems.keep(check_etcd_size(survey.etcd_members.as_deref()));
         }
         plan.step(Action::Upgrade, name, difference, Vec::new());
     }
     problems.finish().map(|()| plan)
+}
+
+/// Whether etcd can spare a control plane for its upgrade. None stands for unknown members.
+pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
+    match members {
+        None => Err(Error::failed("etcd's members are unknown, so no control plane is upgraded")
+            .hint("run it again once `talosimg status` shows a healthy etcd")),
+        Some([_, _]) => {
+            Err(Error::input("etcd has two members, and would stop while either is upgraded")
+                .hint("add a third control plane first"))
+        }
+        Some(_) => Ok(()),
+    }
 }
 
 /// A cluster that shares our secrets may have a node of the same name.

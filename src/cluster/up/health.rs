@@ -1,7 +1,5 @@
 //! When a node, and the cluster, count as up.
 
-use futures_util::future::join_all;
-
 use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Running, Sight};
@@ -17,16 +15,22 @@ const CONTROLLER_TROUBLE: &str = "the controller's token is refused, its pod can
 
 impl Run<'_> {
     /// With no network plug-in no node becomes Ready, unless the user has since installed one.
-    pub(super) async fn expects_ready(&self, cluster_exists: bool) -> bool {
+    pub(super) async fn expects_ready(&self, sights: &[Sight]) -> bool {
         if self.blueprint.brings_cni
             || self.control_planes().all(|member| member.wanted.config.has_cni())
         {
             return true;
         }
-        let names = self.members.iter().filter_map(|member| member.wanted.config.kubernetes_name());
-        let names = names.filter(|_| cluster_exists);
-        let nodes = join_all(names.map(|name| self.observer.kubernetes.node(name))).await;
-        nodes.into_iter().flatten().flatten().any(|node| node.trouble.is_none())
+        // Talos's own word counts too, since the Kubernetes API may fail just now.
+        let is_ready = |running: &Running| {
+            running.status.stage == Stage::Running && running.status.unmet(true).is_none()
+        };
+        if sights.iter().filter_map(Sight::running).any(is_ready) {
+            return true;
+        }
+        sights.iter().any(|sight| sight.running().is_some())
+            && (self.observer.kubernetes.nodes().await)
+                .is_ok_and(|nodes| nodes.iter().any(|node| node.trouble.is_none()))
     }
 
     pub(super) async fn await_healthy_machine(

@@ -179,7 +179,7 @@ impl Run<'_> {
         standing: &Standing,
     ) -> Result<Result<()>> {
         access.write_talosconfig(&self.talos_endpoints())?;
-        let expects_ready = self.expects_ready(standing.verdict == Verdict::Exists).await;
+        let expects_ready = self.expects_ready(&survey.sights).await;
         let first_wave =
             self.members.iter().zip(&survey.sights).map(|(member, sight)| async move {
                 // What fails here is met again, and reported, when that node is waited for.
@@ -209,7 +209,7 @@ impl Run<'_> {
         problems.keep(self.roll_out(Turn::Reboot, problems.is_empty(), expects_ready).await);
         if problems.is_empty()
             && let Some(members) = problems.keep(self.await_one_etcd().await)
-            && survey.etcd_members.is_empty()
+            && survey.etcd_members.is_none()
         {
             plan::unlisted_members(self.blueprint, &members).iter().for_each(Note::warn);
         }

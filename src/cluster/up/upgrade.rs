@@ -131,7 +131,7 @@ pub async fn upgrade(
         plan::add_left_cordoned(&mut plan.steps, nodes, registered.as_deref().unwrap_or_default());
         plan
     });
-    let expects_ready = run.expects_ready(true).await;
+    let expects_ready = run.expects_ready(&survey.sights).await;
     let healths = run
         .members
         .iter()
@@ -181,7 +181,7 @@ impl Run<'_> {
     /// A node whose upgrade an earlier run began is not ill, only busy.
     async fn await_interrupted(&self) -> Result<()> {
         let state = &self.observer.state;
-        join_all(
+        let sights = join_all(
             self.control_planes().map(|member| self.observer.look_at_home(&member.wanted.seat)),
         )
         .await;
@@ -190,7 +190,7 @@ impl Run<'_> {
             // The call may never have arrived, and then there is no reboot to wait for.
             let patience = Duration::from_secs(10).min(self.options.timeout / 20);
             tokio::time::timeout(patience, self.await_reboot(member, &boot)).await.ok();
-            let healthy = self.await_health(member, self.expects_ready(true).await).await;
+            let healthy = self.await_health(member, self.expects_ready(&sights).await).await;
             state.end_upgrade(&member.wanted.seat.name)?;
             healthy?;
         }
@@ -223,7 +223,7 @@ impl Run<'_> {
         let (control_planes, workers): (Vec<&Member>, Vec<&Member>) =
             due.into_iter().partition(|member| member.wanted.seat.is_control_plane());
         for member in control_planes {
-            self.await_one_etcd().await?;
+            plan::check_etcd_size(Some(&self.await_one_etcd().await?))?;
             self.upgrade_node(member, manner).await?;
         }
         // Those under way are seen through, and no more are begun.

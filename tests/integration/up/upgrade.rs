@@ -309,3 +309,21 @@ fn a_call_that_an_outage_swallowed_is_sent_again() {
     site.run("upgrade --yes --timeout 20s").succeeds();
     site.assert_upgraded();
 }
+
+#[test]
+fn a_failed_member_list_does_not_let_a_two_member_etcd_be_upgraded() {
+    for failures in [1, 2] {
+        let (site, mut left) = (Site::due(2, 0), failures);
+        site.lan.before_each_call(move |call| {
+            let fails = call.method == "EtcdMemberList" && left > 0;
+            left -= u32::from(fails);
+            fails.then_some(Fault::Refuse(14, "etcd is busy"))
+        });
+        let run = site.run(UPGRADE);
+        match failures {
+            1 => run.exits(2).says("etcd has two members"),
+            _ => run.exits(1).says("etcd's members are unknown"),
+        };
+        site.assert_untouched();
+    }
+}
