@@ -1,10 +1,85 @@
 //! What a running cluster cannot change, as a config of either shape has it.
+//!
+//! Talos 1.14 moves most of the v1alpha1 document into documents of their own.
 
 use super::config::MachineConfig;
 use crate::yaml::Value;
 
+/// A setting's path in the v1alpha1 document, and the kind and key that succeed it.
+type Setting = (&'static [&'static str], &'static str, &'static str);
+
+const NAME: Setting = (&["cluster", "clusterName"], "KubeClusterConfig", "clusterName");
+const KUBELET_IMAGE: Setting = (&["machine", "kubelet", "image"], "KubeletConfig", "image");
+const API_SERVER_IMAGE: Setting =
+    (&["cluster", "apiServer", "image"], "KubeAPIServerConfig", "image");
+
+/// What a cluster is founded with, and breaks without.
+const FIXED: [(&str, Setting); 5] = [
+    ("endpoint", (&["cluster", "controlPlane", "endpoint"], "KubeClusterConfig", "endpoint")),
+    ("name", NAME),
+    ("domain", (&["cluster", "network", "dnsDomain"], "KubeNetworkConfig", "dnsDomain")),
+    ("pod subnets", (&["cluster", "network", "podSubnets"], "KubeNetworkConfig", "podSubnets")),
+    (
+        "service subnets",
+        (&["cluster", "network", "serviceSubnets"], "KubeNetworkConfig", "serviceSubnets"),
+    ),
+];
+
+/// The documents that hold the cluster's keys in the shape of Talos 1.14.
+const KEY_DOCUMENTS: [&str; 5] = [
+    "DiscoveryIdentityConfig",
+    "KubeAPIServerCAConfig",
+    "KubeAggregatorCAConfig",
+    "KubeEtcdEncryptionConfig",
+    "KubeServiceAccountConfig",
+];
+
+/// One that has a value in both configs, and not the same.
+pub struct Difference {
+    pub what: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+fn read(config: &MachineConfig, (path, kind, key): Setting) -> Option<String> {
+    let value = config.document(kind).and_then(|document| document.get(key)).or(config.get(path))?;
+    Some(match value {
+        Value::List(items) => items.iter().map(Value::text).collect::<Vec<_>>().join(", "),
+        scalar => scalar.text(),
+    })
+}
+
+fn version(config: &MachineConfig, image: Setting) -> Option<String> {
+    let image = read(config, image)?;
+    Some(image.split('@').next()?.rsplit_once(':')?.1.split('-').next()?.into())
+}
+
+fn difference(what: &'static str, [from, to]: [Option<String>; 2]) -> Option<Difference> {
+    from.zip(to).filter(|(from, to)| from != to).map(|(from, to)| Difference { what, from, to })
+}
+
 /// The cluster's name. A worker's config for Talos 1.7 has none.
 pub fn name(config: &MachineConfig) -> Option<String> {
-    let document = config.document("KubeClusterConfig").and_then(|it| it.get("clusterName"));
-    document.or(config.get(&["cluster", "clusterName"])).map(Value::text)
+    read(config, NAME)
+}
+
+pub fn kubelet_version(config: &MachineConfig) -> Option<String> {
+    version(config, KUBELET_IMAGE)
+}
+
+pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Difference> {
+    let compare =
+        |(what, setting)| difference(what, [old, new].map(|config| read(config, setting)));
+    FIXED.into_iter().filter_map(compare).collect()
+}
+
+pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
+    let compare = |image| difference("Kubernetes", [old, new].map(|config| version(config, image)));
+    [KUBELET_IMAGE, API_SERVER_IMAGE].into_iter().find_map(compare)
+}
+
+/// A document of the 1.14 shape that defines the cluster, and that `new` would take away.
+pub fn lost_document(old: &MachineConfig, new: &MachineConfig) -> Option<&'static str> {
+    let mut kinds = ["KubeClusterConfig"].into_iter().chain(KEY_DOCUMENTS);
+    kinds.find(|kind| old.document(kind).is_some() && new.document(kind).is_none())
 }

@@ -58,7 +58,7 @@ pub struct Running {
     pub services: Vec<Service>,
     pub etcd: Etcd,
     /// Its verdict on a dry run of the wanted config, if that differs.
-    pub trial: Option<Result<Applied, Fault>>,
+    pub dry_run: Option<Result<Applied, Fault>>,
 }
 
 /// The whole cluster at one moment.
@@ -243,7 +243,7 @@ impl Observer {
         {
             match machine.connection.dry_run(&wanted.config.text()).await {
                 Err(fault) if fault.is_passing() => return Ok(fault.into()),
-                verdict => running.trial = Some(verdict),
+                verdict => running.dry_run = Some(verdict),
             }
         }
         Ok(sight)
@@ -365,7 +365,7 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
         hostname,
         services,
         etcd: Etcd::Unknown,
-        trial: None,
+        dry_run: None,
     };
     running.etcd = match running.service("etcd").filter(|_| seat.is_control_plane()) {
         Some(etcd) if etcd.state == "Running" => Etcd::HasData,

@@ -1,22 +1,12 @@
 //! A node of ours: what would a changed config do to it?
 
-use super::{Action, Plan, Standing, Step, check_hostname, first_config, upgrades};
+use super::{Action, Plan, Standing, Step, check_hostname, first_config, guards, upgrades};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::{Machine, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::bootstrap::Verdict;
-use crate::talos::config::{MachineConfig, subnets};
 use crate::talos::diff::{self, Change};
 use crate::talos::fit::links;
-
-/// What a cluster is founded with, and breaks without.
-const FIXED: [(&str, &str); 5] = [
-    ("cluster.controlPlane.endpoint", "endpoint"),
-    ("cluster.clusterName", "name"),
-    ("cluster.network.dnsDomain", "domain"),
-    ("cluster.network.podSubnets", "pod subnets"),
-    ("cluster.network.serviceSubnets", "service subnets"),
-];
 
 /// Edits that the node accepts, and that by themselves do nothing.
 const INERT: [(&str, &str); 6] = [
@@ -47,13 +37,14 @@ pub fn add(
         plan.step(Action::Wait, name, ON_TRIAL.into(), Vec::new());
         return Ok(());
     }
+    guards::refuse_newer_shape(old, new)?;
     check_hostname(node, running)?;
     if let Some(difference) = upgrades::due(node, machine, running) {
         let (name, detail) =
             (name.to_string(), format!("{difference}; that is for `talosimg upgrade`"));
         plan.pending.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
     }
-    let Some(trial) = &running.trial else { return Ok(()) };
+    let Some(dry_run) = &running.dry_run else { return Ok(()) };
     let changes = diff::changes(old, new, &blueprint.encrypted);
     let touches = |prefix: &str| changes.iter().any(|change| change.path.starts_with(prefix));
     let mut problems = Problems::default();
@@ -62,21 +53,20 @@ pub fn add(
         problems.add(Error::input("its role cannot change").hint("reset the node first"));
     }
     if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
-        refuse_fixed(old, &changes, &mut problems);
-        problems.keep(refuse_new_kubernetes(old, new));
+        problems.keep(guards::refuse_fixed(old, new));
     }
     let is_document = |change: &Change| change.path.starts_with(char::is_uppercase);
     if touches("machine.network.interfaces") || changes.iter().any(is_document) {
         problems.keep(links::check(new, &machine.hardware.links));
         first_config::add_link_notes(plan, node, machine);
     }
-    let trial = trial.as_ref().map_err(|fault| {
+    let dry_run = dry_run.as_ref().map_err(|fault| {
         Error::input(format!(
             "it refuses the config: {}",
             diff::redact(&fault.to_string(), new, &blueprint.encrypted)
         ))
     });
-    let reboots = problems.keep(trial).is_some_and(|applied| applied.reboots);
+    let reboots = problems.keep(dry_run).is_some_and(|applied| applied.reboots);
     problems.finish()?;
 
     for (_, message) in INERT.iter().filter(|(prefix, _)| touches(prefix)) {
@@ -99,41 +89,5 @@ pub fn add(
         false => (Action::Update, "with no reboot"),
     };
     plan.step(action, name, detail.into(), changes);
-    Ok(())
-}
-
-fn refuse_fixed(old: &MachineConfig, changes: &[Change], problems: &mut Problems) {
-    for (path, what) in FIXED {
-        if path.ends_with("Subnets") && subnets::cannot_work(old) {
-            continue;
-        }
-        // A worker's config from an older contract does not have them all.
-        if let Some(Change { from: Some(from), to: Some(to), .. }) =
-            changes.iter().find(|change| change.path == path)
-        {
-            problems.add(
-                Error::input(format!(
-                    "a running cluster's {what} cannot change from {from} to {to}"
-                ))
-                .hint("put it back, or make a new cluster"),
-            );
-        }
-    }
-}
-
-/// All components at once would skip Kubernetes's own order of upgrading.
-fn refuse_new_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
-    for path in [["machine", "kubelet", "image"], ["cluster", "apiServer", "image"]] {
-        if let Some((from, to)) =
-            old.image_tag(&path).zip(new.image_tag(&path)).filter(|(from, to)| from != to)
-        {
-            return Err(Error::input(format!(
-                "it runs Kubernetes {from}, and the project has {to}"
-            ))
-            .hint(format!(
-                "run `talosctl upgrade-k8s --to {to}` first, or set `kubernetes: {from}`"
-            )));
-        }
-    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod around;
 mod first_config;
+mod guards;
 mod later_config;
 mod upgrades;
 

@@ -159,8 +159,7 @@ fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()>
         )));
     }
     // The project's version is checked already, but the node may not run that yet.
-    let kubernetes =
-        running.config.image_tag(&["machine", "kubelet", "image"]).and_then(|tag| tag.parse().ok());
+    let kubernetes = identity::kubelet_version(&running.config).and_then(|tag| tag.parse().ok());
     kubernetes
         .map_or(Ok(()), |version| releases::check_kubernetes(&version, to))
         .map_err(|error| error.replace_hint("move the cluster with `talosctl upgrade-k8s` first"))

@@ -366,7 +366,7 @@ impl Run<'_> {
                 }
                 // Any other change is `up`'s to make.
                 let changes = diff::changes(&running.config, &wanted.config, &[]);
-                let is_quiet = matches!(&running.trial, Some(Ok(applied)) if !applied.reboots);
+                let is_quiet = matches!(&running.dry_run, Some(Ok(applied)) if !applied.reboots);
                 if is_quiet && changes.iter().all(plan::comes_with_image) {
                     let applied = machine.connection.apply(&wanted.config.text()).await?;
                     self.report_warnings(member, &applied);

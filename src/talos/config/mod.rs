@@ -160,12 +160,6 @@ impl MachineConfig {
         self.get(&["machine", "kubelet", "extraArgs", name]).map(Value::text)
     }
 
-    /// The version in the image reference at `path`.
-    pub fn image_tag(&self, path: &[&str]) -> Option<&str> {
-        let image = self.get(path)?.as_str()?;
-        image.split('@').next()?.rsplit_once(':')?.1.split('-').next()
-    }
-
     pub fn documents(&self) -> &[Value] {
         &self.0
     }

@@ -137,3 +137,19 @@ fn a_change_that_breaks_an_api_server_stops_at_one_control_plane_and_can_be_take
     site.run("up --yes --timeout 8s").succeeds();
     assert_eq!(site.changes().len(), 3);
 }
+
+#[test]
+fn the_guards_read_the_documents_of_talos_1_14() {
+    let site = Site::running(1, 0);
+    let original = site.nodes[0].machine().saved.clone();
+    for (document, refusal) in [
+        ("KubeletConfig\nimage: ghcr.io/siderolabs/kubelet:v1.37.0", "it runs Kubernetes v1.37.0"),
+        ("KubeNetworkConfig\npodSubnets: [10.9.0.0/16]", "pod subnets cannot change from 10.9."),
+        ("KubeClusterConfig\nclusterName: lab", "has the shape of Talos 1.14"),
+    ] {
+        site.nodes[0].machine().saved = original.clone();
+        site.nodes[0].rewrite_config("---\n", &format!("---\nkind: {document}\n---\n"));
+        site.up().exits(2).says(refusal);
+    }
+    site.assert_untouched();
+}

@@ -101,7 +101,9 @@ impl Config {
     }
 
     pub fn kubernetes(&self) -> &str {
-        self.main["machine"]["kubelet"]["image"].as_str().unwrap().rsplit(':').next().unwrap()
+        let document = self.others.iter().find(|document| document["kind"] == "KubeletConfig");
+        let kubelet = document.unwrap_or(&self.main["machine"]["kubelet"]);
+        kubelet["image"].as_str().unwrap().rsplit(':').next().unwrap()
     }
 
     pub fn endpoint(&self) -> &str {

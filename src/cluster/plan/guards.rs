@@ -1,0 +1,40 @@
+//! The changes that a configured node is never given.
+
+use crate::error::{Error, Problems, Result};
+use crate::talos::config::{MachineConfig, subnets};
+use crate::talos::identity::{self, Difference};
+
+/// Rewriting such a config in our shape would change far more than any diff makes clear.
+pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
+    identity::lost_document(old, new).map_or(Ok(()), |kind| {
+        Err(Error::input(format!(
+            "its config has the shape of Talos 1.14, with a {kind} document, and talosimg writes \
+             only the older shape"
+        ))
+        .hint("go on managing this cluster with talosctl, or reset its nodes to make a new one"))
+    })
+}
+
+/// For a cluster that exists, or may.
+pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
+    let mut problems = Problems::default();
+    for Difference { what, from, to } in identity::changed_settings(old, new) {
+        // Kubernetes has never started with these, so nothing depends on them.
+        if what.ends_with("subnets") && subnets::cannot_work(old) {
+            continue;
+        }
+        problems.add(
+            Error::input(format!("a running cluster's {what} cannot change from {from} to {to}"))
+                .hint("put it back, or make a new cluster"),
+        );
+    }
+    // All components at once would skip Kubernetes's own order of upgrading.
+    if let Some(Difference { from, to, .. }) = identity::changed_kubernetes(old, new) {
+        problems.add(
+            Error::input(format!("it runs Kubernetes {from}, and the project has {to}")).hint(
+                format!("run `talosctl upgrade-k8s --to {to}` first, or set `kubernetes: {from}`"),
+            ),
+        );
+    }
+    problems.finish()
+}
