@@ -34,6 +34,30 @@ const KEY_DOCUMENTS: [&str; 5] = [
     "KubeServiceAccountConfig",
 ];
 
+/// Each authority, key and token of a config, with its name in the secrets file.
+const SECRETS: [(&[&str], &str); 11] = [
+    (&["machine", "token"], "trustdinfo.token"),
+    (&["machine", "ca"], "certs.os"),
+    (&["cluster", "id"], "cluster.id"),
+    (&["cluster", "secret"], "cluster.secret"),
+    (&["cluster", "token"], "secrets.bootstraptoken"),
+    (&["cluster", "ca"], "certs.k8s"),
+    (&["cluster", "aggregatorCA"], "certs.k8saggregator"),
+    (&["cluster", "serviceAccount"], "certs.k8sserviceaccount"),
+    (&["cluster", "etcd", "ca"], "certs.etcd"),
+    (&["cluster", "secretboxEncryptionSecret"], "secrets.secretboxencryptionsecret"),
+    (&["cluster", "aescbcEncryptionSecret"], AESCBC),
+];
+const AESCBC: &str = "secrets.aescbcencryptionsecret";
+
+/// A secret that differs between two configs.
+pub struct ChangedSecret {
+    /// Its path in a config, or the kind of its document.
+    pub field: String,
+    /// Its name in the secrets file.
+    pub source: Option<&'static str>,
+}
+
 /// One that has a value in both configs, and not the same.
 pub struct Difference {
     pub what: &'static str,
@@ -82,4 +106,26 @@ pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Di
 pub fn lost_document(old: &MachineConfig, new: &MachineConfig) -> Option<&'static str> {
     let mut kinds = ["KubeClusterConfig"].into_iter().chain(KEY_DOCUMENTS);
     kinds.find(|kind| old.document(kind).is_some() && new.document(kind).is_none())
+}
+
+pub fn changed_secrets(old: &MachineConfig, new: &MachineConfig) -> Vec<ChangedSecret> {
+    // A worker has an empty key, or none, beside each certificate.
+    let parts = |config: &MachineConfig, path| match config.get(path) {
+        Some(pair @ Value::Map(_)) => ["crt", "key"].map(|key| pair.get(key).map(Value::text)),
+        other => [other.filter(|value| **value != Value::Null).map(Value::text), None],
+    };
+    let fields = SECRETS.into_iter().filter(|&(path, source)| {
+        let [from, to] =
+            [old, new].map(|config| parts(config, path).map(Option::unwrap_or_default));
+        // Beside the secretbox key, this one only lets the API server read older Secrets.
+        let is_added_for_reading = source == AESCBC && from.concat().is_empty();
+        from != to && !is_added_for_reading
+    });
+    let documents = KEY_DOCUMENTS.into_iter().filter(|kind| {
+        old.document(kind).is_some_and(|document| new.document(kind) != Some(document))
+    });
+    fields
+        .map(|(path, source)| ChangedSecret { field: path.join("."), source: Some(source) })
+        .chain(documents.map(|kind| ChangedSecret { field: kind.into(), source: None }))
+        .collect()
 }

@@ -1,8 +1,10 @@
 //! The changes that a configured node is never given.
 
+use crate::cluster::blueprint::Wanted;
 use crate::error::{Error, Problems, Result};
 use crate::talos::config::{MachineConfig, subnets};
-use crate::talos::identity::{self, Difference};
+use crate::talos::identity::{self, ChangedSecret, Difference};
+use crate::talos::patch::{self, Field};
 
 /// Rewriting such a config in our shape would change far more than any diff makes clear.
 pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
@@ -33,6 +35,30 @@ pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
         problems.add(
             Error::input(format!("it runs Kubernetes {from}, and the project has {to}")).hint(
                 format!("run `talosctl upgrade-k8s --to {to}` first, or set `kubernetes: {from}`"),
+            ),
+        );
+    }
+    problems.finish()
+}
+
+/// Another key makes stored Secrets unreadable, and another authority or token locks nodes out.
+pub fn refuse_new_secrets(old: &MachineConfig, node: &Wanted) -> Result<()> {
+    let mut problems = Problems::default();
+    for ChangedSecret { field, source } in identity::changed_secrets(old, &node.config) {
+        let path: Vec<&str> = field.split('.').collect();
+        let patched = patch::locate(&node.patches, &Field::main(&path));
+        let origin = match source.filter(|_| patched.is_none()) {
+            Some(source) => format!("`{source}` in the secrets file"),
+            None => "a patch".into(),
+        };
+        problems.add(
+            Error::input(format!(
+                "a running node's `{field}` cannot change, and {origin} changes it"
+            ))
+            .at(patched)
+            .hint(
+                "restore the old value. After a rotation by talosctl, write the secrets file \
+                     anew with `talosctl gen secrets --from-controlplane-config`",
             ),
         );
     }

@@ -51,6 +51,8 @@ pub fn add(
     problems.keep(upgrades::keep_unknown_kernel_args(node, &changes));
     if touches("machine.type") {
         problems.add(Error::input("its role cannot change").hint("reset the node first"));
+    } else {
+        problems.keep(guards::refuse_new_secrets(old, node));
     }
     if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
         problems.keep(guards::refuse_fixed(old, new));

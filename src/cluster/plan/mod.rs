@@ -141,7 +141,8 @@ fn control_planes<'a>(
 
 pub fn foreign(node: &Wanted) -> Error {
     Error::failed(format!("{} is configured with other secrets, and is left alone", node.seat))
-        .hint("check its address; to take it into this cluster, reset it with its own talosconfig")
+        .hint("check its address, and that `certs.os` in the secrets file has not changed; to take it \
+               into this cluster, reset it with its own talosconfig")
 }
 
 pub fn plan(

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use serde_json::Value;
+
 use super::Site;
 use crate::sandbox::installed;
 
@@ -151,5 +153,35 @@ fn the_guards_read_the_documents_of_talos_1_14() {
         site.nodes[0].rewrite_config("---\n", &format!("---\nkind: {document}\n---\n"));
         site.up().exits(2).says(refusal);
     }
+    site.assert_untouched();
+}
+
+#[test]
+fn no_changed_secret_reaches_a_running_node() {
+    let site = Site::running(1, 1);
+    let other = crate::sandbox::Sandbox::new();
+    other.write("talosimg.yaml", site.text("talosimg.yaml"));
+    other.run("render").succeeds();
+    let [ours, theirs] = [&*site, &other]
+        .map(|sandbox| yaml_serde::from_str::<Value>(&sandbox.text("secrets.yaml")).unwrap());
+    for (section, key) in [
+        ("cluster", "secret"),
+        ("secrets", "bootstraptoken"),
+        ("secrets", "secretboxencryptionsecret"),
+        ("trustdinfo", "token"),
+        ("certs", "etcd"),
+        ("certs", "k8s"),
+        ("certs", "k8saggregator"),
+        ("certs", "k8sserviceaccount"),
+    ] {
+        let mut merged = ours.clone();
+        merged[section][key] = theirs[section][key].clone();
+        site.write("secrets.yaml", merged.to_string());
+        site.up().exits(2).says(&format!("`{section}.{key}` in the secrets file changes it"));
+    }
+    site.write("secrets.yaml", ours.to_string());
+    site.add_to_cluster("patches: [{cluster: {token: abcdef.0123456789abcdef}}]");
+    let run = site.run("plan").exits(2);
+    run.says("`cluster.token` cannot change, and a patch changes it").says("talosimg.yaml:");
     site.assert_untouched();
 }
