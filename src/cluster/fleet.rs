@@ -217,7 +217,7 @@ pub async fn publish_images(
 ) -> Result<Vec<(String, String)>> {
     let mut batches: Vec<(&Name, &_, &Wanted, BTreeSet<Name>)> = Vec::new();
     for job in jobs.iter().filter(|job| job.deed != Deed::Blocked) {
-        let node = blueprint.nodes.iter().find(|node| node.seat.name.as_ref() == job.name);
+        let node = blueprint.nodes.iter().find(|node| job.is_for(&node.seat.name));
         let Some(((node, provision), (inputs, place))) =
             node.and_then(|node| Some((node, node.provision.as_ref()?))).zip(job.image.as_ref())
         else {

@@ -89,10 +89,7 @@ impl Outlook {
                 *sight = Fault::Silent("it is replaced".into()).into();
             }
             if is_replaced
-                || jobs
-                    .jobs
-                    .iter()
-                    .any(|job| job.deed == Deed::Create && job.name == seat.name.as_ref())
+                || jobs.jobs.iter().any(|job| job.deed == Deed::Create && job.is_for(&seat.name))
             {
                 survey.absent.push(seat.name.clone());
                 survey.unbooted.extend(node.is_served.then(|| seat.name.clone()));

@@ -111,6 +111,8 @@ pub struct Job {
     pub deed: Deed,
     /// A node's, or a shared resource's.
     pub name: String,
+    /// False for a shared resource, whose name may be a node's too.
+    pub is_machine: bool,
     pub detail: String,
     /// Each setting, from and to.
     pub differences: Vec<(String, Option<String>, Option<String>)>,
@@ -123,11 +125,20 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(deed: Deed, name: impl ToString, detail: impl ToString) -> Self {
+    pub fn for_machine(deed: Deed, node: &NodeName, detail: impl ToString) -> Self {
+        Self { is_machine: true, ..Self::for_shared(deed, node, detail) }
+    }
+
+    pub fn is_for(&self, node: impl AsRef<str>) -> bool {
+        self.is_machine && self.name == node.as_ref()
+    }
+
+    pub fn for_shared(deed: Deed, name: impl ToString, detail: impl ToString) -> Self {
         let (name, detail) = (name.to_string(), detail.to_string());
         Self {
             deed,
             name,
+            is_machine: false,
             detail,
             differences: Vec::new(),
             image: None,

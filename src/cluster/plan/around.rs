@@ -37,7 +37,7 @@ pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Ch
     let is_explained = |step: &Step| {
         matches!(step.action, Action::Wait | Action::Boot)
             && jobs.jobs.iter().any(|job| {
-                job.name == step.name
+                job.is_for(&step.name)
                     && matches!(job.deed, Deed::Create | Deed::Start | Deed::Blocked)
             })
     };

@@ -79,7 +79,7 @@ impl<'a> Run<'a> {
         let jobs =
             fleet.plan(blueprint, &Circumstances { configured, ..Circumstances::default() })?.jobs;
         let members = blueprint.nodes.iter().map(|wanted| {
-            let job = jobs.iter().find(|job| job.name == wanted.seat.name.as_ref());
+            let job = jobs.iter().find(|job| job.is_for(&wanted.seat.name));
             Member { wanted, line: Line::new(&wanted.seat.name), progress: Progress::after(job) }
         });
         Ok(Self {

@@ -79,3 +79,23 @@ fn a_name_that_the_cloud_controller_would_not_find_is_refused() {
     world.edit("  pools:", "  patches: [{machine: {kubelet: {registerWithFQDN: true}}}]\n  pools:");
     world.run("plan").succeeds();
 }
+
+#[test]
+fn a_shared_resource_is_not_taken_for_the_node_of_its_name() {
+    let world = World::on_hetzner(
+        "pools:\n  cp: {role: controlplane, machine: {type: cax11}, nodes: {lab: {location: fsn1}}}\n  \
+         a: {machine: {type: cax11}, nodes: {lab-web-1: {location: fsn1}}}",
+    );
+    world.up();
+    world.edit("    a: {", "    web: {machine: {type: cax11}, count: {fsn1: 1}}\n    a: {");
+    assert_eq!(world.steps(), ["create lab-web-1", "create lab-web-fsn1-1"]);
+    world.up();
+
+    let mut state = world.cloud.state();
+    state.shared.retain(|(kind, _)| *kind != "firewalls");
+    state.servers.iter_mut().for_each(|server| server.firewalls.clear());
+    drop(state);
+    world.up();
+    world.assert_settled();
+    assert_eq!((world.servers().len(), world.lan.bootstraps()), (3, 1));
+}

@@ -109,7 +109,7 @@ impl Servers {
                 "the project has a {kind} `{name}` that is not this cluster's"
             ))
             .hint("rename one of them")),
-            false => Ok(Job::new(Deed::Create, name, format!("{kind}{detail}"))),
+            false => Ok(Job::for_shared(Deed::Create, name, format!("{kind}{detail}"))),
         }
     }
 
@@ -227,7 +227,7 @@ impl Servers {
         let job = match found {
             None => self.creation(&self.firewalls, "firewall", name, String::new())?,
             Some(_) if differences.is_empty() => return Ok(None),
-            Some(_) => Job::new(Deed::Change, name, "firewall"),
+            Some(_) => Job::for_shared(Deed::Change, name, "firewall"),
         };
         Ok(Some(Job { differences, guards_nodes: self.sole(&self.servers).is_some(), ..job }))
     }
@@ -298,7 +298,8 @@ impl Servers {
         }
         let is_done = found.public_net.enabled == Some(spec.public)
             && ![found.private_net.len(), found.services.len(), found.targets.len()].contains(&0);
-        Ok((!is_done).then(|| Job::new(Deed::Change, name, format!("load balancer, {reach}"))))
+        Ok((!is_done)
+            .then(|| Job::for_shared(Deed::Change, name, format!("load balancer, {reach}"))))
     }
 
     pub(super) fn sold_out(&self, kind: &ServerType, place: &str) -> Error {
@@ -353,8 +354,13 @@ impl Servers {
             self.refuse_changes(machine, found, &ip)?;
             let is_done =
                 found.details.status == "running" && !found.details.private_net.is_empty();
-            return Ok((!is_done)
-                .then(|| Job::new(Deed::Start, name, format!("server {} in {place}", found.id))));
+            return Ok((!is_done).then(|| {
+                Job::for_machine(
+                    Deed::Start,
+                    &machine.name,
+                    format!("server {} in {place}", found.id),
+                )
+            }));
         }
         let (kind, inputs) = self.design(machine)?;
         if !is_word(name, 63) {
@@ -374,7 +380,11 @@ impl Servers {
         )?;
         let price = monthly(&kind.prices, place)
             .map(|price| price + self.address_price("primary_ips", place).unwrap_or_default());
-        Ok(Some(Job { image: Some((inputs.clone(), place.into())), ..self.priced(job, price) }))
+        Ok(Some(Job {
+            is_machine: true,
+            image: Some((inputs.clone(), place.into())),
+            ..self.priced(job, price)
+        }))
     }
 
     fn refuse_changes(

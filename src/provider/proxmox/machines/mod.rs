@@ -77,10 +77,12 @@ impl Vms {
         let image = (design.boot() != BootMode::Pxe).then(|| (design.image.inputs.clone(), host));
         let Some(vm) = self.kept(design.machine) else {
             return Some(match &self.doubt {
-                Some(doubt) => {
-                    Job::new(Deed::Blocked, name, format!("its VM may exist unseen: {doubt}"))
-                }
-                None => Job { image, ..Job::new(Deed::Create, name, design.summary()) },
+                Some(doubt) => Job::for_machine(
+                    Deed::Blocked,
+                    name,
+                    format!("its VM may exist unseen: {doubt}"),
+                ),
+                None => Job { image, ..Job::for_machine(Deed::Create, name, design.summary()) },
             });
         };
         let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
@@ -88,7 +90,7 @@ impl Vms {
         if !vm.next.contains_key(SYSTEM_DISK) || !can_boot && vm.running.is_none() {
             return Some(Job {
                 image,
-                ..Job::new(Deed::Start, name, format!("{place}, which is half-made"))
+                ..Job::for_machine(Deed::Start, name, format!("{place}, which is half-made"))
             });
         }
         let mut differences = design.differences(&vm.next);
@@ -115,7 +117,7 @@ impl Vms {
         let differences = differences
             .into_iter()
             .map(|Difference { key, from, to }| (key.clone(), shown(&key, from), to));
-        Some(Job { differences: differences.collect(), ..Job::new(deed, name, place) })
+        Some(Job { differences: differences.collect(), ..Job::for_machine(deed, name, place) })
     }
 
     async fn stock(&self, design: &Design<'_>, host: &str, found: &Settings) -> Result<Stock> {
