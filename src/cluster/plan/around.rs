@@ -93,10 +93,10 @@ impl Plan {
 
     /// The detail may be worded by a node or a cloud, so it does not count.
     fn has_step(&self, step: &Step) -> bool {
-        let is_it = |own: &Step| {
-            (own.action, &own.name, &own.diff) == (step.action, &step.name, &step.diff)
-        };
-        self.steps.iter().any(is_it)
+        self.steps.iter().any(|own| {
+            (own.action, &own.name) == (step.action, &step.name)
+                && step.diff.iter().all(|change| own.diff.contains(change))
+        })
     }
 
     /// The steps that would disturb a running node, and that `shown` could not know of.

@@ -22,6 +22,8 @@ use crate::talos::bootstrap::{self, Etcd, Evidence, Verdict};
 use crate::talos::diff::Change;
 use crate::talos::fit::links;
 
+pub const REJOIN: &str = "its etcd has given up waiting, and joins only after a reboot";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -224,8 +226,7 @@ fn add_etcd_repairs(plan: &mut Plan, blueprint: &Blueprint, survey: &Survey, ver
         let founds =
             matches!(verdict, Verdict::Expected(first) | Verdict::Due(first) if first == name);
         if !founds && sight.running().is_some_and(Running::must_reboot_to_join) {
-            let detail = "its etcd has given up waiting, and joins only after a reboot";
-            plan.step(Action::Rejoin, name, detail.into(), Vec::new());
+            plan.step(Action::Rejoin, name, REJOIN.into(), Vec::new());
         }
     }
     plan.notes

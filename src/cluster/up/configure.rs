@@ -131,6 +131,13 @@ impl Run<'_> {
         } else if matches!(sight, Sight::Busy(_) | Sight::Configured(..)) {
             progress.has_left_maintenance.set(true);
         }
+        if self.confirm(&plan).await? {
+            return Ok(Some(Obstacle::new(
+                "a new look",
+                "its step is confirmed",
+                "it keeps changing",
+            )));
+        }
         let turn = self.turn_for(member, &plan).filter(|_| standing.is_live);
         Ok(Some(match sight {
             Sight::Foreign => return Err(plan::foreign(wanted)),
@@ -199,6 +206,8 @@ impl Run<'_> {
                         progress.deferred.set(Some(Turn::Reboot));
                         return Ok(None);
                     }
+                    self.confirm_step(member, Action::Restart, "its machine, for new settings")
+                        .await?;
                     member.line.show("restarting its machine");
                     self.fleet.restart(self.blueprint, wanted).await?;
                     progress.needs_restart.set(false);

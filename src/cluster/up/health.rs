@@ -3,6 +3,7 @@
 use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Running, Sight};
+use crate::cluster::plan::{self, Action};
 use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
 
@@ -45,6 +46,7 @@ impl Run<'_> {
                 Sight::Configured(machine, running)
                     if running.must_reboot_to_join() && !was_rebooted =>
                 {
+                    self.confirm_step(member, Action::Rejoin, plan::REJOIN).await?;
                     was_rebooted = machine.connection.reboot().await.is_ok();
                     Obstacle::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
                 }

@@ -3,6 +3,7 @@
 
 mod addons;
 mod configure;
+mod consent;
 mod found;
 mod health;
 mod rollout;
@@ -16,6 +17,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::configure::Progress;
+use self::consent::Confirm;
 use self::rollout::Turn;
 pub use self::rounds::up;
 pub use self::upgrade::{UpgradeOptions, upgrade};
@@ -62,6 +64,8 @@ struct Run<'a> {
     observer: &'a Observer,
     fleet: &'a Fleet,
     releases: &'a [Release],
+    /// None in an upgrade, which has no steps but those that were shown.
+    consent: Option<&'a dyn Confirm>,
     members: Vec<Member<'a>>,
 }
 
@@ -72,7 +76,12 @@ struct Member<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(outlook: &'a Outlook, supply: &'a Supply, options: &'a Options) -> Result<Self> {
+    fn new(
+        outlook: &'a Outlook,
+        supply: &'a Supply,
+        options: &'a Options,
+        consent: &'a dyn Confirm,
+    ) -> Result<Self> {
         let Outlook { fleet, blueprint, observer, releases, .. } = outlook;
         // What each machine will need once its node is configured.
         let configured = blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect();
@@ -89,6 +98,7 @@ impl<'a> Run<'a> {
             observer,
             fleet,
             releases,
+            consent: Some(consent),
             members: members.collect(),
         })
     }
@@ -106,6 +116,7 @@ impl Run<'_> {
         }
         let (plan, standing) = plan::plan(blueprint, survey, self.options.intent.recreate)?;
         plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
+        self.confirm(&plan).await?;
         let checks = self
             .members
             .iter()
@@ -124,6 +135,23 @@ impl Run<'_> {
             Outcome { plan: shown.with_nodes(plan), nodes, talosconfig, kubeconfig },
             outcome.map_err(Error::after_changes),
         ))
+    }
+
+    /// Returns whether the user had to be asked.
+    async fn confirm(&self, plan: &Plan) -> Result<bool> {
+        match self.consent {
+            Some(consent) => consent.confirm(plan).await,
+            None => Ok(false),
+        }
+    }
+
+    /// For a step that no diff goes with. A node that this run has installed has nothing to disturb.
+    async fn confirm_step(&self, member: &Member<'_>, action: Action, detail: &str) -> Result<()> {
+        let mut plan = Plan::default();
+        if !member.progress.is_new.get() {
+            plan.step(action, &member.wanted.seat.name, detail.into(), Vec::new());
+        }
+        self.confirm(&plan).await.map(drop)
     }
 
     fn watch<'a>(&self, member: &'a Member) -> Watch<'a> {

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::consent::{Confirm, Consent};
 use super::{Options, Outcome, Run};
 use crate::cluster::access::Access;
 use crate::cluster::blueprint::Draft;
@@ -44,7 +45,8 @@ pub async fn up(
     serve::begin_records(project, &first.blueprint, supply)?;
     let serving =
         serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
-    let rounds = Rounds { draft: &draft, supply, options, first: &first };
+    let consent = Consent::new(first.plan.clone(), approve);
+    let rounds = Rounds { draft: &draft, supply, options, first: &first, consent: &consent };
     let work = async {
         if first.in_the_way.is_empty() && !first.has_machines_to_provide() {
             return rounds.finish(&first).await;
@@ -53,10 +55,7 @@ pub async fn up(
         first.blueprint.save(supply).await?;
         let rest = async {
             let last = rounds.make_machines().await?;
-            let news = last.plan.beyond(&first.plan);
-            if !news.steps.is_empty() {
-                approve(&news).await?;
-            }
+            consent.confirm(&last.plan).await?;
             rounds.finish(&last).await
         };
         rest.await.map_err(Error::after_changes)
@@ -82,6 +81,7 @@ struct Rounds<'a> {
     options: &'a Options,
     /// Its plan is what the user agreed to.
     first: &'a Outlook,
+    consent: &'a dyn Confirm,
 }
 
 impl Rounds<'_> {
@@ -125,8 +125,9 @@ impl Rounds<'_> {
     }
 
     async fn finish(&self, outlook: &Outlook) -> Result<(Outcome, Result<()>)> {
-        let (outcome, nodes) =
-            Run::new(outlook, self.supply, self.options)?.finish(outlook, &self.first.plan).await?;
+        let (outcome, nodes) = Run::new(outlook, self.supply, self.options, self.consent)?
+            .finish(outlook, &self.first.plan)
+            .await?;
         let pruned = &self.first.pruned;
         let result = match nodes {
             Ok(()) => self.remove(outlook, pruned).await,

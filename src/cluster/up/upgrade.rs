@@ -119,6 +119,7 @@ pub async fn upgrade(
         observer: &observer,
         fleet: &fleet,
         releases: &[],
+        consent: None,
         members: members.collect(),
     };
 

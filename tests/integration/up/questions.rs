@@ -24,3 +24,24 @@ fn other_commands_run_while_a_first_up_waits_for_its_answer() {
     assert_eq!(site.text("secrets.yaml"), secrets);
     site.run("plan --check").succeeds();
 }
+
+#[test]
+fn a_node_that_was_silent_in_the_plan_is_not_rebooted_unshown() {
+    for (answer, code, changes) in [("n", 1, &[][..]), ("y", 0, &["ApplyConfiguration 1"])] {
+        let site = Site::running(1, 1);
+        site.add_to_node("web-1", "patches: [{machine: {udev: {rules: [new-rule]}}}]");
+        site.nodes[1].power_off();
+        std::fs::remove_file(site.path(".talosimg/talosconfig")).unwrap();
+        let mut up = Dialogue::start(&site, "up --timeout 60s");
+        assert!(up.awaits_question().starts_with("wait  web-1"));
+        up.answer("y");
+        wait_until("up has begun", || site.path(".talosimg/talosconfig").exists());
+        site.nodes[1].power_on();
+        let shown = up.awaits_question();
+        assert!(shown.contains("reboot  web-1") && shown.contains("new-rule"), "{shown}");
+        site.assert_untouched();
+        up.answer(answer);
+        up.exits(code);
+        assert_eq!(site.changes(), changes);
+    }
+}
