@@ -25,6 +25,7 @@ pub struct Progress {
     /// That was its first.
     pub is_new: Cell<bool>,
     has_left_maintenance: Cell<bool>,
+    pub is_upgrading: Cell<bool>,
     /// A change that it gets only when its turn comes.
     pub deferred: Cell<Option<Turn>>,
     /// The boot that it has been told to end.

@@ -1,5 +1,7 @@
 //! When a node, and the cluster, count as up.
 
+use futures_util::future::join_all;
+
 use super::watch::Obstacle;
 use super::{Member, Run};
 use crate::cluster::observe::{Machine, Running, Sight};
@@ -90,7 +92,40 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) async fn judge(
+    /// Those of the nodes that `counts` picks which are not healthy now, each with the reason.
+    pub(super) async fn unhealthy(
+        &self,
+        counts: impl Fn(&Member) -> bool,
+        expects_ready: bool,
+    ) -> Vec<(&Member<'_>, Obstacle)> {
+        let looks = self.members.iter().filter(|member| counts(member)).map(async |member| {
+            let sight = self.observer.look_at_home(&member.wanted.seat).await;
+            Some((member, self.judge_sight(member, &sight, expects_ready).await.err()?))
+        });
+        join_all(looks).await.into_iter().flatten().collect()
+    }
+
+    pub(super) async fn judge_sight(
+        &self,
+        member: &Member<'_>,
+        sight: &Sight,
+        expects_ready: bool,
+    ) -> Result<(), Obstacle> {
+        let not_running =
+            |last| Err(Obstacle::new("it to run", last, "it is stuck; look at its console"));
+        match sight {
+            Sight::Configured(machine, running) => {
+                self.judge(member, machine, running, expects_ready).await
+            }
+            Sight::Unknown(silence) => Err(Obstacle::silent(member, silence)),
+            Sight::Busy(stage) => not_running(format!("it is {stage}")),
+            Sight::Maintenance(_) | Sight::Foreign => {
+                not_running("it is not in the cluster".into())
+            }
+        }
+    }
+
+    async fn judge(
         &self,
         member: &Member<'_>,
         machine: &Machine,

@@ -45,28 +45,51 @@ impl Run<'_> {
         others_are_healthy: bool,
         expects_ready: bool,
     ) -> Result<()> {
-        let mut queue = Vec::new();
-        for member in
-            self.members.iter().filter(|member| member.progress.deferred.get() == Some(turn))
-        {
-            let is_control_plane = member.wanted.seat.is_control_plane();
-            let has_etcd = is_control_plane && self.etcd_of(member).await.is_ok();
-            queue.push(((!is_control_plane, has_etcd), member));
+        let deferred =
+            self.members.iter().filter(|member| member.progress.deferred.get() == Some(turn));
+        let mut queue: Vec<&Member> = deferred.collect();
+        queue.sort_by_key(|member| !member.wanted.seat.is_control_plane());
+        if !queue.is_empty() && !others_are_healthy {
+            return Err(held_back(&queue));
         }
-        // A broken control plane goes first: the change may be its cure, and the others wait for it.
-        queue.sort_by_key(|(rank, _)| *rank);
-        let queue: Vec<&Member> = queue.into_iter().map(|(_, member)| member).collect();
-        for (at, member) in queue.iter().enumerate() {
-            if !others_are_healthy {
-                return Err(held_back(&queue));
-            }
-            let rest = &queue[at + 1..];
-            let needs_delay = turn == Turn::Update && !rest.is_empty();
+        while !queue.is_empty() {
+            let next = self.await_next(turn, &queue, expects_ready).await;
+            let member = queue.remove(next.map_err(|error| error.and(held_back(&queue)))?);
+            let needs_delay = turn == Turn::Update && !queue.is_empty();
             if let Err(error) = self.take_turn(member, needs_delay, expects_ready).await {
-                return Err(if rest.is_empty() { error } else { error.and(held_back(rest)) });
+                return Err(if queue.is_empty() { error } else { error.and(held_back(&queue)) });
             }
         }
         Ok(())
+    }
+
+    /// The place in `queue` of the node whose turn it is. A broken node goes first, since the change
+    /// may be its cure. A healthy one waits until all others are healthy.
+    async fn await_next(
+        &self,
+        turn: Turn,
+        queue: &[&Member<'_>],
+        expects_ready: bool,
+    ) -> Result<usize> {
+        // An update is for control planes only, and workers may still be joining.
+        let counts =
+            |member: &Member| turn == Turn::Reboot || member.wanted.seat.is_control_plane();
+        let place =
+            |member: &Member| queue.iter().position(|due| std::ptr::eq(due.wanted, member.wanted));
+        let mut watch = self.watch(queue[0]);
+        loop {
+            let mut unhealthy = self.unhealthy(counts, expects_ready).await;
+            // While a control plane is in trouble, a healthy worker can look broken too.
+            if unhealthy.iter().any(|(member, _)| member.wanted.seat.is_control_plane()) {
+                unhealthy.retain(|(member, _)| member.wanted.seat.is_control_plane());
+            }
+            unhealthy.sort_by_key(|(_, obstacle)| obstacle.waiting_for != "etcd");
+            if let Some(at) = unhealthy.iter().find_map(|(member, _)| place(member)) {
+                return Ok(at);
+            }
+            let Some((other, obstacle)) = unhealthy.into_iter().next() else { return Ok(0) };
+            watch.pause(obstacle.of_other(other)).await?;
+        }
     }
 
     async fn take_turn(

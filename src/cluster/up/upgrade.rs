@@ -204,17 +204,10 @@ impl Run<'_> {
         sight: &Sight,
         expects_ready: bool,
     ) -> Result<()> {
-        let trouble = match sight {
-            Sight::Configured(machine, running) => {
-                match self.judge(member, machine, running, expects_ready).await {
-                    Ok(()) => return Ok(()),
-                    Err(obstacle) => obstacle.last_error,
-                }
-            }
-            Sight::Unknown(silence) => silence.error.clone(),
-            Sight::Busy(stage) => format!("it is {stage}"),
-            Sight::Maintenance(_) | Sight::Foreign => "it is not in the cluster".into(),
+        let Err(obstacle) = self.judge_sight(member, sight, expects_ready).await else {
+            return Ok(());
         };
+        let trouble = obstacle.last_error;
         Err(Error::input(format!("{} is not healthy: {trouble}", member.wanted.seat)).hint(
             "an upgrade takes nodes down, so mend it first; `talosimg status` shows them all",
         ))
@@ -240,7 +233,9 @@ impl Run<'_> {
         let wanted @ Wanted { seat, config, .. } = member.wanted;
         let (kubernetes, name) =
             (&self.observer.kubernetes, config.kubernetes_name().unwrap_or_default());
+        member.progress.is_upgrading.set(true);
         let order = async {
+            self.await_others(member, manner.expects_ready).await?;
             if manner.drains {
                 let sight = self.observer.look_at_home(seat).await;
                 if sight.machine().is_none_or(|own| wanted.difference(own).is_some()) {
@@ -269,8 +264,19 @@ impl Run<'_> {
             self.await_confirmation(member, manner.expects_ready).await
         };
         let outcome = steps.await;
+        member.progress.is_upgrading.set(false);
         self.observer.state.end_upgrade(&seat.name)?;
         outcome
+    }
+
+    /// A node may have failed since the run began. Those that are being upgraded do not count.
+    async fn await_others(&self, member: &Member<'_>, expects_ready: bool) -> Result<()> {
+        let mut watch = self.watch(member);
+        let counts = |other: &Member| !other.progress.is_upgrading.get();
+        while let Some((other, obstacle)) = self.unhealthy(counts, expects_ready).await.pop() {
+            watch.pause(obstacle.of_other(other)).await?;
+        }
+        Ok(())
     }
 
     /// Waits until Talos has given up the way back to the old image, and undone its own cordon.

@@ -52,6 +52,12 @@ impl Obstacle {
         Self { waiting_for, last_error: last_error.to_string(), likely_cause }
     }
 
+    /// The same, for a node that waits because `other` has this obstacle.
+    pub(super) fn of_other(self, other: &Member) -> Self {
+        let last = format!("{} is not healthy: {}", other.wanted.seat.name, self.last_error);
+        Self::new("the other nodes to be healthy", last, self.likely_cause)
+    }
+
     pub(super) fn on_trial() -> Self {
         let cause = "someone is trying a config; let that end, or reboot the node to make it run \
                      its saved config";

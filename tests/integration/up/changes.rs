@@ -185,3 +185,32 @@ fn no_changed_secret_reaches_a_running_node() {
     run.says("`cluster.token` cannot change, and a patch changes it").says("talosimg.yaml:");
     site.assert_untouched();
 }
+
+#[test]
+fn a_worker_that_is_not_ready_reboots_before_any_healthy_one() {
+    let site = Site::running(1, 2);
+    site.lan.cluster().lose_sight_of("web-2");
+    site.add_to_cluster(NEEDS_REBOOT);
+    site.up().succeeds();
+    assert_eq!(site.changes(), [2, 0, 1].map(|at| format!("ApplyConfiguration {at}")));
+}
+
+#[test]
+fn no_node_is_taken_down_once_another_has_failed_during_the_run() {
+    for (command, method) in [("up", "ApplyConfiguration"), ("upgrade", "Upgrade")] {
+        let site = Site::running(1, 3);
+        match command {
+            "up" => site.add_to_cluster(NEEDS_REBOOT),
+            _ => site.edit_project("v1.12.6", "v1.12.10"),
+        }
+        let (cluster, second) = (site.lan.cluster(), site.nodes[2].lease());
+        site.lan.before_each_call(move |call| {
+            if call.node == second && call.method == method {
+                cluster.lose_sight_of("web-1");
+            }
+            None
+        });
+        site.run(&format!("{command} --yes --timeout 8s")).exits(1).says("web-1 is not healthy");
+        assert!(!site.changes().contains(&format!("{method} 3")));
+    }
+}
