@@ -37,7 +37,8 @@ pub async fn down(
     let layout = Layout::knowing(project, known)?;
     let (machines, observer) =
         (&layout.known.machines, Observer::new(project, &credentials.secrets, layout.front()?)?);
-    fleet.check_destroy(machines).await?;
+    let shared = error::all(fleet.0.iter().map(|(_, estate)| estate.check_dismantle()));
+    error::both(fleet.check_destroy(machines).await, shared)?;
 
     let mut others: Vec<Seat> = layout
         .members

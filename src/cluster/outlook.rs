@@ -86,6 +86,7 @@ impl Outlook {
             let (seat, is_replaced) =
                 (&node.seat, intent.replace.as_ref() == Some(&node.seat.name));
             if is_replaced {
+                plan::check_successor(&blueprint, node, sight)?;
                 *sight = Fault::Silent("it is replaced".into()).into();
             }
             if is_replaced
@@ -166,16 +167,13 @@ impl Outlook {
                 .hint("keep a control plane at that address"));
             }
         }
-        // Each of the others is checked when its turn comes, by when more may have joined.
-        if let Some(first) = in_the_way.first() {
-            remover.check(&first.seat).await?;
-        }
-        let machines: Vec<_> = in_the_way
-            .iter()
-            .chain(&pruned)
-            .filter_map(|removal| removal.machine.clone())
-            .collect();
-        if !machines.is_empty() {
+        // The pruned ones are checked when their turn comes, by when more may have joined.
+        remover.check(&in_the_way).await?;
+        let removals = || in_the_way.iter().chain(&pruned);
+        // A machine that is not among these may only be unseen, so that takes whole listings too.
+        if removals().next().is_some() {
+            let machines: Vec<_> =
+                removals().filter_map(|removal| removal.machine.clone()).collect();
             self.fleet.check_destroy(&machines).await?;
         }
         self.plan.add_removals(&self.departed, replaced.as_ref(), prunes);

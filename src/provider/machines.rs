@@ -191,6 +191,9 @@ pub trait Estate {
 
     async fn destroy(&self, machines: &[Found]) -> Result<()>;
 
+    /// Reports what is sure to stop [`Estate::dismantle`]. No I/O.
+    fn check_dismantle(&self) -> Result<()>;
+
     /// Removes what the machines shared, and returns what controllers in the cluster may have left.
     async fn dismantle(&self) -> Result<Vec<String>>;
 }

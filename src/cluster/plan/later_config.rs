@@ -4,6 +4,7 @@ use super::{Action, Plan, Standing, Step, check_hostname, first_config, guards, 
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::{Machine, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
+use crate::talos::api::Fault;
 use crate::talos::bootstrap::Verdict;
 use crate::talos::diff::{self, Change};
 use crate::talos::fit::links;
@@ -62,12 +63,7 @@ pub fn add(
         problems.keep(links::check(new, &machine.hardware.links));
         first_config::add_link_notes(plan, node, machine);
     }
-    let dry_run = dry_run.as_ref().map_err(|fault| {
-        Error::input(format!(
-            "it refuses the config: {}",
-            diff::redact(&fault.to_string(), new, &blueprint.encrypted)
-        ))
-    });
+    let dry_run = dry_run.as_ref().map_err(|fault| refusal(blueprint, node, fault));
     let reboots = problems.keep(dry_run).is_some_and(|applied| applied.reboots);
     problems.finish()?;
 
@@ -92,4 +88,9 @@ pub fn add(
     };
     plan.step(action, name, detail.into(), changes);
     Ok(())
+}
+
+pub fn refusal(blueprint: &Blueprint, node: &Wanted, fault: &Fault) -> Error {
+    let why = diff::redact(&fault.to_string(), &node.config, &blueprint.encrypted);
+    Error::input(format!("it refuses the config: {why}"))
 }

@@ -4,6 +4,7 @@ mod around;
 mod first_config;
 mod guards;
 mod later_config;
+mod successor;
 mod upgrades;
 
 use std::collections::HashMap;
@@ -11,6 +12,8 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 pub use self::around::whole;
+pub use self::later_config::refusal;
+pub use self::successor::check as check_successor;
 pub use self::upgrades::{add_left_cordoned, check_etcd_size, comes_with_image, upgrades};
 use super::blueprint::{Blueprint, Wanted};
 use super::by_node;

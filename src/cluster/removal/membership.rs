@@ -51,6 +51,11 @@ impl Membership {
         named.or_else(|| self.members.iter().find(is_unstarted))
     }
 
+    /// Only from this picture of it.
+    pub fn remove(&mut self, seat: &Seat) {
+        self.members.retain(|member| member.hostname != seat.short_name());
+    }
+
     /// The removal needs a quorum of those there are, and must leave one of those that stay.
     pub fn check_quorum_without(&self, seat: &Seat) -> Result<()> {
         let voters: Vec<&EtcdMember> =

@@ -93,6 +93,10 @@ pub fn warn_of_keys(seat: &Seat) {
     ));
 }
 
+fn an_answer(seat: &Seat) -> String {
+    format!("{seat} to answer on its Talos API, or to go down")
+}
+
 pub struct Remover<'a> {
     pub observer: &'a Observer,
     pub fleet: &'a Fleet,
@@ -115,18 +119,25 @@ impl Remover<'_> {
             && !membership.healthy.iter().any(|(name, _)| name == seat.short_name())
     }
 
-    /// A control plane that was never configured can go whatever the others do.
-    pub async fn check(&self, seat: &Seat) -> Result<()> {
-        if !seat.is_control_plane() {
+    /// Whether etcd keeps its quorum while these go, one after the other. A control plane that was
+    /// never configured can go whatever the others do.
+    pub async fn check(&self, removals: &[Removal]) -> Result<()> {
+        let seats =
+            removals.iter().map(|removal| &removal.seat).filter(|seat| seat.is_control_plane());
+        let seats: Vec<&Seat> = seats.collect();
+        if seats.is_empty() {
             return Ok(());
         }
-        let membership = self.membership().await;
-        match membership.member(seat).is_none()
-            && matches!(look(self.observer, seat).await, Sight::Maintenance(_))
-        {
-            true => Ok(()),
-            false => membership.check_quorum_without(seat),
+        let mut membership = self.membership().await;
+        for seat in seats {
+            if membership.member(seat).is_some()
+                || !matches!(look(self.observer, seat).await, Sight::Maintenance(_))
+            {
+                membership.check_quorum_without(seat)?;
+            }
+            membership.remove(seat);
         }
+        Ok(())
     }
 
     /// The API moves while a control plane leaves, so a failure is tried again.
@@ -149,44 +160,69 @@ impl Remover<'_> {
         }
     }
 
-    pub async fn remove(&self, removal: &Removal, has_cluster: bool) -> Result<()> {
-        let task = Task::new(&removal.seat.name);
-        let steps = async {
-            if has_cluster {
-                self.retire(removal, &task).await?;
-            }
-            self.observer.state.forget(&removal.seat.name)?;
-            self.observer.state.forget_reach(&removal.seat.name)?;
-            self.fleet.destroy(removal.machine.as_slice()).await
-        };
-        steps.await.map_err(|error: Error| {
+    /// One at a time. Nothing is touched until all of them can go.
+    pub async fn remove_all(&self, removals: &[Removal], has_cluster: bool) -> Result<()> {
+        let failed = |removal: &Removal, error: Error| {
             error.context(format_args!("cannot remove {}", removal.seat.name)).after_changes()
+        };
+        if has_cluster {
+            self.check(removals).await?;
+            for removal in removals {
+                self.await_reach(removal).await.map_err(|error| failed(removal, error))?;
+            }
+        }
+        for removal in removals {
+            self.remove(removal, has_cluster).await.map_err(|error| failed(removal, error))?;
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, removal: &Removal, has_cluster: bool) -> Result<()> {
+        if has_cluster {
+            self.retire(removal, &Task::new(&removal.seat.name)).await?;
+        }
+        self.observer.state.forget(&removal.seat.name)?;
+        self.observer.state.forget_reach(&removal.seat.name)?;
+        self.fleet.destroy(removal.machine.as_slice()).await
+    }
+
+    async fn node_of(&self, seat: &Seat) -> Result<Option<NodeReport>> {
+        let nodes = self.observer.kubernetes.nodes().await?;
+        Ok(NodeReport::find(&nodes, &seat.name, &self.listed).cloned())
+    }
+
+    /// While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
+    async fn can_go_unheard(
+        &self,
+        Removal { seat, machine }: &Removal,
+    ) -> Result<Result<(), String>> {
+        let is_ready = machine.is_none()
+            && self.node_of(seat).await?.is_some_and(|node| node.trouble.is_none());
+        Ok(if is_ready { Err("Kubernetes says that it is Ready".into()) } else { Ok(()) })
+    }
+
+    async fn await_reach(&self, removal: &Removal) -> Result<()> {
+        let in_reach = async || match look(self.observer, &removal.seat).await {
+            Sight::Configured(..) | Sight::Busy(_) => Ok(Ok(())),
+            // One in maintenance mode may be its successor.
+            Sight::Unknown(_) | Sight::Foreign | Sight::Maintenance(_) => {
+                self.can_go_unheard(removal).await
+            }
+        };
+        self.persist(&an_answer(&removal.seat), in_reach).await.map_err(|error| {
+            error.hint("switch it off, or list it with its `address` for one more `up`")
         })
     }
 
-    async fn retire(&self, Removal { seat, machine }: &Removal, task: &Task) -> Result<()> {
+    async fn retire(
+        &self,
+        removal @ Removal { seat, machine }: &Removal,
+        task: &Task,
+    ) -> Result<()> {
         let kubernetes = &self.observer.kubernetes;
-        self.check(seat).await?;
-        let find = async || {
-            let nodes = kubernetes.nodes().await?;
-            Ok(NodeReport::find(&nodes, &seat.name, &self.listed).cloned())
-        };
-        let node = self.persist("the Kubernetes API", async || find().await.map(Ok)).await?;
-        // While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
-        let can_go_unheard = async || {
-            let is_ready =
-                machine.is_none() && find().await?.is_some_and(|node| node.trouble.is_none());
-            Ok(if is_ready { Err("Kubernetes says that it is Ready".into()) } else { Ok(()) })
-        };
-        let an_answer = format!("{seat} to answer on its Talos API, or to go down");
-        let in_reach = async || match look(self.observer, seat).await {
-            Sight::Configured(..) | Sight::Busy(_) => Ok(Ok(())),
-            // One in maintenance mode may be its successor.
-            Sight::Unknown(_) | Sight::Foreign | Sight::Maintenance(_) => can_go_unheard().await,
-        };
-        self.persist(&an_answer, in_reach).await.map_err(|error| {
-            error.hint("switch it off, or list it with its `address` for one more `up`")
-        })?;
+        self.check(std::slice::from_ref(removal)).await?;
+        let node =
+            self.persist("the Kubernetes API", async || self.node_of(seat).await.map(Ok)).await?;
         if let Some(node) = node.as_ref().filter(|node| node.trouble.is_none()) {
             task.step("draining");
             let drain = Drain::new(kubernetes, &node.name, Absence::ForGood);
@@ -197,9 +233,9 @@ impl Remover<'_> {
         let is_in_doubt = node.is_some() && self.may_be_superseded(seat).await?;
         let end = async || match reset(self.observer, seat, task).await? {
             true => Ok(Ok(true)),
-            false => Ok(can_go_unheard().await?.map(|()| false)),
+            false => Ok(self.can_go_unheard(removal).await?.map(|()| false)),
         };
-        let is_wiped = self.persist(&an_answer, end).await? && !is_in_doubt;
+        let is_wiped = self.persist(&an_answer(seat), end).await? && !is_in_doubt;
         if !is_wiped && machine.is_none() {
             warn_of_keys(seat);
         }

@@ -3,14 +3,17 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::consent::{Confirm, Consent};
 use super::{Options, Outcome, Run};
 use crate::cluster::access::Access;
 use crate::cluster::blueprint::Draft;
 use crate::cluster::desired::Lookup;
 use crate::cluster::fleet::{self, Circumstances};
+use crate::cluster::observe::Sight;
 use crate::cluster::outlook::{Intent, Outlook};
-use crate::cluster::plan::Plan;
+use crate::cluster::plan::{self, Plan};
 use crate::cluster::removal::Removal;
 use crate::cluster::{serve, state};
 use crate::error::{self, Error, Result};
@@ -50,6 +53,9 @@ pub async fn up(
     let work = async {
         if first.in_the_way.is_empty() && !first.has_machines_to_provide() {
             return rounds.finish(&first).await;
+        }
+        if !first.in_the_way.is_empty() {
+            rounds.check_successors().await?;
         }
         // No machine may carry the id of secrets that could be lost.
         first.blueprint.save(supply).await?;
@@ -93,10 +99,29 @@ impl Rounds<'_> {
     async fn remove(&self, outlook: &Outlook, removals: &[Removal]) -> Result<()> {
         let remover = outlook.remover(self.options.timeout);
         let has_cluster = outlook.standing.is_live || outlook.observer.state.bootstrap()?.is_some();
-        for removal in removals {
-            remover.remove(removal, has_cluster).await?;
-        }
-        Ok(())
+        remover.remove_all(removals, has_cluster).await
+    }
+
+    /// Asks of each node that is yet to be configured what its first config will ask, so that no
+    /// node is given up for a successor that cannot be installed.
+    async fn check_successors(&self) -> Result<()> {
+        let Outlook { blueprint, observer, survey, .. } = self.first;
+        let nodes = blueprint.nodes.iter().zip(&survey.sights);
+        let checks = nodes.filter(|(_, sight)| sight.running().is_none()).map(async |(node, _)| {
+            if node.has_own_installer() {
+                node.image.check_installer(&self.supply.factory).await?;
+            }
+            let Sight::Maintenance(machine) = observer.look(&node.seat).await? else {
+                return Ok(());
+            };
+            match machine.connection.dry_run_first(&node.config.text()).await {
+                Err(fault) if !fault.is_passing() => {
+                    Err(plan::refusal(blueprint, node, &fault).context(&node.seat))
+                }
+                _ => Ok(()),
+            }
+        });
+        error::all(join_all(checks).await).map(drop)
     }
 
     async fn make_machines(&self) -> Result<Outlook> {

@@ -200,3 +200,33 @@ fn a_replacement_on_hetzner_is_struck_at_every_write() {
         },
     );
 }
+
+#[test]
+fn a_node_on_an_offline_host_is_neither_replaced_nor_pruned() {
+    let world = two_vms();
+    world.cloud.state().hosts.insert(0, ("pve1", "online"));
+    world.edit(
+        "web-1: {host: pve2, ip: NET.11}",
+        "web-1: {host: pve2, ip: NET.11}, web-2: {host: pve1, ip: NET.12}",
+    );
+    world.up();
+    world.cloud.state().hosts[0].1 = "offline";
+    world.lan.take_calls();
+    world.run(&replace("web-2")).exits(1).says("bring that host back");
+    world.edit(", web-2: {host: pve1, ip: NET.12}", "");
+    world.run(PRUNE).exits(1).says("bring that host back");
+    assert!(!world.lan.take_calls().iter().any(|call| call.changes_something()));
+    world.assert_has_nodes(3);
+}
+
+#[test]
+fn a_protected_network_stops_down_before_any_server_is_deleted() {
+    let world = two_servers();
+    let mut state = world.cloud.state();
+    let (_, network) = state.shared.iter_mut().find(|(kind, _)| *kind == "networks").unwrap();
+    network["protection"] = json!({"delete": true});
+    drop(state);
+    world.writes();
+    world.run("down --yes").exits(2).says("the network lab is protected");
+    assert_eq!(world.writes(), [""; 0]);
+}

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{PRUNE, Site, UPGRADE, replace};
 use crate::lab::server::own_loopback_address;
-use crate::lab::talos::{Config, Kubernetes, Node};
+use crate::lab::talos::{Config, Fault, Kubernetes, Node};
 use crate::sandbox::{installed, wait_until};
 use crate::strikes::EachStep;
 
@@ -321,4 +321,39 @@ fn a_node_with_a_domain_is_known_by_its_first_label() {
     site.unlist("cp-3.lab.example", 2);
     site.run(PRUNE).succeeds();
     assert_eq!((site.registered(), site.etcd().len()), (site.etcd(), 2));
+}
+
+#[test]
+fn a_node_is_not_given_up_for_a_successor_that_cannot_be_configured() {
+    let site = Site::running(1, 1);
+    let project = site.text("talosimg.yaml");
+    for (keys, refusal) in [
+        (
+            "interface: eth7, patches: [{machine: {network: {interfaces: [{interface: eth7}]}}}]",
+            "no link `eth7`",
+        ),
+        ("patches: [{machine: {kubelet: {misspelt: true}}}]", "it refuses the config"),
+    ] {
+        site.write("talosimg.yaml", &project);
+        site.add_to_node("web-1", keys);
+        site.run(&replace("web-1")).exits(2).says(refusal);
+    }
+    site.write("talosimg.yaml", &project);
+    site.nodes[1].power_off();
+    site.successor_of(1).machine().disks[0].name = "nvme0n1";
+    site.run(&replace("web-1")).exits(2).says("/dev/nvme0n1");
+    site.assert_untouched();
+    assert_eq!(site.registered(), ["cp-1", "web-1"]);
+}
+
+#[test]
+fn no_node_is_pruned_while_a_later_one_is_out_of_reach() {
+    let site = Site::running(1, 3);
+    site.unlist("web-2", 2);
+    site.unlist("web-3", 3);
+    let third = site.nodes[3].lease();
+    site.lan
+        .before_each_call(move |call| (call.node == third).then_some(Fault::Refuse(14, "down")));
+    site.run("up --yes --prune --timeout 2s").exits(1).says("cannot remove web-3");
+    site.assert_untouched();
 }

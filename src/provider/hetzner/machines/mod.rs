@@ -166,13 +166,12 @@ impl Estate for Servers {
             .iter()
             .filter_map(|machine| self.server(&machine.name))
             .filter(|server| server.is_protected());
-        error::all(protected.map(|server| {
-            Err::<(), _>(
-                Error::input(format!("{} is protected", server.name))
-                    .hint("lift that in Hetzner's console"),
-            )
-        }))
-        .map(drop)
+        refuse_protected(protected.map(|server| server.name.clone()))
+    }
+
+    fn check_dismantle(&self) -> Result<()> {
+        let protected = self.parts().into_iter().filter(|part| part.is_protected);
+        refuse_protected(protected.map(|part| format!("the {} {}", part.kind, part.name)))
     }
 
     async fn destroy(&self, machines: &[Found]) -> Result<()> {
@@ -183,4 +182,10 @@ impl Estate for Servers {
         self.delete_shared().await?;
         self.leftovers().await
     }
+}
+
+fn refuse_protected(names: impl Iterator<Item = String>) -> Result<()> {
+    let refuse =
+        |name| Error::input(format!("{name} is protected")).hint("lift that in Hetzner's console");
+    error::all(names.map(|name| Err::<(), _>(refuse(name)))).map(drop)
 }

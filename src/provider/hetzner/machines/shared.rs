@@ -28,6 +28,7 @@ pub struct Shared {
 pub struct Part<'a> {
     pub kind: &'static str,
     pub name: &'a str,
+    pub is_protected: bool,
     path: String,
 }
 
@@ -217,6 +218,7 @@ impl Servers {
                 .map(|found| Part {
                     kind,
                     name: &found.name,
+                    is_protected: found.is_protected(),
                     path: format!("{collection}/{}", found.id),
                 })
                 .collect()
@@ -241,7 +243,7 @@ impl Servers {
 
     pub(super) async fn delete_shared(&self) -> Result<()> {
         let mut problems = Problems::default();
-        for Part { kind, name, path } in self.parts() {
+        for Part { kind, name, path, .. } in self.parts() {
             let task = Task::new(name);
             task.step(format_args!("deleting the {kind}"));
             let deleted = self.delete_part(&path).await;

@@ -276,6 +276,10 @@ impl Estate for Vms {
         error::all(moved).map(drop)
     }
 
+    fn check_dismantle(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.
     async fn dismantle(&self) -> Result<Vec<String>> {
         let values = self.ours.iter().flat_map(|vm| vm.next.values());
