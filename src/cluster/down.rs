@@ -9,7 +9,7 @@ use super::layout::{Known, Layout, Seat};
 use super::observe::Observer;
 use super::plan::{Action, Plan};
 use super::removal::{self, wipe_of};
-use super::state;
+use super::{forget, state};
 use crate::error::{self, Error, Problems, Result};
 use crate::progress::Task;
 use crate::project::Project;
@@ -92,8 +92,13 @@ pub async fn down(
         {
             problems.keep(observer.state.clear_bootstrap());
         }
-        for (_, estate) in &fleet.0 {
-            leftovers.extend(problems.keep(estate.dismantle().await).into_iter().flatten());
+        problems.keep(forget::client_configs(project, &layout));
+        for (target, estate) in &fleet.0 {
+            problems.keep(forget::endpoint(project, target));
+            if let Some(left) = problems.keep(estate.dismantle().await) {
+                leftovers.extend(left);
+                problems.keep(forget::target(project, &layout, target));
+            }
         }
     }
     Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
@@ -110,7 +115,7 @@ async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>>
 
 async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
     if removal::reset(observer, seat, &Task::new(&seat.name)).await? {
-        return Ok(());
+        return observer.state.forget_reach(&seat.name);
     }
     // It may never have been configured, or be wiped already.
     if observer.state.installed(&seat.name, seat.mac)?.is_none() {

@@ -10,6 +10,7 @@ mod credentials;
 mod desired;
 mod down;
 mod fleet;
+mod forget;
 mod image;
 mod kubernetes;
 mod layout;

@@ -1,6 +1,7 @@
 //! Clusters whose machines `up` makes, on the Proxmox and Hetzner stand-ins.
 
 mod addons;
+mod after_down;
 mod day_two;
 mod every_call;
 mod hetzner;
