@@ -32,7 +32,7 @@ pub struct ClusterSpec {
     pub sans: Vec<Host>,
     #[serde(default)]
     pub network: NetworkSpec,
-    /// Helm releases by name. These names are presets: cilium, talos-ccm, proxmox-ccm, proxmox-csi, hcloud-ccm, hcloud-csi, metrics-server, local-path.
+    /// Helm releases by name. These names are presets: cilium, talos-ccm, proxmox-ccm, proxmox-csi, hcloud-ccm, hcloud-csi, metrics-server, kubelet-csr-approver, local-path.
     #[serde(default)]
     pub addons: BTreeMap<Name, AddonSpec>,
     /// Files that become inline manifests.
