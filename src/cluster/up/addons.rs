@@ -5,7 +5,7 @@ use super::watch::LONGEST_PAUSE;
 use crate::cluster::access::Access;
 use crate::cluster::addons::Installer;
 use crate::deadline::Deadline;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 
 impl Run<'_> {
     pub(super) async fn install_addons(&self, access: &Access, early: bool) -> Result<()> {
@@ -23,18 +23,27 @@ impl Run<'_> {
         for release in self.releases.iter().filter(|release| release.is_early == early) {
             let mut deadline =
                 Deadline::after(self.options.timeout, "").longest_pause(LONGEST_PAUSE);
-            let host = loop {
-                match kubernetes.ready().await {
-                    Ok(host) => break host,
-                    Err(error) => {
-                        deadline.waiting_for =
-                            format!("the Kubernetes API, for the add-ons; last seen: {error}")
+            loop {
+                let last = match kubernetes.ready().await {
+                    Ok(host) => {
+                        access.write_kubeconfig(&host)?;
+                        match installer.install(release).await {
+                            // Talos restarts the API server whenever it reissues its certificates.
+                            Err(error)
+                                if error.kind == Kind::Failed
+                                    && !kubernetes.is_ready_at(&host).await =>
+                            {
+                                error
+                            }
+                            installed => break installed?,
+                        }
                     }
-                }
+                    Err(error) => error,
+                };
+                deadline.waiting_for =
+                    format!("the Kubernetes API, for the add-ons; last seen: {last}");
                 deadline.pause().await?;
-            };
-            access.write_kubeconfig(&host)?;
-            installer.install(release).await?;
+            }
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! Add-ons, with the real helm and kube-apiserver.
 
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -8,7 +10,7 @@ use super::proxmox::ONE;
 use super::{CLUSTER_TOKEN, UP, World};
 use crate::lab::proxmox::{self as pve, Proxmox};
 use crate::lab::talos::Kubernetes;
-use crate::sandbox::{Sandbox, installed};
+use crate::sandbox::{Sandbox, installed, wait_until};
 
 impl<C> World<C> {
     /// What our chart was given as that release.
@@ -285,4 +287,38 @@ fn up_waits_until_the_cloud_controller_has_initialised_the_node() {
     world.run("up --yes --timeout 3s").exits(1).says(taint).says("the controller's token");
     let status = world.run("status --json").succeeds().json();
     assert!(status["nodes"][0]["detail"].as_str().unwrap().contains(taint));
+}
+
+#[test]
+fn an_install_outlasts_a_restart_of_the_api_server() {
+    let Some(mut world) = world_with("{}") else { return };
+    world.up();
+    world
+        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
+        .succeeds();
+    world.edit("addons: {}", "addons: {echo: {chart: ./chart}}");
+    // Helm's first upgrade begins only once the API server is down.
+    let helm = world.shell("command -v helm").succeeds().stdout;
+    let pause = "touch $HOME/began; until [ -e $HOME/down ]; do sleep 0.1; done";
+    world.write(
+        "bin/helm",
+        format!(
+            "#!/bin/sh\ncase \"$*\" in *upgrade*) {pause}; esac\nexec {} \"$@\"\n",
+            helm.trim()
+        ),
+    );
+    world.shell("chmod +x bin/helm").succeeds();
+    let path = format!("{}:{}", world.path("bin").display(), std::env::var("PATH").unwrap());
+    world.sandbox.set_env("PATH", path);
+
+    let (mut up, node) = (world.start(UP), world.guest("cp-1"));
+    wait_until("Helm has begun", || world.path("began").exists());
+    node.machine().can_start_api = false;
+    wait_until("the API is down", || TcpStream::connect((world.ip(10), 6443)).is_err());
+    world.write("down", "");
+    let back = Instant::now() + Duration::from_secs(5);
+    wait_until("the restart is over", || up.has_ended() || Instant::now() > back);
+    node.machine().can_start_api = true;
+    up.finish().succeeds();
+    world.assert_settled();
 }
