@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flags::{Global, NetworkFlags, PinFlags};
 use super::output::{confirm, confirm_word};
 use super::plans::{show, steps, tabulate, warnings};
-use crate::cluster::{self, Intent, Options, Plan, UpgradeOptions};
+use crate::cluster::{self, DownOptions, Intent, Options, Plan, UpgradeOptions};
 use crate::error::{Error, Result};
 use crate::model::{Name, NodeName};
 use crate::{interrupt, progress};
@@ -135,11 +135,22 @@ pub struct DownCommand {
     /// Also wipe the bare-metal and existing nodes
     #[arg(long)]
     reset: bool,
+    /// With --reset, go on although an installed node does not answer and so keeps its data
+    #[arg(long, requires = "reset")]
+    skip_unreachable: bool,
+    /// With --reset, how long a node may take to come back in maintenance mode
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
 }
 
 impl DownCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
+        let options = DownOptions {
+            resets: self.reset,
+            skips_unreachable: self.skip_unreachable,
+            timeout: self.timeout,
+        };
         let approve = async |name: &str, plan: &Plan| {
             let must_ask = show(global, plan, self.yes);
             if must_ask {
@@ -149,7 +160,7 @@ impl DownCommand {
             }
         };
         let (teardown, outcome) =
-            interrupt::command(cluster::down(&project, self.reset, approve)).await?;
+            interrupt::command(cluster::down(&project, &options, approve)).await?;
         let left = || {
             teardown
                 .leftovers

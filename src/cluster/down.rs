@@ -1,18 +1,29 @@
 //! `down`: destroying what `up` made. It needs no Factory and no patch.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::credentials::Credentials;
 use super::fleet::Fleet;
 use super::layout::{Known, Layout, Seat};
-use super::observe::Observer;
+use super::observe::{Observer, Sight};
 use super::plan::{Action, Plan};
-use super::removal::{self, wipe_of};
+use super::removal::{self, Fate, Reset, wipe_of};
 use super::{forget, state};
 use crate::error::{self, Error, Problems, Result};
+use crate::model::NodeName;
 use crate::progress::Task;
-use crate::project::Project;
+use crate::project::{Project, Role};
+
+pub struct DownOptions {
+    /// Whether to wipe the nodes that `up` did not make.
+    pub resets: bool,
+    pub skips_unreachable: bool,
+    /// For each wait of a reset.
+    pub timeout: Duration,
+}
 
 #[derive(Serialize)]
 pub struct Teardown {
@@ -25,10 +36,11 @@ pub struct Teardown {
 /// `approve` is told the cluster's name. The inner result is that of the work itself.
 pub async fn down(
     project: &Project,
-    resets: bool,
+    options: &DownOptions,
     approve: impl AsyncFnOnce(&str, &Plan) -> Result<()>,
 ) -> Result<(Teardown, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
+    let resets = options.resets;
     let lock = project.lock_file().read()?;
     let credentials =
         Credentials::open(project, Layout::new(project)?.spec, lock.cluster.as_ref()).await?;
@@ -48,6 +60,9 @@ pub async fn down(
         .collect();
     if resets {
         others.extend(departed(&layout, &observer).await?);
+    }
+    if resets && !options.skips_unreachable {
+        refuse_unreachable(&observer, &others).await?;
     }
     let mut plan = Plan::default();
     for seat in &others {
@@ -72,12 +87,16 @@ pub async fn down(
     approve(layout.spec.name.as_ref(), &plan).await?;
 
     let mut problems = Problems::default();
-    let resets = join_all(others.iter().map(async |seat| match resets {
-        true => reset(&observer, seat).await.map(|()| true),
-        false => Ok(false),
-    }));
-    let are_reset: Vec<bool> =
-        resets.await.into_iter().map(|reset| problems.keep(reset) == Some(true)).collect();
+    let outcomes = match resets {
+        true => reset_all(&observer, &others, options.timeout).await,
+        false => Ok(Vec::new()),
+    };
+    let wiped = match outcomes {
+        Ok(wiped) => wiped,
+        Err(error) => {
+            return Ok((Teardown { plan, leftovers: Vec::new() }, Err(error.after_changes())));
+        }
+    };
     let mut leftovers = Vec::new();
     if problems.keep(fleet.destroy(machines).await).is_some() {
         let provided =
@@ -88,8 +107,7 @@ pub async fn down(
                 .map(|name| observer.state.forget(name)),
         ));
         // A control plane that is left still has the cluster.
-        if others.iter().zip(are_reset).all(|(seat, is_reset)| is_reset || !seat.is_control_plane())
-        {
+        if others.iter().all(|seat| wiped.contains(&seat.name) || !seat.is_control_plane()) {
             problems.keep(observer.state.clear_bootstrap());
         }
         problems.keep(forget::client_configs(project, &layout));
@@ -113,15 +131,45 @@ async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>>
     Ok(removals.filter(|removal| removal.machine.is_none()).map(|removal| removal.seat).collect())
 }
 
-async fn reset(observer: &Observer, seat: &Seat) -> Result<()> {
-    if removal::reset(observer, seat, &Task::new(&seat.name)).await? {
-        return observer.state.forget_reach(&seat.name);
+/// Returns the nodes that took the reset. Workers go first, because a worker whose reset fails
+/// starts its API again only if a control plane is there to give it a certificate.
+async fn reset_all(
+    observer: &Observer,
+    seats: &[Seat],
+    timeout: Duration,
+) -> Result<Vec<NodeName>> {
+    let mut wiped = Vec::new();
+    for role in [Role::Worker, Role::ControlPlane] {
+        let resets = seats.iter().filter(|seat| seat.role == role).map(async |seat| {
+            let task = Task::new(&seat.name);
+            let outcome = removal::reset(observer, seat, Fate::Released, timeout, &task).await?;
+            outcome.report(seat)?;
+            if outcome == Reset::Unreached {
+                return Ok(None);
+            }
+            observer.state.forget_reach(&seat.name).map(|()| Some(seat.name.clone()))
+        });
+        wiped.extend(error::all(join_all(resets).await)?.into_iter().flatten());
     }
-    // It may never have been configured, or be wiped already.
-    if observer.state.installed(&seat.name, seat.mac)?.is_none() {
-        removal::warn_of_keys(seat);
-        return Ok(());
-    }
-    Err(Error::failed(format!("{seat} does not answer, and is not reset"))
-        .hint("switch it on, and run it again"))
+    Ok(wiped)
+}
+
+/// A node that was never configured, or is wiped already, may be silent.
+async fn refuse_unreachable(observer: &Observer, seats: &[Seat]) -> Result<()> {
+    let checks = seats.iter().map(async |seat| {
+        let Some(installed) = observer.state.installed(&seat.name, seat.mac)? else {
+            return Ok(());
+        };
+        match removal::look(observer, seat).await {
+            Sight::Configured(..) | Sight::Busy(_) => Ok(()),
+            Sight::Maintenance(there) if there.hardware.fingerprint() == installed.machine => {
+                Ok(())
+            }
+            _ => Err(Error::failed(format!(
+                "{seat} does not answer, and is not reset; nothing was changed"
+            ))
+            .hint("switch it on, or add --skip-unreachable to go on without it")),
+        }
+    });
+    error::all(join_all(checks).await).map(drop)
 }

@@ -29,7 +29,7 @@ mod state;
 mod status;
 mod up;
 
-pub use self::down::down;
+pub use self::down::{DownOptions, down};
 pub use self::outlook::Intent;
 pub use self::plan::Plan;
 pub use self::preview::preview;

@@ -199,10 +199,9 @@ impl Outlook {
     }
 }
 
-/// hcloud-ccm looks for a server with the Node's name, unless talos-ccm has initialised the Node.
+/// hcloud-ccm looks for a server with the Node's name.
 fn refuse_unfindable_servers(blueprint: &Blueprint, releases: &[Release]) -> Result<()> {
-    let has = |name: &str| releases.iter().any(|release| release.name() == name);
-    if !has("hcloud-ccm") || has("talos-ccm") {
+    if releases.iter().all(|release| release.name() != "hcloud-ccm") {
         return Ok(());
     }
     let servers = blueprint.nodes.iter().filter(|node| node.provision.is_some());

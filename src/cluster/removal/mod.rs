@@ -3,23 +3,25 @@
 
 mod departed;
 mod membership;
+mod reset;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use self::departed::departed;
 use self::membership::Membership;
+pub use self::reset::{Fate, Reset, reset, wipe_of};
 use super::fleet::Fleet;
 use super::kubernetes::{Absence, Drain, NodeReport, is_same_host};
-use super::layout::{Boot, Seat};
+use super::layout::Seat;
 use super::observe::{Observer, Sight};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
 use crate::model::{Name, NodeName};
-use crate::progress::{self, Task};
+use crate::progress::Task;
 use crate::provider::Found;
-use crate::talos::api::{Stage, Wipe};
 
-const DOUBT: Duration = Duration::from_secs(60);
+/// Long enough for a server to reboot.
+const RESET_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
 pub struct Removal {
@@ -28,13 +30,8 @@ pub struct Removal {
     pub machine: Option<(Name, Found)>,
 }
 
-/// One that boots from the network can start from nothing. Any other must keep Talos.
-pub fn wipe_of(seat: &Seat) -> Wipe {
-    if seat.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
-}
-
 /// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
-async fn look(observer: &Observer, seat: &Seat) -> Sight {
+pub async fn look(observer: &Observer, seat: &Seat) -> Sight {
     let sight = observer.look_at_home(seat).await;
     let name =
         sight.running().map(|running| running.config.hostname().or(running.hostname.as_deref()));
@@ -47,50 +44,6 @@ async fn look(observer: &Observer, seat: &Seat) -> Sight {
         }
         _ => sight,
     }
-}
-
-/// Returns once it is no longer a node of ours, or with false if it is silent or another machine
-/// has its place.
-pub async fn reset(observer: &Observer, seat: &Seat, task: &Task) -> Result<bool> {
-    let mut deadline = Deadline::minutes(5, format_args!("{seat} to reset"));
-    let (mut was_sent, mut in_doubt_since) = (false, None::<Instant>);
-    loop {
-        match look(observer, seat).await {
-            Sight::Configured(machine, _) if !was_sent => {
-                task.step("resetting");
-                // First, since afterwards a silent node could not be told from one that is off.
-                observer.state.forget(&seat.name)?;
-                match machine.connection.reset(wipe_of(seat)).await {
-                    Ok(()) => was_sent = true,
-                    Err(fault) if fault.is_passing() => in_doubt_since = Some(Instant::now()),
-                    Err(fault) => {
-                        return Err(Error::from(fault).context(format_args!("cannot reset {seat}")));
-                    }
-                }
-            }
-            Sight::Busy(stage) => was_sent |= stage == Stage::Resetting,
-            Sight::Configured(..) => {}
-            // The outage that swallowed the reply may have swallowed the call too.
-            Sight::Unknown(_)
-                if !was_sent && in_doubt_since.is_some_and(|since| since.elapsed() < DOUBT) => {}
-            Sight::Maintenance(there) => {
-                let installed = observer.state.installed(&seat.name, None)?;
-                if installed.is_some_and(|old| old.machine != there.hardware.fingerprint()) {
-                    return Ok(false);
-                }
-                return observer.state.forget(&seat.name).map(|()| true);
-            }
-            Sight::Unknown(_) | Sight::Foreign => return Ok(was_sent),
-        }
-        deadline.pause().await?;
-    }
-}
-
-pub fn warn_of_keys(seat: &Seat) {
-    progress::warn(format_args!(
-        "{} was not reached for a reset, so its disk may still hold the cluster's keys",
-        seat.name
-    ));
 }
 
 fn an_answer(seat: &Seat) -> String {
@@ -231,13 +184,20 @@ impl Remover<'_> {
         // Its Node may not tell its role, and etcd does.
         self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
         let is_in_doubt = node.is_some() && self.may_be_superseded(seat).await?;
-        let end = async || match reset(self.observer, seat, task).await? {
-            true => Ok(Ok(true)),
-            false => Ok(self.can_go_unheard(removal).await?.map(|()| false)),
+        let fate = match machine {
+            Some(_) => Fate::Destroyed,
+            None if self.listed.contains(&seat.name) => Fate::Reinstalled,
+            None => Fate::Released,
         };
-        let is_wiped = self.persist(&an_answer(seat), end).await? && !is_in_doubt;
-        if !is_wiped && machine.is_none() {
-            warn_of_keys(seat);
+        let timeout = self.timeout.min(RESET_TIMEOUT);
+        let end = async || match reset(self.observer, seat, fate, timeout, task).await? {
+            Reset::Unreached => Ok(self.can_go_unheard(removal).await?.map(|()| Reset::Unreached)),
+            Reset::Done if is_in_doubt => Ok(Ok(Reset::Unreached)),
+            outcome => Ok(Ok(outcome)),
+        };
+        let outcome = self.persist(&an_answer(seat), end).await?;
+        if fate != Fate::Destroyed {
+            outcome.report(seat)?;
         }
         if let Some(node) = node {
             self.persist("its Node to be deleted", async || {

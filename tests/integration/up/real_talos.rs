@@ -1,8 +1,9 @@
 //! What a real Talos node was seen to do.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Site, UPGRADE};
+use super::{PRUNE, Site, UPGRADE};
 use crate::lab::talos::Disk;
 use crate::sandbox::{columns, wait_until};
 
@@ -96,4 +97,23 @@ fn a_dry_run_does_not_cancel_a_trial_that_began_after_the_look() {
     });
     assert!(site.run("plan").succeeds().stdout.starts_with("reboot"));
     assert!(site.nodes[0].machine().now.trial.is_some());
+}
+
+#[test]
+fn a_reset_that_fails_once_accepted_fails_the_run() {
+    let site = Site::running(1, 1);
+    site.nodes[1].machine().fails_reset = true;
+    site.run("down --yes --reset").exits(1).says("web-1").says("came back with its config");
+    assert_eq!(site.changes(), ["Reset 1"]);
+    assert!(site.path(".talosimg/installed/web-1.json").exists());
+    site.unlist("web-1", 1);
+    site.run(PRUNE).exits(1).says("came back with its config");
+    assert_eq!(site.registered(), ["cp-1", "web-1"]);
+}
+
+#[test]
+fn a_reset_whose_end_is_not_seen_says_so() {
+    let site = Site::running(1, 0);
+    site.nodes[0].machine().firmware = Some(Arc::new(|_| false));
+    site.run("down --yes --reset --timeout 2s").succeeds().says("not seen in maintenance mode");
 }

@@ -11,7 +11,7 @@ use crate::sandbox::{installed, wait_until};
 use crate::strikes::EachStep;
 
 impl Site {
-    fn unlist(&self, name: &str, at: usize) {
+    pub(super) fn unlist(&self, name: &str, at: usize) {
         self.edit_project(
             &format!("        {name}: {{address: {}}}\n", self.nodes[at].lease()),
             "",
@@ -27,7 +27,7 @@ impl Site {
         successor
     }
 
-    fn registered(&self) -> Vec<String> {
+    pub(super) fn registered(&self) -> Vec<String> {
         self.lan.cluster().registered()
     }
 
@@ -124,6 +124,9 @@ fn down_says_which_node_it_could_not_reset() {
     let site = Site::running(1, 1);
     site.nodes[1].power_off();
     site.run("down --yes --reset").exits(1).says("is not reset");
+    site.assert_untouched();
+    site.run("down --yes --reset --skip-unreachable").succeeds().says("web-1 was not reached");
+    assert_eq!(site.changes(), ["Reset 0"]);
     site.lose_state();
     site.run("down --yes --reset").succeeds().says("web-1 was not reached for a reset");
 }
