@@ -189,10 +189,11 @@ impl PlanCommand {
         let (plan, unseen) = interrupt::command(preview).await?;
         global.print(&plan, || steps(&plan) + &warnings(&plan))?;
         unseen?;
-        if self.check && !(plan.steps.is_empty() && plan.pending.is_empty()) {
-            Err(Error::differs())
-        } else {
-            Ok(())
+        match self.check {
+            true if !(plan.steps.is_empty() && plan.pending.is_empty()) => Err(Error::differs()),
+            true if plan.lacks_pending => Err(Error::failed("the plan is not complete")
+                .hint("check that the Kubernetes API answers from here, on port 6443")),
+            _ => Ok(()),
         }
     }
 }

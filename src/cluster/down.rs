@@ -16,6 +16,7 @@ use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
 use crate::project::{Project, Role};
+use crate::talos::bootstrap::Etcd;
 
 pub struct DownOptions {
     /// Whether to wipe the nodes that `up` did not make.
@@ -58,13 +59,13 @@ pub async fn down(
         .filter(|member| !member.is_provided())
         .map(|member| member.seat())
         .collect();
+    let mut plan = Plan::default();
     if resets {
-        others.extend(departed(&layout, &observer).await?);
+        others.extend(departed(&layout, &observer, &mut plan).await?);
     }
     if resets && !options.skips_unreachable {
         refuse_unreachable(&observer, &others).await?;
     }
-    let mut plan = Plan::default();
     for seat in &others {
         match resets {
             true => plan.step(Action::Reset, &seat.name, wipe_of(seat).to_string(), Vec::new()),
@@ -122,13 +123,30 @@ pub async fn down(
     Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
 }
 
-/// Those that have left the project hold the cluster's keys too. Only Kubernetes knows them.
-async fn departed(layout: &Layout<'_>, observer: &Observer) -> Result<Vec<Seat>> {
+/// Those that have left the project hold the cluster's keys too. Only Kubernetes knows them all.
+async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> Result<Vec<Seat>> {
     let control_planes: Vec<Seat> = layout.control_planes().map(|member| member.seat()).collect();
-    join_all(control_planes.iter().map(|seat| observer.look_at_home(seat))).await;
-    let registered = observer.kubernetes.nodes().await.unwrap_or_default();
-    let removals = removal::departed(layout, &registered, observer).await?.into_iter();
-    Ok(removals.filter(|removal| removal.machine.is_none()).map(|removal| removal.seat).collect())
+    let sights = join_all(control_planes.iter().map(|seat| observer.look_at_home(seat))).await;
+    let exists = sights.iter().any(|sight| sight.etcd() == Etcd::HasData)
+        || observer.state.bootstrap()?.is_some();
+    match observer.kubernetes.nodes().await {
+        Ok(registered) => {
+            let removals = removal::departed(layout, &registered, observer).await?.into_iter();
+            Ok(removals
+                .filter(|removal| removal.machine.is_none())
+                .map(|removal| removal.seat)
+                .collect())
+        }
+        Err(error) if exists => {
+            let message = format!(
+                "Kubernetes does not list its Nodes ({error}), so a node that has left the project \
+                 is reset only if .talosimg/ knows it; any other keeps the cluster's keys"
+            );
+            plan.note(&layout.spec.name, message);
+            removal::recorded_as_departed(layout, &observer.state)
+        }
+        Err(_) => Ok(Vec::new()),
+    }
 }
 
 /// Returns the nodes that took the reset. Workers go first, because a worker whose reset fails

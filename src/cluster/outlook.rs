@@ -107,12 +107,16 @@ impl Outlook {
             addons::survey(&releases, &observer.kubernetes, has_etcd),
             async { if has_etcd { observer.kubernetes.nodes().await } else { Ok(Vec::new()) } },
         );
-        let registered = match registered {
-            Err(error) if intent.prune => {
-                return Err(error.context("cannot tell which nodes have left the project"));
+        let (registered, unlisted) = match registered {
+            Ok(registered) => (registered, None),
+            Err(error) => {
+                let error = error.context("cannot tell which nodes have left the project");
+                if intent.prune {
+                    return Err(error);
+                }
+                // `up` must be able to mend a cluster whose API is down.
+                (Vec::new(), Some(error))
             }
-            // `up` must be able to mend a cluster whose API is down.
-            listed => listed.unwrap_or_default(),
         };
         let departed = removal::departed(&layout, &registered, &observer).await?;
         let survey = survey.without(&departed);
@@ -124,6 +128,10 @@ impl Outlook {
             draft.credentials.refuse_shared(project)?;
         }
         let mut plan = plan::whole(&images, &jobs, nodes, &changes);
+        if let Some(error) = unlisted {
+            plan.note(&blueprint.cluster.name, error.to_string());
+            plan.lacks_pending = true;
+        }
         let staying =
             blueprint.nodes.iter().filter(|node| intent.replace.as_ref() != Some(&node.seat.name));
         plan::add_left_cordoned(&mut plan.pending, staying, &registered);

@@ -158,7 +158,7 @@ impl State {
         }
     }
 
-    /// These three take the node's name in Kubernetes. talosimg 0.1.0 kept only its first label, so
+    /// These take the node's name in Kubernetes. talosimg 0.1.0 kept only its first label, so
     /// such a record counts only if `is_sole` says that no other Node has that label.
     pub fn reach(&self, node: &NodeName, is_sole: bool) -> Result<Reach> {
         let mut reach = self.read(&reach_file(node.as_ref()))?;
@@ -166,6 +166,23 @@ impl State {
             reach = self.read(&reach_file(model::first_label(node.as_ref())))?;
         }
         Ok(reach.unwrap_or_default())
+    }
+
+    pub fn all_reaches(&self) -> Result<BTreeMap<NodeName, Reach>> {
+        let (dir, mut all) = (self.dir.join("reach"), BTreeMap::new());
+        let entries = match fs::read_dir(&dir) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(all),
+            entries => entries.cannot("list", &dir)?,
+        };
+        for entry in entries {
+            let file = entry.cannot("list", &dir)?.file_name();
+            let node =
+                file.to_str().and_then(|file| file.strip_suffix(".json")?.parse::<NodeName>().ok());
+            if let Some(node) = node {
+                all.extend(self.read(&reach_file(node.as_ref()))?.map(|reach| (node, reach)));
+            }
+        }
+        Ok(all)
     }
 
     pub fn record_reach(&self, node: &str, reach: &Reach) -> Result<()> {

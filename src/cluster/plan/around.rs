@@ -125,6 +125,7 @@ impl Plan {
             pending: self.pending.clone(),
             notes: nodes.notes,
             monthly: self.monthly.clone(),
+            lacks_pending: self.lacks_pending,
         }
     }
 }

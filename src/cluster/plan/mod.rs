@@ -19,7 +19,6 @@ use super::blueprint::{Blueprint, Wanted};
 use super::by_node;
 use super::observe::{Machine, Running, Sight, Survey};
 use crate::error::{Error, Problems, Result};
-use crate::model::NodeName;
 use crate::talos::api::EtcdMember;
 use crate::talos::bootstrap::{self, Etcd, Evidence, Verdict};
 use crate::talos::diff::Change;
@@ -86,6 +85,9 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// Of what is to be created, where the cloud tells it.
     pub monthly: Option<Price>,
+    /// Whether there may be removals to come that `pending` lacks.
+    #[serde(skip)]
+    pub lacks_pending: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -107,7 +109,7 @@ impl Plan {
         self.steps.push(Step { action, name: name.to_string(), detail, diff });
     }
 
-    pub fn note(&mut self, name: &NodeName, message: impl Into<String>) {
+    pub fn note(&mut self, name: impl ToString, message: impl Into<String>) {
         self.notes.push(Note { name: name.to_string(), message: message.into() });
     }
 

@@ -6,7 +6,7 @@ use super::Removal;
 use crate::cluster::kubernetes::{NodeReport, is_same_host};
 use crate::cluster::layout::{Boot, Layout, Seat};
 use crate::cluster::observe::Observer;
-use crate::cluster::state::Reach;
+use crate::cluster::state::{Reach, State};
 use crate::error::{Error, Result};
 use crate::model::{Address, Host, NodeName};
 use crate::project::Role;
@@ -62,9 +62,9 @@ pub async fn departed(
         let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
         let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
         let namesakes = registered.iter().filter(|other| other.short_name() == node.short_name());
-        let Reach { address, netboots } = state.reach(&name, namesakes.count() == 1)?;
-        let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
-        seats.push(Seat { boot, ..seat(name, role, address.or_else(|| address_of(node))) });
+        let mut reach = state.reach(&name, namesakes.count() == 1)?;
+        reach.address = reach.address.or_else(|| address_of(node));
+        seats.push(reached(name, role, reach));
     }
     let sights = join_all(seats.iter().map(|seat| observer.look_at_home(seat))).await;
     for (seat, sight) in seats.into_iter().zip(sights) {
@@ -82,6 +82,20 @@ pub async fn departed(
         }
     }
     Ok(removals)
+}
+
+/// Those that the state folder knows, for when Kubernetes cannot be asked. It does not keep roles.
+pub fn recorded_as_departed(layout: &Layout, state: &State) -> Result<Vec<Seat>> {
+    let is_listed = |name: &NodeName| {
+        layout.members.iter().any(|member| is_same_host(member.name.as_ref(), name.as_ref()))
+    };
+    let departed = state.all_reaches()?.into_iter().filter(|(name, _)| !is_listed(name));
+    Ok(departed.map(|(name, reach)| reached(name, Role::Worker, reach)).collect())
+}
+
+fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> Seat {
+    let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
+    Seat { boot, ..seat(name, role, address) }
 }
 
 fn seat(name: NodeName, role: Role, address: Option<Address>) -> Seat {

@@ -7,7 +7,7 @@ mod reset;
 
 use std::time::Duration;
 
-pub use self::departed::departed;
+pub use self::departed::{departed, recorded_as_departed};
 use self::membership::Membership;
 pub use self::reset::{Fate, Reset, reset, wipe_of};
 use super::fleet::Fleet;

@@ -1,5 +1,6 @@
 //! `up --prune` and `up --replace`.
 
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -359,4 +360,20 @@ fn no_node_is_pruned_while_a_later_one_is_out_of_reach() {
         .before_each_call(move |call| (call.node == third).then_some(Fault::Refuse(14, "down")));
     site.run("up --yes --prune --timeout 2s").exits(1).says("cannot remove web-3");
     site.assert_untouched();
+}
+
+#[test]
+fn a_failed_list_of_nodes_is_not_an_empty_one() {
+    let site = Site::running(1, 2);
+    site.unlist("web-2", 2);
+    site.nodes[0].machine().can_start_api = false;
+    wait_until("the API is down", || {
+        [site.vip, site.nodes[0].lease()].iter().all(|ip| TcpStream::connect((*ip, 6443)).is_err())
+    });
+    assert!(site.run("plan").succeeds().stdout.contains("cannot tell which nodes have left"));
+    site.run("plan --check").exits(1).says("not complete");
+
+    site.run("down --yes --reset").succeeds().says("Kubernetes does not list its Nodes");
+    assert!(site.nodes.iter().all(|node| node.machine().saved.is_none()));
+    site.run("down --yes --reset").succeeds().never_says("warning");
 }
