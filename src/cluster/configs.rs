@@ -137,7 +137,8 @@ impl Recipe<'_> {
         let is_only_link = member.is_on_proxmox() && member.machine.nics().len() == 1;
         let master = match named.or_else(|| all.master_of(own).filter(|_| !own.is_any_physical())) {
             Some(master) => all.topmost(master),
-            None if own.is_any_physical() || is_only_link => {
+            // Ports that are chosen by name may be other links than the one that the node uses.
+            None if all.is_wholly_port(own) || is_only_link => {
                 let master = all.topmost(all.master_of(&Choice::any_physical())?);
                 let is_sole = all.masters().all(|other| all.topmost(other).choice == master.choice);
                 Some(master).filter(|master| is_sole && is_free(master))?

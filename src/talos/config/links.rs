@@ -206,6 +206,14 @@ impl<'a> Links<'a> {
         others.find(|master| master.ports.iter().any(|port| self.includes(port, link)))
     }
 
+    /// Like `master_of`, but `physical: true` counts only if no physical link is left over.
+    pub fn is_wholly_port(&self, link: &Choice) -> bool {
+        match link.is_any_physical() {
+            true => self.masters().any(|master| master.ports.contains(link)),
+            false => self.master_of(link).is_some(),
+        }
+    }
+
     /// A bond may be a bridge's port, and the bridge then holds the addresses.
     pub fn topmost<'s>(&'s self, master: &'s Link<'a>) -> &'s Link<'a> {
         self.master_of(&master.choice).unwrap_or(master)
