@@ -51,6 +51,7 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     network::unreachable_first_gateway,
     network::closed_ports,
     subnets::malformed_subnets,
+    subnets::unlike_families,
     subnets::overlapping_subnets,
     subnets::unlike_subnets,
     subnets::address_inside_subnets,

@@ -8,7 +8,7 @@ use crate::talos::config::links::{self, Link};
 use crate::talos::config::subnets::{
     self, KUBELET, Masks, PODS, PodRange, SERVICES, is_ipv4, listed,
 };
-use crate::talos::patch::Field;
+use crate::talos::patch::{self, Field};
 
 /// Each list, with its key below the project's `network`.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
@@ -45,7 +45,39 @@ pub fn malformed_subnets(subject: &Subject) -> Vec<Finding> {
     LISTS.iter().filter(|_| subject.is_control_plane()).filter_map(finding).collect()
 }
 
-/// The project's own subnets are refused earlier if they overlap, so these come from a patch.
+/// Whether a patch chose the list of that key, on this node or on the first control plane.
+fn is_patched(subject: &Subject, key: &str) -> bool {
+    LISTS.iter().filter(|(own, _)| *own == key).any(|(_, path)| {
+        patch::locate(subject.recipe.patches, &Field::main(path)).is_some()
+            || listed(subject.config, path) != listed(subject.control_plane, path)
+    })
+}
+
+/// A patch's lists may work with a network plug-in that has address pools of its own.
+pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
+    let [pods, services] = [PODS, SERVICES]
+        .map(|path| Vec::from_iter(listed(subject.config, &path).iter().map(is_ipv4)));
+    let is_judged = subject.is_control_plane() && malformed_subnets(subject).is_empty();
+    let Some(first) = services.first().filter(|_| is_judged && !pods.is_empty()) else {
+        return Vec::new();
+    };
+    let cni = subject.config.get(&["cluster", "network", "cni", "name"]);
+    let has_flannel = cni.is_none_or(|name| name.text() == "flannel");
+    let is_projects_own = LISTS.iter().all(|(key, _)| !is_patched(subject, key));
+    when(pods != services, || {
+        warning(
+            "the pod and service subnets do not have the same IP families in the same order",
+            "give each one subnet, or for dual stack one of each family, in the same order",
+        )
+        // Flannel's pods would have no address from which to reach the API server's Service.
+        .fatal_if(is_projects_own || has_flannel && !pods.contains(first))
+        .at(&PODS)
+        .at(&SERVICES)
+        .or_at(subject.key(&["network", "pods"]))
+    })
+}
+
+/// Where no patch sets any subnet, an overlap is refused before the configs are made.
 pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
     let nodes = subject.cluster.node_subnet.map(|nodes| ("nodes", nodes.0));
     let all: Vec<_> = nodes.into_iter().chain(ranges(subject)).collect();
@@ -60,6 +92,7 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
                 format!("the {key}' subnet {subnet} overlaps the {other_key}' subnet {other}"),
                 "choose a range that nothing else uses",
             )
+            .fatal_if(!is_patched(subject, key) && !is_patched(subject, other_key))
             .about(cause(subnet))
             .about(cause(other))
             .or_at(subject.key(&["network", key]))

@@ -143,3 +143,31 @@ fn pod_ranges_get_a_mask_that_fits_or_a_message() {
         trial.check(&[("network: {}", &network(pods))], &patch, verdict);
     }
 }
+
+#[test]
+fn a_subnet_patch_does_not_hide_unlike_families_or_an_overlap() {
+    let Some(trial) = Trial::new() else { return };
+    let network = |fields| format!("cluster: {{network: {{{fields}}}}}");
+    let unlike = "the same IP families";
+    let on_worker = [
+        ("network: {}", "network: {pods: 'fd00:1::/56', services: 10.96.0.0/12}"),
+        ("web-1: {", "web-1: {patches: [{cluster: {network: {podSubnets: [10.244.0.0/16]}}}], "),
+    ];
+    trial.check(&on_worker, "", Refused("talosimg.yaml:7", unlike));
+    for (fields, verdict) in [
+        ("podSubnets: ['fd00:1::/56']", Refused("p.yaml:1", unlike)),
+        ("podSubnets: ['fd00:1::/56'], cni: {name: none}", Warned("p.yaml:1", unlike)),
+        ("serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']", Warned("p.yaml:1", unlike)),
+        (
+            "podSubnets: [10.244.0.0/16, 'fd00:1::/56'], serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']",
+            Silent,
+        ),
+    ] {
+        trial.check(&STATIC_IPV4, &network(fields), verdict);
+    }
+    trial.check(
+        &[STATIC_IPV4[0], STATIC_IPV4[1], ("192.0.2.", "10.96.5.")],
+        &network("podSubnets: [10.42.0.0/16]"),
+        Refused("talosimg.yaml:7", "overlaps the nodes' subnet"),
+    );
+}
