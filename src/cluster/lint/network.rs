@@ -35,8 +35,15 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
         );
         let addresses =
             link.addresses.iter().chain(&link.vip).map(|address| link.field_of(address));
-        let finding = addresses.chain([master.field()]).fold(finding, Finding::about);
-        (is_rejected || link.has_fixed_address()).then(|| finding.fatal_if(is_rejected))
+        let document = link.document.map(|_| link.field());
+        let causes = addresses.chain(document).chain([master.field()]);
+        let finding = causes.fold(finding, Finding::about);
+        // DHCP on a port gets no lease, which does no harm if the master has an address.
+        let is_online = links.is_addressed(top)
+            || links.vlans_on(top).any(|vlan| links.is_addressed(&vlan.choice));
+        let is_cut_off = !is_online && links.is_wholly_port(&link.choice);
+        (is_rejected || link.has_fixed_address() || is_cut_off)
+            .then(|| finding.fatal_if(is_rejected))
     };
     links.iter().filter(|link| link.has_address()).filter_map(finding).collect()
 }
@@ -75,7 +82,8 @@ pub fn own_link_may_be_port(Subject { links, recipe, cluster, .. }: &Subject) ->
 
 pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
     let (links, dialled) = (&subject.links, subject.dialled_ip());
-    let Some(first) = links.iter().find(|link| link.document.is_some()) else { return Vec::new() };
+    let stops_dhcp = |link: &&Link| link.document.is_some() && !link.is_vip_document();
+    let Some(first) = links.iter().find(stops_dhcp) else { return Vec::new() };
     let moves = subject.recipe.member.node.maintenance_address.is_some();
     let keeps_address = |link: &Link| {
         let is_online = link.has_dhcp4
@@ -84,7 +92,8 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
         link.ips().any(|ip| Some(ip) == dialled)
             || is_online && (moves || !links.is_secondary(&link.choice))
     };
-    when(subject.recipe.node.ip.is_none() && !links.iter().any(keeps_address), || {
+    let mut usable = links.iter().filter(|link| !links.is_wholly_port(&link.choice));
+    when(subject.recipe.node.ip.is_none() && !usable.any(keeps_address), || {
         warning(
             "a link or DHCP document turns the default DHCP off on every link, so the node loses \
              the address at which it is dialled",

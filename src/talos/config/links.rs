@@ -9,12 +9,14 @@ use crate::talos::patch::Field;
 use crate::yaml::Value;
 
 const INTERFACES: [&str; 3] = ["machine", "network", "interfaces"];
-const DOCUMENTS: [(&str, Kind); 10] = [
+const VIP_DOCUMENT: &str = "Layer2VIPConfig";
+const DOCUMENTS: [(&str, Kind); 11] = [
     ("BondConfig", Kind::Bond),
     ("BridgeConfig", Kind::Bridge),
     ("DHCPv4Config", Kind::Plain),
     ("DHCPv6Config", Kind::Plain),
     ("DummyLinkConfig", Kind::Virtual),
+    (VIP_DOCUMENT, Kind::Plain),
     ("LinkConfig", Kind::Plain),
     ("VLANConfig", Kind::Vlan),
     ("VRFConfig", Kind::Virtual),
@@ -109,11 +111,13 @@ impl<'a> Link<'a> {
         let addresses = items(document, &["addresses"]).filter_map(|item| item.get("address"));
         let ports =
             items(document, &["links"]).filter(|_| matches!(kind, Kind::Bond | Kind::Bridge));
+        // A VIP's document is named after the address, and any other after the link.
+        let is_vip = name == VIP_DOCUMENT;
         Some(Self {
-            choice: Choice::Named(document.get("name")?.text()),
+            choice: Choice::Named(document.get(if is_vip { "link" } else { "name" })?.text()),
             document: Some(document),
             addresses: addresses.map(Value::text).collect(),
-            vip: None,
+            vip: document.get("name").filter(|_| is_vip).map(Value::text),
             has_dhcp4: name == "DHCPv4Config",
             has_dhcp6: name == "DHCPv6Config",
             has_default_route: has_default_route(document, "destination"),
@@ -125,6 +129,11 @@ impl<'a> Link<'a> {
 
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses.iter().filter_map(|address| ip_of(address))
+    }
+
+    /// Such a document does not set the link up, and leaves the default DHCP on.
+    pub fn is_vip_document(&self) -> bool {
+        self.document.is_some_and(|document| kind_of(document) == VIP_DOCUMENT)
     }
 
     pub fn has_fixed_address(&self) -> bool {
@@ -149,7 +158,8 @@ impl<'a> Link<'a> {
 
     /// One of its addresses.
     pub fn field_of(&self, address: &str) -> Field {
-        let list = self.document.map(|document| Field::of(document, &["addresses"]));
+        let key = if self.is_vip_document() { "name" } else { "addresses" };
+        let list = self.document.map(|document| Field::of(document, &[key]));
         list.unwrap_or_else(|| Field::main(&INTERFACES)).holding(address)
     }
 }
@@ -219,9 +229,15 @@ impl<'a> Links<'a> {
         self.master_of(&master.choice).unwrap_or(master)
     }
 
-    /// Whether any entry or document gives the link an address.
+    /// Whether any entry or document gives the link an address. A VIP's document does not count.
     pub fn is_addressed(&self, link: &Choice) -> bool {
-        self.iter().any(|other| other.choice == *link && other.has_address())
+        self.iter()
+            .any(|other| other.choice == *link && other.has_address() && !other.is_vip_document())
+    }
+
+    /// The VLANs on a link.
+    pub fn vlans_on(&self, link: &Choice) -> impl Iterator<Item = &Link<'a>> {
+        self.iter().filter(|vlan| vlan.parent.is_some() && vlan.parent.as_deref() == link.name())
     }
 
     /// Whether the link is a VLAN, a tunnel or a dummy, which a machine does not boot with.

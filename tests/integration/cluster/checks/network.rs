@@ -248,3 +248,31 @@ fn a_firewall_that_closes_the_talos_ports_is_warned_of() {
         trial.check(edits, &patch, verdict);
     }
 }
+
+#[test]
+fn a_documents_dhcp_or_vip_on_a_port_is_warned_of() {
+    let Some(trial) = Trial::new() else { return };
+    let bond = |more: &str| {
+        document(
+            "BondConfig",
+            &format!("name: bond0, bondMode: active-backup, links: [eno1]{more}"),
+        )
+    };
+    let dhcp = |link| document("DHCPv4Config", &format!("name: {link}"));
+    let vip = |link| document("Layer2VIPConfig", &format!("name: 192.0.2.5, link: {link}"));
+    let on_port = Warned("cp.yaml:4", "a port of the bond bond0");
+    for (patch, verdict) in [
+        (bond("") + &dhcp("eno1") + &dhcp("eno3"), on_port),
+        (
+            bond(", addresses: [{address: 198.51.100.5/24}]") + &dhcp("eno1"),
+            Warned("cp.yaml:2", "turns the default DHCP off"),
+        ),
+        (bond("") + &vip("eno1") + &dhcp("bond0"), on_port),
+        (bond("") + &dhcp("eno1") + &dhcp("bond0"), Silent),
+        (bond("") + &vip("bond0") + &dhcp("bond0"), Silent),
+        (vip("eno1"), Silent),
+    ] {
+        trial.0.write("cp.yaml", patch);
+        trial.check(&[], "", verdict);
+    }
+}
