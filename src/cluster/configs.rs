@@ -127,9 +127,14 @@ impl Recipe<'_> {
 
     /// The bond or bridge that has taken the node's link, and so must get its addresses.
     fn master(&self, cluster: &Cluster, all: &Links) -> Option<String> {
-        let (own, member) = (&self.own_link(cluster, all)?.choice, self.member);
+        let entry = self.own_link(cluster, all)?;
+        let (own, member) = (&entry.choice, self.member);
         let is_free = |master: &&links::Link| !all.is_addressed(&master.choice);
         let interface = member.node.interface.as_deref().or(member.pool.interface.as_deref());
+        let mut vlans = all.masters().filter_map(|master| all.vlan_for_vip(entry, &master.choice));
+        if vlans.any(|vlan| vlan.choice != *own && vlan.choice.name() == interface) {
+            return interface.map(String::from);
+        }
         // With a `mac` too, `interface` counts only if it names a bond or bridge that needs the address.
         let named = all.masters().filter(is_free).find(|master| {
             master.choice != *own && interface.is_some() && master.choice.name() == interface
@@ -145,6 +150,8 @@ impl Recipe<'_> {
             }
             None => return None,
         };
-        master.choice.name().map(String::from)
+        // A VIP whose subnet is on a VLAN stays where it is, and the checks name the VLAN.
+        let fits = named.is_some() || all.vlan_for_vip(entry, &master.choice).is_none();
+        master.choice.name().filter(|_| fits).map(String::from)
     }
 }

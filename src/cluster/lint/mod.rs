@@ -44,6 +44,7 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     kubernetes::same_node_name,
     kubernetes::same_etcd_name,
     network::address_on_port,
+    network::vip_outside_its_vlan,
     network::own_link_may_be_port,
     network::default_dhcp_stops,
     network::no_ipv6_name_server,

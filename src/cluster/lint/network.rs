@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Finding, Subject, warning, when};
 use crate::cluster::layout::Boot;
-use crate::talos::config::links::{self, Choice, Kind, Link};
+use crate::talos::config::links::{self, Choice, Kind, Link, Links};
 use crate::talos::patch::Field;
 use crate::yaml::Value;
 
@@ -45,7 +45,32 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
         (is_rejected || link.has_fixed_address() || is_cut_off)
             .then(|| finding.fatal_if(is_rejected))
     };
-    links.iter().filter(|link| link.has_address()).filter_map(finding).collect()
+    let addressed = links.iter().filter(|link| link.has_address());
+    addressed.filter(|link| vlan_for_vip(links, link).is_none()).filter_map(finding).collect()
+}
+
+/// The VLAN that has the subnet of the link's VIP, on the link itself or on its bond or bridge.
+fn vlan_for_vip<'l, 'c>(links: &'l Links<'c>, link: &Link) -> Option<&'l Link<'c>> {
+    let master = links.master_of(&link.choice).map(|master| &links.topmost(master).choice);
+    links.vlan_for_vip(link, master.unwrap_or(&link.choice))
+}
+
+/// On the VLAN's parent the VIP may still answer, but Talos announces it on the wrong network.
+pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
+    let finding = |link: &Link| {
+        let (vip, vlan) = (link.vip.as_ref()?, vlan_for_vip(links, link)?);
+        let name = &vlan.choice;
+        let finding = warning(
+            format!("the VIP {vip} goes on {}, but its subnet is on the VLAN {name}", link.choice),
+            format!(
+                "put the VIP on {name}; for `endpoint.vip`, set the node's `interface` to {name}"
+            ),
+        );
+        let causes = vlan.addresses.iter().map(|address| vlan.field_of(address));
+        let is_on_port = links.master_of(&link.choice).is_some();
+        Some(causes.fold(finding.about(link.field_of(vip)), Finding::about).fatal_if(is_on_port))
+    };
+    links.iter().filter_map(finding).collect()
 }
 
 /// Only the machine can tell whether a name and a selector mean the same link.

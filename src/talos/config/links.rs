@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::{MachineConfig, kind_of};
 use crate::talos::fit::matches;
 use crate::talos::patch::Field;
@@ -131,6 +133,12 @@ impl<'a> Link<'a> {
         self.addresses.iter().filter_map(|address| ip_of(address))
     }
 
+    /// Whether one of its addresses has `ip` in its subnet.
+    pub fn is_in_subnet_of(&self, ip: IpAddr) -> bool {
+        let mut subnets = self.addresses.iter().filter_map(|text| text.parse::<IpNet>().ok());
+        subnets.any(|subnet| subnet.contains(&ip))
+    }
+
     /// Such a document does not set the link up, and leaves the default DHCP on.
     pub fn is_vip_document(&self) -> bool {
         self.document.is_some_and(|document| kind_of(document) == VIP_DOCUMENT)
@@ -238,6 +246,15 @@ impl<'a> Links<'a> {
     /// The VLANs on a link.
     pub fn vlans_on(&self, link: &Choice) -> impl Iterator<Item = &Link<'a>> {
         self.iter().filter(|vlan| vlan.parent.is_some() && vlan.parent.as_deref() == link.name())
+    }
+
+    /// The VLAN on `parent` that has the subnet of the link's VIP, unless `parent` has it too.
+    pub fn vlan_for_vip(&self, link: &Link, parent: &Choice) -> Option<&Link<'a>> {
+        let vip = ip_of(link.vip.as_deref()?)?;
+        let has_subnet = |choice: &Choice| {
+            self.iter().any(|other| other.choice == *choice && other.is_in_subnet_of(vip))
+        };
+        self.vlans_on(parent).find(|vlan| has_subnet(&vlan.choice) && !has_subnet(parent))
     }
 
     /// Whether the link is a VLAN, a tunnel or a dummy, which a machine does not boot with.

@@ -276,3 +276,28 @@ fn a_documents_dhcp_or_vip_on_a_port_is_warned_of() {
         trial.check(&[], "", verdict);
     }
 }
+
+#[test]
+fn the_vip_is_not_put_on_a_bond_whose_vlan_has_its_subnet() {
+    let Some(trial) = Trial::new() else { return };
+    let bond = "interface: bond0, bond: {mode: active-backup, interfaces: [eno1, eno2]}";
+    let (refused, tagged) = (Refused("cp.yaml:1", "`interface` to bond0.10"), "192.0.2.11/24");
+    for (keys, address, verdict, holder) in [
+        ("", tagged, refused, None),
+        ("interface: eno1,", tagged, refused, None),
+        ("interface: bond0,", tagged, Warned("cp.yaml:1", "on the VLAN bond0.10"), Some("bond0")),
+        ("interface: bond0.10,", tagged, Silent, Some("bond0.10")),
+        ("mac: '02:00:00:00:0a:01', interface: bond0.10,", tagged, Silent, Some("bond0.10")),
+        ("interface: eno1,", "198.51.100.5/24", Silent, Some("bond0")),
+    ] {
+        let vlans = format!("vlans: [{{vlanId: 10, addresses: [{address}]}}]");
+        trial.0.write("cp.yaml", interfaces(&format!("{{{bond}, {vlans}}}")));
+        let keys = format!("cp-1: {{{keys} ");
+        let edits = [("network: {}", "endpoint: {vip: 192.0.2.5}"), ("cp-1: {", &keys)];
+        trial.check(&edits, "", verdict);
+        if let Some(holder) = holder {
+            let entry = &trial.config()[0]["machine"]["network"]["interfaces"][0];
+            assert_eq!([&entry["interface"], &entry["vip"]["ip"]], [holder, "192.0.2.5"]);
+        }
+    }
+}
