@@ -57,6 +57,7 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     subnets::unlike_subnets,
     subnets::address_inside_subnets,
     subnets::api_server_family,
+    subnets::wide_service_subnets,
     subnets::stray_mask_flag,
     subnets::pod_ranges,
 ];

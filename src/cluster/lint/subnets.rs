@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::{Finding, Subject, refusal, warning, when};
-use crate::model::Subnet;
+use crate::model::{Minor, Subnet};
 use crate::talos::config::links::{self, Link};
 use crate::talos::config::subnets::{
     self, KUBELET, Masks, PODS, PodRange, SERVICES, is_ipv4, listed,
@@ -12,6 +12,8 @@ use crate::talos::patch::{self, Field};
 
 /// Each list, with its key below the project's `network`.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
+/// The API server's older allocator keeps one bit for each address of a service subnet.
+const MOST_SERVICE_BITS: u8 = 20;
 
 fn family(is_ipv4: bool) -> &'static str {
     if is_ipv4 { "IPv4" } else { "IPv6" }
@@ -172,6 +174,34 @@ pub fn api_server_family(subject: &Subject) -> Vec<Finding> {
         .about(Field::main(&KUBELET).holding(foreign.unwrap_or(*first)))
         .or_at(subject.key(&["network", "services"]))
     })
+}
+
+/// The API server lifts its limit only when it has stopped using the older allocator.
+pub fn wide_service_subnets(subject: &Subject) -> Vec<Finding> {
+    let version = subject.cluster.kubernetes.minor();
+    let gates = subject.config.flag("apiServer", "feature-gates").unwrap_or_default();
+    let is_on = |gate: &str, default_from: Minor| {
+        let mut settings = gates.rsplit(',').filter_map(|setting| setting.split_once('='));
+        let setting = settings.find(|(name, _)| name.trim() == gate);
+        setting.map_or(version >= default_from, |(_, on)| on.trim().starts_with(['t', 'T', '1']))
+    };
+    let is_unlimited = is_on("MultiCIDRServiceAllocator", Minor(1, 33))
+        && (version < Minor(1, 31) || is_on("DisableAllocatorDualWrite", Minor(1, 34)));
+    if is_unlimited || !subject.is_control_plane() {
+        return Vec::new();
+    }
+    let finding = |subnet: IpNet| {
+        let widest = subnet.max_prefix_len() - MOST_SERVICE_BITS;
+        (subnet.prefix_len() < widest).then(|| {
+            refusal(
+                format!("the service subnet {subnet} is wider than a /{widest}, so the API server exits"),
+                "narrow `network.services`, or use Kubernetes 1.34 or later with its default feature gates",
+            )
+            .about(Field::main(&SERVICES).holding(subnet))
+            .or_at(subject.key(&["network", "services"]))
+        })
+    };
+    listed(subject.config, &SERVICES).into_iter().filter_map(finding).collect()
 }
 
 fn masks(subject: &Subject) -> Option<Masks> {

@@ -171,3 +171,28 @@ fn a_subnet_patch_does_not_hide_unlike_families_or_an_overlap() {
         Refused("talosimg.yaml:7", "overlaps the nodes' subnet"),
     );
 }
+
+#[test]
+fn a_service_range_that_the_api_server_finds_too_wide_is_refused() {
+    let Some(trial) = Trial::new() else { return };
+    let (multi, single) = ("MultiCIDRServiceAllocator=true", "DisableAllocatorDualWrite=true");
+    let wide = "10.96.0.0/12, 'fd00:2::/64'";
+    let refused = Refused("talosimg.yaml:7", "wider than a /108");
+    for (version, services, gates, verdict) in [
+        ("1.32.3", wide, "", refused),
+        ("1.32.3", "10.96.0.0/11, 'fd00:2::/108'", "", Refused("talosimg.yaml:7", "than a /12")),
+        ("1.32.3", "10.96.0.0/12, 'fd00:2::/108'", "", Silent),
+        ("1.32.3", wide, multi, refused),
+        ("1.32.3", wide, &format!("{multi},{single}"), Silent),
+        ("1.33.1", wide, "", refused),
+        ("1.33.1", wide, single, Silent),
+        ("1.34.1", wide, "", Silent),
+        ("1.34.1", wide, "DisableAllocatorDualWrite=false", refused),
+    ] {
+        let network = format!(
+            "network: {{pods: [10.244.0.0/16, 'fd00:1::/56'], services: [{services}]}}\n  kubernetes: v{version}"
+        );
+        let patch = format!("cluster: {{apiServer: {{extraArgs: {{feature-gates: '{gates}'}}}}}}");
+        trial.check(&[("network: {}", &network)], &patch, verdict);
+    }
+}
