@@ -1,6 +1,7 @@
 //! Checks of what Talos does as it installs and boots.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use super::{Finding, Subject, refusal, warning, when};
 use crate::model::Minor;
@@ -141,11 +142,34 @@ pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
         .collect()
 }
 
+fn is_below_var(path: &str) -> bool {
+    path.trim_start_matches('/').split('/').next() == Some("var")
+}
+
+/// A fresh node's /var is empty. A node that has run for a while may have the file.
+pub fn missing_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let mut earlier = HashSet::new();
+    let finding = |file: &Value| {
+        let [path, op] =
+            ["path", "op"].map(|key| file.get(key).map(Value::text).unwrap_or_default());
+        let is_first = earlier.insert(PathBuf::from(&path));
+        (is_first && is_below_var(&path) && matches!(op.as_str(), "overwrite" | "append")).then(|| {
+            warning(
+                format!("`op: {op}` needs the file {path}, which a fresh node lacks, so each of its boots fails"),
+                "use `op: create`, which also replaces a file that exists",
+            )
+            .about(Field::main(&["machine", "files", "path"]).holding(path))
+            .at(&["machine", "files"])
+        })
+    };
+    config.items(&["machine", "files"]).iter().filter_map(finding).collect()
+}
+
 pub fn unwritable_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let finding = |file: &Value| {
         let [path, op] =
             ["path", "op"].map(|key| file.get(key).map(Value::text).unwrap_or_default());
-        let may_be_created = path.trim_start_matches('/').split('/').next() == Some("var")
+        let may_be_created = is_below_var(&path)
             || path == CRI_CUSTOMIZATION
             || Path::new(&path).parent() == Some(Path::new(STATIC_PODS));
         let choose = "set `op` to `create`, `overwrite` or `append`";

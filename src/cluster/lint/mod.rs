@@ -31,6 +31,7 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     machine::install_extensions,
     machine::unconfigured_extensions,
     machine::unwritable_files,
+    machine::missing_files,
     machine::tpm_key_without_tpm,
     flags::denied_flags,
     flags::protected_kubelet_settings,

@@ -109,3 +109,17 @@ fn a_tpm_key_needs_a_tpm_and_secure_boot() {
         trial.check(&edits, &patch, verdict);
     }
 }
+
+#[test]
+fn changing_a_file_below_var_that_nothing_creates_is_warned_of() {
+    let Some(trial) = Trial::new() else { return };
+    let missing = Warned("p.yaml:4", "use `op: create`");
+    for (file, verdict) in [
+        ("path: /var/etc/b, op: overwrite", missing),
+        ("path: /var/etc/b, op: append", missing),
+        ("path: /var/a, op: append", Silent),
+    ] {
+        let patch = format!("machine:\n  files:\n  - {{path: /var/a, op: create}}\n  - {{{file}}}");
+        trial.check(&[], &patch, verdict);
+    }
+}
