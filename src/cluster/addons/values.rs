@@ -18,6 +18,13 @@ type SecretData = BTreeMap<&'static str, Secret>;
 
 /// Hetzner's private network takes no more.
 const HETZNER_MTU: u32 = 1450;
+/// The operator's tolerations in Cilium's chart from 1.18.2. Charts before 1.18 tolerate every taint.
+const CILIUM_OPERATOR_TOLERATIONS: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node.kubernetes.io/not-ready",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+];
 
 pub struct Context<'a> {
     pub project: &'a Project,
@@ -108,6 +115,14 @@ impl Context<'_> {
             .map(|is_ipv4| self.cluster.pods.iter().find(|pods| pods.0.addr().is_ipv4() == is_ipv4))
     }
 
+    /// In two charts, Cilium's operator waits for the cloud controller to remove its taint, while
+    /// the controller waits for the pod network.
+    fn is_operator_blocked(&self) -> bool {
+        let version = self.spec.version.as_deref().map(|version| version.trim_start_matches('v'));
+        matches!(version, Some("1.18.0" | "1.18.1"))
+            && self.layout.members.iter().any(|member| self.addons.may_have_controller(member))
+    }
+
     fn cilium(&self) -> Json {
         let [ipv4, ipv6] = self.pod_subnets();
         let mut values = json!({
@@ -117,6 +132,12 @@ impl Context<'_> {
             // Its two replicas cannot share a node.
             "operator": {"replicas": self.layout.members.len().min(2)},
         });
+        if self.is_operator_blocked() {
+            values["operator"]["tolerations"] = CILIUM_OPERATOR_TOLERATIONS
+                .iter()
+                .map(|key| json!({"key": key, "operator": "Exists"}))
+                .collect();
+        }
         if self.layout.is_on_hetzner() {
             values["MTU"] = HETZNER_MTU.into();
         }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod after_down;
+mod cilium;
 mod day_two;
 mod every_call;
 mod hetzner;
