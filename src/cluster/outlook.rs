@@ -62,6 +62,11 @@ impl Outlook {
             let place = format!("{} on {}", found.name, found.place);
             return Err(draft.credentials.used_by(project, other, place));
         }
+        if layout.has_public_endpoint() && layout.public_endpoint().is_none() {
+            supply
+                .pins
+                .check_may_add("public address for the endpoint, which is yet to be made")?;
+        }
         let replaced =
             intent.replace.as_ref().map(|name| replacement(&layout, name)).transpose()?;
         let releases = draft.addons.releases(project, &layout, &blueprint.cluster).await;

@@ -121,8 +121,20 @@ impl Pins {
             Some(asset) => format!("has no pin for {}", asset.pin_key()),
             None => "does not match the project file".into(),
         };
-        Err(Error::input(format!("--locked is set, and {} {reason}", file.path.display()))
-            .hint("run the command without --locked, and commit the lock"))
+        Err(Self::frozen_error(file, &reason))
+    }
+
+    /// For something that the lock will have to record later in the run.
+    pub fn check_may_add(&self, what: &str) -> Result<()> {
+        match self.file.as_ref().filter(|_| self.frozen) {
+            Some(file) => Err(Self::frozen_error(file, &format!("has no {what}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn frozen_error(file: &LockFile, reason: &str) -> Error {
+        Error::input(format!("--locked is set, and {} {reason}", file.path.display()))
+            .hint("run the command without --locked, and commit the lock")
     }
 
     /// Writes the findings to the lock, unless they concern none of the project's images.

@@ -36,3 +36,14 @@ fn only_what_is_still_true_stays() {
     assert!(!world.path(".talosimg/talosconfig").exists());
     world.run("up --yes --locked --timeout 60s").succeeds();
 }
+
+#[test]
+fn a_locked_run_that_needs_a_new_public_address_is_refused_beforehand() {
+    let world =
+        World::on_hetzner(&format!("endpoint: {{floatingIp: {{}}}}\n{}", super::hetzner::ONE));
+    world.up();
+    world.run("down --yes").succeeds();
+    world.writes();
+    world.run("up --yes --locked").exits(2).says("no public address for the endpoint");
+    assert_eq!(world.writes(), [""; 0]);
+}
