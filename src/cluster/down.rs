@@ -1,4 +1,4 @@
-//! `down`: destroying what `up` made. It needs no Factory and no patch.
+//! `down`: destroying what `up` made. It works without the Factory, and with broken patches.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::credentials::Credentials;
 use super::fleet::Fleet;
 use super::layout::{Known, Layout, Seat};
 use super::observe::{Observer, Sight};
+use super::patches::Patches;
 use super::plan::{Action, Plan};
 use super::removal::{self, Fate, Reset, wipe_of};
 use super::{forget, state};
@@ -17,6 +18,7 @@ use crate::model::NodeName;
 use crate::progress::Task;
 use crate::project::{Project, Role};
 use crate::talos::bootstrap::Etcd;
+use crate::talos::patch::{self, Field};
 
 pub struct DownOptions {
     /// Whether to wipe the nodes that `up` did not make.
@@ -48,8 +50,11 @@ pub async fn down(
     let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
     let fleet = Fleet::observe(project, &credentials, &mut known).await?;
     let layout = Layout::knowing(project, known)?;
-    let (machines, observer) =
-        (&layout.known.machines, Observer::new(project, &credentials.secrets, layout.front()?)?);
+    let machines = &layout.known.machines;
+    let mut observer = Observer::new(project, &credentials.secrets, layout.front()?)?;
+    if resets && patches_rename(project, &layout).await {
+        observer.cluster_name = None;
+    }
     let shared = error::all(fleet.0.iter().map(|(_, estate)| estate.check_dismantle()));
     error::both(fleet.check_destroy(machines).await, shared)?;
 
@@ -123,6 +128,21 @@ pub async fn down(
     Ok((Teardown { plan, leftovers }, problems.finish().map_err(Error::after_changes)))
 }
 
+/// Whether the nodes' configs may name the cluster otherwise than the project does. A patch that
+/// cannot be read does not stop `down`.
+async fn patches_rename(project: &Project, layout: &Layout<'_>) -> bool {
+    let (mut reader, name) = (Patches::default(), Field::main(&["cluster", "clusterName"]));
+    for member in &layout.members {
+        for depth in [0, 2, 4] {
+            let patches = reader.at(project, &member.path()[..depth]).await;
+            if patches.is_ok_and(|patches| patch::locate(&patches, &name).is_some()) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
 /// Those that have left the project hold the cluster's keys too. Only Kubernetes knows them all.
 async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> Result<Vec<Seat>> {
     let control_planes: Vec<Seat> = layout.control_planes().map(|member| member.seat()).collect();
@@ -175,10 +195,17 @@ async fn reset_all(
 /// A node that was never configured, or is wiped already, may be silent.
 async fn refuse_unreachable(observer: &Observer, seats: &[Seat]) -> Result<()> {
     let checks = seats.iter().map(async |seat| {
+        let sight = observer.look_at_home(seat).await;
+        if let Some(other) = sight.running().and_then(|running| observer.other_cluster(running)) {
+            return Err(Error::input(format!(
+                "{seat} is a node of cluster {other}; nothing was changed"
+            ))
+            .hint("take it out of this project, or correct the cluster's name"));
+        }
         let Some(installed) = observer.state.installed(&seat.name, seat.mac)? else {
             return Ok(());
         };
-        match removal::look(observer, seat).await {
+        match removal::identify(observer, seat, sight) {
             Sight::Configured(..) | Sight::Busy(_) => Ok(()),
             Sight::Maintenance(there) if there.hardware.fingerprint() == installed.machine => {
                 Ok(())

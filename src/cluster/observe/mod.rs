@@ -80,8 +80,8 @@ pub struct Observer {
     dialler: Dialler,
     pub kubernetes: Kubernetes,
     pub state: State,
-    /// The name in the configs of our nodes.
-    cluster_name: String,
+    /// The name in the configs of our nodes. None if it is not known.
+    pub cluster_name: Option<String>,
 }
 
 impl Survey {
@@ -160,7 +160,7 @@ impl Observer {
             dialler: Dialler::new(secrets)?,
             kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
             state: State::new(project, secrets.cluster_id()),
-            cluster_name: project.file.cluster.iter().map(|spec| spec.name.as_ref()).collect(),
+            cluster_name: project.file.cluster.as_ref().map(|spec| spec.name.to_string()),
         })
     }
 
@@ -171,18 +171,15 @@ impl Observer {
             blueprint.departed.iter().filter(|(_, found)| found.role == Role::ControlPlane);
         observer.kubernetes.departed =
             departed.filter_map(|(_, found)| found.dialled_at()).collect();
-        let mut names = blueprint.nodes.iter().filter_map(|node| identity::name(&node.config));
-        if let Some(patched) = names.next() {
-            observer.cluster_name = patched;
-        }
+        observer.cluster_name =
+            blueprint.nodes.iter().find_map(|node| identity::name(&node.config));
         Ok(observer)
     }
 
-    /// The name of the node's cluster, if that only shares our secrets. `down` reads no patch, and
-    /// one may rename the cluster, so a node that we recorded as installed counts as ours.
-    pub fn other_cluster(&self, seat: &Seat, running: &Running) -> Option<String> {
-        let is_recorded = matches!(self.state.installed(&seat.name, None), Ok(Some(_)));
-        identity::name(&running.config).filter(|name| *name != self.cluster_name && !is_recorded)
+    /// The name of the node's cluster, if that is another one with our secrets.
+    pub fn other_cluster(&self, running: &Running) -> Option<String> {
+        identity::name(&running.config)
+            .filter(|name| self.cluster_name.as_ref().is_some_and(|ours| ours != name))
     }
 
     /// Keeps what will matter when it is silent, or has left the project.

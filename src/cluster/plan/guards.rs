@@ -17,6 +17,17 @@ pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()
     })
 }
 
+/// A cluster that shares our secrets may have a node of the same name.
+pub fn check_cluster_name(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
+    match identity::name(old).zip(identity::name(new)) {
+        Some((theirs, ours)) if theirs != ours => {
+            Err(Error::input(format!("it is a node of cluster {theirs}, and not of {ours}"))
+                .hint("correct its address or the cluster's name, or reset the node"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// For a cluster that exists, or may.
 pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     let mut problems = Problems::default();

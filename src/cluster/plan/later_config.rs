@@ -57,6 +57,9 @@ pub fn add(
     }
     if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
         problems.keep(guards::refuse_fixed(old, new));
+    } else if !node.seat.is_control_plane() {
+        // No control plane has etcd data, but a worker shows nothing of the cluster that it serves.
+        problems.keep(guards::check_cluster_name(old, new));
     }
     let is_document = |change: &Change| change.path.starts_with(char::is_uppercase);
     if touches("machine.network.interfaces") || changes.iter().any(is_document) {

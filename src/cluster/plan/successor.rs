@@ -1,6 +1,6 @@
 //! A node that is to be replaced: could it be made again?
 
-use super::{Plan, check_hostname, check_mac, first_config, foreign, later_config};
+use super::{Plan, check_hostname, check_mac, first_config, foreign, guards, later_config};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::observe::Sight;
 use crate::cluster::removal::wipe_of;
@@ -22,6 +22,7 @@ pub fn check(blueprint: &Blueprint, node: &Wanted, sight: &Sight) -> Result<()> 
         Sight::Configured(machine, running) if check_mac(node, machine).is_ok() => {
             if keeps_machine {
                 problems.keep(check_hostname(node, running));
+                problems.keep(guards::check_cluster_name(&running.config, &node.config));
                 problems.keep(links::check(&node.config, &machine.hardware.links));
             }
             if keeps_machine && wipe_of(&node.seat) == Wipe::SystemDisk {

@@ -1,6 +1,6 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
-use super::{Action, Plan, Step, check_hostname, check_mac};
+use super::{Action, Plan, Step, check_hostname, check_mac, guards};
 use crate::cluster::blueprint::{Blueprint, Wanted};
 use crate::cluster::kubernetes::{Cordon, NodeReport};
 use crate::cluster::observe::{END_TRIAL, Machine, ON_TRIAL, Running, Sight, Survey};
@@ -41,7 +41,7 @@ pub fn upgrades(
         };
         let identity = check_mac(node, machine)
             .and_then(|()| check_hostname(node, running))
-            .and_then(|()| check_cluster_name(node, running));
+            .and_then(|()| guards::check_cluster_name(&running.config, &node.config));
         if problems.keep(identity.map_err(|error| error.context(&node.seat))).is_none() {
             continue;
         }
@@ -73,17 +73,6 @@ pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
                 .hint("add a third control plane first"))
         }
         Some(_) => Ok(()),
-    }
-}
-
-/// A cluster that shares our secrets may have a node of the same name.
-fn check_cluster_name(node: &Wanted, running: &Running) -> Result<()> {
-    match identity::name(&running.config).zip(identity::name(&node.config)) {
-        Some((theirs, ours)) if theirs != ours => {
-            Err(Error::input(format!("it is a node of cluster {theirs}, and not of {ours}"))
-                .hint("correct its address, or the cluster's name"))
-        }
-        _ => Ok(()),
     }
 }
 

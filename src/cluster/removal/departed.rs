@@ -74,7 +74,7 @@ pub async fn departed(
                 && listed.iter().any(|other| other.name.as_ref() == hostname)
         };
         let stays = sight.running().is_some_and(|running| {
-            observer.other_cluster(&seat, running).is_some()
+            observer.other_cluster(running).is_some()
                 || running.config.hostname().is_some_and(is_listed)
         });
         if !stays {

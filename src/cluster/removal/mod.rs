@@ -30,16 +30,19 @@ pub struct Removal {
     pub machine: Option<(Name, Found)>,
 }
 
+async fn look(observer: &Observer, seat: &Seat) -> Sight {
+    identify(observer, seat, observer.look_at_home(seat).await)
+}
+
 /// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
-pub async fn look(observer: &Observer, seat: &Seat) -> Sight {
-    let sight = observer.look_at_home(seat).await;
+pub fn identify(observer: &Observer, seat: &Seat, sight: Sight) -> Sight {
     let name =
         sight.running().map(|running| running.config.hostname().or(running.hostname.as_deref()));
     match name {
         Some(name) if !name.is_some_and(|name| is_same_host(name, seat.name.as_ref())) => {
             Sight::Foreign
         }
-        _ if sight.running().is_some_and(|own| observer.other_cluster(seat, own).is_some()) => {
+        _ if sight.running().is_some_and(|own| observer.other_cluster(own).is_some()) => {
             Sight::Foreign
         }
         _ => sight,

@@ -283,7 +283,8 @@ fn the_control_plane_that_is_the_endpoint_stays() {
 fn a_node_of_another_cluster_with_our_secrets_is_never_reset_or_upgraded() {
     let site = Site::running(1, 2);
     site.nodes[2].rewrite_config("clusterName: lab", "clusterName: other");
-    site.lose_state();
+    site.run("down --yes --reset").exits(2).says("a node of cluster other");
+    site.run(&replace("web-2")).exits(2).says("a node of cluster other");
     site.edit_project("v1.12.6", "v1.12.10");
     site.run(&format!("{UPGRADE} --node web-2")).exits(2).says("a node of cluster other");
     site.edit_project("v1.12.10", "v1.12.6");
@@ -376,4 +377,25 @@ fn a_failed_list_of_nodes_is_not_an_empty_one() {
     site.run("down --yes --reset").succeeds().says("Kubernetes does not list its Nodes");
     assert!(site.nodes.iter().all(|node| node.machine().saved.is_none()));
     site.run("down --yes --reset").succeeds().never_says("warning");
+}
+
+#[test]
+fn a_new_cluster_does_not_take_a_worker_of_the_one_whose_secrets_it_has() {
+    let site = Site::running(1, 1);
+    site.lose_state();
+    site.successor_of(0);
+    site.edit_project("name: lab", "name: copy");
+    site.edit_project(&site.vip.to_string(), &own_loopback_address().to_string());
+    site.up().exits(2).says("a node of cluster lab");
+    site.assert_untouched();
+}
+
+#[test]
+fn a_cluster_that_a_patch_renames_is_still_reset() {
+    let site = Site::booted(1, 0);
+    site.add_to_cluster("patches: [{cluster: {clusterName: Lab.Example}}]");
+    site.up().succeeds();
+    site.lose_state();
+    site.run("down --yes --reset").succeeds();
+    assert!(site.nodes[0].machine().saved.is_none());
 }
