@@ -157,15 +157,16 @@ async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> 
                 .map(|removal| removal.seat)
                 .collect())
         }
-        Err(error) if exists => {
-            let message = format!(
-                "Kubernetes does not list its Nodes ({error}), so a node that has left the project \
-                 is reset only if .talosimg/ knows it; any other keeps the cluster's keys"
-            );
-            plan.note(&layout.spec.name, message);
+        Err(error) => {
+            if exists {
+                let message = format!(
+                    "Kubernetes does not list its Nodes ({error}), so a node that has left the \
+                     project is reset only if .talosimg/ knows it; any other keeps the cluster's keys"
+                );
+                plan.note(&layout.spec.name, message);
+            }
             removal::recorded_as_departed(layout, &observer.state)
         }
-        Err(_) => Ok(Vec::new()),
     }
 }
 

@@ -399,3 +399,15 @@ fn a_cluster_that_a_patch_renames_is_still_reset() {
     site.run("down --yes --reset").succeeds();
     assert!(site.nodes[0].machine().saved.is_none());
 }
+
+#[test]
+fn a_departed_node_that_down_skipped_is_reset_by_the_next() {
+    let site = Site::running(1, 2);
+    site.unlist("web-2", 2);
+    let gone = site.nodes[2].lease();
+    site.lan.before_each_call(move |call| (call.node == gone).then_some(Fault::Refuse(14, "down")));
+    site.run("down --yes --reset --skip-unreachable").succeeds().says("web-2 was not reached");
+    site.lan.before_each_call(|_| None);
+    site.run("down --yes --reset").succeeds();
+    assert!(site.nodes[2].machine().saved.is_none());
+}
