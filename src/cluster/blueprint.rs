@@ -112,8 +112,7 @@ impl<'a> Draft<'a> {
         };
         let ((((), desired), addons), patches) =
             error::both(error::both(error::both(subnets, desired), addons), error::all(patches))?;
-        let credentials =
-            Credentials::open(project, layout.spec, supply.pins.cluster()).await?.into();
+        let credentials = Credentials::open(project, supply.pins.cluster()).await?.into();
         Ok(Self {
             project,
             credentials,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::files::{Access, Stage};
-use crate::project::{self, ClusterSpec, LockedCluster, Project};
+use crate::project::{self, LockedCluster, Project};
 use crate::secret::Secret;
 use crate::talos::Secrets;
 use crate::yaml::Document;
@@ -27,12 +27,8 @@ fn exists(path: &Path) -> bool {
 
 impl Credentials {
     /// Reads the secrets, or makes new ones in memory if the project never had any.
-    pub async fn open(
-        project: &Project,
-        spec: &ClusterSpec,
-        locked: Option<&LockedCluster>,
-    ) -> Result<Self> {
-        let path = project.dir().join(spec.secrets.as_deref().unwrap_or(Path::new("secrets.yaml")));
+    pub async fn open(project: &Project, locked: Option<&LockedCluster>) -> Result<Self> {
+        let path = project.secrets_path();
         let restore = "restore this cluster's secrets; only if it is gone for good, remove \
                        `cluster` from the lock to start a new one";
         let unsaved = match (exists(&path), locked) {
@@ -87,13 +83,10 @@ impl Credentials {
 
     /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
     pub fn refuse_shared(&self, project: &Project) -> Result<()> {
-        for (name, other) in project.other_clusters()? {
-            let locked = other.lock_file().read()?.cluster;
-            if locked.is_some_and(|locked| locked.id == self.secrets.cluster_id()) {
-                return Err(self.used_by(project, &name, other.path.display()));
-            }
+        match project.clusters_sharing_secrets(&self.secrets.cluster_id())?.first() {
+            Some((name, other)) => Err(self.used_by(project, name, other.path.display())),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// The refusal of secrets that the cluster `other` uses, which was found at `place`.

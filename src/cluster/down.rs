@@ -44,9 +44,9 @@ pub async fn down(
 ) -> Result<(Teardown, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let resets = options.resets;
+    Layout::new(project)?;
     let lock = project.lock_file().read()?;
-    let credentials =
-        Credentials::open(project, Layout::new(project)?.spec, lock.cluster.as_ref()).await?;
+    let credentials = Credentials::open(project, lock.cluster.as_ref()).await?;
     let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
     let fleet = Fleet::observe(project, &credentials, &mut known).await?;
     let layout = Layout::knowing(project, known)?;

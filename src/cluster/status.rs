@@ -32,7 +32,7 @@ pub struct NodeStatus {
 pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
     let layout = Layout::new(project)?;
     let lock = project.lock_file().read()?;
-    let credentials = Credentials::open(project, layout.spec, lock.cluster.as_ref()).await?;
+    let credentials = Credentials::open(project, lock.cluster.as_ref()).await?;
     let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
     // Only the cloud knows a public address, and one that the lock has lost.
     if layout.members.iter().any(|member| {

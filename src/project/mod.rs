@@ -108,6 +108,22 @@ impl Project {
         Ok(others)
     }
 
+    pub fn secrets_path(&self) -> PathBuf {
+        let named = self.file.cluster.as_ref().and_then(|cluster| cluster.secrets.as_deref());
+        self.dir().join(named.unwrap_or(Path::new("secrets.yaml")))
+    }
+
+    /// Those of [`Self::other_clusters`] whose secrets have this id. Where a lock cannot be read,
+    /// the path of the secrets decides.
+    pub fn clusters_sharing_secrets(&self, id: &str) -> Result<Vec<(Name, Self)>> {
+        let mut others = self.other_clusters()?;
+        others.retain(|(_, other)| match other.lock_file().read() {
+            Ok(lock) => lock.cluster.is_some_and(|cluster| cluster.id == id),
+            Err(_) => other.secrets_path() == self.secrets_path(),
+        });
+        Ok(others)
+    }
+
     /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.
     pub fn lock_file(&self) -> LockFile {
         LockFile { path: self.path.with_extension("lock") }

@@ -25,10 +25,10 @@ pub async fn departed(
     let (listed, state) = (layout.seats(), &observer.state);
     let mut theirs: Vec<NodeName> =
         layout.known.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
-    for (_, other) in layout.project.other_clusters()? {
-        if other.lock_file().read()?.cluster.is_some_and(|it| it.id == layout.known.cluster_id) {
-            theirs.extend(Layout::new(&other)?.members.into_iter().map(|member| member.name));
-        }
+    for (_, other) in layout.project.clusters_sharing_secrets(&layout.known.cluster_id)? {
+        // A mistake in that project must not stop this one. Its nodes' configs still tell.
+        let members = Layout::new(&other).map(|layout| layout.members).unwrap_or_default();
+        theirs.extend(members.into_iter().map(|member| member.name));
     }
     theirs.retain(|name| listed.iter().all(|seat| seat.name != *name));
     let names: Vec<NodeName> = listed.iter().map(|seat| seat.name.clone()).chain(theirs).collect();

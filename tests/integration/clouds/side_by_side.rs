@@ -210,3 +210,12 @@ fn a_second_cluster_keeps_its_files_apart_and_out_of_git() {
     assert_eq!(world.text("out/talosconfig"), first);
     assert_eq!(world.text(".gitignore"), "/out/\n/secrets.yaml\n/test-secrets.yaml\n");
 }
+
+#[test]
+fn a_broken_lock_beside_it_does_not_stop_a_cluster() {
+    let world = World::on_proxmox(VMS);
+    add_project(&world, OWN_SECRETS);
+    world.write("test.lock", "<<<<<<< HEAD\nversion: 1: 2\n");
+    world.up();
+    world.run("plan --check").succeeds();
+}
