@@ -168,7 +168,8 @@ impl Run<'_> {
                 "the network plug-in's pods cannot start; see `kubectl get pods -A`",
             ));
         }
-        if let Some(trouble) = taint_trouble
+        // A controller's pod needs the network plug-in too.
+        if let Some(trouble) = taint_trouble.filter(|_| expects_ready)
             && self.releases.iter().any(|release| release.initialises(member.wanted))
         {
             return Err(Obstacle::new("its cloud controller", trouble, CONTROLLER_TROUBLE));

@@ -322,3 +322,14 @@ fn an_install_outlasts_a_restart_of_the_api_server() {
     up.finish().succeeds();
     world.assert_settled();
 }
+
+#[test]
+fn with_no_network_plug_in_the_cloud_controller_is_not_waited_for() {
+    let Some(world) = world_with("{talos-ccm: {chart: chart}}") else { return };
+    world.edit("network: {", "network: {cni: none, ");
+    world
+        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
+        .succeeds();
+    world.up().says("until you install a network plug-in");
+    assert!(world.kubectl("get nodes -o json").contains("uninitialized"));
+}

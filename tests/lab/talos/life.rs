@@ -281,6 +281,7 @@ impl Node {
             self.machine().now.has_cni = true;
         };
         let cloud = async {
+            self.until(|machine| machine.now.has_cni).await;
             while config.has_external_cloud_provider() && !cluster.try_controller(config).await {
                 sleep(MOMENT * 5).await;
             }
