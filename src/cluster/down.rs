@@ -11,7 +11,7 @@ use super::layout::{Known, Layout, Seat};
 use super::observe::{Observer, Sight};
 use super::patches::Patches;
 use super::plan::{Action, Plan};
-use super::removal::{self, Fate, Reset, wipe_of};
+use super::removal::{self, Fate, Reset, shared_etcd, wipe_of};
 use super::{forget, state};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
@@ -90,7 +90,24 @@ pub async fn down(
             plan.step(Action::Destroy, &name, format!("{kind} ({target})"), Vec::new());
         }
     }
+    let made = machines.iter().map(|(_, found)| {
+        removal::seat(found.name.clone(), found.role, found.dialled_at().map(Into::into))
+    });
+    let doomed: Vec<Seat> = (others.iter().filter(|_| resets).cloned().chain(made))
+        .filter(Seat::is_control_plane)
+        .collect();
+    let staying = shared_etcd::other_members(&layout, &observer, &doomed).await?;
+    if !staying.is_empty() {
+        let message = format!(
+            "its control planes first leave the etcd that they share with {}",
+            staying.join(", ")
+        );
+        plan.note(&layout.spec.name, message);
+    }
     approve(layout.spec.name.as_ref(), &plan).await?;
+    if !staying.is_empty() {
+        shared_etcd::leave(&observer, &doomed).await?;
+    }
 
     let mut problems = Problems::default();
     let outcomes = match resets {

@@ -247,8 +247,8 @@ pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<No
     let note = |EtcdMember { id, hostname, .. }: &EtcdMember| Note {
         name: blueprint.cluster.name.to_string(),
         message: format!(
-            "etcd member {hostname:?} is not in the project. If it is gone, no control plane can \
-             join until you run `talosctl etcd remove-member {id:x}`"
+            "etcd member {hostname:?} is not in the project. If it is a node of a cluster with the \
+             same secrets, leave it. If it is gone, no control plane can join until you run `talosctl etcd remove-member {id:x}`"
         ),
     };
     members.iter().filter(|member| !is_listed(&member.hostname)).map(note).collect()

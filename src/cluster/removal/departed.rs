@@ -98,7 +98,7 @@ fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> Se
     Seat { boot, ..seat(name, role, address) }
 }
 
-fn seat(name: NodeName, role: Role, address: Option<Address>) -> Seat {
+pub fn seat(name: NodeName, role: Role, address: Option<Address>) -> Seat {
     Seat { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
 }
 

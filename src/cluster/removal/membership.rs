@@ -10,7 +10,7 @@ use crate::talos::api::EtcdMember;
 
 /// etcd as its healthy members show it.
 pub struct Membership {
-    members: Vec<EtcdMember>,
+    pub members: Vec<EtcdMember>,
     /// Each with its name.
     pub healthy: Vec<(String, Box<Machine>)>,
     control_planes: Vec<Seat>,

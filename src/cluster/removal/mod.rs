@@ -4,10 +4,11 @@
 mod departed;
 mod membership;
 mod reset;
+pub mod shared_etcd;
 
 use std::time::Duration;
 
-pub use self::departed::{departed, recorded_as_departed};
+pub use self::departed::{departed, recorded_as_departed, seat};
 use self::membership::Membership;
 pub use self::reset::{Fate, Reset, reset, wipe_of};
 use super::fleet::Fleet;

@@ -122,6 +122,7 @@ fn every_command_on_test_leaves_lab_alone<C: Cloud>(world: &World<C>) {
 
     assert_eq!(C::holdings(world, "test"), [""; 0]);
     assert_eq!(C::holdings(world, "lab"), before);
+    assert!(!world.lan.has_lost_quorum());
     let is_on_lab = |call: &&Call| guests.iter().any(|node| node.lease() == call.node);
     let calls = world.lan.take_calls();
     assert!(!calls.iter().filter(is_on_lab).any(Call::changes_something), "{calls:?}");
