@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::credentials::Credentials;
 use super::fleet::Fleet;
-use super::layout::{Known, Layout, Seat};
+use super::layout::{Known, Layout, Member, Seat};
 use super::observe::{Observer, Sight};
 use super::patches::Patches;
 use super::plan::{Action, Plan};
@@ -55,6 +55,23 @@ pub async fn down(
     if resets && patches_rename(project, &layout).await {
         observer.cluster_name = None;
     }
+    let mut plan = Plan::default();
+    if let Some((other, found)) =
+        layout.known.sharing_secrets.first().filter(|_| machines.is_empty())
+    {
+        // A cluster that was bootstrapped, and has machines only under another name, was renamed.
+        if observer.state.bootstrap()?.is_some() && layout.control_planes().all(Member::is_provided)
+        {
+            return Err(credentials.used_by(
+                project,
+                other,
+                format!("{} on {}", found.name, found.place),
+            ));
+        }
+        let message =
+            format!("the machines of cluster {other} have its secrets, and are left alone");
+        plan.note(&layout.spec.name, message);
+    }
     let shared = error::all(fleet.0.iter().map(|(_, estate)| estate.check_dismantle()));
     error::both(fleet.check_destroy(machines).await, shared)?;
 
@@ -64,7 +81,6 @@ pub async fn down(
         .filter(|member| !member.is_provided())
         .map(|member| member.seat())
         .collect();
-    let mut plan = Plan::default();
     if resets {
         others.extend(departed(&layout, &observer, &mut plan).await?);
     }

@@ -186,6 +186,8 @@ fn a_new_cluster_is_refused_used_secrets<C: Cloud>(world: &World<C>) {
     world.run("down --yes -f far/test.yaml").succeeds().says("nothing to change");
     world.edit("name: lab", "name: renamed");
     world.run(UP).exits(2).says("name cannot change");
+    world.run("down --yes").exits(2).says("name cannot change");
+    assert!(world.path(".talosimg/kubeconfig").exists());
     assert_eq!(world.writes(), [""; 0]);
 }
 
