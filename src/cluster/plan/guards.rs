@@ -68,7 +68,7 @@ pub fn refuse_new_secrets(old: &MachineConfig, node: &Wanted) -> Result<()> {
             ))
             .at(patched)
             .hint(
-                "restore the old value. After a rotation by talosctl, write the secrets file \
+                "restore the old value, or take it out of the patch. After a rotation by talosctl, write the secrets file \
                      anew with `talosctl gen secrets --from-controlplane-config`",
             ),
         );

@@ -169,6 +169,8 @@ pub fn plan(
         }
     };
     let standing = Standing { verdict, is_live };
+    let has_own_control_plane =
+        control_planes(blueprint, survey).any(|(_, sight)| sight.running().is_some());
     let (mut plan, mut machines) = (Plan::default(), HashMap::new());
     for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
         match sight {
@@ -190,9 +192,11 @@ pub fn plan(
                      made",
                 ),
             ),
-            // Without it there can be no bootstrap, so nothing else is worth starting.
+            // Without it there can be no bootstrap, so nothing else is worth starting. If no control
+            // plane takes our certificate, our authority may be the one that is wrong.
             Sight::Foreign
-                if node.seat.is_control_plane() && standing.verdict != Verdict::Exists =>
+                if node.seat.is_control_plane()
+                    && (standing.verdict != Verdict::Exists || !has_own_control_plane) =>
             {
                 problems.add(foreign(node).into_input());
             }

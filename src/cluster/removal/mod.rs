@@ -122,8 +122,14 @@ impl Remover<'_> {
         let failed = |removal: &Removal, error: Error| {
             error.context(format_args!("cannot remove {}", removal.seat.name)).after_changes()
         };
-        if has_cluster {
+        if has_cluster && !removals.is_empty() {
             self.check(removals).await?;
+            // Only etcd tells for sure whether a node is one of its members.
+            let has_etcd = async || match self.membership().await.healthy.is_empty() {
+                true => Ok(Err("no control plane is healthy".into())),
+                false => Ok(Ok(())),
+            };
+            self.persist("etcd, before any node is removed", has_etcd).await?;
             for removal in removals {
                 self.await_reach(removal).await.map_err(|error| failed(removal, error))?;
             }

@@ -179,6 +179,12 @@ fn no_changed_secret_reaches_a_running_node() {
         site.write("secrets.yaml", merged.to_string());
         site.up().exits(2).says(&format!("`{section}.{key}` in the secrets file changes it"));
     }
+    let (mut merged, talosconfig) = (ours.clone(), site.text(".talosimg/talosconfig"));
+    merged["certs"]["os"] = theirs["certs"]["os"].clone();
+    site.write("secrets.yaml", merged.to_string());
+    site.up().exits(2).says("`certs.os` in the secrets file");
+    assert_eq!(site.text(".talosimg/talosconfig"), talosconfig);
+
     site.write("secrets.yaml", ours.to_string());
     site.add_to_cluster("patches: [{cluster: {token: abcdef.0123456789abcdef}}]");
     let run = site.run("plan").exits(2);
