@@ -222,3 +222,15 @@ fn a_broken_lock_beside_it_does_not_stop_a_cluster() {
     world.up();
     world.run("plan --check").succeeds();
 }
+
+#[test]
+fn a_change_to_a_firewall_that_both_are_behind_is_warned_of() {
+    let world = World::on_hetzner(SERVERS);
+    share_secrets(&world);
+    for (file, warning) in
+        [("talosimg.yaml", "cluster test are behind"), ("test.yaml", "also behind")]
+    {
+        world.write(file, world.text(file).replace("203.0.113.7", "203.0.113.8"));
+        assert!(world.run(&format!("plan -f {file}")).succeeds().stdout.contains(warning));
+    }
+}

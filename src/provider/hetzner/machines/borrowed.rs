@@ -40,6 +40,29 @@ impl Servers {
             .or_else(|| borrowed().filter(|firewall| self.outside(Some(firewall)).is_empty()))
     }
 
+    /// What a change of `allowFrom` or `rules` means for a firewall that both clusters are behind.
+    pub(super) fn firewall_note(&self) -> Option<String> {
+        let rules = self.rules.as_ref().ok()?;
+        let differs = |firewall: &&Resource<Firewall>| !firewall.details.has_exactly(rules);
+        if let Some(theirs) = self.borrowed(&self.firewalls).filter(differs)
+            && self.ours(&self.servers).any(|server| server.is_behind(theirs))
+        {
+            return Some(format!(
+                "its servers are also behind the firewall {} of another cluster, whose rules \
+                 still let traffic in; once they have their own, remove them from that one in \
+                 Hetzner's console",
+                theirs.name
+            ));
+        }
+        let ours = self.sole(&self.firewalls).filter(differs)?;
+        let (other, _) =
+            self.servers_sharing_secrets().find(|(_, server)| server.is_behind(ours))?;
+        Some(format!(
+            "the servers of cluster {other} are behind its firewall too; run `up` on {other} \
+             afterwards, which then gets its own"
+        ))
+    }
+
     /// Another cluster whose servers are in our network.
     pub(super) fn borrower(&self) -> Option<&str> {
         let network = self.sole(&self.networks)?;

@@ -140,7 +140,8 @@ impl Estate for Servers {
     }
 
     fn plan(&self, order: &Order) -> Result<Jobs> {
-        Ok(Jobs { jobs: self.jobs(order)?, notes: Vec::new() })
+        let notes = self.firewall_note().map(|note| (self.owner.name.to_string(), note));
+        Ok(Jobs { jobs: self.jobs(order)?, notes: notes.into_iter().collect() })
     }
 
     /// Hetzner tells neither a token's rights nor a project's limits.
