@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{PRUNE, Site, UPGRADE};
 use crate::lab::talos::Disk;
-use crate::sandbox::{columns, wait_until};
+use crate::sandbox::{columns, installed, wait_until};
 
 #[test]
 fn a_member_list_that_hangs_does_not_stop_the_bootstrap() {
@@ -116,4 +116,21 @@ fn a_reset_whose_end_is_not_seen_says_so() {
     let site = Site::running(1, 0);
     site.nodes[0].machine().firmware = Some(Arc::new(|_| false));
     site.run("down --yes --reset --timeout 2s").succeeds().says("not seen in maintenance mode");
+}
+
+#[test]
+fn a_config_that_talosctl_tries_or_stages_is_left_alone() {
+    if !installed(&["talosctl"]) {
+        return;
+    }
+    for mode in ["try", "staged"] {
+        let site = Site::running(1, 0);
+        let (address, patch) =
+            (site.nodes[0].lease(), "{machine: {sysctls: {vm.swappiness: \"1\"}}}");
+        let talosctl = format!("talosctl --talosconfig .talosimg/talosconfig -n {address}");
+        site.shell(&format!("{talosctl} patch mc --mode {mode} -p '{patch}'")).succeeds();
+        site.changes();
+        site.run("up --yes --timeout 1s").exits(1).says("is left alone");
+        site.assert_untouched();
+    }
 }

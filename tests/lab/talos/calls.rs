@@ -15,6 +15,7 @@ pub const PERMISSION_DENIED: u32 = 7;
 const FAILED_PRECONDITION: u32 = 9;
 const UNIMPLEMENTED: u32 = 12;
 
+const MODE_STAGED: u64 = 3;
 const MODE_TRY: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,7 +124,7 @@ impl Machine {
             return refuse(INVALID_ARGUMENT, format!("{refusal}\ndiff:\n{}", config.text));
         }
         let applied_mode: u64 = match mode {
-            MODE_TRY => MODE_TRY,
+            MODE_STAGED | MODE_TRY => mode,
             _ if reboots || is_old_maintenance => 0,
             _ => 2,
         };
@@ -137,12 +138,12 @@ impl Machine {
             self.begin_trial(config, Duration::from_secs(seconds));
             return Ok(reply);
         }
-        self.now.must_reboot |= reboots;
+        self.now.must_reboot |= reboots && mode != MODE_STAGED;
         self.now.has_saved = true;
         if caller == Caller::Admin {
             self.saved = Some(config.clone());
         }
-        if !reboots {
+        if !reboots && mode != MODE_STAGED {
             self.activate(config);
         }
         Ok(reply)

@@ -67,7 +67,7 @@ fn all(
                     .bytes(1, kind)
                     .bytes(2, short(kind))
                     .bytes(3, namespace)
-                    .bytes(5, short(kind).to_lowercase());
+                    .each(5, aliases(&short(kind)));
                 (kind.to_lowercase(), message().bytes(1, spec))
             })
             .collect(),
@@ -88,6 +88,12 @@ fn all(
         (id, message().bytes(1, message().bytes(1, name).bytes(2, spec)))
     });
     Ok(resources.collect())
+}
+
+/// The names by which talosctl finds a type.
+fn aliases(plural: &str) -> [String; 3] {
+    let initials: String = plural.chars().filter(char::is_ascii_uppercase).collect();
+    [plural, plural.trim_end_matches('s'), &initials].map(str::to_lowercase)
 }
 
 fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {

@@ -18,6 +18,9 @@ use crate::provider::proxmox::{Cluster, privileges};
 /// Ours are made without disks, in a moment. Someone else's restore can take hours.
 const CREATION: Duration = Duration::from_secs(20);
 
+const HOST_UNSEEN: &str = "bring that host back, since it may hold VMs of this cluster; if it is \
+                           dead, take it out of the Proxmox cluster with `pvecm delnode`";
+
 impl Cluster {
     /// `names` are the nodes', whose VMs are looked at even if they have lost their tags.
     pub async fn vms(&self, owner: &Owner, names: &[NodeName]) -> Result<Vms> {
@@ -34,8 +37,8 @@ impl Cluster {
         let (mut doubts, mut candidates, tags) =
             (Problems::default(), Vec::new(), mark::tags(owner));
         for (host, listing) in hosts.iter().zip(listings.await) {
-            let listing = listing
-                .map_err(|error| error.context(&host.name).replace_hint("bring that host back"));
+            let listing =
+                listing.map_err(|error| error.context(&host.name).replace_hint(HOST_UNSEEN));
             for listed in doubts.keep(listing).unwrap_or_default() {
                 let is_tagged = listed["tags"].as_str().is_some_and(|all| {
                     split_tags(all).any(|tag| tags.iter().any(|own| own == tag))
