@@ -9,6 +9,7 @@ mod health;
 mod rollout;
 mod rounds;
 mod upgrade;
+mod upgrade_node;
 mod watch;
 
 use std::time::{Duration, Instant};

@@ -13,6 +13,12 @@ use crate::lab::talos::Kubernetes;
 use crate::sandbox::{Sandbox, installed, wait_until};
 
 impl<C> World<C> {
+    /// Puts our chart beside the project, as `chart`.
+    pub fn copy_chart(&self) {
+        self.shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
+            .succeeds();
+    }
+
     /// What our chart was given as that release.
     #[track_caller]
     pub fn values(&self, namespace: &str, release: &str) -> Value {
@@ -44,9 +50,7 @@ fn a_release_is_upgraded_only_when_its_inputs_change() {
     ) else {
         return;
     };
-    world
-        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
-        .succeeds();
+    world.copy_chart();
     world.write("cilium.yaml", "operator: {rollOutPods: true}\nk8sServicePort: 7446\n");
     assert_eq!(world.run(&format!("{UP} --json")).succeeds().json()["nodes"][0]["ready"], true);
     let cluster = world.guest("cp-1").machine().saved.clone().unwrap().main["cluster"].clone();
@@ -276,9 +280,7 @@ impl Sandbox {
 #[test]
 fn up_waits_until_the_cloud_controller_has_initialised_the_node() {
     let Some(world) = world_with("{talos-ccm: {chart: chart}}") else { return };
-    world
-        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
-        .succeeds();
+    world.copy_chart();
     world.up();
     assert!(!world.kubectl("get nodes -o json").contains("uninitialized"));
 
@@ -293,9 +295,7 @@ fn up_waits_until_the_cloud_controller_has_initialised_the_node() {
 fn an_install_outlasts_a_restart_of_the_api_server() {
     let Some(mut world) = world_with("{}") else { return };
     world.up();
-    world
-        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
-        .succeeds();
+    world.copy_chart();
     world.edit("addons: {}", "addons: {echo: {chart: ./chart}}");
     // Helm's first upgrade begins only once the API server is down.
     let helm = world.shell("command -v helm").succeeds().stdout;
@@ -327,9 +327,7 @@ fn an_install_outlasts_a_restart_of_the_api_server() {
 fn with_no_network_plug_in_the_cloud_controller_is_not_waited_for() {
     let Some(world) = world_with("{talos-ccm: {chart: chart}}") else { return };
     world.edit("network: {", "network: {cni: none, ");
-    world
-        .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
-        .succeeds();
+    world.copy_chart();
     world.up().says("until you install a network plug-in");
     assert!(world.kubectl("get nodes -o json").contains("uninitialized"));
 }
