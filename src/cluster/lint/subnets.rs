@@ -63,8 +63,6 @@ pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
     let Some(first) = services.first().filter(|_| is_judged && !pods.is_empty()) else {
         return Vec::new();
     };
-    let cni = subject.config.get(&["cluster", "network", "cni", "name"]);
-    let has_flannel = cni.is_none_or(|name| name.text() == "flannel");
     let is_projects_own = LISTS.iter().all(|(key, _)| !is_patched(subject, key));
     when(pods != services, || {
         warning(
@@ -72,7 +70,7 @@ pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
             "give each one subnet, or for dual stack one of each family, in the same order",
         )
         // Flannel's pods would have no address from which to reach the API server's Service.
-        .fatal_if(is_projects_own || has_flannel && !pods.contains(first))
+        .fatal_if(is_projects_own || has_flannel(subject) && !pods.contains(first))
         .at(&PODS)
         .at(&SERVICES)
         .or_at(subject.key(&["network", "pods"]))
@@ -208,6 +206,11 @@ fn masks(subject: &Subject) -> Option<Masks> {
     Masks::of(subject.config).filter(|_| subject.is_control_plane())
 }
 
+fn has_flannel(subject: &Subject) -> bool {
+    let cni = subject.config.get(&["cluster", "network", "cni", "name"]);
+    cni.is_none_or(|name| name.text() == "flannel")
+}
+
 fn flag_path(flag: &str) -> [&str; 4] {
     ["cluster", "controllerManager", "extraArgs", flag]
 }
@@ -244,7 +247,9 @@ pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
                     "widen `network.pods` before the first `up`, or patch the controller \
                      manager's `{flag}`, unless the network plug-in does not use these ranges"
                 ),
-            ),
+            )
+            // Flannel does not start on a node that has no IPv4 part.
+            .fatal_if(is_ipv4(&subnet) && range.flag.is_none() && has_flannel(subject)),
             None => refusal(
                 format!(
                     "the controller manager cannot give each node a {part} of the pods' range {subnet}, and exits"

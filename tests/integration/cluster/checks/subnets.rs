@@ -124,7 +124,7 @@ fn pod_ranges_get_a_mask_that_fits_or_a_message() {
     }
     for (pods, flag, verdict) in [
         ("fd00::/64", "v: 1", Warned("talosimg.yaml:7", "only 1 of the 2 nodes")),
-        ("10.244.0.0/24", "v: 1", Warned("talosimg.yaml:7", "only 1 of the 2 nodes")),
+        ("10.244.0.0/24", "v: 1", Refused("talosimg.yaml:7", "only 1 of the 2 nodes")),
         ("10.244.0.0/16", "node-cidr-mask-size: 16", Warned("p.yaml:1", "a /16")),
         ("10.244.0.0/25", "v: 1", Refused("talosimg.yaml:7", "from 25 to 32")),
         ("fd00::/124", "v: 1", Refused("talosimg.yaml:7", "from 124 to 128")),
