@@ -231,7 +231,13 @@ fn under_an_old_contract_grub_gets_the_images_kernel_arguments() {
 #[test]
 fn the_next_control_plane_waits_for_this_ones_own_api_server() {
     let site = Site::due(3, 0);
-    site.nodes[0].machine().can_start_api = false;
+    let first = site.nodes[0].clone();
+    site.lan.before_each_call(move |call| {
+        if call.method == "Upgrade" && call.node == first.lease() {
+            first.machine().can_start_api = false;
+        }
+        None
+    });
     site.run("upgrade --yes --timeout 6s").exits(1).says("its API server");
     assert_eq!(site.upgrades(), ["Upgrade 0"]);
 

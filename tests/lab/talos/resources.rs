@@ -85,6 +85,10 @@ fn all(
             .bytes(3, &id)
             .bytes(4, version.to_string())
             .bytes(6, "running");
+        // This annotation tells talosctl that a config's YAML is one string.
+        let is_config = namespace == "config";
+        let name = name
+            .each(11, is_config.then(|| message().bytes(1, "talos.dev/yaml-spec").bytes(2, "1")));
         (id, message().bytes(1, message().bytes(1, name).bytes(2, spec)))
     });
     Ok(resources.collect())
