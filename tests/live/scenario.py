@@ -14,6 +14,8 @@ SYSCTL = "vm.max_map_count"
 SYSCTL_FILE = "/proc/sys/vm/max_map_count"
 # How long Talos's controllers may take to show what has already happened.
 LAG_SECONDS = 120
+# How long Talos keeps a config that is applied in `try` mode.
+TRY_SECONDS = 90
 # The exit code of `plan --check` when there is something to do.
 PENDING = 3
 
@@ -30,7 +32,8 @@ class Scenario:
         self.image: dict = {}
 
     def run(self) -> None:
-        for step in (self.boot, self.up, self.change_patch, self.upgrade, self.reset):
+        steps = (self.boot, self.up, self.change_patch, self.try_patch, self.upgrade, self.reset)
+        for step in steps:
             say(f"== {step.__name__.replace('_', ' ')}")
             step()
 
@@ -56,6 +59,20 @@ class Scenario:
         self.expect_cluster()
         for node, before in zip(self.nodes, boot_ids, strict=True):
             expect(f"{node.guest.name}: rebooted", node.boot_id() != before, False)
+
+    def try_patch(self) -> None:
+        """A dry run can cancel the rollback of `try` mode, and `plan` makes dry runs."""
+        node, tried = self.nodes[0], "1048576"
+        subject, read_sysctl = f"{node.guest.name}: {SYSCTL}", partial(node.read, SYSCTL_FILE)
+        patch = json.dumps({"machine": {"sysctls": {SYSCTL: tried}}})
+        flags = ["--mode=try", f"--timeout={TRY_SECONDS}s", f"--patch={patch}"]
+        node.talosctl("patch", "machineconfig", *flags)
+        expect_within(TRY_SECONDS, subject, read_sysctl, tried)
+        self.talosimg("plan")
+        self.talosimg("status")
+        expect(subject, read_sysctl(), tried)
+        expect_within(TRY_SECONDS + LAG_SECONDS, subject, read_sysctl, self.sysctl)
+        self.talosimg("plan", "--check")
 
     def upgrade(self) -> None:
         boot_ids = [node.boot_id() for node in self.nodes]
