@@ -10,7 +10,7 @@ from guests import Guest
 from network import Network
 
 # The key of the META partition that names the image to fall back to.
-UPGRADE_KEY = "0x06"
+UPGRADE_KEY = 6
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ class Witness:
         return bool(status and status["nodeReady"] and not status["unschedulable"])
 
     def can_roll_back(self) -> bool:
-        return UPGRADE_KEY in self.resources("metakeys")
+        # Talos names the key 0x06, which talosctl's JSON turns into the number 6.
+        return any(int(key, 0) == UPGRADE_KEY for key in self.resources("metakeys"))
 
     def etcd_members(self) -> list[str]:
         header, *rows = self.talosctl("etcd", "members").splitlines()
