@@ -29,7 +29,8 @@ class Guest:
         network.run("qemu-img", "create", "-q", "-f", "qcow2", disk, "12G")
         network.add_tap(self.name)
         options = [
-            *([("accel", "kvm"), ("smp", 2)] if has_kvm() else [("accel", "tcg"), ("smp", 1)]),
+            ("accel", "kvm" if has_kvm() else "tcg"),
+            ("smp", 2),
             ("machine", "q35"),
             ("cpu", "max"),
             ("m", memory),
@@ -45,7 +46,7 @@ class Guest:
             ("device", f"virtio-net-pci,netdev=lan,mac={self.mac},romfile="),
         ]
         flags = [word for name, value in options for word in (f"-{name}", value)]
-        network.start(f"{self.name}-qemu", "qemu-system-x86_64", "-nodefaults", *flags)
+        network.start(f"{self.name}-qemu", "nice", "qemu-system-x86_64", "-nodefaults", *flags)
 
 
 def lay_out(control_planes: int, workers: int) -> list[Guest]:
