@@ -89,7 +89,7 @@ class Scenario:
         self.expect_cluster()
 
     def reset(self) -> None:
-        self.talosimg("down", "--reset", "--yes")
+        self.talosimg("down", "--reset", *self.confirmed)
         # The ISO has the first schematic, so the new one shows that Talos is still installed.
         self.expect_maintenance(0)
 
