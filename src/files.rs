@@ -43,12 +43,12 @@ impl Access {
 /// A hidden folder beside a destination, in which one process at a time prepares it.
 ///
 /// Its name is fixed, so the next run clears whatever a killed one left.
-pub struct Stage {
+pub struct StagingDir {
     dir: PathBuf,
     _lock: File,
 }
 
-impl Stage {
+impl StagingDir {
     fn dir_for(destination: &Path) -> PathBuf {
         let name = destination.file_name().unwrap_or_default().to_string_lossy();
         destination.with_file_name(format!(".{name}.partial"))
@@ -88,7 +88,7 @@ impl Stage {
     }
 
     /// A new, empty file in the stage.
-    pub fn create(&self, name: &str, access: Access) -> Result<Draft> {
+    pub fn create(&self, name: &str, access: Access) -> Result<StagedFile> {
         // The process id keeps a killed run's surviving child away from our files.
         let own = self.dir.join(std::process::id().to_string());
         create_dir(&own)?;
@@ -96,7 +96,7 @@ impl Stage {
         remove(&path)?;
         let mut options = OpenOptions::new();
         options.read(true).write(true).create_new(true).mode(access.mode());
-        Ok(Draft { file: options.open(&path).cannot("create", &path)?, path })
+        Ok(StagedFile { file: options.open(&path).cannot("create", &path)?, path })
     }
 
     pub fn replace(&self, destination: &Path, contents: &[u8], access: Access) -> Result<()> {
@@ -114,7 +114,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for StagingDir {
     fn drop(&mut self) {
         self.clear();
         fs::remove_file(self.dir.join(LOCK_NAME)).ok();
@@ -122,13 +122,13 @@ impl Drop for Stage {
     }
 }
 
-/// A file in a [`Stage`] that has yet to get its final name.
-pub struct Draft {
+/// A file in a [`StagingDir`] that has yet to get its final name.
+pub struct StagedFile {
     pub file: File,
     pub path: PathBuf,
 }
 
-impl Draft {
+impl StagedFile {
     /// Empties it for another attempt.
     pub fn reset(&self) -> Result<()> {
         self.file.set_len(0).cannot("write", &self.path)
@@ -164,7 +164,7 @@ pub struct SharedFile {
 
 impl SharedFile {
     /// The file lives on after its stage is gone, and not even `kill -9` can leak it.
-    pub fn new(draft: Draft) -> Result<Self> {
+    pub fn new(draft: StagedFile) -> Result<Self> {
         let size = draft.file.metadata().cannot("read", &draft.path)?.len();
         Ok(Self { file: Arc::new(draft.file), size })
     }
@@ -187,7 +187,7 @@ impl SharedFile {
 
 /// Replaces a small file in one step.
 pub fn write(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
-    Stage::beside(destination)?.replace(destination, contents, access)
+    StagingDir::beside(destination)?.replace(destination, contents, access)
 }
 
 /// The same, unless it has those contents already and is no more open than `access` allows.

@@ -112,7 +112,7 @@ pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     }
 }
 
-/// Runs a whole command. The first signal drops it, but only once nothing in it has a [`Hold`].
+/// Runs a whole command. The first signal drops it, but only once nothing in it has a [`CleanupGuard`].
 pub async fn command<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     until(
         async {
@@ -124,7 +124,7 @@ pub async fn command<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     .await
 }
 
-/// Drops `work` when `failure` has come and nothing has a [`Hold`].
+/// Drops `work` when `failure` has come and nothing has a [`CleanupGuard`].
 pub async fn until<T>(
     failure: impl Future<Output = Error>,
     work: impl Future<Output = Result<T>>,
@@ -143,16 +143,16 @@ pub async fn until<T>(
 
 /// Keeps [`command`] and [`until`] from dropping work that has something to undo. That work must
 /// notice a signal by itself, as HTTP calls, child processes and pauses do.
-pub struct Hold(());
+pub struct CleanupGuard(());
 
-impl Hold {
+impl CleanupGuard {
     pub fn new() -> Self {
         HOLDS.send_modify(|holds| *holds += 1);
         Self(())
     }
 }
 
-impl Drop for Hold {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         HOLDS.send_modify(|holds| *holds -= 1);
     }
@@ -182,16 +182,16 @@ pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
 }
 
 /// Names something temporary for as long as it exists, for the second signal to report.
-pub struct Owed(String);
+pub struct PendingCleanup(String);
 
-impl Owed {
+impl PendingCleanup {
     pub fn new(what: String) -> Self {
         OWED.lock().map(|mut owed| owed.push(what.clone())).ok();
         Self(what)
     }
 }
 
-impl Drop for Owed {
+impl Drop for PendingCleanup {
     fn drop(&mut self) {
         OWED.lock().map(|mut owed| owed.retain(|what| *what != self.0)).ok();
     }

@@ -5,18 +5,18 @@ use std::net::IpAddr;
 
 use super::output::cell;
 use super::table::{Room, table};
-use crate::netboot::{Event, Happening, Who};
+use crate::netboot::{Event, EventKind, MachineId};
 
 /// Anyone can make up MACs.
 const MOST_ROWS: usize = 2000;
 
-pub struct BootTable(BTreeMap<Who, Row>);
+pub struct BootTable(BTreeMap<MachineId, Row>);
 
 #[derive(Default)]
 struct Row {
     address: Option<IpAddr>,
-    reached: Vec<Happening>,
-    trouble: Option<Happening>,
+    reached: Vec<EventKind>,
+    trouble: Option<EventKind>,
 }
 
 /// In the order in which rows get a place on a screen that is too small.
@@ -44,9 +44,9 @@ impl Phase {
 impl Row {
     fn phase(&self) -> Phase {
         match self.reached.last() {
-            Some(Happening::Installed) => Phase::Installed,
+            Some(EventKind::Installed) => Phase::Installed,
             _ if self.trouble.is_some() => Phase::Stuck,
-            Some(Happening::Maintenance) => Phase::Waiting,
+            Some(EventKind::Maintenance) => Phase::Waiting,
             Some(_) => Phase::Booting,
             None => Phase::Unseen,
         }
@@ -55,7 +55,7 @@ impl Row {
     fn progress(&self) -> String {
         let mut trail = Vec::from_iter(self.reached.iter().chain(&self.trouble).map(cell));
         match (self.phase(), self.reached.last()) {
-            (Phase::Booting, Some(Happening::Kernel)) => trail.push("Talos".into()),
+            (Phase::Booting, Some(EventKind::Kernel)) => trail.push("Talos".into()),
             (Phase::Booting | Phase::Stuck, _) => {}
             (phase, _) => return phase.words().into(),
         }
@@ -64,26 +64,26 @@ impl Row {
 }
 
 impl BootTable {
-    pub fn new(listed: impl Iterator<Item = Who>) -> Self {
-        Self(listed.map(|who| (who, Row::default())).collect())
+    pub fn new(listed: impl Iterator<Item = MachineId>) -> Self {
+        Self(listed.map(|machine_id| (machine_id, Row::default())).collect())
     }
 
     /// Returns whether the table now says all that the event does.
-    pub fn take_in(&mut self, Event { event, who, address, .. }: &Event) -> bool {
-        let has_room = self.0.len() < MOST_ROWS || self.0.contains_key(who);
+    pub fn take_in(&mut self, Event { event, machine_id, address, .. }: &Event) -> bool {
+        let has_room = self.0.len() < MOST_ROWS || self.0.contains_key(machine_id);
         if !has_room
-            || matches!(event, Happening::Unknown | Happening::Skipped)
-            || *who == Who::default()
+            || matches!(event, EventKind::Unknown | EventKind::Skipped)
+            || *machine_id == MachineId::default()
         {
             return false;
         }
-        let row = self.0.entry(who.clone()).or_default();
+        let row = self.0.entry(machine_id.clone()).or_default();
         row.address = address.or(row.address);
         if event.is_stage() {
             row.reached.retain(|stage| stage < event);
             row.reached.push(*event);
         }
-        if *event != Happening::Lease {
+        if *event != EventKind::Lease {
             row.trouble = event.needs_attention().then_some(*event);
         }
         !event.needs_attention()
@@ -99,8 +99,9 @@ impl BootTable {
             }
         }
         let head = ["MACHINE", "ADDRESS", "PROGRESS"];
-        let cells =
-            rows.iter().map(|(who, row)| [who.to_string(), cell(&row.address), row.progress()]);
+        let cells = rows
+            .iter()
+            .map(|(machine_id, row)| [machine_id.to_string(), cell(&row.address), row.progress()]);
         // Each row keeps to one line, which the panel clips.
         let mut lines =
             Vec::from_iter(table(head, cells, Room::UNLIMITED).lines().map(String::from));
@@ -118,17 +119,18 @@ mod tests {
 
     #[test]
     fn machines_that_need_an_eye_keep_their_place_on_a_small_screen() {
-        use Happening::{Installed, Kernel, Lease, Offered, Script, Stalled};
-        let who = |number: u8| Who { node: format!("web-{number}").parse().ok(), mac: None };
-        let mut table = BootTable::new((1..=6).map(who));
+        use EventKind::{Installed, Kernel, Lease, Offered, Script, Stalled};
+        let machine_id =
+            |number: u8| MachineId { node: format!("web-{number}").parse().ok(), mac: None };
+        let mut table = BootTable::new((1..=6).map(machine_id));
         for (number, story) in [
             (1, &[Installed][..]),
             (5, &[Offered, Script, Kernel, Lease]),
             (6, &[Offered, Stalled]),
         ] {
-            for &happening in story {
-                let event = Event::new(happening, who(number), "").at([192, 0, 2, number].into());
-                assert_eq!(table.take_in(&event), happening != Stalled);
+            for &kind in story {
+                let event = Event::new(kind, machine_id(number), "").at([192, 0, 2, number].into());
+                assert_eq!(table.take_in(&event), kind != Stalled);
             }
         }
         assert_eq!(table.lines(7)[1], "web-1    192.0.2.1  installed");

@@ -42,11 +42,11 @@ impl Command {
         let (platforms, formats, size) = (self.platform, self.format, self.size);
         let flags = Overrides { platforms, formats, size, ..self.image.overrides()? };
         let definitions = image::select(project.as_ref(), &self.image.names, &flags)?;
-        let supply = global.supply(project.as_ref(), &self.network)?;
+        let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let beside_project = project.map(|project| project.dir().join("out"));
         let out = self.out.or(beside_project).unwrap_or_else(|| "out".into());
 
-        let (artifacts, outcome) = build(&supply, &definitions, &out).await?;
+        let (artifacts, outcome) = build(&fetcher, &definitions, &out).await?;
         global.print(&json!({"artifacts": artifacts}), || describe_all(&artifacts))?;
         outcome
     }

@@ -66,12 +66,12 @@ impl Command {
             }
             Self::Export { bundle, network } => {
                 let project = global.project()?;
-                let supply = global.supply(project.as_ref(), &network)?;
+                let fetcher = global.fetcher(project.as_ref(), &network)?;
                 let manifest = match &project {
-                    Some(project) => cluster::bundle(project, &supply).await?,
-                    None => Manifest::of_cache(&supply.cache),
+                    Some(project) => cluster::bundle(project, &fetcher).await?,
+                    None => Manifest::of_cache(&fetcher.cache),
                 };
-                bundle::export(&supply.cache, &manifest, &bundle)?;
+                bundle::export(&fetcher.cache, &manifest, &bundle)?;
                 report(global, "exported", &manifest, &bundle)
             }
             Self::Import { bundle } => {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flags::{Global, NetworkFlags, PinFlags};
 use super::output::{confirm, confirm_word};
 use super::plans::{show, steps, tabulate, warnings};
-use crate::cluster::{self, DownOptions, Intent, Options, Plan, UpgradeOptions};
+use crate::cluster::{self, DownOptions, Options, Plan, PlanOptions, UpgradeOptions};
 use crate::error::{Error, Result};
 use crate::model::{Name, NodeName};
 use crate::{interrupt, progress};
@@ -62,7 +62,7 @@ struct IntentFlags {
     recreate: bool,
 }
 
-impl From<IntentFlags> for Intent {
+impl From<IntentFlags> for PlanOptions {
     fn from(IntentFlags { prune, replace, recreate }: IntentFlags) -> Self {
         Self { recreate, prune, replace }
     }
@@ -102,7 +102,7 @@ impl UpgradeCommand {
         let Self { yes, pool: pools, node: nodes, parallel, override_budgets, timeout, network } =
             self;
         let project = global.cluster_project()?;
-        let supply = global.supply(Some(&project), &network)?;
+        let fetcher = global.fetcher(Some(&project), &network)?;
         let options = UpgradeOptions {
             pools,
             nodes,
@@ -110,7 +110,7 @@ impl UpgradeCommand {
             overrides_budgets: override_budgets,
             timeout,
         };
-        let upgrade = cluster::upgrade(&project, &supply, &options, async |plan| {
+        let upgrade = cluster::upgrade(&project, &fetcher, &options, async |plan| {
             approve(global, plan, yes).await
         });
         let (upgraded, outcome) = interrupt::command(upgrade).await?;
@@ -183,9 +183,9 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 impl PlanCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
-        let supply = global.supply(Some(&project), &self.pins.into())?;
+        let fetcher = global.fetcher(Some(&project), &self.pins.into())?;
         let intent = self.intent.into();
-        let preview = cluster::preview(&project, &supply, &intent);
+        let preview = cluster::preview(&project, &fetcher, &intent);
         let (plan, unseen) = interrupt::command(preview).await?;
         global.print(&plan, || steps(&plan) + &warnings(&plan))?;
         unseen?;
@@ -202,10 +202,11 @@ impl UpCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
         let Self { yes, merge, intent, timeout, pins } = self;
         let project = global.cluster_project()?;
-        let supply = global.supply(Some(&project), &pins.into())?;
+        let fetcher = global.fetcher(Some(&project), &pins.into())?;
         let options = Options { merge, intent: intent.into(), timeout };
-        let up =
-            cluster::up(&project, &supply, &options, async |plan| approve(global, plan, yes).await);
+        let up = cluster::up(&project, &fetcher, &options, async |plan| {
+            approve(global, plan, yes).await
+        });
         let (outcome, nodes_outcome) = interrupt::command(up).await?;
         global.print(&outcome, || {
             let (kubeconfig, talosconfig) = (&outcome.kubeconfig, &outcome.talosconfig);

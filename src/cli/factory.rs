@@ -4,7 +4,7 @@ use serde_json::json;
 use super::flags::{Global, NetworkFlags};
 use super::table::{Room, list};
 use crate::error::Result;
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::image::factory::{Extension, Overlay};
 use crate::model::{TalosVersion, VersionRequest};
 use crate::progress;
@@ -47,28 +47,29 @@ impl Command {
         | Self::Extensions(VersionedSearch { search, .. })
         | Self::Overlays(VersionedSearch { search, .. })) = &self;
         let network = NetworkFlags { offline: search.offline, ..NetworkFlags::default() };
-        let supply = global.supply(project.as_ref(), &network)?;
+        let fetcher = global.fetcher(project.as_ref(), &network)?;
         let usual = project.map(|project| project.file.talos).unwrap_or_default();
         match &self {
             Self::Versions(_) => {
-                let versions = search.filter(supply.factory.versions().await?, ToString::to_string);
+                let versions =
+                    search.filter(fetcher.factory.versions().await?, ToString::to_string);
                 let text = || {
                     list(versions.iter().map(|version| [version.to_string()]), Room::on_stdout())
                 };
                 global.print(&json!({"versions": versions}), text)
             }
             Self::Extensions(flags) => {
-                let talos = flags.version(&supply, usual).await?;
-                let found = search.filter(supply.factory.extensions(&talos).await?, |extension| {
+                let talos = flags.version(&fetcher, usual).await?;
+                let found = search.filter(fetcher.factory.extensions(&talos).await?, |extension| {
                     format!("{} {}", extension.name, extension.description)
                 });
                 let text = || list(found.iter().map(extension_row), Room::on_stdout());
                 global.print(&json!({"talos": talos, "extensions": found}), text)
             }
             Self::Overlays(flags) => {
-                let talos = flags.version(&supply, usual).await?;
+                let talos = flags.version(&fetcher, usual).await?;
                 let row = |overlay: &Overlay| [overlay.name.clone(), overlay.image.clone()];
-                let offered = supply.factory.overlays(&talos).await?;
+                let offered = fetcher.factory.overlays(&talos).await?;
                 let found = search.filter(offered, |overlay| row(overlay).join(" "));
                 global.print(&json!({"talos": talos, "overlays": found}), || {
                     list(found.iter().map(row), Room::on_stdout())
@@ -90,11 +91,11 @@ impl Search {
 }
 
 impl VersionedSearch {
-    async fn version(&self, supply: &Supply, usual: VersionRequest) -> Result<TalosVersion> {
+    async fn version(&self, fetcher: &Fetcher, usual: VersionRequest) -> Result<TalosVersion> {
         let request = self.talos.clone().unwrap_or(usual);
-        let version = match supply.pins.version(&request) {
+        let version = match fetcher.pins.version(&request) {
             Some(pinned) => pinned,
-            None => supply.factory.newest(&request).await?,
+            None => fetcher.factory.newest(&request).await?,
         };
         progress::note(format_args!("Talos {version}"));
         Ok(version)

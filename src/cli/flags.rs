@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::image::cache::{self, Cache};
 use crate::image::factory::{Factory, Network, PUBLIC_URL};
 use crate::image::schematic::{BOOTLOADERS, ENROLL_MODES, Edits, Meta, preset_names};
-use crate::image::{Overrides, Pins, Supply};
+use crate::image::{Fetcher, Overrides, Pins};
 use crate::model::{Arch, VersionRequest};
 use crate::project::Project;
 use crate::secret::env;
@@ -58,7 +58,7 @@ impl Global {
         cache::locate(self.cache_dir.as_deref())
     }
 
-    pub fn supply(&self, project: Option<&Project>, flags: &NetworkFlags) -> Result<Arc<Supply>> {
+    pub fn fetcher(&self, project: Option<&Project>, flags: &NetworkFlags) -> Result<Arc<Fetcher>> {
         let chosen = self.factory_url.clone().or_else(|| env("TALOSIMG_FACTORY_URL"));
         let url = match (chosen, project.and_then(|project| project.file.factory.as_ref())) {
             (Some(text), _) => Factory::parse_url(&text)?,
@@ -74,7 +74,7 @@ impl Global {
         };
         let pins = Pins::open(project, network, flags.locked)?;
         let cache = Arc::new(Cache::open(&self.cache_dir()?)?);
-        Ok(Supply::new(Factory::new(url, network, cache.clone())?, cache, pins))
+        Ok(Fetcher::new(Factory::new(url, network, cache.clone())?, cache, pins))
     }
 
     /// Prints `value` under `--json`, and `text` otherwise.

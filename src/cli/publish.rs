@@ -78,13 +78,13 @@ impl Command {
             image::select(project.as_ref(), &self.image.names, &self.image.overrides()?);
         let targets = publish::select(project.as_ref(), &self.targets.to, &flags);
         let (definitions, targets) = crate::error::both(definitions, targets)?;
-        let supply = global.supply(project.as_ref(), &self.network)?;
+        let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let (labels, moved_labels) =
             (self.label.into_iter().collect(), self.move_label.into_iter().collect());
         let naming = Naming { name: self.name, labels, moved_labels };
         let options = Options { naming, dry_run: self.dry_run, parallel: self.parallel.into() };
 
-        let (rows, outcome) = publish::publish(&supply, &definitions, &targets, &options).await?;
+        let (rows, outcome) = publish::publish(&fetcher, &definitions, &targets, &options).await?;
         global.print(&json!({"images": rows}), || describe(&rows))?;
         outcome
     }

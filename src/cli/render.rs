@@ -25,8 +25,8 @@ pub struct Command {
 impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
-        let supply = global.supply(Some(&project), &self.pins.into())?;
-        let rendered = cluster::render(&project, &supply, self.out).await?;
+        let fetcher = global.fetcher(Some(&project), &self.pins.into())?;
+        let rendered = cluster::render(&project, &fetcher, self.out).await?;
         global.print(&rendered, || {
             let nodes = rendered
                 .nodes

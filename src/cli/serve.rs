@@ -9,11 +9,11 @@ use serde_json::json;
 use super::boot_table::BootTable;
 use super::flags::{Global, ImageFlags, NetworkFlags};
 use super::output;
-use crate::cluster::{self, Guest, Guests, ServeOptions};
+use crate::cluster::{self, ExtraMachine, ExtraMachines, ServeOptions};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::model::NodeName;
-use crate::netboot::{Event, Seed, Server, Who, router_settings};
+use crate::netboot::{Event, MachineId, Seed, Server, router_settings};
 use crate::progress::{self, Panel};
 use crate::project::{DhcpMode, Project, ServeSpec};
 
@@ -36,7 +36,7 @@ pub struct Command {
     any: bool,
     /// Serve only this machine, with its address under static DHCP; repeatable
     #[arg(long, value_name = "MAC[=IP]", value_delimiter = ',')]
-    mac: Vec<Guest>,
+    mac: Vec<ExtraMachine>,
     /// Who hands out the addresses [default: proxy]
     #[arg(long, value_name = "MODE")]
     dhcp: Option<DhcpMode>,
@@ -80,10 +80,14 @@ impl Command {
             ipxe_dir: self.ipxe_dir.or(written.ipxe_dir),
         };
         let image_flags = self.image.overrides()?;
-        let guests =
-            Guests { any: self.any, listed: self.mac, image_names: self.image.names, image_flags };
+        let guests = ExtraMachines {
+            any: self.any,
+            listed: self.mac,
+            image_names: self.image.names,
+            image_flags,
+        };
         let options = ServeOptions { spec, guests, serve_configs: self.serve_configs };
-        let supply = global.supply(project.as_ref(), &self.network)?;
+        let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let live = RefCell::new(None);
         let draw = |(table, panel): &(BootTable, Panel)| {
             // The rest of the screen keeps the last warnings.
@@ -91,7 +95,7 @@ impl Command {
         };
         let ready = |server: &Server| {
             announce(global, server)?;
-            let listed = server.site().machines.iter().map(|machine| machine.who.clone());
+            let listed = server.site().machines.iter().map(|machine| machine.machine_id.clone());
             let panel = if global.json { None } else { Panel::open() };
             live.replace(panel.map(|panel| (BootTable::new(listed), panel)).inspect(draw));
             Ok(())
@@ -109,7 +113,7 @@ impl Command {
             }
             Ok(())
         };
-        let serving = cluster::serve(project.as_ref(), supply, options, ready, tell);
+        let serving = cluster::serve(project.as_ref(), fetcher, options, ready, tell);
         interrupt::abortable(serving).await.map_err(|_| Error::stopped())?
     }
 }
@@ -127,9 +131,9 @@ fn announce(global: &Global, server: &Server) -> Result<()> {
     for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
         let text = format!(
             "{}\n  SMBIOS serial  {}\n  on Proxmox     {}\n",
-            seed.who, seed.serial, seed.qm
+            seed.machine_id, seed.serial, seed.qm
         );
-        let Seed { who: Who { node, mac }, url, serial, qm } = seed;
+        let Seed { machine_id: MachineId { node, mac }, url, serial, qm } = seed;
         let event = json!({"event": "seed", "node": node, "mac": mac, "url": url, "serial": serial, "qm": qm});
         print(global, &event, &text)?;
     }

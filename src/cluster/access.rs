@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::blueprint::Blueprint;
-use super::merge::{Flavour, UserFile};
+use super::blueprint::DesiredCluster;
+use super::merge::{ConfigKind, UserFile};
 use crate::error::{self, Result};
 use crate::files::{self, Access as Mode};
 use crate::model::{Address, Host};
@@ -11,7 +11,7 @@ use crate::progress;
 use crate::talos::Admin;
 use crate::yaml::{self, Value};
 
-pub struct Access {
+pub struct ClientConfigs {
     name: String,
     cluster_id: String,
     talos: Admin,
@@ -20,11 +20,11 @@ pub struct Access {
     pub kubeconfig: PathBuf,
 }
 
-impl Access {
-    pub fn new(blueprint: &Blueprint, dir: &Path) -> Result<Self> {
-        let secrets = &blueprint.credentials.secrets;
+impl ClientConfigs {
+    pub fn new(desired: &DesiredCluster, dir: &Path) -> Result<Self> {
+        let secrets = &desired.secrets_file.secrets;
         Ok(Self {
-            name: blueprint.cluster.name.to_string(),
+            name: desired.cluster.name.to_string(),
             cluster_id: secrets.cluster_id(),
             talos: secrets.talos_admin()?,
             kubernetes: secrets.kubernetes_admin()?,
@@ -44,25 +44,25 @@ impl Access {
 
     /// Whether the user's own files can be merged into.
     pub fn check_merge() -> Result<()> {
-        error::all([Flavour::Talos, Flavour::Kubernetes].map(UserFile::open)).map(drop)
+        error::all([ConfigKind::Talos, ConfigKind::Kubernetes].map(UserFile::open)).map(drop)
     }
 
     pub fn merge(&self, control_planes: &[Address], server: &Host) -> Result<()> {
-        self.merge_one(Flavour::Talos, &self.talos, |name| {
+        self.merge_one(ConfigKind::Talos, &self.talos, |name| {
             self.talos.talosconfig(name, control_planes)
         })?;
-        self.merge_one(Flavour::Kubernetes, &self.kubernetes, |name| {
+        self.merge_one(ConfigKind::Kubernetes, &self.kubernetes, |name| {
             self.kubernetes.kubeconfig(name, server)
         })
     }
 
     fn merge_one(
         &self,
-        flavour: Flavour,
+        kind: ConfigKind,
         admin: &Admin,
         config: impl Fn(&str) -> Value,
     ) -> Result<()> {
-        let mut file = UserFile::open(flavour)?;
+        let mut file = UserFile::open(kind)?;
         let name = match file.is_taken(&self.name, &admin.authority) {
             true => format!("{}-{}", self.name, self.cluster_id),
             false => self.name.clone(),

@@ -6,54 +6,54 @@ use std::rc::Rc;
 use ipnet::IpNet;
 
 use super::addons::Addons;
-use super::configs::{self, Recipe, Sources};
-use super::credentials::Credentials;
-use super::desired::{Desired, Lookup};
+use super::configs::{self, ConfigContext, ConfigInputs};
+use super::credentials::SecretsFile;
+use super::desired::{FactoryAccess, Resolved};
 use super::image::Image;
-use super::layout::{Boot, Known, Layout, Seat};
-use super::observe::Machine;
+use super::layout::{Allocations, Boot, NodeList, NodeRef};
+use super::observe::NodeInfo;
 use super::patches::Patches;
 use crate::error::{self, Result};
-use crate::image::{Findings, Supply};
+use crate::image::{Fetcher, LockEntries};
 use crate::model::{Host, Name, NodeName};
 use crate::netboot::{StaticNetwork, Token};
 use crate::progress;
 use crate::project::{LockedCluster, MachineSpec, Project};
-use crate::provider::{Found, Network};
+use crate::provider::{Machine, Network};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, MachineConfig};
 use crate::talos::patch::Patch;
 
 /// All that comes from files and the Factory. What the clouds assign completes it.
-pub struct Draft<'a> {
+pub struct Sources<'a> {
     pub project: &'a Project,
-    pub credentials: Rc<Credentials>,
+    pub secrets_file: Rc<SecretsFile>,
     pub addons: Addons<'a>,
-    desired: Desired,
+    resolved: Resolved,
     /// In the order of the layout's members.
     patches: Vec<Vec<Rc<Patch>>>,
     encrypted: Vec<Secret>,
-    findings: Rc<RefCell<Findings>>,
+    lock_entries: Rc<RefCell<LockEntries>>,
 }
 
-pub struct Blueprint {
+pub struct DesiredCluster {
     pub cluster: Cluster,
     /// Where users reach the Kubernetes API, if that is not at a control plane.
     pub front: Option<Host>,
     pub network: Network,
-    pub nodes: Vec<Wanted>,
+    pub nodes: Vec<DesiredNode>,
     /// Our machines that have left the project, each with its target.
-    pub departed: Vec<(Name, Found)>,
-    pub credentials: Rc<Credentials>,
+    pub orphans: Vec<(Name, Machine)>,
+    pub secrets_file: Rc<SecretsFile>,
     /// The values of encrypted patches, which nothing may show.
     pub encrypted: Vec<Secret>,
-    pub findings: Rc<RefCell<Findings>>,
+    pub lock_entries: Rc<RefCell<LockEntries>>,
     /// Whether an add-on is the network plug-in.
     pub brings_cni: bool,
 }
 
-pub struct Wanted {
-    pub seat: Seat,
+pub struct DesiredNode {
+    pub node_ref: NodeRef,
     pub pool: Name,
     pub image: Rc<Image>,
     pub config: MachineConfig,
@@ -66,10 +66,10 @@ pub struct Wanted {
     /// Whether its install disk is chosen, which on a cloud platform it need not be.
     pub names_install_disk: bool,
     /// None unless `up` makes its machine.
-    pub provision: Option<Provision>,
+    pub provision: Option<MachineRequest>,
 }
 
-pub struct Provision {
+pub struct MachineRequest {
     pub target: Name,
     pub place: Name,
     pub spec: MachineSpec,
@@ -77,7 +77,7 @@ pub struct Provision {
     pub address: Option<IpNet>,
 }
 
-impl Wanted {
+impl DesiredNode {
     /// False if a patch names another.
     pub fn has_own_installer(&self) -> bool {
         let named = self.config.get(&["machine", "install", "image"]);
@@ -85,104 +85,119 @@ impl Wanted {
     }
 
     /// How what the machine runs differs from its image, unless a patch has replaced that.
-    pub fn difference(&self, machine: &Machine) -> Option<String> {
+    pub fn difference(&self, machine: &NodeInfo) -> Option<String> {
         self.image.difference(machine).filter(|_| self.has_own_installer())
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Sources<'a> {
     /// It writes nothing.
-    pub async fn new(project: &'a Project, supply: &Supply, lookup: Lookup) -> Result<Self> {
-        let layout = Layout::new(project)?;
+    pub async fn new(
+        project: &'a Project,
+        fetcher: &Fetcher,
+        access: FactoryAccess,
+    ) -> Result<Self> {
+        let node_list = NodeList::new(project)?;
         let (addons, mut reader, mut patches) =
-            (Addons::read(&layout), Patches::default(), Vec::new());
-        for member in &layout.members {
+            (Addons::read(&node_list), Patches::default(), Vec::new());
+        for entry in &node_list.entries {
             let mut levels =
-                vec![addons.as_ref().map_or(Ok(Vec::new()), |addons| addons.patches(member))];
+                vec![addons.as_ref().map_or(Ok(Vec::new()), |addons| addons.patches(entry))];
             for depth in [0, 2, 4] {
-                levels.push(reader.at(project, &member.path()[..depth]).await);
+                levels.push(reader.at(project, &entry.path()[..depth]).await);
             }
             patches.push(error::all(levels).map(|levels| levels.concat()));
         }
-        let mut findings = Findings::default();
-        let desired = Desired::resolve(project, &layout, supply, lookup, &mut findings).await;
+        let mut lock_entries = LockEntries::default();
+        let resolved =
+            Resolved::resolve(project, &node_list, fetcher, access, &mut lock_entries).await;
         let subnets = match patches.iter().flatten().any(|own| configs::patches_subnets(own)) {
             true => Ok(()),
-            false => layout.check_subnets(),
+            false => node_list.check_subnets(),
         };
-        let ((((), desired), addons), patches) =
-            error::both(error::both(error::both(subnets, desired), addons), error::all(patches))?;
-        let credentials = Credentials::open(project, supply.pins.cluster()).await?.into();
+        let ((((), resolved), addons), patches) =
+            error::both(error::both(error::both(subnets, resolved), addons), error::all(patches))?;
+        let secrets_file = SecretsFile::open(project, fetcher.pins.cluster()).await?.into();
         Ok(Self {
             project,
-            credentials,
+            secrets_file,
             addons,
-            desired,
+            resolved,
             patches,
             encrypted: reader.encrypted,
-            findings: Rc::new(findings.into()),
+            lock_entries: Rc::new(lock_entries.into()),
         })
     }
 
     /// Before any cloud is asked.
-    pub fn known(&self, supply: &Supply) -> Known {
-        Known::new(self.credentials.secrets.cluster_id(), supply.pins.cluster())
+    pub fn known(&self, fetcher: &Fetcher) -> Allocations {
+        Allocations::new(self.secrets_file.secrets.cluster_id(), fetcher.pins.cluster())
     }
 
-    pub fn complete(&self, known: Known, supply: &Supply) -> Result<(Blueprint, Layout<'a>)> {
-        let layout = Layout::knowing(self.project, known)?;
-        layout.check()?;
-        let mut cluster = self.desired.cluster(&layout, &self.addons)?;
-        let nodes = self.nodes(&layout, &mut cluster)?;
-        let Known { cluster_id: id, addresses, assigned, targets, .. } = layout.known.clone();
+    pub fn complete(
+        &self,
+        known: Allocations,
+        fetcher: &Fetcher,
+    ) -> Result<(DesiredCluster, NodeList<'a>)> {
+        let node_list = NodeList::knowing(self.project, known)?;
+        node_list.check()?;
+        let mut cluster = self.resolved.cluster(&node_list, &self.addons)?;
+        let nodes = self.nodes(&node_list, &mut cluster)?;
+        let Allocations { cluster_id: id, addresses, outputs, targets, .. } =
+            node_list.known.clone();
         let (contract, kubernetes) = (cluster.contract, cluster.kubernetes.clone());
-        self.findings.borrow_mut().cluster(LockedCluster {
+        self.lock_entries.borrow_mut().cluster(LockedCluster {
             id,
             contract,
             kubernetes,
             targets,
             addresses,
-            assigned,
+            outputs,
         });
-        supply.pins.check_frozen(&self.findings.borrow(), &[])?;
+        fetcher.pins.check_frozen(&self.lock_entries.borrow(), &[])?;
         let network = Network {
-            range: layout.range().0,
+            range: node_list.range().0,
             nodes: cluster.node_subnet.map(|subnet| subnet.0),
             gateway: cluster.gateway,
             dns: cluster.dns.clone(),
-            endpoint: layout.spec.endpoint.clone(),
-            shared_address: layout.shared_address(),
+            endpoint: node_list.spec.endpoint.clone(),
+            shared_address: node_list.shared_address(),
         };
-        let blueprint = Blueprint {
-            front: layout.front()?,
-            departed: layout.departed(),
-            credentials: self.credentials.clone(),
+        let desired = DesiredCluster {
+            front: node_list.front()?,
+            orphans: node_list.orphans(),
+            secrets_file: self.secrets_file.clone(),
             encrypted: self.encrypted.clone(),
-            findings: self.findings.clone(),
+            lock_entries: self.lock_entries.clone(),
             brings_cni: self.addons.has("cilium"),
             cluster,
             network,
             nodes,
         };
-        Ok((blueprint, layout))
+        Ok((desired, node_list))
     }
 
-    fn nodes(&self, layout: &Layout, cluster: &mut Cluster) -> Result<Vec<Wanted>> {
+    fn nodes(&self, node_list: &NodeList, cluster: &mut Cluster) -> Result<Vec<DesiredNode>> {
         let recipes =
-            error::all(layout.members.iter().zip(&self.patches).map(|(member, patches)| {
-                let (node, image) = self.desired.node(layout, member)?;
-                Ok(Recipe { member, node, image, patches })
+            error::all(node_list.entries.iter().zip(&self.patches).map(|(entry, patches)| {
+                let (node, image) = self.resolved.node(node_list, entry)?;
+                Ok(ConfigInputs { entry, node, image, patches })
             }))?;
-        let (addons, secrets) = (&self.addons, &self.credentials.secrets);
-        let sources = Sources { layout, addons, secrets, encrypted: &self.encrypted };
+        let (addons, secrets) = (&self.addons, &self.secrets_file.secrets);
+        let sources = ConfigContext { node_list, addons, secrets, encrypted: &self.encrypted };
         let finished = configs::finish(&sources, cluster, &recipes)?;
         let nodes = recipes.into_iter().zip(finished);
         Ok(nodes.map(|(recipe, config)| self.wanted(cluster, recipe, config)).collect())
     }
 
-    fn wanted(&self, cluster: &Cluster, recipe: Recipe, mut config: MachineConfig) -> Wanted {
-        let Recipe { member, node, image, patches } = recipe;
-        let address = member
+    fn wanted(
+        &self,
+        cluster: &Cluster,
+        recipe: ConfigInputs,
+        mut config: MachineConfig,
+    ) -> DesiredNode {
+        let ConfigInputs { entry, node, image, patches } = recipe;
+        let address = entry
             .ip
             .zip(cluster.node_subnet)
             .and_then(|(ip, subnet)| IpNet::new(ip, subnet.0.prefix_len()).ok());
@@ -194,10 +209,10 @@ impl<'a> Draft<'a> {
                 image.release.id.0.short(8)
             )),
         }
-        let provision = member.target.zip(member.place).filter(|_| member.is_provided());
-        Wanted {
-            seat: member.seat(),
-            pool: member.pool_name.clone(),
+        let provision = entry.target.zip(entry.place).filter(|_| entry.has_managed_machine());
+        DesiredNode {
+            node_ref: entry.node_ref(),
+            pool: entry.pool_name.clone(),
             config,
             patches: patches.to_vec(),
             network: address.map(|address| StaticNetwork {
@@ -206,17 +221,17 @@ impl<'a> Draft<'a> {
                 dns: cluster.dns.clone(),
                 link: if let Link::Named(name) = &node.link { Some(name.clone()) } else { None },
             }),
-            is_served: match member.boot() {
+            is_served: match entry.boot() {
                 Boot::Elsewhere => false,
                 Boot::Network => true,
-                Boot::Seed => member.is_provided() || self.project.file.serve.is_some(),
+                Boot::Seed => entry.has_managed_machine() || self.project.file.serve.is_some(),
             },
-            names_install_disk: member.install_disk().is_some() || member.boot() == Boot::Network,
-            provision: provision.map(|((target, _), place)| Provision {
+            names_install_disk: entry.install_disk().is_some() || entry.boot() == Boot::Network,
+            provision: provision.map(|((target, _), place)| MachineRequest {
                 target: target.clone(),
                 place: place.clone(),
-                spec: member.machine.clone(),
-                has_own_id: member.node.machine.vmid.is_some(),
+                spec: entry.machine.clone(),
+                has_own_id: entry.node.machine.vmid.is_some(),
                 address,
             }),
             image,
@@ -224,18 +239,18 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Blueprint {
+impl DesiredCluster {
     /// With only the lock's word for what the clouds have assigned. It writes nothing.
-    pub async fn draw(project: &Project, supply: &Supply, lookup: Lookup) -> Result<Self> {
-        let draft = Draft::new(project, supply, lookup).await?;
-        let (blueprint, layout) = draft.complete(draft.known(supply), supply)?;
+    pub async fn draw(project: &Project, fetcher: &Fetcher, access: FactoryAccess) -> Result<Self> {
+        let sources = Sources::new(project, fetcher, access).await?;
+        let (desired, node_list) = sources.complete(sources.known(fetcher), fetcher)?;
         let unknown = [
             (
-                layout.has_public_endpoint() && layout.public_endpoint().is_none(),
+                node_list.has_public_endpoint() && node_list.public_endpoint().is_none(),
                 "the endpoint's public address",
             ),
             (
-                layout.members.iter().any(|member| layout.lacks_region(member)),
+                node_list.entries.iter().any(|entry| node_list.lacks_region(entry)),
                 "the Proxmox cluster's name, for the region label",
             ),
         ];
@@ -244,20 +259,20 @@ impl Blueprint {
                 "the configs lack {what}, which `talosimg up` has yet to learn"
             ));
         }
-        Ok(blueprint)
+        Ok(desired)
     }
 
     /// Comes before a config is handed out, so that none exists whose secrets could be lost.
-    pub async fn save(&self, supply: &Supply) -> Result<()> {
-        self.credentials.save().await?;
-        supply.pins.save(&self.findings.borrow(), true)
+    pub async fn save(&self, fetcher: &Fetcher) -> Result<()> {
+        self.secrets_file.save().await?;
+        fetcher.pins.save(&self.lock_entries.borrow(), true)
     }
 
-    pub fn seats(&self) -> Vec<Seat> {
-        self.nodes.iter().map(|node| node.seat.clone()).collect()
+    pub fn node_refs(&self) -> Vec<NodeRef> {
+        self.nodes.iter().map(|node| node.node_ref.clone()).collect()
     }
 
     pub fn token(&self, node: &NodeName) -> Token {
-        Token::new(self.credentials.secrets.derive(&format!("url {node}")))
+        Token::new(self.secrets_file.secrets.derive(&format!("url {node}")))
     }
 }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::addons::Addons;
 use super::image::Image;
-use super::layout::{Layout, Member};
+use super::layout::{NodeEntry, NodeList};
 use super::{by_node, lint};
 use crate::error::{Error, Problems, Result};
 use crate::model::Subnet;
@@ -22,16 +22,16 @@ const IPV6_PODS: &str = "fc00:db8:10::/56";
 const IPV6_SERVICES: &str = "fc00:db8:20::/112";
 
 /// What one node's config is made from.
-pub struct Recipe<'a> {
-    pub member: &'a Member<'a>,
+pub struct ConfigInputs<'a> {
+    pub entry: &'a NodeEntry<'a>,
     pub node: Node,
     pub image: Rc<Image>,
     pub patches: &'a [Rc<Patch>],
 }
 
 /// What all of a cluster's configs are made from.
-pub struct Sources<'a> {
-    pub layout: &'a Layout<'a>,
+pub struct ConfigContext<'a> {
+    pub node_list: &'a NodeList<'a>,
     pub addons: &'a Addons<'a>,
     pub secrets: &'a Secrets,
     /// The values of encrypted patches, which nothing may show.
@@ -46,11 +46,11 @@ pub fn patches_subnets(patches: &[Rc<Patch>]) -> bool {
 
 /// A config for each recipe. It leaves in `cluster` the subnets that the patches have settled on.
 pub fn finish(
-    sources: &Sources,
+    sources: &ConfigContext,
     cluster: &mut Cluster,
-    recipes: &[Recipe],
+    recipes: &[ConfigInputs],
 ) -> Result<Vec<MachineConfig>> {
-    let is_control_plane = |recipe: &Recipe| recipe.node.role == Role::ControlPlane;
+    let is_control_plane = |recipe: &ConfigInputs| recipe.node.role == Role::ControlPlane;
     if recipes
         .iter()
         .find(|recipe| is_control_plane(recipe))
@@ -75,7 +75,7 @@ pub fn finish(
     Ok(finished.into_iter().map(|(_, config)| config).collect())
 }
 
-impl Recipe<'_> {
+impl ConfigInputs<'_> {
     fn config(&self, cluster: &Cluster, secrets: &Secrets) -> Result<MachineConfig> {
         let mut config = self.patched(&self.node, cluster, secrets)?;
         if let Some(master) = self.master(cluster, &Links::of(&config)) {
@@ -94,8 +94,8 @@ impl Recipe<'_> {
     }
 
     /// Whether nobody chose the IPv4 subnets, and the API server would exit with them.
-    fn needs_ipv6_defaults(&self, sources: &Sources, cluster: &Cluster) -> bool {
-        let network = &sources.layout.spec.network;
+    fn needs_ipv6_defaults(&self, sources: &ConfigContext, cluster: &Cluster) -> bool {
+        let network = &sources.node_list.spec.network;
         let nodes: Option<IpNet> = cluster.node_subnet.map(|subnet| subnet.0);
         nodes.is_some_and(|nodes| nodes.addr().is_ipv6())
             && network.pods.0.is_empty()
@@ -127,11 +127,12 @@ impl Recipe<'_> {
 
     /// The bond or bridge that has taken the node's link, and so must get its addresses.
     fn master(&self, cluster: &Cluster, all: &Links) -> Option<String> {
-        let entry = self.own_link(cluster, all)?;
-        let (own, member) = (&entry.choice, self.member);
+        let own_link = self.own_link(cluster, all)?;
+        let (own, entry) = (&own_link.choice, self.entry);
         let is_free = |master: &&links::Link| !all.is_addressed(&master.choice);
-        let interface = member.node.interface.as_deref().or(member.pool.interface.as_deref());
-        let mut vlans = all.masters().filter_map(|master| all.vlan_for_vip(entry, &master.choice));
+        let interface = entry.node.interface.as_deref().or(entry.pool.interface.as_deref());
+        let mut vlans =
+            all.masters().filter_map(|master| all.vlan_for_vip(own_link, &master.choice));
         if vlans.any(|vlan| vlan.choice != *own && vlan.choice.name() == interface) {
             return interface.map(String::from);
         }
@@ -139,7 +140,7 @@ impl Recipe<'_> {
         let named = all.masters().filter(is_free).find(|master| {
             master.choice != *own && interface.is_some() && master.choice.name() == interface
         });
-        let is_only_link = member.is_on_proxmox() && member.machine.nics().len() == 1;
+        let is_only_link = entry.is_on_proxmox() && entry.machine.nics().len() == 1;
         let master = match named.or_else(|| all.master_of(own).filter(|_| !own.is_any_physical())) {
             Some(master) => all.topmost(master),
             // Ports that are chosen by name may be other links than the one that the node uses.
@@ -151,7 +152,7 @@ impl Recipe<'_> {
             None => return None,
         };
         // A VIP whose subnet is on a VLAN stays where it is, and the checks name the VLAN.
-        let fits = named.is_some() || all.vlan_for_vip(entry, &master.choice).is_none();
+        let fits = named.is_some() || all.vlan_for_vip(own_link, &master.choice).is_none();
         master.choice.name().filter(|_| fits).map(String::from)
     }
 }

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::state::State;
 use crate::error::{Error, Result};
-use crate::files::{Access, Stage};
+use crate::files::{Access, StagingDir};
 use crate::project::{self, LockedCluster, Project};
 use crate::secret::Secret;
 use crate::talos::Secrets;
 use crate::yaml::Document;
 use crate::{process, progress, sops};
 
-pub struct Credentials {
+pub struct SecretsFile {
     pub secrets: Secrets,
     path: PathBuf,
     project_dir: PathBuf,
@@ -25,7 +25,7 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-impl Credentials {
+impl SecretsFile {
     /// Reads the secrets, or makes new ones in memory if the project never had any.
     pub async fn open(project: &Project, locked: Option<&LockedCluster>) -> Result<Self> {
         let path = project.secrets_path();
@@ -115,7 +115,7 @@ impl Credentials {
         };
         let path = self.path.clone();
         process::blocking(move || {
-            let stage = Stage::beside(&path)?;
+            let stage = StagingDir::beside(&path)?;
             if exists(&path) {
                 let message = format!("another talosimg has just made {}", path.display());
                 return Err(Error::input(message).hint("run it again, to use those secrets"));

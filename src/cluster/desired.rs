@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use super::addons::Addons;
 use super::image::Image;
-use super::layout::{Layout, Member, pick, pool_machine};
+use super::layout::{NodeEntry, NodeList, pick, pool_machine};
 use crate::error::{self, Error, Kind, Problems, Result};
 use crate::image::factory::Factory;
 use crate::image::{
-    self, Definition, Findings, Origin, Overrides, Posting, Release, Supply, Variant,
+    self, Definition, Fetcher, LockEntries, Origin, Overrides, PostPolicy, Release, Variant,
 };
 use crate::model::{Host, KubernetesVersion, Minor, Name, Platform, TalosVersion};
 use crate::project::{BootMode, Cni, LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
@@ -18,7 +18,7 @@ use crate::talos::config::{Cluster, Hcloud, Link, Node};
 use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN, OLDEST_CONTRACT};
 use crate::{progress, provider, sops};
 
-pub struct Desired {
+pub struct Resolved {
     pools: BTreeMap<Name, Rc<Image>>,
     contract: Minor,
     kubernetes: KubernetesVersion,
@@ -27,49 +27,51 @@ pub struct Desired {
 
 /// How much to ask of the Factory.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lookup {
+pub enum FactoryAccess {
     /// Only a version that neither the project nor the lock gives.
-    Recall,
+    VersionOnly,
     /// Also whether it offers what the images name.
     Check,
     /// Also post the schematics that it lacks.
     Post,
 }
 
-impl Desired {
+impl Resolved {
     pub async fn resolve(
         project: &Project,
-        layout: &Layout<'_>,
-        supply: &Supply,
-        lookup: Lookup,
-        findings: &mut Findings,
+        node_list: &NodeList<'_>,
+        fetcher: &Fetcher,
+        access: FactoryAccess,
+        lock_entries: &mut LockEntries,
     ) -> Result<Self> {
         let (mut problems, mut pools) = (Problems::default(), BTreeMap::new());
-        problems.keep(layout.check());
-        for (name, spec) in &layout.spec.pools {
-            let pool = resolve_pool(project, spec, supply, lookup, findings).await;
+        problems.keep(node_list.check());
+        for (name, spec) in &node_list.spec.pools {
+            let pool = resolve_pool(project, spec, fetcher, access, lock_entries).await;
             pools.extend(
                 problems
-                    .keep(pool.map_err(|error| error.at(layout.locate(&["pools", name.as_ref()]))))
+                    .keep(
+                        pool.map_err(|error| error.at(node_list.locate(&["pools", name.as_ref()]))),
+                    )
                     .map(|image| (name.clone(), Rc::new(image))),
             );
         }
-        let nodes = layout
-            .members
+        let nodes = node_list
+            .entries
             .iter()
-            .filter_map(|member| Some(node(layout, member, pools.get(member.pool_name)?)));
+            .filter_map(|entry| Some(node(node_list, entry, pools.get(entry.pool_name)?)));
         problems.keep(error::all(nodes));
-        let manifests = problems.keep(manifests(project, layout).await).unwrap_or_default();
+        let manifests = problems.keep(manifests(project, node_list).await).unwrap_or_default();
         let versions: Vec<&TalosVersion> =
             pools.values().map(|image| &image.release.version).collect();
-        let pinned =
-            (!versions.is_empty()).then(|| versions_for(layout, &versions, supply.pins.cluster()));
+        let pinned = (!versions.is_empty())
+            .then(|| versions_for(node_list, &versions, fetcher.pins.cluster()));
         let pinned = pinned.and_then(|pinned| problems.keep(pinned));
         problems.finish()?;
         let (contract, kubernetes) =
             pinned.ok_or_else(|| Error::input("the cluster has no pools"))?;
 
-        let count = layout.control_planes().count();
+        let count = node_list.control_planes().count();
         if count.is_multiple_of(2) {
             progress::warn(format_args!(
                 "{count} control planes survive no more failures than {}; use an odd number",
@@ -79,54 +81,56 @@ impl Desired {
         Ok(Self { pools, contract, kubernetes, manifests })
     }
 
-    pub fn cluster(&self, layout: &Layout, addons: &Addons) -> Result<Cluster> {
-        let (spec, network, has_cilium) = (layout.spec, &layout.spec.network, addons.has("cilium"));
-        let fronts =
-            spec.endpoint.host.clone().into_iter().chain(layout.public_endpoint().map(Host::from));
+    pub fn cluster(&self, node_list: &NodeList, addons: &Addons) -> Result<Cluster> {
+        let (spec, network, has_cilium) =
+            (node_list.spec, &node_list.spec.network, addons.has("cilium"));
+        let fronts = spec
+            .endpoint
+            .host
+            .clone()
+            .into_iter()
+            .chain(node_list.public_endpoint().map(Host::from));
         Ok(Cluster {
             name: spec.name.clone(),
             contract: self.contract,
             kubernetes: self.kubernetes.clone(),
-            endpoint: layout.endpoint()?,
+            endpoint: node_list.endpoint()?,
             vip: spec.endpoint.vip,
             sans: spec
                 .sans
                 .iter()
                 .cloned()
-                .chain(fronts.filter(|_| layout.is_on_hetzner()))
+                .chain(fronts.filter(|_| node_list.is_on_hetzner()))
                 .collect(),
-            node_subnet: layout.node_subnet(),
+            node_subnet: node_list.node_subnet(),
             gateway: network.gateway,
             dns: network.dns.0.clone(),
-            pods: layout.pods(),
-            services: layout.services(),
+            pods: node_list.pods(),
+            services: node_list.services(),
             domain: network.domain.as_ref().map_or("cluster.local".into(), ToString::to_string),
             cni: network.cni.unwrap_or(if has_cilium { Cni::None } else { Cni::Flannel }),
             has_kube_proxy: network.kube_proxy.unwrap_or(!has_cilium),
-            has_workers: layout.members.iter().any(|member| member.pool.role == Role::Worker),
-            hcloud: hcloud(layout)?,
+            has_workers: node_list.entries.iter().any(|entry| entry.pool.role == Role::Worker),
+            hcloud: hcloud(node_list)?,
             manifests: self.manifests.clone(),
         })
     }
 
-    pub fn node(&self, layout: &Layout, member: &Member) -> Result<(Node, Rc<Image>)> {
+    pub fn node(&self, node_list: &NodeList, entry: &NodeEntry) -> Result<(Node, Rc<Image>)> {
         let image =
-            self.pools.get(member.pool_name).ok_or_else(|| Error::input("a pool has no image"))?;
-        Ok((node(layout, member, image)?, image.clone()))
+            self.pools.get(entry.pool_name).ok_or_else(|| Error::input("a pool has no image"))?;
+        Ok((node(node_list, entry, image)?, image.clone()))
     }
 }
 
 /// With a floating IP, nodes still use a private alias, since the firewall keeps them from the other.
-fn hcloud(layout: &Layout) -> Result<Option<Hcloud>> {
-    let Some((_, target)) = layout
-        .members
-        .iter()
-        .find(|member| member.is_on_hetzner())
-        .and_then(|member| member.target)
+fn hcloud(node_list: &NodeList) -> Result<Option<Hcloud>> {
+    let Some((_, target)) =
+        node_list.entries.iter().find(|entry| entry.is_on_hetzner()).and_then(|entry| entry.target)
     else {
         return Ok(None);
     };
-    let endpoint = &layout.spec.endpoint;
+    let endpoint = &node_list.spec.endpoint;
     let variables = [
         endpoint.floating_ip.as_ref().map(|spec| &spec.token_env),
         endpoint.alias_ip.as_ref().map(|spec| &spec.token_env),
@@ -136,9 +140,9 @@ fn hcloud(layout: &Layout) -> Result<Option<Hcloud>> {
     };
     let user = "the endpoint, which Talos moves with an API token in the control planes' configs,";
     let token = provider::cluster_token(target, variable.as_deref(), user)
-        .map_err(|error| error.at(layout.locate(&["endpoint"])))?;
+        .map_err(|error| error.at(node_list.locate(&["endpoint"])))?;
     Ok(Some(Hcloud {
-        vips: [layout.public_endpoint(), layout.shared_address()],
+        vips: [node_list.public_endpoint(), node_list.shared_address()],
         token: Some(token),
     }))
 }
@@ -154,9 +158,9 @@ pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
 async fn resolve_pool(
     project: &Project,
     pool: &PoolSpec,
-    supply: &Supply,
-    lookup: Lookup,
-    findings: &mut Findings,
+    fetcher: &Fetcher,
+    access: FactoryAccess,
+    lock_entries: &mut LockEntries,
 ) -> Result<Image> {
     let (definition, (target, spec)) = error::both(
         image_of(project, pool),
@@ -184,34 +188,34 @@ async fn resolve_pool(
         ))
         .hint("give the pool a Factory image"));
     };
-    let mut release = Release::recall(&order, &supply.factory, &supply.pins).await?;
+    let mut release = Release::recall(&order, &fetcher.factory, &fetcher.pins).await?;
     // An installer reference serves both architectures.
     let variant =
         Variant { platform, arch: arches.first().copied().unwrap_or_default(), secureboot };
     release.check_fit(arches.iter().map(|&arch| Variant { arch, ..variant }))?;
     image::schematic::check::needs("a cluster", OLDEST_CONTRACT, &release.version)?;
-    match consult(&mut release, &supply.factory, lookup).await {
+    match consult(&mut release, &fetcher.factory, access).await {
         // A running cluster can do without the Factory. A new node's installer is checked later.
         Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
         consulted => consulted?,
     }
-    findings.release(&order, &release);
-    Ok(Image::new(release, variant, definition, &supply.factory))
+    lock_entries.release(&order, &release);
+    Ok(Image::new(release, variant, definition, &fetcher.factory))
 }
 
-async fn consult(release: &mut Release, factory: &Factory, lookup: Lookup) -> Result<()> {
-    if lookup != Lookup::Recall {
+async fn consult(release: &mut Release, factory: &Factory, access: FactoryAccess) -> Result<()> {
+    if access != FactoryAccess::VersionOnly {
         release.check_offered(factory).await?;
     }
-    if lookup == Lookup::Post {
-        release.register(factory, Posting::IfUnknown).await?;
+    if access == FactoryAccess::Post {
+        release.register(factory, PostPolicy::IfUnknown).await?;
     }
     Ok(())
 }
 
 /// The config contract and the Kubernetes version. Once locked, neither follows a Talos upgrade.
 fn versions_for(
-    layout: &Layout,
+    node_list: &NodeList,
     versions: &[&TalosVersion],
     locked: Option<&LockedCluster>,
 ) -> Result<(Minor, KubernetesVersion)> {
@@ -238,29 +242,29 @@ fn versions_for(
             .or(releases::default_kubernetes(oldest))
             .filter(|_| !is_unknown)
     };
-    let kubernetes = layout.spec.kubernetes.clone().or_else(default).ok_or_else(|| {
-        layout.refuse(
+    let kubernetes = node_list.spec.kubernetes.clone().or_else(default).ok_or_else(|| {
+        node_list.refuse(
             &[],
             format!("the default Kubernetes of Talos {newest} is not known"),
             "set `kubernetes:` to one that its release notes name",
         )
     })?;
     let checks = versions.iter().map(|talos| releases::check_kubernetes(&kubernetes, talos));
-    error::all(checks).map_err(|error| error.at(layout.locate(&["kubernetes"])))?;
+    error::all(checks).map_err(|error| error.at(node_list.locate(&["kubernetes"])))?;
     Ok((contract, kubernetes))
 }
 
-fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
-    let Member { name, node, pool: defaults, .. } = member;
+fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<Node> {
+    let NodeEntry { name, node, pool: defaults, .. } = entry;
     let refuse_disk = |what: &str| {
-        layout.refuse(
-            &member.path(),
+        node_list.refuse(
+            &entry.path(),
             format!("node {name} {what}"),
             "that disk is wiped, so name it: `installDisk: /dev/sda` or `installDisk: {serial: \
              ...}`",
         )
     };
-    let install_disk = match member.install_disk().cloned() {
+    let install_disk = match entry.install_disk().cloned() {
         Some(TextOr::Text(path)) if !path.starts_with("/dev/") => {
             return Err(refuse_disk("has an `installDisk` outside /dev"));
         }
@@ -268,7 +272,7 @@ fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
             return Err(refuse_disk("has an `installDisk` that matches any disk"));
         }
         Some(disk) => disk,
-        None if image.variant.platform == Platform::METAL && !member.is_provided() => {
+        None if image.variant.platform == Platform::METAL && !entry.has_managed_machine() => {
             return Err(refuse_disk("has no `installDisk`"));
         }
         // A cloud image is installed already and ignores it, and a VM of ours has no other.
@@ -278,23 +282,23 @@ fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
     // A node's taint replaces its pool's of the same key.
     let inherited =
         defaults.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.key == taint.key));
-    let topology = layout.topology(member).into_iter().flat_map(|(region, zone)| {
+    let topology = node_list.topology(entry).into_iter().flat_map(|(region, zone)| {
         [
             ("topology.kubernetes.io/region".into(), region),
             ("topology.kubernetes.io/zone".into(), zone),
         ]
     });
-    let nics = member.machine.nics.iter().flatten().enumerate().skip(1);
-    let link = member.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical);
+    let nics = entry.machine.nics.iter().flatten().enumerate().skip(1);
+    let link = entry.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical);
     Ok(Node {
         name: name.clone(),
         role: defaults.role,
         installer: image.installer.clone(),
         install_disk,
-        link: if member.is_on_hetzner() { Link::Hcloud } else { link },
-        ip: member.ip,
+        link: if entry.is_on_hetzner() { Link::Hcloud } else { link },
+        ip: entry.ip,
         more_links: nics
-            .filter_map(|(at, nic)| Some((layout.owner().mac(name, at), nic.ip?)))
+            .filter_map(|(at, nic)| Some((node_list.owner().mac(name, at), nic.ip?)))
             .collect(),
         dialled_as: node.address.clone().map(|address| address.host),
         labels: topology.chain(defaults.labels.clone()).chain(node.labels.clone()).collect(),
@@ -302,9 +306,9 @@ fn node(layout: &Layout, member: &Member, image: &Image) -> Result<Node> {
     })
 }
 
-async fn manifests(project: &Project, layout: &Layout<'_>) -> Result<Vec<(String, Secret)>> {
+async fn manifests(project: &Project, node_list: &NodeList<'_>) -> Result<Vec<(String, Secret)>> {
     let (mut manifests, mut names) = (Vec::new(), HashSet::new());
-    for path in &layout.spec.manifests {
+    for path in &node_list.spec.manifests {
         let name = path
             .file_stem()
             .unwrap_or_default()
@@ -318,7 +322,7 @@ async fn manifests(project: &Project, layout: &Layout<'_>) -> Result<Vec<(String
         };
         manifests.push(
             text.map(|text| (name, Secret::new(text)))
-                .map_err(|error| error.at(layout.locate(&["manifests"]))),
+                .map_err(|error| error.at(node_list.locate(&["manifests"]))),
         );
     }
     error::all(manifests)

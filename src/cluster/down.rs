@@ -5,13 +5,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::credentials::Credentials;
-use super::fleet::Fleet;
-use super::layout::{Known, Layout, Member, Seat};
-use super::observe::{Observer, Sight};
+use super::credentials::SecretsFile;
+use super::fleet::Targets;
+use super::layout::{Allocations, NodeEntry, NodeList, NodeRef};
+use super::observe::{NodeState, Observer};
 use super::patches::Patches;
 use super::plan::{Action, Plan};
-use super::removal::{self, Fate, Reset, shared_etcd, wipe_of};
+use super::removal::{self, AfterReset, Reset, shared_etcd, wipe_of};
 use super::{forget, state};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
@@ -44,25 +44,26 @@ pub async fn down(
 ) -> Result<(Teardown, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let resets = options.resets;
-    Layout::new(project)?;
+    NodeList::new(project)?;
     let lock = project.lock_file().read()?;
-    let credentials = Credentials::open(project, lock.cluster.as_ref()).await?;
-    let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
-    let fleet = Fleet::observe(project, &credentials, &mut known).await?;
-    let layout = Layout::knowing(project, known)?;
-    let machines = &layout.known.machines;
-    let mut observer = Observer::new(project, &credentials.secrets, layout.front()?)?;
-    if resets && patches_rename(project, &layout).await {
+    let secrets_file = SecretsFile::open(project, lock.cluster.as_ref()).await?;
+    let mut known = Allocations::new(secrets_file.secrets.cluster_id(), lock.cluster.as_ref());
+    let targets = Targets::observe(project, &secrets_file, &mut known).await?;
+    let node_list = NodeList::knowing(project, known)?;
+    let machines = &node_list.known.machines;
+    let mut observer = Observer::new(project, &secrets_file.secrets, node_list.front()?)?;
+    if resets && patches_rename(project, &node_list).await {
         observer.cluster_name = None;
     }
     let mut plan = Plan::default();
     if let Some((other, found)) =
-        layout.known.sharing_secrets.first().filter(|_| machines.is_empty())
+        node_list.known.sharing_secrets.first().filter(|_| machines.is_empty())
     {
         // A cluster that was bootstrapped, and has machines only under another name, was renamed.
-        if observer.state.bootstrap()?.is_some() && layout.control_planes().all(Member::is_provided)
+        if observer.state.bootstrap()?.is_some()
+            && node_list.control_planes().all(NodeEntry::has_managed_machine)
         {
-            return Err(credentials.used_by(
+            return Err(secrets_file.used_by(
                 project,
                 other,
                 format!("{} on {}", found.name, found.place),
@@ -70,27 +71,32 @@ pub async fn down(
         }
         let message =
             format!("the machines of cluster {other} have its secrets, and are left alone");
-        plan.note(&layout.spec.name, message);
+        plan.note(&node_list.spec.name, message);
     }
-    let shared = error::all(fleet.0.iter().map(|(_, estate)| estate.check_dismantle()));
-    error::both(fleet.check_destroy(machines).await, shared)?;
+    let shared =
+        error::all(targets.0.iter().map(|(_, inventory)| inventory.check_destroy_shared()));
+    error::both(targets.check_destroy(machines).await, shared)?;
 
-    let mut others: Vec<Seat> = layout
-        .members
+    let mut others: Vec<NodeRef> = node_list
+        .entries
         .iter()
-        .filter(|member| !member.is_provided())
-        .map(|member| member.seat())
+        .filter(|entry| !entry.has_managed_machine())
+        .map(|entry| entry.node_ref())
         .collect();
     if resets {
-        others.extend(departed(&layout, &observer, &mut plan).await?);
+        others.extend(orphans(&node_list, &observer, &mut plan).await?);
     }
     if resets && !options.skips_unreachable {
         refuse_unreachable(&observer, &others).await?;
     }
-    for seat in &others {
+    for node_ref in &others {
         match resets {
-            true => plan.step(Action::Reset, &seat.name, wipe_of(seat).to_string(), Vec::new()),
-            false => plan.note(&seat.name, "talosimg did not make it, so only --reset touches it"),
+            true => {
+                plan.step(Action::Reset, &node_ref.name, wipe_of(node_ref).to_string(), Vec::new())
+            }
+            false => {
+                plan.note(&node_ref.name, "talosimg did not make it, so only --reset touches it")
+            }
         }
     }
     for (target, found) in machines {
@@ -101,26 +107,26 @@ pub async fn down(
             Vec::new(),
         );
     }
-    for (target, estate) in &fleet.0 {
-        for (kind, name) in estate.shared() {
+    for (target, inventory) in &targets.0 {
+        for (kind, name) in inventory.shared() {
             plan.step(Action::Destroy, &name, format!("{kind} ({target})"), Vec::new());
         }
     }
     let made = machines.iter().map(|(_, found)| {
-        removal::seat(found.name.clone(), found.role, found.dialled_at().map(Into::into))
+        removal::node_ref(found.name.clone(), found.role, found.dialled_at().map(Into::into))
     });
-    let doomed: Vec<Seat> = (others.iter().filter(|_| resets).cloned().chain(made))
-        .filter(Seat::is_control_plane)
+    let doomed: Vec<NodeRef> = (others.iter().filter(|_| resets).cloned().chain(made))
+        .filter(NodeRef::is_control_plane)
         .collect();
-    let staying = shared_etcd::other_members(&layout, &observer, &doomed).await?;
+    let staying = shared_etcd::other_members(&node_list, &observer, &doomed).await?;
     if !staying.is_empty() {
         let message = format!(
             "its control planes first leave the etcd that they share with {}",
             staying.join(", ")
         );
-        plan.note(&layout.spec.name, message);
+        plan.note(&node_list.spec.name, message);
     }
-    approve(layout.spec.name.as_ref(), &plan).await?;
+    approve(node_list.spec.name.as_ref(), &plan).await?;
     if !staying.is_empty() {
         shared_etcd::leave(&observer, &doomed).await?;
     }
@@ -137,24 +143,30 @@ pub async fn down(
         }
     };
     let mut leftovers = Vec::new();
-    if problems.keep(fleet.destroy(machines).await).is_some() {
-        let provided =
-            layout.members.iter().filter(|member| member.is_provided()).map(|member| &member.name);
+    if problems.keep(targets.destroy(machines).await).is_some() {
+        let provided = node_list
+            .entries
+            .iter()
+            .filter(|entry| entry.has_managed_machine())
+            .map(|entry| &entry.name);
         problems.keep(error::all(
             provided
                 .chain(machines.iter().map(|(_, found)| &found.name))
                 .map(|name| observer.state.forget(name)),
         ));
         // A control plane that is left still has the cluster.
-        if others.iter().all(|seat| wiped.contains(&seat.name) || !seat.is_control_plane()) {
+        if others
+            .iter()
+            .all(|node_ref| wiped.contains(&node_ref.name) || !node_ref.is_control_plane())
+        {
             problems.keep(observer.state.clear_bootstrap());
         }
-        problems.keep(forget::client_configs(project, &layout));
-        for (target, estate) in &fleet.0 {
+        problems.keep(forget::client_configs(project, &node_list));
+        for (target, inventory) in &targets.0 {
             problems.keep(forget::endpoint(project, target));
-            if let Some(left) = problems.keep(estate.dismantle().await) {
+            if let Some(left) = problems.keep(inventory.destroy_shared().await) {
                 leftovers.extend(left);
-                problems.keep(forget::target(project, &layout, target));
+                problems.keep(forget::target(project, &node_list, target));
             }
         }
     }
@@ -163,11 +175,11 @@ pub async fn down(
 
 /// Whether the nodes' configs may name the cluster otherwise than the project does. A patch that
 /// cannot be read does not stop `down`.
-async fn patches_rename(project: &Project, layout: &Layout<'_>) -> bool {
+async fn patches_rename(project: &Project, node_list: &NodeList<'_>) -> bool {
     let (mut reader, name) = (Patches::default(), Field::main(&["cluster", "clusterName"]));
-    for member in &layout.members {
+    for entry in &node_list.entries {
         for depth in [0, 2, 4] {
-            let patches = reader.at(project, &member.path()[..depth]).await;
+            let patches = reader.at(project, &entry.path()[..depth]).await;
             if patches.is_ok_and(|patches| patch::locate(&patches, &name).is_some()) {
                 return true;
             }
@@ -177,17 +189,23 @@ async fn patches_rename(project: &Project, layout: &Layout<'_>) -> bool {
 }
 
 /// Those that have left the project hold the cluster's keys too. Only Kubernetes knows them all.
-async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> Result<Vec<Seat>> {
-    let control_planes: Vec<Seat> = layout.control_planes().map(|member| member.seat()).collect();
-    let sights = join_all(control_planes.iter().map(|seat| observer.look_at_home(seat))).await;
-    let exists = sights.iter().any(|sight| sight.etcd() == Etcd::HasData)
+async fn orphans(
+    node_list: &NodeList<'_>,
+    observer: &Observer,
+    plan: &mut Plan,
+) -> Result<Vec<NodeRef>> {
+    let control_planes: Vec<NodeRef> =
+        node_list.control_planes().map(|entry| entry.node_ref()).collect();
+    let node_states =
+        join_all(control_planes.iter().map(|node_ref| observer.observe_at_address(node_ref))).await;
+    let exists = node_states.iter().any(|node_state| node_state.etcd() == Etcd::HasData)
         || observer.state.bootstrap()?.is_some();
     match observer.kubernetes.nodes().await {
         Ok(registered) => {
-            let removals = removal::departed(layout, &registered, observer).await?.into_iter();
+            let removals = removal::orphans(node_list, &registered, observer).await?.into_iter();
             Ok(removals
                 .filter(|removal| removal.machine.is_none())
-                .map(|removal| removal.seat)
+                .map(|removal| removal.node_ref)
                 .collect())
         }
         Err(error) => {
@@ -196,9 +214,9 @@ async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> 
                     "Kubernetes does not list its Nodes ({error}), so a node that has left the \
                      project is reset only if .talosimg/ knows it; any other keeps the cluster's keys"
                 );
-                plan.note(&layout.spec.name, message);
+                plan.note(&node_list.spec.name, message);
             }
-            removal::recorded_as_departed(layout, &observer.state)
+            removal::recorded_orphans(node_list, &observer.state)
         }
     }
 }
@@ -207,45 +225,50 @@ async fn departed(layout: &Layout<'_>, observer: &Observer, plan: &mut Plan) -> 
 /// starts its API again only if a control plane is there to give it a certificate.
 async fn reset_all(
     observer: &Observer,
-    seats: &[Seat],
+    node_refs: &[NodeRef],
     timeout: Duration,
 ) -> Result<Vec<NodeName>> {
     let mut wiped = Vec::new();
     for role in [Role::Worker, Role::ControlPlane] {
-        let resets = seats.iter().filter(|seat| seat.role == role).map(async |seat| {
-            let task = Task::new(&seat.name);
-            let outcome = removal::reset(observer, seat, Fate::Released, timeout, &task).await?;
-            outcome.report(seat)?;
-            if outcome == Reset::Unreached {
-                return Ok(None);
-            }
-            observer.state.forget_reach(&seat.name).map(|()| Some(seat.name.clone()))
-        });
+        let resets =
+            node_refs.iter().filter(|node_ref| node_ref.role == role).map(async |node_ref| {
+                let task = Task::new(&node_ref.name);
+                let outcome =
+                    removal::reset(observer, node_ref, AfterReset::Released, timeout, &task)
+                        .await?;
+                outcome.report(node_ref)?;
+                if outcome == Reset::Unreached {
+                    return Ok(None);
+                }
+                observer.state.forget_reach(&node_ref.name).map(|()| Some(node_ref.name.clone()))
+            });
         wiped.extend(error::all(join_all(resets).await)?.into_iter().flatten());
     }
     Ok(wiped)
 }
 
 /// A node that was never configured, or is wiped already, may be silent.
-async fn refuse_unreachable(observer: &Observer, seats: &[Seat]) -> Result<()> {
-    let checks = seats.iter().map(async |seat| {
-        let sight = observer.look_at_home(seat).await;
-        if let Some(other) = sight.running().and_then(|running| observer.other_cluster(running)) {
+async fn refuse_unreachable(observer: &Observer, node_refs: &[NodeRef]) -> Result<()> {
+    let checks = node_refs.iter().map(async |node_ref| {
+        let node_state = observer.observe_at_address(node_ref).await;
+        if let Some(other) =
+            node_state.running().and_then(|running| observer.other_cluster(running))
+        {
             return Err(Error::input(format!(
-                "{seat} is a node of cluster {other}; nothing was changed"
+                "{node_ref} is a node of cluster {other}; nothing was changed"
             ))
             .hint("take it out of this project, or correct the cluster's name"));
         }
-        let Some(installed) = observer.state.installed(&seat.name, seat.mac)? else {
+        let Some(installed) = observer.state.installed(&node_ref.name, node_ref.mac)? else {
             return Ok(());
         };
-        match removal::identify(observer, seat, sight) {
-            Sight::Configured(..) | Sight::Busy(_) => Ok(()),
-            Sight::Maintenance(there) if there.hardware.fingerprint() == installed.machine => {
+        match removal::identify(observer, node_ref, node_state) {
+            NodeState::Configured(..) | NodeState::Busy(_) => Ok(()),
+            NodeState::Maintenance(there) if there.hardware.fingerprint() == installed.machine => {
                 Ok(())
             }
             _ => Err(Error::failed(format!(
-                "{seat} does not answer, and is not reset; nothing was changed"
+                "{node_ref} does not answer, and is not reset; nothing was changed"
             ))
             .hint("switch it on, or add --skip-unreachable to go on without it")),
         }

@@ -5,21 +5,24 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::blueprint::{Blueprint, Wanted};
-use super::credentials::Credentials;
-use super::layout::{Known, Layout};
+use super::blueprint::{DesiredCluster, DesiredNode};
+use super::credentials::SecretsFile;
+use super::layout::{Allocations, NodeList};
 use crate::error::{self, Error, Result};
-use crate::image::{Definition, Supply};
+use crate::image::{Definition, Fetcher};
 use crate::model::{Name, NodeName};
 use crate::netboot::Seed;
 use crate::project::{Project, TargetSpec};
-use crate::provider::{Cloud, Deed, Estate, Found, Job, Jobs, MachineOrder, Order, Owner};
+use crate::provider::{
+    Cloud, DesiredMachine, DesiredTarget, Inventory, Machine, Owner, ResourceAction,
+    ResourceChange, TargetPlan,
+};
 use crate::publish::{self, Naming, Target};
 
 const UPLOADS_AT_ONCE: usize = 4;
 
 #[derive(Default)]
-pub struct Fleet(pub Vec<(Name, Box<dyn Estate>)>);
+pub struct Targets(pub Vec<(Name, Box<dyn Inventory>)>);
 
 /// What an order depends on besides the blueprint.
 #[derive(Clone, Default)]
@@ -30,17 +33,17 @@ pub struct Circumstances {
     pub server_url: Option<String>,
 }
 
-impl Fleet {
+impl Targets {
     /// Adds what it finds to `known`.
     pub async fn observe(
         project: &Project,
-        credentials: &Credentials,
-        known: &mut Known,
+        secrets_file: &SecretsFile,
+        known: &mut Allocations,
     ) -> Result<Self> {
-        let layout = Layout::new(project)?;
-        let owner = Owner { id: known.cluster_id.clone(), ..layout.owner() };
+        let node_list = NodeList::new(project)?;
+        let owner = Owner { id: known.cluster_id.clone(), ..node_list.owner() };
         let names: Vec<NodeName> =
-            layout.members.iter().map(|member| member.name.clone()).collect();
+            node_list.entries.iter().map(|entry| entry.name.clone()).collect();
         for gone in known.targets.iter().filter(|name| !project.file.targets.contains_key(*name)) {
             crate::progress::warn_once(format!(
                 "the target {gone} has left the project, so any machines there are unseen and may \
@@ -49,21 +52,21 @@ impl Fleet {
             ));
         }
         let holds_ours =
-            |name: &Name| layout.known.targets.contains(name) || known.targets.contains(name);
+            |name: &Name| node_list.known.targets.contains(name) || known.targets.contains(name);
         let targets = project
             .file
             .targets
             .iter()
             .filter(|(name, spec)| spec.makes_machines() && holds_ours(name));
         let estates = join_all(targets.map(async |(name, spec)| {
-            let estate =
-                async { Cloud::configure(spec, project.dir())?.estate(&owner, &names).await };
-            Ok((name.clone(), estate.await.map_err(|error: Error| error.context(name))?))
+            let inventory =
+                async { Cloud::configure(spec, project.dir())?.inventory(&owner, &names).await };
+            Ok((name.clone(), inventory.await.map_err(|error: Error| error.context(name))?))
         }));
-        let fleet = Self(error::all(estates.await)?);
-        known.is_whole = fleet.is_whole().is_ok();
-        for (target, estate) in &fleet.0 {
-            if credentials.is_new() && estate.namesakes() > 0 {
+        let targets = Self(error::all(estates.await)?);
+        known.is_complete = targets.is_complete().is_ok();
+        for (target, inventory) in &targets.0 {
+            if secrets_file.is_new() && inventory.name_conflicts() > 0 {
                 return Err(Error::input(format!(
                     "{target} has machines of a cluster {}, and the project has no secrets",
                     owner.name
@@ -75,132 +78,134 @@ impl Fleet {
             }
             known
                 .machines
-                .extend(estate.machines().into_iter().map(|found| (target.clone(), found)));
-            known.sharing_secrets.extend(estate.sharing_secrets());
-            known.assigned.retain(|key, _| !key.starts_with(&format!("{target}/")));
-            known.assigned.extend(
-                estate
-                    .assigned()
+                .extend(inventory.machines().into_iter().map(|found| (target.clone(), found)));
+            known.sharing_secrets.extend(inventory.sharing_secrets());
+            known.outputs.retain(|key, _| !key.starts_with(&format!("{target}/")));
+            known.outputs.extend(
+                inventory
+                    .outputs()
                     .into_iter()
                     .map(|(key, value)| (format!("{target}/{key}"), value)),
             );
         }
         if known.machines.is_empty() {
-            credentials.refuse_shared_if_unlocked(project)?;
+            secrets_file.refuse_shared_if_unlocked(project)?;
         }
-        Ok(fleet)
+        Ok(targets)
     }
 
-    pub fn is_whole(&self) -> Result<()> {
+    pub fn is_complete(&self) -> Result<()> {
         error::all(
-            self.0
-                .iter()
-                .map(|(name, estate)| estate.is_whole().map_err(|error| error.context(name))),
+            self.0.iter().map(|(name, inventory)| {
+                inventory.is_complete().map_err(|error| error.context(name))
+            }),
         )
         .map(drop)
     }
 
     fn orders<'a>(
         &'a self,
-        blueprint: &'a Blueprint,
+        desired: &'a DesiredCluster,
         now: &'a Circumstances,
-    ) -> impl Iterator<Item = (&'a Name, &'a dyn Estate, Order)> {
-        self.0.iter().map(move |(target, estate)| {
-            let machines = blueprint
-                .nodes
-                .iter()
-                .filter_map(|node| machine_order(node, target, blueprint, now));
+    ) -> impl Iterator<Item = (&'a Name, &'a dyn Inventory, DesiredTarget)> {
+        self.0.iter().map(move |(target, inventory)| {
+            let machines =
+                desired.nodes.iter().filter_map(|node| machine_order(node, target, desired, now));
             (
                 target,
-                &**estate,
-                Order { machines: machines.collect(), network: blueprint.network.clone() },
+                &**inventory,
+                DesiredTarget { machines: machines.collect(), network: desired.network.clone() },
             )
         })
     }
 
     /// No I/O.
-    pub fn plan(&self, blueprint: &Blueprint, now: &Circumstances) -> Result<Jobs> {
-        let mut all = Jobs::default();
-        for Jobs { jobs, notes } in
-            error::all(self.orders(blueprint, now).map(|(_, estate, order)| estate.plan(&order)))?
-        {
+    pub fn plan(&self, desired: &DesiredCluster, now: &Circumstances) -> Result<TargetPlan> {
+        let mut all = TargetPlan::default();
+        for TargetPlan { jobs, notes } in error::all(
+            self.orders(desired, now).map(|(_, inventory, order)| inventory.plan(&order)),
+        )? {
             all.jobs.extend(jobs);
             all.notes.extend(notes);
         }
         Ok(all)
     }
 
-    pub async fn check(&self, blueprint: &Blueprint, now: &Circumstances) -> Result<()> {
-        let checks = self.orders(blueprint, now).map(async |(name, estate, order)| {
-            estate.check(&order).await.map_err(|error| error.context(name))
+    pub async fn check(&self, desired: &DesiredCluster, now: &Circumstances) -> Result<()> {
+        let checks = self.orders(desired, now).map(async |(name, inventory, order)| {
+            inventory.check(&order).await.map_err(|error| error.context(name))
         });
         error::all(join_all(checks).await).map(drop)
     }
 
-    pub async fn provide(&self, blueprint: &Blueprint, now: &Circumstances) -> Result<()> {
+    pub async fn apply(&self, desired: &DesiredCluster, now: &Circumstances) -> Result<()> {
         let work = self
-            .orders(blueprint, now)
-            .map(async |(_, estate, order)| estate.provide(&order).await);
+            .orders(desired, now)
+            .map(async |(_, inventory, order)| inventory.apply(&order).await);
         error::all(join_all(work).await).map(drop)
     }
 
-    pub async fn restart(&self, blueprint: &Blueprint, node: &Wanted) -> Result<()> {
-        let now =
-            Circumstances { configured: vec![node.seat.name.clone()], ..Circumstances::default() };
+    pub async fn restart(&self, desired: &DesiredCluster, node: &DesiredNode) -> Result<()> {
+        let now = Circumstances {
+            configured: vec![node.node_ref.name.clone()],
+            ..Circumstances::default()
+        };
         let is_its =
             |target: &Name| node.provision.as_ref().is_some_and(|own| own.target == *target);
-        for (_, estate, order) in self.orders(blueprint, &now).filter(|(target, ..)| is_its(target))
+        for (_, inventory, order) in
+            self.orders(desired, &now).filter(|(target, ..)| is_its(target))
         {
-            estate
-                .restart(&order, &node.seat.name)
+            inventory
+                .restart(&order, &node.node_ref.name)
                 .await
-                .map_err(|error| error.context(&node.seat.name))?;
+                .map_err(|error| error.context(&node.node_ref.name))?;
         }
         Ok(())
     }
 
     fn shares<'a>(
         &'a self,
-        machines: &'a [(Name, Found)],
-    ) -> impl Iterator<Item = (&'a dyn Estate, Vec<Found>)> {
-        self.0.iter().map(move |(target, estate)| {
+        machines: &'a [(Name, Machine)],
+    ) -> impl Iterator<Item = (&'a dyn Inventory, Vec<Machine>)> {
+        self.0.iter().map(move |(target, inventory)| {
             let own =
                 machines.iter().filter(|(own, _)| own == target).map(|(_, found)| found.clone());
-            (&**estate, own.collect())
+            (&**inventory, own.collect())
         })
     }
 
-    pub async fn check_destroy(&self, machines: &[(Name, Found)]) -> Result<()> {
-        self.is_whole()?;
+    pub async fn check_destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
+        self.is_complete()?;
         let checks =
-            self.shares(machines).map(async |(estate, own)| estate.check_destroy(&own).await);
+            self.shares(machines).map(async |(inventory, own)| inventory.check_destroy(&own).await);
         error::all(join_all(checks).await).map(drop)
     }
 
-    pub async fn destroy(&self, machines: &[(Name, Found)]) -> Result<()> {
-        let work = self.shares(machines).map(async |(estate, own)| estate.destroy(&own).await);
+    pub async fn destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
+        let work =
+            self.shares(machines).map(async |(inventory, own)| inventory.destroy(&own).await);
         error::all(join_all(work).await).map(drop)
     }
 }
 
 fn machine_order(
-    node: &Wanted,
+    node: &DesiredNode,
     target: &Name,
-    blueprint: &Blueprint,
+    desired: &DesiredCluster,
     now: &Circumstances,
-) -> Option<MachineOrder> {
+) -> Option<DesiredMachine> {
     let (provision, name) =
-        (node.provision.as_ref().filter(|own| own.target == *target)?, &node.seat.name);
-    Some(MachineOrder {
+        (node.provision.as_ref().filter(|own| own.target == *target)?, &node.node_ref.name);
+    Some(DesiredMachine {
         name: name.clone(),
         pool: node.pool.clone(),
-        role: node.seat.role,
+        role: node.node_ref.role,
         place: provision.place.clone(),
         spec: provision.spec.clone(),
         has_own_id: provision.has_own_id,
         address: provision.address,
         images: node.image.variants(),
-        seed: now.server_url.as_ref().map(|url| Seed::serial(url, &blueprint.token(name))),
+        seed: now.server_url.as_ref().map(|url| Seed::serial(url, &desired.token(name))),
         is_configured: now.configured.contains(name),
         is_replaced: now.replaced.as_ref() == Some(name),
     })
@@ -210,15 +215,15 @@ fn machine_order(
 /// or in a dry run would be, uploaded.
 pub async fn publish_images(
     project: &Project,
-    supply: &Arc<Supply>,
-    blueprint: &Blueprint,
-    jobs: &[Job],
+    fetcher: &Arc<Fetcher>,
+    desired: &DesiredCluster,
+    jobs: &[ResourceChange],
     dry_run: bool,
 ) -> Result<Vec<(String, String)>> {
-    let mut batches: Vec<(&Name, &_, &Wanted, BTreeSet<Name>)> = Vec::new();
-    for job in jobs.iter().filter(|job| job.deed != Deed::Blocked) {
-        let node = blueprint.nodes.iter().find(|node| job.is_for(&node.seat.name));
-        let Some(((node, provision), (inputs, place))) =
+    let mut batches: Vec<(&Name, &_, &DesiredNode, BTreeSet<Name>)> = Vec::new();
+    for job in jobs.iter().filter(|job| job.action != ResourceAction::Blocked) {
+        let node = desired.nodes.iter().find(|node| job.is_for(&node.node_ref.name));
+        let Some(((node, provision), (identity, place))) =
             node.and_then(|node| Some((node, node.provision.as_ref()?))).zip(job.image.as_ref())
         else {
             continue;
@@ -226,15 +231,15 @@ pub async fn publish_images(
         let place = place.parse::<Name>().ok();
         match batches
             .iter_mut()
-            .find(|(target, known, ..)| **target == provision.target && *known == inputs)
+            .find(|(target, known, ..)| **target == provision.target && *known == identity)
         {
             Some((.., places)) => places.extend(place),
-            None => batches.push((&provision.target, inputs, node, place.into_iter().collect())),
+            None => batches.push((&provision.target, identity, node, place.into_iter().collect())),
         }
     }
     let options =
         publish::Options { naming: Naming::default(), dry_run, parallel: UPLOADS_AT_ONCE };
-    let results = join_all(batches.into_iter().map(async |(target, inputs, node, places)| {
+    let results = join_all(batches.into_iter().map(async |(target, identity, node, places)| {
         let Some(mut spec) = project.file.targets.get(target).cloned() else {
             return Ok(Vec::new());
         };
@@ -243,13 +248,13 @@ pub async fn publish_images(
         }
         let targets =
             [Target { name: target.to_string(), cloud: Cloud::configure(&spec, project.dir())? }];
-        let images = [Definition { arches: vec![inputs.arch], ..node.image.definition.clone() }];
-        let (rows, outcome) = publish::publish(supply, &images, &targets, &options).await?;
+        let images = [Definition { arches: vec![identity.arch], ..node.image.definition.clone() }];
+        let (rows, outcome) = publish::publish(fetcher, &images, &targets, &options).await?;
         let new = rows.into_iter().filter(|row| row.status != publish::Status::Unchanged);
         outcome.map(|()| {
             new.map(|row| {
                 (
-                    inputs.title(),
+                    identity.title(),
                     format!("to {}", publish::place_name(&row.target, row.location.as_deref())),
                 )
             })

@@ -1,6 +1,6 @@
 //! Dropping from the lock and `.talosimg/` what `down` makes untrue.
 
-use super::layout::Layout;
+use super::layout::NodeList;
 use crate::error::{self, Result};
 use crate::files;
 use crate::model::Name;
@@ -11,29 +11,29 @@ use crate::project::Project;
 pub fn endpoint(project: &Project, target: &Name) -> Result<()> {
     let update = project.lock_file().update(|lock| {
         if let Some(cluster) = &mut lock.cluster {
-            cluster.assigned.remove(&format!("{target}/endpoint"));
+            cluster.outputs.remove(&format!("{target}/endpoint"));
         }
     });
     update.map(drop)
 }
 
 /// The target is empty now. One that a pool still uses stays, so that `up --locked` can run again.
-pub fn target(project: &Project, layout: &Layout, target: &Name) -> Result<()> {
-    if layout.members.iter().any(|member| member.target.is_some_and(|(own, _)| own == target)) {
+pub fn target(project: &Project, node_list: &NodeList, target: &Name) -> Result<()> {
+    if node_list.entries.iter().any(|entry| entry.target.is_some_and(|(own, _)| own == target)) {
         return Ok(());
     }
     let update = project.lock_file().update(|lock| {
         if let Some(cluster) = &mut lock.cluster {
             cluster.targets.remove(target);
-            cluster.assigned.retain(|key, _| !key.starts_with(&format!("{target}/")));
+            cluster.outputs.retain(|key, _| !key.starts_with(&format!("{target}/")));
         }
     });
     update.map(drop)
 }
 
 /// They name destroyed control planes, whose addresses a cloud gives to someone else.
-pub fn client_configs(project: &Project, layout: &Layout) -> Result<()> {
-    if !layout.control_planes().all(|member| member.is_provided()) {
+pub fn client_configs(project: &Project, node_list: &NodeList) -> Result<()> {
+    if !node_list.control_planes().all(|entry| entry.has_managed_machine()) {
         return Ok(());
     }
     let dir = project.state_dir();

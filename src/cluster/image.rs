@@ -2,13 +2,13 @@
 
 use tokio::sync::OnceCell;
 
-use super::observe::Machine;
+use super::observe::NodeInfo;
 use crate::error::Result;
 use crate::image::factory::Factory;
 use crate::image::schematic::Schematic;
 use crate::image::{Definition, Release, Variant};
-use crate::netboot::ImageOrder;
-use crate::provider::{Contents, Inputs, Wanted};
+use crate::netboot::BootImageRequest;
+use crate::provider::{Contents, DesiredImage, ImageId};
 
 pub struct Image {
     pub release: Release,
@@ -30,9 +30,9 @@ impl Image {
     }
 
     /// As a cloud knows it, in each of its architectures.
-    pub fn variants(&self) -> Vec<Wanted> {
+    pub fn variants(&self) -> Vec<DesiredImage> {
         let Release { version, id, schematic, .. } = &self.release;
-        let inputs = |&arch| Inputs {
+        let identity = |&arch| ImageId {
             contents: Contents::Factory(version.clone(), *id),
             arch,
             secureboot: self.variant.secureboot,
@@ -40,7 +40,7 @@ impl Image {
         self.definition
             .arches
             .iter()
-            .map(|arch| Wanted::new(inputs(arch), schematic.as_ref()))
+            .map(|arch| DesiredImage::new(identity(arch), schematic.as_ref()))
             .collect()
     }
 
@@ -52,9 +52,9 @@ impl Image {
         }
     }
 
-    pub fn boot_order(&self) -> ImageOrder {
+    pub fn boot_image_request(&self) -> BootImageRequest {
         let (release, arches) = (self.release.clone().into(), self.definition.arches.clone());
-        ImageOrder { release, arches, secureboot: self.variant.secureboot }
+        BootImageRequest { release, arches, secureboot: self.variant.secureboot }
     }
 
     /// A node never reports a failed pull. All of the pool's nodes share one answer.
@@ -64,12 +64,12 @@ impl Image {
     }
 
     /// An image that did not come from a Factory is as good as the empty schematic.
-    pub fn is_run_by(&self, machine: &Machine) -> bool {
+    pub fn is_run_by(&self, machine: &NodeInfo) -> bool {
         machine.schematic.unwrap_or_else(|| Schematic::default().id()) == self.release.id
     }
 
     /// How what the machine runs differs, if it does.
-    pub fn difference(&self, machine: &Machine) -> Option<String> {
+    pub fn difference(&self, machine: &NodeInfo) -> Option<String> {
         let (id, version) = (self.release.id.0.short(8), self.release.version.to_string());
         let schematic = (!self.is_run_by(machine)).then(|| match machine.schematic {
             Some(running) => format!("schematic {} instead of {id}", running.0.short(8)),

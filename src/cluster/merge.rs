@@ -7,13 +7,13 @@ use crate::secret::env;
 use crate::yaml::{self, Document, Value};
 
 #[derive(Clone, Copy)]
-pub enum Flavour {
+pub enum ConfigKind {
     Talos,
     Kubernetes,
 }
 
 pub struct UserFile {
-    flavour: Flavour,
+    kind: ConfigKind,
     pub path: PathBuf,
     pub contents: Value,
     /// Later files of `KUBECONFIG`, whose entries ours would hide.
@@ -21,10 +21,10 @@ pub struct UserFile {
 }
 
 impl UserFile {
-    pub fn open(flavour: Flavour) -> Result<Self> {
-        let (variable, default) = match flavour {
-            Flavour::Talos => ("TALOSCONFIG", ".talos/config"),
-            Flavour::Kubernetes => ("KUBECONFIG", ".kube/config"),
+    pub fn open(kind: ConfigKind) -> Result<Self> {
+        let (variable, default) = match kind {
+            ConfigKind::Talos => ("TALOSCONFIG", ".talos/config"),
+            ConfigKind::Kubernetes => ("KUBECONFIG", ".kube/config"),
         };
         let listed = env(variable).unwrap_or_default();
         let mut paths: Vec<PathBuf> =
@@ -34,10 +34,10 @@ impl UserFile {
         let path = path.ok_or_else(|| {
             Error::input("there is no home folder").hint(format!("set {variable}"))
         })?;
-        let others = paths.iter().skip(1).map(|path| read(path, flavour)).collect::<Result<_>>()?;
+        let others = paths.iter().skip(1).map(|path| read(path, kind)).collect::<Result<_>>()?;
         // A link into the user's dotfiles stays a link.
         let path = path.canonicalize().unwrap_or(path);
-        Ok(Self { flavour, contents: read(&path, flavour)?, path, others })
+        Ok(Self { kind, contents: read(&path, kind)?, path, others })
     }
 
     /// Whether a cluster with another authority has that name.
@@ -45,11 +45,11 @@ impl UserFile {
         let is_other = |entry: &Value, path: &[&str]| {
             entry.at(path).and_then(Value::as_str) != Some(authority)
         };
-        self.others.iter().chain([&self.contents]).any(|file| match self.flavour {
-            Flavour::Talos => {
+        self.others.iter().chain([&self.contents]).any(|file| match self.kind {
+            ConfigKind::Talos => {
                 file.at(&["contexts", name]).is_some_and(|context| is_other(context, &["ca"]))
             }
-            Flavour::Kubernetes => {
+            ConfigKind::Kubernetes => {
                 let find = |list, name: &str| {
                     file.get(list)?
                         .items()
@@ -96,11 +96,12 @@ fn overlay(theirs: &mut Value, ours: &Value) {
     }
 }
 
-fn read(path: &Path, flavour: Flavour) -> Result<Value> {
+fn read(path: &Path, kind: ConfigKind) -> Result<Value> {
     let text = if path.exists() { yaml::read_text(path)? } else { String::new() };
     let documents = Document::parse_all(path, text)?;
-    let fits = |config: &Value| match (flavour, config.get("contexts")) {
-        (Flavour::Talos, Some(Value::Map(_))) | (Flavour::Kubernetes, Some(Value::List(_))) => true,
+    let fits = |config: &Value| match (kind, config.get("contexts")) {
+        (ConfigKind::Talos, Some(Value::Map(_)))
+        | (ConfigKind::Kubernetes, Some(Value::List(_))) => true,
         (_, contexts) => matches!((config, contexts), (Value::Map(_), None | Some(Value::Null))),
     };
     match &documents.iter().map(|document| document.as_written().0).collect::<Vec<_>>()[..] {

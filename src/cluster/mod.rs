@@ -30,10 +30,10 @@ mod status;
 mod up;
 
 pub use self::down::{DownOptions, down};
-pub use self::outlook::Intent;
+pub use self::outlook::PlanOptions;
 pub use self::plan::Plan;
 pub use self::preview::preview;
 pub use self::render::render;
-pub use self::serve::{Guest, Guests, ServeOptions, bundle, rearm, serve};
+pub use self::serve::{ExtraMachine, ExtraMachines, ServeOptions, bundle, rearm, serve};
 pub use self::status::{NodeStatus, status};
 pub use self::up::{Options, UpgradeOptions, up, upgrade};

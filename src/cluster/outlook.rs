@@ -4,111 +4,123 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::addons::{self, Release};
-use super::blueprint::{Blueprint, Draft, Wanted};
-use super::fleet::{self, Circumstances, Fleet};
-use super::layout::{Layout, Member, Seat};
-use super::observe::{Observer, Survey};
-use super::plan::{self, Plan, Standing};
+use super::blueprint::{DesiredCluster, DesiredNode, Sources};
+use super::fleet::{self, Circumstances, Targets};
+use super::layout::{NodeEntry, NodeList, NodeRef};
+use super::observe::{Observed, Observer};
+use super::plan::{self, ClusterPhase, Plan};
 use super::removal::{self, Removal, Remover};
 use crate::error::{self, Error, Result};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::model::NodeName;
-use crate::provider::{Deed, Job};
-use crate::talos::api::Fault;
+use crate::provider::{ResourceAction, ResourceChange};
+use crate::talos::api::ApiError;
 use crate::{progress, suggest};
 
 /// What the user allows beyond making and changing.
 #[derive(Default)]
-pub struct Intent {
+pub struct PlanOptions {
     pub recreate: bool,
     pub prune: bool,
     pub replace: Option<NodeName>,
 }
 
 pub struct Outlook {
-    pub fleet: Fleet,
-    pub blueprint: Blueprint,
+    pub targets: Targets,
+    pub desired: DesiredCluster,
     pub observer: Observer,
-    pub survey: Survey,
+    pub observed: Observed,
     pub circumstances: Circumstances,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<ResourceChange>,
     pub releases: Vec<Release>,
-    pub departed: Vec<Removal>,
+    pub orphans: Vec<Removal>,
     /// To go before anything is made: a node that is replaced, and dead members that keep others
     /// out of etcd.
     pub in_the_way: Vec<Removal>,
     /// To go once all that stay are healthy.
     pub pruned: Vec<Removal>,
     pub plan: Plan,
-    pub standing: Standing,
+    pub phase: ClusterPhase,
 }
 
 impl Outlook {
     /// It changes nothing.
-    pub async fn take(draft: &Draft<'_>, supply: &Arc<Supply>, intent: &Intent) -> Result<Self> {
-        progress::while_doing("looking at the cluster", Self::look(draft, supply, intent)).await
+    pub async fn take(
+        sources: &Sources<'_>,
+        fetcher: &Arc<Fetcher>,
+        intent: &PlanOptions,
+    ) -> Result<Self> {
+        progress::while_doing("looking at the cluster", Self::look(sources, fetcher, intent)).await
     }
 
-    async fn look(draft: &Draft<'_>, supply: &Arc<Supply>, intent: &Intent) -> Result<Self> {
-        let (project, mut known) = (draft.project, draft.known(supply));
-        let fleet = Fleet::observe(project, &draft.credentials, &mut known).await?;
-        let (blueprint, layout) = draft.complete(known, supply)?;
+    async fn look(
+        sources: &Sources<'_>,
+        fetcher: &Arc<Fetcher>,
+        intent: &PlanOptions,
+    ) -> Result<Self> {
+        let (project, mut known) = (sources.project, sources.known(fetcher));
+        let targets = Targets::observe(project, &sources.secrets_file, &mut known).await?;
+        let (desired, node_list) = sources.complete(known, fetcher)?;
         // The lock of a renamed cluster has its id too, so only the targets can tell.
-        if let Some((other, found)) = layout.known.sharing_secrets.first()
-            && layout.known.machines.is_empty()
-            && layout.known.is_whole
-            && (supply.pins.cluster().is_none() || layout.control_planes().all(Member::is_provided))
+        if let Some((other, found)) = node_list.known.sharing_secrets.first()
+            && node_list.known.machines.is_empty()
+            && node_list.known.is_complete
+            && (fetcher.pins.cluster().is_none()
+                || node_list.control_planes().all(NodeEntry::has_managed_machine))
         {
             let place = format!("{} on {}", found.name, found.place);
-            return Err(draft.credentials.used_by(project, other, place));
+            return Err(sources.secrets_file.used_by(project, other, place));
         }
-        if layout.has_public_endpoint() && layout.public_endpoint().is_none() {
-            supply
+        if node_list.has_public_endpoint() && node_list.public_endpoint().is_none() {
+            fetcher
                 .pins
                 .check_may_add("public address for the endpoint, which is yet to be made")?;
         }
         let replaced =
-            intent.replace.as_ref().map(|name| replacement(&layout, name)).transpose()?;
-        let releases = draft.addons.releases(project, &layout, &blueprint.cluster).await;
+            intent.replace.as_ref().map(|name| replacement(&node_list, name)).transpose()?;
+        let releases = sources.addons.releases(project, &node_list, &desired.cluster).await;
         let mut circumstances =
             Circumstances { replaced: intent.replace.clone(), ..Circumstances::default() };
-        let (releases, jobs) = error::both(releases, fleet.plan(&blueprint, &circumstances))?;
+        let (releases, jobs) = error::both(releases, targets.plan(&desired, &circumstances))?;
 
-        refuse_unfindable_servers(&blueprint, &releases)?;
+        refuse_unfindable_servers(&desired, &releases)?;
 
-        let observer = Observer::of(project, &blueprint)?;
-        let mut survey = match jobs.jobs.iter().any(|job| job.guards_nodes) {
+        let observer = Observer::of(project, &desired)?;
+        let mut observed = match jobs.jobs.iter().any(|job| job.guards_nodes) {
             true if intent.prune || replaced.is_some() => {
                 return Err(Error::input("no node can be removed before the firewall is updated")
                     .hint("run `talosimg up` first"));
             }
             true => observer
-                .survey_unseen(&blueprint, "it is not dialled before the firewall is updated")?,
-            false => observer.survey(&blueprint).await?,
+                .survey_unseen(&desired, "it is not dialled before the firewall is updated")?,
+            false => observer.survey(&desired).await?,
         };
-        let has_etcd = survey.has_etcd();
-        for (node, sight) in blueprint.nodes.iter().zip(&mut survey.sights) {
-            let (seat, is_replaced) =
-                (&node.seat, intent.replace.as_ref() == Some(&node.seat.name));
+        let has_etcd = observed.has_etcd();
+        for (node, node_state) in desired.nodes.iter().zip(&mut observed.node_states) {
+            let (node_ref, is_replaced) =
+                (&node.node_ref, intent.replace.as_ref() == Some(&node.node_ref.name));
             if is_replaced {
-                plan::check_successor(&blueprint, node, sight)?;
-                *sight = Fault::Silent("it is replaced".into()).into();
+                plan::check_successor(&desired, node, node_state)?;
+                *node_state = ApiError::NoAnswer("it is replaced".into()).into();
             }
             if is_replaced
-                || jobs.jobs.iter().any(|job| job.deed == Deed::Create && job.is_for(&seat.name))
+                || jobs
+                    .jobs
+                    .iter()
+                    .any(|job| job.action == ResourceAction::Create && job.is_for(&node_ref.name))
             {
-                survey.absent.push(seat.name.clone());
-                survey.unbooted.extend(node.is_served.then(|| seat.name.clone()));
-            } else if sight.running().is_some()
-                || observer.state.installed(&seat.name, seat.mac)?.is_some()
+                observed.absent.push(node_ref.name.clone());
+                observed.unbooted.extend(node.is_served.then(|| node_ref.name.clone()));
+            } else if node_state.running().is_some()
+                || observer.state.installed(&node_ref.name, node_ref.mac)?.is_some()
             {
-                circumstances.configured.push(seat.name.clone());
+                circumstances.configured.push(node_ref.name.clone());
             }
         }
-        let jobs = fleet.plan(&blueprint, &circumstances)?;
+        let jobs = targets.plan(&desired, &circumstances)?;
         let (checked, images, changes, registered) = tokio::join!(
-            fleet.check(&blueprint, &circumstances),
-            fleet::publish_images(project, supply, &blueprint, &jobs.jobs, true),
+            targets.check(&desired, &circumstances),
+            fleet::publish_images(project, fetcher, &desired, &jobs.jobs, true),
             addons::survey(&releases, &observer.kubernetes, has_etcd),
             async { if has_etcd { observer.kubernetes.nodes().await } else { Ok(Vec::new()) } },
         );
@@ -123,37 +135,39 @@ impl Outlook {
                 (Vec::new(), Some(error))
             }
         };
-        let departed = removal::departed(&layout, &registered, &observer).await?;
-        let survey = survey.without(&departed);
-        let (((), images), (changes, (nodes, standing))) = error::both(
+        let orphans = removal::orphans(&node_list, &registered, &observer).await?;
+        let observed = observed.without(&orphans);
+        let (((), images), (changes, (nodes, phase))) = error::both(
             error::both(checked, images),
-            error::both(changes, plan::plan(&blueprint, &survey, intent.recreate)),
+            error::both(changes, plan::plan(&desired, &observed, intent.recreate)),
         )?;
-        if !standing.is_live && survey.record.is_none() {
-            draft.credentials.refuse_shared(project)?;
+        if !phase.is_live && observed.record.is_none() {
+            sources.secrets_file.refuse_shared(project)?;
         }
         let mut plan = plan::whole(&images, &jobs, nodes, &changes);
         if let Some(error) = unlisted {
-            plan.note(&blueprint.cluster.name, error.to_string());
+            plan.note(&desired.cluster.name, error.to_string());
             plan.lacks_pending = true;
         }
-        let staying =
-            blueprint.nodes.iter().filter(|node| intent.replace.as_ref() != Some(&node.seat.name));
+        let staying = desired
+            .nodes
+            .iter()
+            .filter(|node| intent.replace.as_ref() != Some(&node.node_ref.name));
         plan::add_left_cordoned(&mut plan.pending, staying, &registered);
         let (jobs, in_the_way, pruned) = (jobs.jobs, Vec::new(), Vec::new());
         let mut outlook = Self {
-            fleet,
-            blueprint,
+            targets,
+            desired,
             observer,
-            survey,
+            observed,
             circumstances,
             jobs,
             releases,
-            departed,
+            orphans,
             in_the_way,
             pruned,
             plan,
-            standing,
+            phase,
         };
         outlook.add_removals(replaced, intent.prune).await.map(|()| outlook)
     }
@@ -161,21 +175,21 @@ impl Outlook {
     async fn add_removals(&mut self, replaced: Option<Removal>, prunes: bool) -> Result<()> {
         let (remover, mut in_the_way, mut pruned) =
             (self.remover(Duration::ZERO), Vec::new(), Vec::new());
-        for removal in self.departed.iter().filter(|_| prunes).cloned() {
-            let is_dead =
-                removal.seat.is_control_plane() && remover.is_dead_member(&removal.seat).await;
+        for removal in self.orphans.iter().filter(|_| prunes).cloned() {
+            let is_dead = removal.node_ref.is_control_plane()
+                && remover.is_dead_member(&removal.node_ref).await;
             if is_dead { &mut in_the_way } else { &mut pruned }.push(removal);
         }
         in_the_way.extend(replaced.clone());
-        for Removal { seat, .. } in in_the_way.iter().chain(&pruned) {
-            let endpoint = &self.blueprint.cluster.endpoint;
-            let is_there = |seat: &Seat| {
-                seat.address.as_ref().is_some_and(|address| address.host == *endpoint)
+        for Removal { node_ref, .. } in in_the_way.iter().chain(&pruned) {
+            let endpoint = &self.desired.cluster.endpoint;
+            let is_there = |node_ref: &NodeRef| {
+                node_ref.address.as_ref().is_some_and(|address| address.host == *endpoint)
             };
-            if is_there(seat) && !self.blueprint.seats().iter().any(is_there) {
+            if is_there(node_ref) && !self.desired.node_refs().iter().any(is_there) {
                 return Err(Error::input(format!(
                     "{} has the cluster's endpoint, {endpoint}",
-                    seat.name
+                    node_ref.name
                 ))
                 .hint("keep a control plane at that address"));
             }
@@ -187,42 +201,50 @@ impl Outlook {
         if removals().next().is_some() {
             let machines: Vec<_> =
                 removals().filter_map(|removal| removal.machine.clone()).collect();
-            self.fleet.check_destroy(&machines).await?;
+            self.targets.check_destroy(&machines).await?;
         }
-        self.plan.add_removals(&self.departed, replaced.as_ref(), prunes);
+        self.plan.add_removals(&self.orphans, replaced.as_ref(), prunes);
         (self.in_the_way, self.pruned) = (in_the_way, pruned);
         Ok(())
     }
 
     pub fn remover(&self, timeout: Duration) -> Remover<'_> {
-        let listed = self.blueprint.seats().into_iter().filter(Seat::is_control_plane);
-        let departed =
-            self.departed.iter().map(|removal| removal.seat.clone()).filter(Seat::is_control_plane);
+        let listed = self.desired.node_refs().into_iter().filter(NodeRef::is_control_plane);
+        let orphans = self
+            .orphans
+            .iter()
+            .map(|removal| removal.node_ref.clone())
+            .filter(NodeRef::is_control_plane);
         Remover {
             observer: &self.observer,
-            fleet: &self.fleet,
-            control_planes: departed.chain(listed).collect(),
-            listed: self.blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect(),
+            targets: &self.targets,
+            control_planes: orphans.chain(listed).collect(),
+            listed: self.desired.nodes.iter().map(|node| node.node_ref.name.clone()).collect(),
             timeout,
         }
     }
 
     pub fn has_machines_to_provide(&self) -> bool {
-        self.jobs.iter().any(|job| matches!(job.deed, Deed::Create | Deed::Start | Deed::Change))
+        self.jobs.iter().any(|job| {
+            matches!(
+                job.action,
+                ResourceAction::Create | ResourceAction::Start | ResourceAction::Change
+            )
+        })
     }
 }
 
 /// hcloud-ccm looks for a server with the Node's name.
-fn refuse_unfindable_servers(blueprint: &Blueprint, releases: &[Release]) -> Result<()> {
+fn refuse_unfindable_servers(desired: &DesiredCluster, releases: &[Release]) -> Result<()> {
     if releases.iter().all(|release| release.name() != "hcloud-ccm") {
         return Ok(());
     }
-    let servers = blueprint.nodes.iter().filter(|node| node.provision.is_some());
-    error::all(servers.map(|Wanted { seat, config, .. }| {
+    let servers = desired.nodes.iter().filter(|node| node.provision.is_some());
+    error::all(servers.map(|DesiredNode { node_ref, config, .. }| {
         match config.kubernetes_name() {
-        Some(registered) if registered != seat.name.as_ref() => Err(Error::input(format!(
+        Some(registered) if registered != node_ref.name.as_ref() => Err(Error::input(format!(
             "{} registers in Kubernetes as {registered}, so hcloud-ccm would not find its server",
-            seat.name
+            node_ref.name
         ))
         .hint("use a name with no dot, or patch `machine.kubelet.registerWithFQDN: true`")),
         _ => Ok(()),
@@ -231,27 +253,27 @@ fn refuse_unfindable_servers(blueprint: &Blueprint, releases: &[Release]) -> Res
     .map(drop)
 }
 
-fn replacement(layout: &Layout, name: &NodeName) -> Result<Removal> {
-    let member = layout.members.iter().find(|member| member.name == *name).ok_or_else(|| {
-        let names = layout.members.iter().map(|member| &member.name);
+fn replacement(node_list: &NodeList, name: &NodeName) -> Result<Removal> {
+    let entry = node_list.entries.iter().find(|entry| entry.name == *name).ok_or_else(|| {
+        let names = node_list.entries.iter().map(|entry| &entry.name);
         Error::input(format!("the cluster has no node `{name}`"))
             .hint(suggest::choice(name.as_ref(), names))
     })?;
-    if member.seat().is_control_plane() && layout.control_planes().count() == 1 {
+    if entry.node_ref().is_control_plane() && node_list.control_planes().count() == 1 {
         return Err(Error::input(format!(
             "{name} is the only control plane, so without it etcd would have no quorum and no data"
         ))
         .hint("add another control plane first"));
     }
-    let (mut seat, found) = (member.seat(), layout.known.machine(member));
+    let (mut node_ref, found) = (entry.node_ref(), node_list.known.machine(entry));
     // The project may have its successor's.
     if let Some(found) = found {
-        seat.role = found.role;
-        seat.address = found.dialled_at().map(Into::into).or(seat.address);
+        node_ref.role = found.role;
+        node_ref.address = found.dialled_at().map(Into::into).or(node_ref.address);
     }
     Ok(Removal {
-        seat,
-        machine: member
+        node_ref,
+        machine: entry
             .target
             .zip(found)
             .map(|((target, _), found)| (target.clone(), found.clone())),

@@ -2,40 +2,42 @@
 
 use std::sync::Arc;
 
-use super::blueprint::Draft;
-use super::desired::Lookup;
-use super::observe::Sight;
-use super::outlook::{Intent, Outlook};
+use super::blueprint::Sources;
+use super::desired::FactoryAccess;
+use super::observe::NodeState;
+use super::outlook::{Outlook, PlanOptions};
 use super::plan::{self, Action, Plan};
 use crate::error::{Error, Problems, Result};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::project::Project;
 
 /// The plan, and what it could not see.
 pub async fn preview(
     project: &Project,
-    supply: &Arc<Supply>,
-    intent: &Intent,
+    fetcher: &Arc<Fetcher>,
+    intent: &PlanOptions,
 ) -> Result<(Plan, Result<()>)> {
-    let draft = Draft::new(project, supply, Lookup::Check).await?;
-    let Outlook { fleet, blueprint, survey, plan, jobs, .. } =
-        Outlook::take(&draft, supply, intent).await?;
+    let sources = Sources::new(project, fetcher, FactoryAccess::Check).await?;
+    let Outlook { targets, desired, observed, plan, jobs, .. } =
+        Outlook::take(&sources, fetcher, intent).await?;
     let mut unseen = Problems::default();
-    unseen.keep(fleet.is_whole());
+    unseen.keep(targets.is_complete());
     let was_dialled = !jobs.iter().any(|job| job.guards_nodes);
-    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights).filter(|_| was_dialled) {
+    for (node, node_state) in
+        desired.nodes.iter().zip(&observed.node_states).filter(|_| was_dialled)
+    {
         let is_awaited = plan
             .steps
             .iter()
-            .any(|step| step.action == Action::Wait && step.name == node.seat.name.as_ref());
-        match sight {
-            Sight::Foreign => unseen.add(plan::foreign(node)),
-            Sight::Unknown(silence) if is_awaited => unseen.add(
+            .any(|step| step.action == Action::Wait && step.name == node.node_ref.name.as_ref());
+        match node_state {
+            NodeState::Foreign => unseen.add(plan::foreign(node)),
+            NodeState::Unreachable(unreachable) if is_awaited => unseen.add(
                 Error::failed(format!(
                     "{} does not answer, so the plan is not complete",
-                    node.seat
+                    node.node_ref
                 ))
-                .hint(silence.cause.unwrap_or("check that it is booted, and its address")),
+                .hint(unreachable.cause.unwrap_or("check that it is booted, and its address")),
             ),
             _ => {}
         }

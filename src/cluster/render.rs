@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::blueprint::{Blueprint, Wanted};
-use super::desired::Lookup;
-use super::layout::Seat;
+use super::blueprint::{DesiredCluster, DesiredNode};
+use super::desired::FactoryAccess;
+use super::layout::NodeRef;
 use super::serve;
 use crate::error::{self, Error, Result};
 use crate::files::{self, Access};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::model::{Address, Name, NodeName};
 use crate::progress;
 use crate::project::{Project, Role};
@@ -51,36 +51,41 @@ fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
 }
 
 /// A parallel run may save its new secrets first, and then the configs are made again from those.
-async fn draw_and_save(project: &Project, supply: &Supply) -> Result<Blueprint> {
+async fn draw_and_save(project: &Project, fetcher: &Fetcher) -> Result<DesiredCluster> {
     loop {
-        let blueprint = Blueprint::draw(project, supply, Lookup::Recall).await?;
-        blueprint.credentials.refuse_shared_if_unlocked(project)?;
-        match blueprint.save(supply).await {
-            Err(_) if blueprint.credentials.is_outdated() => continue,
+        let desired = DesiredCluster::draw(project, fetcher, FactoryAccess::VersionOnly).await?;
+        desired.secrets_file.refuse_shared_if_unlocked(project)?;
+        match desired.save(fetcher).await {
+            Err(_) if desired.secrets_file.is_outdated() => continue,
             saved => saved?,
         }
-        serve::begin_records(project, &blueprint, supply)?;
-        return Ok(blueprint);
+        serve::begin_records(project, &desired, fetcher)?;
+        return Ok(desired);
     }
 }
 
-pub async fn render(project: &Project, supply: &Supply, out: Option<PathBuf>) -> Result<Rendered> {
-    let blueprint = draw_and_save(project, supply).await?;
-    let out = out.map_or_else(|| default_out(project, &blueprint.cluster.name), Ok)?;
-    let control_planes = blueprint.seats().into_iter().filter(Seat::is_control_plane);
-    let endpoints: Vec<Address> = control_planes.filter_map(|seat| seat.address).collect();
-    let admin = blueprint.credentials.secrets.talos_admin()?;
-    let talosconfig = yaml::emit(&admin.talosconfig(blueprint.cluster.name.as_ref(), &endpoints));
+pub async fn render(
+    project: &Project,
+    fetcher: &Fetcher,
+    out: Option<PathBuf>,
+) -> Result<Rendered> {
+    let desired = draw_and_save(project, fetcher).await?;
+    let out = out.map_or_else(|| default_out(project, &desired.cluster.name), Ok)?;
+    let control_planes = desired.node_refs().into_iter().filter(NodeRef::is_control_plane);
+    let endpoints: Vec<Address> = control_planes.filter_map(|node_ref| node_ref.address).collect();
+    let admin = desired.secrets_file.secrets.talos_admin()?;
+    let talosconfig = yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints));
 
     let write = |name: &str, text: &str| {
         let path = out.join(name);
         files::update(&path, text.as_bytes(), Access::OwnerOnly)?;
         Ok::<_, Error>(path.display().to_string())
     };
-    let written = blueprint.nodes.into_iter().map(|Wanted { seat, image, config, .. }| {
-        let path = write(&format!("{}.yaml", seat.name), config.text().expose())?;
-        let Seat { name, role, address, .. } = seat;
-        Ok(RenderedNode { name, role, address, installer: image.installer.clone(), path })
-    });
+    let written =
+        desired.nodes.into_iter().map(|DesiredNode { node_ref, image, config, .. }| {
+            let path = write(&format!("{}.yaml", node_ref.name), config.text().expose())?;
+            let NodeRef { name, role, address, .. } = node_ref;
+            Ok(RenderedNode { name, role, address, installer: image.installer.clone(), path })
+        });
     Ok(Rendered { nodes: error::all(written)?, talosconfig: write("talosconfig", &talosconfig)? })
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 
 use crate::error::{Error, Result};
-use crate::files::{Access, Stage};
+use crate::files::{Access, StagingDir};
 use crate::progress::{self, Task};
 use crate::talos::api::Connection;
 
@@ -23,7 +23,7 @@ pub async fn save(connection: &Connection, state_dir: &Path) -> Result<PathBuf> 
         now.second()
     );
     let path = state_dir.join("snapshots").join(&name);
-    let (stage, task) = (Stage::beside(&path)?, Task::new("etcd"));
+    let (stage, task) = (StagingDir::beside(&path)?, Task::new("etcd"));
     let draft = stage.create(&name, Access::OwnerOnly)?;
     task.transfer("saving a snapshot", None);
     let (mut hasher, mut tail, mut size, mut written) = (Sha256::new(), Vec::new(), 0, Ok(()));
@@ -36,7 +36,7 @@ pub async fn save(connection: &Connection, state_dir: &Path) -> Result<PathBuf> 
         tail.extend_from_slice(bytes);
         hasher.update(tail.drain(..tail.len().saturating_sub(CHECKSUM_BYTES)));
     });
-    received.await.map_err(|fault| Error::from(fault).context("cannot save a snapshot of etcd"))?;
+    received.await.map_err(|error| Error::from(error).context("cannot save a snapshot of etcd"))?;
     written?;
     if hasher.finalize()[..] != tail[..] {
         return Err(Error::failed("the snapshot of etcd does not match its checksum")

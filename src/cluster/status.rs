@@ -3,11 +3,11 @@
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use super::credentials::Credentials;
-use super::fleet::Fleet;
+use super::credentials::SecretsFile;
+use super::fleet::Targets;
 use super::kubernetes::NodeReport;
-use super::layout::{Known, Layout, Seat};
-use super::observe::{ON_TRIAL, Observer, Sight};
+use super::layout::{Allocations, NodeList, NodeRef};
+use super::observe::{NodeState, ON_TRIAL, Observer};
 use crate::error::Result;
 use crate::model::{Address, NodeName, SchematicId};
 use crate::project::{Project, Role};
@@ -30,35 +30,40 @@ pub struct NodeStatus {
 }
 
 pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
-    let layout = Layout::new(project)?;
+    let node_list = NodeList::new(project)?;
     let lock = project.lock_file().read()?;
-    let credentials = Credentials::open(project, lock.cluster.as_ref()).await?;
-    let mut known = Known::new(credentials.secrets.cluster_id(), lock.cluster.as_ref());
+    let secrets_file = SecretsFile::open(project, lock.cluster.as_ref()).await?;
+    let mut known = Allocations::new(secrets_file.secrets.cluster_id(), lock.cluster.as_ref());
     // Only the cloud knows a public address, and one that the lock has lost.
-    if layout.members.iter().any(|member| {
-        member.is_on_hetzner()
-            || member.is_provided()
-                && member.node.ip != member.ip
-                && !known.addresses.contains_key(&member.name)
+    if node_list.entries.iter().any(|entry| {
+        entry.is_on_hetzner()
+            || entry.has_managed_machine()
+                && entry.node.ip != entry.ip
+                && !known.addresses.contains_key(&entry.name)
     }) {
-        Fleet::observe(project, &credentials, &mut known).await?;
+        Targets::observe(project, &secrets_file, &mut known).await?;
     }
-    let layout = Layout::knowing(project, known)?;
-    report(&Observer::new(project, &credentials.secrets, layout.front()?)?, &layout.seats()).await
+    let node_list = NodeList::knowing(project, known)?;
+    report(
+        &Observer::new(project, &secrets_file.secrets, node_list.front()?)?,
+        &node_list.node_refs(),
+    )
+    .await
 }
 
-pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<NodeStatus>> {
-    let look = || try_join_all(seats.iter().map(|seat| observer.look(seat)));
-    let mut sights = look().await?;
-    if observer.recall_leases(seats, &sights).await? {
-        sights = look().await?;
+pub(super) async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {
+    let look = || try_join_all(node_refs.iter().map(|node_ref| observer.look(node_ref)));
+    let mut node_states = look().await?;
+    if observer.recall_leases(node_refs, &node_states).await? {
+        node_states = look().await?;
     }
-    let may_have_api = sights.iter().any(|sight| !matches!(sight, Sight::Maintenance(_)));
+    let may_have_api =
+        node_states.iter().any(|node_state| !matches!(node_state, NodeState::Maintenance(_)));
     let registered = if may_have_api { observer.kubernetes.nodes().await.ok() } else { None };
-    let names: Vec<NodeName> = seats.iter().map(|seat| seat.name.clone()).collect();
-    let rows = seats.iter().zip(&sights).map(|(seat, sight)| {
-        let node = registered.as_ref().map(|all| NodeReport::find(all, &seat.name, &names));
-        row(observer, seat, sight, node)
+    let names: Vec<NodeName> = node_refs.iter().map(|node_ref| node_ref.name.clone()).collect();
+    let rows = node_refs.iter().zip(&node_states).map(|(node_ref, node_state)| {
+        let node = registered.as_ref().map(|all| NodeReport::find(all, &node_ref.name, &names));
+        row(observer, node_ref, node_state, node)
     });
     Ok(rows.collect())
 }
@@ -66,18 +71,22 @@ pub(super) async fn report(observer: &Observer, seats: &[Seat]) -> Result<Vec<No
 /// `node` is None if the Kubernetes API does not answer, and holds None if it has no such Node.
 fn row(
     observer: &Observer,
-    seat: &Seat,
-    sight: &Sight,
+    node_ref: &NodeRef,
+    node_state: &NodeState,
     node: Option<Option<&NodeReport>>,
 ) -> NodeStatus {
-    let (machine, running) = (sight.machine(), sight.running());
+    let (machine, running) = (node_state.machine(), node_state.running());
     let trouble = node.flatten().and_then(|node| node.trouble.clone().or(node.taint_trouble()));
-    let (state, detail) = match sight {
-        Sight::Unknown(silence) => ("unreachable".into(), Some(silence.error.clone())),
-        Sight::Foreign => ("foreign".into(), Some("it is configured with other secrets".into())),
-        Sight::Maintenance(_) => ("maintenance".into(), None),
-        Sight::Busy(stage) => (stage.to_string(), None),
-        Sight::Configured(_, running) => {
+    let (state, detail) = match node_state {
+        NodeState::Unreachable(unreachable) => {
+            ("unreachable".into(), Some(unreachable.error.clone()))
+        }
+        NodeState::Foreign => {
+            ("foreign".into(), Some("it is configured with other secrets".into()))
+        }
+        NodeState::Maintenance(_) => ("maintenance".into(), None),
+        NodeState::Busy(stage) => (stage.to_string(), None),
+        NodeState::Configured(_, running) => {
             let trial = running.is_on_trial.then(|| ON_TRIAL.into());
             (running.status.stage.to_string(), trial.or(trouble).or(running.status.unmet(true)))
         }
@@ -90,11 +99,11 @@ fn row(
         })
     });
     NodeStatus {
-        name: seat.name.clone(),
-        role: seat.role,
+        name: node_ref.name.clone(),
+        role: node_ref.role,
         address: machine
             .map(|machine| machine.connection.address.clone())
-            .or_else(|| observer.address_of(seat)),
+            .or_else(|| observer.address_of(node_ref)),
         state,
         talos: machine.and_then(|machine| machine.version.clone()),
         schematic: machine.and_then(|machine| machine.schematic),

@@ -172,13 +172,13 @@ impl Client {
         &self,
         request: &Request,
         mut backoff: Backoff,
-        is_passing: impl Fn(&Failure) -> bool,
+        is_transient: impl Fn(&Failure) -> bool,
     ) -> Result<Reply, Failure> {
         let attempts = async {
             loop {
                 match self.send_once(request).await {
-                    Err(failure) if is_passing(&failure) && backoff.pause_after(&failure).await => {
-                    }
+                    Err(failure)
+                        if is_transient(&failure) && backoff.pause_after(&failure).await => {}
                     result => return result,
                 }
             }

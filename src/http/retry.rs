@@ -41,7 +41,7 @@ impl Backoff {
     }
 
     /// The same, for work of several requests.
-    pub async fn pause_after_setback(&mut self, why: &impl Display) -> bool {
+    pub async fn pause_after_error(&mut self, why: &impl Display) -> bool {
         self.pause(why, MAX_ATTEMPTS, None).await
     }
 

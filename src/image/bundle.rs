@@ -12,10 +12,10 @@ use sha2::{Digest as _, Sha256};
 use super::build::Plan;
 use super::cache::{Answer, Cache, Downloaded, Record};
 use super::disk::{self, Packing, archive};
-use super::transfer::{self, Fault, Feed};
-use super::{Asset, Definition, Delivery, Findings, Posting, Supply, local};
+use super::transfer::{self, Feed, TransferError};
+use super::{Asset, Definition, Delivery, Fetcher, LockEntries, PostPolicy, local};
 use crate::error::{Error, IoContext, Result};
-use crate::files::{Access, Draft, Stage};
+use crate::files::{Access, StagedFile, StagingDir};
 use crate::model::{Digest, Fingerprint};
 use crate::process;
 use crate::progress::Task;
@@ -40,37 +40,38 @@ impl Manifest {
 
     /// All that the images need or the lock pins for them, and `more`, fetching what the cache lacks.
     pub async fn of_images(
-        supply: &Arc<Supply>,
+        fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
         more: Vec<Asset>,
-        findings: Findings,
+        lock_entries: LockEntries,
     ) -> Result<Self> {
         let mut plan =
-            Plan::new(supply, definitions, Posting::Always, |job| job.is_cached(supply)).await?;
-        plan.findings.extend(findings);
+            Plan::new(fetcher, definitions, PostPolicy::Always, |job| job.is_cached(fetcher))
+                .await?;
+        plan.lock_entries.extend(lock_entries);
         let needed: Vec<&Asset> = plan.assets().into_iter().chain(&more).collect();
-        supply.pins.check_frozen(&plan.findings, &needed)?;
+        fetcher.pins.check_frozen(&plan.lock_entries, &needed)?;
         let mut assets = BTreeMap::new();
         for asset in needed {
             let files =
-                supply.pins.files_of(&asset.release).into_iter().chain([asset.file.clone()]);
+                fetcher.pins.files_of(&asset.release).into_iter().chain([asset.file.clone()]);
             assets.extend(
                 files.map(|file| asset.release.asset(file)).map(|asset| (asset.pin_key(), asset)),
             );
         }
         let (mut downloads, mut answers) = (Vec::new(), BTreeMap::new());
         for asset in assets.into_values() {
-            let (shared, wanted) = (supply.clone(), asset.clone());
+            let (shared, wanted) = (fetcher.clone(), asset.clone());
             let fetch =
                 move || shared.deliver(&wanted, Delivery::CacheOnly, &Task::new(&wanted.file));
             let source = process::blocking(fetch).await?;
-            plan.findings.download(&asset, source.content);
+            plan.lock_entries.download(&asset, source.content);
             let secret = asset.release.access() == Access::OwnerOnly;
             downloads.push(Downloaded { url: source.url.into(), content: source.content, secret });
-            let about = supply.factory.answers_about(&asset.release).into_iter();
+            let about = fetcher.factory.answers_about(&asset.release).into_iter();
             answers.extend(about.map(|answer| (answer.question.clone(), answer)));
         }
-        supply.pins.save(&plan.findings, true)?;
+        fetcher.pins.save(&plan.lock_entries, true)?;
         Ok(Self { version: VERSION, downloads, answers: answers.into_values().collect() })
     }
 
@@ -91,7 +92,7 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
         return Err(Error::input("there are no downloads to export")
             .hint("run it in a project with Factory images, or after `talosimg build`"));
     }
-    let stage = Stage::beside(path)?;
+    let stage = StagingDir::beside(path)?;
     let draft = stage.create("bundle", manifest.access())?;
     // The blobs are compressed already, so the fastest level loses nothing.
     let mut encoder = zstd::Encoder::new(&draft.file, 1).cannot("write", path)?;
@@ -109,7 +110,7 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
         };
         match transfer::run(Feed::open(&blob)?, &[], &task, add) {
             Ok(found) if found == *content => {}
-            Err(Fault::Fatal(error)) => return Err(error),
+            Err(TransferError::Fatal(error)) => return Err(error),
             _ => {
                 crate::files::remove(&blob)?;
                 return Err(Error::failed(format!("the cached {url} was damaged, and is removed"))
@@ -160,9 +161,9 @@ pub fn import(cache: &Cache, path: &Path) -> Result<Manifest> {
 }
 
 struct Import<'a> {
-    stage: &'a Stage,
+    stage: &'a StagingDir,
     manifest: Option<Manifest>,
-    blobs: BTreeMap<Digest, Draft>,
+    blobs: BTreeMap<Digest, StagedFile>,
 }
 
 impl Import<'_> {
@@ -207,7 +208,7 @@ impl Import<'_> {
     }
 }
 
-fn copy(input: &mut impl Read, draft: &Draft) -> io::Result<Fingerprint> {
+fn copy(input: &mut impl Read, draft: &StagedFile) -> io::Result<Fingerprint> {
     let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 256 << 10]);
     while let count @ 1.. = input.read(&mut buffer)? {
         hasher.update(&buffer[..count]);

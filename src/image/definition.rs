@@ -50,13 +50,13 @@ pub struct Definition {
 
 #[derive(Clone)]
 pub enum Origin {
-    Factory(Box<Order>),
+    Factory(Box<FactoryImage>),
     File(PathBuf),
 }
 
 /// What to ask the Factory for.
 #[derive(Clone)]
-pub struct Order {
+pub struct FactoryImage {
     pub talos: VersionRequest,
     pub base: Base,
     /// What has yet to be applied, because `base` is only an id.
@@ -150,7 +150,12 @@ fn define(
     })
 }
 
-fn order(talos: VersionRequest, spec: &ImageSpec, place: &Place, flags: &Edits) -> Result<Order> {
+fn order(
+    talos: VersionRequest,
+    spec: &ImageSpec,
+    place: &Place,
+    flags: &Edits,
+) -> Result<FactoryImage> {
     let load = |reference| Base::load(reference, place.dir());
     let base = spec.schematic.as_deref().map_or(Ok(Base::default()), load);
     let mut base = base.map_err(|error| error.at(place.locate("schematic")))?;
@@ -162,7 +167,7 @@ fn order(talos: VersionRequest, spec: &ImageSpec, place: &Place, flags: &Edits) 
         }
     }
     let locked_as = place.0.map(|(_, name)| name.clone()).filter(|_| flags.is_empty());
-    Ok(Order { talos, base, edits, locked_as })
+    Ok(FactoryImage { talos, base, edits, locked_as })
 }
 
 /// Where an image stands in the project file, if it does.

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::Source;
 use super::disk::{self, DiskFormat, Packing, Sink};
-use super::transfer::{self, Fault, Feed};
+use super::transfer::{self, Feed, TransferError};
 use crate::error::{Error, IoContext, Result};
-use crate::files::{Access, Draft};
+use crate::files::{Access, StagedFile};
 use crate::http::Url;
 use crate::model::Fingerprint;
 use crate::progress::{self, Task};
@@ -35,7 +35,7 @@ pub fn fingerprint(path: &Path) -> Result<Fingerprint> {
 }
 
 /// Unpacks or copies the disk into `draft`.
-pub fn unpack(path: &Path, draft: &Draft, task: &Task) -> Result<(Source, DiskFormat)> {
+pub fn unpack(path: &Path, draft: &StagedFile, task: &Task) -> Result<(Source, DiskFormat)> {
     let packing = disk::packing_of(&disk::read_head(path)?);
     let feed = Feed::open(path)?;
     task.transfer(format_args!("reading {}", path.display()), feed.size());
@@ -47,7 +47,7 @@ pub fn unpack(path: &Path, draft: &Draft, task: &Task) -> Result<(Source, DiskFo
     Ok((Source { url: url(path)?, content, cached: false }, format))
 }
 
-fn identify(path: &Path, unpacked: &Draft) -> Result<DiskFormat> {
+fn identify(path: &Path, unpacked: &StagedFile) -> Result<DiskFormat> {
     let head = disk::read_head(&unpacked.path)?;
     let format = disk::disk_format(&head)?;
     if format == DiskFormat::Raw {
@@ -68,11 +68,11 @@ pub fn access(path: &Path) -> Access {
 }
 
 /// Words a fault in a file of the user's.
-pub fn blame(fault: Fault) -> Error {
+pub fn blame(fault: TransferError) -> Error {
     match fault {
-        Fault::Damaged(what) => damaged(what),
-        Fault::Network(failure) => failure.into(),
-        Fault::Fatal(error) => error,
+        TransferError::Damaged(what) => damaged(what),
+        TransferError::Network(failure) => failure.into(),
+        TransferError::Fatal(error) => error,
     }
 }
 

@@ -1,7 +1,7 @@
 //! From a schematic or a local disk to verified files.
 //!
 //! A [`Definition`] says what is wanted. It resolves to a [`Release`], whose files are [`Asset`]s,
-//! which [`Supply`] delivers from the cache or the Factory. `build` makes artifacts of them.
+//! which [`Fetcher`] delivers from the cache or the Factory. `build` makes artifacts of them.
 
 mod asset;
 pub mod build;
@@ -10,18 +10,18 @@ pub mod cache;
 mod definition;
 mod disk;
 pub mod factory;
+mod fetcher;
 pub mod local;
 mod pins;
 mod qemu_img;
 mod release;
 pub mod schematic;
 mod structure;
-mod supply;
 mod transfer;
 
 pub use self::asset::{Asset, Variant};
 pub use self::definition::{Definition, Origin, Overrides, select};
 pub use self::disk::archive::for_each_file;
-pub use self::pins::{Findings, Pins};
-pub use self::release::{Posting, Release};
-pub use self::supply::{Delivery, Source, Supply};
+pub use self::fetcher::{Delivery, Fetcher, Source};
+pub use self::pins::{LockEntries, Pins};
+pub use self::release::{PostPolicy, Release};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use super::definition::Order;
+use super::definition::FactoryImage;
 use super::factory::Network;
 use super::structure::FileKind;
 use super::{Asset, Release};
@@ -27,16 +27,16 @@ pub struct Pins {
 
 /// What a run resolved and downloaded.
 #[derive(Clone, Default)]
-pub struct Findings(Lock);
+pub struct LockEntries(Lock);
 
-impl Findings {
+impl LockEntries {
     pub fn extend(&mut self, Self(other): Self) {
         self.0.talos.extend(other.talos);
         self.0.images.extend(other.images);
         self.0.downloads.extend(other.downloads);
     }
 
-    pub fn release(&mut self, order: &Order, release: &Release) {
+    pub fn release(&mut self, order: &FactoryImage, release: &Release) {
         if let Some(name) = &order.locked_as {
             self.0.talos.insert(order.talos.clone(), release.version.clone());
             self.0.pin_schematic(name.clone(), release.written, release.id);
@@ -111,10 +111,10 @@ impl Pins {
     }
 
     /// Under `--locked`, refuses a run that would change the lock.
-    pub fn check_frozen(&self, findings: &Findings, assets: &[&Asset]) -> Result<()> {
+    pub fn check_frozen(&self, lock_entries: &LockEntries, assets: &[&Asset]) -> Result<()> {
         let Some(file) = self.file.as_ref().filter(|_| self.frozen) else { return Ok(()) };
         let mut updated = self.binding.clone();
-        self.merge(findings, &mut updated);
+        self.merge(lock_entries, &mut updated);
         let reason = match assets.iter().find(|asset| self.download(asset).is_none()) {
             None if updated == self.binding => return Ok(()),
             _ if !file.path.exists() => "does not exist".into(),
@@ -139,19 +139,20 @@ impl Pins {
 
     /// Writes the findings to the lock, unless they concern none of the project's images.
     /// After a failure only additions are written, so that no good pin is lost to it.
-    pub fn save(&self, findings: &Findings, all_went_well: bool) -> Result<()> {
+    pub fn save(&self, lock_entries: &LockEntries, all_went_well: bool) -> Result<()> {
         let edit = |lock: &mut Lock| {
             let mut merged = lock.clone();
-            self.merge(findings, &mut merged);
+            self.merge(lock_entries, &mut merged);
             let keeps = |(key, pin)| merged.downloads.get(key) == Some(pin);
-            let only_adds = !findings.0.downloads.is_empty() && lock.downloads.iter().all(keeps);
+            let only_adds =
+                !lock_entries.0.downloads.is_empty() && lock.downloads.iter().all(keeps);
             if all_went_well || only_adds {
                 self.announce_moves(lock, &merged);
                 *lock = merged;
             }
         };
         if let Some(file) =
-            self.file.as_ref().filter(|_| !self.frozen && !findings.0.images.is_empty())
+            self.file.as_ref().filter(|_| !self.frozen && !lock_entries.0.images.is_empty())
             && file.update(edit)?
         {
             progress::note(format_args!("updated {}", file.path.display()));
@@ -170,7 +171,7 @@ impl Pins {
         }
     }
 
-    fn merge(&self, Findings(found): &Findings, lock: &mut Lock) {
+    fn merge(&self, LockEntries(found): &LockEntries, lock: &mut Lock) {
         lock.talos.extend(found.talos.clone());
         lock.images.extend(found.images.clone());
         lock.downloads.extend(found.downloads.clone());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::definition::Order;
+use super::definition::FactoryImage;
 use super::factory::{Factory, Network};
 use super::schematic::check::{OVERLAYS_SINCE, needs};
 use super::schematic::{Base, Schematic};
@@ -28,7 +28,7 @@ pub struct Release {
 
 /// When to post a schematic that is about to be used.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Posting {
+pub enum PostPolicy {
     Always,
     /// For a run that may turn out to have nothing to do, and should then only have read.
     IfUnknown,
@@ -38,7 +38,7 @@ pub enum Posting {
 
 impl Release {
     /// Asks the Factory only for what the order, the lock and the cache leave open.
-    pub async fn recall(order: &Order, factory: &Factory, pins: &Pins) -> Result<Self> {
+    pub async fn recall(order: &FactoryImage, factory: &Factory, pins: &Pins) -> Result<Self> {
         let version = match (&order.talos, pins.version(&order.talos)) {
             (VersionRequest::Exact(version), _) => version.clone(),
             (_, Some(pinned)) => pinned,
@@ -98,11 +98,11 @@ impl Release {
     }
 
     /// Posts the schematic, without which its id and installer are 404, and takes the Factory's id.
-    pub async fn register(&mut self, factory: &Factory, posting: Posting) -> Result<()> {
+    pub async fn register(&mut self, factory: &Factory, post_policy: PostPolicy) -> Result<()> {
         if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
             && factory.network != Network::Offline
-            && posting != Posting::Never
-            && (posting == Posting::Always || !factory.knows(self.written, self.id).await?)
+            && post_policy != PostPolicy::Never
+            && (post_policy == PostPolicy::Always || !factory.knows(self.written, self.id).await?)
         {
             let expected = std::mem::replace(&mut self.id, factory.register(schematic).await?);
             if self.id != expected {
@@ -116,10 +116,10 @@ impl Release {
     }
 
     /// Pinned downloads can come from the cache while this Factory has never seen the schematic.
-    pub async fn introduce(&self, factory: &Factory, posting: Posting) {
+    pub async fn introduce(&self, factory: &Factory, post_policy: PostPolicy) {
         if self.is_postable
             && factory.registered(self.written).is_none()
-            && let Err(error) = self.clone().register(factory, posting).await
+            && let Err(error) = self.clone().register(factory, post_policy).await
         {
             progress::warn(format_args!("the installer may be missing from the Factory: {error}"));
         }
@@ -168,7 +168,7 @@ impl Release {
         if factory.has_installer(&name, self.id, &self.version).await? {
             return Ok(());
         }
-        self.clone().register(factory, Posting::Always).await?;
+        self.clone().register(factory, PostPolicy::Always).await?;
         match factory.has_installer(&name, self.id, &self.version).await? {
             true => Ok(()),
             false => Err(Error::input(format!("the Factory has no installer {installer}"))

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use sha2::{Digest as _, Sha256};
 
 use crate::error::{Error, IoContext, Result};
-use crate::files::Draft;
+use crate::files::StagedFile;
 use crate::http::{Download, Failure};
 use crate::model::Fingerprint;
 use crate::progress::Task;
@@ -19,14 +19,14 @@ use crate::{interrupt, process};
 const FILE_CHUNK: u64 = 256 << 10;
 const QUEUED_CHUNKS: usize = 16;
 
-pub enum Fault {
+pub enum TransferError {
     Network(Failure),
     /// The bytes arrived, and are not what they should be.
     Damaged(String),
     Fatal(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for TransferError {
     fn from(error: Error) -> Self {
         Self::Fatal(error)
     }
@@ -50,13 +50,15 @@ impl<'a> Feed<'a> {
     }
 
     /// Empty at the end.
-    fn next(&mut self) -> Result<Bytes, Fault> {
+    fn next(&mut self) -> Result<Bytes, TransferError> {
         interrupt::check()?;
         match self {
             Self::Network(download) => loop {
                 match process::wait(interrupt::abortable(download.chunk()))? {
                     Ok(Some(chunk)) if chunk.is_empty() => {}
-                    next => return next.map(Option::unwrap_or_default).map_err(Fault::Network),
+                    next => {
+                        return next.map(Option::unwrap_or_default).map_err(TransferError::Network);
+                    }
                 }
             },
             Self::File(file, path) => {
@@ -72,10 +74,10 @@ impl<'a> Feed<'a> {
 /// them to `copies`. A bare I/O error from `consume` means that the bytes are damaged.
 pub fn run(
     feed: Feed,
-    copies: &[&Draft],
+    copies: &[&StagedFile],
     task: &Task,
     consume: impl FnOnce(&mut dyn BufRead) -> io::Result<()>,
-) -> Result<Fingerprint, Fault> {
+) -> Result<Fingerprint, TransferError> {
     let (tap, chunks) = sync_channel(QUEUED_CHUNKS);
     thread::scope(|scope| {
         let no_thread = || Error::failed("a worker thread failed");
@@ -90,17 +92,17 @@ pub fn run(
             (Some(fault), _) => Err(fault),
             (None, Ok(())) => Ok(fingerprint),
             (None, Err(error)) => Err(match Error::inside(&error) {
-                Some(ours) => Fault::Fatal(ours),
+                Some(ours) => TransferError::Fatal(ours),
                 None if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    Fault::Damaged("it ends too early".into())
+                    TransferError::Damaged("it ends too early".into())
                 }
-                None => Fault::Damaged(error.to_string()),
+                None => TransferError::Damaged(error.to_string()),
             }),
         }
     })
 }
 
-fn record(chunks: Receiver<Bytes>, copies: &[&Draft]) -> Result<Fingerprint> {
+fn record(chunks: Receiver<Bytes>, copies: &[&StagedFile]) -> Result<Fingerprint> {
     let (mut hasher, mut size) = (Sha256::new(), 0);
     for chunk in chunks {
         hasher.update(&chunk);
@@ -119,7 +121,7 @@ struct Reader<'a> {
     chunk: Bytes,
     position: u64,
     /// Kept here because decoders reword the errors that pass through them.
-    fault: Option<Fault>,
+    fault: Option<TransferError>,
 }
 
 impl Reader<'_> {

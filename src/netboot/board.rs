@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Sender;
 
-use super::{Event, Happening, Who};
+use super::{Event, EventKind, MachineId};
 
 /// Of machines without a name, since anyone can make up MACs.
 pub const MOST_STRANGERS: usize = 1024;
@@ -23,14 +23,14 @@ pub struct Board {
 
 #[derive(Default)]
 struct State {
-    rows: BTreeMap<Who, Row>,
-    unknown: BTreeSet<Who>,
+    rows: BTreeMap<MachineId, Row>,
+    unknown: BTreeSet<MachineId>,
     strangers: usize,
 }
 
 struct Row {
     touched: Instant,
-    stage: Option<Happening>,
+    stage: Option<EventKind>,
     /// Since when the next stage is awaited.
     waiting_since: Option<Instant>,
     loads: u32,
@@ -39,21 +39,21 @@ struct Row {
 }
 
 /// How long the stage after this one may take, and why it usually does not come.
-fn patience(stage: Happening) -> (Duration, &'static str) {
+fn patience(stage: EventKind) -> (Duration, &'static str) {
     let (seconds, cause) = match stage {
-        Happening::Offered => (
+        EventKind::Offered => (
             30,
             "it got an offer and has fetched nothing. Usually a firewall on this host drops UDP \
              69 or 4011 or the HTTP port, no DHCP server gives it an address, the router names a \
              boot file of its own, or it is U-Boot, which ignores a proxy",
         ),
-        Happening::Loader => (
+        EventKind::Loader => (
             90,
             "it loaded iPXE and has not asked for its script. Usually Secure Boot refuses iPXE, a \
              firewall on this host drops the HTTP port, or iPXE cannot drive its network card; \
              try another build with --ipxe-dir",
         ),
-        Happening::Script => (
+        EventKind::Script => (
             180,
             "it has its script and has not fetched all of Talos. Usually the link is slow, or it \
              has too little memory",
@@ -85,11 +85,14 @@ impl Board {
 
     pub fn report_stalls(&self, now: Instant) {
         let Ok(mut state) = self.state.lock() else { return };
-        for (who, row) in &mut state.rows {
+        for (machine_id, row) in &mut state.rows {
             let Some((stage, since)) = row.stage.zip(row.waiting_since) else { continue };
             let (allowed, cause) = patience(stage);
             if now.duration_since(since) >= allowed
-                && self.events.try_send(Event::new(Happening::Stalled, who.clone(), cause)).is_ok()
+                && self
+                    .events
+                    .try_send(Event::new(EventKind::Stalled, machine_id.clone(), cause))
+                    .is_ok()
             {
                 row.waiting_since = None;
             }
@@ -100,20 +103,23 @@ impl Board {
 impl State {
     fn take_in(&mut self, event: Event, now: Instant) -> Option<Event> {
         match event.event {
-            Happening::Unknown => return self.meet(event),
+            EventKind::Unknown => return self.meet(event),
             // Every laptop on the LAN asks for an address.
-            Happening::Lease if event.who.node.is_none() && !self.rows.contains_key(&event.who) => {
+            EventKind::Lease
+                if event.machine_id.node.is_none()
+                    && !self.rows.contains_key(&event.machine_id) =>
+            {
                 return None;
             }
             _ => {}
         }
-        let row = self.row(&event.who, now);
+        let row = self.row(&event.machine_id, now);
         match event.event {
-            Happening::Lease => {
-                row.waiting_since.take_if(|_| row.stage == Some(Happening::Kernel));
+            EventKind::Lease => {
+                row.waiting_since.take_if(|_| row.stage == Some(EventKind::Kernel));
                 (std::mem::replace(&mut row.lease, event.address) != event.address).then_some(event)
             }
-            Happening::Refused | Happening::Skipped => {
+            EventKind::Refused | EventKind::Skipped => {
                 let is_new = row.refusal.as_ref() != Some(&event.detail);
                 (row.refusal, row.waiting_since) = (Some(event.detail.clone()), None);
                 is_new.then_some(event)
@@ -123,7 +129,7 @@ impl State {
     }
 
     fn meet(&mut self, event: Event) -> Option<Event> {
-        if self.unknown.len() > MOST_STRANGERS || !self.unknown.insert(event.who.clone()) {
+        if self.unknown.len() > MOST_STRANGERS || !self.unknown.insert(event.machine_id.clone()) {
             return None;
         }
         if self.unknown.len() <= MOST_STRANGERS {
@@ -133,14 +139,14 @@ impl State {
         Some(Event { detail, ..event })
     }
 
-    fn row(&mut self, who: &Who, now: Instant) -> &mut Row {
-        if who.node.is_none() && !self.rows.contains_key(who) {
+    fn row(&mut self, machine_id: &MachineId, now: Instant) -> &mut Row {
+        if machine_id.node.is_none() && !self.rows.contains_key(machine_id) {
             self.strangers += 1;
             if self.strangers > MOST_STRANGERS {
                 self.forget_oldest_stranger();
             }
         }
-        let row = self.rows.entry(who.clone()).or_insert(Row {
+        let row = self.rows.entry(machine_id.clone()).or_insert(Row {
             touched: now,
             stage: None,
             waiting_since: None,
@@ -153,10 +159,11 @@ impl State {
     }
 
     fn forget_oldest_stranger(&mut self) {
-        let strangers = self.rows.iter().filter(|(who, _)| who.node.is_none());
-        if let Some(who) = strangers.min_by_key(|(_, row)| row.touched).map(|(who, _)| who.clone())
+        let strangers = self.rows.iter().filter(|(machine_id, _)| machine_id.node.is_none());
+        if let Some(machine_id) =
+            strangers.min_by_key(|(_, row)| row.touched).map(|(machine_id, _)| machine_id.clone())
         {
-            self.rows.remove(&who);
+            self.rows.remove(&machine_id);
             self.strangers -= 1;
         }
     }
@@ -164,7 +171,7 @@ impl State {
 
 impl Row {
     fn advance(&mut self, event: Event, now: Instant) -> Option<Event> {
-        let goes_on = event.is_to_ipxe && self.stage == Some(Happening::Loader);
+        let goes_on = event.is_to_ipxe && self.stage == Some(EventKind::Loader);
         if goes_on || self.stage == Some(event.event) {
             return None;
         }
@@ -172,15 +179,15 @@ impl Row {
         self.waiting_since =
             event.expects_more.then(|| if event.is_of_uki { now + UKI_TRANSFER } else { now });
         self.loads = match event.event {
-            Happening::Offered => self.loads,
-            Happening::Loader => self.loads.saturating_add(1),
+            EventKind::Offered => self.loads,
+            EventKind::Loader => self.loads.saturating_add(1),
             _ => 0,
         };
-        if event.event == Happening::Kernel {
+        if event.event == EventKind::Kernel {
             self.lease = None;
         }
-        if event.event == Happening::Loader && self.loads == LOADS_IN_A_LOOP {
-            return Some(Event::new(Happening::Stalled, event.who, LOOP));
+        if event.event == EventKind::Loader && self.loads == LOADS_IN_A_LOOP {
+            return Some(Event::new(EventKind::Stalled, event.machine_id, LOOP));
         }
         Some(event)
     }

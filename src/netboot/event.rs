@@ -9,7 +9,7 @@ use crate::model::{Mac, NodeName};
 use crate::progress;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Who {
+pub struct MachineId {
     pub node: Option<NodeName>,
     pub mac: Option<Mac>,
 }
@@ -17,7 +17,7 @@ pub struct Who {
 /// Those up to `Installed` are the stages of a boot, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Happening {
+pub enum EventKind {
     Offered,
     Loader,
     Script,
@@ -38,9 +38,9 @@ pub enum Happening {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Event {
-    pub event: Happening,
+    pub event: EventKind,
     #[serde(flatten)]
-    pub who: Who,
+    pub machine_id: MachineId,
     pub address: Option<IpAddr>,
     pub detail: String,
     /// Whether a further sign of life is due. After `Kernel` that depends on what can be seen.
@@ -54,7 +54,7 @@ pub struct Event {
     pub(super) is_of_uki: bool,
 }
 
-impl Happening {
+impl EventKind {
     pub fn is_stage(self) -> bool {
         self <= Self::Installed
     }
@@ -65,11 +65,11 @@ impl Happening {
 }
 
 impl Event {
-    pub fn new(event: Happening, who: Who, detail: impl ToString) -> Self {
-        let (detail, expects_more) = (detail.to_string(), event < Happening::Kernel);
+    pub fn new(event: EventKind, machine_id: MachineId, detail: impl ToString) -> Self {
+        let (detail, expects_more) = (detail.to_string(), event < EventKind::Kernel);
         Self {
             event,
-            who,
+            machine_id,
             address: None,
             detail,
             expects_more,
@@ -87,7 +87,7 @@ impl Event {
     }
 }
 
-impl fmt::Display for Who {
+impl fmt::Display for MachineId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self { node: Some(node), .. } => node.fmt(f),
@@ -99,6 +99,6 @@ impl fmt::Display for Who {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.who, self.detail)
+        write!(f, "{}: {}", self.machine_id, self.detail)
     }
 }

@@ -13,7 +13,7 @@ use super::script::Arguments;
 use crate::error::{self, Error, IoContext, Result};
 use crate::image::build::Plan;
 use crate::image::{
-    Asset, Definition, Delivery, Findings, Origin, Posting, Release, Supply, Variant,
+    Asset, Definition, Delivery, Fetcher, LockEntries, Origin, PostPolicy, Release, Variant,
 };
 use crate::model::{Arch, Fingerprint, Format, Platform};
 use crate::process;
@@ -23,7 +23,7 @@ use crate::progress::{self, Task};
 const LONGEST_COMMAND_LINE: usize = 1750;
 
 #[derive(Clone)]
-pub struct ImageOrder {
+pub struct BootImageRequest {
     pub release: Arc<Release>,
     pub arches: Vec<Arch>,
     pub secureboot: bool,
@@ -58,11 +58,11 @@ impl BootImage {
     }
 }
 
-impl ImageOrder {
+impl BootImageRequest {
     pub async fn resolve(
-        supply: &Supply,
+        fetcher: &Fetcher,
         definition: Definition,
-        findings: &mut Findings,
+        lock_entries: &mut LockEntries,
     ) -> Result<Self> {
         let no_kernel = || {
             Error::input("a local disk cannot be booted from the network")
@@ -73,9 +73,10 @@ impl ImageOrder {
         let formats = vec![if secureboot { Format::Uki } else { Format::Pxe }];
         let metal =
             [Definition { platforms: vec![Platform::METAL], formats, size: None, ..definition }];
-        let plan = Plan::new(supply, &metal, Posting::Always, |job| job.is_cached(supply)).await?;
+        let plan =
+            Plan::new(fetcher, &metal, PostPolicy::Always, |job| job.is_cached(fetcher)).await?;
         let release = plan.assets().first().ok_or_else(no_kernel)?.release.clone();
-        findings.extend(plan.findings);
+        lock_entries.extend(plan.lock_entries);
         Ok(Self { release, arches, secureboot })
     }
 
@@ -110,11 +111,11 @@ impl ImageOrder {
 
     pub async fn fetch(
         &self,
-        supply: &Arc<Supply>,
+        fetcher: &Arc<Fetcher>,
         loaders: &Loaders,
-        findings: &mut Findings,
+        lock_entries: &mut LockEntries,
     ) -> Result<Arc<BootImage>> {
-        supply.pins.check_frozen(findings, &self.assets().iter().collect::<Vec<_>>())?;
+        fetcher.pins.check_frozen(lock_entries, &self.assets().iter().collect::<Vec<_>>())?;
         if self.release.schematic.as_ref().is_some_and(|schematic| schematic.holds_secrets()) {
             progress::warn_once(
                 "the image embeds a machine config, which anyone on the LAN can now fetch".into(),
@@ -124,9 +125,9 @@ impl ImageOrder {
         for &arch in &self.arches {
             let mut fetch = async |assets: &[Asset]| {
                 let opened =
-                    error::all(join_all(assets.iter().map(|asset| open(supply, asset))).await)?;
+                    error::all(join_all(assets.iter().map(|asset| open(fetcher, asset))).await)?;
                 let pinned = assets.iter().zip(opened).map(|(asset, (content, fingerprint))| {
-                    findings.download(asset, fingerprint);
+                    lock_entries.download(asset, fingerprint);
                     content
                 });
                 Ok::<_, Error>(pinned.collect::<Vec<Content>>().into_iter())
@@ -168,12 +169,12 @@ fn arguments(file: Option<Content>) -> Result<Arguments> {
     })?)
 }
 
-async fn open(supply: &Arc<Supply>, asset: &Asset) -> Result<(Content, Fingerprint)> {
-    let (supply, asset) = (supply.clone(), asset.clone());
+async fn open(fetcher: &Arc<Fetcher>, asset: &Asset) -> Result<(Content, Fingerprint)> {
+    let (fetcher, asset) = (fetcher.clone(), asset.clone());
     process::blocking(move || {
         let fingerprint =
-            supply.deliver(&asset, Delivery::CacheOnly, &Task::new(&asset.file))?.content;
-        let path = supply.cache.blob_path(fingerprint.sha256);
+            fetcher.deliver(&asset, Delivery::CacheOnly, &Task::new(&asset.file))?.content;
+        let path = fetcher.cache.blob_path(fingerprint.sha256);
         let file = File::open(&path).cannot("read", &path)?;
         Ok((Content::File(file.into(), fingerprint.size), fingerprint))
     })

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Kind, Result};
 use crate::http::{self, Client, Download, Method, Request};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::image::cache::{Cache, Downloaded};
 use crate::image::factory::Network;
 use crate::model::{Arch, Digest};
@@ -113,9 +113,9 @@ impl Loaders {
     pub async fn find(
         wanted: impl IntoIterator<Item = Firmware>,
         dir: Option<&Path>,
-        supply: &Supply,
+        fetcher: &Fetcher,
     ) -> Result<Self> {
-        let (wanted, cache) = (BTreeSet::from_iter(wanted), &supply.cache);
+        let (wanted, cache) = (BTreeSet::from_iter(wanted), &fetcher.cache);
         let (url, pin) = pinned_download()?;
         let mut found = Self::default();
         found.fill(&wanted, |firmware| firmware.in_folder(dir?));
@@ -125,7 +125,7 @@ impl Loaders {
         }
         let from_pin = |firmware: Firmware| cache.recall(&firmware.cache_key(pin));
         found.fill(&wanted, from_pin);
-        if found.0.len() < wanted.len() && supply.factory.network != Network::Offline {
+        if found.0.len() < wanted.len() && fetcher.factory.network != Network::Offline {
             match download(url, pin).await.and_then(|archive| keep_members(&archive, pin, cache)) {
                 Err(error) if error.kind == Kind::Interrupted => return Err(error),
                 Err(error) => progress::warn(error.context("cannot download iPXE")),

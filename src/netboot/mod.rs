@@ -1,4 +1,4 @@
-//! The LAN's boot and nocloud server. It is handed a finished [`Site`], and reports [`Event`]s.
+//! The LAN's boot and nocloud server. It is handed a finished [`BootConfig`], and reports [`Event`]s.
 //!
 //! A machine asks `dhcp` what to boot, loads iPXE by `tftp` or `http`, asks again, and runs its
 //! `script`. Both protocols serve only what `routes` names.
@@ -27,13 +27,13 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::board::Board;
-pub use self::event::{Event, Happening, Who};
-pub use self::images::{BootImage, ImageOrder};
+pub use self::event::{Event, EventKind, MachineId};
+pub use self::images::{BootImage, BootImageRequest};
 pub use self::loaders::Loaders;
 pub use self::nocloud::{Seed, Token};
 pub use self::ports::{Endpoint, Ports};
 pub use self::router::router_settings;
-pub use self::site::{Machine, Site, StaticNetwork};
+pub use self::site::{BootConfig, Machine, StaticNetwork};
 use crate::error::{Error, Result};
 
 /// Beyond this a reader that does not keep up loses events, rather than the server its memory.
@@ -44,7 +44,7 @@ const BREATHER: Duration = Duration::from_millis(50);
 /// What the protocols share.
 struct Service {
     endpoint: Endpoint,
-    site: Site,
+    site: BootConfig,
     board: Board,
 }
 
@@ -55,7 +55,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(ports: Ports, site: Site) -> Self {
+    pub fn start(ports: Ports, site: BootConfig) -> Self {
         let Ports { endpoint, http, tftp, dhcp } = ports;
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let service = Arc::new(Service { endpoint, site, board: Board::new(sender) });
@@ -81,7 +81,7 @@ impl Server {
         &self.service.endpoint
     }
 
-    pub fn site(&self) -> &Site {
+    pub fn site(&self) -> &BootConfig {
         &self.service.site
     }
 

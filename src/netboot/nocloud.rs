@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use serde_json::json;
 
-use super::{Endpoint, Machine, Who, routes};
+use super::{Endpoint, Machine, MachineId, routes};
 use crate::model::Digest;
 use crate::secret::Secret;
 use crate::yaml;
@@ -34,7 +34,7 @@ impl Token {
 
 /// What to set on a VM that is made by hand.
 pub struct Seed {
-    pub who: Who,
+    pub machine_id: MachineId,
     pub url: String,
     pub serial: String,
     pub qm: String,
@@ -55,13 +55,13 @@ impl Seed {
         let uuid = Digest::of(format!("uuid {}", token.expose())).as_uuid();
         let encoded = BASE64_STANDARD.encode(&serial);
         let qm = format!("qm set VMID --smbios1 base64=1,serial={encoded},uuid={uuid}");
-        Some(Self { who: machine.who.clone(), url, serial, qm })
+        Some(Self { machine_id: machine.machine_id.clone(), url, serial, qm })
     }
 }
 
 pub fn meta_data(machine: &Machine) -> String {
     let fields = |name| json!({"instance-id": name, "hostname": name, "local-hostname": name});
-    yaml::emit(&machine.who.node.as_ref().map_or(json!({}), fields).into())
+    yaml::emit(&machine.machine_id.node.as_ref().map_or(json!({}), fields).into())
 }
 
 /// Never empty, which Talos cannot decode. With no link in it, DHCP stays on.
@@ -69,7 +69,7 @@ pub fn network_config(machine: &Machine) -> String {
     let mut config = json!({"version": 2});
     if let Some(network) = &machine.network {
         let mut link = json!({"addresses": [network.address.to_string()]});
-        if let Some(mac) = machine.who.mac {
+        if let Some(mac) = machine.machine_id.mac {
             link["match"] = json!({"macaddress": mac});
         }
         if let Some(gateway) = network.gateway {

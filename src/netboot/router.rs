@@ -1,12 +1,12 @@
 //! What a router's own DHCP server must say under `--dhcp off`.
 
 use super::loaders::Firmware;
-use super::{Endpoint, Site, routes};
+use super::{BootConfig, Endpoint, routes};
 use crate::model::Arch;
 use crate::project::DhcpMode;
 
 /// Empty if it need say nothing.
-pub fn router_settings(endpoint: &Endpoint, site: &Site) -> String {
+pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
     let boots =
         site.anyone.is_some() || site.machines.iter().any(|machine| machine.image.is_some());
     if endpoint.dhcp != DhcpMode::Off || !boots {
@@ -38,11 +38,15 @@ pub fn router_settings(endpoint: &Endpoint, site: &Site) -> String {
         "iPXE (user class, option 77)"
     );
     for machine in &site.machines {
-        let Some((mac, image)) = machine.who.mac.zip(machine.image.as_ref()) else { continue };
+        let Some((mac, image)) = machine.machine_id.mac.zip(machine.image.as_ref()) else {
+            continue;
+        };
         for arch in image.arches_booted_as_uki() {
             let file = format!("{}/{}", routes::machine_folder(mac, arch), routes::UKI);
-            text +=
-                &format!("{} cannot use iPXE, and needs its own boot file: {file}\n", machine.who);
+            text += &format!(
+                "{} cannot use iPXE, and needs its own boot file: {file}\n",
+                machine.machine_id
+            );
         }
     }
     text

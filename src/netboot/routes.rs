@@ -14,7 +14,7 @@ use std::time::Instant;
 use super::content::Content;
 use super::images::BootFiles;
 use super::loaders::Firmware;
-use super::{Event, Happening, Machine, Service, Token, nocloud, script};
+use super::{Event, EventKind, Machine, Service, Token, nocloud, script};
 use crate::model::{Arch, Mac};
 use crate::project::DhcpMode;
 
@@ -122,7 +122,7 @@ impl Service {
             "initramfs.xz" => linux.as_ref().map(|linux| last(&linux.initramfs, false)),
             UKI => uki.as_ref().map(|uki| last(uki, true)),
             _ => {
-                let loaded = machine.tell(Happening::Loader, "fetched the loader, iPXE");
+                let loaded = machine.tell(EventKind::Loader, "fetched the loader, iPXE");
                 self.loader(arch, file).map(|loader| loader.telling(loaded))
             }
         }
@@ -130,9 +130,9 @@ impl Service {
 
     fn booting(&self, machine: &Machine, is_uki: bool) -> Event {
         let hears_its_dhcp = self.endpoint.dhcp != DhcpMode::Off && machine.network.is_none();
-        let is_dialled = self.site.hears_of_arrivals && machine.who.node.is_some();
+        let is_dialled = self.site.hears_of_arrivals && machine.machine_id.node.is_some();
         let what = if is_uki { "the UKI" } else { "the kernel and initramfs" };
-        let event = machine.tell(Happening::Kernel, format_args!("fetched {what}"));
+        let event = machine.tell(EventKind::Kernel, format_args!("fetched {what}"));
         Event { expects_more: hears_its_dhcp || is_dialled, ..event }
     }
 
@@ -140,10 +140,10 @@ impl Service {
         if self.site.is_installed(machine) {
             return Some(Resource::text(script::INSTALLED).telling(machine.left_to_its_disk()));
         }
-        let (mac, image) = (machine.who.mac?, machine.image.as_ref()?);
+        let (mac, image) = (machine.machine_id.mac?, machine.image.as_ref()?);
         let files = match image.files(arch) {
             Ok(files) => files,
-            Err(why) => return self.refuse(machine.tell(Happening::Refused, why)),
+            Err(why) => return self.refuse(machine.tell(EventKind::Refused, why)),
         };
         let mut arguments = files.arguments.clone();
         machine.network.iter().for_each(|network| arguments.add_address(network, mac));
@@ -153,7 +153,7 @@ impl Service {
         }
         let folder = self.endpoint.url(&machine_folder(mac, arch));
         let text = script::boot(&folder, files.linux.is_none(), &arguments);
-        Some(Resource::text(text).telling(machine.tell(Happening::Script, "fetched its script")))
+        Some(Resource::text(text).telling(machine.tell(EventKind::Script, "fetched its script")))
     }
 
     /// Talos retries a missing seed file for minutes, so even a wrong token gets an empty seed.
@@ -162,7 +162,7 @@ impl Service {
         let machine = self.site.by_token(token).unwrap_or(&nobody);
         let is_installed = self.site.is_installed(machine);
         let config = self.site.config_of(machine).map(|config| {
-            let fetched = machine.tell(Happening::Config, "fetched its machine config");
+            let fetched = machine.tell(EventKind::Config, "fetched its machine config");
             Resource::text(config.expose()).telling(fetched)
         });
         let empty = |event| Resource { delivery: event, ..Resource::text("") };
@@ -170,15 +170,15 @@ impl Service {
             "meta-data" => Some(Resource::text(nocloud::meta_data(machine))),
             "network-config" => Some(Resource::text(nocloud::network_config(machine))),
             "user-data" if machine.token.is_none() => Some(empty(Some(machine.tell(
-                Happening::Refused,
+                EventKind::Refused,
                 "asked for a nocloud seed that is no node's; set its SMBIOS serial again",
             )))),
             "user-data" => config.or_else(|| {
-                let seeded = machine.tell(Happening::Seeded, "fetched its seed, with no config");
+                let seeded = machine.tell(EventKind::Seeded, "fetched its seed, with no config");
                 Some(empty((!is_installed).then_some(seeded)))
             }),
             "config.yaml" if config.is_none() && machine.token.is_some() => {
-                self.refuse(machine.tell(Happening::Refused, CONFIG_WITHHELD))
+                self.refuse(machine.tell(EventKind::Refused, CONFIG_WITHHELD))
             }
             "config.yaml" => config,
             _ => {

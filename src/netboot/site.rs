@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{BootImage, Event, Happening, Loaders, Token, Who};
+use super::{BootImage, Event, EventKind, Loaders, MachineId, Token};
 use crate::model::{Mac, NodeName};
 use crate::secret::Secret;
 
 type InstalledTest = dyn Fn(&NodeName, Option<Mac>) -> bool + Send + Sync;
 
-pub struct Site {
+pub struct BootConfig {
     pub machines: Vec<Machine>,
     /// The image for machines that are not listed.
     pub anyone: Option<Arc<BootImage>>,
@@ -27,7 +27,7 @@ pub struct Site {
 
 #[derive(Clone, Default)]
 pub struct Machine {
-    pub who: Who,
+    pub machine_id: MachineId,
     /// None for one that boots from its own disk.
     pub image: Option<Arc<BootImage>>,
     pub network: Option<StaticNetwork>,
@@ -45,14 +45,14 @@ pub struct StaticNetwork {
     pub link: Option<String>,
 }
 
-impl Site {
+impl BootConfig {
     pub(super) fn by_mac(&self, mac: Mac) -> Option<Cow<'_, Machine>> {
         let guest = || Machine {
-            who: Who { node: None, mac: Some(mac) },
+            machine_id: MachineId { node: None, mac: Some(mac) },
             image: self.anyone.clone(),
             ..Machine::default()
         };
-        let listed = self.machines.iter().find(|machine| machine.who.mac == Some(mac));
+        let listed = self.machines.iter().find(|machine| machine.machine_id.mac == Some(mac));
         listed.map(Cow::Borrowed).or_else(|| self.anyone.is_some().then(|| Cow::Owned(guest())))
     }
 
@@ -61,17 +61,21 @@ impl Site {
     }
 
     pub fn is_installed(&self, machine: &Machine) -> bool {
-        machine.who.node.as_ref().is_some_and(|node| (self.is_installed)(node, machine.who.mac))
+        machine
+            .machine_id
+            .node
+            .as_ref()
+            .is_some_and(|node| (self.is_installed)(node, machine.machine_id.mac))
     }
 
     /// None unless it may be handed out now.
     pub(super) fn config_of<'a>(&self, machine: &'a Machine) -> Option<&'a Secret> {
-        let (config, node) = machine.config.as_ref().zip(machine.who.node.as_ref())?;
+        let (config, node) = machine.config.as_ref().zip(machine.machine_id.node.as_ref())?;
         (!self.is_installed(machine) && !(self.withholds_config)(node)).then_some(config)
     }
 
     pub(super) fn stranger(&self, mac: Mac) -> Event {
-        let detail = if self.machines.iter().any(|machine| machine.who.node.is_some()) {
+        let detail = if self.machines.iter().any(|machine| machine.machine_id.node.is_some()) {
             let name = format!("node-{}", &mac.joined_by("")[6..]);
             format!(
                 "not in the project; to boot it, add to a pool's nodes:  {name}: {{mac: \
@@ -80,21 +84,21 @@ impl Site {
         } else {
             format!("not listed; to boot it, add:  --mac {mac}")
         };
-        Event::new(Happening::Unknown, Who { node: None, mac: Some(mac) }, detail)
+        Event::new(EventKind::Unknown, MachineId { node: None, mac: Some(mac) }, detail)
     }
 }
 
 impl Machine {
-    pub(super) fn tell(&self, happening: Happening, detail: impl ToString) -> Event {
-        Event::new(happening, self.who.clone(), detail)
+    pub(super) fn tell(&self, kind: EventKind, detail: impl ToString) -> Event {
+        Event::new(kind, self.machine_id.clone(), detail)
     }
 
     pub(super) fn left_to_its_disk(&self) -> Event {
         let why = format!(
             "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes \
              that",
-            self.who
+            self.machine_id
         );
-        self.tell(Happening::Skipped, why)
+        self.tell(EventKind::Skipped, why)
     }
 }

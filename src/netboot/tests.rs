@@ -33,13 +33,13 @@ fn service(dhcp: DhcpMode) -> Service {
     let files = BootFiles { arguments: Arguments::parse("a=b").unwrap(), linux, uki: None };
     let address = "127.0.0.7/8".parse().unwrap();
     let machine = Machine {
-        who: Who { node: "cp-1".parse().ok(), mac: Some(MAC.into()) },
+        machine_id: MachineId { node: "cp-1".parse().ok(), mac: Some(MAC.into()) },
         image: Some(Arc::new(BootImage([(Arch::Amd64, files)].into()))),
         network: Some(StaticNetwork { address, gateway: None, dns: Vec::new(), link: None }),
         token: Some(Token::new([1; 32])),
         config: Some(Secret::new(KEYS)),
     };
-    let site = Site {
+    let site = BootConfig {
         machines: vec![machine],
         anyone: None,
         loaders: Loaders(
@@ -170,34 +170,35 @@ proptest! {
     }
 }
 
-fn stranger(number: usize) -> Who {
+fn stranger(number: usize) -> MachineId {
     let [.., high, low] = number.to_be_bytes();
-    Who { node: None, mac: Some(Mac::from([2, 0, 0, 0, high, low])) }
+    MachineId { node: None, mac: Some(Mac::from([2, 0, 0, 0, high, low])) }
 }
 
 #[test]
 fn the_board_forgets_the_oldest_strangers_and_lists_only_so_many() {
     let ((sender, mut events), start) = (mpsc::channel(9999), Instant::now());
     let board = Board::new(sender);
-    let node = Who { node: "cp-1".parse().ok(), mac: None };
-    board.record(Event::new(Happening::Offered, node.clone(), ""), start);
+    let node = MachineId { node: "cp-1".parse().ok(), mac: None };
+    board.record(Event::new(EventKind::Offered, node.clone(), ""), start);
     for number in 0..2 * MOST_STRANGERS {
         let now = start + Duration::from_millis(number as u64);
-        for happening in [Happening::Offered, Happening::Unknown] {
-            board.record(Event::new(happening, stranger(number), ""), now);
+        for kind in [EventKind::Offered, EventKind::Unknown] {
+            board.record(Event::new(kind, stranger(number), ""), now);
         }
     }
     board.report_stalls(start + Duration::from_secs(60));
     let told: Vec<Event> = std::iter::from_fn(|| events.try_recv().ok()).collect();
-    let who = |kind| told.iter().filter(move |event| event.event == kind).map(|event| &event.who);
-    assert_eq!(who(Happening::Unknown).count(), MOST_STRANGERS + 1);
+    let machine_id =
+        |kind| told.iter().filter(move |event| event.event == kind).map(|event| &event.machine_id);
+    assert_eq!(machine_id(EventKind::Unknown).count(), MOST_STRANGERS + 1);
     let remembered = (MOST_STRANGERS..2 * MOST_STRANGERS).map(stranger).chain([node]);
-    assert!(who(Happening::Stalled).cloned().eq(remembered));
+    assert!(machine_id(EventKind::Stalled).cloned().eq(remembered));
 }
 
 #[test]
 fn each_stage_stalls_once_with_its_own_cause() {
-    use Happening::{Config, Kernel, Lease, Loader, Offered, Script};
+    use EventKind::{Config, Kernel, Lease, Loader, Offered, Script};
     for (story, cause) in [
         (&[Offered][..], Some("firewall on this host drops UDP")),
         (&[Offered, Loader], Some("Secure Boot refuses iPXE")),
@@ -208,9 +209,9 @@ fn each_stage_stalls_once_with_its_own_cause() {
     ] {
         let ((sender, mut events), start) = (mpsc::channel(9), Instant::now());
         let board = Board::new(sender);
-        for &happening in story {
-            let event = Event::new(happening, stranger(1), "").at([127, 0, 0, 7].into());
-            board.record(Event { expects_more: happening <= Kernel, ..event }, start);
+        for &kind in story {
+            let event = Event::new(kind, stranger(1), "").at([127, 0, 0, 7].into());
+            board.record(Event { expects_more: kind <= Kernel, ..event }, start);
         }
         [29, 400, 800]
             .into_iter()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FORMAT_VERSION, check_version};
 use crate::error::{Error, Result};
-use crate::files::{Access, Stage};
+use crate::files::{Access, StagingDir};
 use crate::model::{
     Fingerprint, KubernetesVersion, Minor, Name, NodeName, SchematicId, TalosVersion,
     VersionRequest,
@@ -49,8 +49,8 @@ pub struct LockedCluster {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<NodeName, IpAddr>,
     /// What the clouds chose, by `TARGET/KEY`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub assigned: BTreeMap<String, String>,
+    #[serde(default, rename = "assigned", skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -152,10 +152,10 @@ impl LockFile {
             Ok::<_, Error>(Some(after).filter(|after| *after != before))
         };
         // An unchanged lock needs no write access.
-        if !Stage::exists_beside(&self.path) && changed()?.is_none() {
+        if !StagingDir::exists_beside(&self.path) && changed()?.is_none() {
             return Ok(false);
         }
-        let stage = Stage::beside(&self.path)?;
+        let stage = StagingDir::beside(&self.path)?;
         let Some(lock) = changed()? else { return Ok(false) };
         let fields = serde_json::to_value(&lock).map_err(Error::failed)?;
         let text = format!("{HEADER}{}", yaml::emit(&fields.into()));

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::{Builders, Inputs};
+use super::{Builders, ImageId};
 use crate::error::Result;
 use crate::image::build::Payload;
 use crate::image::schematic::Schematic;
@@ -40,33 +40,33 @@ impl Kind {
 }
 
 /// An image to be made.
-pub struct Wanted {
-    pub inputs: Inputs,
+pub struct DesiredImage {
+    pub identity: ImageId,
     pub has_guest_agent: bool,
     pub needs_uefi: bool,
 }
 
-impl Wanted {
-    pub fn new(inputs: Inputs, schematic: Option<&Schematic>) -> Self {
+impl DesiredImage {
+    pub fn new(identity: ImageId, schematic: Option<&Schematic>) -> Self {
         let agent = "siderolabs/qemu-guest-agent";
         Self {
             has_guest_agent: schematic
                 .is_some_and(|schematic| schematic.extensions().iter().any(|name| name == agent)),
-            needs_uefi: inputs.arch == Arch::Arm64
-                || inputs.secureboot
+            needs_uefi: identity.arch == Arch::Arm64
+                || identity.secureboot
                 || schematic.is_some_and(Schematic::needs_uefi),
-            inputs,
+            identity,
         }
     }
 }
 
 /// An image that carries our marks.
 #[derive(Clone)]
-pub struct Stored {
+pub struct PublishedImage {
     /// What Terraform and the cloud's own tools take.
     pub id: String,
     pub name: String,
-    pub inputs: Inputs,
+    pub identity: ImageId,
     /// Only where a store can hold the same inputs in several formats.
     pub format: Option<Format>,
     pub created: OffsetDateTime,
@@ -75,7 +75,7 @@ pub struct Stored {
     pub is_protected: bool,
 }
 
-impl Stored {
+impl PublishedImage {
     pub fn has_expired(&self) -> bool {
         self.created < OffsetDateTime::now_utc() - EXPIRY
     }
@@ -105,7 +105,7 @@ pub struct Relabel {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Intent {
+pub enum Operation {
     Publish,
     Delete,
 }
@@ -118,20 +118,25 @@ pub trait ImageStore {
     fn location(&self) -> String;
 
     /// Only ours, and all of them or an error.
-    async fn list(&self) -> Result<Vec<Stored>>;
+    async fn list(&self) -> Result<Vec<PublishedImage>>;
 
     /// Reports what is sure to stop `intent`, and changes nothing.
-    async fn check(&self, intent: Intent) -> Result<()>;
+    async fn check(&self, operation: Operation) -> Result<()>;
 
     /// Returns a verified image, having removed everything temporary even if it fails.
-    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored>;
+    async fn publish(
+        &self,
+        desired: &DesiredImage,
+        payload: &Payload,
+        task: &Task,
+    ) -> Result<PublishedImage>;
 
-    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()>;
+    async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()>;
 
     /// The ids of those that a machine was made from and still refers to.
-    async fn in_use(&self, images: &[Stored]) -> Result<HashSet<String>>;
+    async fn in_use(&self, images: &[PublishedImage]) -> Result<HashSet<String>>;
 
-    async fn delete(&self, image: &Stored) -> Result<Deletion>;
+    async fn delete(&self, image: &PublishedImage) -> Result<Deletion>;
 
     /// None if the store borrows nothing to make an image.
     fn builders(&self) -> Option<Builders<'_>>;
@@ -144,16 +149,16 @@ pub enum Deletion {
 }
 
 /// A store, and those whose images are made from its own.
-pub struct Site {
+pub struct ImageLocation {
     pub store: Box<dyn ImageStore>,
     pub derived: Vec<Box<dyn ImageStore>>,
 }
 
-impl Site {
+impl ImageLocation {
     pub fn stores(&self) -> impl Iterator<Item = &dyn ImageStore> {
         [&self.store].into_iter().chain(&self.derived).map(Box::as_ref)
     }
 }
 
 /// Each location of a target, or why that one cannot be used.
-pub type Sites = Vec<(String, Result<Site>)>;
+pub type ImageLocations = Vec<(String, Result<ImageLocation>)>;

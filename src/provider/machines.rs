@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use async_trait::async_trait;
 use ipnet::IpNet;
 
-use super::{Inputs, Wanted};
+use super::{DesiredImage, ImageId};
 use crate::error::Result;
 use crate::model::{Digest, Host, Mac, Name, NodeName};
 use crate::project::{EndpointSpec, MachineSpec, Role};
@@ -39,8 +39,8 @@ impl Owner {
 }
 
 /// All that one target should hold.
-pub struct Order {
-    pub machines: Vec<MachineOrder>,
+pub struct DesiredTarget {
+    pub machines: Vec<DesiredMachine>,
     pub network: Network,
 }
 
@@ -56,7 +56,7 @@ pub struct Network {
     pub shared_address: Option<IpAddr>,
 }
 
-pub struct MachineOrder {
+pub struct DesiredMachine {
     pub name: NodeName,
     pub pool: Name,
     pub role: Role,
@@ -67,7 +67,7 @@ pub struct MachineOrder {
     pub has_own_id: bool,
     pub address: Option<IpNet>,
     /// One for each architecture that its image has.
-    pub images: Vec<Wanted>,
+    pub images: Vec<DesiredImage>,
     /// The SMBIOS serial for its first boot.
     pub seed: Option<String>,
     pub is_configured: bool,
@@ -77,7 +77,7 @@ pub struct MachineOrder {
 
 /// A machine of ours.
 #[derive(Clone)]
-pub struct Found {
+pub struct Machine {
     pub name: NodeName,
     pub role: Role,
     pub id: String,
@@ -87,28 +87,28 @@ pub struct Found {
     pub public: Option<IpAddr>,
 }
 
-impl Found {
+impl Machine {
     pub fn dialled_at(&self) -> Option<Host> {
         self.public.or(self.ip).map(Host::from)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Deed {
+pub enum ResourceAction {
     Create,
     /// Also finishes one that is half-made, and changes one that is off.
     Start,
     /// It disturbs nothing.
     Change,
-    /// It is left to [`Estate::restart`].
+    /// It is left to [`Inventory::restart`].
     Restart,
     /// It is not in the listing, and the listing is not whole.
     Blocked,
 }
 
 #[derive(Clone)]
-pub struct Job {
-    pub deed: Deed,
+pub struct ResourceChange {
+    pub action: ResourceAction,
     /// A node's, or a shared resource's.
     pub name: String,
     /// False for a shared resource, whose name may be a node's too.
@@ -117,26 +117,26 @@ pub struct Job {
     /// Each setting, from and to.
     pub differences: Vec<(String, Option<String>, Option<String>)>,
     /// What must be published first, and the place that needs it.
-    pub image: Option<(Inputs, String)>,
+    pub image: Option<(ImageId, String)>,
     /// Without tax, and with its currency.
     pub monthly: Option<(f64, String)>,
     /// No node may be dialled before it is done.
     pub guards_nodes: bool,
 }
 
-impl Job {
-    pub fn for_machine(deed: Deed, node: &NodeName, detail: impl ToString) -> Self {
-        Self { is_machine: true, ..Self::for_shared(deed, node, detail) }
+impl ResourceChange {
+    pub fn for_machine(action: ResourceAction, node: &NodeName, detail: impl ToString) -> Self {
+        Self { is_machine: true, ..Self::for_shared(action, node, detail) }
     }
 
     pub fn is_for(&self, node: impl AsRef<str>) -> bool {
         self.is_machine && self.name == node.as_ref()
     }
 
-    pub fn for_shared(deed: Deed, name: impl ToString, detail: impl ToString) -> Self {
+    pub fn for_shared(action: ResourceAction, name: impl ToString, detail: impl ToString) -> Self {
         let (name, detail) = (name.to_string(), detail.to_string());
         Self {
-            deed,
+            action,
             name,
             is_machine: false,
             detail,
@@ -149,53 +149,53 @@ impl Job {
 }
 
 #[derive(Default)]
-pub struct Jobs {
-    pub jobs: Vec<Job>,
+pub struct TargetPlan {
+    pub jobs: Vec<ResourceChange>,
     /// Each with its subject.
     pub notes: Vec<(String, String)>,
 }
 
 /// What one target held of a cluster when it was observed.
 #[async_trait(?Send)]
-pub trait Estate {
-    fn machines(&self) -> Vec<Found>;
+pub trait Inventory {
+    fn machines(&self) -> Vec<Machine>;
 
     /// How many machines are of a cluster with our name and other secrets.
-    fn namesakes(&self) -> usize;
+    fn name_conflicts(&self) -> usize;
 
     /// The machines of clusters with our secrets and another name, each with that name.
-    fn sharing_secrets(&self) -> Vec<(String, Found)>;
+    fn sharing_secrets(&self) -> Vec<(String, Machine)>;
 
     /// Fails if there may be machines that were not seen.
-    fn is_whole(&self) -> Result<()>;
+    fn is_complete(&self) -> Result<()>;
 
     /// Values of the cloud's that go into machine configs.
-    fn assigned(&self) -> BTreeMap<String, String>;
+    fn outputs(&self) -> BTreeMap<String, String>;
 
     /// The kind and name of all that is ours and no machine.
     fn shared(&self) -> Vec<(&'static str, String)>;
 
     /// No I/O.
-    fn plan(&self, order: &Order) -> Result<Jobs>;
+    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan>;
 
     /// Reports what is sure to stop the plan, and changes nothing.
-    async fn check(&self, order: &Order) -> Result<()>;
+    async fn check(&self, order: &DesiredTarget) -> Result<()>;
 
     /// Does every job but the restarts. One failure does not stop the others.
-    async fn provide(&self, order: &Order) -> Result<()>;
+    async fn apply(&self, order: &DesiredTarget) -> Result<()>;
 
-    async fn restart(&self, order: &Order, node: &NodeName) -> Result<()>;
+    async fn restart(&self, order: &DesiredTarget, node: &NodeName) -> Result<()>;
 
     /// Reports what is sure to stop the destruction of these.
-    async fn check_destroy(&self, machines: &[Found]) -> Result<()>;
+    async fn check_destroy(&self, machines: &[Machine]) -> Result<()>;
 
-    async fn destroy(&self, machines: &[Found]) -> Result<()>;
+    async fn destroy(&self, machines: &[Machine]) -> Result<()>;
 
-    /// Reports what is sure to stop [`Estate::dismantle`]. No I/O.
-    fn check_dismantle(&self) -> Result<()>;
+    /// Reports what is sure to stop [`Inventory::dismantle`]. No I/O.
+    fn check_destroy_shared(&self) -> Result<()>;
 
     /// Removes what the machines shared, and returns what controllers in the cluster may have left.
-    async fn dismantle(&self) -> Result<Vec<String>>;
+    async fn destroy_shared(&self) -> Result<Vec<String>>;
 }
 
 #[cfg(test)]

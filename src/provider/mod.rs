@@ -1,8 +1,8 @@
 //! The clouds, each behind the same narrow roles: a store of images, and a source of machines.
 
 mod hetzner;
+mod identity;
 mod images;
-mod inputs;
 mod machines;
 mod openstack;
 mod proxmox;
@@ -10,11 +10,15 @@ mod proxmox;
 use std::path::Path;
 
 pub use self::hetzner::{Builders, Leftover};
+pub use self::identity::{Contents, ImageId};
 pub use self::images::{
-    Deletion, EXPIRY, ImageStore, Intent, Kind, Labels, Relabel, Site, Sites, State, Stored, Wanted,
+    Deletion, DesiredImage, EXPIRY, ImageLocation, ImageLocations, ImageStore, Kind, Labels,
+    Operation, PublishedImage, Relabel, State,
 };
-pub use self::inputs::{Contents, Inputs};
-pub use self::machines::{Deed, Estate, Found, Job, Jobs, MachineOrder, Network, Order, Owner};
+pub use self::machines::{
+    DesiredMachine, DesiredTarget, Inventory, Machine, Network, Owner, ResourceAction,
+    ResourceChange, TargetPlan,
+};
 pub use self::proxmox::api_for_controllers as proxmox_api;
 use crate::error::{Error, Result};
 use crate::model::{Format, NodeName, Platform};
@@ -72,7 +76,7 @@ impl Cloud {
 
     /// Finds its locations, by reads alone. With `survey`, it includes every store that may hold
     /// something of ours, and not only those that would be published to.
-    pub async fn connect(&self, survey: bool) -> Result<Sites> {
+    pub async fn connect(&self, survey: bool) -> Result<ImageLocations> {
         match self {
             Self::Hetzner(account) => Ok(account.sites()),
             Self::Proxmox(cluster) => cluster.sites(survey).await,
@@ -81,7 +85,7 @@ impl Cloud {
     }
 
     /// Reads what it holds of a cluster whose nodes have these names.
-    pub async fn estate(&self, owner: &Owner, names: &[NodeName]) -> Result<Box<dyn Estate>> {
+    pub async fn inventory(&self, owner: &Owner, names: &[NodeName]) -> Result<Box<dyn Inventory>> {
         match self {
             Self::Hetzner(account) => Ok(Box::new(account.servers(owner).await?)),
             Self::Proxmox(cluster) => Ok(Box::new(cluster.vms(owner, names).await?)),

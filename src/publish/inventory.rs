@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use super::target::{self, Place, Target};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, SchematicId, TalosVersion};
-use crate::provider::{ImageStore, Kind, State, Stored};
+use crate::provider::{ImageStore, Kind, PublishedImage, State};
 
 #[derive(Serialize)]
 pub struct Entry {
@@ -26,21 +26,21 @@ pub struct Entry {
 }
 
 /// A store whose whole listing is known, newest first.
-pub struct Holding<'a> {
+pub struct StoreContents<'a> {
     pub target: &'a Target,
     pub store: &'a dyn ImageStore,
-    pub images: Vec<Stored>,
+    pub images: Vec<PublishedImage>,
 }
 
-pub struct Inventory<'a>(Vec<Place<'a>>);
+pub struct ImageStores<'a>(Vec<Place<'a>>);
 
-impl<'a> Inventory<'a> {
+impl<'a> ImageStores<'a> {
     pub async fn connect(targets: &'a [Target]) -> Self {
         Self(target::connect(targets, true).await)
     }
 
     /// Leaves out each store that cannot be listed, and adds the reason to `problems`.
-    pub async fn holdings(&self, problems: &mut Problems) -> Vec<Holding<'_>> {
+    pub async fn holdings(&self, problems: &mut Problems) -> Vec<StoreContents<'_>> {
         let mut stores = Vec::new();
         for Place { target, location, site } in &self.0 {
             match site {
@@ -52,10 +52,10 @@ impl<'a> Inventory<'a> {
         }
         let listings = join_all(stores.iter().map(|(_, store)| store.list())).await;
         let holdings = stores.into_iter().zip(listings).filter_map(|((target, store), listing)| {
-            let mut holding = Holding { target, store, images: Vec::new() };
+            let mut holding = StoreContents { target, store, images: Vec::new() };
             holding.images = problems.keep(listing.map_err(|error| holding.blame(error)))?;
             holding.images.sort_by(|a, b| {
-                (b.created, b.inputs.talos(), &b.id).cmp(&(a.created, a.inputs.talos(), &a.id))
+                (b.created, b.identity.talos(), &b.id).cmp(&(a.created, a.identity.talos(), &a.id))
             });
             Some(holding)
         });
@@ -63,22 +63,22 @@ impl<'a> Inventory<'a> {
     }
 }
 
-impl Holding<'_> {
+impl StoreContents<'_> {
     pub fn blame(&self, error: Error) -> Error {
         error.context(target::place_name(&self.target.name, Some(&self.store.location())))
     }
 
-    pub fn entry(&self, image: &Stored) -> Entry {
+    pub fn entry(&self, image: &PublishedImage) -> Entry {
         Entry {
             target: self.target.name.clone(),
             location: self.store.location(),
             kind: self.store.kind(),
             id: image.id.clone(),
             name: image.name.clone(),
-            arch: image.inputs.arch,
-            talos: image.inputs.talos().cloned(),
-            schematic: image.inputs.schematic(),
-            secureboot: image.inputs.secureboot,
+            arch: image.identity.arch,
+            talos: image.identity.talos().cloned(),
+            schematic: image.identity.schematic(),
+            secureboot: image.identity.secureboot,
             created: image.created,
             state: image.state,
         }
@@ -86,7 +86,7 @@ impl Holding<'_> {
 }
 
 pub async fn list(targets: &[Target]) -> (Vec<Entry>, Result<()>) {
-    let (inventory, mut problems) = (Inventory::connect(targets).await, Problems::default());
+    let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
     let holdings = inventory.holdings(&mut problems).await;
     let entries =
         holdings.iter().flat_map(|holding| holding.images.iter().map(|image| holding.entry(image)));

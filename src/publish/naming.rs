@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::model::Digest;
-use crate::provider::{Inputs, Kind, Labels, Relabel, Stored};
+use crate::provider::{ImageId, Kind, Labels, PublishedImage, Relabel};
 
 /// Starts the label that travels with a moved one, so that pruning spares its only holder.
 pub const HELD: &str = "talosimg_held_";
@@ -22,11 +22,11 @@ pub struct Named {
 }
 
 impl Naming {
-    pub fn fill(&self, inputs: &Inputs) -> Result<Named> {
+    pub fn fill(&self, identity: &ImageId) -> Result<Named> {
         let fill = |text: &String| {
-            text.replace("{talos}", &inputs.version_word())
-                .replace("{arch}", &inputs.arch.to_string())
-                .replace("{schematic}", &inputs.digest().short(32))
+            text.replace("{talos}", &identity.version_word())
+                .replace("{arch}", &identity.arch.to_string())
+                .replace("{schematic}", &identity.digest().short(32))
         };
         let filled = |labels: &Labels| -> Labels {
             labels.iter().map(|(key, value)| (key.clone(), fill(value))).collect()
@@ -57,11 +57,12 @@ impl Named {
     pub fn changes<'a>(
         &self,
         kind: Kind,
-        image: &'a Stored,
-        others: &'a [Stored],
-    ) -> Vec<(&'a Stored, Relabel)> {
-        let has =
-            |image: &Stored, (key, value): (&String, &String)| image.labels.get(key) == Some(value);
+        image: &'a PublishedImage,
+        others: &'a [PublishedImage],
+    ) -> Vec<(&'a PublishedImage, Relabel)> {
+        let has = |image: &PublishedImage, (key, value): (&String, &String)| {
+            image.labels.get(key) == Some(value)
+        };
         let mut own = Relabel {
             name: self.all.name.clone().filter(|name| kind.takes_name() && *name != image.name),
             ..Relabel::default()
@@ -70,7 +71,7 @@ impl Named {
         own.set.retain(|key, value| kind.takes_labels() && !has(image, (key, value)));
         let rivals = others
             .iter()
-            .filter(|other| other.id != image.id && other.inputs.arch == image.inputs.arch);
+            .filter(|other| other.id != image.id && other.identity.arch == image.identity.arch);
         let removals = rivals.map(|rival| {
             let held = self.moved.iter().filter(|&label| has(rival, label));
             (
@@ -100,8 +101,8 @@ mod tests {
     fn the_mark_of_a_moved_label_keeps_its_name() {
         let moved_labels = [("type".into(), "infra".into())].into();
         let contents = Contents::Disk(Digest::of("disk"));
-        let inputs = Inputs { contents, arch: Arch::Amd64, secureboot: false };
-        let named = Naming { moved_labels, ..Naming::default() }.fill(&inputs).unwrap();
+        let identity = ImageId { contents, arch: Arch::Amd64, secureboot: false };
+        let named = Naming { moved_labels, ..Naming::default() }.fill(&identity).unwrap();
         assert_eq!(Vec::from_iter(named.moved.keys()), ["talosimg_held_8dc20ac3", "type"]);
     }
 }

@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::inventory::{Entry, Holding, Inventory};
+use super::inventory::{Entry, ImageStores, StoreContents};
 use super::naming::HELD;
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, Format, SchematicId};
 use crate::project::Lock;
-use crate::provider::{Contents, Deletion, Intent, Leftover, State, Stored};
+use crate::provider::{Contents, Deletion, Leftover, Operation, PublishedImage, State};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,7 +25,7 @@ pub enum Status {
 
 /// An image beyond those to keep.
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct PruneDecision {
     #[serde(flatten)]
     pub entry: Entry,
     pub status: Status,
@@ -42,7 +42,7 @@ pub struct Swept {
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    pub images: Vec<Verdict>,
+    pub images: Vec<PruneDecision>,
     pub builders: Vec<Swept>,
 }
 
@@ -57,41 +57,40 @@ impl Report {
     }
 }
 
-fn series(image: &Stored) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
-    (image.inputs.schematic(), image.inputs.arch, image.inputs.secureboot, image.format)
+fn series(image: &PublishedImage) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
+    (image.identity.schematic(), image.identity.arch, image.identity.secureboot, image.format)
 }
 
 /// The images beyond the newest `keep` of each series, and those abandoned half-made. `images` is
 /// newest first.
-fn surplus(images: &[Stored], keep: usize) -> Vec<&Stored> {
+fn surplus(images: &[PublishedImage], keep: usize) -> Vec<&PublishedImage> {
     let mut seen = HashMap::new();
-    let is_surplus = |image: &&Stored| {
+    let is_surplus = |image: &&PublishedImage| {
         // Copies share a place, since any of them may be the one that `publish` named.
         let kept: &mut Vec<_> = seen.entry(series(image)).or_default();
-        if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.inputs) {
-            kept.push(image.inputs.clone());
+        if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.identity) {
+            kept.push(image.identity.clone());
         }
-        image.is_abandoned() || image.state == State::Ready && !kept.contains(&image.inputs)
+        image.is_abandoned() || image.state == State::Ready && !kept.contains(&image.identity)
     };
     images.iter().filter(is_surplus).collect()
 }
 
 /// Publishing an earlier release must not cost the latest its place.
-fn has_highest_version(image: &Stored, images: &[Stored]) -> bool {
+fn has_highest_version(image: &PublishedImage, images: &[PublishedImage]) -> bool {
     let rivals =
         images.iter().filter(|other| other.state == State::Ready && series(other) == series(image));
-    image.inputs.talos().is_some()
-        && rivals.map(|other| other.inputs.talos()).max() == Some(image.inputs.talos())
+    image.identity.talos().is_some()
+        && rivals.map(|other| other.identity.talos()).max() == Some(image.identity.talos())
 }
 
 fn judge(
-    image: &Stored,
+    image: &PublishedImage,
     in_use: &HashSet<String>,
     lock: &Lock,
     is_highest: bool,
 ) -> (Status, &'static str) {
-    let is_locked =
-        matches!(&image.inputs.contents, Contents::Factory(version, id) if lock.pins(*id, version));
+    let is_locked = matches!(&image.identity.contents, Contents::Factory(version, id) if lock.pins(*id, version));
     match image.state {
         _ if image.is_protected => (Status::Spared, "protected"),
         _ if in_use.contains(&image.id) => (Status::Spared, "used"),
@@ -103,14 +102,14 @@ fn judge(
     }
 }
 
-struct Sentence<'a> {
-    holding: &'a Holding<'a>,
-    images: Vec<(&'a Stored, Status, &'static str)>,
+struct PrunePlan<'a> {
+    holding: &'a StoreContents<'a>,
+    images: Vec<(&'a PublishedImage, Status, &'static str)>,
     leftovers: Vec<(Leftover, Status)>,
 }
 
-impl<'a> Sentence<'a> {
-    async fn pass(holding: &'a Holding<'a>, keep: usize, lock: &Lock) -> Result<Self> {
+impl<'a> PrunePlan<'a> {
+    async fn pass(holding: &'a StoreContents<'a>, keep: usize, lock: &Lock) -> Result<Self> {
         let (store, surplus) = (holding.store, surplus(&holding.images, keep));
         let in_use =
             if surplus.is_empty() { HashSet::new() } else { store.in_use(&holding.images).await? };
@@ -122,7 +121,7 @@ impl<'a> Sentence<'a> {
             })
             .collect();
         if images.iter().any(|(_, status, _)| *status == Status::Planned) {
-            store.check(Intent::Delete).await?;
+            store.check(Operation::Delete).await?;
         }
         let expired = match store.builders() {
             Some(builders) => builders.expired().await?,
@@ -154,11 +153,14 @@ impl<'a> Sentence<'a> {
     }
 }
 
-fn report(sentences: &[Sentence]) -> Report {
+fn report(sentences: &[PrunePlan]) -> Report {
     let mut report = Report::default();
-    for Sentence { holding, images, leftovers } in sentences {
-        let verdict =
-            |&(image, status, reason)| Verdict { entry: holding.entry(image), status, reason };
+    for PrunePlan { holding, images, leftovers } in sentences {
+        let verdict = |&(image, status, reason)| PruneDecision {
+            entry: holding.entry(image),
+            status,
+            reason,
+        };
         let swept =
             |(leftover, status)| Swept { target: holding.target.name.clone(), leftover, status };
         report.images.extend(images.iter().map(verdict));
@@ -174,19 +176,20 @@ pub async fn prune(
     lock: &Lock,
     approve: impl AsyncFnOnce(&Report) -> Result<bool>,
 ) -> Result<(Report, Result<()>)> {
-    let (inventory, mut problems) = (Inventory::connect(targets).await, Problems::default());
+    let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
     let holdings = inventory.holdings(&mut problems).await;
-    let passed = join_all(holdings.iter().map(|holding| Sentence::pass(holding, keep, lock))).await;
+    let passed =
+        join_all(holdings.iter().map(|holding| PrunePlan::pass(holding, keep, lock))).await;
     let kept = holdings.iter().zip(passed).filter_map(|(holding, sentence)| {
         problems.keep(sentence.map_err(|error| holding.blame(error)))
     });
-    let mut sentences: Vec<Sentence> = kept.collect();
+    let mut sentences: Vec<PrunePlan> = kept.collect();
 
     let plan = report(&sentences);
     if plan.planned() == 0 || !approve(&plan).await? {
         return Ok((plan, problems.finish()));
     }
-    for done in join_all(sentences.iter_mut().map(Sentence::carry_out)).await {
+    for done in join_all(sentences.iter_mut().map(PrunePlan::carry_out)).await {
         problems.keep(done);
     }
     Ok((report(&sentences), problems.finish().map_err(Error::after_changes)))

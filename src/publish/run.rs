@@ -8,14 +8,14 @@ use tokio::sync::Semaphore;
 
 use super::naming::Naming;
 use super::target::{self, Place, Target};
-use super::wanted::{Item, Wishes};
+use super::wanted::{Item, PublishRequest};
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{self, Job};
-use crate::image::{Definition, Supply};
-use crate::interrupt::{self, Hold};
+use crate::image::{Definition, Fetcher};
+use crate::interrupt::{self, CleanupGuard};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::progress::{self, Task};
-use crate::provider::{ImageStore, Intent, Kind, State, Stored};
+use crate::provider::{ImageStore, Kind, Operation, PublishedImage, State};
 
 pub struct Options {
     pub naming: Naming,
@@ -54,31 +54,31 @@ fn as_text<S: serde::Serializer>(error: &Option<Error>, serializer: S) -> Result
 }
 
 /// A store with what it held when the run began.
-struct Shelf<'a> {
+struct StoreListing<'a> {
     store: &'a dyn ImageStore,
-    images: Result<Vec<Stored>>,
+    images: Result<Vec<PublishedImage>>,
     /// Why nothing can be added to it.
     obstacle: Option<Error>,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> StoreListing<'a> {
     async fn observe(store: &'a dyn ImageStore, items: &[Item]) -> Self {
         let mut shelf = Self { store, images: store.list().await, obstacle: None };
         if items.iter().any(|item| shelf.lacks(item)) {
-            shelf.obstacle = store.check(Intent::Publish).await.err();
+            shelf.obstacle = store.check(Operation::Publish).await.err();
         }
         shelf
     }
 
     /// Only root may give a Proxmox VM another architecture than its host's.
     fn suits(&self, item: &Item) -> bool {
-        self.store.kind() != Kind::Template || item.wanted.inputs.arch == Arch::Amd64
+        self.store.kind() != Kind::Template || item.desired.identity.arch == Arch::Amd64
     }
 
-    fn ready(&self, item: &Item) -> Option<&Stored> {
-        let matches = |image: &&Stored| {
+    fn ready(&self, item: &Item) -> Option<&PublishedImage> {
+        let matches = |image: &&PublishedImage| {
             image.state == State::Ready
-                && image.inputs == item.wanted.inputs
+                && image.identity == item.desired.identity
                 && image.format.is_none_or(|format| format == item.payload.job.format)
         };
         self.images.iter().flatten().filter(matches).min_by_key(|image| (image.created, &image.id))
@@ -96,21 +96,21 @@ struct Run<'a> {
 
 /// Returns a row for each image in each place, and what went wrong with any of them.
 pub async fn publish(
-    supply: &Arc<Supply>,
+    fetcher: &Arc<Fetcher>,
     definitions: &[Definition],
     targets: &[Target],
     options: &Options,
 ) -> Result<(Vec<Row>, Result<()>)> {
     // Builders and half-made images must be deleted even if the caller is told to stop.
-    let _hold = (!options.dry_run).then(Hold::new);
-    let wishes = Wishes::gather(supply, definitions, targets, options).await?;
-    supply.pins.check_frozen(&wishes.findings, &[])?;
+    let _cleanup_guard = (!options.dry_run).then(CleanupGuard::new);
+    let request = PublishRequest::gather(fetcher, definitions, targets, options).await?;
+    fetcher.pins.check_frozen(&request.lock_entries, &[])?;
     let places = target::connect(targets, false).await;
     let items_of =
-        |place: &Place| wishes.items.get(&place.target.name).map_or(&[][..], Vec::as_slice);
+        |place: &Place| request.items.get(&place.target.name).map_or(&[][..], Vec::as_slice);
     let shelves = join_all(places.iter().map(|place| {
         let stores = place.site.iter().flat_map(|site| site.stores());
-        join_all(stores.map(|store| Shelf::observe(store, items_of(place))))
+        join_all(stores.map(|store| StoreListing::observe(store, items_of(place))))
     }))
     .await;
     let work = || {
@@ -122,8 +122,8 @@ pub async fn publish(
     let due =
         work().filter(|(_, shelves, item)| shelves.first().is_some_and(|shelf| shelf.lacks(item)));
     let due: Vec<&Job> = due.map(|(.., item)| &item.payload.job).collect();
-    supply.pins.check_frozen(
-        &wishes.findings,
+    fetcher.pins.check_frozen(
+        &request.lock_entries,
         &due.iter().filter_map(|job| job.asset()).collect::<Vec<_>>(),
     )?;
     build::check_tools(due).await?;
@@ -150,7 +150,7 @@ pub async fn publish(
     }
     let went_through = rows.iter().any(|row| row.status != Status::Failed);
     if !options.dry_run && went_through {
-        problems.keep(supply.pins.save(&wishes.into_findings(), problems.is_empty()));
+        problems.keep(fetcher.pins.save(&request.into_lock_entries(), problems.is_empty()));
     }
     Ok((
         rows,
@@ -159,7 +159,7 @@ pub async fn publish(
 }
 
 /// What a killed run left is billed, so every run looks for it. A failure here stops nothing.
-async fn sweep(target: &Target, shelf: &Shelf<'_>) {
+async fn sweep(target: &Target, shelf: &StoreListing<'_>) {
     let (store, mut problems) = (shelf.store, Problems::default());
     let place = target::place_name(&target.name, Some(&store.location()));
     if let Some(builders) = store.builders() {
@@ -190,18 +190,23 @@ async fn sweep(target: &Target, shelf: &Shelf<'_>) {
 
 impl Run<'_> {
     /// The site's own store first, then those that are made from it.
-    async fn fill_site(&self, place: &Place<'_>, shelves: &[Shelf<'_>], item: &Item) -> Vec<Row> {
-        let inputs = &item.wanted.inputs;
+    async fn fill_site(
+        &self,
+        place: &Place<'_>,
+        shelves: &[StoreListing<'_>],
+        item: &Item,
+    ) -> Vec<Row> {
+        let identity = &item.desired.identity;
         let blank = || Row {
             target: place.target.name.clone(),
             location: place.location.clone(),
             kind: None,
             id: None,
             name: None,
-            arch: inputs.arch,
-            secureboot: inputs.secureboot,
-            talos: inputs.talos().cloned(),
-            schematic: inputs.schematic(),
+            arch: identity.arch,
+            secureboot: identity.secureboot,
+            talos: identity.talos().cloned(),
+            schematic: identity.schematic(),
             status: Status::Failed,
             error: place.site.as_ref().err().cloned(),
         };
@@ -220,7 +225,7 @@ impl Run<'_> {
         if derived.iter().any(|shelf| !shelf.suits(item)) {
             progress::note_once(format!(
                 "{}: no template is made for {}",
-                place.target.name, inputs.arch
+                place.target.name, identity.arch
             ));
         }
         let suited = derived.iter().filter(|shelf| shelf.suits(item));
@@ -234,17 +239,17 @@ impl Run<'_> {
     async fn fill(
         &self,
         target: &Target,
-        shelf: &Shelf<'_>,
+        shelf: &StoreListing<'_>,
         item: &Item,
         mut row: Row,
         obstacle: Option<&Error>,
     ) -> Row {
-        let (store, inputs) = (shelf.store, &item.wanted.inputs);
+        let (store, identity) = (shelf.store, &item.desired.identity);
         (row.location, row.kind) = (Some(store.location()), Some(store.kind()));
         let label = format!(
             "{} {}",
             target::place_name(&target.name, row.location.as_deref()),
-            inputs.title()
+            identity.title()
         );
         let new_name = item.named.all.name.clone().filter(|_| store.kind().takes_name());
         let filled = async {
@@ -253,14 +258,14 @@ impl Run<'_> {
                 (Some(image), _) => (image.clone(), Status::Unchanged),
                 (None, Some(obstacle)) => return Err(obstacle.clone()),
                 (None, None) if self.options.dry_run => {
-                    row.name = new_name.or_else(|| Some(inputs.title()));
+                    row.name = new_name.or_else(|| Some(identity.title()));
                     return Ok(Status::Planned);
                 }
                 (None, None) => {
                     let _slot = self.slots.acquire().await;
                     interrupt::check()?;
                     (
-                        store.publish(&item.wanted, &item.payload, &Task::new(&label)).await?,
+                        store.publish(&item.desired, &item.payload, &Task::new(&label)).await?,
                         Status::Created,
                     )
                 }

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use crate::error::{self, Error, Result};
 use crate::model::{CertificatePin, Name};
 use crate::project::{GlanceFormat, Project, TargetSpec};
-use crate::provider::{Cloud, Site};
+use crate::provider::{Cloud, ImageLocation};
 use crate::suggest;
 
 /// What the command line says about targets. Each setting applies to all targets of its type.
@@ -36,7 +36,7 @@ pub struct Place<'a> {
     pub target: &'a Target,
     /// None if the target as a whole could not be reached.
     pub location: Option<String>,
-    pub site: Result<Site>,
+    pub site: Result<ImageLocation>,
 }
 
 /// The named targets: a project's by name or else by type, or a bare type. With no names, all of
@@ -50,13 +50,13 @@ pub fn select(
     let own: Vec<(&str, TargetSpec)> =
         own.map(|(name, spec)| (name.as_ref(), spec.clone())).collect();
     let bare = TargetSpec::bare().map(|spec| (spec.type_name(), spec));
-    let matching = |wanted: &String| {
-        let by_name = own.iter().filter(|(name, _)| name == wanted).collect::<Vec<_>>();
-        let by_type = own.iter().filter(|(_, spec)| spec.type_name() == wanted).collect();
-        let as_type = bare.iter().filter(|(name, _)| name == wanted).collect();
+    let matching = |desired: &String| {
+        let by_name = own.iter().filter(|(name, _)| name == desired).collect::<Vec<_>>();
+        let by_type = own.iter().filter(|(_, spec)| spec.type_name() == desired).collect();
+        let as_type = bare.iter().filter(|(name, _)| name == desired).collect();
         [by_name, by_type, as_type].into_iter().find(|found| !found.is_empty()).ok_or_else(|| {
-            let hint = suggest::choice(wanted, own.iter().chain(&bare).map(|(name, _)| name));
-            Error::input(format!("there is no target `{wanted}`")).hint(hint)
+            let hint = suggest::choice(desired, own.iter().chain(&bare).map(|(name, _)| name));
+            Error::input(format!("there is no target `{desired}`")).hint(hint)
         })
     };
     let mut chosen = match names {

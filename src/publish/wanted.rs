@@ -10,44 +10,44 @@ use super::naming::Named;
 use super::target::Target;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
-use crate::image::{Definition, Findings, Posting, Supply, local};
+use crate::image::{Definition, Fetcher, LockEntries, PostPolicy, local};
 use crate::model::Digest;
 use crate::process;
-use crate::provider::{Contents, Inputs, Wanted};
+use crate::provider::{Contents, DesiredImage, ImageId};
 
 pub struct Item {
-    pub wanted: Wanted,
+    pub desired: DesiredImage,
     pub named: Named,
     pub payload: Rc<Payload>,
 }
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct PublishRequest {
     /// By the target's name.
     pub items: HashMap<String, Vec<Item>>,
-    pub findings: Findings,
+    pub lock_entries: LockEntries,
     /// Targets that take the same file share it.
-    payloads: HashMap<(Inputs, String), Rc<Payload>>,
+    payloads: HashMap<(ImageId, String), Rc<Payload>>,
     local_digests: HashMap<PathBuf, Digest>,
 }
 
-impl Wishes {
+impl PublishRequest {
     pub async fn gather(
-        supply: &Arc<Supply>,
+        fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
         targets: &[Target],
         options: &Options,
     ) -> Result<Self> {
-        let (mut wishes, mut problems) = (Self::default(), Problems::default());
+        let (mut request, mut problems) = (Self::default(), Problems::default());
         for target in targets {
-            problems.keep(wishes.add(supply, definitions, target, options).await);
+            problems.keep(request.add(fetcher, definitions, target, options).await);
         }
-        problems.finish().map(|()| wishes)
+        problems.finish().map(|()| request)
     }
 
     async fn add(
         &mut self,
-        supply: &Arc<Supply>,
+        fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
         target: &Target,
         Options { naming, dry_run, .. }: &Options,
@@ -60,31 +60,32 @@ impl Wishes {
             ..definition.clone()
         };
         let definitions: Vec<Definition> = definitions.iter().map(for_target).collect();
-        let posting = if *dry_run { Posting::Never } else { Posting::IfUnknown };
-        let plan = Plan::new(supply, &definitions, posting, |job| job.is_cached(supply)).await?;
-        self.findings.extend(plan.findings);
+        let post_policy = if *dry_run { PostPolicy::Never } else { PostPolicy::IfUnknown };
+        let plan =
+            Plan::new(fetcher, &definitions, post_policy, |job| job.is_cached(fetcher)).await?;
+        self.lock_entries.extend(plan.lock_entries);
 
         let mut items: Vec<Item> = Vec::new();
         for job in plan.jobs {
-            let wanted = self.describe(&job).await?;
+            let desired = self.describe(&job).await?;
             // Two of the project's images may come to the same inputs.
-            if items.iter().any(|item| item.wanted.inputs == wanted.inputs) {
+            if items.iter().any(|item| item.desired.identity == desired.identity) {
                 continue;
             }
-            let named = naming.fill(&wanted.inputs)?;
+            let named = naming.fill(&desired.identity)?;
             target.cloud.check_naming(&named.all)?;
-            let local_digest = job.asset().is_none().then(|| wanted.inputs.digest());
-            let key = (wanted.inputs.clone(), format!("{platform} {format}"));
+            let local_digest = job.asset().is_none().then(|| desired.identity.digest());
+            let key = (desired.identity.clone(), format!("{platform} {format}"));
             let payload = self
                 .payloads
                 .entry(key)
-                .or_insert_with(|| Payload::new(supply.clone(), job, local_digest).into());
-            items.push(Item { wanted, named, payload: payload.clone() });
+                .or_insert_with(|| Payload::new(fetcher.clone(), job, local_digest).into());
+            items.push(Item { desired, named, payload: payload.clone() });
         }
         let mut claimed = HashSet::new();
-        let mut claims = items
-            .iter()
-            .flat_map(|item| item.named.moved.iter().map(|label| (item.wanted.inputs.arch, label)));
+        let mut claims = items.iter().flat_map(|item| {
+            item.named.moved.iter().map(|label| (item.desired.identity.arch, label))
+        });
         if let Some((arch, (key, value))) = claims.find(|claim| !claimed.insert(*claim)) {
             return Err(Error::input(format!(
                 "--move-label {key}={value} would go to two {arch} images"
@@ -95,7 +96,7 @@ impl Wishes {
         Ok(())
     }
 
-    async fn describe(&mut self, job: &Job) -> Result<Wanted> {
+    async fn describe(&mut self, job: &Job) -> Result<DesiredImage> {
         let (contents, schematic) = match &job.input {
             Input::Asset(asset) => (
                 Contents::Factory(asset.release.version.clone(), asset.release.id),
@@ -104,7 +105,7 @@ impl Wishes {
             Input::File(path) => (Contents::Disk(self.local_digest(path.clone()).await?), None),
         };
         let (arch, secureboot) = (job.variant.arch, job.variant.secureboot);
-        Ok(Wanted::new(Inputs { contents, arch, secureboot }, schematic))
+        Ok(DesiredImage::new(ImageId { contents, arch, secureboot }, schematic))
     }
 
     async fn local_digest(&mut self, path: PathBuf) -> Result<Digest> {
@@ -117,12 +118,12 @@ impl Wishes {
     }
 
     /// What was resolved, with the digests of what was downloaded.
-    pub fn into_findings(mut self) -> Findings {
+    pub fn into_lock_entries(mut self) -> LockEntries {
         for payload in self.payloads.values() {
             if let Some((asset, source)) = payload.job.asset().zip(payload.source()) {
-                self.findings.download(asset, source.content);
+                self.lock_entries.download(asset, source.content);
             }
         }
-        self.findings
+        self.lock_entries
     }
 }

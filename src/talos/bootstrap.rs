@@ -35,7 +35,7 @@ pub struct Evidence<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum BootstrapDecision {
     Exists,
     /// Nothing may be founded until every control plane has been seen.
     Unknown,
@@ -44,15 +44,15 @@ pub enum Verdict {
     Due(NodeName),
 }
 
-pub fn decide(evidence: &Evidence) -> Result<Verdict> {
+pub fn decide(evidence: &Evidence) -> Result<BootstrapDecision> {
     let any = |etcd| evidence.control_planes.iter().any(|(_, shown)| *shown == etcd);
     if any(Etcd::HasData) || evidence.answers_elsewhere {
-        return Ok(Verdict::Exists);
+        return Ok(BootstrapDecision::Exists);
     }
     let names = || evidence.control_planes.iter().map(|(name, _)| *name);
     // By name, so that the choice does not depend on the order in the project file.
     let Some(first) = names().min().filter(|_| !any(Etcd::Unknown)) else {
-        return Ok(Verdict::Unknown);
+        return Ok(BootstrapDecision::Unknown);
     };
     let recreate =
         "if the old cluster is gone for good, `talosimg up --recreate` founds an empty one";
@@ -73,7 +73,9 @@ pub fn decide(evidence: &Evidence) -> Result<Verdict> {
         }
         _ => first,
     };
-    Ok(if any(Etcd::Unconfigured) { Verdict::Expected } else { Verdict::Due }(node.clone()))
+    Ok(if any(Etcd::Unconfigured) { BootstrapDecision::Expected } else { BootstrapDecision::Due }(
+        node.clone(),
+    ))
 }
 
 #[cfg(test)]
@@ -85,18 +87,24 @@ mod tests {
     fn only_a_cluster_that_is_nowhere_is_founded() {
         let [a, b, gone] = ["a", "b", "gone"].map(|name| name.parse::<NodeName>().unwrap());
         let pending = |node: &NodeName| Some(Record::Pending { node: node.clone() });
-        let due = |node: &NodeName| Some(Verdict::Due(node.clone()));
+        let due = |node: &NodeName| Some(BootstrapDecision::Due(node.clone()));
         for (record, [on_b, on_a], answers_elsewhere, may_recreate, expected) in [
             (None, [Empty, Empty], false, false, due(&a)),
-            (None, [Empty, Unconfigured], false, false, Some(Verdict::Expected(a.clone()))),
-            (None, [Unknown, Empty], false, true, Some(Verdict::Unknown)),
-            (None, [HasData, Empty], false, true, Some(Verdict::Exists)),
-            (None, [Empty, Empty], true, true, Some(Verdict::Exists)),
+            (
+                None,
+                [Empty, Unconfigured],
+                false,
+                false,
+                Some(BootstrapDecision::Expected(a.clone())),
+            ),
+            (None, [Unknown, Empty], false, true, Some(BootstrapDecision::Unknown)),
+            (None, [HasData, Empty], false, true, Some(BootstrapDecision::Exists)),
+            (None, [Empty, Empty], true, true, Some(BootstrapDecision::Exists)),
             (pending(&b), [Empty, Empty], false, true, due(&b)),
-            (pending(&b), [Empty, Unknown], false, false, Some(Verdict::Unknown)),
+            (pending(&b), [Empty, Unknown], false, false, Some(BootstrapDecision::Unknown)),
             (pending(&gone), [Empty, Empty], false, false, None),
             (Some(Record::Done), [Empty, Unconfigured], false, false, None),
-            (Some(Record::Done), [Unknown, HasData], false, false, Some(Verdict::Exists)),
+            (Some(Record::Done), [Unknown, HasData], false, false, Some(BootstrapDecision::Exists)),
             (Some(Record::Done), [Empty, Empty], false, true, due(&a)),
         ] {
             let control_planes = vec![(&b, on_b), (&a, on_a)];

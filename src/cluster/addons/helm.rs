@@ -27,7 +27,7 @@ const INPUTS_LABEL: &str = "talosimg/inputs";
 const REVISION_LABEL: &str = "talosimg/revision";
 const SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 /// Talos makes its own resource types just after the API starts, and a VIP moves as nodes join.
-const PASSING: [&str; 5] = [
+const TRANSIENT: [&str; 5] = [
     "no matches for kind",
     "connection refused",
     "connection reset",
@@ -141,7 +141,7 @@ impl Installer<'_> {
         loop {
             match self.attempt(release, &task).await {
                 Err(error)
-                    if PASSING.iter().any(|words| error.to_string().contains(words))
+                    if TRANSIENT.iter().any(|words| error.to_string().contains(words))
                         && patience.pause().await.is_ok() => {}
                 done => return done.map_err(|error| error.context(&release.chart.name)),
             }

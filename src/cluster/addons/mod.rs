@@ -13,8 +13,8 @@ use serde::de::IgnoredAny;
 
 pub use self::helm::{Change, Installer, survey};
 use self::values::Context;
-use super::blueprint::Wanted;
-use super::layout::{Layout, Member};
+use super::blueprint::DesiredNode;
+use super::layout::{NodeEntry, NodeList};
 use crate::error::{self, Error, IoContext, Problems, Result};
 use crate::model::{Digest, Name, is_dns_name};
 use crate::project::{AddonSpec, Cni, Project, Role};
@@ -37,7 +37,7 @@ static UNLISTED: LazyLock<AddonSpec> = LazyLock::new(AddonSpec::default);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Recipe {
+struct Preset {
     /// The type of target whose nodes it is for.
     target: Option<String>,
     release: Chart,
@@ -66,7 +66,7 @@ struct Chart {
 struct Addon<'a> {
     name: &'a str,
     spec: &'a AddonSpec,
-    preset: Option<(Recipe, Document)>,
+    preset: Option<(Preset, Document)>,
 }
 
 pub struct Addons<'a>(Vec<Addon<'a>>);
@@ -87,16 +87,16 @@ impl Release {
     }
 
     /// Whether it is a cloud controller for that node. A cloud's own knows only its own machines.
-    pub fn initialises(&self, node: &Wanted) -> bool {
+    pub fn initialises(&self, node: &DesiredNode) -> bool {
         CONTROLLERS.contains(&self.name())
             && (self.name() == "talos-ccm" || node.provision.is_some())
     }
 }
 
 impl<'a> Addons<'a> {
-    pub fn read(layout: &Layout<'a>) -> Result<Self> {
+    pub fn read(node_list: &NodeList<'a>) -> Result<Self> {
         let mut entries: BTreeMap<&str, &AddonSpec> =
-            layout.spec.addons.iter().map(|(name, spec)| (name.as_ref(), spec)).collect();
+            node_list.spec.addons.iter().map(|(name, spec)| (name.as_ref(), spec)).collect();
         let needs_approver =
             entries.contains_key("metrics-server") && !entries.contains_key("talos-ccm");
         if needs_approver {
@@ -115,9 +115,9 @@ impl<'a> Addons<'a> {
                 .transpose()?;
             let addon = Addon { name, spec, preset };
             addon
-                .check(layout)
+                .check(node_list)
                 .map(|()| addon)
-                .map_err(|error| error.at(layout.locate(&["addons", name])))
+                .map_err(|error| error.at(node_list.locate(&["addons", name])))
         }))?;
         addons.sort_by_key(|addon| {
             addon.preset.as_ref().and(rank(addon.name)).unwrap_or(PRESETS.len())
@@ -126,14 +126,14 @@ impl<'a> Addons<'a> {
         let controllers: Vec<&str> =
             CONTROLLERS.into_iter().filter(|name| addons.has(name)).collect();
         match controllers[..] {
-            _ if addons.has("cilium") && layout.spec.network.cni == Some(Cni::Flannel) => {
-                Err(layout.refuse(
+            _ if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) => {
+                Err(node_list.refuse(
                     &["network", "cni"],
                     "Cilium and Flannel would fight over the pods",
                     "remove `cni`",
                 ))
             }
-            ["talos-ccm", "hcloud-ccm"] => Err(layout.refuse(
+            ["talos-ccm", "hcloud-ccm"] => Err(node_list.refuse(
                 &["addons"],
                 "talos-ccm and hcloud-ccm would both initialise the nodes",
                 "keep hcloud-ccm",
@@ -147,9 +147,9 @@ impl<'a> Addons<'a> {
     }
 
     /// A chart that is no preset may be one, for all we know.
-    pub fn may_have_controller(&self, member: &Member) -> bool {
+    pub fn may_have_controller(&self, entry: &NodeEntry) -> bool {
         self.0.iter().any(|addon| {
-            addon.preset.is_none() || CONTROLLERS.contains(&addon.name) && addon.is_for(member)
+            addon.preset.is_none() || CONTROLLERS.contains(&addon.name) && addon.is_for(entry)
         })
     }
 
@@ -160,13 +160,13 @@ impl<'a> Addons<'a> {
     }
 
     /// They come before the project's own.
-    pub fn patches(&self, member: &Member) -> Result<Vec<Rc<Patch>>> {
+    pub fn patches(&self, entry: &NodeEntry) -> Result<Vec<Rc<Patch>>> {
         let keys = &["patch", "controlPlanePatch"]
-            [..if member.pool.role == Role::ControlPlane { 2 } else { 1 }];
+            [..if entry.pool.role == Role::ControlPlane { 2 } else { 1 }];
         let documents = self
             .0
             .iter()
-            .filter(|addon| addon.is_for(member))
+            .filter(|addon| addon.is_for(entry))
             .filter_map(|addon| addon.preset.as_ref());
         let written = documents.flat_map(|(_, document)| {
             keys.iter().filter_map(|key| document.value(&[key]).zip(document.locate(&[key])))
@@ -177,10 +177,10 @@ impl<'a> Addons<'a> {
     pub async fn releases(
         &self,
         project: &Project,
-        layout: &Layout<'_>,
+        node_list: &NodeList<'_>,
         cluster: &Cluster,
     ) -> Result<Vec<Release>> {
-        let at = |addon: &Addon, error: Error| error.at(layout.locate(&["addons", addon.name]));
+        let at = |addon: &Addon, error: Error| error.at(node_list.locate(&["addons", addon.name]));
         let (mut own_values, mut problems) = (BTreeMap::new(), Problems::default());
         for addon in &self.0 {
             let own = addon.own_values(project).await.map_err(|error| at(addon, error));
@@ -188,7 +188,7 @@ impl<'a> Addons<'a> {
         }
         let releases = self.0.iter().map(|addon| {
             let (spec, own_values) = (addon.spec, &own_values);
-            let context = Context { project, layout, cluster, addons: self, spec, own_values };
+            let context = Context { project, node_list, cluster, addons: self, spec, own_values };
             addon.release(&context).map_err(|error| at(addon, error))
         });
         error::both(error::all(releases), problems.finish()).map(|(releases, ())| releases)
@@ -196,12 +196,12 @@ impl<'a> Addons<'a> {
 }
 
 impl Addon<'_> {
-    fn is_for(&self, member: &Member) -> bool {
+    fn is_for(&self, entry: &NodeEntry) -> bool {
         let kind = self.preset.as_ref().and_then(|(recipe, _)| recipe.target.as_ref());
-        kind.is_none_or(|kind| member.target.is_some_and(|(_, target)| target.type_name() == kind))
+        kind.is_none_or(|kind| entry.target.is_some_and(|(_, target)| target.type_name() == kind))
     }
 
-    fn check(&self, layout: &Layout) -> Result<()> {
+    fn check(&self, node_list: &NodeList) -> Result<()> {
         let (name, spec) = (self.name, self.spec);
         let is_label = |text: &str| {
             is_dns_name(text) && !text.contains(|c: char| c == '.' || c.is_ascii_uppercase())
@@ -218,7 +218,7 @@ impl Addon<'_> {
             return Err(Error::input("Kubernetes does not take that name or namespace")
                 .hint("use lower-case letters, digits and `-`"));
         }
-        match layout.members.iter().any(|member| self.is_for(member)) {
+        match node_list.entries.iter().any(|entry| self.is_for(entry)) {
             true => Ok(()),
             false => {
                 Err(Error::input(format!("{name} is for a cloud that no node is on"))
@@ -228,7 +228,7 @@ impl Addon<'_> {
     }
 
     fn release(&self, context: &Context) -> Result<Release> {
-        let Context { project, layout, own_values, .. } = context;
+        let Context { project, node_list, own_values, .. } = context;
         let (mut chart, values) = match &self.preset {
             Some((recipe, document)) => {
                 (recipe.release.clone(), document.value(&["release", "values"]))
@@ -256,7 +256,7 @@ impl Addon<'_> {
             values.expose(),
             exposed
         ]);
-        let digest = Digest::of(format!("{} {inputs}", layout.known.cluster_id)).short(32);
+        let digest = Digest::of(format!("{} {inputs}", node_list.known.cluster_id)).short(32);
         Ok(Release { chart, values, secret, digest, is_early: self.preset.is_some() })
     }
 

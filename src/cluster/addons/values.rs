@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value as Json, json};
 
 use super::Addons;
-use crate::cluster::layout::{Layout, Member};
+use crate::cluster::layout::{NodeEntry, NodeList};
 use crate::error::{Error, Result};
 use crate::model::{Digest, Subnet};
 use crate::project::{AddonSpec, Project, Role, TargetSpec};
@@ -28,7 +28,7 @@ const CILIUM_OPERATOR_TOLERATIONS: [&str; 4] = [
 
 pub struct Context<'a> {
     pub project: &'a Project,
-    pub layout: &'a Layout<'a>,
+    pub node_list: &'a NodeList<'a>,
     pub cluster: &'a Cluster,
     pub addons: &'a Addons<'a>,
     pub spec: &'a AddonSpec,
@@ -61,7 +61,7 @@ impl Context<'_> {
         if !secret.is_empty() {
             // The controllers read their Secret once, so a new one must restart them.
             let exposed: Vec<&str> = secret.values().map(Secret::expose).collect();
-            let digest = Digest::of(format!("{} {exposed:?}", self.layout.known.cluster_id));
+            let digest = Digest::of(format!("{} {exposed:?}", self.node_list.known.cluster_id));
             let pods = if name.ends_with("-csi") { &mut values["controller"] } else { &mut values };
             pods["podAnnotations"] =
                 json!({"talosimg/secret": format!("sha256-{}", digest.short(16))});
@@ -102,11 +102,11 @@ impl Context<'_> {
     /// Hetzner's network routes the pods itself if they lie inside it and a controller tells it how.
     /// The project's own `pods` must ask for that, so that a patch cannot switch a running Cilium.
     fn is_routed(&self) -> bool {
-        let is_inside = |pods: &Subnet| self.layout.range().0.contains(&pods.0);
+        let is_inside = |pods: &Subnet| self.node_list.range().0.contains(&pods.0);
         self.addons.has("hcloud-ccm")
             && self.addons.has("cilium")
-            && self.layout.members.iter().all(Member::is_on_hetzner)
-            && self.layout.pods().iter().chain(&self.cluster.pods).all(is_inside)
+            && self.node_list.entries.iter().all(NodeEntry::is_on_hetzner)
+            && self.node_list.pods().iter().chain(&self.cluster.pods).all(is_inside)
     }
 
     /// The pods' IPv4 subnet and their IPv6 one.
@@ -120,7 +120,7 @@ impl Context<'_> {
     fn is_operator_blocked(&self) -> bool {
         let version = self.spec.version.as_deref().map(|version| version.trim_start_matches('v'));
         matches!(version, Some("1.18.0" | "1.18.1"))
-            && self.layout.members.iter().any(|member| self.addons.may_have_controller(member))
+            && self.node_list.entries.iter().any(|entry| self.addons.may_have_controller(entry))
     }
 
     fn cilium(&self) -> Json {
@@ -130,7 +130,7 @@ impl Context<'_> {
             "ipv4": {"enabled": ipv4.is_some()},
             "ipv6": {"enabled": ipv6.is_some()},
             // Its two replicas cannot share a node.
-            "operator": {"replicas": self.layout.members.len().min(2)},
+            "operator": {"replicas": self.node_list.entries.len().min(2)},
         });
         if self.is_operator_blocked() {
             values["operator"]["tolerations"] = CILIUM_OPERATOR_TOLERATIONS
@@ -138,23 +138,23 @@ impl Context<'_> {
                 .map(|key| json!({"key": key, "operator": "Exists"}))
                 .collect();
         }
-        if self.layout.is_on_hetzner() {
+        if self.node_list.is_on_hetzner() {
             values["MTU"] = HETZNER_MTU.into();
         }
         if self.is_routed() {
             values["routingMode"] = "native".into();
-            values["ipv4NativeRoutingCIDR"] = json!(self.layout.range());
+            values["ipv4NativeRoutingCIDR"] = json!(self.node_list.range());
         }
         values
     }
 
     fn hetzner(&self, name: &str) -> Result<(Json, SecretData)> {
         let target = self
-            .layout
-            .members
+            .node_list
+            .entries
             .iter()
-            .find(|member| member.is_on_hetzner())
-            .and_then(|member| member.target);
+            .find(|entry| entry.is_on_hetzner())
+            .and_then(|entry| entry.target);
         let (_, target) = target.ok_or_else(|| Error::input("no node is on Hetzner"))?;
         let token = provider::cluster_token(target, self.spec.token_env.as_deref(), name)?;
         if name == "hcloud-csi" {
@@ -173,8 +173,8 @@ impl Context<'_> {
             )
             .hint("give the target `ipv6: true`"));
         }
-        let on_hetzner = || self.layout.members.iter().filter(|member| member.is_on_hetzner());
-        let home = on_hetzner().min_by_key(|member| member.pool.role != Role::ControlPlane);
+        let on_hetzner = || self.node_list.entries.iter().filter(|entry| entry.is_on_hetzner());
+        let home = on_hetzner().min_by_key(|entry| entry.pool.role != Role::ControlPlane);
         let settings = [
             ("NETWORK_ROUTES_ENABLED", self.is_routed().to_string()),
             (
@@ -183,7 +183,7 @@ impl Context<'_> {
             ),
             (
                 "LOAD_BALANCERS_LOCATION",
-                home.and_then(|member| member.place.as_ref())
+                home.and_then(|entry| entry.place.as_ref())
                     .map(ToString::to_string)
                     .unwrap_or_default(),
             ),
@@ -196,7 +196,7 @@ impl Context<'_> {
             .map(|(key, value)| (format!("HCLOUD_{key}"), json!({"value": value})))
             .collect();
         let mut values = json!({"networking": {"clusterCIDR": ipv4_pods}, "env": env});
-        if on_hetzner().count() < self.layout.members.len() {
+        if on_hetzner().count() < self.node_list.entries.len() {
             // It would delete the Node of any machine that Hetzner does not know.
             values["args"] = json!({"controllers": "*,-cloud-node-lifecycle"});
         }
@@ -207,14 +207,14 @@ impl Context<'_> {
     }
 
     fn proxmox(&self, name: &str) -> Result<(Json, SecretData)> {
-        let members: Vec<&Member> =
-            self.layout.members.iter().filter(|member| member.is_on_proxmox()).collect();
+        let entries: Vec<&NodeEntry> =
+            self.node_list.entries.iter().filter(|entry| entry.is_on_proxmox()).collect();
         let targets: BTreeSet<_> =
-            members.iter().filter_map(|member| Some(member.target?.0)).collect();
-        let sole = members
+            entries.iter().filter_map(|entry| Some(entry.target?.0)).collect();
+        let sole = entries
             .first()
             .filter(|_| targets.len() == 1)
-            .and_then(|member| member.target.zip(self.layout.topology(member)));
+            .and_then(|entry| entry.target.zip(self.node_list.topology(entry)));
         let Some(((_, target @ TargetSpec::Proxmox(spec)), (region, _))) = sole else {
             return Err(Error::input(format!("{name} serves one Proxmox target"))
                 .hint("for more, list its chart under another name"));

@@ -12,40 +12,42 @@ use crate::http::{self, Method, Request, StatusCode};
 pub const CORDON_MARK: &str = "talosimg/cordoned";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Absence {
+pub enum DrainReason {
     Reboot,
-    ForGood,
+    Removal,
 }
 
 pub struct Drain<'a> {
     kubernetes: &'a Kubernetes,
     node: &'a str,
-    absence: Absence,
+    reason: DrainReason,
     /// Only the first round's pods count, since one that tolerates the cordon comes back for ever.
     uids: OnceCell<Vec<Value>>,
 }
 
 /// A DaemonSet's pod or a static one would only come back. One with no owner would not, and
 /// outlasts a reboot.
-fn must_leave(pod: &Value, absence: Absence) -> bool {
+fn must_leave(pod: &Value, reason: DrainReason) -> bool {
     let owners = pod["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
     !owners.iter().any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
         && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
-        && (absence == Absence::ForGood || !owners.is_empty())
+        && (reason == DrainReason::Removal || !owners.is_empty())
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(kubernetes: &'a Kubernetes, node: &'a str, absence: Absence) -> Self {
-        Self { kubernetes, node, absence, uids: OnceCell::new() }
+    pub fn new(kubernetes: &'a Kubernetes, node: &'a str, reason: DrainReason) -> Self {
+        Self { kubernetes, node, reason, uids: OnceCell::new() }
     }
 
     /// The inner error says what is still to be waited for.
     pub async fn round(&self) -> Result<Result<(), String>> {
         let Some(node) = self.kubernetes.node(self.node).await? else { return Ok(Ok(())) };
-        match (node.trouble, self.absence) {
+        match (node.trouble, self.reason) {
             // The pods of a dead node would never end.
-            (Some(_), Absence::ForGood) => return Ok(Ok(())),
-            (Some(trouble), Absence::Reboot) => return Ok(Err(format!("not Ready: {trouble}"))),
+            (Some(_), DrainReason::Removal) => return Ok(Ok(())),
+            (Some(trouble), DrainReason::Reboot) => {
+                return Ok(Err(format!("not Ready: {trouble}")));
+            }
             (None, _) => {}
         }
         if node.cordon.is_none() {
@@ -54,7 +56,7 @@ impl<'a> Drain<'a> {
         let selector = [("fieldSelector", format!("spec.nodeName={}", self.node))];
         let on_node = |url| Request::new(Method::GET, http::with_query(url, &selector));
         let mut pods = self.kubernetes.items(&["api", "v1", "pods"], &on_node).await?;
-        pods.retain(|pod| must_leave(pod, self.absence));
+        pods.retain(|pod| must_leave(pod, self.reason));
         let uid = |pod: &Value| pod["metadata"]["uid"].clone();
         let first = self.uids.get_or_init(|| pods.iter().map(uid).collect());
         let mut left = Ok(());
@@ -116,7 +118,7 @@ mod tests {
             let owners = owner.map(|kind| json!([{"kind": kind}]));
             let pod = json!({"metadata": {"ownerReferences": owners}, "status": {"phase": phase}});
             let leaves =
-                [Absence::Reboot, Absence::ForGood].map(|absence| must_leave(&pod, absence));
+                [DrainReason::Reboot, DrainReason::Removal].map(|reason| must_leave(&pod, reason));
             assert_eq!(leaves, [for_a_reboot, for_good], "{pod}");
         }
     }

@@ -11,7 +11,7 @@ use futures_util::future::{join_all, select_ok};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::drain::{Absence, Drain};
+pub use self::drain::{Drain, DrainReason};
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
 use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Url};
@@ -30,7 +30,7 @@ pub struct Kubernetes {
     /// None if it is private.
     pub endpoint: Option<Host>,
     /// Control planes of ours that have left the project.
-    pub departed: Vec<Host>,
+    pub orphans: Vec<Host>,
     /// The endpoint may be out of reach from here, or a VIP that has yet to be elected.
     control_planes: RefCell<Vec<Host>>,
     last_answered: RefCell<Option<Host>>,
@@ -136,11 +136,11 @@ fn words(reply: &Reply) -> Option<String> {
 
 impl Kubernetes {
     pub fn new(admin: &Admin, endpoint: Option<Host>) -> Result<Self> {
-        let (departed, control_planes, last_answered) = Default::default();
+        let (orphans, control_planes, last_answered) = Default::default();
         Ok(Self {
             client: Client::for_nodes(&admin.tls()?)?,
             endpoint,
-            departed,
+            orphans,
             control_planes,
             last_answered,
         })
@@ -171,7 +171,7 @@ impl Kubernetes {
 
     /// Whether the cluster exists, whatever the listed control planes show.
     pub async fn answers_elsewhere(&self) -> bool {
-        join_all(self.endpoint.iter().chain(&self.departed).map(|host| self.answers_at(host)))
+        join_all(self.endpoint.iter().chain(&self.orphans).map(|host| self.answers_at(host)))
             .await
             .contains(&true)
     }

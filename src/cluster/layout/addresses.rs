@@ -5,46 +5,46 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::{Layout, Member};
+use super::{NodeEntry, NodeList};
 use crate::error::Result;
 use crate::model::{AddressRange, Name, NodeName};
 use crate::project::{LockedCluster, TargetSpec};
-use crate::provider::{Found, Owner};
+use crate::provider::{Machine, Owner};
 
 /// What the project file does not say: from the secrets, the lock and the clouds.
 #[derive(Clone, Default)]
-pub struct Known {
+pub struct Allocations {
     pub cluster_id: String,
     pub addresses: BTreeMap<NodeName, IpAddr>,
     /// By `TARGET/KEY`.
-    pub assigned: BTreeMap<String, String>,
+    pub outputs: BTreeMap<String, String>,
     /// The targets that may hold machines of ours.
     pub targets: BTreeSet<Name>,
     /// Each with its target.
-    pub machines: Vec<(Name, Found)>,
+    pub machines: Vec<(Name, Machine)>,
     /// Whether those are all that there are.
-    pub is_whole: bool,
+    pub is_complete: bool,
     /// The machines of clusters with our secrets and another name, each with that name.
-    pub sharing_secrets: Vec<(String, Found)>,
+    pub sharing_secrets: Vec<(String, Machine)>,
 }
 
-impl Known {
+impl Allocations {
     pub fn new(cluster_id: String, locked: Option<&LockedCluster>) -> Self {
-        let (addresses, assigned, targets) = locked
-            .map(|lock| (lock.addresses.clone(), lock.assigned.clone(), lock.targets.clone()))
+        let (addresses, outputs, targets) = locked
+            .map(|lock| (lock.addresses.clone(), lock.outputs.clone(), lock.targets.clone()))
             .unwrap_or_default();
-        Self { cluster_id, addresses, assigned, targets, ..Self::default() }
+        Self { cluster_id, addresses, outputs, targets, ..Self::default() }
     }
 
-    pub fn machine(&self, member: &Member) -> Option<&Found> {
-        let is_its = |(target, found): &&(Name, Found)| {
-            found.name == member.name && member.target.is_some_and(|(own, _)| own == target)
+    pub fn machine(&self, entry: &NodeEntry) -> Option<&Machine> {
+        let is_its = |(target, found): &&(Name, Machine)| {
+            found.name == entry.name && entry.target.is_some_and(|(own, _)| own == target)
         };
         self.machines.iter().find(is_its).map(|(_, found)| found)
     }
 }
 
-impl Layout<'_> {
+impl NodeList<'_> {
     pub fn owner(&self) -> Owner {
         Owner { name: self.spec.name.clone(), id: self.known.cluster_id.clone() }
     }
@@ -74,9 +74,9 @@ impl Layout<'_> {
 
     /// None until Hetzner has assigned it.
     pub fn public_endpoint(&self) -> Option<IpAddr> {
-        let (target, _) = self.members.iter().find(|member| member.is_on_hetzner())?.target?;
+        let (target, _) = self.entries.iter().find(|entry| entry.is_on_hetzner())?.target?;
         self.known
-            .assigned
+            .outputs
             .get(&format!("{target}/endpoint"))
             .filter(|_| self.has_public_endpoint())?
             .parse()
@@ -84,26 +84,26 @@ impl Layout<'_> {
     }
 
     /// The region and zone of a Proxmox node. Its zone is where its VM is now.
-    pub fn topology(&self, member: &Member) -> Option<(String, String)> {
-        let (target, TargetSpec::Proxmox(spec)) = member.target? else { return None };
-        let seen = self.known.assigned.get(&format!("{target}/region")).cloned();
+    pub fn topology(&self, entry: &NodeEntry) -> Option<(String, String)> {
+        let (target, TargetSpec::Proxmox(spec)) = entry.target? else { return None };
+        let seen = self.known.outputs.get(&format!("{target}/region")).cloned();
         let region =
             spec.region.as_ref().map(Name::to_string).or(seen).unwrap_or(target.to_string());
-        let zone = self.known.machine(member).map(|found| found.place.clone());
-        Some((region, zone.or(member.place.map(Name::to_string))?))
+        let zone = self.known.machine(entry).map(|found| found.place.clone());
+        Some((region, zone.or(entry.place.map(Name::to_string))?))
     }
 
-    pub fn lacks_region(&self, member: &Member) -> bool {
-        matches!(member.target, Some((target, TargetSpec::Proxmox(spec)))
-            if spec.region.is_none() && !self.known.assigned.contains_key(&format!("{target}/region")))
+    pub fn lacks_region(&self, entry: &NodeEntry) -> bool {
+        matches!(entry.target, Some((target, TargetSpec::Proxmox(spec)))
+            if spec.region.is_none() && !self.known.outputs.contains_key(&format!("{target}/region")))
     }
 
     /// Our machines that no node of the project stands for, each with its target.
-    pub fn departed(&self) -> Vec<(Name, Found)> {
-        let is_listed = |(target, found): &&(Name, Found)| {
-            let mut members = self.members.iter();
-            members.any(|member| {
-                member.name == found.name && member.target.is_some_and(|(own, _)| own == target)
+    pub fn orphans(&self) -> Vec<(Name, Machine)> {
+        let is_listed = |(target, found): &&(Name, Machine)| {
+            let mut entries = self.entries.iter();
+            entries.any(|entry| {
+                entry.name == found.name && entry.target.is_some_and(|(own, _)| own == target)
             })
         };
         self.known.machines.iter().filter(|machine| !is_listed(machine)).cloned().collect()
@@ -115,69 +115,64 @@ impl Layout<'_> {
         let (owner, network) = (self.owner(), &self.spec.network);
         let reserved = [self.spec.endpoint.vip, network.gateway, self.shared_address()];
         let mut taken: BTreeSet<IpAddr> = reserved.into_iter().flatten().collect();
-        taken.extend(self.members.iter().filter_map(|member| member.ip));
+        taken.extend(self.entries.iter().filter_map(|entry| entry.ip));
         taken.extend(self.known.machines.iter().filter_map(|(_, found)| found.ip));
         taken.extend(self.known.sharing_secrets.iter().filter_map(|(_, found)| found.ip));
         let upper_half = self.upper_half();
-        let range_of = |member: &Member| {
-            let range = member.pool.ip_range.or(upper_half.filter(|_| member.is_on_hetzner()));
+        let range_of = |entry: &NodeEntry| {
+            let range = entry.pool.ip_range.or(upper_half.filter(|_| entry.is_on_hetzner()));
             range.filter(|_| {
-                member.node.ip.is_none()
-                    && (member.node.address.is_none() || member.is_on_hetzner())
+                entry.node.ip.is_none() && (entry.node.address.is_none() || entry.is_on_hetzner())
             })
         };
-        for member in &mut self.members {
-            let found = self.known.machine(member);
-            member.public = found.and_then(|found| found.public);
-            if member.is_on_proxmox() {
-                member.mac = Some(owner.mac(&member.name, 0));
+        for entry in &mut self.entries {
+            let found = self.known.machine(entry);
+            entry.public = found.and_then(|found| found.public);
+            if entry.is_on_proxmox() {
+                entry.mac = Some(owner.mac(&entry.name, 0));
             }
-            if let Some(range) = range_of(member) {
-                let locked = self
-                    .known
-                    .addresses
-                    .get(&member.name)
-                    .copied()
-                    .filter(|&ip| range.contains(ip));
-                member.ip = found
+            if let Some(range) = range_of(entry) {
+                let locked =
+                    self.known.addresses.get(&entry.name).copied().filter(|&ip| range.contains(ip));
+                entry.ip = found
                     .and_then(|found| found.ip)
                     .or_else(|| locked.filter(|&ip| taken.insert(ip)));
             }
         }
         // A machine that has left the project may still have its address.
-        let is_listed = |name: &NodeName| self.members.iter().any(|member| member.name == *name);
+        let is_listed = |name: &NodeName| self.entries.iter().any(|entry| entry.name == *name);
         let mut kept = std::mem::take(&mut self.known.addresses);
         kept.retain(|name, _| {
             !is_listed(name)
-                && (!self.known.is_whole
+                && (!self.known.is_complete
                     || self.known.machines.iter().any(|(_, found)| found.name == *name))
         });
         taken.extend(kept.values());
         let edges = self.node_subnet().map(|subnet| [subnet.0.network(), subnet.0.broadcast()]);
         taken.extend(edges.into_iter().flatten());
-        for at in 0..self.members.len() {
-            let member = &self.members[at];
-            let Some(range @ AddressRange(first, last)) = range_of(member) else { continue };
+        for at in 0..self.entries.len() {
+            let entry = &self.entries[at];
+            let Some(range @ AddressRange(first, last)) = range_of(entry) else { continue };
             let free =
                 || (first..=last).map(|ip: Ipv4Addr| IpAddr::from(ip)).find(|&ip| taken.insert(ip));
-            let Some(ip) = member.ip.or_else(free) else {
-                let path = ["pools", member.pool_name.as_ref(), "ipRange"];
-                let message = format!("{range} has no address left for {}", member.name);
+            let Some(ip) = entry.ip.or_else(free) else {
+                let path = ["pools", entry.pool_name.as_ref(), "ipRange"];
+                let message = format!("{range} has no address left for {}", entry.name);
                 return Err(self.refuse(
                     &path,
                     message,
                     "widen it, or remove nodes that have left with `talosimg up --prune`",
                 ));
             };
-            kept.insert(member.name.clone(), ip);
-            self.members[at].ip = Some(ip);
+            kept.insert(entry.name.clone(), ip);
+            self.entries[at].ip = Some(ip);
         }
         self.known.addresses = kept;
         let used = self
-            .members
+            .entries
             .iter()
-            .filter(|member| member.is_provided())
-            .filter_map(|member| Some(member.target?.0));
+            .filter(|entry| entry.has_managed_machine())
+            .filter_map(|entry| Some(entry.target?.0));
         let holding = self.known.machines.iter().map(|(target, _)| target);
         let targets: Vec<Name> = used.chain(holding).cloned().collect();
         self.known.targets.extend(targets);

@@ -5,20 +5,20 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Boot, Layout, Member};
+use super::{Boot, NodeEntry, NodeList};
 use crate::cluster::lint::is_closed_to_kubelets;
 use crate::error::{Problems, Result};
 use crate::model::{self, Subnet};
 use crate::project::Role;
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
-impl Layout<'_> {
+impl NodeList<'_> {
     pub fn check(&self) -> Result<()> {
         let mut problems = Problems::default();
         problems.keep(self.endpoint());
         self.check_addresses(&mut problems);
         self.check_machines(&mut problems);
-        self.members.iter().for_each(|member| self.check_labels(member, &mut problems));
+        self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
         problems.finish()
     }
 
@@ -128,13 +128,12 @@ impl Layout<'_> {
                 check_inside(ip, &path, problems);
             }
         }
-        for member in &self.members {
-            let (node, owner) =
-                (member.node, format!("{} in pool {}", member.name, member.pool_name));
-            let at = |key| [&member.path()[..], &[key]].concat();
-            claim(format!("the name {}", member.name), owner.clone(), &member.path(), problems);
+        for entry in &self.entries {
+            let (node, owner) = (entry.node, format!("{} in pool {}", entry.name, entry.pool_name));
+            let at = |key| [&entry.path()[..], &[key]].concat();
+            claim(format!("the name {}", entry.name), owner.clone(), &entry.path(), problems);
             let claims = [
-                ("ip", member.ip.map(|ip| format!("the address {ip}"))),
+                ("ip", entry.ip.map(|ip| format!("the address {ip}"))),
                 ("address", node.address.as_ref().map(|address| format!("the address {address}"))),
                 (
                     "maintenanceAddress",
@@ -147,7 +146,7 @@ impl Layout<'_> {
             for (key, what) in claims {
                 what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
             }
-            for address in member.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
+            for address in entry.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
                 problems.keep(self.check_is_host(address.0.addr(), address.0, &at("machine")));
                 claim(
                     format!("the address {}", address.0.addr()),
@@ -156,34 +155,33 @@ impl Layout<'_> {
                     problems,
                 );
             }
-            match member.ip {
+            match entry.ip {
                 Some(_) if self.node_subnet().is_none() => problems.add(self.refuse(
                     &["network"],
                     "a static `ip` needs its subnet",
                     "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
                 )),
                 // All of the pool's nodes would say the same.
-                Some(ip) if node.ip.is_none() && member.pool.ip_range.is_some() => {
+                Some(ip) if node.ip.is_none() && entry.pool.ip_range.is_some() => {
                     if let Some(subnet) = self.node_subnet().filter(|nodes| !nodes.0.contains(&ip))
                     {
-                        let path = ["pools", member.pool_name.as_ref(), "ipRange"];
+                        let path = ["pools", entry.pool_name.as_ref(), "ipRange"];
                         let message = format!("`ipRange` is outside `network.nodes` {subnet}");
                         problems.add(self.refuse(&path, message, "correct one of them"));
                     }
                 }
                 Some(ip) => check_inside(ip, &at("ip"), problems),
-                None if node.address.is_none() && member.boot() != Boot::Network => {
-                    problems.add(self.no_address(member))
+                None if node.address.is_none() && entry.boot() != Boot::Network => {
+                    problems.add(self.no_address(entry))
                 }
                 None => {}
             }
         }
     }
 
-    fn check_labels(&self, member: &Member, problems: &mut Problems) {
-        let path = member.path();
-        for (labels, path) in [(&member.pool.labels, &path[..2]), (&member.node.labels, &path[..])]
-        {
+    fn check_labels(&self, entry: &NodeEntry, problems: &mut Problems) {
+        let path = entry.path();
+        for (labels, path) in [(&entry.pool.labels, &path[..2]), (&entry.node.labels, &path[..])] {
             for (key, value) in labels {
                 let refusal = match key {
                     _ if !model::is_label(key, value) => {
@@ -191,7 +189,7 @@ impl Layout<'_> {
                          between them"
                     }
                     _ if key == CLUSTER_LABEL || key == NODE_LABEL => "is talosimg's own",
-                    _ if member.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
+                    _ if entry.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
                         "is one that Kubernetes does not let a worker give itself"
                     }
                     _ => continue,

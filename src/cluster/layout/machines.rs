@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::{Boot, Layout, Member};
+use super::{Boot, NodeEntry, NodeList};
 use crate::error::Problems;
 use crate::project::MachineSpec;
 
-impl Layout<'_> {
+impl NodeList<'_> {
     pub(super) fn check_machines(&self, problems: &mut Problems) {
-        for member in self.members.iter().filter(|member| member.target.is_some()) {
+        for entry in self.entries.iter().filter(|entry| entry.target.is_some()) {
             for (_, key, message, hint) in
-                self.faults_of(member).into_iter().filter(|(applies, ..)| *applies)
+                self.faults_of(entry).into_iter().filter(|(applies, ..)| *applies)
             {
                 // All of a pool's counted nodes would say the same.
-                let (path, subject) = match member.pool.nodes.contains_key(&member.name) {
-                    true => (&member.path()[..], format!("node {}", member.name)),
-                    false => (&member.path()[..2], format!("pool {}", member.pool_name)),
+                let (path, subject) = match entry.pool.nodes.contains_key(&entry.name) {
+                    true => (&entry.path()[..], format!("node {}", entry.name)),
+                    false => (&entry.path()[..2], format!("pool {}", entry.pool_name)),
                 };
                 problems.add(self.refuse(
                     &[path, &[key]].concat(),
@@ -27,12 +27,15 @@ impl Layout<'_> {
         self.check_hetzner(problems);
     }
 
-    fn faults_of(&self, member: &Member) -> [(bool, &'static str, &'static str, &'static str); 11] {
-        let Member { node, machine, .. } = member;
-        let (on_proxmox, on_hetzner) = (member.is_on_proxmox(), member.is_on_hetzner());
+    fn faults_of(
+        &self,
+        entry: &NodeEntry,
+    ) -> [(bool, &'static str, &'static str, &'static str); 11] {
+        let NodeEntry { node, machine, .. } = entry;
+        let (on_proxmox, on_hetzner) = (entry.is_on_proxmox(), entry.is_on_hetzner());
         let has_vm_keys =
             MachineSpec { server_type: None, ..machine.clone() } != MachineSpec::default();
-        let is_placed_elsewhere = member.place.is_some() && !member.is_provided();
+        let is_placed_elsewhere = entry.place.is_some() && !entry.has_managed_machine();
         [
             (
                 is_placed_elsewhere,
@@ -41,13 +44,13 @@ impl Layout<'_> {
                 "`count`, `host` and `location` are for Proxmox and Hetzner",
             ),
             (
-                on_proxmox && (member.place.is_none() || node.location.is_some()),
+                on_proxmox && (entry.place.is_none() || node.location.is_some()),
                 "location",
                 "needs its Proxmox `host`",
                 "add `host: NAME`",
             ),
             (
-                on_hetzner && (member.place.is_none() || node.host.is_some()),
+                on_hetzner && (entry.place.is_none() || node.host.is_some()),
                 "host",
                 "needs its Hetzner `location`",
                 "add `location: NAME`",
@@ -77,14 +80,14 @@ impl Layout<'_> {
                 "set that on a pool, since it decides the image",
             ),
             (
-                member.is_provided() && node.mac.is_some(),
+                entry.has_managed_machine() && node.mac.is_some(),
                 "mac",
                 "has a `mac`, which its target chooses",
                 "remove it",
             ),
             (
-                member.is_provided()
-                    && node.interface.as_ref().or(member.pool.interface.as_ref()).is_some(),
+                entry.has_managed_machine()
+                    && node.interface.as_ref().or(entry.pool.interface.as_ref()).is_some(),
                 "interface",
                 "has an `interface`, which its target chooses",
                 "remove it",
@@ -96,7 +99,7 @@ impl Layout<'_> {
                 "remove `maintenanceAddress`",
             ),
             (
-                member.boot() == Boot::Network && member.mac.is_none(),
+                entry.boot() == Boot::Network && entry.mac.is_none(),
                 "mac",
                 "boots from the network, and has no `mac`",
                 "add it, or leave the node out until `talosimg serve` has shown its MAC",
@@ -114,10 +117,10 @@ impl Layout<'_> {
         let fronts = fronts.into_iter().filter(|is_set| *is_set).count();
         let on_hetzner = self.is_on_hetzner();
         let in_clouds = self
-            .members
+            .entries
             .iter()
-            .filter(|member| member.is_provided() || member.boot() == Boot::Network);
-        let targets: BTreeSet<_> = in_clouds.filter_map(|member| Some(member.target?.0)).collect();
+            .filter(|entry| entry.has_managed_machine() || entry.boot() == Boot::Network);
+        let targets: BTreeSet<_> = in_clouds.filter_map(|entry| Some(entry.target?.0)).collect();
         let (range, nodes) = (self.range().0, self.node_subnet().map(|subnet| subnet.0));
         let is_private = matches!(range, ipnet::IpNet::V4(range) if range.addr().is_private() && range.prefix_len() <= 24);
         let is_inside = |ip| nodes.is_some_and(|nodes| nodes.contains(&ip));
@@ -129,7 +132,7 @@ impl Layout<'_> {
                 "keep one",
             ),
             (
-                fronts > 0 && !self.control_planes().all(Member::is_on_hetzner),
+                fronts > 0 && !self.control_planes().all(NodeEntry::is_on_hetzner),
                 "endpoint",
                 "that endpoint is for control planes on Hetzner",
                 "use `vip` or `host`",

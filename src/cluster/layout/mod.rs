@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-pub use self::addresses::Known;
+pub use self::addresses::Allocations;
 use crate::error::{self, Error, Location, Result};
 use crate::model::{self, Address, Host, Mac, Name, NodeName, Platform, Subnet};
-use crate::netboot::Who;
+use crate::netboot::MachineId;
 use crate::project::{
     BootMode, ClusterSpec, InstallDisk, MachineSpec, NodeSpec, PoolSpec, Project, Role, TargetSpec,
 };
@@ -22,7 +22,7 @@ const MOST_IN_A_PLACE: u32 = 1000;
 static COUNTED: LazyLock<NodeSpec> = LazyLock::new(NodeSpec::default);
 
 /// A node with the pool that it is in.
-pub struct Member<'a> {
+pub struct NodeEntry<'a> {
     pub pool_name: &'a Name,
     pub pool: &'a PoolSpec,
     pub name: NodeName,
@@ -50,7 +50,7 @@ pub enum Boot {
 
 /// Who a node is, and where it is dialled.
 #[derive(Clone)]
-pub struct Seat {
+pub struct NodeRef {
     pub name: NodeName,
     pub role: Role,
     pub address: Option<Address>,
@@ -59,14 +59,14 @@ pub struct Seat {
     pub boot: Boot,
 }
 
-impl Seat {
+impl NodeRef {
     /// Its name in Kubernetes, unless a patch says otherwise.
     pub fn short_name(&self) -> &str {
         model::first_label(self.name.as_ref())
     }
 
-    pub fn who(&self) -> Who {
-        Who { node: Some(self.name.clone()), mac: self.mac }
+    pub fn machine_id(&self) -> MachineId {
+        MachineId { node: Some(self.name.clone()), mac: self.mac }
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -74,7 +74,7 @@ impl Seat {
     }
 }
 
-impl std::fmt::Display for Seat {
+impl std::fmt::Display for NodeRef {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.address {
             Some(address) => write!(f, "{} ({address})", self.name),
@@ -83,14 +83,14 @@ impl std::fmt::Display for Seat {
     }
 }
 
-pub struct Layout<'a> {
+pub struct NodeList<'a> {
     pub project: &'a Project,
     pub spec: &'a ClusterSpec,
-    pub members: Vec<Member<'a>>,
-    pub known: Known,
+    pub entries: Vec<NodeEntry<'a>>,
+    pub known: Allocations,
 }
 
-impl Member<'_> {
+impl NodeEntry<'_> {
     pub fn is_on_proxmox(&self) -> bool {
         matches!(self.target, Some((_, TargetSpec::Proxmox(_))))
     }
@@ -100,7 +100,7 @@ impl Member<'_> {
     }
 
     /// Whether `up` makes its machine.
-    pub fn is_provided(&self) -> bool {
+    pub fn has_managed_machine(&self) -> bool {
         self.is_on_proxmox() || self.is_on_hetzner()
     }
 
@@ -122,8 +122,8 @@ impl Member<'_> {
         self.node.address.clone().or(own.map(|ip| Host::from(ip).into()))
     }
 
-    pub fn seat(&self) -> Seat {
-        Seat {
+    pub fn node_ref(&self) -> NodeRef {
+        NodeRef {
             name: self.name.clone(),
             role: self.pool.role,
             address: self.address(),
@@ -143,28 +143,28 @@ impl Member<'_> {
     }
 }
 
-impl<'a> Layout<'a> {
+impl<'a> NodeList<'a> {
     /// With addresses and MACs that are good only for checking it.
     pub fn new(project: &'a Project) -> Result<Self> {
-        Self::knowing(project, Known::default())
+        Self::knowing(project, Allocations::default())
     }
 
-    pub fn knowing(project: &'a Project, known: Known) -> Result<Self> {
+    pub fn knowing(project: &'a Project, known: Allocations) -> Result<Self> {
         let spec = project.file.cluster.as_ref().ok_or_else(|| {
             Error::input("the project has no `cluster`")
                 .hint("`talosimg init --for proxmox` writes an example")
         })?;
-        let mut layout = Self { project, spec, members: Vec::new(), known };
+        let mut node_list = Self { project, spec, entries: Vec::new(), known };
         let pools =
-            error::all(spec.pools.iter().map(|(name, pool)| layout.members_of(name, pool)))?;
-        layout.members = pools.into_iter().flatten().collect();
-        layout.assign()?;
-        Ok(layout)
+            error::all(spec.pools.iter().map(|(name, pool)| node_list.entries_of(name, pool)))?;
+        node_list.entries = pools.into_iter().flatten().collect();
+        node_list.assign()?;
+        Ok(node_list)
     }
 
-    fn members_of(&self, pool_name: &'a Name, pool: &'a PoolSpec) -> Result<Vec<Member<'a>>> {
+    fn entries_of(&self, pool_name: &'a Name, pool: &'a PoolSpec) -> Result<Vec<NodeEntry<'a>>> {
         let target = pick("target", pool.target.as_ref(), &self.project.file.targets).ok();
-        let member = |name: NodeName, node: &'a NodeSpec, place| Member {
+        let entry = |name: NodeName, node: &'a NodeSpec, place| NodeEntry {
             machine: node.machine.over(&pool_machine(pool, target.map(|(_, spec)| spec))),
             ip: node.ip,
             mac: node.mac,
@@ -177,9 +177,9 @@ impl<'a> Layout<'a> {
             place,
         };
         let named = pool.nodes.iter().map(|(name, node)| {
-            member(name.clone(), node, node.host.as_ref().or(node.location.as_ref()))
+            entry(name.clone(), node, node.host.as_ref().or(node.location.as_ref()))
         });
-        let mut members: Vec<Member> = named.collect();
+        let mut entries: Vec<NodeEntry> = named.collect();
         for (place, &count) in &pool.count {
             let at = ["pools", pool_name.as_ref(), "count", place.as_ref()];
             if count > MOST_IN_A_PLACE {
@@ -200,10 +200,10 @@ impl<'a> Layout<'a> {
                         "shorten the cluster's or the pool's name",
                     )
                 })?;
-                members.push(member(name, &COUNTED, Some(place)));
+                entries.push(entry(name, &COUNTED, Some(place)));
             }
         }
-        Ok(members)
+        Ok(entries)
     }
 
     /// The place of a key below `cluster`, or of the nearest one above it that was written.
@@ -222,16 +222,16 @@ impl<'a> Layout<'a> {
         Error::input(message).at(self.locate(path)).hint(hint)
     }
 
-    pub fn seats(&self) -> Vec<Seat> {
-        self.members.iter().map(Member::seat).collect()
+    pub fn node_refs(&self) -> Vec<NodeRef> {
+        self.entries.iter().map(NodeEntry::node_ref).collect()
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &Member<'a>> {
-        self.members.iter().filter(|member| member.pool.role == Role::ControlPlane)
+    pub fn control_planes(&self) -> impl Iterator<Item = &NodeEntry<'a>> {
+        self.entries.iter().filter(|entry| entry.pool.role == Role::ControlPlane)
     }
 
     pub fn is_on_hetzner(&self) -> bool {
-        self.members.iter().any(Member::is_on_hetzner)
+        self.entries.iter().any(NodeEntry::is_on_hetzner)
     }
 
     pub fn node_subnet(&self) -> Option<Subnet> {
@@ -290,11 +290,11 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn no_address(&self, member: &Member) -> Error {
+    fn no_address(&self, entry: &NodeEntry) -> Error {
         self.refuse(
-            &member.path(),
-            format!("node {} has no address", member.name),
-            match member.pool.nodes.contains_key(&member.name) {
+            &entry.path(),
+            format!("node {} has no address", entry.name),
+            match entry.pool.nodes.contains_key(&entry.name) {
                 true => "add `ip` to give it a static one, or `address` for the one it has",
                 false => "give its pool an `ipRange`",
             },

@@ -47,7 +47,7 @@ pub fn no_cloud_controller(subject: &Subject) -> Vec<Finding> {
     let (config, switch) = (subject.config, ["cluster", "externalCloudProvider", "enabled"]);
     let is_external = config.kubelet_flag("cloud-provider").as_deref() == Some("external")
         || config.is_on(&switch);
-    let may_have = subject.sources.addons.may_have_controller(subject.recipe.member);
+    let may_have = subject.sources.addons.may_have_controller(subject.recipe.entry);
     when(is_external && !may_have && !has_manifests(subject), || {
         warning(
             "with an external cloud provider and no controller, no ordinary pod is scheduled",

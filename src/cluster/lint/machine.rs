@@ -111,7 +111,7 @@ pub fn install_extensions(subject: &Subject) -> Vec<Finding> {
 }
 
 pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
-    let (image, project) = (&subject.recipe.image, &subject.sources.layout.project.document);
+    let (image, project) = (&subject.recipe.image, &subject.sources.node_list.project.document);
     let listed = image.release.schematic.iter().flat_map(|schematic| schematic.extensions());
     let is_configured = |name: &str| {
         let mut documents = subject.config.documents_of("ExtensionServiceConfig");
@@ -195,10 +195,10 @@ pub fn unwritable_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
 }
 
 pub fn tpm_key_without_tpm(Subject { config, recipe, .. }: &Subject) -> Vec<Finding> {
-    let (member, secureboot) = (recipe.member, recipe.image.variant.secureboot);
-    let lacks_tpm = member.is_on_proxmox() && !member.machine.tpm.unwrap_or(secureboot);
+    let (entry, secureboot) = (recipe.entry, recipe.image.variant.secureboot);
+    let lacks_tpm = entry.is_on_proxmox() && !entry.machine.tpm.unwrap_or(secureboot);
     let (lack, hint) = match (lacks_tpm, secureboot) {
-        _ if member.is_on_hetzner() => (
+        _ if entry.is_on_hetzner() => (
             "Hetzner's servers have no TPM and take no `secureboot` image",
             "use a `nodeID`, `kms` or `static` key in place of `tpm`",
         ),

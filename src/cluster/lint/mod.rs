@@ -13,7 +13,7 @@ use std::fmt::Display;
 
 pub use self::kubernetes::is_closed_to_kubelets;
 use super::by_node;
-use super::configs::{Recipe, Sources};
+use super::configs::{ConfigContext, ConfigInputs};
 use crate::error::{Error, Location, Problems, Result};
 use crate::model::Minor;
 use crate::progress;
@@ -69,13 +69,13 @@ const MOST_OF_A_KIND: usize = 20;
 struct Subject<'a> {
     config: &'a MachineConfig,
     links: Links<'a>,
-    recipe: &'a Recipe<'a>,
-    sources: &'a Sources<'a>,
+    recipe: &'a ConfigInputs<'a>,
+    sources: &'a ConfigContext<'a>,
     cluster: &'a Cluster,
     /// The first control plane's config, which holds the cluster's own settings.
     control_plane: &'a MachineConfig,
     /// The nodes before this one.
-    earlier: &'a [(&'a Recipe<'a>, MachineConfig)],
+    earlier: &'a [(&'a ConfigInputs<'a>, MachineConfig)],
 }
 
 struct Finding {
@@ -89,9 +89,9 @@ struct Finding {
 
 /// Prints the warnings, and returns the refusals with each node's name as their context.
 pub fn check(
-    sources: &Sources,
+    sources: &ConfigContext,
     cluster: &Cluster,
-    nodes: &[(&Recipe, MachineConfig)],
+    nodes: &[(&ConfigInputs, MachineConfig)],
     control_plane: &MachineConfig,
 ) -> Result<()> {
     let (mut refusals, mut warnings) = (Problems::default(), Problems::default());
@@ -137,12 +137,12 @@ impl Subject<'_> {
 
     /// The place of a key below `cluster` in the project file.
     fn key(&self, path: &[&str]) -> Option<Location> {
-        self.sources.layout.locate(path)
+        self.sources.node_list.locate(path)
     }
 
     /// The place of a key below the node's own.
     fn node_key(&self, path: &[&str]) -> Option<Location> {
-        self.key(&[&self.recipe.member.path(), path].concat())
+        self.key(&[&self.recipe.entry.path(), path].concat())
     }
 }
 

@@ -109,7 +109,7 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
     let (links, dialled) = (&subject.links, subject.dialled_ip());
     let stops_dhcp = |link: &&Link| link.document.is_some() && !link.is_vip_document();
     let Some(first) = links.iter().find(stops_dhcp) else { return Vec::new() };
-    let moves = subject.recipe.member.node.maintenance_address.is_some();
+    let moves = subject.recipe.entry.node.maintenance_address.is_some();
     let keeps_address = |link: &Link| {
         let is_online = link.has_dhcp4
             || link.has_dhcp6 && dialled.is_some_and(|ip| ip.is_ipv6())
@@ -176,13 +176,13 @@ pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
 
 /// A seed or a kernel argument names the gateway, and cannot add the route that leads to it.
 pub fn unreachable_first_gateway(subject: &Subject) -> Vec<Finding> {
-    let (member, cluster) = (subject.recipe.member, subject.cluster);
+    let (entry, cluster) = (subject.recipe.entry, subject.cluster);
     let is_outside = cluster.gateway.zip(cluster.node_subnet).is_some_and(|(gateway, nodes)| {
         !nodes.0.contains(&gateway)
             && !matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local())
     });
-    let boots_with_ip = member.is_on_proxmox() || member.boot() != Boot::Elsewhere;
-    when(is_outside && boots_with_ip && member.ip.is_some(), || {
+    let boots_with_ip = entry.is_on_proxmox() || entry.boot() != Boot::Elsewhere;
+    when(is_outside && boots_with_ip && entry.ip.is_some(), || {
         warning(
             "the gateway is outside `network.nodes`, so the node may have no default route until \
              it has its config",

@@ -230,7 +230,7 @@ pub fn stray_mask_flag(subject: &Subject) -> Vec<Finding> {
 }
 
 pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
-    let nodes = subject.sources.layout.members.len() as u64;
+    let nodes = subject.sources.node_list.entries.len() as u64;
     let finding = |range: &PodRange| {
         let (subnet, (least, most)) = (range.subnet, range.valid_masks().into_inner());
         let own_flag = if is_ipv4(&subnet) { subnets::IPV4_MASK } else { subnets::IPV6_MASK };

@@ -5,9 +5,9 @@ mod lease;
 use futures_util::future::try_join_all;
 use rustls::CertificateError;
 
-use super::blueprint::{Blueprint, Wanted};
+use super::blueprint::{DesiredCluster, DesiredNode};
 use super::kubernetes::Kubernetes;
-use super::layout::{Boot, Seat};
+use super::layout::{Boot, NodeRef};
 use super::removal::Removal;
 use super::state::{Installed, Reach, State};
 use crate::error::Result;
@@ -15,8 +15,8 @@ use crate::model::{Address, Host, NodeName, SchematicId};
 use crate::process;
 use crate::project::{Project, Role};
 use crate::talos::api::{
-    Applied, Configs, Connection, Contact, Dialler, EtcdMember, Fault, Hardware, Saved, Service,
-    Stage, Status,
+    ApiError, Applied, Configs, Connection, Connector, Contact, EtcdMember, Hardware, Saved,
+    Service, Stage, Status,
 };
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
@@ -26,23 +26,23 @@ pub const ON_TRIAL: &str = "it runs a config that it has not saved: one is on tr
                             (`talosctl --mode try`) or staged, and is left alone";
 pub const END_TRIAL: &str = "let the trial end, or reboot the node to make it run its saved config";
 
-pub enum Sight {
-    Unknown(Silence),
+pub enum NodeState {
+    Unreachable(Unreachable),
     Foreign,
-    Maintenance(Box<Machine>),
+    Maintenance(Box<NodeInfo>),
     /// Ours, and installing, rebooting or the like.
     Busy(Stage),
-    Configured(Box<Machine>, Box<Running>),
+    Configured(Box<NodeInfo>, Box<Running>),
 }
 
 #[derive(Clone)]
-pub struct Silence {
+pub struct Unreachable {
     pub error: String,
     /// If the error gives one away.
     pub cause: Option<&'static str>,
 }
 
-pub struct Machine {
+pub struct NodeInfo {
     pub connection: Connection,
     pub hardware: Hardware,
     pub version: Option<String>,
@@ -58,14 +58,14 @@ pub struct Running {
     pub services: Vec<Service>,
     pub etcd: Etcd,
     /// Its verdict on a dry run of the wanted config, if that differs.
-    pub dry_run: Option<Result<Applied, Fault>>,
+    pub dry_run: Option<Result<Applied, ApiError>>,
 }
 
 /// The whole cluster at one moment.
 #[derive(Default)]
-pub struct Survey {
+pub struct Observed {
     /// In the order of the blueprint's nodes.
-    pub sights: Vec<Sight>,
+    pub node_states: Vec<NodeState>,
     /// The nodes that are silent and have never been installed, and that we can boot.
     pub unbooted: Vec<NodeName>,
     /// The nodes whose machines are yet to be made.
@@ -77,42 +77,43 @@ pub struct Survey {
 }
 
 pub struct Observer {
-    dialler: Dialler,
+    connector: Connector,
     pub kubernetes: Kubernetes,
     pub state: State,
     /// The name in the configs of our nodes. None if it is not known.
     pub cluster_name: Option<String>,
 }
 
-impl Survey {
+impl Observed {
     /// Members of etcd that have left the project are listed as that, and not as strangers.
-    pub fn without(mut self, departed: &[Removal]) -> Self {
+    pub fn without(mut self, orphans: &[Removal]) -> Self {
         if let Some(members) = &mut self.etcd_members {
             members.retain(|member| {
-                !departed.iter().any(|gone| gone.seat.short_name() == member.hostname)
+                !orphans.iter().any(|gone| gone.node_ref.short_name() == member.hostname)
             });
         }
         self
     }
 
     pub fn has_etcd(&self) -> bool {
-        self.endpoint_answers || self.sights.iter().any(|sight| sight.etcd() == Etcd::HasData)
+        self.endpoint_answers
+            || self.node_states.iter().any(|node_state| node_state.etcd() == Etcd::HasData)
     }
 }
 
-impl Sight {
+impl NodeState {
     pub fn etcd(&self) -> Etcd {
         match self {
             Self::Maintenance(_) => Etcd::Unconfigured,
             Self::Configured(_, running) => running.etcd,
-            Self::Unknown(_) | Self::Foreign | Self::Busy(_) => Etcd::Unknown,
+            Self::Unreachable(_) | Self::Foreign | Self::Busy(_) => Etcd::Unknown,
         }
     }
 
-    pub fn machine(&self) -> Option<&Machine> {
+    pub fn machine(&self) -> Option<&NodeInfo> {
         match self {
             Self::Maintenance(machine) | Self::Configured(machine, _) => Some(machine),
-            Self::Unknown(_) | Self::Foreign | Self::Busy(_) => None,
+            Self::Unreachable(_) | Self::Foreign | Self::Busy(_) => None,
         }
     }
 
@@ -137,42 +138,39 @@ impl Running {
     }
 }
 
-impl From<Fault> for Sight {
-    fn from(fault: Fault) -> Self {
+impl From<ApiError> for NodeState {
+    fn from(error: ApiError) -> Self {
         use CertificateError::{ExpiredContext, NotValidForNameContext, NotValidYetContext};
-        let cause = match &fault {
-            Fault::Certificate(ExpiredContext { .. } | NotValidYetContext { .. }) => {
+        let cause = match &error {
+            ApiError::Certificate(ExpiredContext { .. } | NotValidYetContext { .. }) => {
                 Some("its clock or this machine's is wrong; the node needs to reach a time server")
             }
-            Fault::Certificate(NotValidForNameContext { .. }) => Some(
+            ApiError::Certificate(NotValidForNameContext { .. }) => Some(
                 "its certificate lacks this address; dial it at the one that it was configured \
                  with, and add the new one to `sans` first",
             ),
             _ => None,
         };
-        Self::Unknown(Silence { error: fault.to_string(), cause })
+        Self::Unreachable(Unreachable { error: error.to_string(), cause })
     }
 }
 
 impl Observer {
     pub fn new(project: &Project, secrets: &Secrets, endpoint: Option<Host>) -> Result<Self> {
         Ok(Self {
-            dialler: Dialler::new(secrets)?,
+            connector: Connector::new(secrets)?,
             kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
             state: State::new(project, secrets.cluster_id()),
             cluster_name: project.file.cluster.as_ref().map(|spec| spec.name.to_string()),
         })
     }
 
-    pub fn of(project: &Project, blueprint: &Blueprint) -> Result<Self> {
+    pub fn of(project: &Project, desired: &DesiredCluster) -> Result<Self> {
         let mut observer =
-            Self::new(project, &blueprint.credentials.secrets, blueprint.front.clone())?;
-        let departed =
-            blueprint.departed.iter().filter(|(_, found)| found.role == Role::ControlPlane);
-        observer.kubernetes.departed =
-            departed.filter_map(|(_, found)| found.dialled_at()).collect();
-        observer.cluster_name =
-            blueprint.nodes.iter().find_map(|node| identity::name(&node.config));
+            Self::new(project, &desired.secrets_file.secrets, desired.front.clone())?;
+        let orphans = desired.orphans.iter().filter(|(_, found)| found.role == Role::ControlPlane);
+        observer.kubernetes.orphans = orphans.filter_map(|(_, found)| found.dialled_at()).collect();
+        observer.cluster_name = desired.nodes.iter().find_map(|node| identity::name(&node.config));
         Ok(observer)
     }
 
@@ -183,9 +181,9 @@ impl Observer {
     }
 
     /// Keeps what will matter when it is silent, or has left the project.
-    pub async fn record_installed(&self, node: &Wanted, machine: &Machine) -> Result<()> {
-        let (state, Seat { name, address, mac, boot, .. }) =
-            (self.state.clone(), node.seat.clone());
+    pub async fn record_installed(&self, node: &DesiredNode, machine: &NodeInfo) -> Result<()> {
+        let (state, NodeRef { name, address, mac, boot, .. }) =
+            (self.state.clone(), node.node_ref.clone());
         let reach = Reach { address, netboots: boot == Boot::Network };
         let reach = node.provision.is_none().then_some(reach);
         let installed = Installed { machine: machine.hardware.fingerprint(), mac };
@@ -198,31 +196,34 @@ impl Observer {
         .await
     }
 
-    pub fn survey_unseen(&self, blueprint: &Blueprint, why: &str) -> Result<Survey> {
-        let sights = blueprint.nodes.iter().map(|_| Fault::Silent(why.into()).into()).collect();
-        Ok(Survey { sights, record: self.state.bootstrap()?, ..Survey::default() })
+    pub fn survey_unseen(&self, desired: &DesiredCluster, why: &str) -> Result<Observed> {
+        let node_states =
+            desired.nodes.iter().map(|_| ApiError::NoAnswer(why.into()).into()).collect();
+        Ok(Observed { node_states, record: self.state.bootstrap()?, ..Observed::default() })
     }
 
-    pub async fn survey(&self, blueprint: &Blueprint) -> Result<Survey> {
-        let look = || try_join_all(blueprint.nodes.iter().map(|node| self.compare(node)));
-        let mut sights = look().await?;
-        if self.recall_leases(&blueprint.seats(), &sights).await? {
-            sights = look().await?;
+    pub async fn survey(&self, desired: &DesiredCluster) -> Result<Observed> {
+        let look = || try_join_all(desired.nodes.iter().map(|node| self.compare(node)));
+        let mut node_states = look().await?;
+        if self.recall_leases(&desired.node_refs(), &node_states).await? {
+            node_states = look().await?;
         }
         let mut unbooted = Vec::new();
-        for (Wanted { seat, is_served, .. }, sight) in blueprint.nodes.iter().zip(&sights) {
+        for (DesiredNode { node_ref, is_served, .. }, node_state) in
+            desired.nodes.iter().zip(&node_states)
+        {
             if *is_served
-                && matches!(sight, Sight::Unknown(_))
-                && self.state.installed(&seat.name, seat.mac)?.is_none()
+                && matches!(node_state, NodeState::Unreachable(_))
+                && self.state.installed(&node_ref.name, node_ref.mac)?.is_none()
             {
-                unbooted.push(seat.name.clone());
+                unbooted.push(node_ref.name.clone());
             }
         }
-        let is_settled = sights.iter().any(|sight| sight.etcd() == Etcd::HasData);
+        let is_settled = node_states.iter().any(|node_state| node_state.etcd() == Etcd::HasData);
         let endpoint_answers = !is_settled && self.kubernetes.answers_elsewhere().await;
-        let etcd_members = etcd_members(&sights).await;
-        Ok(Survey {
-            sights,
+        let etcd_members = etcd_members(&node_states).await;
+        Ok(Observed {
+            node_states,
             unbooted,
             absent: Vec::new(),
             record: self.state.bootstrap()?,
@@ -232,86 +233,87 @@ impl Observer {
     }
 
     /// A look, with a dry run on a node of ours whose config differs.
-    pub async fn compare(&self, wanted: &Wanted) -> Result<Sight> {
-        let mut sight = self.look(&wanted.seat).await?;
-        if let Sight::Configured(machine, running) = &mut sight
+    pub async fn compare(&self, wanted: &DesiredNode) -> Result<NodeState> {
+        let mut node_state = self.look(&wanted.node_ref).await?;
+        if let NodeState::Configured(machine, running) = &mut node_state
             && !running.is_on_trial
             && !diff::changes(&running.config, &wanted.config, &[]).is_empty()
         {
             match machine.connection.dry_run(&wanted.config.text()).await {
-                Err(fault) if fault.is_passing() => return Ok(fault.into()),
+                Err(error) if error.is_transient() => return Ok(error.into()),
                 verdict => running.dry_run = Some(verdict),
             }
         }
-        Ok(sight)
+        Ok(node_state)
     }
 
-    pub async fn look(&self, seat: &Seat) -> Result<Sight> {
-        let sight = self.look_at_home(seat).await;
-        let Sight::Unknown(silence) = &sight else { return Ok(sight) };
+    pub async fn look(&self, node_ref: &NodeRef) -> Result<NodeState> {
+        let node_state = self.observe_at_address(node_ref).await;
+        let NodeState::Unreachable(unreachable) = &node_state else { return Ok(node_state) };
         // A UKI takes no `ip=`, so it waits at its lease.
         let lease = self
-            .lease_of(seat)
-            .filter(|lease| seat.address.as_ref().is_some_and(|own| own != lease));
-        let Some(other) = seat.maintenance_address.as_ref().or(lease.as_ref()) else {
-            return Ok(sight);
+            .lease_of(node_ref)
+            .filter(|lease| node_ref.address.as_ref().is_some_and(|own| own != lease));
+        let Some(other) = node_ref.maintenance_address.as_ref().or(lease.as_ref()) else {
+            return Ok(node_state);
         };
         // By now a DHCP server may have given that address to any other machine.
-        let installed = self.state.installed(&seat.name, None)?.filter(|_| seat.mac.is_none());
-        let there = match seat.maintenance_address {
-            Some(_) => self.look_at(seat, other).await,
-            None => self.look_at_lease(seat, other).await,
+        let installed =
+            self.state.installed(&node_ref.name, None)?.filter(|_| node_ref.mac.is_none());
+        let there = match node_ref.maintenance_address {
+            Some(_) => self.observe_at(node_ref, other).await,
+            None => self.observe_at_lease(node_ref, other).await,
         };
         let there = match there {
-            Sight::Maintenance(machine)
+            NodeState::Maintenance(machine)
                 if installed
                     .is_some_and(|known| known.machine != machine.hardware.fingerprint()) =>
             {
                 "another machine waits there; if it is the replacement, give the node its `mac`"
                     .into()
             }
-            Sight::Maintenance(machine) => return Ok(Sight::Maintenance(machine)),
-            Sight::Unknown(silence) => silence.error,
+            NodeState::Maintenance(machine) => return Ok(NodeState::Maintenance(machine)),
+            NodeState::Unreachable(unreachable) => unreachable.error,
             _ => "the machine there is not in maintenance mode".into(),
         };
-        let error = format!("{}; at {other}: {there}", silence.error);
-        Ok(Sight::Unknown(Silence { error, cause: silence.cause }))
+        let error = format!("{}; at {other}: {there}", unreachable.error);
+        Ok(NodeState::Unreachable(Unreachable { error, cause: unreachable.cause }))
     }
 
     /// Only at the address that it has once it is configured.
-    pub async fn look_at_home(&self, seat: &Seat) -> Sight {
-        let Some(address) = self.address_of(seat) else {
-            let why = if seat.boot == Boot::Network {
+    pub async fn observe_at_address(&self, node_ref: &NodeRef) -> NodeState {
+        let Some(address) = self.address_of(node_ref) else {
+            let why = if node_ref.boot == Boot::Network {
                 "it has not been heard asking for an address"
             } else {
                 "it has no machine"
             };
-            return Fault::Silent(why.into()).into();
+            return ApiError::NoAnswer(why.into()).into();
         };
-        let sight = match seat.address {
-            Some(_) => self.look_at(seat, &address).await,
-            None => self.look_at_lease(seat, &address).await,
+        let node_state = match node_ref.address {
+            Some(_) => self.observe_at(node_ref, &address).await,
+            None => self.observe_at_lease(node_ref, &address).await,
         };
-        if seat.is_control_plane() && sight.running().is_some() {
+        if node_ref.is_control_plane() && node_state.running().is_some() {
             self.kubernetes.add_control_plane(&address.host);
         }
-        sight
+        node_state
     }
 
-    async fn look_at(&self, seat: &Seat, address: &Address) -> Sight {
-        let sight = match self.dialler.contact(address).await {
-            Contact::Ours(connection) => configured(connection, seat).await,
+    async fn observe_at(&self, node_ref: &NodeRef, address: &Address) -> NodeState {
+        let node_state = match self.connector.contact(address).await {
+            Contact::Ours(connection) => configured(connection, node_ref).await,
             Contact::Maintenance(connection) => in_maintenance(connection).await,
-            Contact::Foreign => Ok(Sight::Foreign),
-            Contact::Unknown(fault) => Err(fault),
+            Contact::Foreign => Ok(NodeState::Foreign),
+            Contact::Unknown(error) => Err(error),
         };
-        sight.unwrap_or_else(Sight::from)
+        node_state.unwrap_or_else(NodeState::from)
     }
 }
 
-async fn etcd_members(sights: &[Sight]) -> Option<Vec<EtcdMember>> {
-    for sight in sights {
-        if let Sight::Configured(machine, running) = sight
+async fn etcd_members(node_states: &[NodeState]) -> Option<Vec<EtcdMember>> {
+    for node_state in node_states {
+        if let NodeState::Configured(machine, running) = node_state
             && running.service("etcd").is_some_and(|etcd| etcd.is_healthy)
             && let Ok(members) = machine.connection.etcd_members().await
         {
@@ -321,19 +323,19 @@ async fn etcd_members(sights: &[Sight]) -> Option<Vec<EtcdMember>> {
     None
 }
 
-async fn in_maintenance(connection: Connection) -> Result<Sight, Fault> {
+async fn in_maintenance(connection: Connection) -> Result<NodeState, ApiError> {
     let (hardware, version, schematic) = tokio::try_join!(
         connection.hardware(),
         connection.version_in_maintenance(),
         connection.schematic()
     )?;
-    Ok(Sight::Maintenance(Box::new(Machine { connection, hardware, version, schematic })))
+    Ok(NodeState::Maintenance(Box::new(NodeInfo { connection, hardware, version, schematic })))
 }
 
-async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault> {
+async fn configured(connection: Connection, node_ref: &NodeRef) -> Result<NodeState, ApiError> {
     let status = connection.status().await?;
     if !matches!(status.stage, Stage::Booting | Stage::Running) {
-        return Ok(Sight::Busy(status.stage));
+        return Ok(NodeState::Busy(status.stage));
     }
     let configs = async {
         let version = connection.version().await?;
@@ -346,7 +348,8 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
         connection.hostname(),
         connection.services()
     )?;
-    let parse = |text| MachineConfig::parse(text).map_err(|error| Fault::Silent(error.to_string()));
+    let parse =
+        |text| MachineConfig::parse(text).map_err(|error| ApiError::NoAnswer(error.to_string()));
     let config = parse(&active)?;
     let is_on_trial = match &saved {
         Saved::Text(text) if text.expose() != active.expose() => {
@@ -364,7 +367,7 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
         etcd: Etcd::Unknown,
         dry_run: None,
     };
-    running.etcd = match running.service("etcd").filter(|_| seat.is_control_plane()) {
+    running.etcd = match running.service("etcd").filter(|_| node_ref.is_control_plane()) {
         Some(etcd) if etcd.state == "Running" => Etcd::HasData,
         Some(etcd) => match connection.has_etcd_data().await {
             Ok(true) => Etcd::HasData,
@@ -374,6 +377,6 @@ async fn configured(connection: Connection, seat: &Seat) -> Result<Sight, Fault>
         },
         None => Etcd::Unknown,
     };
-    let machine = Machine { connection, hardware, version: Some(version), schematic };
-    Ok(Sight::Configured(Box::new(machine), Box::new(running)))
+    let machine = NodeInfo { connection, hardware, version: Some(version), schematic };
+    Ok(NodeState::Configured(Box::new(machine), Box::new(running)))
 }

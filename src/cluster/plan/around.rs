@@ -3,10 +3,15 @@
 use super::{Action, Note, Plan, Step};
 use crate::cluster::addons::Change;
 use crate::cluster::removal::{Removal, wipe_of};
-use crate::provider::{Deed, Job, Jobs};
+use crate::provider::{ResourceAction, ResourceChange, TargetPlan};
 use crate::talos::diff;
 
-pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Change]) -> Plan {
+pub fn whole(
+    images: &[(String, String)],
+    jobs: &TargetPlan,
+    nodes: Plan,
+    addons: &[Change],
+) -> Plan {
     let mut plan = Plan { pending: nodes.pending, ..Plan::default() };
     let step = |action, name: &str, detail: &str| Step {
         action,
@@ -15,13 +20,13 @@ pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Ch
         diff: Vec::new(),
     };
     plan.steps.extend(images.iter().map(|(name, place)| step(Action::Publish, name, place)));
-    for Job { deed, name, detail, differences, monthly, .. } in &jobs.jobs {
-        let action = match deed {
-            Deed::Create => Action::Create,
-            Deed::Start => Action::Start,
-            Deed::Change => Action::Change,
-            Deed::Restart => Action::Restart,
-            Deed::Blocked => Action::Wait,
+    for ResourceChange { action, name, detail, differences, monthly, .. } in &jobs.jobs {
+        let action = match action {
+            ResourceAction::Create => Action::Create,
+            ResourceAction::Start => Action::Start,
+            ResourceAction::Change => Action::Change,
+            ResourceAction::Restart => Action::Restart,
+            ResourceAction::Blocked => Action::Wait,
         };
         let diff =
             differences.iter().cloned().map(|(path, from, to)| diff::Change { path, from, to });
@@ -38,7 +43,10 @@ pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Ch
         matches!(step.action, Action::Wait | Action::Boot)
             && jobs.jobs.iter().any(|job| {
                 job.is_for(&step.name)
-                    && matches!(job.deed, Deed::Create | Deed::Start | Deed::Blocked)
+                    && matches!(
+                        job.action,
+                        ResourceAction::Create | ResourceAction::Start | ResourceAction::Blocked
+                    )
             })
     };
     plan.steps.extend(nodes.steps.into_iter().filter(|step| !is_explained(step)));
@@ -62,15 +70,15 @@ pub fn whole(images: &[(String, String)], jobs: &Jobs, nodes: Plan, addons: &[Ch
 }
 
 impl Plan {
-    pub fn add_removals(&mut self, departed: &[Removal], replaced: Option<&Removal>, prunes: bool) {
-        let step = |Removal { seat, machine }: &Removal, why: &str| {
+    pub fn add_removals(&mut self, orphans: &[Removal], replaced: Option<&Removal>, prunes: bool) {
+        let step = |Removal { node_ref, machine }: &Removal, why: &str| {
             let end = match machine {
                 Some((_, found)) => format!("destroys {} on {}", found.id, found.place),
-                None => wipe_of(seat).to_string(),
+                None => wipe_of(node_ref).to_string(),
             };
             Step {
                 action: Action::Remove,
-                name: seat.name.to_string(),
+                name: node_ref.name.to_string(),
                 detail: format!("{why}; {end}"),
                 diff: Vec::new(),
             }
@@ -79,8 +87,8 @@ impl Plan {
         match prunes {
             true => self
                 .steps
-                .extend(departed.iter().map(|removal| step(removal, "it has left the project"))),
-            false => self.pending.extend(departed.iter().map(|removal| {
+                .extend(orphans.iter().map(|removal| step(removal, "it has left the project"))),
+            false => self.pending.extend(orphans.iter().map(|removal| {
                 step(removal, "it has left the project, which is for `talosimg up --prune`")
             })),
         }

@@ -1,17 +1,17 @@
 //! A machine in maintenance mode: is it the right one, and does the config fit it?
 
 use super::{Action, Plan};
-use crate::cluster::blueprint::Wanted;
+use crate::cluster::blueprint::DesiredNode;
 use crate::cluster::layout::Boot;
-use crate::cluster::observe::Machine;
+use crate::cluster::observe::NodeInfo;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
 use crate::talos::fit::{disk, links};
 use crate::talos::patch;
 
-pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
+pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()> {
     let (name, hardware, address) =
-        (&node.seat.name, &machine.hardware, &machine.connection.address);
+        (&node.node_ref.name, &machine.hardware, &machine.connection.address);
     let mut problems = Problems::default();
     problems.keep(links::check(&node.config, &hardware.links));
     add_link_notes(plan, node, machine);
@@ -73,19 +73,19 @@ pub fn add(plan: &mut Plan, node: &Wanted, machine: &Machine) -> Result<()> {
     problems.finish()
 }
 
-pub fn add_link_notes(plan: &mut Plan, node: &Wanted, machine: &Machine) {
+pub fn add_link_notes(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) {
     for (field, doubt) in links::doubts(&node.config, &machine.hardware.links) {
-        plan.note(&node.seat.name, doubt.at(patch::locate(&node.patches, &field)).to_string());
+        plan.note(&node.node_ref.name, doubt.at(patch::locate(&node.patches, &field)).to_string());
     }
 }
 
-pub fn add_boot(plan: &mut Plan, node: &Wanted) {
-    let detail = match node.seat.mac.filter(|_| node.seat.boot == Boot::Network) {
+pub fn add_boot(plan: &mut Plan, node: &DesiredNode) {
+    let detail = match node.node_ref.mac.filter(|_| node.node_ref.boot == Boot::Network) {
         Some(mac) => format!(
             "{mac} from the network, then configure it; wipes {}",
             disk::wanted(&node.config)
         ),
         None => "with our nocloud seed, then configure it".into(),
     };
-    plan.step(Action::Boot, &node.seat.name, detail, Vec::new());
+    plan.step(Action::Boot, &node.node_ref.name, detail, Vec::new());
 }

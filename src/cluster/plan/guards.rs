@@ -1,6 +1,6 @@
 //! The changes that a configured node is never given.
 
-use crate::cluster::blueprint::Wanted;
+use crate::cluster::blueprint::DesiredNode;
 use crate::error::{Error, Problems, Result};
 use crate::talos::config::{MachineConfig, subnets};
 use crate::talos::identity::{self, ChangedSecret, Difference};
@@ -53,7 +53,7 @@ pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
 }
 
 /// Another key makes stored Secrets unreadable, and another authority or token locks nodes out.
-pub fn refuse_new_secrets(old: &MachineConfig, node: &Wanted) -> Result<()> {
+pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()> {
     let mut problems = Problems::default();
     for ChangedSecret { field, source } in identity::changed_secrets(old, &node.config) {
         let path: Vec<&str> = field.split('.').collect();

@@ -1,11 +1,11 @@
 //! A node of ours: what would a changed config do to it?
 
-use super::{Action, Plan, Standing, Step, check_hostname, first_config, guards, upgrades};
-use crate::cluster::blueprint::{Blueprint, Wanted};
-use crate::cluster::observe::{Machine, ON_TRIAL, Running};
+use super::{Action, ClusterPhase, Plan, Step, check_hostname, first_config, guards, upgrades};
+use crate::cluster::blueprint::{DesiredCluster, DesiredNode};
+use crate::cluster::observe::{NodeInfo, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
-use crate::talos::api::Fault;
-use crate::talos::bootstrap::Verdict;
+use crate::talos::api::ApiError;
+use crate::talos::bootstrap::BootstrapDecision;
 use crate::talos::diff::{self, Change};
 use crate::talos::fit::links;
 
@@ -27,13 +27,13 @@ const READ_AT_BOOT: [&str; 3] = ["machine.disks", "machine.env", "machine.files"
 
 pub fn add(
     plan: &mut Plan,
-    blueprint: &Blueprint,
-    node: &Wanted,
-    machine: &Machine,
+    desired: &DesiredCluster,
+    node: &DesiredNode,
+    machine: &NodeInfo,
     running: &Running,
-    standing: &Standing,
+    phase: &ClusterPhase,
 ) -> Result<()> {
-    let (name, old, new) = (&node.seat.name, &running.config, &node.config);
+    let (name, old, new) = (&node.node_ref.name, &running.config, &node.config);
     if running.is_on_trial {
         plan.step(Action::Wait, name, ON_TRIAL.into(), Vec::new());
         return Ok(());
@@ -46,7 +46,7 @@ pub fn add(
         plan.pending.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
     }
     let Some(dry_run) = &running.dry_run else { return Ok(()) };
-    let changes = diff::changes(old, new, &blueprint.encrypted);
+    let changes = diff::changes(old, new, &desired.encrypted);
     let touches = |prefix: &str| changes.iter().any(|change| change.path.starts_with(prefix));
     let mut problems = Problems::default();
     problems.keep(upgrades::keep_unknown_kernel_args(node, &changes));
@@ -55,9 +55,9 @@ pub fn add(
     } else {
         problems.keep(guards::refuse_new_secrets(old, node));
     }
-    if matches!(standing.verdict, Verdict::Exists | Verdict::Unknown) {
+    if matches!(phase.verdict, BootstrapDecision::Exists | BootstrapDecision::Unknown) {
         problems.keep(guards::refuse_fixed(old, new));
-    } else if !node.seat.is_control_plane() {
+    } else if !node.node_ref.is_control_plane() {
         // No control plane has etcd data, but a worker shows nothing of the cluster that it serves.
         problems.keep(guards::check_cluster_name(old, new));
     }
@@ -66,7 +66,7 @@ pub fn add(
         problems.keep(links::check(new, &machine.hardware.links));
         first_config::add_link_notes(plan, node, machine);
     }
-    let dry_run = dry_run.as_ref().map_err(|fault| refusal(blueprint, node, fault));
+    let dry_run = dry_run.as_ref().map_err(|error| refusal(desired, node, error));
     let reboots = problems.keep(dry_run).is_some_and(|applied| applied.reboots);
     problems.finish()?;
 
@@ -93,7 +93,7 @@ pub fn add(
     Ok(())
 }
 
-pub fn refusal(blueprint: &Blueprint, node: &Wanted, fault: &Fault) -> Error {
-    let why = diff::redact(&fault.to_string(), &node.config, &blueprint.encrypted);
+pub fn refusal(desired: &DesiredCluster, node: &DesiredNode, error: &ApiError) -> Error {
+    let why = diff::redact(&error.to_string(), &node.config, &desired.encrypted);
     Error::input(format!("it refuses the config: {why}"))
 }

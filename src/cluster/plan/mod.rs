@@ -15,12 +15,12 @@ pub use self::around::whole;
 pub use self::later_config::refusal;
 pub use self::successor::check as check_successor;
 pub use self::upgrades::{add_left_cordoned, check_etcd_size, comes_with_image, upgrades};
-use super::blueprint::{Blueprint, Wanted};
+use super::blueprint::{DesiredCluster, DesiredNode};
 use super::by_node;
-use super::observe::{Machine, Running, Sight, Survey};
+use super::observe::{NodeInfo, NodeState, Observed, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::api::EtcdMember;
-use crate::talos::bootstrap::{self, Etcd, Evidence, Verdict};
+use crate::talos::bootstrap::{self, BootstrapDecision, Etcd, Evidence};
 use crate::talos::diff::Change;
 use crate::talos::fit::links;
 
@@ -98,8 +98,8 @@ pub struct Price {
 
 /// How far the cluster has come, which decides what may be done to a node.
 #[derive(Clone)]
-pub struct Standing {
-    pub verdict: Verdict,
+pub struct ClusterPhase {
+    pub verdict: BootstrapDecision,
     /// False only if there can be no workloads for a reboot to disturb.
     pub is_live: bool,
 }
@@ -118,74 +118,83 @@ impl Plan {
     }
 }
 
-fn evidence<'a>(blueprint: &'a Blueprint, survey: &'a Survey, may_recreate: bool) -> Evidence<'a> {
-    let control_planes = control_planes(blueprint, survey);
+fn evidence<'a>(
+    desired: &'a DesiredCluster,
+    observed: &'a Observed,
+    may_recreate: bool,
+) -> Evidence<'a> {
+    let control_planes = control_planes(desired, observed);
     Evidence {
-        record: survey.record.as_ref(),
+        record: observed.record.as_ref(),
         control_planes: control_planes
-            .map(|(node, sight)| {
+            .map(|(node, node_state)| {
                 (
-                    &node.seat.name,
-                    if survey.absent.contains(&node.seat.name) {
+                    &node.node_ref.name,
+                    if observed.absent.contains(&node.node_ref.name) {
                         Etcd::Unconfigured
                     } else {
-                        sight.etcd()
+                        node_state.etcd()
                     },
                 )
             })
             .collect(),
-        answers_elsewhere: survey.endpoint_answers,
+        answers_elsewhere: observed.endpoint_answers,
         may_recreate,
     }
 }
 
 fn control_planes<'a>(
-    blueprint: &'a Blueprint,
-    survey: &'a Survey,
-) -> impl Iterator<Item = (&'a Wanted, &'a Sight)> {
-    blueprint.nodes.iter().zip(&survey.sights).filter(|(node, _)| node.seat.is_control_plane())
+    desired: &'a DesiredCluster,
+    observed: &'a Observed,
+) -> impl Iterator<Item = (&'a DesiredNode, &'a NodeState)> {
+    desired
+        .nodes
+        .iter()
+        .zip(&observed.node_states)
+        .filter(|(node, _)| node.node_ref.is_control_plane())
 }
 
-pub fn foreign(node: &Wanted) -> Error {
-    Error::failed(format!("{} is configured with other secrets, and is left alone", node.seat))
+pub fn foreign(node: &DesiredNode) -> Error {
+    Error::failed(format!("{} is configured with other secrets, and is left alone", node.node_ref))
         .hint("check its address, and that `certs.os` in the secrets file has not changed; to take it \
                into this cluster, reset it with its own talosconfig")
 }
 
 pub fn plan(
-    blueprint: &Blueprint,
-    survey: &Survey,
+    desired: &DesiredCluster,
+    observed: &Observed,
     may_recreate: bool,
-) -> Result<(Plan, Standing)> {
+) -> Result<(Plan, ClusterPhase)> {
     let mut problems = Problems::default();
-    let verdict = bootstrap::decide(&evidence(blueprint, survey, may_recreate));
-    let verdict = problems.keep(verdict).unwrap_or(Verdict::Unknown);
+    let verdict = bootstrap::decide(&evidence(desired, observed, may_recreate));
+    let verdict = problems.keep(verdict).unwrap_or(BootstrapDecision::Unknown);
     let is_live = match verdict {
-        Verdict::Exists => true,
-        Verdict::Expected(_) | Verdict::Due(_) => false,
-        Verdict::Unknown => {
-            survey.record.is_some()
-                || control_planes(blueprint, survey).any(|(_, sight)| sight.machine().is_none())
+        BootstrapDecision::Exists => true,
+        BootstrapDecision::Expected(_) | BootstrapDecision::Due(_) => false,
+        BootstrapDecision::Unknown => {
+            observed.record.is_some()
+                || control_planes(desired, observed)
+                    .any(|(_, node_state)| node_state.machine().is_none())
         }
     };
-    let standing = Standing { verdict, is_live };
+    let phase = ClusterPhase { verdict, is_live };
     let has_own_control_plane =
-        control_planes(blueprint, survey).any(|(_, sight)| sight.running().is_some());
+        control_planes(desired, observed).any(|(_, node_state)| node_state.running().is_some());
     let (mut plan, mut machines) = (Plan::default(), HashMap::new());
-    for (node, sight) in blueprint.nodes.iter().zip(&survey.sights) {
-        match sight {
-            Sight::Unknown(_) if survey.absent.contains(&node.seat.name) => {}
-            _ if survey.absent.contains(&node.seat.name) => problems.add(
+    for (node, node_state) in desired.nodes.iter().zip(&observed.node_states) {
+        match node_state {
+            NodeState::Unreachable(_) if observed.absent.contains(&node.node_ref.name) => {}
+            _ if observed.absent.contains(&node.node_ref.name) => problems.add(
                 Error::input(format!(
                     "{} has no machine yet, and another Talos node answers at its address",
-                    node.seat
+                    node.node_ref
                 ))
                 .hint("give it a free one"),
             ),
-            Sight::Foreign if blueprint.credentials.is_new() => problems.add(
+            NodeState::Foreign if desired.secrets_file.is_new() => problems.add(
                 Error::input(format!(
                     "{} is configured already, and the project has no secrets",
-                    node.seat
+                    node.node_ref
                 ))
                 .hint(
                     "restore its cluster's secrets file, or reset the node; new secrets were not \
@@ -194,62 +203,66 @@ pub fn plan(
             ),
             // Without it there can be no bootstrap, so nothing else is worth starting. If no control
             // plane takes our certificate, our authority may be the one that is wrong.
-            Sight::Foreign
-                if node.seat.is_control_plane()
-                    && (standing.verdict != Verdict::Exists || !has_own_control_plane) =>
+            NodeState::Foreign
+                if node.node_ref.is_control_plane()
+                    && (phase.verdict != BootstrapDecision::Exists || !has_own_control_plane) =>
             {
                 problems.add(foreign(node).into_input());
             }
-            _ if survey.unbooted.contains(&node.seat.name) => {
+            _ if observed.unbooted.contains(&node.node_ref.name) => {
                 first_config::add_boot(&mut plan, node)
             }
-            _ => drop(problems.keep(add_node(&mut plan, blueprint, node, sight, &standing))),
+            _ => drop(problems.keep(add_node(&mut plan, desired, node, node_state, &phase))),
         }
-        let hardware = sight.machine().map(|machine| &machine.hardware);
+        let hardware = node_state.machine().map(|machine| &machine.hardware);
         if let Some(hardware) =
             hardware.filter(|hardware| hardware.uuid.contains(|c| !"0-".contains(c)))
-            && let Some(twin) = machines.insert(hardware.fingerprint(), &node.seat)
+            && let Some(twin) = machines.insert(hardware.fingerprint(), &node.node_ref)
         {
-            let message = format!("{twin} and {} are the same machine", node.seat);
+            let message = format!("{twin} and {} are the same machine", node.node_ref);
             problems.add(Error::input(message).hint("remove one of them"));
         }
     }
-    match &standing.verdict {
-        Verdict::Expected(node) | Verdict::Due(node) => {
+    match &phase.verdict {
+        BootstrapDecision::Expected(node) | BootstrapDecision::Due(node) => {
             plan.step(Action::Bootstrap, node, "starts the cluster's etcd".into(), Vec::new());
         }
-        Verdict::Unknown if survey.record.is_none() || may_recreate => {
+        BootstrapDecision::Unknown if observed.record.is_none() || may_recreate => {
             let detail = "starts the cluster's etcd, if no control plane turns out to have one";
-            plan.step(Action::Bootstrap, &blueprint.cluster.name, detail.into(), Vec::new());
+            plan.step(Action::Bootstrap, &desired.cluster.name, detail.into(), Vec::new());
         }
-        Verdict::Unknown | Verdict::Exists => {}
+        BootstrapDecision::Unknown | BootstrapDecision::Exists => {}
     }
-    add_etcd_repairs(&mut plan, blueprint, survey, &standing.verdict);
-    problems.finish().map_err(|error| by_node::join(error, blueprint.seats()))?;
-    Ok((plan, standing))
+    add_etcd_repairs(&mut plan, desired, observed, &phase.verdict);
+    problems.finish().map_err(|error| by_node::join(error, desired.node_refs()))?;
+    Ok((plan, phase))
 }
 
-fn add_etcd_repairs(plan: &mut Plan, blueprint: &Blueprint, survey: &Survey, verdict: &Verdict) {
-    for (node, sight) in control_planes(blueprint, survey) {
-        let name = &node.seat.name;
-        let founds =
-            matches!(verdict, Verdict::Expected(first) | Verdict::Due(first) if first == name);
-        if !founds && sight.running().is_some_and(Running::must_reboot_to_join) {
+fn add_etcd_repairs(
+    plan: &mut Plan,
+    desired: &DesiredCluster,
+    observed: &Observed,
+    verdict: &BootstrapDecision,
+) {
+    for (node, node_state) in control_planes(desired, observed) {
+        let name = &node.node_ref.name;
+        let founds = matches!(verdict, BootstrapDecision::Expected(first) | BootstrapDecision::Due(first) if first == name);
+        if !founds && node_state.running().is_some_and(Running::must_reboot_to_join) {
             plan.step(Action::Rejoin, name, REJOIN.into(), Vec::new());
         }
     }
     plan.notes
-        .extend(unlisted_members(blueprint, survey.etcd_members.as_deref().unwrap_or_default()));
+        .extend(unlisted_members(desired, observed.etcd_members.as_deref().unwrap_or_default()));
 }
 
-pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<Note> {
+pub fn unlisted_members(desired: &DesiredCluster, members: &[EtcdMember]) -> Vec<Note> {
     let is_listed = |name: &str| {
-        let mut nodes = blueprint.nodes.iter().filter(|node| node.seat.is_control_plane());
+        let mut nodes = desired.nodes.iter().filter(|node| node.node_ref.is_control_plane());
         // One that is still joining has no name yet.
         name.is_empty() || nodes.any(|node| node.config.short_hostname() == Some(name))
     };
     let note = |EtcdMember { id, hostname, .. }: &EtcdMember| Note {
-        name: blueprint.cluster.name.to_string(),
+        name: desired.cluster.name.to_string(),
         message: format!(
             "etcd member {hostname:?} is not in the project. If it is a node of a cluster with the \
              same secrets, leave it. If it is gone, no control plane can join until you run `talosctl etcd remove-member {id:x}`"
@@ -258,8 +271,8 @@ pub fn unlisted_members(blueprint: &Blueprint, members: &[EtcdMember]) -> Vec<No
     members.iter().filter(|member| !is_listed(&member.hostname)).map(note).collect()
 }
 
-fn check_mac(node: &Wanted, machine: &Machine) -> Result<()> {
-    let Some(mac) = node.seat.mac.filter(|mac| !machine.hardware.has_mac(*mac)) else {
+fn check_mac(node: &DesiredNode, machine: &NodeInfo) -> Result<()> {
+    let Some(mac) = node.node_ref.mac.filter(|mac| !machine.hardware.has_mac(*mac)) else {
         return Ok(());
     };
     let (address, has) = (&machine.connection.address, links::describe(&machine.hardware.links));
@@ -269,7 +282,7 @@ fn check_mac(node: &Wanted, machine: &Machine) -> Result<()> {
     .hint("correct the node's address or its `mac`"))
 }
 
-fn check_hostname(node: &Wanted, running: &Running) -> Result<()> {
+fn check_hostname(node: &DesiredNode, running: &Running) -> Result<()> {
     let other = match running.config.hostname() {
         Some(configured) => Some(configured).filter(|name| Some(*name) != node.config.hostname()),
         None => {
@@ -285,25 +298,32 @@ fn check_hostname(node: &Wanted, running: &Running) -> Result<()> {
 /// Adds at most one step.
 pub fn add_node(
     plan: &mut Plan,
-    blueprint: &Blueprint,
-    node: &Wanted,
-    sight: &Sight,
-    standing: &Standing,
+    desired: &DesiredCluster,
+    node: &DesiredNode,
+    node_state: &NodeState,
+    phase: &ClusterPhase,
 ) -> Result<()> {
-    let name = &node.seat.name;
-    if let Some(machine) = sight.machine() {
-        check_mac(node, machine).map_err(|error| error.context(&node.seat))?;
+    let name = &node.node_ref.name;
+    if let Some(machine) = node_state.machine() {
+        check_mac(node, machine).map_err(|error| error.context(&node.node_ref))?;
     }
-    match sight {
-        Sight::Unknown(silence) => plan.step(Action::Wait, name, silence.error.clone(), Vec::new()),
-        Sight::Busy(stage) => plan.step(Action::Wait, name, format!("it is {stage}"), Vec::new()),
-        Sight::Foreign => plan.note(name, "it is configured with other secrets, and is left alone"),
-        Sight::Maintenance(machine) => {
-            first_config::add(plan, node, machine).map_err(|error| error.context(&node.seat))?;
+    match node_state {
+        NodeState::Unreachable(unreachable) => {
+            plan.step(Action::Wait, name, unreachable.error.clone(), Vec::new())
         }
-        Sight::Configured(machine, running) => {
-            later_config::add(plan, blueprint, node, machine, running, standing)
-                .map_err(|error| error.context(&node.seat))?;
+        NodeState::Busy(stage) => {
+            plan.step(Action::Wait, name, format!("it is {stage}"), Vec::new())
+        }
+        NodeState::Foreign => {
+            plan.note(name, "it is configured with other secrets, and is left alone")
+        }
+        NodeState::Maintenance(machine) => {
+            first_config::add(plan, node, machine)
+                .map_err(|error| error.context(&node.node_ref))?;
+        }
+        NodeState::Configured(machine, running) => {
+            later_config::add(plan, desired, node, machine, running, phase)
+                .map_err(|error| error.context(&node.node_ref))?;
         }
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
 use super::{Action, Plan, Step, check_hostname, check_mac, guards};
-use crate::cluster::blueprint::{Blueprint, Wanted};
+use crate::cluster::blueprint::{DesiredCluster, DesiredNode};
 use crate::cluster::kubernetes::{Cordon, NodeReport};
-use crate::cluster::observe::{END_TRIAL, Machine, ON_TRIAL, Running, Sight, Survey};
+use crate::cluster::observe::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, Observed, Running};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::api::EtcdMember;
@@ -16,7 +16,7 @@ const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
 const KERNEL_ARGS: &str = "machine.install.extraKernelArgs";
 
 /// How it differs, if an upgrade would mend that.
-pub fn due(node: &Wanted, machine: &Machine, running: &Running) -> Option<String> {
+pub fn due(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Option<String> {
     node.difference(machine).filter(|_| running.is_installed())
 }
 
@@ -27,22 +27,27 @@ pub fn comes_with_image(change: &Change) -> bool {
 
 /// Control planes come first.
 pub fn upgrades(
-    blueprint: &Blueprint,
-    survey: &Survey,
-    is_chosen: impl Fn(&Wanted) -> bool,
+    desired: &DesiredCluster,
+    observed: &Observed,
+    is_chosen: impl Fn(&DesiredNode) -> bool,
 ) -> Result<Plan> {
     let (mut plan, mut problems) = (Plan::default(), Problems::default());
-    let mut nodes: Vec<_> =
-        blueprint.nodes.iter().zip(&survey.sights).filter(|(node, _)| is_chosen(node)).collect();
-    nodes.sort_by_key(|(node, _)| !node.seat.is_control_plane());
-    for (node, sight) in nodes {
-        let (name, Sight::Configured(machine, running)) = (&node.seat.name, sight) else {
+    let mut nodes: Vec<_> = desired
+        .nodes
+        .iter()
+        .zip(&observed.node_states)
+        .filter(|(node, _)| is_chosen(node))
+        .collect();
+    nodes.sort_by_key(|(node, _)| !node.node_ref.is_control_plane());
+    for (node, node_state) in nodes {
+        let (name, NodeState::Configured(machine, running)) = (&node.node_ref.name, node_state)
+        else {
             continue;
         };
         let identity = check_mac(node, machine)
             .and_then(|()| check_hostname(node, running))
             .and_then(|()| guards::check_cluster_name(&running.config, &node.config));
-        if problems.keep(identity.map_err(|error| error.context(&node.seat))).is_none() {
+        if problems.keep(identity.map_err(|error| error.context(&node.node_ref))).is_none() {
             continue;
         }
         if !node.has_own_installer() {
@@ -55,8 +60,8 @@ pub fn upgrades(
         for check in [check_path(node, machine, running), check_kernel_args(node, running)] {
             problems.keep(check.map_err(|error| error.context(name)));
         }
-        if node.seat.is_control_plane() {
-            problems.keep(check_etcd_size(survey.etcd_members.as_deref()));
+        if node.node_ref.is_control_plane() {
+            problems.keep(check_etcd_size(observed.etcd_members.as_deref()));
         }
         plan.step(Action::Upgrade, name, difference, Vec::new());
     }
@@ -79,13 +84,13 @@ pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
 /// A run that was stopped after a node's reboot has left that much of its upgrade undone.
 pub fn add_left_cordoned<'a>(
     steps: &mut Vec<Step>,
-    nodes: impl Iterator<Item = &'a Wanted>,
+    nodes: impl Iterator<Item = &'a DesiredNode>,
     registered: &[NodeReport],
 ) {
-    for Wanted { seat, config, .. } in nodes {
+    for DesiredNode { node_ref, config, .. } in nodes {
         let mut reports =
             registered.iter().filter(|node| Some(&*node.name) == config.kubernetes_name());
-        let name = seat.name.to_string();
+        let name = node_ref.name.to_string();
         if reports.any(|node| node.cordon == Some(Cordon::Ours))
             && steps.iter().all(|step| step.name != name)
         {
@@ -96,7 +101,7 @@ pub fn add_left_cordoned<'a>(
 }
 
 /// What the config has may be the schematic's, and so must stay while that cannot be read.
-pub fn keep_unknown_kernel_args(node: &Wanted, changes: &[Change]) -> Result<()> {
+pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Result<()> {
     let drops_some =
         changes.iter().any(|change| change.path == KERNEL_ARGS && change.from.is_some());
     if drops_some && node.image.kernel_args().is_none() && node.config.makes_grub_command_line() {
@@ -109,7 +114,7 @@ pub fn keep_unknown_kernel_args(node: &Wanted, changes: &[Change]) -> Result<()>
 }
 
 /// The installer takes them from the node's config, so that must have them first.
-fn check_kernel_args(node: &Wanted, running: &Running) -> Result<()> {
+fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
     let changes = diff::changes(&running.config, &node.config, &[]);
     keep_unknown_kernel_args(node, &changes)?;
     if changes.iter().all(comes_with_image)
@@ -121,13 +126,13 @@ fn check_kernel_args(node: &Wanted, running: &Running) -> Result<()> {
         .hint("run `talosimg up` first"))
 }
 
-fn check_path(node: &Wanted, machine: &Machine, running: &Running) -> Result<()> {
+fn check_path(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Result<()> {
     let to = &node.image.release.version;
     let from = machine.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
     if let Some(from) = &from
         && to.minor() < from.minor()
         && NEWER_ETCD.contains(&from.minor())
-        && node.seat.is_control_plane()
+        && node.node_ref.is_control_plane()
         && node.config.get(&["cluster", "etcd", "image"]).is_none()
     {
         return Err(Error::input(format!(

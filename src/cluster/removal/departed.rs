@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::Removal;
 use crate::cluster::kubernetes::{NodeReport, is_same_host};
-use crate::cluster::layout::{Boot, Layout, Seat};
+use crate::cluster::layout::{Boot, NodeList, NodeRef};
 use crate::cluster::observe::Observer;
 use crate::cluster::state::{Reach, State};
 use crate::error::{Error, Result};
@@ -17,35 +17,36 @@ const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// A node that someone made from a copy of one of our configs has the cluster's label too, but not
 /// with its own name. A node of a cluster that shares our secrets has both labels, so its machine's
 /// mark, its own project file or its config must give it away.
-pub async fn departed(
-    layout: &Layout<'_>,
+pub async fn orphans(
+    node_list: &NodeList<'_>,
     registered: &[NodeReport],
     observer: &Observer,
 ) -> Result<Vec<Removal>> {
-    let (listed, state) = (layout.seats(), &observer.state);
+    let (listed, state) = (node_list.node_refs(), &observer.state);
     let mut theirs: Vec<NodeName> =
-        layout.known.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
-    for (_, other) in layout.project.clusters_sharing_secrets(&layout.known.cluster_id)? {
+        node_list.known.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
+    for (_, other) in node_list.project.clusters_sharing_secrets(&node_list.known.cluster_id)? {
         // A mistake in that project must not stop this one. Its nodes' configs still tell.
-        let members = Layout::new(&other).map(|layout| layout.members).unwrap_or_default();
-        theirs.extend(members.into_iter().map(|member| member.name));
+        let entries = NodeList::new(&other).map(|node_list| node_list.entries).unwrap_or_default();
+        theirs.extend(entries.into_iter().map(|entry| entry.name));
     }
-    theirs.retain(|name| listed.iter().all(|seat| seat.name != *name));
-    let names: Vec<NodeName> = listed.iter().map(|seat| seat.name.clone()).chain(theirs).collect();
+    theirs.retain(|name| listed.iter().all(|node_ref| node_ref.name != *name));
+    let names: Vec<NodeName> =
+        listed.iter().map(|node_ref| node_ref.name.clone()).chain(theirs).collect();
     let staying: Vec<&str> = names
         .iter()
         .filter_map(|name| Some(NodeReport::find(registered, name, &names)?.name.as_str()))
         .collect();
     let has_left = |node: &&NodeReport| {
-        node.labels.get(CLUSTER_LABEL) == Some(&layout.known.cluster_id)
+        node.labels.get(CLUSTER_LABEL) == Some(&node_list.known.cluster_id)
             && node.labels.get(NODE_LABEL).is_some_and(|label| label == node.short_name())
             && !staying.contains(&node.name.as_str())
     };
     let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
     let mut removals = Vec::new();
-    for (target, found) in layout.departed() {
+    for (target, found) in node_list.orphans() {
         let address = found.dialled_at().map(Address::from);
-        let mut seat = seat(found.name.clone(), found.role, address);
+        let mut node_ref = node_ref(found.name.clone(), found.role, address);
         if listed.iter().any(|other| is_same_host(other.name.as_ref(), found.name.as_ref())) {
             let name = &found.name;
             let message = format!("{name} has a machine on {target}, and is on another target now");
@@ -53,53 +54,55 @@ pub async fn departed(
         }
         let own = NodeReport::find(registered, &found.name, &names).map(|node| &node.name);
         let node = nodes.extract_if(.., |node| Some(&node.name) == own).next();
-        seat.address = seat.address.or_else(|| address_of(node?));
-        removals.push(Removal { seat, machine: Some((target, found)) });
+        node_ref.address = node_ref.address.or_else(|| address_of(node?));
+        removals.push(Removal { node_ref, machine: Some((target, found)) });
     }
-    let mut seats = Vec::new();
+    let mut node_refs = Vec::new();
     for node in nodes {
         let Ok(name) = node.name.parse() else { continue };
         let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
         let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
-        let namesakes = registered.iter().filter(|other| other.short_name() == node.short_name());
-        let mut reach = state.reach(&name, namesakes.count() == 1)?;
+        let name_conflicts =
+            registered.iter().filter(|other| other.short_name() == node.short_name());
+        let mut reach = state.reach(&name, name_conflicts.count() == 1)?;
         reach.address = reach.address.or_else(|| address_of(node));
-        seats.push(reached(name, role, reach));
+        node_refs.push(reached(name, role, reach));
     }
-    let sights = join_all(seats.iter().map(|seat| observer.look_at_home(seat))).await;
-    for (seat, sight) in seats.into_iter().zip(sights) {
+    let node_states =
+        join_all(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref))).await;
+    for (node_ref, node_state) in node_refs.into_iter().zip(node_states) {
         // A listed node leaves a Node behind when it registers under the other form of its name.
         let is_listed = |hostname: &str| {
-            is_same_host(hostname, seat.name.as_ref())
+            is_same_host(hostname, node_ref.name.as_ref())
                 && listed.iter().any(|other| other.name.as_ref() == hostname)
         };
-        let stays = sight.running().is_some_and(|running| {
+        let stays = node_state.running().is_some_and(|running| {
             observer.other_cluster(running).is_some()
                 || running.config.hostname().is_some_and(is_listed)
         });
         if !stays {
-            removals.push(Removal { seat, machine: None });
+            removals.push(Removal { node_ref, machine: None });
         }
     }
     Ok(removals)
 }
 
 /// Those that the state folder knows, for when Kubernetes cannot be asked. It does not keep roles.
-pub fn recorded_as_departed(layout: &Layout, state: &State) -> Result<Vec<Seat>> {
+pub fn recorded_orphans(node_list: &NodeList, state: &State) -> Result<Vec<NodeRef>> {
     let is_listed = |name: &NodeName| {
-        layout.members.iter().any(|member| is_same_host(member.name.as_ref(), name.as_ref()))
+        node_list.entries.iter().any(|entry| is_same_host(entry.name.as_ref(), name.as_ref()))
     };
-    let departed = state.all_reaches()?.into_iter().filter(|(name, _)| !is_listed(name));
-    Ok(departed.map(|(name, reach)| reached(name, Role::Worker, reach)).collect())
+    let orphans = state.all_reaches()?.into_iter().filter(|(name, _)| !is_listed(name));
+    Ok(orphans.map(|(name, reach)| reached(name, Role::Worker, reach)).collect())
 }
 
-fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> Seat {
+fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> NodeRef {
     let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
-    Seat { boot, ..seat(name, role, address) }
+    NodeRef { boot, ..node_ref(name, role, address) }
 }
 
-pub fn seat(name: NodeName, role: Role, address: Option<Address>) -> Seat {
-    Seat { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
+pub fn node_ref(name: NodeName, role: Role, address: Option<Address>) -> NodeRef {
+    NodeRef { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
 }
 
 fn address_of(node: &NodeReport) -> Option<Address> {

@@ -8,57 +8,58 @@ pub mod shared_etcd;
 
 use std::time::Duration;
 
-pub use self::departed::{departed, recorded_as_departed, seat};
+pub use self::departed::{node_ref, orphans, recorded_orphans};
 use self::membership::Membership;
-pub use self::reset::{Fate, Reset, reset, wipe_of};
-use super::fleet::Fleet;
-use super::kubernetes::{Absence, Drain, NodeReport, is_same_host};
-use super::layout::Seat;
-use super::observe::{Observer, Sight};
+pub use self::reset::{AfterReset, Reset, reset, wipe_of};
+use super::fleet::Targets;
+use super::kubernetes::{Drain, DrainReason, NodeReport, is_same_host};
+use super::layout::NodeRef;
+use super::observe::{NodeState, Observer};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
 use crate::model::{Name, NodeName};
 use crate::progress::Task;
-use crate::provider::Found;
+use crate::provider::Machine;
 
 /// Long enough for a server to reboot.
 const RESET_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone)]
 pub struct Removal {
-    pub seat: Seat,
+    pub node_ref: NodeRef,
     /// With its target, if `up` made it.
-    pub machine: Option<(Name, Found)>,
+    pub machine: Option<(Name, Machine)>,
 }
 
-async fn look(observer: &Observer, seat: &Seat) -> Sight {
-    identify(observer, seat, observer.look_at_home(seat).await)
+async fn look(observer: &Observer, node_ref: &NodeRef) -> NodeState {
+    identify(observer, node_ref, observer.observe_at_address(node_ref).await)
 }
 
 /// What is at its address, unless that is another node, such as an autoscaler's with its old lease.
-pub fn identify(observer: &Observer, seat: &Seat, sight: Sight) -> Sight {
-    let name =
-        sight.running().map(|running| running.config.hostname().or(running.hostname.as_deref()));
+pub fn identify(observer: &Observer, node_ref: &NodeRef, node_state: NodeState) -> NodeState {
+    let name = node_state
+        .running()
+        .map(|running| running.config.hostname().or(running.hostname.as_deref()));
     match name {
-        Some(name) if !name.is_some_and(|name| is_same_host(name, seat.name.as_ref())) => {
-            Sight::Foreign
+        Some(name) if !name.is_some_and(|name| is_same_host(name, node_ref.name.as_ref())) => {
+            NodeState::Foreign
         }
-        _ if sight.running().is_some_and(|own| observer.other_cluster(own).is_some()) => {
-            Sight::Foreign
+        _ if node_state.running().is_some_and(|own| observer.other_cluster(own).is_some()) => {
+            NodeState::Foreign
         }
-        _ => sight,
+        _ => node_state,
     }
 }
 
-fn an_answer(seat: &Seat) -> String {
-    format!("{seat} to answer on its Talos API, or to go down")
+fn an_answer(node_ref: &NodeRef) -> String {
+    format!("{node_ref} to answer on its Talos API, or to go down")
 }
 
 pub struct Remover<'a> {
     pub observer: &'a Observer,
-    pub fleet: &'a Fleet,
+    pub targets: &'a Targets,
     /// Listed or departed.
-    pub control_planes: Vec<Seat>,
+    pub control_planes: Vec<NodeRef>,
     /// All nodes of the project.
     pub listed: Vec<NodeName>,
     pub timeout: Duration,
@@ -70,29 +71,31 @@ impl Remover<'_> {
     }
 
     /// Whether it is a member of etcd that is not well, and so keeps others from joining.
-    pub async fn is_dead_member(&self, seat: &Seat) -> bool {
+    pub async fn is_dead_member(&self, node_ref: &NodeRef) -> bool {
         let membership = self.membership().await;
-        membership.member(seat).is_some()
-            && !membership.healthy.iter().any(|(name, _)| name == seat.short_name())
+        membership.member(node_ref).is_some()
+            && !membership.healthy.iter().any(|(name, _)| name == node_ref.short_name())
     }
 
     /// Whether etcd keeps its quorum while these go, one after the other. A control plane that was
     /// never configured can go whatever the others do.
     pub async fn check(&self, removals: &[Removal]) -> Result<()> {
-        let seats =
-            removals.iter().map(|removal| &removal.seat).filter(|seat| seat.is_control_plane());
-        let seats: Vec<&Seat> = seats.collect();
-        if seats.is_empty() {
+        let node_refs = removals
+            .iter()
+            .map(|removal| &removal.node_ref)
+            .filter(|node_ref| node_ref.is_control_plane());
+        let node_refs: Vec<&NodeRef> = node_refs.collect();
+        if node_refs.is_empty() {
             return Ok(());
         }
         let mut membership = self.membership().await;
-        for seat in seats {
-            if membership.member(seat).is_some()
-                || !matches!(look(self.observer, seat).await, Sight::Maintenance(_))
+        for node_ref in node_refs {
+            if membership.member(node_ref).is_some()
+                || !matches!(look(self.observer, node_ref).await, NodeState::Maintenance(_))
             {
-                membership.check_quorum_without(seat)?;
+                membership.check_quorum_without(node_ref)?;
             }
-            membership.remove(seat);
+            membership.remove(node_ref);
         }
         Ok(())
     }
@@ -108,7 +111,7 @@ impl Remover<'_> {
         loop {
             let last = match step().await {
                 Ok(Ok(value)) => return Ok(value),
-                Ok(Err(obstacle)) => obstacle,
+                Ok(Err(waiting)) => waiting,
                 Err(error) if error.kind == Kind::Failed => error.to_string(),
                 Err(error) => return Err(error),
             };
@@ -120,7 +123,7 @@ impl Remover<'_> {
     /// One at a time. Nothing is touched until all of them can go.
     pub async fn remove_all(&self, removals: &[Removal], has_cluster: bool) -> Result<()> {
         let failed = |removal: &Removal, error: Error| {
-            error.context(format_args!("cannot remove {}", removal.seat.name)).after_changes()
+            error.context(format_args!("cannot remove {}", removal.node_ref.name)).after_changes()
         };
         if has_cluster && !removals.is_empty() {
             self.check(removals).await?;
@@ -142,72 +145,73 @@ impl Remover<'_> {
 
     async fn remove(&self, removal: &Removal, has_cluster: bool) -> Result<()> {
         if has_cluster {
-            self.retire(removal, &Task::new(&removal.seat.name)).await?;
+            self.retire(removal, &Task::new(&removal.node_ref.name)).await?;
         }
-        self.observer.state.forget(&removal.seat.name)?;
-        self.observer.state.forget_reach(&removal.seat.name)?;
-        self.fleet.destroy(removal.machine.as_slice()).await
+        self.observer.state.forget(&removal.node_ref.name)?;
+        self.observer.state.forget_reach(&removal.node_ref.name)?;
+        self.targets.destroy(removal.machine.as_slice()).await
     }
 
-    async fn node_of(&self, seat: &Seat) -> Result<Option<NodeReport>> {
+    async fn node_of(&self, node_ref: &NodeRef) -> Result<Option<NodeReport>> {
         let nodes = self.observer.kubernetes.nodes().await?;
-        Ok(NodeReport::find(&nodes, &seat.name, &self.listed).cloned())
+        Ok(NodeReport::find(&nodes, &node_ref.name, &self.listed).cloned())
     }
 
     /// While Kubernetes hears from it, a silent machine that we cannot destroy is not dead.
     async fn can_go_unheard(
         &self,
-        Removal { seat, machine }: &Removal,
+        Removal { node_ref, machine }: &Removal,
     ) -> Result<Result<(), String>> {
         let is_ready = machine.is_none()
-            && self.node_of(seat).await?.is_some_and(|node| node.trouble.is_none());
+            && self.node_of(node_ref).await?.is_some_and(|node| node.trouble.is_none());
         Ok(if is_ready { Err("Kubernetes says that it is Ready".into()) } else { Ok(()) })
     }
 
     async fn await_reach(&self, removal: &Removal) -> Result<()> {
-        let in_reach = async || match look(self.observer, &removal.seat).await {
-            Sight::Configured(..) | Sight::Busy(_) => Ok(Ok(())),
+        let in_reach = async || match look(self.observer, &removal.node_ref).await {
+            NodeState::Configured(..) | NodeState::Busy(_) => Ok(Ok(())),
             // One in maintenance mode may be its successor.
-            Sight::Unknown(_) | Sight::Foreign | Sight::Maintenance(_) => {
+            NodeState::Unreachable(_) | NodeState::Foreign | NodeState::Maintenance(_) => {
                 self.can_go_unheard(removal).await
             }
         };
-        self.persist(&an_answer(&removal.seat), in_reach).await.map_err(|error| {
+        self.persist(&an_answer(&removal.node_ref), in_reach).await.map_err(|error| {
             error.hint("switch it off, or list it with its `address` for one more `up`")
         })
     }
 
     async fn retire(
         &self,
-        removal @ Removal { seat, machine }: &Removal,
+        removal @ Removal { node_ref, machine }: &Removal,
         task: &Task,
     ) -> Result<()> {
         let kubernetes = &self.observer.kubernetes;
         self.check(std::slice::from_ref(removal)).await?;
-        let node =
-            self.persist("the Kubernetes API", async || self.node_of(seat).await.map(Ok)).await?;
+        let node = self
+            .persist("the Kubernetes API", async || self.node_of(node_ref).await.map(Ok))
+            .await?;
         if let Some(node) = node.as_ref().filter(|node| node.trouble.is_none()) {
             task.step("draining");
-            let drain = Drain::new(kubernetes, &node.name, Absence::ForGood);
+            let drain = Drain::new(kubernetes, &node.name, DrainReason::Removal);
             self.persist("its pods to leave", async || drain.round().await).await?;
         }
         // Its Node may not tell its role, and etcd does.
-        self.persist("it to leave etcd", async || self.leave_etcd(seat, task).await).await?;
-        let is_in_doubt = node.is_some() && self.may_be_superseded(seat).await?;
-        let fate = match machine {
-            Some(_) => Fate::Destroyed,
-            None if self.listed.contains(&seat.name) => Fate::Reinstalled,
-            None => Fate::Released,
+        self.persist("it to leave etcd", async || self.leave_etcd(node_ref, task).await).await?;
+        let is_in_doubt = node.is_some() && self.may_be_superseded(node_ref).await?;
+        let after = match machine {
+            Some(_) => AfterReset::Destroyed,
+            None if self.listed.contains(&node_ref.name) => AfterReset::Reinstalled,
+            None => AfterReset::Released,
         };
         let timeout = self.timeout.min(RESET_TIMEOUT);
-        let end = async || match reset(self.observer, seat, fate, timeout, task).await? {
+        let end = async || match reset(self.observer, node_ref, after, timeout, task).await? {
             Reset::Unreached => Ok(self.can_go_unheard(removal).await?.map(|()| Reset::Unreached)),
             Reset::Done if is_in_doubt => Ok(Ok(Reset::Unreached)),
             outcome => Ok(Ok(outcome)),
         };
-        let outcome = self.persist(&an_answer(seat), end).await?;
-        if fate != Fate::Destroyed {
-            outcome.report(seat)?;
+        let outcome = self.persist(&an_answer(node_ref), end).await?;
+        if after != AfterReset::Destroyed {
+            outcome.report(node_ref)?;
         }
         if let Some(node) = node {
             self.persist("its Node to be deleted", async || {
@@ -219,22 +223,22 @@ impl Remover<'_> {
     }
 
     /// Whether what waits at its address could be either the machine, reset, or its successor.
-    async fn may_be_superseded(&self, seat: &Seat) -> Result<bool> {
-        Ok(self.observer.state.installed(&seat.name, None)?.is_none()
-            && matches!(look(self.observer, seat).await, Sight::Maintenance(_)))
+    async fn may_be_superseded(&self, node_ref: &NodeRef) -> Result<bool> {
+        Ok(self.observer.state.installed(&node_ref.name, None)?.is_none()
+            && matches!(look(self.observer, node_ref).await, NodeState::Maintenance(_)))
     }
 
-    async fn leave_etcd(&self, seat: &Seat, task: &Task) -> Result<Result<(), String>> {
+    async fn leave_etcd(&self, node_ref: &NodeRef, task: &Task) -> Result<Result<(), String>> {
         let membership = self.membership().await;
-        let member = membership.member(seat);
-        let is_other = |name: &str| member.is_none() || name != seat.short_name();
+        let member = membership.member(node_ref);
+        let is_other = |name: &str| member.is_none() || name != node_ref.short_name();
         let Some((_, other)) = membership.healthy.iter().find(|(name, _)| is_other(name)) else {
             return Ok(Err("no other control plane is healthy".into()));
         };
         let Some(member) = member else { return Ok(Ok(())) };
-        membership.check_quorum_without(seat)?;
+        membership.check_quorum_without(node_ref)?;
         task.step("leaving etcd");
-        match membership.healthy.iter().find(|(name, _)| name == seat.short_name()) {
+        match membership.healthy.iter().find(|(name, _)| name == node_ref.short_name()) {
             Some((_, own)) => own.connection.leave_etcd().await?,
             None => other.connection.remove_etcd_member(member.id).await?,
         }

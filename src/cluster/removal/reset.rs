@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::look;
-use crate::cluster::layout::{Boot, Seat};
-use crate::cluster::observe::{Machine, Observer, Running, Sight};
+use crate::cluster::layout::{Boot, NodeRef};
+use crate::cluster::observe::{NodeInfo, NodeState, Observer, Running};
 use crate::cluster::state::Installed;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ pub enum Reset {
 
 /// What becomes of the machine, which decides how long its return is waited for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum AfterReset {
     Destroyed,
     Released,
     /// `up` goes on to boot and configure it.
@@ -47,26 +47,26 @@ struct Before {
 }
 
 /// One that boots from the network can start from nothing. Any other must keep Talos.
-pub fn wipe_of(seat: &Seat) -> Wipe {
-    if seat.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
+pub fn wipe_of(node_ref: &NodeRef) -> Wipe {
+    if node_ref.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
 }
 
 /// Whether it will wait in maintenance mode at an address that we dial.
-fn will_be_seen(seat: &Seat, machine: &Machine, running: &Running) -> bool {
+fn will_be_seen(node_ref: &NodeRef, machine: &NodeInfo, running: &Running) -> bool {
     let dialled = machine.connection.address.host.ip();
     let loses_address =
         Links::of(&running.config).iter().any(|link| link.ips().any(|ip| Some(ip) == dialled));
-    wipe_of(seat) == Wipe::Data && (!loses_address || seat.maintenance_address.is_some())
+    wipe_of(node_ref) == Wipe::Data && (!loses_address || node_ref.maintenance_address.is_some())
 }
 
 impl Reset {
     /// Warns of a reset that was not seen through, and fails for one that failed.
-    pub fn report(self, seat: &Seat) -> Result<()> {
+    pub fn report(self, node_ref: &NodeRef) -> Result<()> {
         let doubt = match self {
             Self::Done => return Ok(()),
             Self::Failed => {
                 return Err(Error::failed(format!(
-                    "{seat} accepted the reset, and came back with its config"
+                    "{node_ref} accepted the reset, and came back with its config"
                 ))
                 .hint("its console tells why; run it again, or wipe its disk by hand"));
             }
@@ -77,7 +77,7 @@ impl Reset {
         };
         progress::warn(format_args!(
             "{} {doubt}, so its disk may still hold the cluster's keys",
-            seat.name
+            node_ref.name
         ));
         Ok(())
     }
@@ -86,53 +86,56 @@ impl Reset {
 /// `timeout` bounds the wait for it to go down, and again the wait for it to come back.
 pub async fn reset(
     observer: &Observer,
-    seat: &Seat,
-    fate: Fate,
+    node_ref: &NodeRef,
+    after: AfterReset,
     timeout: Duration,
     task: &Task,
 ) -> Result<Reset> {
-    let mut deadline = Deadline::after(timeout * 2 + DOUBT, format_args!("{seat} to reset"))
+    let mut deadline = Deadline::after(timeout * 2 + DOUBT, format_args!("{node_ref} to reset"))
         .longest_pause(Duration::from_secs(1));
     let (mut before, mut was_accepted) = (None::<Before>, false);
     let mut silent_since = None::<Instant>;
-    let mut known = observer.state.installed(&seat.name, None)?.map(|installed| installed.machine);
+    let mut known =
+        observer.state.installed(&node_ref.name, None)?.map(|installed| installed.machine);
     loop {
-        let sight = match look(observer, seat).await {
-            Sight::Unknown(_) if was_accepted => observer.look(seat).await?,
-            sight => sight,
+        let node_state = match look(observer, node_ref).await {
+            NodeState::Unreachable(_) if was_accepted => observer.look(node_ref).await?,
+            node_state => node_state,
         };
-        match sight {
-            Sight::Configured(machine, running) => {
+        match node_state {
+            NodeState::Configured(machine, running) => {
                 silent_since = None;
                 let Ok(boot) = machine.connection.boot_id().await else {
                     deadline.pause().await?;
                     continue;
                 };
                 if !was_accepted {
-                    let patience = match fate {
-                        Fate::Destroyed => Duration::ZERO,
-                        Fate::Released if !will_be_seen(seat, &machine, &running) => SHORT_WATCH,
-                        Fate::Released | Fate::Reinstalled => timeout,
+                    let patience = match after {
+                        AfterReset::Destroyed => Duration::ZERO,
+                        AfterReset::Released if !will_be_seen(node_ref, &machine, &running) => {
+                            SHORT_WATCH
+                        }
+                        AfterReset::Released | AfterReset::Reinstalled => timeout,
                     };
                     let installed =
-                        Installed { machine: machine.hardware.fingerprint(), mac: seat.mac };
+                        Installed { machine: machine.hardware.fingerprint(), mac: node_ref.mac };
                     known = Some(installed.machine.clone());
                     before = Some(Before { boot, installed, patience });
-                    was_accepted = send(observer, seat, &machine, task).await?;
+                    was_accepted = send(observer, node_ref, &machine, task).await?;
                 } else if before.as_ref().is_none_or(|before| before.boot != boot) {
                     before.iter().try_for_each(|before| {
-                        observer.state.record_installed(&seat.name, &before.installed)
+                        observer.state.record_installed(&node_ref.name, &before.installed)
                     })?;
                     return Ok(Reset::Failed);
                 }
             }
-            Sight::Busy(stage) => was_accepted |= stage == Stage::Resetting,
-            Sight::Maintenance(there)
+            NodeState::Busy(stage) => was_accepted |= stage == Stage::Resetting,
+            NodeState::Maintenance(there)
                 if known.as_ref().is_none_or(|old| *old == there.hardware.fingerprint()) =>
             {
-                return observer.state.forget(&seat.name).map(|()| Reset::Done);
+                return observer.state.forget(&node_ref.name).map(|()| Reset::Done);
             }
-            Sight::Unknown(_) | Sight::Foreign | Sight::Maintenance(_) => {
+            NodeState::Unreachable(_) | NodeState::Foreign | NodeState::Maintenance(_) => {
                 let (patience, outcome) = match (&before, was_accepted) {
                     (Some(before), true) => (before.patience, Reset::Unconfirmed),
                     (None, true) => (SHORT_WATCH, Reset::Unconfirmed),
@@ -150,13 +153,18 @@ pub async fn reset(
 }
 
 /// Returns false if the call may or may not have arrived.
-async fn send(observer: &Observer, seat: &Seat, machine: &Machine, task: &Task) -> Result<bool> {
+async fn send(
+    observer: &Observer,
+    node_ref: &NodeRef,
+    machine: &NodeInfo,
+    task: &Task,
+) -> Result<bool> {
     task.step("resetting");
     // First, since afterwards a silent node could not be told from one that is off.
-    observer.state.forget(&seat.name)?;
-    match machine.connection.reset(wipe_of(seat)).await {
+    observer.state.forget(&node_ref.name)?;
+    match machine.connection.reset(wipe_of(node_ref)).await {
         Ok(()) => Ok(true),
-        Err(fault) if fault.is_passing() => Ok(false),
-        Err(fault) => Err(Error::from(fault).context(format_args!("cannot reset {seat}"))),
+        Err(error) if error.is_transient() => Ok(false),
+        Err(error) => Err(Error::from(error).context(format_args!("cannot reset {node_ref}"))),
     }
 }

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::ServeOptions;
-use crate::cluster::blueprint::Wanted;
+use crate::cluster::blueprint::DesiredNode;
 use crate::cluster::image::Image;
 use crate::cluster::layout::Boot;
 use crate::error::{self, Error, Problems, Result};
-use crate::image::{self, Definition, Findings, Overrides, Supply};
+use crate::image::{self, Definition, Fetcher, LockEntries, Overrides};
 use crate::model::{Digest, Mac, NodeName};
 use crate::netboot::{
-    BootImage, Endpoint, ImageOrder, Loaders, Machine, Ports, Site, StaticNetwork, Who,
+    BootConfig, BootImage, BootImageRequest, Endpoint, Loaders, Machine, MachineId, Ports,
+    StaticNetwork,
 };
 use crate::progress;
 use crate::project::{DhcpMode, Project, ServeSpec};
@@ -23,30 +24,30 @@ use crate::secret::Secret;
 
 /// `MAC` or `MAC=IP`.
 #[derive(Clone)]
-pub struct Guest {
+pub struct ExtraMachine {
     mac: Mac,
     ip: Option<Ipv4Addr>,
 }
 
 #[derive(Default)]
-pub struct Guests {
+pub struct ExtraMachines {
     pub any: bool,
     /// If there are some, no other machine is served.
-    pub listed: Vec<Guest>,
+    pub listed: Vec<ExtraMachine>,
     pub image_names: Vec<String>,
     pub image_flags: Overrides,
 }
 
-pub struct Roster<'a> {
-    pub nodes: Vec<&'a Wanted>,
+pub struct ServedMachines<'a> {
+    pub nodes: Vec<&'a DesiredNode>,
     /// False inside `up`, which watches the nodes itself.
     pub is_standalone: bool,
-    guests: Vec<&'a Guest>,
+    guests: Vec<&'a ExtraMachine>,
     guest_image: Option<Definition>,
     pub options: &'a ServeOptions,
 }
 
-impl FromStr for Guest {
+impl FromStr for ExtraMachine {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -58,34 +59,37 @@ impl FromStr for Guest {
 
 /// The node's name, and a mark that changes with anything that it is served.
 pub fn entry(
-    Wanted { seat, image, network, config, .. }: &Wanted,
+    DesiredNode { node_ref, image, network, config, .. }: &DesiredNode,
     with_config: bool,
 ) -> (NodeName, String) {
     let address = network.as_ref().map(|own| (own.address, own.gateway, &own.dns));
     let facts = serde_json::json!([
-        seat.mac,
+        node_ref.mac,
         image.installer,
         image.definition.arches,
         format!("{address:?}")
     ]);
     let config = with_config.then(|| config.text());
     let facts = format!("{facts}{}", config.as_ref().map_or("", Secret::expose));
-    (seat.name.clone(), Digest::of(facts).short(16))
+    (node_ref.name.clone(), Digest::of(facts).short(16))
 }
 
-impl<'a> Roster<'a> {
+impl<'a> ServedMachines<'a> {
     pub fn new(
         project: Option<&Project>,
-        all: &'a [Wanted],
+        all: &'a [DesiredNode],
         options: &'a ServeOptions,
     ) -> Result<Self> {
-        let Guests { any, listed, image_names, image_flags } = &options.guests;
-        let is_listed = |node: &Wanted| listed.iter().any(|guest| Some(guest.mac) == node.seat.mac);
-        let served = all.iter().filter(|node| node.seat.boot != Boot::Elsewhere);
-        let nodes: Vec<&Wanted> =
+        let ExtraMachines { any, listed, image_names, image_flags } = &options.guests;
+        let is_listed =
+            |node: &DesiredNode| listed.iter().any(|guest| Some(guest.mac) == node.node_ref.mac);
+        let served = all.iter().filter(|node| node.node_ref.boot != Boot::Elsewhere);
+        let nodes: Vec<&DesiredNode> =
             served.filter(|node| listed.is_empty() || is_listed(node)).collect();
-        let is_node = |guest: &&Guest| nodes.iter().any(|node| node.seat.mac == Some(guest.mac));
-        let (named, guests): (Vec<&Guest>, Vec<&Guest>) = listed.iter().partition(is_node);
+        let is_node =
+            |guest: &&ExtraMachine| nodes.iter().any(|node| node.node_ref.mac == Some(guest.mac));
+        let (named, guests): (Vec<&ExtraMachine>, Vec<&ExtraMachine>) =
+            listed.iter().partition(is_node);
         let has_guests = !guests.is_empty() || *any && listed.is_empty();
         let (refusal, hint) = match () {
             () if nodes.is_empty() && !has_guests => (
@@ -113,14 +117,14 @@ impl<'a> Roster<'a> {
     }
 
     /// Serving only seeds takes no privilege and no download.
-    pub fn keep_for_up(&mut self, awaited: &[&Wanted]) {
-        let boots = awaited.iter().any(|node| node.seat.boot == Boot::Network);
-        self.nodes.retain(|node| boots || node.seat.boot == Boot::Seed);
+    pub fn keep_for_up(&mut self, awaited: &[&DesiredNode]) {
+        let boots = awaited.iter().any(|node| node.node_ref.boot == Boot::Network);
+        self.nodes.retain(|node| boots || node.node_ref.boot == Boot::Seed);
         self.is_standalone = false;
     }
 
-    fn booted_nodes(&self) -> impl Iterator<Item = &'a Wanted> {
-        self.nodes.iter().copied().filter(|node| node.seat.boot == Boot::Network)
+    fn booted_nodes(&self) -> impl Iterator<Item = &'a DesiredNode> {
+        self.nodes.iter().copied().filter(|node| node.node_ref.boot == Boot::Network)
     }
 
     fn serves_anyone(&self) -> bool {
@@ -139,17 +143,18 @@ impl<'a> Roster<'a> {
         let (mut problems, is_static) = (Problems::default(), endpoint.dhcp == DhcpMode::Static);
         let mut refuse =
             |message: String, hint: &str| problems.add(Error::input(message).hint(hint));
-        let lacks =
-            |who: &dyn std::fmt::Display| format!("static DHCP has no IPv4 address for {who}");
+        let lacks = |machine_id: &dyn std::fmt::Display| {
+            format!("static DHCP has no IPv4 address for {machine_id}")
+        };
         if is_static && self.serves_anyone() {
             refuse(lacks(&"--any"), "list each machine as --mac MAC=IP");
         }
         for node in self.booted_nodes().filter(|_| is_static) {
             if !node.network.as_ref().is_some_and(|own| own.address.addr().is_ipv4()) {
-                refuse(lacks(&node.seat.name), "give it an `ip`");
+                refuse(lacks(&node.node_ref.name), "give it an `ip`");
             }
         }
-        for (at, Guest { mac, ip }) in self.guests.iter().enumerate() {
+        for (at, ExtraMachine { mac, ip }) in self.guests.iter().enumerate() {
             let is_taken = |ip: Ipv4Addr| {
                 let mut nodes = self.nodes.iter().filter_map(|node| node.network.as_ref());
                 ip == endpoint.subnet.addr()
@@ -183,21 +188,23 @@ impl<'a> Roster<'a> {
     pub async fn stock(
         &self,
         endpoint: &Endpoint,
-        supply: &Arc<Supply>,
-        findings: &mut Findings,
-    ) -> Result<Site> {
+        fetcher: &Arc<Fetcher>,
+        lock_entries: &mut LockEntries,
+    ) -> Result<BootConfig> {
         let mut pools: Vec<&Rc<Image>> = self.booted_nodes().map(|node| &node.image).collect();
         pools.dedup_by(|one, other| Rc::ptr_eq(one, other));
-        let mut orders: Vec<ImageOrder> = pools.iter().map(|image| image.boot_order()).collect();
+        let mut orders: Vec<BootImageRequest> =
+            pools.iter().map(|image| image.boot_image_request()).collect();
         if let Some(definition) = &self.guest_image {
-            orders.push(ImageOrder::resolve(supply, definition.clone(), findings).await?);
+            orders
+                .push(BootImageRequest::resolve(fetcher, definition.clone(), lock_entries).await?);
         }
-        let firmwares = orders.iter().flat_map(ImageOrder::firmwares);
+        let firmwares = orders.iter().flat_map(BootImageRequest::firmwares);
         let loaders =
-            Loaders::find(firmwares, self.options.spec.ipxe_dir.as_deref(), supply).await?;
+            Loaders::find(firmwares, self.options.spec.ipxe_dir.as_deref(), fetcher).await?;
         let mut images = Vec::new();
         for order in &orders {
-            images.push(order.fetch(supply, &loaders, findings).await?);
+            images.push(order.fetch(fetcher, &loaders, lock_entries).await?);
         }
         let guest_image = images.get(pools.len());
         let nodes = self.nodes.iter().map(|node| {
@@ -205,7 +212,7 @@ impl<'a> Roster<'a> {
             self.machine(node, pool.and_then(|at| images.get(at)), endpoint)
         });
         let guests = self.guests.iter().map(|guest| Machine {
-            who: Who { node: None, mac: Some(guest.mac) },
+            machine_id: MachineId { node: None, mac: Some(guest.mac) },
             image: guest_image.cloned(),
             network: guest.ip.map(|ip| StaticNetwork {
                 address: IpNet::new_assert(IpAddr::V4(ip), endpoint.subnet.prefix_len()),
@@ -215,7 +222,7 @@ impl<'a> Roster<'a> {
             }),
             ..Machine::default()
         });
-        Ok(Site {
+        Ok(BootConfig {
             machines: nodes.chain(guests).collect(),
             anyone: guest_image.filter(|_| self.serves_anyone()).cloned(),
             loaders,
@@ -227,21 +234,21 @@ impl<'a> Roster<'a> {
 
     fn machine(
         &self,
-        node: &Wanted,
+        node: &DesiredNode,
         image: Option<&Arc<BootImage>>,
         endpoint: &Endpoint,
     ) -> Machine {
-        let (name, serves_config) = (&node.seat.name, self.options.serve_configs);
+        let (name, serves_config) = (&node.node_ref.name, self.options.serve_configs);
         let is_uki = image.is_some_and(|image| image.arches_booted_as_uki().next().is_some());
         let is_unheard = image.is_some() && endpoint.dhcp == DhcpMode::Off;
-        let obstacle = match () {
+        let waiting = match () {
             () if image.is_some() && node.image.variant.secureboot => {
                 Some("a UKI's command line is fixed")
             }
             () if is_unheard => Some("only our own DHCP can name its secret URL"),
             () => None,
         };
-        if let Some(why) = obstacle.filter(|_| serves_config) {
+        if let Some(why) = waiting.filter(|_| serves_config) {
             progress::warn(format_args!(
                 "{name} gets no config, since {why}; it waits for `talosimg up`"
             ));
@@ -249,20 +256,21 @@ impl<'a> Roster<'a> {
             progress::warn(format_args!("{name} gets its config only if it boots by iPXE"));
         }
         if is_unheard
-            && (node.seat.address.is_none() || is_uki && node.network.is_some())
-            && node.seat.maintenance_address.is_none()
+            && (node.node_ref.address.is_none() || is_uki && node.network.is_some())
+            && node.node_ref.maintenance_address.is_none()
         {
-            let key = if node.seat.address.is_none() { "address" } else { "maintenanceAddress" };
+            let key =
+                if node.node_ref.address.is_none() { "address" } else { "maintenanceAddress" };
             progress::warn(format_args!(
                 "with DHCP off, the lease of {name} is not heard; give it as `{key}`"
             ));
         }
         Machine {
-            who: node.seat.who(),
+            machine_id: node.node_ref.machine_id(),
             image: image.cloned(),
             network: node.network.clone(),
             token: None,
-            config: (serves_config && obstacle.is_none()).then(|| node.config.text()),
+            config: (serves_config && waiting.is_none()).then(|| node.config.text()),
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use super::Run;
 use super::watch::LONGEST_PAUSE;
-use crate::cluster::access::Access;
+use crate::cluster::access::ClientConfigs;
 use crate::cluster::addons::Installer;
 use crate::deadline::Deadline;
 use crate::error::{Kind, Result};
 
 impl Run<'_> {
-    pub(super) async fn install_addons(&self, access: &Access, early: bool) -> Result<()> {
+    pub(super) async fn install_addons(&self, access: &ClientConfigs, early: bool) -> Result<()> {
         let kubernetes = &self.observer.kubernetes;
         let (context, cluster_id) = (
-            format!("admin@{}", self.blueprint.cluster.name),
-            self.blueprint.credentials.secrets.cluster_id(),
+            format!("admin@{}", self.desired.cluster.name),
+            self.desired.secrets_file.secrets.cluster_id(),
         );
         let installer = Installer {
             kubernetes,

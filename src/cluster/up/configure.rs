@@ -3,14 +3,14 @@
 use std::cell::{Cell, RefCell};
 
 use super::rollout::Turn;
-use super::watch::Obstacle;
-use super::{Member, Run};
-use crate::cluster::observe::{Machine, Sight};
-use crate::cluster::plan::{self, Action, Note, Plan, Standing};
+use super::watch::WaitingFor;
+use super::{NodeRun, Run};
+use crate::cluster::observe::{NodeInfo, NodeState};
+use crate::cluster::plan::{self, Action, ClusterPhase, Note, Plan};
 use crate::error::{Error, Result};
 use crate::progress;
-use crate::provider::{Deed, Job};
-use crate::talos::api::{Applied, Fault, Stage};
+use crate::provider::{ResourceAction, ResourceChange};
+use crate::talos::api::{ApiError, Applied, Stage};
 use crate::talos::diff;
 
 const INSTALL_TROUBLE: &str =
@@ -19,7 +19,7 @@ const INSTALL_TROUBLE: &str =
 /// What this run has done to a node.
 #[derive(Default)]
 pub struct Progress {
-    was_rehearsed: Cell<bool>,
+    passed_dry_run: Cell<bool>,
     /// The node has accepted a config.
     pub was_sent: Cell<bool>,
     /// That was its first.
@@ -37,11 +37,12 @@ pub struct Progress {
 
 impl Progress {
     /// `job` is what its machine still needs.
-    pub fn after(job: Option<&Job>) -> Self {
-        let blocked = job.filter(|job| matches!(job.deed, Deed::Blocked | Deed::Create));
+    pub fn after(job: Option<&ResourceChange>) -> Self {
+        let blocked = job
+            .filter(|job| matches!(job.action, ResourceAction::Blocked | ResourceAction::Create));
         let refusal = blocked
             .map(|job| Error::failed(format!("{} has no machine; {}", job.name, job.detail)));
-        let needs_restart = job.is_some_and(|job| job.deed == Deed::Restart);
+        let needs_restart = job.is_some_and(|job| job.action == ResourceAction::Restart);
         Self { refusal: refusal.into(), needs_restart: needs_restart.into(), ..Self::default() }
     }
 
@@ -52,20 +53,21 @@ impl Progress {
 
 impl Run<'_> {
     /// Everything that can be checked before a first config is applied.
-    pub(super) async fn rehearse(&self, member: &Member<'_>, sight: &Sight) -> Result<()> {
-        let Sight::Maintenance(machine) = sight else { return Ok(()) };
+    pub(super) async fn dry_run(&self, member: &NodeRun<'_>, node_state: &NodeState) -> Result<()> {
+        let NodeState::Maintenance(machine) = node_state else { return Ok(()) };
         let wanted = member.wanted;
         match machine.connection.dry_run_first(&wanted.config.text()).await {
             // It is rehearsed again before it gets anything.
-            Err(fault) if fault.is_passing() => return Ok(()),
-            Err(fault) => return Err(self.refusal(member, &fault).into_input()),
+            Err(error) if error.is_transient() => return Ok(()),
+            Err(error) => return Err(self.refusal(member, &error).into_input()),
             Ok(applied) => self.report_warnings(member, &applied),
         }
         // Of Talos 1.12's images only the ISO enrols the keys, and without them firmware boots anything.
         if wanted.image.variant.secureboot {
-            let is_off = || format!("{}: its image is for Secure Boot, which is off", wanted.seat);
+            let is_off =
+                || format!("{}: its image is for Secure Boot, which is off", wanted.node_ref);
             match machine.connection.has_secure_boot().await {
-                Err(fault) if fault.is_passing() => return Ok(()),
+                Err(error) if error.is_transient() => return Ok(()),
                 Ok(Some(false)) if wanted.provision.is_some() => {
                     return Err(Error::failed(is_off()).hint(
                         "boot it once from the ISO of `talosimg build --secureboot --format iso`, \
@@ -78,14 +80,14 @@ impl Run<'_> {
         }
         if wanted.has_own_installer() {
             member.line.show("checking its installer");
-            wanted.image.check_installer(&self.supply.factory).await?;
+            wanted.image.check_installer(&self.fetcher.factory).await?;
         }
-        member.progress.was_rehearsed.set(true);
+        member.progress.passed_dry_run.set(true);
         Ok(())
     }
 
     /// A configured node gives its warnings only for a real apply, and none for a dry run.
-    pub(super) fn report_warnings(&self, member: &Member, applied: &Applied) {
+    pub(super) fn report_warnings(&self, member: &NodeRun, applied: &Applied) {
         // A UKI has the image's arguments already, and a patch's have had our own warning.
         let is_news = |warning: &&String| !warning.starts_with("extra kernel arguments");
         for warning in applied.warnings.iter().filter(is_news) {
@@ -93,25 +95,25 @@ impl Run<'_> {
         }
     }
 
-    fn redact(&self, member: &Member, text: &str) -> String {
-        diff::redact(text, &member.wanted.config, &self.blueprint.encrypted)
+    fn redact(&self, member: &NodeRun, text: &str) -> String {
+        diff::redact(text, &member.wanted.config, &self.desired.encrypted)
     }
 
-    fn refusal(&self, member: &Member, fault: &Fault) -> Error {
-        let why = self.redact(member, &fault.to_string());
-        Error::failed(format!("{}: it refuses the config: {why}", member.wanted.seat))
+    fn refusal(&self, member: &NodeRun, error: &ApiError) -> Error {
+        let why = self.redact(member, &error.to_string());
+        Error::failed(format!("{}: it refuses the config: {why}", member.wanted.node_ref))
     }
 
     /// Returns once the node is installed and has its config, or must wait its turn for that.
-    pub(super) async fn converge(&self, member: &Member<'_>, standing: &Standing) -> Result<()> {
+    pub(super) async fn converge(&self, member: &NodeRun<'_>, phase: &ClusterPhase) -> Result<()> {
         let (mut watch, wanted) = (self.watch(member), member.wanted);
         loop {
-            let sight = match member.progress.was_sent.get() {
-                true => self.observer.look_at_home(&wanted.seat).await,
+            let node_state = match member.progress.was_sent.get() {
+                true => self.observer.observe_at_address(&wanted.node_ref).await,
                 false => self.observer.compare(wanted).await?,
             };
-            match self.advance(member, &sight, standing).await? {
-                Some(obstacle) => watch.pause(obstacle).await?,
+            match self.advance(member, &node_state, phase).await? {
+                Some(waiting) => watch.pause(waiting).await?,
                 None => return Ok(()),
             }
         }
@@ -120,99 +122,102 @@ impl Run<'_> {
     /// Takes the node's next step, and says what is then to be waited for.
     pub(super) async fn advance(
         &self,
-        member: &Member<'_>,
-        sight: &Sight,
-        standing: &Standing,
-    ) -> Result<Option<Obstacle>> {
+        member: &NodeRun<'_>,
+        node_state: &NodeState,
+        phase: &ClusterPhase,
+    ) -> Result<Option<WaitingFor>> {
         let (wanted, progress) = (member.wanted, &member.progress);
         progress.refusal.borrow().clone().map_or(Ok(()), Err)?;
         let mut plan = Plan::default();
         if !progress.was_sent.get() {
-            plan::add_node(&mut plan, self.blueprint, wanted, sight, standing)?;
-        } else if matches!(sight, Sight::Busy(_) | Sight::Configured(..)) {
+            plan::add_node(&mut plan, self.desired, wanted, node_state, phase)?;
+        } else if matches!(node_state, NodeState::Busy(_) | NodeState::Configured(..)) {
             progress.has_left_maintenance.set(true);
         }
         if self.confirm(&plan).await? {
-            return Ok(Some(Obstacle::new(
+            return Ok(Some(WaitingFor::new(
                 "a new look",
                 "its step is confirmed",
                 "it keeps changing",
             )));
         }
-        let turn = self.turn_for(member, &plan).filter(|_| standing.is_live);
-        Ok(Some(match sight {
-            Sight::Foreign => return Err(plan::foreign(wanted)),
-            Sight::Unknown(silence) => Obstacle::silent(member, silence),
-            Sight::Busy(Stage::Installing) => {
-                Obstacle::new("the install", "it is installing", INSTALL_TROUBLE)
+        let turn = self.turn_for(member, &plan).filter(|_| phase.is_live);
+        Ok(Some(match node_state {
+            NodeState::Foreign => return Err(plan::foreign(wanted)),
+            NodeState::Unreachable(unreachable) => WaitingFor::silent(member, unreachable),
+            NodeState::Busy(Stage::Installing) => {
+                WaitingFor::new("the install", "it is installing", INSTALL_TROUBLE)
             }
-            Sight::Busy(stage) => Obstacle::new(
+            NodeState::Busy(stage) => WaitingFor::new(
                 "it to boot",
                 format!("it is {stage}"),
                 "it is stuck; look at its console",
             ),
-            Sight::Maintenance(_) if progress.has_left_maintenance.get() => {
-                return Err(Error::failed(format!("{} is back in maintenance mode", wanted.seat))
-                    .hint(format!("most likely {INSTALL_TROUBLE}")));
+            NodeState::Maintenance(_) if progress.has_left_maintenance.get() => {
+                return Err(Error::failed(format!(
+                    "{} is back in maintenance mode",
+                    wanted.node_ref
+                ))
+                .hint(format!("most likely {INSTALL_TROUBLE}")));
             }
-            Sight::Maintenance(_) if progress.was_sent.get() => {
-                Obstacle::new("the install", "it is in maintenance mode", INSTALL_TROUBLE)
+            NodeState::Maintenance(_) if progress.was_sent.get() => {
+                WaitingFor::new("the install", "it is in maintenance mode", INSTALL_TROUBLE)
             }
-            Sight::Maintenance(machine) => {
-                if !progress.was_rehearsed.get() {
+            NodeState::Maintenance(machine) => {
+                if !progress.passed_dry_run.get() {
                     plan.notes.iter().for_each(Note::warn);
-                    self.rehearse(member, sight).await?;
+                    self.dry_run(member, node_state).await?;
                 }
-                if !progress.was_rehearsed.get() {
-                    return Ok(Some(Obstacle::new(
+                if !progress.passed_dry_run.get() {
+                    return Ok(Some(WaitingFor::new(
                         "a dry run",
                         "no answer",
                         "the network to it is unsteady",
                     )));
                 }
                 progress.is_new.set(true);
-                self.observer.state.end_rearm(&wanted.seat.name)?;
+                self.observer.state.end_rearm(&wanted.node_ref.name)?;
                 self.send(member, machine).await?
             }
-            Sight::Configured(..) if plan.has(Action::Wait) => Obstacle::on_trial(),
-            Sight::Configured(..) if turn.is_some() => {
+            NodeState::Configured(..) if plan.has(Action::Wait) => WaitingFor::on_trial(),
+            NodeState::Configured(..) if turn.is_some() => {
                 progress.deferred.set(turn);
                 return Ok(None);
             }
-            Sight::Configured(machine, _) if plan.has(Action::Reboot) => {
+            NodeState::Configured(machine, _) if plan.has(Action::Reboot) => {
                 self.send_and_reboot(member, machine).await?
             }
-            Sight::Configured(machine, _) if plan.has(Action::Update) => {
+            NodeState::Configured(machine, _) if plan.has(Action::Update) => {
                 self.send(member, machine).await?
             }
-            Sight::Configured(machine, running) => {
+            NodeState::Configured(machine, running) => {
                 let ending = progress.ending_boot.borrow().clone();
                 if let Some(ending) = ending
                     && machine.connection.boot_id().await.ok().is_none_or(|boot| boot == ending)
                 {
-                    Obstacle::new(
+                    WaitingFor::new(
                         "its reboot",
                         "it has not rebooted",
                         "a pod or a mount will not stop; look at its console",
                     )
                 } else if !running.is_installed() {
                     let unmet = running.status.unmet(false).unwrap_or("it is booting".into());
-                    Obstacle::new("it to boot", unmet, "it has no network or no time server")
+                    WaitingFor::new("it to boot", unmet, "it has no network or no time server")
                 } else {
                     self.observer.record_installed(wanted, machine).await?;
                     if !progress.needs_restart.get() {
                         return Ok(None);
                     }
-                    if standing.is_live {
+                    if phase.is_live {
                         progress.deferred.set(Some(Turn::Reboot));
                         return Ok(None);
                     }
                     self.confirm_step(member, Action::Restart, "its machine, for new settings")
                         .await?;
                     member.line.show("restarting its machine");
-                    self.fleet.restart(self.blueprint, wanted).await?;
+                    self.targets.restart(self.desired, wanted).await?;
                     progress.needs_restart.set(false);
-                    Obstacle::new(
+                    WaitingFor::new(
                         "it to boot",
                         "its machine has been restarted",
                         "look at its console",
@@ -222,17 +227,25 @@ impl Run<'_> {
         }))
     }
 
-    async fn send_and_reboot(&self, member: &Member<'_>, machine: &Machine) -> Result<Obstacle> {
+    async fn send_and_reboot(
+        &self,
+        member: &NodeRun<'_>,
+        machine: &NodeInfo,
+    ) -> Result<WaitingFor> {
         match machine.connection.boot_id().await {
             Ok(boot) => member.progress.ending_boot.replace(Some(boot)),
-            Err(fault) => {
-                return Ok(Obstacle::new("its Talos API", fault, "the network to it is unsteady"));
+            Err(error) => {
+                return Ok(WaitingFor::new(
+                    "its Talos API",
+                    error,
+                    "the network to it is unsteady",
+                ));
             }
         };
         self.send(member, machine).await
     }
 
-    async fn send(&self, member: &Member<'_>, machine: &Machine) -> Result<Obstacle> {
+    async fn send(&self, member: &NodeRun<'_>, machine: &NodeInfo) -> Result<WaitingFor> {
         member.line.show("applying its config");
         let last = match machine.connection.apply(&member.wanted.config.text()).await {
             Ok(applied) => {
@@ -241,13 +254,13 @@ impl Run<'_> {
                 "it has accepted the config".into()
             }
             // It may have arrived all the same. The next look tells.
-            Err(fault) if fault.is_passing() => fault.to_string(),
-            Err(fault) => {
-                let refusal = self.refusal(member, &fault);
+            Err(error) if error.is_transient() => error.to_string(),
+            Err(error) => {
+                let refusal = self.refusal(member, &error);
                 member.progress.refusal.replace(Some(refusal.clone()));
                 return Err(refusal);
             }
         };
-        Ok(Obstacle::new("it to take its config", last, "the network to it is unsteady"))
+        Ok(WaitingFor::new("it to take its config", last, "the network to it is unsteady"))
     }
 }

@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 
-use super::watch::Obstacle;
-use super::{Member, Run};
-use crate::cluster::observe::{Machine, Running, Sight};
+use super::watch::WaitingFor;
+use super::{NodeRun, Run};
+use crate::cluster::observe::{NodeInfo, NodeState, Running};
 use crate::cluster::plan::{self, Action};
 use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
@@ -18,8 +18,8 @@ const CONTROLLER_TROUBLE: &str = "the controller's token is refused, its pod can
 
 impl Run<'_> {
     /// With no network plug-in no node becomes Ready, unless the user has since installed one.
-    pub(super) async fn expects_ready(&self, sights: &[Sight]) -> bool {
-        if self.blueprint.brings_cni
+    pub(super) async fn expects_ready(&self, node_states: &[NodeState]) -> bool {
+        if self.desired.brings_cni
             || self.control_planes().all(|member| member.wanted.config.has_cni())
         {
             return true;
@@ -28,44 +28,44 @@ impl Run<'_> {
         let is_ready = |running: &Running| {
             running.status.stage == Stage::Running && running.status.unmet(true).is_none()
         };
-        if sights.iter().filter_map(Sight::running).any(is_ready) {
+        if node_states.iter().filter_map(NodeState::running).any(is_ready) {
             return true;
         }
-        sights.iter().any(|sight| sight.running().is_some())
+        node_states.iter().any(|node_state| node_state.running().is_some())
             && (self.observer.kubernetes.nodes().await)
                 .is_ok_and(|nodes| nodes.iter().any(|node| node.trouble.is_none()))
     }
 
     pub(super) async fn await_healthy_machine(
         &self,
-        member: &Member<'_>,
+        member: &NodeRun<'_>,
         expects_ready: bool,
-    ) -> Result<Box<Machine>> {
+    ) -> Result<Box<NodeInfo>> {
         let (mut watch, wanted) = (self.watch(member), member.wanted);
         let mut was_rebooted = false;
         let machine = loop {
-            let obstacle = match self.observer.look_at_home(&wanted.seat).await {
-                Sight::Configured(machine, running)
+            let waiting = match self.observer.observe_at_address(&wanted.node_ref).await {
+                NodeState::Configured(machine, running)
                     if running.must_reboot_to_join() && !was_rebooted =>
                 {
                     self.confirm_step(member, Action::Rejoin, plan::REJOIN).await?;
                     was_rebooted = machine.connection.reboot().await.is_ok();
-                    Obstacle::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
+                    WaitingFor::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
                 }
-                Sight::Configured(machine, running) => {
+                NodeState::Configured(machine, running) => {
                     match self.judge(member, &machine, &running, expects_ready).await {
                         Ok(()) => break machine,
-                        Err(obstacle) => obstacle,
+                        Err(waiting) => waiting,
                     }
                 }
-                Sight::Unknown(silence) => Obstacle::silent(member, &silence),
-                _ => Obstacle::new(
+                NodeState::Unreachable(unreachable) => WaitingFor::silent(member, &unreachable),
+                _ => WaitingFor::new(
                     "it to boot",
                     "it has stopped running",
                     "it is in a reboot loop; look at its console",
                 ),
             };
-            watch.pause(obstacle).await?;
+            watch.pause(waiting).await?;
         };
         member.line.rest(if expects_ready { "ready" } else { "joined" });
         Ok(machine)
@@ -73,7 +73,7 @@ impl Run<'_> {
 
     pub(super) async fn await_health(
         &self,
-        member: &Member<'_>,
+        member: &NodeRun<'_>,
         expects_ready: bool,
     ) -> Result<()> {
         let (machine, wanted) =
@@ -84,7 +84,7 @@ impl Run<'_> {
             && !wanted.image.is_run_by(&machine)
         {
             let difference = wanted.image.difference(&machine).unwrap_or_default();
-            return Err(Error::failed(format!("{}: {difference}", wanted.seat)).hint(format!(
+            return Err(Error::failed(format!("{}: {difference}", wanted.node_ref)).hint(format!(
                 "it booted from another disk or image; `talosimg upgrade` moves it to {}",
                 wanted.image.installer
             )));
@@ -95,31 +95,31 @@ impl Run<'_> {
     /// Those of the nodes that `counts` picks which are not healthy now, each with the reason.
     pub(super) async fn unhealthy(
         &self,
-        counts: impl Fn(&Member) -> bool,
+        counts: impl Fn(&NodeRun) -> bool,
         expects_ready: bool,
-    ) -> Vec<(&Member<'_>, Obstacle)> {
+    ) -> Vec<(&NodeRun<'_>, WaitingFor)> {
         let looks = self.members.iter().filter(|member| counts(member)).map(async |member| {
-            let sight = self.observer.look_at_home(&member.wanted.seat).await;
-            Some((member, self.judge_sight(member, &sight, expects_ready).await.err()?))
+            let node_state = self.observer.observe_at_address(&member.wanted.node_ref).await;
+            Some((member, self.judge_sight(member, &node_state, expects_ready).await.err()?))
         });
         join_all(looks).await.into_iter().flatten().collect()
     }
 
     pub(super) async fn judge_sight(
         &self,
-        member: &Member<'_>,
-        sight: &Sight,
+        member: &NodeRun<'_>,
+        node_state: &NodeState,
         expects_ready: bool,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), WaitingFor> {
         let not_running =
-            |last| Err(Obstacle::new("it to run", last, "it is stuck; look at its console"));
-        match sight {
-            Sight::Configured(machine, running) => {
+            |last| Err(WaitingFor::new("it to run", last, "it is stuck; look at its console"));
+        match node_state {
+            NodeState::Configured(machine, running) => {
                 self.judge(member, machine, running, expects_ready).await
             }
-            Sight::Unknown(silence) => Err(Obstacle::silent(member, silence)),
-            Sight::Busy(stage) => not_running(format!("it is {stage}")),
-            Sight::Maintenance(_) | Sight::Foreign => {
+            NodeState::Unreachable(unreachable) => Err(WaitingFor::silent(member, unreachable)),
+            NodeState::Busy(stage) => not_running(format!("it is {stage}")),
+            NodeState::Maintenance(_) | NodeState::Foreign => {
                 not_running("it is not in the cluster".into())
             }
         }
@@ -127,12 +127,12 @@ impl Run<'_> {
 
     async fn judge(
         &self,
-        member: &Member<'_>,
-        machine: &Machine,
+        member: &NodeRun<'_>,
+        machine: &NodeInfo,
         running: &Running,
         expects_ready: bool,
-    ) -> Result<(), Obstacle> {
-        if member.wanted.seat.is_control_plane() {
+    ) -> Result<(), WaitingFor> {
+        if member.wanted.node_ref.is_control_plane() {
             etcd_members(machine, running).await?;
         }
         service(
@@ -142,19 +142,19 @@ impl Run<'_> {
             "it cannot pull the kubelet's image, or has no address in `network.nodes`",
         )?;
         let kubernetes = &self.observer.kubernetes;
-        let no_api = |error| Obstacle::new("the Kubernetes API", error, API_TROUBLE);
+        let no_api = |error| WaitingFor::new("the Kubernetes API", error, API_TROUBLE);
         let name = member.wanted.config.kubernetes_name().unwrap_or_default();
-        if member.wanted.seat.is_control_plane() {
+        if member.wanted.node_ref.is_control_plane() {
             kubernetes.ready().await.map_err(no_api)?;
             // That may have been another's, and Talos calls its own ready as soon as it is started.
             let address = &machine.connection.address;
             if !address.is_forwarded() && !kubernetes.is_ready_at(&address.host).await {
-                return Err(Obstacle::new("its API server", "it is not ready", API_TROUBLE));
+                return Err(WaitingFor::new("its API server", "it is not ready", API_TROUBLE));
             }
         }
         let node = kubernetes.node(name).await.map_err(no_api)?;
         let node = node.ok_or_else(|| {
-            Obstacle::new(
+            WaitingFor::new(
                 "it to register",
                 "Kubernetes has no such node",
                 "it cannot reach the cluster's endpoint",
@@ -162,7 +162,7 @@ impl Run<'_> {
         })?;
         let taint_trouble = node.taint_trouble();
         if let Some(trouble) = node.trouble.filter(|_| expects_ready) {
-            return Err(Obstacle::new(
+            return Err(WaitingFor::new(
                 "it to be Ready",
                 trouble,
                 "the network plug-in's pods cannot start; see `kubectl get pods -A`",
@@ -172,12 +172,12 @@ impl Run<'_> {
         if let Some(trouble) = taint_trouble.filter(|_| expects_ready)
             && self.releases.iter().any(|release| release.initialises(member.wanted))
         {
-            return Err(Obstacle::new("its cloud controller", trouble, CONTROLLER_TROUBLE));
+            return Err(WaitingFor::new("its cloud controller", trouble, CONTROLLER_TROUBLE));
         }
         // Kubernetes may still show the node as it was before a reboot.
         let unmet = running.status.unmet(expects_ready);
         match unmet.or((running.status.stage != Stage::Running).then(|| "it is booting".into())) {
-            Some(unmet) => Err(Obstacle::new(
+            Some(unmet) => Err(WaitingFor::new(
                 "its services",
                 unmet,
                 "one of them lacks its config; see `talosctl services`",
@@ -187,11 +187,14 @@ impl Run<'_> {
     }
 
     /// The members, if its etcd is healthy and all of them vote.
-    pub(super) async fn etcd_of(&self, member: &Member<'_>) -> Result<Vec<EtcdMember>, Obstacle> {
-        match self.observer.look_at_home(&member.wanted.seat).await {
-            Sight::Configured(machine, running) => etcd_members(&machine, &running).await,
-            Sight::Unknown(silence) => Err(Obstacle::silent(member, &silence)),
-            _ => Err(Obstacle::new("etcd", "the node is not running", "it is rebooting")),
+    pub(super) async fn etcd_of(
+        &self,
+        member: &NodeRun<'_>,
+    ) -> Result<Vec<EtcdMember>, WaitingFor> {
+        match self.observer.observe_at_address(&member.wanted.node_ref).await {
+            NodeState::Configured(machine, running) => etcd_members(&machine, &running).await,
+            NodeState::Unreachable(unreachable) => Err(WaitingFor::silent(member, &unreachable)),
+            _ => Err(WaitingFor::new("etcd", "the node is not running", "it is rebooting")),
         }
     }
 
@@ -203,13 +206,13 @@ impl Run<'_> {
             let members = loop {
                 match self.etcd_of(member).await {
                     Ok(members) => break members,
-                    Err(obstacle) => watch.pause(obstacle).await?,
+                    Err(waiting) => watch.pause(waiting).await?,
                 }
             };
             if *agreed.get_or_insert_with(|| members.clone()) != members {
                 return Err(Error::failed(format!(
                     "{} is in another etcd cluster than the control planes before it",
-                    member.wanted.seat
+                    member.wanted.node_ref
                 ))
                 .hint(
                     "it was bootstrapped by itself; compare `talosctl etcd members`, and reset \
@@ -226,20 +229,23 @@ fn service(
     id: &str,
     waiting_for: &'static str,
     cause: &'static str,
-) -> Result<(), Obstacle> {
+) -> Result<(), WaitingFor> {
     match running.service(id) {
         Some(service) if service.is_healthy => Ok(()),
-        Some(service) => Err(Obstacle::new(waiting_for, service, cause)),
-        None => Err(Obstacle::new(waiting_for, "it has not been started", cause)),
+        Some(service) => Err(WaitingFor::new(waiting_for, service, cause)),
+        None => Err(WaitingFor::new(waiting_for, "it has not been started", cause)),
     }
 }
 
-async fn etcd_members(machine: &Machine, running: &Running) -> Result<Vec<EtcdMember>, Obstacle> {
+async fn etcd_members(
+    machine: &NodeInfo,
+    running: &Running,
+) -> Result<Vec<EtcdMember>, WaitingFor> {
     service(running, "etcd", "etcd", ETCD_TROUBLE)?;
     let members = machine.connection.etcd_members().await;
-    let members = members.map_err(|fault| Obstacle::new("etcd", fault, ETCD_TROUBLE))?;
+    let members = members.map_err(|error| WaitingFor::new("etcd", error, ETCD_TROUBLE))?;
     match members.iter().find(|member| member.is_learner) {
-        Some(learner) => Err(Obstacle::new(
+        Some(learner) => Err(WaitingFor::new(
             "etcd",
             format!("member {:x} is still catching up", learner.id),
             ETCD_TROUBLE,

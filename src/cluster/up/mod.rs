@@ -22,21 +22,21 @@ use self::consent::Confirm;
 use self::rollout::Turn;
 pub use self::rounds::up;
 pub use self::upgrade::{UpgradeOptions, upgrade};
-use self::watch::{Line, Obstacle, Watch};
-use super::access::Access;
+use self::watch::{StatusLine, WaitingFor, Watch};
+use super::access::ClientConfigs;
 use super::addons::Release;
-use super::blueprint::{Blueprint, Wanted};
-use super::fleet::{Circumstances, Fleet};
-use super::observe::{Observer, Sight, Survey};
-use super::outlook::{Intent, Outlook};
-use super::plan::{self, Action, Note, Plan, Standing};
+use super::blueprint::{DesiredCluster, DesiredNode};
+use super::fleet::{Circumstances, Targets};
+use super::observe::{NodeState, Observed, Observer};
+use super::outlook::{Outlook, PlanOptions};
+use super::plan::{self, Action, ClusterPhase, Note, Plan};
 use super::status::{self, NodeStatus};
 use crate::error::{self, Error, Problems, Result};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::model::{Address, Host};
 use crate::progress;
 use crate::project::Role;
-use crate::talos::bootstrap::Verdict;
+use crate::talos::bootstrap::BootstrapDecision;
 
 /// How long others wait for a node that they can do without, or for a VIP to be elected.
 const GRACE: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ const GRACE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Options {
     pub merge: bool,
-    pub intent: Intent,
+    pub intent: PlanOptions,
     /// For each wait.
     pub timeout: Duration,
 }
@@ -59,45 +59,49 @@ pub struct Outcome {
 }
 
 struct Run<'a> {
-    blueprint: &'a Blueprint,
-    supply: &'a Supply,
+    desired: &'a DesiredCluster,
+    fetcher: &'a Fetcher,
     options: &'a Options,
     observer: &'a Observer,
-    fleet: &'a Fleet,
+    targets: &'a Targets,
     releases: &'a [Release],
     /// None in an upgrade, which has no steps but those that were shown.
     consent: Option<&'a dyn Confirm>,
-    members: Vec<Member<'a>>,
+    members: Vec<NodeRun<'a>>,
 }
 
-struct Member<'a> {
-    wanted: &'a Wanted,
-    line: Line,
+struct NodeRun<'a> {
+    wanted: &'a DesiredNode,
+    line: StatusLine,
     progress: Progress,
 }
 
 impl<'a> Run<'a> {
     fn new(
         outlook: &'a Outlook,
-        supply: &'a Supply,
+        fetcher: &'a Fetcher,
         options: &'a Options,
         consent: &'a dyn Confirm,
     ) -> Result<Self> {
-        let Outlook { fleet, blueprint, observer, releases, .. } = outlook;
+        let Outlook { targets, desired, observer, releases, .. } = outlook;
         // What each machine will need once its node is configured.
-        let configured = blueprint.nodes.iter().map(|node| node.seat.name.clone()).collect();
+        let configured = desired.nodes.iter().map(|node| node.node_ref.name.clone()).collect();
         let jobs =
-            fleet.plan(blueprint, &Circumstances { configured, ..Circumstances::default() })?.jobs;
-        let members = blueprint.nodes.iter().map(|wanted| {
-            let job = jobs.iter().find(|job| job.is_for(&wanted.seat.name));
-            Member { wanted, line: Line::new(&wanted.seat.name), progress: Progress::after(job) }
+            targets.plan(desired, &Circumstances { configured, ..Circumstances::default() })?.jobs;
+        let members = desired.nodes.iter().map(|wanted| {
+            let job = jobs.iter().find(|job| job.is_for(&wanted.node_ref.name));
+            NodeRun {
+                wanted,
+                line: StatusLine::new(&wanted.node_ref.name),
+                progress: Progress::after(job),
+            }
         });
         Ok(Self {
-            blueprint,
-            supply,
+            desired,
+            fetcher,
             options,
             observer,
-            fleet,
+            targets,
             releases,
             consent: Some(consent),
             members: members.collect(),
@@ -107,29 +111,29 @@ impl<'a> Run<'a> {
 
 impl Run<'_> {
     async fn finish(&self, outlook: &Outlook, shown: &Plan) -> Result<(Outcome, Result<()>)> {
-        let (blueprint, mut survey) = (self.blueprint, &outlook.survey);
-        let access = Access::new(blueprint, &self.observer.state.dir)?;
+        let (desired, mut observed) = (self.desired, &outlook.observed);
+        let access = ClientConfigs::new(desired, &self.observer.state.dir)?;
         let later;
         if !shown.steps.is_empty() {
-            self.gather(survey, &outlook.plan, &outlook.standing).await?;
-            later = self.observer.survey(blueprint).await?.without(&outlook.departed);
-            survey = &later;
+            self.gather(observed, &outlook.plan, &outlook.phase).await?;
+            later = self.observer.survey(desired).await?.without(&outlook.orphans);
+            observed = &later;
         }
-        let (plan, standing) = plan::plan(blueprint, survey, self.options.intent.recreate)?;
+        let (plan, phase) = plan::plan(desired, observed, self.options.intent.recreate)?;
         plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(Note::warn);
         self.confirm(&plan).await?;
         let checks = self
             .members
             .iter()
-            .zip(&survey.sights)
-            .map(|(member, sight)| self.rehearse(member, sight));
+            .zip(&observed.node_states)
+            .map(|(member, node_state)| self.dry_run(member, node_state));
         error::all(join_all(checks).await)
-            .map_err(|error| super::by_node::join(error, blueprint.seats()))?;
-        blueprint.save(self.supply).await?;
+            .map_err(|error| super::by_node::join(error, desired.node_refs()))?;
+        desired.save(self.fetcher).await?;
 
         let outcome =
-            self.carry_out(&access, survey, &standing).await.map_err(Error::after_changes)?;
-        let nodes = status::report(self.observer, &blueprint.seats()).await?;
+            self.carry_out(&access, observed, &phase).await.map_err(Error::after_changes)?;
+        let nodes = status::report(self.observer, &desired.node_refs()).await?;
         let [talosconfig, kubeconfig] =
             [access.talosconfig, access.kubeconfig].map(|path| path.display().to_string());
         Ok((
@@ -147,49 +151,49 @@ impl Run<'_> {
     }
 
     /// For a step that no diff goes with. A node that this run has installed has nothing to disturb.
-    async fn confirm_step(&self, member: &Member<'_>, action: Action, detail: &str) -> Result<()> {
+    async fn confirm_step(&self, member: &NodeRun<'_>, action: Action, detail: &str) -> Result<()> {
         let mut plan = Plan::default();
         if !member.progress.is_new.get() {
-            plan.step(action, &member.wanted.seat.name, detail.into(), Vec::new());
+            plan.step(action, &member.wanted.node_ref.name, detail.into(), Vec::new());
         }
         self.confirm(&plan).await.map(drop)
     }
 
-    fn watch<'a>(&self, member: &'a Member) -> Watch<'a> {
-        Watch::new(&member.line, &member.wanted.seat, self.options.timeout)
+    fn watch<'a>(&self, member: &'a NodeRun) -> Watch<'a> {
+        Watch::new(&member.line, &member.wanted.node_ref, self.options.timeout)
     }
 
-    fn control_planes(&self) -> impl Iterator<Item = &Member<'_>> {
-        self.members.iter().filter(|member| member.wanted.seat.is_control_plane())
+    fn control_planes(&self) -> impl Iterator<Item = &NodeRun<'_>> {
+        self.members.iter().filter(|member| member.wanted.node_ref.is_control_plane())
     }
 
     fn talos_endpoints(&self) -> Vec<Address> {
         self.control_planes()
-            .filter_map(|member| self.observer.address_of(&member.wanted.seat))
+            .filter_map(|member| self.observer.address_of(&member.wanted.node_ref))
             .collect()
     }
 
     /// Waits for the nodes that do not answer, so that all are checked before any is changed.
     /// Only a control plane of a cluster that may not exist is worth the whole wait.
-    async fn gather(&self, survey: &Survey, plan: &Plan, standing: &Standing) -> Result<()> {
-        let is_silent = |sight: &Sight| matches!(sight, Sight::Unknown(_));
-        let silent = self
-            .members
-            .iter()
-            .zip(&survey.sights)
-            .filter(|(member, sight)| is_silent(sight) && !member.progress.is_refused());
-        let (needed, others): (Vec<&Member>, Vec<&Member>) =
-            silent.map(|(member, _)| member).partition(|member| {
-                member.wanted.seat.is_control_plane() && standing.verdict != Verdict::Exists
+    async fn gather(&self, observed: &Observed, plan: &Plan, phase: &ClusterPhase) -> Result<()> {
+        let is_silent = |node_state: &NodeState| matches!(node_state, NodeState::Unreachable(_));
+        let silent =
+            self.members.iter().zip(&observed.node_states).filter(|(member, node_state)| {
+                is_silent(node_state) && !member.progress.is_refused()
             });
-        let arrival = async |member: &Member| {
+        let (needed, others): (Vec<&NodeRun>, Vec<&NodeRun>) =
+            silent.map(|(member, _)| member).partition(|member| {
+                member.wanted.node_ref.is_control_plane()
+                    && phase.verdict != BootstrapDecision::Exists
+            });
+        let arrival = async |member: &NodeRun| {
             let mut watch = self.watch(member);
             loop {
-                match self.observer.look(&member.wanted.seat).await? {
-                    Sight::Unknown(silence) => {
-                        watch.pause(Obstacle::silent(member, &silence)).await?
+                match self.observer.look(&member.wanted.node_ref).await? {
+                    NodeState::Unreachable(unreachable) => {
+                        watch.pause(WaitingFor::silent(member, &unreachable)).await?
                     }
-                    sight => return Ok(matches!(sight, Sight::Maintenance(_))),
+                    node_state => return Ok(matches!(node_state, NodeState::Maintenance(_))),
                 }
             }
         };
@@ -203,19 +207,19 @@ impl Run<'_> {
 
     async fn carry_out(
         &self,
-        access: &Access,
-        survey: &Survey,
-        standing: &Standing,
+        access: &ClientConfigs,
+        observed: &Observed,
+        phase: &ClusterPhase,
     ) -> Result<Result<()>> {
         access.write_talosconfig(&self.talos_endpoints())?;
-        let expects_ready = self.expects_ready(&survey.sights).await;
+        let expects_ready = self.expects_ready(&observed.node_states).await;
         let first_wave =
-            self.members.iter().zip(&survey.sights).map(|(member, sight)| async move {
+            self.members.iter().zip(&observed.node_states).map(|(member, node_state)| async move {
                 // What fails here is met again, and reported, when that node is waited for.
-                self.advance(member, sight, standing).await.ok()
+                self.advance(member, node_state, phase).await.ok()
             });
         join_all(first_wave).await;
-        self.found(standing).await?;
+        self.found(phase).await?;
         if let Some(host) = self.fallback_server().filter(|_| !access.kubeconfig.exists()) {
             access.write_kubeconfig(&host)?;
         }
@@ -223,11 +227,11 @@ impl Run<'_> {
         let settling = async {
             Ok(tokio::join!(
                 async {
-                    let settled = self.settle(Role::ControlPlane, standing, expects_ready).await;
+                    let settled = self.settle(Role::ControlPlane, phase, expects_ready).await;
                     let updated = self.roll_out(Turn::Update, settled.is_ok(), expects_ready).await;
                     error::both(settled, updated)
                 },
-                self.settle(Role::Worker, standing, expects_ready)
+                self.settle(Role::Worker, phase, expects_ready)
             ))
         };
         // Without such an add-on the nodes would be waited for in vain.
@@ -238,9 +242,9 @@ impl Run<'_> {
         problems.keep(self.roll_out(Turn::Reboot, problems.is_empty(), expects_ready).await);
         if problems.is_empty()
             && let Some(members) = problems.keep(self.await_one_etcd().await)
-            && survey.etcd_members.is_none()
+            && observed.etcd_members.is_none()
         {
-            plan::unlisted_members(self.blueprint, &members).iter().for_each(Note::warn);
+            plan::unlisted_members(self.desired, &members).iter().for_each(Note::warn);
         }
         if problems.is_empty() || self.observer.kubernetes.ready().await.is_ok() {
             problems.keep(self.install_addons(access, false).await);
@@ -264,10 +268,10 @@ impl Run<'_> {
     }
 
     /// Brings up every node of a role that does not have to wait its turn.
-    async fn settle(&self, role: Role, standing: &Standing, expects_ready: bool) -> Result<()> {
-        let members = self.members.iter().filter(|member| member.wanted.seat.role == role);
+    async fn settle(&self, role: Role, phase: &ClusterPhase, expects_ready: bool) -> Result<()> {
+        let members = self.members.iter().filter(|member| member.wanted.node_ref.role == role);
         let results = join_all(members.map(async |member| {
-            self.converge(member, standing).await?;
+            self.converge(member, phase).await?;
             match member.progress.deferred.get() {
                 Some(_) => Ok(()),
                 None => self.await_health(member, expects_ready).await,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Member, Run};
-use crate::cluster::plan::{Action, Plan, Standing};
+use super::{NodeRun, Run};
+use crate::cluster::plan::{Action, ClusterPhase, Plan};
 use crate::error::{Error, Result};
-use crate::talos::bootstrap::Verdict;
+use crate::talos::bootstrap::BootstrapDecision;
 
 /// A control plane looks well until the kubelet has replaced its pods, and nothing tells when.
 const RESTART_DELAY: Duration = Duration::from_secs(30);
@@ -20,7 +20,7 @@ pub enum Turn {
 
 impl Run<'_> {
     /// None if the step in `plan`, which is this node's, can be taken along with the other nodes'.
-    pub(super) fn turn_for(&self, member: &Member, plan: &Plan) -> Option<Turn> {
+    pub(super) fn turn_for(&self, member: &NodeRun, plan: &Plan) -> Option<Turn> {
         let is_disruptive = |path: &str| {
             let is_document = path.starts_with(char::is_uppercase);
             is_document
@@ -31,7 +31,8 @@ impl Run<'_> {
         match step.action {
             Action::Reboot => Some(Turn::Reboot),
             Action::Update
-                if member.wanted.seat.is_control_plane() && self.control_planes().count() > 1 =>
+                if member.wanted.node_ref.is_control_plane()
+                    && self.control_planes().count() > 1 =>
             {
                 step.diff.iter().any(|change| is_disruptive(&change.path)).then_some(Turn::Update)
             }
@@ -47,8 +48,8 @@ impl Run<'_> {
     ) -> Result<()> {
         let deferred =
             self.members.iter().filter(|member| member.progress.deferred.get() == Some(turn));
-        let mut queue: Vec<&Member> = deferred.collect();
-        queue.sort_by_key(|member| !member.wanted.seat.is_control_plane());
+        let mut queue: Vec<&NodeRun> = deferred.collect();
+        queue.sort_by_key(|member| !member.wanted.node_ref.is_control_plane());
         if !queue.is_empty() && !others_are_healthy {
             return Err(held_back(&queue));
         }
@@ -68,33 +69,33 @@ impl Run<'_> {
     async fn await_next(
         &self,
         turn: Turn,
-        queue: &[&Member<'_>],
+        queue: &[&NodeRun<'_>],
         expects_ready: bool,
     ) -> Result<usize> {
         // An update is for control planes only, and workers may still be joining.
         let counts =
-            |member: &Member| turn == Turn::Reboot || member.wanted.seat.is_control_plane();
+            |member: &NodeRun| turn == Turn::Reboot || member.wanted.node_ref.is_control_plane();
         let place =
-            |member: &Member| queue.iter().position(|due| std::ptr::eq(due.wanted, member.wanted));
+            |member: &NodeRun| queue.iter().position(|due| std::ptr::eq(due.wanted, member.wanted));
         let mut watch = self.watch(queue[0]);
         loop {
             let mut unhealthy = self.unhealthy(counts, expects_ready).await;
             // While a control plane is in trouble, a healthy worker can look broken too.
-            if unhealthy.iter().any(|(member, _)| member.wanted.seat.is_control_plane()) {
-                unhealthy.retain(|(member, _)| member.wanted.seat.is_control_plane());
+            if unhealthy.iter().any(|(member, _)| member.wanted.node_ref.is_control_plane()) {
+                unhealthy.retain(|(member, _)| member.wanted.node_ref.is_control_plane());
             }
-            unhealthy.sort_by_key(|(_, obstacle)| obstacle.waiting_for != "etcd");
+            unhealthy.sort_by_key(|(_, waiting)| waiting.waiting_for != "etcd");
             if let Some(at) = unhealthy.iter().find_map(|(member, _)| place(member)) {
                 return Ok(at);
             }
-            let Some((other, obstacle)) = unhealthy.into_iter().next() else { return Ok(0) };
-            watch.pause(obstacle.of_other(other)).await?;
+            let Some((other, waiting)) = unhealthy.into_iter().next() else { return Ok(0) };
+            watch.pause(waiting.of_other(other)).await?;
         }
     }
 
     async fn take_turn(
         &self,
-        member: &Member<'_>,
+        member: &NodeRun<'_>,
         needs_delay: bool,
         expects_ready: bool,
     ) -> Result<()> {
@@ -102,12 +103,13 @@ impl Run<'_> {
             self.control_planes().filter(|other| !std::ptr::eq(other.wanted, member.wanted))
         {
             let mut watch = self.watch(other);
-            while let Err(obstacle) = self.etcd_of(other).await {
-                watch.pause(obstacle).await?;
+            while let Err(waiting) = self.etcd_of(other).await {
+                watch.pause(waiting).await?;
             }
         }
         // It is this node's turn, so nothing is left for its change to wait for.
-        self.converge(member, &Standing { verdict: Verdict::Exists, is_live: false }).await?;
+        self.converge(member, &ClusterPhase { verdict: BootstrapDecision::Exists, is_live: false })
+            .await?;
         if needs_delay {
             member.line.show("waiting for the change to take effect");
             tokio::time::sleep(RESTART_DELAY.min(self.options.timeout / 4)).await;
@@ -116,8 +118,9 @@ impl Run<'_> {
     }
 }
 
-fn held_back(members: &[&Member]) -> Error {
-    let names: Vec<&str> = members.iter().map(|member| member.wanted.seat.name.as_ref()).collect();
+fn held_back(members: &[&NodeRun]) -> Error {
+    let names: Vec<&str> =
+        members.iter().map(|member| member.wanted.node_ref.name.as_ref()).collect();
     Error::failed(format!(
         "not changed, since that would disturb them and the cluster is not healthy: {}",
         names.join(", ")

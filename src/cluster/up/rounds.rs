@@ -7,17 +7,17 @@ use futures_util::future::join_all;
 
 use super::consent::{Confirm, Consent};
 use super::{Options, Outcome, Run};
-use crate::cluster::access::Access;
-use crate::cluster::blueprint::Draft;
-use crate::cluster::desired::Lookup;
+use crate::cluster::access::ClientConfigs;
+use crate::cluster::blueprint::Sources;
+use crate::cluster::desired::FactoryAccess;
 use crate::cluster::fleet::{self, Circumstances};
-use crate::cluster::observe::Sight;
-use crate::cluster::outlook::{Intent, Outlook};
+use crate::cluster::observe::NodeState;
+use crate::cluster::outlook::{Outlook, PlanOptions};
 use crate::cluster::plan::{self, Plan};
 use crate::cluster::removal::Removal;
 use crate::cluster::{serve, state};
 use crate::error::{self, Error, Result};
-use crate::image::Supply;
+use crate::image::Fetcher;
 use crate::interrupt;
 use crate::netboot::Event;
 use crate::project::Project;
@@ -25,31 +25,32 @@ use crate::project::Project;
 /// The inner result is that of single nodes, whose failure does not stop the others.
 pub async fn up(
     project: &Project,
-    supply: &Arc<Supply>,
+    fetcher: &Arc<Fetcher>,
     options: &Options,
     approve: impl AsyncFn(&Plan) -> Result<()>,
 ) -> Result<(Outcome, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
-    let mergeable = if options.merge { Access::check_merge() } else { Ok(()) };
-    let (mut draft, ()) = error::both(Draft::new(project, supply, Lookup::Post).await, mergeable)?;
-    let mut first = Outlook::take(&draft, supply, &options.intent).await?;
+    let mergeable = if options.merge { ClientConfigs::check_merge() } else { Ok(()) };
+    let (mut sources, ()) =
+        error::both(Sources::new(project, fetcher, FactoryAccess::Post).await, mergeable)?;
+    let mut first = Outlook::take(&sources, fetcher, &options.intent).await?;
     approve(&first.plan).await?;
     // A `render` in another terminal may have made the secrets while the question was open.
-    if draft.credentials.is_outdated() {
-        draft = Draft::new(project, supply, Lookup::Post).await?;
+    if sources.secrets_file.is_outdated() {
+        sources = Sources::new(project, fetcher, FactoryAccess::Post).await?;
         let confirmed = first.plan;
-        first = Outlook::take(&draft, supply, &options.intent).await?;
+        first = Outlook::take(&sources, fetcher, &options.intent).await?;
         if first.plan.is_beyond(&confirmed) {
             approve(&first.plan).await?;
         }
     }
 
     let state = &first.observer.state;
-    serve::begin_records(project, &first.blueprint, supply)?;
+    serve::begin_records(project, &first.desired, fetcher)?;
     let serving =
-        serve::serve_for_up(project, &first.blueprint, &first.survey, state, supply).await?;
+        serve::serve_for_up(project, &first.desired, &first.observed, state, fetcher).await?;
     let consent = Consent::new(first.plan.clone(), approve);
-    let rounds = Rounds { draft: &draft, supply, options, first: &first, consent: &consent };
+    let rounds = Rounds { sources: &sources, fetcher, options, first: &first, consent: &consent };
     let work = async {
         if first.in_the_way.is_empty() && !first.has_machines_to_provide() {
             return rounds.finish(&first).await;
@@ -58,7 +59,7 @@ pub async fn up(
             rounds.check_successors().await?;
         }
         // No machine may carry the id of secrets that could be lost.
-        first.blueprint.save(supply).await?;
+        first.desired.save(fetcher).await?;
         let rest = async {
             let last = rounds.make_machines().await?;
             consent.confirm(&last.plan).await?;
@@ -82,8 +83,8 @@ pub async fn up(
 }
 
 struct Rounds<'a> {
-    draft: &'a Draft<'a>,
-    supply: &'a Arc<Supply>,
+    sources: &'a Sources<'a>,
+    fetcher: &'a Arc<Fetcher>,
     options: &'a Options,
     /// Its plan is what the user agreed to.
     first: &'a Outlook,
@@ -92,35 +93,38 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     async fn look_again(&self) -> Result<Outlook> {
-        let intent = Intent { recreate: self.options.intent.recreate, ..Intent::default() };
-        Outlook::take(self.draft, self.supply, &intent).await
+        let intent =
+            PlanOptions { recreate: self.options.intent.recreate, ..PlanOptions::default() };
+        Outlook::take(self.sources, self.fetcher, &intent).await
     }
 
     async fn remove(&self, outlook: &Outlook, removals: &[Removal]) -> Result<()> {
         let remover = outlook.remover(self.options.timeout);
-        let has_cluster = outlook.standing.is_live || outlook.observer.state.bootstrap()?.is_some();
+        let has_cluster = outlook.phase.is_live || outlook.observer.state.bootstrap()?.is_some();
         remover.remove_all(removals, has_cluster).await
     }
 
     /// Asks of each node that is yet to be configured what its first config will ask, so that no
     /// node is given up for a successor that cannot be installed.
     async fn check_successors(&self) -> Result<()> {
-        let Outlook { blueprint, observer, survey, .. } = self.first;
-        let nodes = blueprint.nodes.iter().zip(&survey.sights);
-        let checks = nodes.filter(|(_, sight)| sight.running().is_none()).map(async |(node, _)| {
-            if node.has_own_installer() {
-                node.image.check_installer(&self.supply.factory).await?;
-            }
-            let Sight::Maintenance(machine) = observer.look(&node.seat).await? else {
-                return Ok(());
-            };
-            match machine.connection.dry_run_first(&node.config.text()).await {
-                Err(fault) if !fault.is_passing() => {
-                    Err(plan::refusal(blueprint, node, &fault).context(&node.seat))
+        let Outlook { desired, observer, observed, .. } = self.first;
+        let nodes = desired.nodes.iter().zip(&observed.node_states);
+        let checks = nodes.filter(|(_, node_state)| node_state.running().is_none()).map(
+            async |(node, _)| {
+                if node.has_own_installer() {
+                    node.image.check_installer(&self.fetcher.factory).await?;
                 }
-                _ => Ok(()),
-            }
-        });
+                let NodeState::Maintenance(machine) = observer.look(&node.node_ref).await? else {
+                    return Ok(());
+                };
+                match machine.connection.dry_run_first(&node.config.text()).await {
+                    Err(error) if !error.is_transient() => {
+                        Err(plan::refusal(desired, node, &error).context(&node.node_ref))
+                    }
+                    _ => Ok(()),
+                }
+            },
+        );
         error::all(join_all(checks).await).map(drop)
     }
 
@@ -128,9 +132,9 @@ impl Rounds<'_> {
         let (first, state) = (self.first, &self.first.observer.state);
         // Before a node is given up for a successor that could not be made.
         fleet::publish_images(
-            self.draft.project,
-            self.supply,
-            &first.blueprint,
+            self.sources.project,
+            self.fetcher,
+            &first.desired,
             &first.jobs,
             false,
         )
@@ -141,16 +145,16 @@ impl Rounds<'_> {
         let cleared =
             if first.in_the_way.is_empty() { None } else { Some(self.look_again().await?) };
         let now = cleared.as_ref().unwrap_or(first);
-        now.survey.absent.iter().try_for_each(|node| state.forget(node))?;
+        now.observed.absent.iter().try_for_each(|node| state.forget(node))?;
         let server_url = Some(state.served()?.url).filter(|url| !url.is_empty());
-        now.fleet
-            .provide(&now.blueprint, &Circumstances { server_url, ..now.circumstances.clone() })
+        now.targets
+            .apply(&now.desired, &Circumstances { server_url, ..now.circumstances.clone() })
             .await?;
         self.look_again().await
     }
 
     async fn finish(&self, outlook: &Outlook) -> Result<(Outcome, Result<()>)> {
-        let (outcome, nodes) = Run::new(outlook, self.supply, self.options, self.consent)?
+        let (outcome, nodes) = Run::new(outlook, self.fetcher, self.options, self.consent)?
             .finish(outlook, &self.first.plan)
             .await?;
         let pruned = &self.first.pruned;

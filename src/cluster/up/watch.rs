@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use super::Member;
-use crate::cluster::layout::{Boot, Seat};
-use crate::cluster::observe::{ON_TRIAL, Silence};
+use super::NodeRun;
+use crate::cluster::layout::{Boot, NodeRef};
+use crate::cluster::observe::{ON_TRIAL, Unreachable};
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
 use crate::model::NodeName;
@@ -13,12 +13,12 @@ use crate::progress::Task;
 
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Line {
+pub struct StatusLine {
     task: Task,
     phase: RefCell<String>,
 }
 
-impl Line {
+impl StatusLine {
     pub fn new(name: &NodeName) -> Self {
         Self { task: Task::new(name), phase: RefCell::default() }
     }
@@ -37,13 +37,13 @@ impl Line {
     }
 }
 
-pub struct Obstacle {
+pub struct WaitingFor {
     pub waiting_for: &'static str,
     pub last_error: String,
     pub likely_cause: &'static str,
 }
 
-impl Obstacle {
+impl WaitingFor {
     pub fn new(
         waiting_for: &'static str,
         last_error: impl ToString,
@@ -53,8 +53,8 @@ impl Obstacle {
     }
 
     /// The same, for a node that waits because `other` has this obstacle.
-    pub(super) fn of_other(self, other: &Member) -> Self {
-        let last = format!("{} is not healthy: {}", other.wanted.seat.name, self.last_error);
+    pub(super) fn of_other(self, other: &NodeRun) -> Self {
+        let last = format!("{} is not healthy: {}", other.wanted.node_ref.name, self.last_error);
         Self::new("the other nodes to be healthy", last, self.likely_cause)
     }
 
@@ -64,9 +64,12 @@ impl Obstacle {
         Self::new("its trial to end", ON_TRIAL, cause)
     }
 
-    pub(super) fn silent(member: &Member, silence: &Silence) -> Self {
-        let cause = match (member.progress.was_sent.get(), member.wanted.seat.is_control_plane()) {
-            (false, _) if member.wanted.seat.boot == Boot::Network => {
+    pub(super) fn silent(member: &NodeRun, unreachable: &Unreachable) -> Self {
+        let cause = match (
+            member.progress.was_sent.get(),
+            member.wanted.node_ref.is_control_plane(),
+        ) {
+            (false, _) if member.wanted.node_ref.boot == Boot::Network => {
                 "it is off, or did not boot from the network; one that was installed before needs \
                  `talosimg serve --rearm`"
             }
@@ -80,31 +83,31 @@ impl Obstacle {
                  did not boot from its disk"
             }
         };
-        Self::new("its Talos API", &silence.error, silence.cause.unwrap_or(cause))
+        Self::new("its Talos API", &unreachable.error, unreachable.cause.unwrap_or(cause))
     }
 }
 
 pub struct Watch<'a> {
-    line: &'a Line,
-    seat: &'a Seat,
+    line: &'a StatusLine,
+    node_ref: &'a NodeRef,
     deadline: Deadline,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(line: &'a Line, seat: &'a Seat, timeout: Duration) -> Self {
-        Self { line, seat, deadline: Deadline::after(timeout, "").longest_pause(LONGEST_PAUSE) }
+    pub fn new(line: &'a StatusLine, node_ref: &'a NodeRef, timeout: Duration) -> Self {
+        Self { line, node_ref, deadline: Deadline::after(timeout, "").longest_pause(LONGEST_PAUSE) }
     }
 
     /// Sleeps before the next look, or gives up.
-    pub async fn pause(&mut self, obstacle: Obstacle) -> Result<()> {
-        self.line.show(&format!("waiting for {}", obstacle.waiting_for));
+    pub async fn pause(&mut self, waiting: WaitingFor) -> Result<()> {
+        self.line.show(&format!("waiting for {}", waiting.waiting_for));
         self.deadline.waiting_for =
-            format!("{}; last seen: {}", obstacle.waiting_for, obstacle.last_error);
+            format!("{}; last seen: {}", waiting.waiting_for, waiting.last_error);
         self.deadline.pause().await.map_err(|error: Error| {
             if error.kind == Kind::Failed {
                 self.line.rest("gave up");
             }
-            error.context(self.seat).hint(format_args!("most likely {}", obstacle.likely_cause))
+            error.context(self.node_ref).hint(format_args!("most likely {}", waiting.likely_cause))
         })
     }
 }

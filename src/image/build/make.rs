@@ -7,43 +7,48 @@ use indicatif::HumanBytes;
 use super::plan::{Input, Job, Method};
 use super::stamp;
 use crate::error::{Error, IoContext, Result};
-use crate::files::{Access, Draft, Stage};
+use crate::files::{Access, StagedFile, StagingDir};
 use crate::image::disk::{self, DiskFormat};
 use crate::image::qemu_img::{self, Driver};
-use crate::image::{Delivery, Source, Supply, local};
+use crate::image::{Delivery, Fetcher, Source, local};
 use crate::model::{ByteSize, Format};
 use crate::progress::{self, Task};
 
 /// Blocks until `output` is up to date.
-pub fn make(supply: &Supply, job: &Job, output: &Path) -> Result<Source> {
+pub fn make(fetcher: &Fetcher, job: &Job, output: &Path) -> Result<Source> {
     crate::interrupt::check()?;
     let task = Task::new(&job.file_name);
-    let up_to_date = || stamp::current(supply, job, output).inspect(|_| task.note("up to date"));
-    if !Stage::exists_beside(output)
+    let up_to_date = || stamp::current(fetcher, job, output).inspect(|_| task.note("up to date"));
+    if !StagingDir::exists_beside(output)
         && let Some(source) = up_to_date()
     {
         return Ok(source);
     }
-    let stage = Stage::beside(output)?;
+    let stage = StagingDir::beside(output)?;
     // A parallel run may have made it while we waited for the stage.
     if let Some(source) = up_to_date() {
         return Ok(source);
     }
-    let recipe = stamp::recipe(supply, job)?;
-    let (source, draft) = prepare(supply, job, &stage, &task)?;
-    if stamp::is_foreign(supply, output) {
+    let recipe = stamp::recipe(fetcher, job)?;
+    let (source, draft) = prepare(fetcher, job, &stage, &task)?;
+    if stamp::is_foreign(fetcher, output) {
         progress::warn(format_args!(
             "replacing {}, which is not as talosimg left it",
             output.display()
         ));
     }
     draft.commit(output)?;
-    stamp::record(supply, recipe, output, &source)?;
+    stamp::record(fetcher, recipe, output, &source)?;
     Ok(source)
 }
 
 /// Leaves the job's result in `stage`.
-pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result<(Source, Draft)> {
+pub fn prepare(
+    fetcher: &Fetcher,
+    job: &Job,
+    stage: &StagingDir,
+    task: &Task,
+) -> Result<(Source, StagedFile)> {
     let access = match &job.input {
         Input::Asset(asset) => asset.release.access(),
         Input::File(path) => local::access(path),
@@ -52,9 +57,9 @@ pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result
     let mut draft = stage.create("input", access)?;
     let source = match (&job.input, job.method) {
         (Input::Asset(asset), Method::Copy) => {
-            supply.deliver(asset, Delivery::AsItIs(&draft), task)?
+            fetcher.deliver(asset, Delivery::AsItIs(&draft), task)?
         }
-        (Input::Asset(asset), _) => supply.deliver(asset, Delivery::Unpacked(&draft), task)?,
+        (Input::Asset(asset), _) => fetcher.deliver(asset, Delivery::Unpacked(&draft), task)?,
         (Input::File(path), _) => {
             let (source, format) = local::unpack(path, &draft, task)?;
             if format == DiskFormat::Qcow2 {
@@ -72,7 +77,7 @@ pub fn prepare(supply: &Supply, job: &Job, stage: &Stage, task: &Task) -> Result
     Ok((source, draft))
 }
 
-fn grow(raw: &Draft, size: ByteSize) -> Result<()> {
+fn grow(raw: &StagedFile, size: ByteSize) -> Result<()> {
     let current = raw.file.metadata().cannot("read", &raw.path)?.len();
     if size.bytes() < current {
         let message = format!("--size {size} is less than the disk's {}", HumanBytes(current));
@@ -82,13 +87,13 @@ fn grow(raw: &Draft, size: ByteSize) -> Result<()> {
 }
 
 struct Workshop<'a> {
-    stage: &'a Stage,
+    stage: &'a StagingDir,
     access: Access,
     task: &'a Task,
 }
 
 impl Workshop<'_> {
-    fn reformat(&self, raw: Draft, job: &Job) -> Result<Draft> {
+    fn reformat(&self, raw: StagedFile, job: &Job) -> Result<StagedFile> {
         // A vmdk records the name that it was made under.
         let (format, name) = (job.format, &job.file_name);
         match Driver::writing(format) {
@@ -101,7 +106,13 @@ impl Workshop<'_> {
         }
     }
 
-    fn convert(&self, disk: &Draft, from: Driver, to: Driver, name: &str) -> Result<Draft> {
+    fn convert(
+        &self,
+        disk: &StagedFile,
+        from: Driver,
+        to: Driver,
+        name: &str,
+    ) -> Result<StagedFile> {
         let converted = self.stage.create(name, self.access)?;
         qemu_img::convert((&disk.path, from), (&converted.path, to), self.task).map(|()| converted)
     }

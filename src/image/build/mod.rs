@@ -16,11 +16,11 @@ use serde::Serialize;
 pub use self::payload::Payload;
 use self::plan::Method;
 pub use self::plan::{Input, Job};
-use super::definition::Order;
+use super::definition::FactoryImage;
 use super::disk::DiskFormat;
-use super::pins::Findings;
+use super::pins::LockEntries;
 use super::qemu_img::{self, Driver};
-use super::{Asset, Definition, Origin, Posting, Release, Source, Supply, local};
+use super::{Asset, Definition, Fetcher, Origin, PostPolicy, Release, Source, local};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Format, Platform, SchematicId, TalosVersion};
 use crate::process;
@@ -42,42 +42,44 @@ pub struct Artifact {
 }
 
 impl Job {
-    pub fn is_cached(&self, supply: &Supply) -> bool {
-        self.asset().is_some_and(|asset| supply.cached(asset).is_some())
+    pub fn is_cached(&self, fetcher: &Fetcher) -> bool {
+        self.asset().is_some_and(|asset| fetcher.cached(asset).is_some())
     }
 }
 
 /// Checked work, ready to run.
 pub struct Plan {
     pub jobs: Vec<Job>,
-    pub findings: Findings,
+    pub lock_entries: LockEntries,
 }
 
 impl Plan {
     /// Resolves and checks every definition. The Factory hears only of those for which
     /// `is_at_hand` is false of some job.
     pub async fn new(
-        supply: &Supply,
+        fetcher: &Fetcher,
         definitions: &[Definition],
-        posting: Posting,
+        post_policy: PostPolicy,
         is_at_hand: impl Fn(&Job) -> bool,
     ) -> Result<Self> {
         let mut problems = Problems::default();
-        let (mut jobs, mut findings) = (Vec::new(), Findings::default());
+        let (mut jobs, mut lock_entries) = (Vec::new(), LockEntries::default());
         for definition in definitions {
             let planned = match &definition.origin {
                 Origin::File(path) => plan::from_file(definition, path),
-                Origin::Factory(order) => resolve(supply, definition, order, posting, &is_at_hand)
-                    .await
-                    .and_then(|release| {
-                        findings.release(order, &release);
-                        plan::from_factory(definition, &release)
-                    }),
+                Origin::Factory(order) => {
+                    resolve(fetcher, definition, order, post_policy, &is_at_hand).await.and_then(
+                        |release| {
+                            lock_entries.release(order, &release);
+                            plan::from_factory(definition, &release)
+                        },
+                    )
+                }
             };
             jobs.extend(problems.keep(planned).into_iter().flatten());
         }
         problems.finish()?;
-        Ok(Self { jobs, findings })
+        Ok(Self { jobs, lock_entries })
     }
 
     pub fn assets(&self) -> Vec<&Asset> {
@@ -86,47 +88,48 @@ impl Plan {
 }
 
 async fn resolve(
-    supply: &Supply,
+    fetcher: &Fetcher,
     definition: &Definition,
-    order: &Order,
-    posting: Posting,
+    order: &FactoryImage,
+    post_policy: PostPolicy,
     is_at_hand: impl Fn(&Job) -> bool,
 ) -> Result<Arc<Release>> {
-    let mut release = Release::recall(order, &supply.factory, &supply.pins).await?;
+    let mut release = Release::recall(order, &fetcher.factory, &fetcher.pins).await?;
     let mut problems = Problems::default();
     let jobs = problems.keep(plan::from_factory(definition, &Arc::new(release.clone())));
     let needs_factory = !jobs.is_some_and(|jobs| jobs.iter().all(is_at_hand));
-    let offered = if needs_factory { release.check_offered(&supply.factory).await } else { Ok(()) };
+    let offered =
+        if needs_factory { release.check_offered(&fetcher.factory).await } else { Ok(()) };
     problems.keep(release.check_fit(definition.variants()));
     problems.add_or_prefer_input(offered);
     problems.finish()?;
     if needs_factory {
-        release.register(&supply.factory, posting).await?;
+        release.register(&fetcher.factory, post_policy).await?;
     } else {
-        release.introduce(&supply.factory, posting).await;
+        release.introduce(&fetcher.factory, post_policy).await;
     }
     Ok(Arc::new(release))
 }
 
 /// Returns what was made, and what went wrong with the rest.
 pub async fn build(
-    supply: &Arc<Supply>,
+    fetcher: &Arc<Fetcher>,
     definitions: &[Definition],
     out: &Path,
 ) -> Result<(Vec<Artifact>, Result<()>)> {
-    let is_current = |job: &Job| stamp::current(supply, job, &out.join(&job.file_name)).is_some();
-    let is_at_hand = |job: &Job| is_current(job) || job.is_cached(supply);
-    let plan = Plan::new(supply, definitions, Posting::Always, is_at_hand).await?;
-    supply.pins.check_frozen(&plan.findings, &plan.assets())?;
-    let Plan { jobs, mut findings } = plan;
+    let is_current = |job: &Job| stamp::current(fetcher, job, &out.join(&job.file_name)).is_some();
+    let is_at_hand = |job: &Job| is_current(job) || job.is_cached(fetcher);
+    let plan = Plan::new(fetcher, definitions, PostPolicy::Always, is_at_hand).await?;
+    fetcher.pins.check_frozen(&plan.lock_entries, &plan.assets())?;
+    let Plan { jobs, mut lock_entries } = plan;
     check_outputs(&jobs, out)?;
     check_tools(jobs.iter().filter(|job| !is_current(job))).await?;
 
     let start = |(position, job): (usize, Job)| {
-        let (supply, output) = (supply.clone(), out.join(&job.file_name));
+        let (fetcher, output) = (fetcher.clone(), out.join(&job.file_name));
         async move {
             let work =
-                move || make::make(&supply, &job, &output).map(|source| (job, output, source));
+                move || make::make(&fetcher, &job, &output).map(|source| (job, output, source));
             (position, process::blocking(work).await)
         }
     };
@@ -137,10 +140,10 @@ pub async fn build(
     let mut problems = Problems::default();
     let mut artifacts = Vec::new();
     for (job, output, source) in results.into_iter().filter_map(|(_, made)| problems.keep(made)) {
-        job.asset().inspect(|asset| findings.download(asset, source.content));
-        artifacts.push(describe(supply, &job, &output, source));
+        job.asset().inspect(|asset| lock_entries.download(asset, source.content));
+        artifacts.push(describe(fetcher, &job, &output, source));
     }
-    problems.keep(supply.pins.save(&findings, problems.is_empty()));
+    problems.keep(fetcher.pins.save(&lock_entries, problems.is_empty()));
     Ok((artifacts, problems.finish()))
 }
 
@@ -182,7 +185,7 @@ fn check_outputs(jobs: &[Job], out: &Path) -> Result<()> {
     }
 }
 
-fn describe(supply: &Supply, job: &Job, output: &Path, source: Source) -> Artifact {
+fn describe(fetcher: &Fetcher, job: &Job, output: &Path, source: Source) -> Artifact {
     let release = job.asset().map(|asset| &asset.release);
     Artifact {
         path: output.display().to_string(),
@@ -192,7 +195,7 @@ fn describe(supply: &Supply, job: &Job, output: &Path, source: Source) -> Artifa
         secureboot: job.variant.secureboot,
         talos: release.map(|release| release.version.clone()),
         schematic: release.map(|release| release.id),
-        installer: release.map(|release| release.installer(&supply.factory, job.variant)),
+        installer: release.map(|release| release.installer(&fetcher.factory, job.variant)),
         cached: source.cached,
         source,
     }

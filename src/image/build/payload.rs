@@ -13,7 +13,7 @@ use super::plan::Job;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, SharedFile};
 use crate::image::disk::{self, DiskFormat, Packing, Sink};
-use crate::image::{Source, Supply};
+use crate::image::{Fetcher, Source};
 use crate::model::{Digest, Format};
 use crate::progress::Task;
 use crate::{interrupt, process};
@@ -22,7 +22,7 @@ const HASHES: [(&str, &Algorithm); 3] =
     [("sha256", &SHA256), ("sha384", &SHA384), ("sha512", &SHA512)];
 
 pub struct Payload {
-    supply: Arc<Supply>,
+    fetcher: Arc<Fetcher>,
     pub job: Job,
     /// What a local disk was when its identity was taken.
     local_digest: Option<Digest>,
@@ -41,13 +41,13 @@ pub struct Prepared {
 }
 
 impl Payload {
-    pub fn new(supply: Arc<Supply>, job: Job, local_digest: Option<Digest>) -> Self {
-        Self { supply, job, local_digest, prepared: OnceCell::new(), hashes: Default::default() }
+    pub fn new(fetcher: Arc<Fetcher>, job: Job, local_digest: Option<Digest>) -> Self {
+        Self { fetcher, job, local_digest, prepared: OnceCell::new(), hashes: Default::default() }
     }
 
     pub async fn get(&self) -> Result<Prepared> {
-        let (supply, job, digest) = (self.supply.clone(), self.job.clone(), self.local_digest);
-        let make = || process::blocking(move || prepare(&supply, &job, digest));
+        let (fetcher, job, digest) = (self.fetcher.clone(), self.job.clone(), self.local_digest);
+        let make = || process::blocking(move || prepare(&fetcher, &job, digest));
         self.prepared.get_or_init(make).await.clone()
     }
 
@@ -69,10 +69,10 @@ impl Payload {
     }
 }
 
-fn prepare(supply: &Supply, job: &Job, local_digest: Option<Digest>) -> Result<Prepared> {
+fn prepare(fetcher: &Fetcher, job: &Job, local_digest: Option<Digest>) -> Result<Prepared> {
     let task = Task::new(&job.file_name);
-    let stage = supply.cache.stage(&job.file_name)?;
-    let (source, draft) = make::prepare(supply, job, &stage, &task)?;
+    let stage = fetcher.cache.stage(&job.file_name)?;
+    let (source, draft) = make::prepare(fetcher, job, &stage, &task)?;
     if local_digest.is_some_and(|digest| digest != source.content.sha256) {
         return Err(Error::failed(format!("{} changed while it was being published", source.url)));
     }

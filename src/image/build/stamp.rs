@@ -13,7 +13,7 @@ use crate::files::Access;
 use crate::http::Url;
 use crate::image::cache::{OUTPUTS, Record};
 use crate::image::factory::Network;
-use crate::image::{Source, Supply};
+use crate::image::{Fetcher, Source};
 use crate::model::Fingerprint;
 
 /// Raised whenever the same job would now write other bytes.
@@ -54,21 +54,21 @@ fn key(output: &Path) -> Result<String> {
 }
 
 /// Everything but the downloaded bytes that decides what `job` writes.
-pub fn recipe(supply: &Supply, job: &Job) -> Result<String> {
+pub fn recipe(fetcher: &Fetcher, job: &Job) -> Result<String> {
     let input = match &job.input {
-        Input::Asset(asset) => asset.url(&supply.factory).into(),
+        Input::Asset(asset) => asset.url(&fetcher.factory).into(),
         Input::File(path) => format!("{} {}", key(path)?, state(path)?),
     };
     Ok(format!("{RECIPE_REVISION} {input} {} {:?}", job.format, job.method))
 }
 
 /// What `output` was made from, if making it again would change nothing.
-pub fn current(supply: &Supply, job: &Job, output: &Path) -> Option<Source> {
-    let mut stamp: Stamp = supply.cache.get(&key(output).ok()?)?;
-    let expected = job.asset().and_then(|asset| supply.expected(asset));
-    let is_current = supply.factory.network != Network::Refresh
+pub fn current(fetcher: &Fetcher, job: &Job, output: &Path) -> Option<Source> {
+    let mut stamp: Stamp = fetcher.cache.get(&key(output).ok()?)?;
+    let expected = job.asset().and_then(|asset| fetcher.expected(asset));
+    let is_current = fetcher.factory.network != Network::Refresh
         && stamp.state == state(output).ok()?
-        && stamp.recipe == recipe(supply, job).ok()?
+        && stamp.recipe == recipe(fetcher, job).ok()?
         && expected.is_none_or(|content| content == stamp.content);
     if is_current
         && !stamp.checked
@@ -76,19 +76,19 @@ pub fn current(supply: &Supply, job: &Job, output: &Path) -> Option<Source> {
     {
         asset.kind().check(&mut BufReader::new(File::open(output).ok()?), None).ok()?;
         stamp.checked = true;
-        supply.cache.put(&stamp).ok();
+        fetcher.cache.put(&stamp).ok();
     }
     is_current.then_some(Source { url: stamp.url, content: stamp.content, cached: true })
 }
 
 /// Whether `output` exists, and is not known to be as we wrote it.
-pub fn is_foreign(supply: &Supply, output: &Path) -> bool {
+pub fn is_foreign(fetcher: &Fetcher, output: &Path) -> bool {
     let (Ok(key), Ok(state)) = (key(output), state(output)) else { return false };
-    supply.cache.get::<Stamp>(&key).is_none_or(|stamp| stamp.state != state)
+    fetcher.cache.get::<Stamp>(&key).is_none_or(|stamp| stamp.state != state)
 }
 
-pub fn record(supply: &Supply, recipe: String, output: &Path, source: &Source) -> Result<()> {
+pub fn record(fetcher: &Fetcher, recipe: String, output: &Path, source: &Source) -> Result<()> {
     let (url, content) = (source.url.clone(), source.content);
     let (output, state) = (key(output)?, state(output)?);
-    supply.cache.put(&Stamp { output, state, recipe, url, content, checked: true })
+    fetcher.cache.put(&Stamp { output, state, recipe, url, content, checked: true })
 }

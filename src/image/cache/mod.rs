@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::prune::prune;
 use crate::error::{Error, IoContext, Result};
-use crate::files::{self, Access, Stage};
+use crate::files::{self, Access, StagingDir};
 use crate::model::{Digest, Fingerprint};
 use crate::secret::env;
 
@@ -160,8 +160,8 @@ impl Cache {
     }
 
     /// Room to prepare whatever `key` names, held by one process at a time.
-    pub fn stage(&self, key: &str) -> Result<Stage> {
-        Stage::beside(&self.blob_path(Digest::of(key)))
+    pub fn stage(&self, key: &str) -> Result<StagingDir> {
+        StagingDir::beside(&self.blob_path(Digest::of(key)))
     }
 }
 

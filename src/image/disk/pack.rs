@@ -9,7 +9,7 @@ use liblzma::stream::{Check, MtStreamBuilder};
 use liblzma::write::XzEncoder;
 
 use crate::error::{IoContext, Result};
-use crate::files::Draft;
+use crate::files::StagedFile;
 use crate::interrupt;
 use crate::model::Format;
 use crate::progress::Task;
@@ -17,7 +17,7 @@ use crate::progress::Task;
 const XZ_THREADS: usize = 4;
 
 /// Packs `raw` as raw.xz, raw.zst, tar.gz or else raw.gz.
-pub fn pack(raw: &Draft, format: Format, packed: &Draft, task: &Task) -> Result<()> {
+pub fn pack(raw: &StagedFile, format: Format, packed: &StagedFile, task: &Task) -> Result<()> {
     let file = File::open(&raw.path).cannot("read", &raw.path)?;
     let size = file.metadata().cannot("read", &raw.path)?.len();
     task.transfer("compressing", Some(size));

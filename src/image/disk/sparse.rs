@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::check_size;
 use super::sniff::HEAD_BYTES;
 use crate::error::IoContext;
-use crate::files::Draft;
+use crate::files::StagedFile;
 use crate::interrupt;
 
 const PAGE: usize = 4096;
@@ -15,7 +15,7 @@ static ZEROS: [u8; PAGE] = [0; PAGE];
 
 /// An empty file to unpack into, or none to only check the data. Threads may share it.
 pub struct Sink<'a> {
-    draft: Option<&'a Draft>,
+    draft: Option<&'a StagedFile>,
     outline: Mutex<Outline>,
 }
 
@@ -50,7 +50,7 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(draft: Option<&'a Draft>) -> Self {
+    pub fn new(draft: Option<&'a StagedFile>) -> Self {
         Self { draft, outline: Mutex::default() }
     }
 

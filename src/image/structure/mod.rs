@@ -10,7 +10,7 @@ mod programs;
 use std::io::{self, BufRead, Read};
 
 use super::disk::{self, Packing, Sink, damaged};
-use crate::files::Draft;
+use crate::files::StagedFile;
 use crate::model::Arch;
 
 /// Far enough in to see an ISO's volume descriptor, and all of a program's headers.
@@ -72,7 +72,7 @@ impl FileKind {
     }
 
     /// Reads the file and checks it. A disk is also unpacked into `unpacked`, if there is one.
-    pub fn check(self, input: &mut dyn BufRead, unpacked: Option<&Draft>) -> io::Result<()> {
+    pub fn check(self, input: &mut dyn BufRead, unpacked: Option<&StagedFile>) -> io::Result<()> {
         let mut head = Vec::new();
         input.take(HEAD_BYTES).read_to_end(&mut head)?;
         // These two only give a better name to what the checks below would refuse too.

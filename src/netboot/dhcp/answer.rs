@@ -9,7 +9,7 @@ use super::Port;
 use super::client::{Agent, Client};
 use super::packet::{Reply, Request};
 use crate::netboot::loaders::Firmware;
-use crate::netboot::{Endpoint, Event, Happening, Machine, Site, routes};
+use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, routes};
 use crate::project::DhcpMode;
 
 const LEASE_SECONDS: u32 = 24 * 3600;
@@ -20,7 +20,7 @@ const SKIP_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
 pub fn decide(
     request: &Request,
     port: Port,
-    site: &Site,
+    site: &BootConfig,
     endpoint: &Endpoint,
 ) -> (Option<Reply>, Option<Event>) {
     let is_proxy = endpoint.dhcp == DhcpMode::Proxy;
@@ -55,11 +55,11 @@ pub fn decide(
         client.and_then(|client| Ok((client, boot_file(request, client, &machine, site)?)));
     let (client, (name, what)) = match chosen {
         Ok(chosen) => chosen,
-        Err(why) => return (None, Some(machine.tell(Happening::Refused, why))),
+        Err(why) => return (None, Some(machine.tell(EventKind::Refused, why))),
     };
     name_file(&mut reply, &name, client, port, endpoint);
     let offered =
-        machine.tell(Happening::Offered, format_args!("offered {what} ({})", client.firmware));
+        machine.tell(EventKind::Offered, format_args!("offered {what} ({})", client.firmware));
     let (is_to_ipxe, is_of_uki) = (client.agent == Agent::Ipxe, name.ends_with(routes::UKI));
     (Some(reply), Some(Event { is_to_ipxe, is_of_uki, ..offered }))
 }
@@ -71,7 +71,7 @@ fn taken_address(request: &Request, machine: &Machine) -> Option<Event> {
     })?;
     Some(
         machine
-            .tell(Happening::Lease, format_args!("took the address {address}"))
+            .tell(EventKind::Lease, format_args!("took the address {address}"))
             .at(address.into()),
     )
 }
@@ -81,7 +81,7 @@ fn boot_file(
     request: &Request,
     Client { firmware, agent }: Client,
     machine: &Machine,
-    site: &Site,
+    site: &BootConfig,
 ) -> Result<(String, &'static str), String> {
     let files = machine.image.as_ref().ok_or("it has no image")?.files(firmware.arch())?;
     let folder = routes::machine_folder(request.mac, firmware.arch());

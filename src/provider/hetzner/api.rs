@@ -29,7 +29,7 @@ pub struct Api {
 }
 
 /// A failure with Hetzner's code for it, which is what to branch on.
-pub struct Refusal {
+pub struct ApiError {
     pub code: String,
     error: Error,
 }
@@ -57,7 +57,7 @@ fn code_of(failure: &Failure) -> String {
     failure.reply().and_then(error_body).map(|body| body.code).unwrap_or_default()
 }
 
-fn is_passing(failure: &Failure) -> bool {
+fn is_transient(failure: &Failure) -> bool {
     failure.is_transient() || code_of(failure) == "conflict"
 }
 
@@ -70,7 +70,7 @@ pub fn deadline(minutes: u64, waiting_for: impl std::fmt::Display) -> Deadline {
     Deadline::minutes(minutes, waiting_for).first_pause(PACE)
 }
 
-impl Refusal {
+impl ApiError {
     /// Whether another server type or location may do. The catalogue can lag behind this call.
     pub fn is_no_capacity(&self) -> bool {
         NO_CAPACITY.contains(&self.code.as_str())
@@ -79,7 +79,7 @@ impl Refusal {
     }
 }
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         let code = code_of(&failure);
         let words = |reply: &Reply| {
@@ -99,14 +99,14 @@ impl From<Failure> for Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         Self { code: String::new(), error }
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<ApiError> for Error {
+    fn from(refusal: ApiError) -> Self {
         refusal.error
     }
 }
@@ -131,10 +131,10 @@ impl Api {
     }
 
     /// For a request that is safe to repeat. It waits out whatever action has the resource locked.
-    async fn send(&self, request: &Request) -> Result<Value, Refusal> {
+    async fn send(&self, request: &Request) -> Result<Value, ApiError> {
         let mut unlocked = deadline(30, "a running action to release its lock");
         loop {
-            match self.client.send_with(request, Backoff::starting_at(PACE), is_passing).await {
+            match self.client.send_with(request, Backoff::starting_at(PACE), is_transient).await {
                 Ok(reply) if reply.body.is_empty() => return Ok(Value::Null),
                 Ok(reply) => return Ok(reply.json()?),
                 Err(failure) if code_of(&failure) == "locked" => unlocked.pause().await?,
@@ -171,12 +171,12 @@ impl Api {
     }
 
     /// A change that comes to the same if it is made twice. Waits for its action.
-    pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<(), Refusal> {
+    pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<(), ApiError> {
         self.finish(&self.send(&self.request(method, path, &[]).json(body)).await?).await
     }
 
     /// Starts an action. `if_done` is the code with which a repeat of it is refused.
-    pub async fn start(&self, path: &str, body: &Value, if_done: &str) -> Result<Value, Refusal> {
+    pub async fn start(&self, path: &str, body: &Value, if_done: &str) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::POST, path, &[]).json(body)).await {
             Err(refusal) if !if_done.is_empty() && refusal.code == if_done => Ok(Value::Null),
             reply => reply,
@@ -184,18 +184,18 @@ impl Api {
     }
 
     /// The same, and waits for it.
-    pub async fn act(&self, path: &str, body: &Value, if_done: &str) -> Result<(), Refusal> {
+    pub async fn act(&self, path: &str, body: &Value, if_done: &str) -> Result<(), ApiError> {
         self.finish(&self.start(path, body, if_done).await?).await
     }
 
-    pub async fn start_delete(&self, path: &str) -> Result<Value, Refusal> {
+    pub async fn start_delete(&self, path: &str) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::DELETE, path, &[])).await {
             Err(refusal) if refusal.code == "not_found" => Ok(Value::Null),
             reply => reply,
         }
     }
 
-    pub async fn try_delete(&self, path: &str) -> Result<(), Refusal> {
+    pub async fn try_delete(&self, path: &str) -> Result<(), ApiError> {
         self.finish(&self.start_delete(path).await?).await
     }
 
@@ -210,7 +210,7 @@ impl Api {
         (path, key): (&str, &str),
         body: &Value,
         find: impl AsyncFn() -> Result<Option<u64>>,
-    ) -> Result<(u64, Value), Refusal> {
+    ) -> Result<(u64, Value), ApiError> {
         let request = self.request(Method::POST, path, &[]).json(body);
         let mut backoff = Backoff::starting_at(PACE);
         let mut unlocked = deadline(30, "a running action to release its lock");
@@ -228,7 +228,7 @@ impl Api {
             in_doubt |= failure.is_in_doubt() && !is_refused;
             let goes_on = match code.as_str() {
                 "locked" => unlocked.pause().await.map(|()| true)?,
-                _ => !is_refused && is_passing(&failure) && backoff.pause_after(&failure).await,
+                _ => !is_refused && is_transient(&failure) && backoff.pause_after(&failure).await,
             };
             if in_doubt && let Some(id) = find().await? {
                 return Ok((id, Value::Null));
@@ -240,12 +240,12 @@ impl Api {
     }
 
     /// Waits for the actions of a reply.
-    pub async fn finish(&self, reply: &Value) -> Result<(), Refusal> {
+    pub async fn finish(&self, reply: &Value) -> Result<(), ApiError> {
         self.finish_all(std::slice::from_ref(reply)).await?.pop().unwrap_or(Ok(()))
     }
 
     /// How the actions of each reply ended.
-    pub async fn finish_all(&self, replies: &[Value]) -> Result<Vec<Result<(), Refusal>>> {
+    pub async fn finish_all(&self, replies: &[Value]) -> Result<Vec<Result<(), ApiError>>> {
         let mut waits = Vec::new();
         for reply in replies {
             let mut actions: Vec<Action> =
@@ -290,13 +290,13 @@ impl Api {
 }
 
 impl Action {
-    fn outcome(&self) -> Result<(), Refusal> {
+    fn outcome(&self) -> Result<(), ApiError> {
         if self.status != "error" {
             return Ok(());
         }
         let (code, message) =
             self.error.as_ref().map(|body| (&*body.code, &*body.message)).unwrap_or_default();
-        Err(Refusal {
+        Err(ApiError {
             code: code.into(),
             error: Error::failed(format!("{} failed: {message} ({code})", self.command)),
         })

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::api::{Api, Refusal, deadline};
+use super::api::{Api, ApiError, deadline};
 use super::catalogue::Offer;
 use super::rescue::{self, ThrowAwayKey};
 use super::{Named, ROLE, selector};
@@ -14,7 +14,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Problems, Result};
 use crate::http::Method;
 use crate::image::build::Payload;
-use crate::interrupt::{self, Owed};
+use crate::interrupt::{self, PendingCleanup};
 use crate::progress::{self, Task};
 use crate::project::RescueSpec;
 use crate::provider::{EXPIRY, Labels};
@@ -50,7 +50,7 @@ pub struct Builder<'a> {
 }
 
 /// What to build with, and from.
-pub struct Order<'a> {
+pub struct BuildRequest<'a> {
     pub offers: Vec<Offer>,
     /// The server must have a system, although it never boots it.
     pub system_image: u64,
@@ -63,7 +63,7 @@ impl<'a> Builder<'a> {
     /// and its key are deleted afterwards.
     pub async fn with_written_disk<T>(
         api: &'a Api,
-        order: Order<'_>,
+        request: BuildRequest<'_>,
         task: &'a Task,
         then: impl AsyncFnOnce(u64) -> Result<T>,
     ) -> Result<T> {
@@ -72,10 +72,11 @@ impl<'a> Builder<'a> {
         let labels = [(ROLE, "builder"), (RUN, &run), (EXPIRES, &expires)]
             .map(|(key, value)| (key.into(), value.into()));
         let builder = Self { api, labels: labels.into(), run, task };
-        let _owed = Owed::new(format!("the Hetzner server and SSH key {}", builder.name()));
+        let _pending_cleanup =
+            PendingCleanup::new(format!("the Hetzner server and SSH key {}", builder.name()));
 
         // Well inside the expiry, so that no sweep takes a builder that is still at work.
-        let work = async { then(builder.write(order).await?).await };
+        let work = async { then(builder.write(request).await?).await };
         let outcome =
             Deadline::minutes(EXPIRY.as_secs() / 60 - 30, "the builder").bound(work).await;
         task.step("deleting the builder");
@@ -121,18 +122,18 @@ impl<'a> Builder<'a> {
         collection: &str,
         key: &str,
         mut body: serde_json::Value,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<u64, ApiError> {
         (body["name"], body["labels"]) = (self.name().into(), json!(self.labels));
         let find = async || Ok(self.own(collection).await?.first().map(|made| made.id));
         let (id, reply) = self.api.create((collection, key), &body, find).await?;
         self.api.finish(&reply).await.map(|()| id)
     }
 
-    async fn write(&self, order: Order<'_>) -> Result<u64> {
+    async fn write(&self, request: BuildRequest<'_>) -> Result<u64> {
         let key = ThrowAwayKey::generate()?;
         let key_id =
             self.create("ssh_keys", "ssh_key", json!({"public_key": key.public()?})).await?;
-        let server = self.order_server(&order).await?;
+        let server = self.order_server(&request).await?;
         let address = self.when_off(server).await?.public_net.ipv4;
         let address =
             address.ok_or_else(|| Error::failed("the builder has no public IPv4 address"))?;
@@ -145,28 +146,28 @@ impl<'a> Builder<'a> {
         };
         act("enable_rescue", json!({"type": "linux64", "ssh_keys": [key_id]})).await?;
         act("poweron", json!({})).await?;
-        let address = SocketAddr::new(address.ip, order.rescue.port);
-        rescue::write_disk(address, &key, &order.rescue.disk, order.payload, self.task).await?;
+        let address = SocketAddr::new(address.ip, request.rescue.port);
+        rescue::write_disk(address, &key, &request.rescue.disk, request.payload, self.task).await?;
         act("poweroff", json!({})).await?;
         self.when_off(server).await.map(|_| server)
     }
 
-    async fn order_server(&self, order: &Order<'_>) -> Result<u64> {
+    async fn order_server(&self, request: &BuildRequest<'_>) -> Result<u64> {
         let mut last = Error::failed("nothing was on offer");
-        for Offer { server_type, location, disk, .. } in &order.offers {
+        for Offer { server_type, location, disk, .. } in &request.offers {
             self.task.step(format_args!("creating a {server_type} builder in {location}"));
             // Without a key, Hetzner would e-mail the user a root password.
             let body = json!({
                 "server_type": server_type,
                 "location": location,
-                "image": order.system_image.to_string(),
+                "image": request.system_image.to_string(),
                 "ssh_keys": [self.name()],
                 "start_after_create": false,
                 "public_net": {"enable_ipv4": true, "enable_ipv6": false},
             });
             match self.create("servers", "server", body).await {
                 Ok(server) => {
-                    if order.offers.first().is_some_and(|best| best.disk < *disk) {
+                    if request.offers.first().is_some_and(|best| best.disk < *disk) {
                         progress::warn(format_args!(
                             "the smaller builders are sold out, so this snapshot will fit only \
                              servers with {disk} GB or more"
@@ -183,7 +184,7 @@ impl<'a> Builder<'a> {
             }
         }
         let tried =
-            format!("none of {} server types and locations could be had", order.offers.len());
+            format!("none of {} server types and locations could be had", request.offers.len());
         Err(last.context(tried).hint("try again later"))
     }
 

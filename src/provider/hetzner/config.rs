@@ -43,12 +43,13 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
     // The parser's own error would quote the line, and with it a token.
     let config: CliConfig = toml::from_str(&yaml::read_text(&path)?)
         .map_err(|_| Error::input(format!("{} is not a valid hcloud config", path.display())))?;
-    let wanted = (spec.context.clone().or_else(|| env("HCLOUD_CONTEXT")).or(config.active_context))
-        .filter(|name| !name.is_empty())
-        .ok_or_else(missing)?;
-    let found = config.contexts.iter().find(|context| context.name == wanted);
+    let desired =
+        (spec.context.clone().or_else(|| env("HCLOUD_CONTEXT")).or(config.active_context))
+            .filter(|name| !name.is_empty())
+            .ok_or_else(missing)?;
+    let found = config.contexts.iter().find(|context| context.name == desired);
     found.map(|context| context.token.clone()).ok_or_else(|| {
-        Error::input(format!("{} has no context `{wanted}`", path.display()))
-            .hint(suggest::choice(&wanted, config.contexts.iter().map(|context| &context.name)))
+        Error::input(format!("{} has no context `{desired}`", path.display()))
+            .hint(suggest::choice(&desired, config.contexts.iter().map(|context| &context.name)))
     })
 }

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use self::api::Api;
 pub use self::config::token;
 pub use self::sweep::{Builders, Leftover};
-use super::{Labels, Site, Sites};
+use super::{ImageLocation, ImageLocations, Labels};
 use crate::error::{self, Error, Result};
 use crate::model::is_label;
 use crate::project::HetznerSpec;
@@ -47,8 +47,11 @@ impl Account {
         Ok(Self { api: Api::new(&config::token(spec)?)?, spec: spec.clone() })
     }
 
-    pub fn sites(&self) -> Sites {
-        vec![(LOCATION.into(), Ok(Site { store: Box::new(self.clone()), derived: Vec::new() }))]
+    pub fn sites(&self) -> ImageLocations {
+        vec![(
+            LOCATION.into(),
+            Ok(ImageLocation { store: Box::new(self.clone()), derived: Vec::new() }),
+        )]
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use time::OffsetDateTime;
 
 use super::api::deadline;
-use super::builder::{Builder, Order};
+use super::builder::{BuildRequest, Builder};
 use super::catalogue::{self, ServerType};
 use super::{Account, Builders, LOCATION, PREFIX, ROLE, selector};
 use crate::error::{self, Error, Result};
@@ -18,7 +18,8 @@ use crate::image::build::Payload;
 use crate::model::Arch;
 use crate::progress::Task;
 use crate::provider::{
-    Deletion, ImageStore, Inputs, Intent, Kind, Labels, Relabel, State, Stored, Wanted,
+    Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage, Relabel,
+    State,
 };
 use crate::{interrupt, suggest};
 
@@ -42,11 +43,11 @@ struct Protection {
 }
 
 impl Image {
-    fn into_stored(self) -> Option<Stored> {
-        Some(Stored {
+    fn into_stored(self) -> Option<PublishedImage> {
+        Some(PublishedImage {
             id: self.id.to_string(),
             name: self.description,
-            inputs: Inputs::from_labels(&self.labels, PREFIX)?,
+            identity: ImageId::from_labels(&self.labels, PREFIX)?,
             format: None,
             created: self.created,
             state: if self.status == "available" { State::Ready } else { State::Unfinished },
@@ -62,7 +63,7 @@ impl Account {
     }
 
     /// Oldest first, each with the disk that it needs, in GB.
-    pub(super) async fn ready_snapshots(&self) -> Result<Vec<(Stored, f64)>> {
+    pub(super) async fn ready_snapshots(&self) -> Result<Vec<(PublishedImage, f64)>> {
         let sized = |image: Image| {
             let disk = image.disk_size;
             Some((image.into_stored()?, disk))
@@ -74,15 +75,15 @@ impl Account {
     }
 
     /// A snapshot of these inputs that is done or under way, whoever started it.
-    async fn existing(&self, inputs: &Inputs) -> Result<Option<u64>> {
+    async fn existing(&self, identity: &ImageId) -> Result<Option<u64>> {
         let is_usable = |image: &Image| {
             matches!(image.status.as_str(), "available" | "creating")
-                && Inputs::from_labels(&image.labels, PREFIX).as_ref() == Some(inputs)
+                && ImageId::from_labels(&image.labels, PREFIX).as_ref() == Some(identity)
         };
         Ok(self.snapshots().await?.into_iter().find(is_usable).map(|image| image.id))
     }
 
-    async fn when_available(&self, id: u64) -> Result<Stored> {
+    async fn when_available(&self, id: u64) -> Result<PublishedImage> {
         let mut done = deadline(45, format_args!("snapshot {id}"));
         loop {
             match self.api.get::<Image>(&format!("images/{id}"), "image").await? {
@@ -99,18 +100,25 @@ impl Account {
         }
     }
 
-    async fn take_snapshot(&self, server: u64, inputs: &Inputs, task: &Task) -> Result<Stored> {
+    async fn take_snapshot(
+        &self,
+        server: u64,
+        identity: &ImageId,
+        task: &Task,
+    ) -> Result<PublishedImage> {
         task.step("taking the snapshot");
         // A parallel job may have come first.
-        if let Some(id) = self.existing(inputs).await? {
+        if let Some(id) = self.existing(identity).await? {
             return self.when_available(id).await;
         }
-        let mut labels = inputs.labels(PREFIX);
+        let mut labels = identity.labels(PREFIX);
         labels.insert(ROLE.into(), "image".into());
-        let body = json!({"type": "snapshot", "description": inputs.title(), "labels": labels});
+        let body = json!({"type": "snapshot", "description": identity.title(), "labels": labels});
         let path = format!("servers/{server}/actions/create_image");
-        let (id, reply) =
-            self.api.create((&path, "image"), &body, async || self.existing(inputs).await).await?;
+        let (id, reply) = self
+            .api
+            .create((&path, "image"), &body, async || self.existing(identity).await)
+            .await?;
         let taken = match self.api.finish(&reply).await {
             Ok(()) => self.when_available(id).await,
             Err(refusal) => Err(refusal.into()),
@@ -130,7 +138,7 @@ impl Account {
         }
     }
 
-    async fn order<'a>(&'a self, arch: Arch, payload: &'a Payload) -> Result<Order<'a>> {
+    async fn request<'a>(&'a self, arch: Arch, payload: &'a Payload) -> Result<BuildRequest<'a>> {
         let architecture = if arch == Arch::Arm64 { "arm" } else { "x86" };
         let types = self.api.list("server_types", &[]).await?;
         let mut offers =
@@ -152,7 +160,7 @@ impl Account {
         let system = system.ok_or_else(|| {
             Error::failed(format!("Hetzner offers no {architecture} system image"))
         })?;
-        Ok(Order { offers, system_image: system.id, rescue: &self.spec.rescue, payload })
+        Ok(BuildRequest { offers, system_image: system.id, rescue: &self.spec.rescue, payload })
     }
 }
 
@@ -166,13 +174,14 @@ impl ImageStore for Account {
         LOCATION.into()
     }
 
-    async fn list(&self) -> Result<Vec<Stored>> {
+    async fn list(&self) -> Result<Vec<PublishedImage>> {
         Ok(self.snapshots().await?.into_iter().filter_map(Image::into_stored).collect())
     }
 
-    async fn check(&self, intent: Intent) -> Result<()> {
+    async fn check(&self, operation: Operation) -> Result<()> {
         let limits = &self.spec.builder;
-        if intent != Intent::Publish || limits.types.is_empty() && limits.locations.is_empty() {
+        if operation != Operation::Publish || limits.types.is_empty() && limits.locations.is_empty()
+        {
             return Ok(());
         }
         let types: Vec<ServerType> = self.api.list("server_types", &[]).await?;
@@ -191,18 +200,23 @@ impl ImageStore for Account {
         error::all(unknown).map(drop)
     }
 
-    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
-        let inputs = &wanted.inputs;
-        if let Some(id) = self.existing(inputs).await? {
+    async fn publish(
+        &self,
+        desired: &DesiredImage,
+        payload: &Payload,
+        task: &Task,
+    ) -> Result<PublishedImage> {
+        let identity = &desired.identity;
+        if let Some(id) = self.existing(identity).await? {
             task.step("waiting for the snapshot that another run started");
             return self.when_available(id).await;
         }
-        let order = self.order(inputs.arch, payload).await?;
-        let snapshot = async |server| self.take_snapshot(server, inputs, task).await;
-        Builder::with_written_disk(&self.api, order, task, snapshot).await
+        let request = self.request(identity.arch, payload).await?;
+        let snapshot = async |server| self.take_snapshot(server, identity, task).await;
+        Builder::with_written_disk(&self.api, request, task, snapshot).await
     }
 
-    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
+    async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()> {
         let mut labels = image.labels.clone();
         labels.extend(change.set.clone());
         labels.retain(|key, _| !change.remove.contains(key));
@@ -211,7 +225,7 @@ impl ImageStore for Account {
         Ok(self.api.change(Method::PUT, &format!("images/{}", image.id), &body).await?)
     }
 
-    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+    async fn in_use(&self, _: &[PublishedImage]) -> Result<HashSet<String>> {
         let servers: Vec<serde_json::Value> = self.api.list("servers", &[]).await?;
         Ok(servers
             .iter()
@@ -219,7 +233,7 @@ impl ImageStore for Account {
             .collect())
     }
 
-    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+    async fn delete(&self, image: &PublishedImage) -> Result<Deletion> {
         self.api.delete(&format!("images/{}", image.id)).await.map(|()| Deletion::Deleted)
     }
 

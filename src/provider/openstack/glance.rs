@@ -16,7 +16,8 @@ use crate::model::Format;
 use crate::progress::Task;
 use crate::project::Visibility;
 use crate::provider::{
-    Builders, Deletion, ImageStore, Inputs, Intent, Kind, Labels, Relabel, State, Stored, Wanted,
+    Builders, Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage,
+    Relabel, State,
 };
 
 pub const TAG: &str = "talosimg";
@@ -38,7 +39,7 @@ pub struct Glance {
     pub visibility: Visibility,
 }
 
-pub fn ours(record: &Value) -> Option<Stored> {
+pub fn ours(record: &Value) -> Option<PublishedImage> {
     let text = |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.to_owned()));
     let labels: Labels = record.as_object()?.iter().filter_map(text).collect();
     let state = match (labels.get("status")?.as_str(), labels.contains_key(VERIFIED)) {
@@ -46,10 +47,10 @@ pub fn ours(record: &Value) -> Option<Stored> {
         ("deactivated", _) | (_, true) => State::Disabled,
         _ => State::Unfinished,
     };
-    Some(Stored {
+    Some(PublishedImage {
         id: labels.get("id").filter(|&id| labels.get(OWN_ID) == Some(id))?.clone(),
         name: labels.get("name").cloned().unwrap_or_default(),
-        inputs: Inputs::from_labels(&labels, PREFIX)?,
+        identity: ImageId::from_labels(&labels, PREFIX)?,
         format: Some(labels.get("disk_format")?.parse().ok()?),
         created: OffsetDateTime::parse(labels.get("created_at")?, &Rfc3339).ok()?,
         state,
@@ -135,7 +136,7 @@ impl ImageStore for Glance {
         self.region.clone()
     }
 
-    async fn list(&self) -> Result<Vec<Stored>> {
+    async fn list(&self) -> Result<Vec<PublishedImage>> {
         let mut records = Vec::new();
         for hidden in ["false", "true"] {
             let query =
@@ -152,22 +153,27 @@ impl ImageStore for Glance {
     }
 
     /// Glance tells neither its policy nor its quota in advance.
-    async fn check(&self, _: Intent) -> Result<()> {
+    async fn check(&self, _: Operation) -> Result<()> {
         Ok(())
     }
 
-    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
-        super::upload::publish(self, wanted, payload, task).await
+    async fn publish(
+        &self,
+        desired: &DesiredImage,
+        payload: &Payload,
+        task: &Task,
+    ) -> Result<PublishedImage> {
+        super::upload::publish(self, desired, payload, task).await
     }
 
-    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
+    async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()> {
         let name = change.name.iter().map(|name| ("name", name));
         let set = change.set.iter().map(|(key, value)| (key.as_str(), value)).chain(name);
         let set: Vec<_> = set.map(|(key, value)| (key, json!(value))).collect();
         self.patch(&image.id, &set, &change.remove).await.map(drop)
     }
 
-    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+    async fn in_use(&self, _: &[PublishedImage]) -> Result<HashSet<String>> {
         fn next(page: &Value) -> Option<&str> {
             page["servers_links"].as_array()?.iter().find(|link| link["rel"] == "next")?["href"]
                 .as_str()
@@ -181,7 +187,7 @@ impl ImageStore for Glance {
             .collect())
     }
 
-    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+    async fn delete(&self, image: &PublishedImage) -> Result<Deletion> {
         self.remove(&image.id).await
     }
 

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use self::config::{CloudConfig, Settings};
 use self::glance::Glance;
 use self::keystone::Session;
-use super::{Relabel, Site, Sites};
+use super::{ImageLocation, ImageLocations, Relabel};
 use crate::error::{self, Error, Result};
 use crate::model::Format;
 use crate::project::{GlanceFormat, OpenStackSpec, Visibility};
@@ -62,11 +62,12 @@ impl Account {
         Ok(Self { format, visibility: spec.visibility, regions })
     }
 
-    pub async fn sites(&self) -> Result<Sites> {
+    pub async fn sites(&self) -> Result<ImageLocations> {
         let site = async |region: &Region| match self.glance(region).await {
-            Ok(glance) => {
-                (glance.region.clone(), Ok(Site { store: Box::new(glance), derived: Vec::new() }))
-            }
+            Ok(glance) => (
+                glance.region.clone(),
+                Ok(ImageLocation { store: Box::new(glance), derived: Vec::new() }),
+            ),
             Err(error) => (region.name.clone().unwrap_or_default(), Err(error)),
         };
         Ok(join_all(self.regions.iter().map(site)).await)

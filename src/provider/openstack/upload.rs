@@ -14,18 +14,18 @@ use crate::error::{Error, Result};
 use crate::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use crate::http::{Backoff, Cause, Failure, Method, Request, Upload};
 use crate::image::build::Payload;
-use crate::interrupt::{self, Owed};
+use crate::interrupt::{self, PendingCleanup};
 use crate::model::{Arch, Digest};
 use crate::progress::Task;
-use crate::provider::{ImageStore, State, Stored, Wanted};
+use crate::provider::{DesiredImage, ImageStore, PublishedImage, State};
 
 struct Attempt<'a> {
     glance: &'a Glance,
-    wanted: &'a Wanted,
+    desired: &'a DesiredImage,
     payload: &'a Payload,
     task: &'a Task,
     /// The record to delete if the attempt fails.
-    undo: RefCell<Option<(String, Owed)>>,
+    undo: RefCell<Option<(String, PendingCleanup)>>,
 }
 
 /// The inner error is one that a new attempt may get past.
@@ -33,19 +33,19 @@ type Outcome<T> = Result<Result<T, Error>>;
 
 pub async fn publish(
     glance: &Glance,
-    wanted: &Wanted,
+    desired: &DesiredImage,
     payload: &Payload,
     task: &Task,
-) -> Result<Stored> {
+) -> Result<PublishedImage> {
     let mut backoff = Backoff::default();
     loop {
-        let attempt = Attempt { glance, wanted, payload, task, undo: RefCell::default() };
+        let attempt = Attempt { glance, desired, payload, task, undo: RefCell::default() };
         let outcome = attempt.run().await;
         let undone = attempt.undo().await;
         match (outcome, undone) {
             (Ok(Ok(image)), undone) => return undone.map(|()| image),
             (Ok(Err(error)) | Err(error), Err(leak)) => return Err(error.and(leak)),
-            (Ok(Err(error)), Ok(())) if backoff.pause_after_setback(&error).await => {}
+            (Ok(Err(error)), Ok(())) if backoff.pause_after_error(&error).await => {}
             (Ok(Err(error)) | Err(error), Ok(())) => return Err(error),
         }
     }
@@ -62,12 +62,14 @@ fn sort_out<T>(failure: Failure) -> Outcome<T> {
 
 impl Attempt<'_> {
     fn own(&self, id: &str) {
-        self.undo
-            .replace(Some((id.into(), Owed::new(format!("the unfinished Glance image {id}")))));
+        self.undo.replace(Some((
+            id.into(),
+            PendingCleanup::new(format!("the unfinished Glance image {id}")),
+        )));
     }
 
     async fn undo(&self) -> Result<()> {
-        let Some((id, _owed)) = self.undo.take() else { return Ok(()) };
+        let Some((id, _pending_cleanup)) = self.undo.take() else { return Ok(()) };
         let remove = async || {
             // It may be done after all, by a parallel job or a call whose reply was lost.
             match self.glance.record(&id).await? {
@@ -83,8 +85,9 @@ impl Attempt<'_> {
     }
 
     /// The record that every job would choose to work on.
-    async fn foremost(&self) -> Result<Option<Stored>> {
-        let is_alive = |image: &Stored| match image.labels.get("status").map(String::as_str) {
+    async fn foremost(&self) -> Result<Option<PublishedImage>> {
+        let is_alive = |image: &PublishedImage| match image.labels.get("status").map(String::as_str)
+        {
             Some("active" | "queued") => true,
             // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
             Some("saving" | "importing") => !image.has_expired(),
@@ -92,12 +95,12 @@ impl Attempt<'_> {
         };
         let mut images = self.glance.list().await?;
         images.retain(|image| {
-            image.inputs == self.wanted.inputs
+            image.identity == self.desired.identity
                 && image.format == Some(self.glance.format)
                 && is_alive(image)
         });
         // Times are whole seconds, so one that has its data must not lose a tie.
-        let rank = |image: &Stored| {
+        let rank = |image: &PublishedImage| {
             (
                 image.state != State::Ready,
                 image.labels.get("status").is_some_and(|status| status == "queued"),
@@ -108,7 +111,7 @@ impl Attempt<'_> {
         Ok(images.into_iter().min_by_key(rank))
     }
 
-    async fn run(&self) -> Outcome<Stored> {
+    async fn run(&self) -> Outcome<PublishedImage> {
         let disk_bytes = self.payload.get().await?.disk_bytes;
         let mut chosen = self.foremost().await?;
         if chosen.is_none() {
@@ -117,7 +120,7 @@ impl Attempt<'_> {
             }
             chosen = self.foremost().await?;
         }
-        let Some(Stored { id, .. }) = chosen else {
+        let Some(PublishedImage { id, .. }) = chosen else {
             return Ok(Err(Error::failed("Glance does not list the new image")));
         };
         if self.undo.borrow().as_ref().is_some_and(|(own, _)| *own != id) {
@@ -156,8 +159,8 @@ impl Attempt<'_> {
         // With an id of our own choosing, the undo is known before the call.
         let id = random_uuid();
         self.own(&id);
-        let Attempt { glance: Glance { format, .. }, wanted, .. } = self;
-        let mut record = properties(wanted);
+        let Attempt { glance: Glance { format, .. }, desired, .. } = self;
+        let mut record = properties(desired);
         record["id"] = id.as_str().into();
         record[OWN_ID] = id.into();
         record["disk_format"] = json!(format);
@@ -224,7 +227,7 @@ impl Attempt<'_> {
         Ok(session.exchange(request, upload).await?.map(drop))
     }
 
-    async fn verify(&self, id: &str, record: &Value, has_sent: bool) -> Outcome<Stored> {
+    async fn verify(&self, id: &str, record: &Value, has_sent: bool) -> Outcome<PublishedImage> {
         let mut record = record.clone();
         if record.get(VERIFIED).is_none() {
             self.task.step("comparing Glance's hash with ours");
@@ -256,10 +259,10 @@ impl Attempt<'_> {
     }
 }
 
-fn properties(Wanted { inputs, has_guest_agent, needs_uefi }: &Wanted) -> Value {
-    let architecture = if inputs.arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
+fn properties(DesiredImage { identity, has_guest_agent, needs_uefi }: &DesiredImage) -> Value {
+    let architecture = if identity.arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
     let mut record = json!({
-        "name": inputs.title(),
+        "name": identity.title(),
         "container_format": "bare",
         "visibility": "private",
         "tags": [TAG],
@@ -271,10 +274,10 @@ fn properties(Wanted { inputs, has_guest_agent, needs_uefi }: &Wanted) -> Value 
     if *needs_uefi {
         record["hw_firmware_type"] = "uefi".into();
     }
-    if *needs_uefi && inputs.arch == Arch::Amd64 {
+    if *needs_uefi && identity.arch == Arch::Amd64 {
         record["hw_machine_type"] = "q35".into();
     }
-    for (key, value) in inputs.labels(PREFIX) {
+    for (key, value) in identity.labels(PREFIX) {
         record[key] = value.into();
     }
     record

@@ -29,16 +29,16 @@ pub struct Api {
 }
 
 #[derive(Debug)]
-pub struct Setback {
+pub struct ApiError {
     error: Error,
     /// Whether looking at what is there and then trying again may help.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 const BUSY: [&str; 2] = ["got timeout", "is locked"];
 
 /// Proxmox answers 500 to nearly everything, so only its words tell what passes.
-fn sounds_passing(text: &str) -> bool {
+fn sounds_transient(text: &str) -> bool {
     let stale = [
         "got no worker upid",
         "checksum mismatch (file change",
@@ -49,9 +49,9 @@ fn sounds_passing(text: &str) -> bool {
     BUSY.iter().chain(&stale).any(|words| text.contains(words))
 }
 
-fn is_passing(failure: &Failure) -> bool {
+fn is_transient(failure: &Failure) -> bool {
     match failure.reply().filter(|reply| reply.status == 500) {
-        Some(reply) => words(reply).is_some_and(|words| sounds_passing(&words)),
+        Some(reply) => words(reply).is_some_and(|words| sounds_transient(&words)),
         None => failure.is_transient(),
     }
 }
@@ -66,13 +66,13 @@ fn words(reply: &Reply) -> Option<String> {
     Some(message.into_iter().chain(details).collect::<Vec<_>>().join(" "))
 }
 
-impl Setback {
-    pub fn passing(self) -> Self {
-        Self { is_passing: true, ..self }
+impl ApiError {
+    pub fn transient(self) -> Self {
+        Self { is_transient: true, ..self }
     }
 
     pub fn busy(why: String) -> Self {
-        Self { error: Error::failed(format!("{why}, and is locked")), is_passing: true }
+        Self { error: Error::failed(format!("{why}, and is locked")), is_transient: true }
     }
 
     /// Another task holds the VM.
@@ -85,15 +85,15 @@ impl Setback {
     }
 }
 
-impl Display for Setback {
+impl Display for ApiError {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
-        let is_passing = is_passing(&failure);
+        let is_transient = is_transient(&failure);
         let hint = match (&*failure.cause, failure.status().map(u16::from)) {
             (Cause::Tls(_), _) => Some(
                 "compare that with `pvenode cert info` on the host. Give the target either that \
@@ -109,29 +109,29 @@ impl From<Failure> for Setback {
         };
         Self {
             error: hint.into_iter().fold(failure.reworded(words).into(), Error::hint),
-            is_passing,
+            is_transient,
         }
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        Self { error, is_passing: false }
+        Self { error, is_transient: false }
     }
 }
 
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
-        setback.error
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        error.error
     }
 }
 
 /// Repeats `attempt`, which must itself look at what an earlier one did.
-pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Setback>) -> Result<T> {
+pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
         match attempt().await {
-            Err(setback) if setback.is_passing && backoff.pause_after_setback(&setback).await => {}
+            Err(error) if error.is_transient && backoff.pause_after_error(&error).await => {}
             result => return Ok(result?),
         }
     }
@@ -152,7 +152,7 @@ impl Api {
         Request::new(method, http::with_query(url, query)).header(AUTHORIZATION, self.auth.clone())
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, Setback> {
+    pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, ApiError> {
         self.get(path, &query).await
     }
 
@@ -161,23 +161,23 @@ impl Api {
         &self,
         path: &str,
         fields: &impl Serialize,
-    ) -> Result<Option<String>, Setback> {
+    ) -> Result<Option<String>, ApiError> {
         self.post(path, fields).await
     }
 
-    pub async fn post_task(&self, path: &str, fields: &impl Serialize) -> Result<(), Setback> {
+    pub async fn post_task(&self, path: &str, fields: &impl Serialize) -> Result<(), ApiError> {
         self.finish_any(self.post(path, fields).await?).await
     }
 
-    pub async fn put_task(&self, path: &str, fields: &impl Serialize) -> Result<(), Setback> {
+    pub async fn put_task(&self, path: &str, fields: &impl Serialize) -> Result<(), ApiError> {
         self.finish_any(self.put(path, fields).await?).await
     }
 
-    pub async fn delete_task(&self, path: &str, query: &impl Serialize) -> Result<(), Setback> {
+    pub async fn delete_task(&self, path: &str, query: &impl Serialize) -> Result<(), ApiError> {
         self.finish_any(self.request_with_query(client::Method::Delete, path, query).await?).await
     }
 
-    pub async fn finish_any(&self, upid: Option<String>) -> Result<(), Setback> {
+    pub async fn finish_any(&self, upid: Option<String>) -> Result<(), ApiError> {
         match upid {
             Some(upid) => self.finish(&upid).await,
             None => Ok(()),
@@ -185,7 +185,7 @@ impl Api {
     }
 
     /// Waits for a task, on the host that its id names.
-    pub async fn finish(&self, upid: &str) -> Result<(), Setback> {
+    pub async fn finish(&self, upid: &str) -> Result<(), ApiError> {
         #[derive(Deserialize)]
         struct Status {
             status: String,
@@ -212,7 +212,7 @@ impl Api {
             }
         } else if ended != "OK" {
             let error = Error::failed(format!("task {kind} on {host} failed: {ended}"));
-            return Err(Setback { error, is_passing: sounds_passing(&ended) });
+            return Err(ApiError { error, is_transient: sounds_transient(&ended) });
         }
         Ok(())
     }
@@ -237,7 +237,7 @@ fn parameters(fields: Option<&impl Serialize>) -> Result<Vec<(String, String)>> 
 }
 
 impl client::Client for Api {
-    type Error = Setback;
+    type Error = ApiError;
 
     /// Reads are retried here. A write is sent once, since it may have started a task.
     async fn request_with_body_and_query<B: Serialize, Q: Serialize, R: DeserializeOwned>(
@@ -246,7 +246,7 @@ impl client::Client for Api {
         path: &str,
         body: Option<&B>,
         query: Option<&Q>,
-    ) -> Result<R, Setback> {
+    ) -> Result<R, ApiError> {
         let method: Method = method.to_string().parse().map_err(Error::failed)?;
         let query = parameters(query)?;
         let query: Vec<_> =
@@ -260,7 +260,9 @@ impl client::Client for Api {
             );
         }
         let reply = match method {
-            Method::GET => self.client.send_with(&request, Backoff::default(), is_passing).await?,
+            Method::GET => {
+                self.client.send_with(&request, Backoff::default(), is_transient).await?
+            }
             _ => self.client.send_once(&request).await?,
         };
         Ok(data(&reply).map_err(|error| error.context(path))?)

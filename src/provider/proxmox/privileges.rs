@@ -28,14 +28,15 @@ pub fn for_bridge(nic: &NicSpec) -> Option<String> {
 /// `needs` pairs an ACL path with the privileges that it takes.
 pub async fn check(api: &Api, needs: &[(String, &[&str])]) -> Result<()> {
     let mut problems = Problems::default();
-    for (path, wanted) in needs {
+    for (path, desired) in needs {
         let granted: Value = api.read("/access/permissions", json!({"path": path})).await?;
         // Each privilege's value says whether it propagates to the paths below.
         let is_granted = |name: &str| match granted.get(path) {
             Some(own) => own.get(name).is_some(),
             None => api::number(&granted["/"][name]) == Some(1),
         };
-        let missing: Vec<&str> = wanted.iter().copied().filter(|&name| !is_granted(name)).collect();
+        let missing: Vec<&str> =
+            desired.iter().copied().filter(|&name| !is_granted(name)).collect();
         if !missing.is_empty() {
             problems.add(
                 Error::input(format!("the token lacks {} on {path}", missing.join(", "))).hint(

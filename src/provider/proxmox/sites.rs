@@ -12,7 +12,7 @@ use super::templates::Templates;
 use super::volumes::Volumes;
 use crate::error::{self, Error, Result};
 use crate::model::{Minor, Name};
-use crate::provider::{ImageStore, Site, Sites};
+use crate::provider::{ImageLocation, ImageLocations, ImageStore};
 use crate::suggest;
 
 /// The first release that imports a disk through the API alone.
@@ -157,10 +157,10 @@ impl Cluster {
         }
     }
 
-    pub async fn sites(&self, survey: bool) -> Result<Sites> {
+    pub async fn sites(&self, survey: bool) -> Result<ImageLocations> {
         self.check_version().await?;
         let hosts = self.hosts().await?;
-        let mut sites = Sites::new();
+        let mut sites = ImageLocations::new();
         // The shared storages that are served already, with the index of each import storage's site.
         let (mut shared_imports, mut shared_disks) =
             (Vec::<(String, usize)>::new(), BTreeSet::new());
@@ -186,7 +186,7 @@ impl Cluster {
                 shared_imports.push((import.name.clone(), index));
                 sites.push((
                     volumes.location(),
-                    Ok(Site { store: Box::new(volumes.clone()), derived: Vec::new() }),
+                    Ok(ImageLocation { store: Box::new(volumes.clone()), derived: Vec::new() }),
                 ));
             }
             let shared_name =

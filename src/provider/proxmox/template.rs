@@ -8,11 +8,11 @@ use proxmox_api::nodes::node::qemu::{self, Bios, Ostype, Scsihw};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::{self, Api, Setback};
+use super::api::{self, Api, ApiError};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::project::NicSpec;
-use crate::provider::{Deletion, Inputs, Wanted};
+use crate::provider::{Deletion, DesiredImage, ImageId};
 
 pub const TAG: &str = "talosimg";
 
@@ -20,7 +20,7 @@ pub const TAG: &str = "talosimg";
 #[derive(Clone, PartialEq)]
 pub struct Mark {
     pub vmid: u64,
-    pub inputs: Inputs,
+    pub identity: ImageId,
     pub created: i64,
     pub run: String,
     pub is_ready: bool,
@@ -28,10 +28,10 @@ pub struct Mark {
 
 impl Mark {
     fn line(&self) -> String {
-        let Self { vmid, inputs, created, run, is_ready } = self;
+        let Self { vmid, identity, created, run, is_ready } = self;
         format!(
             "{TAG} vmid={vmid} image={} created={created} run={run} ready={is_ready}",
-            inputs.stem()
+            identity.stem()
         )
     }
 
@@ -46,7 +46,7 @@ impl Mark {
             rest.split_whitespace().filter_map(|field| field.split_once('=')).collect();
         Some(Self {
             vmid: vmid.parse().ok()?,
-            inputs: Inputs::from_stem(fields.get("image")?)?,
+            identity: ImageId::from_stem(fields.get("image")?)?,
             created: fields.get("created")?.parse().ok()?,
             run: fields.get("run")?.to_string(),
             is_ready: fields.get("ready")?.parse().ok()?,
@@ -94,13 +94,13 @@ impl Vm<'_> {
         Ok(self.api.host(self.host).qemu().vmid(typed(i128::from(self.vmid))?))
     }
 
-    async fn config(&self) -> Result<Option<Config>, Setback> {
+    async fn config(&self) -> Result<Option<Config>, ApiError> {
         match self
             .api
             .read(&format!("/nodes/{}/qemu/{}/config", self.host, self.vmid), Value::Null)
             .await
         {
-            Err(setback) if setback.says("does not exist") => Ok(None),
+            Err(error) if error.says("does not exist") => Ok(None),
             config => config.map(Some),
         }
     }
@@ -119,12 +119,12 @@ impl Vm<'_> {
     pub async fn create(
         &self,
         mark: &Mark,
-        wanted: &Wanted,
+        desired: &DesiredImage,
         nics: &[NicSpec],
-    ) -> Result<String, Setback> {
+    ) -> Result<String, ApiError> {
         let nic = |nic: &NicSpec| super::properties::net(nic, None);
         let settings = qemu::PostParams {
-            name: Some(mark.inputs.title()),
+            name: Some(mark.identity.title()),
             tags: Some(TAG.into()),
             description: Some(typed(mark.description())?),
             // The default, kvm64, cannot run Talos.
@@ -138,7 +138,7 @@ impl Vm<'_> {
             // virtio-scsi-single is known to hang Talos's bootstrap.
             scsihw: Some(Scsihw::VirtioScsiPci),
             serials: [(0, typed("socket".to_owned())?)].into(),
-            agent: wanted.has_guest_agent.then(|| "enabled=1".into()),
+            agent: desired.has_guest_agent.then(|| "enabled=1".into()),
             nets: (0..).zip(nics.iter().map(nic)).collect(),
             ..qemu::PostParams::new(typed(i128::from(self.vmid))?)
         };
@@ -150,7 +150,7 @@ impl Vm<'_> {
         volume: &str,
         storage: &str,
         secureboot: bool,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), ApiError> {
         let disks = config::PostParams {
             scsis: [(0, format!("{storage}:0,import-from={volume},discard=on"))].into(),
             // The pre-enrolled keys do not cover Talos, which enrols its own.
@@ -162,16 +162,16 @@ impl Vm<'_> {
         self.api.finish_any(self.calls()?.config().post(disks).await?).await
     }
 
-    pub async fn make_template(&self) -> Result<(), Setback> {
+    pub async fn make_template(&self) -> Result<(), ApiError> {
         self.api.finish(&self.calls()?.template().post(Default::default()).await?).await
     }
 
-    pub async fn mark(&self, mark: &Mark) -> Result<(), Setback> {
+    pub async fn mark(&self, mark: &Mark) -> Result<(), ApiError> {
         let description = Some(typed(mark.description())?);
         self.calls()?.config().put(config::PutParams { description, ..Default::default() }).await
     }
 
-    pub async fn rename(&self, name: &str) -> Result<(), Setback> {
+    pub async fn rename(&self, name: &str) -> Result<(), ApiError> {
         self.calls()?
             .config()
             .put(config::PutParams { name: Some(name.into()), ..Default::default() })
@@ -192,14 +192,14 @@ impl Vm<'_> {
             };
             match attempt {
                 Some(Ok(())) => return Ok(Deletion::Deleted),
-                Some(Err(setback)) if setback.says("still in use") => return Ok(Deletion::InUse),
-                Some(Err(setback)) if !setback.is_passing => return Err(setback.into()),
+                Some(Err(error)) if error.says("still in use") => return Ok(Deletion::InUse),
+                Some(Err(error)) if !error.is_transient => return Err(error.into()),
                 _ => free.pause().await?,
             }
         }
     }
 
-    async fn destroy_now(&self) -> Result<(), Setback> {
+    async fn destroy_now(&self) -> Result<(), ApiError> {
         let all_of_it = vmid::DeleteParams { purge: Some(true), ..Default::default() };
         self.api.finish(&self.calls()?.delete(all_of_it).await?).await
     }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::api::{self, Setback, persist};
+use super::api::{self, ApiError, persist};
 use super::privileges::{self, VM_PRIVILEGES};
 use super::properties::split_tags;
 use super::sites::{self, Storage};
@@ -14,11 +14,11 @@ use super::template::{Config, Mark, TAG, Vm};
 use super::volumes::Volumes;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::Payload;
-use crate::interrupt::{self, Owed};
+use crate::interrupt::{self, PendingCleanup};
 use crate::progress::Task;
 use crate::project::NicSpec;
 use crate::provider::{
-    Builders, Deletion, ImageStore, Intent, Kind, Relabel, State, Stored, Wanted,
+    Builders, Deletion, DesiredImage, ImageStore, Kind, Operation, PublishedImage, Relabel, State,
 };
 
 pub struct Templates {
@@ -31,11 +31,11 @@ pub struct Templates {
     pub nics: Vec<NicSpec>,
 }
 
-fn stored(mark: Mark, config: &Config) -> Stored {
-    Stored {
+fn stored(mark: Mark, config: &Config) -> PublishedImage {
+    PublishedImage {
         id: mark.vmid.to_string(),
         name: config.name.clone(),
-        inputs: mark.inputs,
+        identity: mark.identity,
         format: None,
         created: OffsetDateTime::from_unix_timestamp(mark.created)
             .unwrap_or_else(|_| OffsetDateTime::now_utc()),
@@ -66,17 +66,18 @@ impl Templates {
         Ok(found)
     }
 
-    async fn find(&self, image: &Stored) -> Result<Option<(Vm<'_>, Mark)>> {
+    async fn find(&self, image: &PublishedImage) -> Result<Option<(Vm<'_>, Mark)>> {
         let mut marked = self.marked().await?.into_iter().map(|(vm, mark, _)| (vm, mark));
-        Ok(marked.find(|(vm, mark)| vm.vmid.to_string() == image.id && mark.inputs == image.inputs))
+        Ok(marked
+            .find(|(vm, mark)| vm.vmid.to_string() == image.id && mark.identity == image.identity))
     }
 
-    async fn ready(&self, wanted: &Wanted) -> Result<Option<Stored>> {
+    async fn ready(&self, desired: &DesiredImage) -> Result<Option<PublishedImage>> {
         Ok(self
             .list()
             .await?
             .into_iter()
-            .find(|image| image.inputs == wanted.inputs && image.state == State::Ready))
+            .find(|image| image.identity == desired.identity && image.state == State::Ready))
     }
 
     fn disks(&self) -> Result<&Storage> {
@@ -93,52 +94,53 @@ impl Templates {
     /// Makes a template from nothing, or leaves nothing.
     async fn attempt(
         &self,
-        wanted: &Wanted,
-        volume: &Stored,
+        desired: &DesiredImage,
+        volume: &PublishedImage,
         task: &Task,
-    ) -> Result<Stored, Setback> {
+    ) -> Result<PublishedImage, ApiError> {
         let Volumes { api, host, .. } = &self.source;
         let turn = api.allocating.lock().await;
         let vm = Vm { api, host, vmid: self.next_vmid().await? };
         let mark = Mark {
             vmid: vm.vmid,
-            inputs: wanted.inputs.clone(),
+            identity: desired.identity.clone(),
             created: OffsetDateTime::now_utc().unix_timestamp(),
             run: format!("{:016x}", fastrand::u64(..)),
             is_ready: false,
         };
-        let _owed = Owed::new(format!("the half-made Proxmox VM {} on {host}", vm.vmid));
+        let _pending_cleanup =
+            PendingCleanup::new(format!("the half-made Proxmox VM {} on {host}", vm.vmid));
         task.step(format_args!("creating VM {}", vm.vmid));
-        let created = vm.create(&mark, wanted, &self.nics).await;
+        let created = vm.create(&mark, desired, &self.nics).await;
         drop(turn);
         let created = match created {
             // Someone else took the id first, and their VM is not ours to wait for.
-            Err(setback) if setback.says("already exists") => return Err(setback.passing()),
+            Err(error) if error.says("already exists") => return Err(error.transient()),
             created => created,
         };
         let made = async {
             api.finish(&created?).await?;
             task.step("importing the disk");
-            vm.import(&volume.id, &self.disks()?.name, wanted.inputs.secureboot).await?;
+            vm.import(&volume.id, &self.disks()?.name, desired.identity.secureboot).await?;
             // A parallel job's upload writes over the file in place.
             if self
                 .source
-                .find_ready(&wanted.inputs)
+                .find_ready(&desired.identity)
                 .await?
                 .is_none_or(|now| now.created != volume.created)
             {
-                return Err(Setback::from(Error::failed(
+                return Err(ApiError::from(Error::failed(
                     "the image file changed while it was imported",
                 ))
-                .passing());
+                .transient());
             }
             vm.make_template().await?;
             // A parallel job may have come first.
-            if self.ready(wanted).await?.is_none() {
+            if self.ready(desired).await?.is_none() {
                 persist(async || vm.mark(&Mark { is_ready: true, ..mark.clone() }).await).await?;
             }
             let lost = || Error::failed(format!("template {} has disappeared", vm.vmid));
-            Ok::<_, Setback>(self.ready(wanted).await?.ok_or_else(lost)?)
+            Ok::<_, ApiError>(self.ready(desired).await?.ok_or_else(lost)?)
         }
         .await;
         if !made.as_ref().is_ok_and(|template| template.id == vm.vmid.to_string()) {
@@ -167,7 +169,7 @@ impl ImageStore for Templates {
         self.disks.as_ref().map_or(host.clone(), |disks| disks.location(host))
     }
 
-    async fn list(&self) -> Result<Vec<Stored>> {
+    async fn list(&self) -> Result<Vec<PublishedImage>> {
         Ok(self
             .marked()
             .await?
@@ -176,9 +178,9 @@ impl ImageStore for Templates {
             .collect())
     }
 
-    async fn check(&self, intent: Intent) -> Result<()> {
+    async fn check(&self, operation: Operation) -> Result<()> {
         let api = &self.source.api;
-        if intent == Intent::Delete {
+        if operation == Operation::Delete {
             let paths =
                 self.marked().await?.into_iter().map(|(vm, ..)| format!("/vms/{}", vm.vmid));
             return privileges::check(
@@ -203,17 +205,23 @@ impl ImageStore for Templates {
         problems.finish()
     }
 
-    async fn publish(&self, wanted: &Wanted, _: &Payload, task: &Task) -> Result<Stored> {
+    async fn publish(
+        &self,
+        desired: &DesiredImage,
+        _: &Payload,
+        task: &Task,
+    ) -> Result<PublishedImage> {
         persist(async || {
-            let gone =
-                || Setback::from(Error::failed("the uploaded image is no longer whole")).passing();
-            let volume = self.source.find_ready(&wanted.inputs).await?.ok_or_else(gone)?;
-            self.attempt(wanted, &volume, task).await
+            let gone = || {
+                ApiError::from(Error::failed("the uploaded image is no longer whole")).transient()
+            };
+            let volume = self.source.find_ready(&desired.identity).await?.ok_or_else(gone)?;
+            self.attempt(desired, &volume, task).await
         })
         .await
     }
 
-    async fn relabel(&self, image: &Stored, change: &Relabel) -> Result<()> {
+    async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()> {
         match (self.find(image).await?, &change.name) {
             (Some((vm, _)), Some(name)) => persist(async || vm.rename(name).await).await,
             _ => Err(Error::failed(format!("template {} cannot be renamed", image.id))),
@@ -221,7 +229,7 @@ impl ImageStore for Templates {
     }
 
     /// A linked clone's volume is named after its base.
-    async fn in_use(&self, images: &[Stored]) -> Result<HashSet<String>> {
+    async fn in_use(&self, images: &[PublishedImage]) -> Result<HashSet<String>> {
         let (Volumes { api, host, .. }, mut used) = (&self.source, HashSet::new());
         for storage in sites::storages(api, host)
             .await?
@@ -231,7 +239,7 @@ impl ImageStore for Templates {
             let path = format!("/nodes/{host}/storage/{}/content", storage.name);
             for volume in api.read::<Vec<Value>>(&path, json!({"content": "images"})).await? {
                 let id = volume["volid"].as_str().unwrap_or_default();
-                let is_base = |image: &&Stored| {
+                let is_base = |image: &&PublishedImage| {
                     id.split_once(&format!("base-{}-", image.id))
                         .is_some_and(|(_, rest)| rest.contains('/'))
                 };
@@ -241,7 +249,7 @@ impl ImageStore for Templates {
         Ok(used)
     }
 
-    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+    async fn delete(&self, image: &PublishedImage) -> Result<Deletion> {
         match self.find(image).await? {
             Some((vm, mark)) => vm.destroy(&mark.run).await,
             None => Ok(Deletion::Deleted),

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::api::{self, Api, Setback, persist};
+use super::api::{self, Api, ApiError, persist};
 use super::privileges;
 use super::sites::Storage;
 use crate::deadline::Deadline;
@@ -19,7 +19,8 @@ use crate::http::{Method, Upload};
 use crate::image::build::Payload;
 use crate::progress::Task;
 use crate::provider::{
-    Builders, Deletion, ImageStore, Inputs, Intent, Kind, Relabel, State, Stored, Wanted,
+    Builders, Deletion, DesiredImage, ImageId, ImageStore, Kind, Operation, PublishedImage,
+    Relabel, State,
 };
 
 #[derive(Clone)]
@@ -29,20 +30,20 @@ pub struct Volumes {
     pub storage: Storage,
 }
 
-fn ours(item: &Value) -> Option<Stored> {
+fn ours(item: &Value) -> Option<PublishedImage> {
     let id = item["volid"].as_str()?;
     let (_, name) = id.split_once(":import/")?;
     let (stem, bytes) = name.strip_suffix(".qcow2")?.rsplit_once('-')?;
-    let is_whole = api::number(&item["size"]) == Some(bytes.parse().ok()?);
+    let is_complete = api::number(&item["size"]) == Some(bytes.parse().ok()?);
     let created = api::number(&item["ctime"])
         .and_then(|time| OffsetDateTime::from_unix_timestamp(time as i64).ok());
-    Some(Stored {
+    Some(PublishedImage {
         id: id.into(),
         name: name.into(),
-        inputs: Inputs::from_stem(stem)?,
+        identity: ImageId::from_stem(stem)?,
         format: None,
         created: created.unwrap_or(OffsetDateTime::UNIX_EPOCH),
-        state: if is_whole { State::Ready } else { State::Unfinished },
+        state: if is_complete { State::Ready } else { State::Unfinished },
         labels: Default::default(),
         is_protected: false,
     })
@@ -53,12 +54,12 @@ impl Volumes {
         format!("/nodes/{}/storage/{}/{last}", self.host, self.storage.name)
     }
 
-    pub async fn find_ready(&self, inputs: &Inputs) -> Result<Option<Stored>> {
+    pub async fn find_ready(&self, identity: &ImageId) -> Result<Option<PublishedImage>> {
         Ok(self
             .list()
             .await?
             .into_iter()
-            .find(|file| file.inputs == *inputs && file.state == State::Ready))
+            .find(|file| file.identity == *identity && file.state == State::Ready))
     }
 
     /// An upload whose reply was lost, or a killed run's, may still be copying on the host that we
@@ -79,7 +80,12 @@ impl Volumes {
         Ok(())
     }
 
-    async fn upload(&self, inputs: &Inputs, payload: &Payload, task: &Task) -> Result<(), Setback> {
+    async fn upload(
+        &self,
+        identity: &ImageId,
+        payload: &Payload,
+        task: &Task,
+    ) -> Result<(), ApiError> {
         // All is at hand beforehand, because Proxmox drops an upload that stalls for five seconds.
         let (file, sha256) = (payload.get().await?.file, payload.hash("sha256").await?);
         // Its parser is a pattern match: these parts, in this order and this spelling.
@@ -92,7 +98,7 @@ impl Volumes {
             "{}{}; filename=\"{}-{}.qcow2\"\r\nContent-Type: application/octet-stream\r\n\r\n",
             fields.map(|(name, value)| format!("{}\r\n\r\n{value}\r\n", part(name))).concat(),
             part("filename"),
-            inputs.stem(),
+            identity.stem(),
             file.size
         );
         let kind = HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}"))
@@ -116,16 +122,16 @@ impl ImageStore for Volumes {
         self.storage.location(&self.host)
     }
 
-    async fn list(&self) -> Result<Vec<Stored>> {
+    async fn list(&self) -> Result<Vec<PublishedImage>> {
         let items: Vec<Value> =
             self.api.read(&self.path("content"), json!({"content": "import"})).await?;
         Ok(items.iter().filter_map(ours).collect())
     }
 
-    async fn check(&self, intent: Intent) -> Result<()> {
+    async fn check(&self, operation: Operation) -> Result<()> {
         let Storage { name, content, .. } = &self.storage;
         let mut problems = Problems::default();
-        if intent == Intent::Publish && !self.storage.takes("import") {
+        if operation == Operation::Publish && !self.storage.takes("import") {
             problems.add(
                 Error::input(format!("storage {name} does not take `import` content")).hint(
                     format!(
@@ -136,31 +142,36 @@ impl ImageStore for Volumes {
                 ),
             );
         }
-        let needed = match intent {
-            Intent::Publish => ["Datastore.AllocateTemplate"],
-            Intent::Delete => ["Datastore.Allocate"],
+        let needed = match operation {
+            Operation::Publish => ["Datastore.AllocateTemplate"],
+            Operation::Delete => ["Datastore.Allocate"],
         };
         problems.keep(privileges::check(&self.api, &[(self.storage.acl_path(), &needed)]).await);
         problems.finish()
     }
 
-    async fn publish(&self, wanted: &Wanted, payload: &Payload, task: &Task) -> Result<Stored> {
-        let inputs = &wanted.inputs;
+    async fn publish(
+        &self,
+        desired: &DesiredImage,
+        payload: &Payload,
+        task: &Task,
+    ) -> Result<PublishedImage> {
+        let identity = &desired.identity;
         persist(async || {
             self.await_copies().await?;
-            if let Some(file) = self.find_ready(inputs).await? {
+            if let Some(file) = self.find_ready(identity).await? {
                 return Ok(file);
             }
-            self.upload(inputs, payload, task).await?;
+            self.upload(identity, payload, task).await?;
             let missing = || {
                 Error::failed("the upload ended well, but the storage does not list the whole file")
             };
-            Ok(self.find_ready(inputs).await?.ok_or_else(missing)?)
+            Ok(self.find_ready(identity).await?.ok_or_else(missing)?)
         })
         .await
     }
 
-    async fn relabel(&self, image: &Stored, _: &Relabel) -> Result<()> {
+    async fn relabel(&self, image: &PublishedImage, _: &Relabel) -> Result<()> {
         Err(Error::input(format!(
             "{} is a file, which has neither labels nor another name",
             image.id
@@ -168,11 +179,11 @@ impl ImageStore for Volumes {
     }
 
     /// A VM gets a copy of the file, and never refers to it.
-    async fn in_use(&self, _: &[Stored]) -> Result<HashSet<String>> {
+    async fn in_use(&self, _: &[PublishedImage]) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
-    async fn delete(&self, image: &Stored) -> Result<Deletion> {
+    async fn delete(&self, image: &PublishedImage) -> Result<Deletion> {
         let volume = self
             .api
             .host(&self.host)

@@ -7,7 +7,7 @@ use tonic::Code;
 
 use super::connection::{CALL_DEADLINE, check};
 use super::messages::{self, ApplyRequest, Data, FileInfo, MembersRequest, PathRequest};
-use super::{Connection, Fault};
+use super::{ApiError, Connection};
 use crate::secret::Secret;
 
 /// A node that has not joined etcd does not refuse such a call; it hangs.
@@ -69,23 +69,25 @@ impl fmt::Display for Service {
 
 impl Connection {
     /// Not in maintenance mode before Talos 1.13.
-    pub async fn version(&self) -> Result<String, Fault> {
+    pub async fn version(&self) -> Result<String, ApiError> {
         let method = "/machine.MachineService/Version";
         let reply = self.ask::<messages::Versions>(method, (), CALL_DEADLINE).await?;
         Ok(reply.version.unwrap_or_default().tag)
     }
 
     /// For a node in maintenance mode, which has no `try` mode before Talos 1.13.
-    pub async fn dry_run_first(&self, config: &Secret) -> Result<Applied, Fault> {
+    pub async fn dry_run_first(&self, config: &Secret) -> Result<Applied, ApiError> {
         self.send_config(config, messages::MODE_AUTO, true).await
     }
 
     /// For a configured node. In any mode but `try`, even a dry run cancels the rollback of a
     /// config that is on trial. In that mode Talos refuses a change that needs a reboot, once it
     /// has found the config valid.
-    pub async fn dry_run(&self, config: &Secret) -> Result<Applied, Fault> {
+    pub async fn dry_run(&self, config: &Secret) -> Result<Applied, ApiError> {
         match self.send_config(config, messages::MODE_TRY, true).await {
-            Err(Fault::Refused(_, text)) if text.contains("can't be applied in immediate mode") => {
+            Err(ApiError::Refused(_, text))
+                if text.contains("can't be applied in immediate mode") =>
+            {
                 Ok(Applied { reboots: true, warnings: Vec::new() })
             }
             verdict => verdict,
@@ -93,7 +95,7 @@ impl Connection {
     }
 
     /// Success only means that the node has accepted it.
-    pub async fn apply(&self, config: &Secret) -> Result<Applied, Fault> {
+    pub async fn apply(&self, config: &Secret) -> Result<Applied, ApiError> {
         self.send_config(config, messages::MODE_AUTO, false).await
     }
 
@@ -102,7 +104,7 @@ impl Connection {
         config: &Secret,
         mode: i32,
         dry_run: bool,
-    ) -> Result<Applied, Fault> {
+    ) -> Result<Applied, ApiError> {
         let method = "/machine.MachineService/ApplyConfiguration";
         let request = ApplyRequest { data: config.expose().into(), mode, dry_run };
         let reply = self.ask::<messages::Applications>(method, request, CALL_DEADLINE).await?;
@@ -110,10 +112,10 @@ impl Connection {
     }
 
     /// The node looks only at its own disk, so this founds a second cluster if there is one.
-    pub async fn bootstrap(&self) -> Result<(), Fault> {
+    pub async fn bootstrap(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Bootstrap";
         match self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
-            Err(Fault::Refused(Code::AlreadyExists | Code::Unknown, text))
+            Err(ApiError::Refused(Code::AlreadyExists | Code::Unknown, text))
                 if text.contains("not empty") =>
             {
                 Ok(())
@@ -122,13 +124,13 @@ impl Connection {
         }
     }
 
-    pub async fn reboot(&self) -> Result<(), Fault> {
+    pub async fn reboot(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Reboot";
         self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
     }
 
     /// It neither drains the node nor leaves etcd.
-    pub async fn reset(&self, wipe: Wipe) -> Result<(), Fault> {
+    pub async fn reset(&self, wipe: Wipe) -> Result<(), ApiError> {
         let labels = match wipe {
             Wipe::SystemDisk => Vec::new(),
             Wipe::Data => self.data_partitions().await?,
@@ -149,7 +151,7 @@ impl Connection {
     }
 
     /// It pulls the installer before it answers, and then drains, installs and reboots by itself.
-    pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), Fault> {
+    pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), ApiError> {
         let request = messages::UpgradeRequest { image: installer.into(), preserve };
         self.ask::<messages::Acknowledgements>(
             "/machine.MachineService/Upgrade",
@@ -160,24 +162,24 @@ impl Connection {
         .map(drop)
     }
 
-    pub async fn etcd_snapshot(&self, mut take: impl FnMut(&[u8])) -> Result<(), Fault> {
+    pub async fn etcd_snapshot(&self, mut take: impl FnMut(&[u8])) -> Result<(), ApiError> {
         let each = |Data { metadata, bytes }| check(metadata).map(|()| take(&bytes));
         self.stream("/machine.MachineService/EtcdSnapshot", (), LONG_DEADLINE, each).await
     }
 
     /// It also stops its etcd, and deletes the data.
-    pub async fn leave_etcd(&self) -> Result<(), Fault> {
+    pub async fn leave_etcd(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/EtcdLeaveCluster";
         self.ask::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
     }
 
-    pub async fn remove_etcd_member(&self, id: u64) -> Result<(), Fault> {
+    pub async fn remove_etcd_member(&self, id: u64) -> Result<(), ApiError> {
         let (method, request) =
             ("/machine.MachineService/EtcdRemoveMemberByID", messages::RemoveMemberRequest { id });
         self.ask::<messages::Acknowledgements>(method, request, CALL_DEADLINE).await.map(drop)
     }
 
-    pub async fn services(&self) -> Result<Vec<Service>, Fault> {
+    pub async fn services(&self) -> Result<Vec<Service>, ApiError> {
         let method = "/machine.MachineService/ServiceList";
         let reply = self.ask::<messages::ServiceLists>(method, (), CALL_DEADLINE).await?;
         let services = reply.services.into_iter().map(|service| {
@@ -194,16 +196,16 @@ impl Connection {
     }
 
     /// As its own etcd has them.
-    pub async fn etcd_members(&self) -> Result<Vec<EtcdMember>, Fault> {
+    pub async fn etcd_members(&self) -> Result<Vec<EtcdMember>, ApiError> {
         self.list_members(true).await
     }
 
     /// As any control plane that it knows of has them, even one that the project lacks.
-    pub async fn etcd_members_anywhere(&self) -> Result<Vec<EtcdMember>, Fault> {
+    pub async fn etcd_members_anywhere(&self) -> Result<Vec<EtcdMember>, ApiError> {
         self.list_members(false).await
     }
 
-    async fn list_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, Fault> {
+    async fn list_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, ApiError> {
         let method = "/machine.MachineService/EtcdMemberList";
         let request = MembersRequest { query_local };
         let reply = self.ask::<messages::MemberLists>(method, request, ETCD_DEADLINE).await?;
@@ -218,30 +220,30 @@ impl Connection {
         Ok(members)
     }
 
-    pub async fn has_etcd_data(&self) -> Result<bool, Fault> {
+    pub async fn has_etcd_data(&self) -> Result<bool, ApiError> {
         let request = PathRequest { path: ETCD_DATA.into() };
         let listing = self.call("/machine.MachineService/List", request, CALL_DEADLINE).await?;
         let mut names = Vec::new();
         for FileInfo { metadata, name, error } in listing {
             check(metadata)?;
             if !error.is_empty() {
-                return Err(Fault::Refused(Code::Unknown, error));
+                return Err(ApiError::Refused(Code::Unknown, error));
             }
             names.push(name);
         }
         // The folder lists itself, so nothing at all is no proof that it is empty.
         if names.is_empty() {
-            return Err(Fault::malformed(format_args!("it does not list {ETCD_DATA}")));
+            return Err(ApiError::malformed(format_args!("it does not list {ETCD_DATA}")));
         }
         Ok(names.iter().any(|name| name.trim_end_matches('/') != ETCD_DATA))
     }
 
     /// It changes with each boot.
-    pub async fn boot_id(&self) -> Result<Vec<u8>, Fault> {
+    pub async fn boot_id(&self) -> Result<Vec<u8>, ApiError> {
         self.read("/proc/sys/kernel/random/boot_id").await
     }
 
-    pub(super) async fn read(&self, path: &str) -> Result<Vec<u8>, Fault> {
+    pub(super) async fn read(&self, path: &str) -> Result<Vec<u8>, ApiError> {
         let (request, mut contents) = (PathRequest { path: path.into() }, Vec::new());
         for Data { metadata, bytes } in
             self.call("/machine.MachineService/Read", request, CALL_DEADLINE).await?

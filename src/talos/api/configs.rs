@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::messages::MachineConfigSpec;
-use super::{Connection, Fault};
+use super::{ApiError, Connection};
 use crate::secret::Secret;
 
 const CONFIGS: (&str, &str) = ("config", "MachineConfigs.config.talos.dev");
@@ -25,28 +25,28 @@ pub enum Saved {
 }
 
 impl Connection {
-    pub async fn configs(&self, talos: &str) -> Result<Configs, Fault> {
+    pub async fn configs(&self, talos: &str) -> Result<Configs, ApiError> {
         let mut all = self.specs(CONFIGS, "").await?.unwrap_or_default();
         let mut take = |id: &str| {
             let found = all.extract_if(.., |(metadata, _)| metadata.id == id).next();
             found
                 .map(|(metadata, spec)| {
                     let config = MachineConfigSpec::decode(spec.proto.as_slice());
-                    Ok((metadata, Secret::new(config.map_err(Fault::malformed)?.text)))
+                    Ok((metadata, Secret::new(config.map_err(ApiError::malformed)?.text)))
                 })
                 .transpose()
         };
-        let (active, persistent): (Result<_, Fault>, _) = (take("v1alpha1"), take("persistent"));
+        let (active, persistent): (Result<_, ApiError>, _) = (take("v1alpha1"), take("persistent"));
         let (metadata, active) =
-            active?.ok_or(Fault::Silent("it has not loaded its config".into()))?;
+            active?.ok_or(ApiError::NoAnswer("it has not loaded its config".into()))?;
         let has_file = ["v1.7.", "v1.8.", "v1.9."].iter().any(|minor| talos.starts_with(minor));
         let saved = match persistent? {
             Some((_, text)) => Saved::Text(text),
             None if has_file => match self.read(SAVED_FILE).await {
                 Ok(bytes) => Saved::Text(Secret::new(String::from_utf8_lossy(&bytes))),
                 // It writes the file only during its first boot.
-                Err(Fault::Refused(..)) => Saved::Same,
-                Err(fault) => return Err(fault),
+                Err(ApiError::Refused(..)) => Saved::Same,
+                Err(error) => return Err(error),
             },
             // Nothing was saved since the boot, so each update began or ended a trial.
             None if metadata.version.parse().is_ok_and(|count: u64| count.is_multiple_of(2)) => {

@@ -32,20 +32,20 @@ const LARGEST_STATUS: u32 = 16 << 20;
 const LARGEST_MESSAGE: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
-pub enum Fault {
+pub enum ApiError {
     /// No answer. A call that changes something may have had its effect all the same.
-    Silent(String),
+    NoAnswer(String),
     Certificate(CertificateError),
     Refused(Code, String),
 }
 
-impl Fault {
+impl ApiError {
     pub fn code(&self) -> Option<Code> {
         if let Self::Refused(code, _) = self { Some(*code) } else { None }
     }
 
     /// Whether the same call may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(Code::FailedPrecondition, text) => {
                 ["not available yet", "not in sync yet", "already in progress", "is rebooting"]
@@ -53,7 +53,7 @@ impl Fault {
                     .any(|phrase| text.contains(phrase))
             }
             Self::Refused(..) => false,
-            Self::Silent(_) | Self::Certificate(_) => true,
+            Self::NoAnswer(_) | Self::Certificate(_) => true,
         }
     }
 
@@ -65,29 +65,29 @@ impl Fault {
         let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
         match tls.and_then(Untrusted::inside).map(|untrusted| &untrusted.cause) {
             Some(rustls::Error::InvalidCertificate(cause)) => Self::Certificate(cause.clone()),
-            _ => Self::Silent(format!("TLS failed: {error}")),
+            _ => Self::NoAnswer(format!("TLS failed: {error}")),
         }
     }
 }
 
-impl From<tonic::Status> for Fault {
+impl From<tonic::Status> for ApiError {
     fn from(status: tonic::Status) -> Self {
         // tonic words a broken connection as a status too, and only then has a source.
         let is_ours = std::error::Error::source(&status).is_some();
         match status.code() {
-            _ if is_ours => Self::Silent("the connection was cut".into()),
+            _ if is_ours => Self::NoAnswer("the connection was cut".into()),
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => {
-                Self::Silent(status.message().into())
+                Self::NoAnswer(status.message().into())
             }
             code => Self::Refused(code, status.message().into()),
         }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Silent(text) | Self::Refused(_, text) => {
+            Self::NoAnswer(text) | Self::Refused(_, text) => {
                 // A node's words must not steer the terminal.
                 f.write_str(&text.trim().replace(|c: char| c.is_control() && c != '\n', " "))
             }
@@ -96,13 +96,13 @@ impl fmt::Display for Fault {
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Self::failed(fault)
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        Self::failed(error)
     }
 }
 
-pub(super) fn check(metadata: Option<Metadata>) -> Result<(), Fault> {
+pub(super) fn check(metadata: Option<Metadata>) -> Result<(), ApiError> {
     match metadata.filter(|metadata| !metadata.error.is_empty()) {
         Some(Metadata { error, status }) => {
             let code = status.map_or(Code::Unknown, |status| status.code.into());
@@ -137,8 +137,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(address: &Address, tls: Arc<ClientConfig>) -> Result<Self, Fault> {
-        let cannot = |cause: &dyn fmt::Display| Fault::Silent(format!("cannot connect: {cause}"));
+    pub(super) async fn open(address: &Address, tls: Arc<ClientConfig>) -> Result<Self, ApiError> {
+        let cannot =
+            |cause: &dyn fmt::Display| ApiError::NoAnswer(format!("cannot connect: {cause}"));
         let (host, authority) = (address.host.to_string(), address.host.with_port(address.port));
         let name = ServerName::try_from(host.clone()).map_err(|cause| cannot(&cause))?;
         let origin = format!("https://{authority}").parse().map_err(|cause| cannot(&cause))?;
@@ -147,7 +148,7 @@ impl Connection {
             let tcp = tcp.map_err(|cause| cannot(&cause))?;
             tcp.set_nodelay(true).ok();
             let stream = tokio_rustls::TlsConnector::from(tls).connect(name, tcp).await;
-            let stream = TokioIo::new(stream.map_err(Fault::of_handshake)?);
+            let stream = TokioIo::new(stream.map_err(ApiError::of_handshake)?);
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder.max_header_list_size(LARGEST_STATUS);
             builder.handshake(stream).await.map_err(|cause| cannot(&cause))
@@ -166,7 +167,7 @@ impl Connection {
         method: &'static str,
         request: impl Message + 'static,
         deadline: Duration,
-    ) -> Result<Vec<R>, Fault> {
+    ) -> Result<Vec<R>, ApiError> {
         let mut messages = Vec::new();
         let keep = |message| {
             messages.push(message);
@@ -181,8 +182,8 @@ impl Connection {
         method: &'static str,
         request: impl Message + 'static,
         deadline: Duration,
-        mut take: impl FnMut(R) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut take: impl FnMut(R) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
         let exchange = async {
             let mut grpc = self.grpc.clone();
             grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
@@ -196,9 +197,9 @@ impl Connection {
             }
             Ok(())
         };
-        let silence = |_| Err(Fault::Silent(format!("no answer in {deadline:?}")));
+        let silence = |_| Err(ApiError::NoAnswer(format!("no answer in {deadline:?}")));
         let outcome = timeout(deadline, exchange).await.unwrap_or_else(silence);
-        let verdict = outcome.as_ref().err().map(Fault::code);
+        let verdict = outcome.as_ref().err().map(ApiError::code);
         tracing::debug!("{} {method}: {:?}", self.address, verdict.unwrap_or(Some(Code::Ok)));
         outcome
     }
@@ -208,10 +209,10 @@ impl Connection {
         method: &'static str,
         request: impl Message + 'static,
         deadline: Duration,
-    ) -> Result<R::Entry, Fault> {
+    ) -> Result<R::Entry, ApiError> {
         let reply = self.call::<R>(method, request, deadline).await?.pop();
         let (metadata, entry) =
-            reply.and_then(R::into_entry).ok_or_else(|| Fault::malformed("it is empty"))?;
+            reply.and_then(R::into_entry).ok_or_else(|| ApiError::malformed("it is empty"))?;
         check(metadata).map(|()| entry)
     }
 }

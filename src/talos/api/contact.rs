@@ -7,7 +7,7 @@ use rustls::client::ResolvesClientCert;
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, ClientConfig, SignatureScheme};
 
-use super::{Connection, Fault, Stage};
+use super::{ApiError, Connection, Stage};
 use crate::error::Result;
 use crate::http::{Tls, Trust};
 use crate::model::Address;
@@ -20,10 +20,10 @@ pub enum Contact {
     Maintenance(Connection),
     /// It is configured with other secrets.
     Foreign,
-    Unknown(Fault),
+    Unknown(ApiError),
 }
 
-pub struct Dialler {
+pub struct Connector {
     verified: Arc<ClientConfig>,
     anonymous: ClientConfig,
 }
@@ -51,7 +51,7 @@ fn for_grpc(tls: &Tls) -> Result<ClientConfig> {
     Ok(config)
 }
 
-impl Dialler {
+impl Connector {
     pub fn new(secrets: &Secrets) -> Result<Self> {
         Ok(Self {
             verified: Arc::new(for_grpc(&secrets.talos_admin()?.tls()?)?),
@@ -64,8 +64,8 @@ impl Dialler {
         // An expired certificate is reported before an unknown issuer, so any may be a stranger's.
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => return Contact::Ours(connection),
-            Err(Fault::Certificate(_)) => {}
-            Err(fault) => return Contact::Unknown(fault),
+            Err(ApiError::Certificate(_)) => {}
+            Err(error) => return Contact::Unknown(error),
         }
         let was_asked = Arc::new(WasAskedForCertificate::default());
         let mut anonymous = self.anonymous.clone();
@@ -74,13 +74,13 @@ impl Dialler {
             let connection = Connection::open(address, Arc::new(anonymous)).await?;
             match connection.status().await?.stage {
                 Stage::Maintenance => Ok(connection),
-                stage => Err(Fault::Silent(format!("it is {stage}"))),
+                stage => Err(ApiError::NoAnswer(format!("it is {stage}"))),
             }
         };
         match probe.await {
             Ok(connection) => Contact::Maintenance(connection),
             Err(_) if was_asked.0.load(Ordering::Relaxed) => self.whose(address).await,
-            Err(fault) => Contact::Unknown(fault),
+            Err(error) => Contact::Unknown(error),
         }
     }
 
@@ -89,10 +89,10 @@ impl Dialler {
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => Contact::Ours(connection),
             // Every cluster's authority has the same name, so usually it is the signature.
-            Err(Fault::Certificate(
+            Err(ApiError::Certificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
             )) => Contact::Foreign,
-            Err(fault) => Contact::Unknown(fault),
+            Err(error) => Contact::Unknown(error),
         }
     }
 }

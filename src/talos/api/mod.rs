@@ -9,6 +9,6 @@ mod resources;
 
 pub use self::calls::{Applied, EtcdMember, Service, Wipe};
 pub use self::configs::{Configs, Saved};
-pub use self::connection::{Connection, Fault};
-pub use self::contact::{Contact, Dialler};
+pub use self::connection::{ApiError, Connection};
+pub use self::contact::{Connector, Contact};
 pub use self::resources::{Disk, Hardware, Link, Stage, Status};

@@ -8,7 +8,7 @@ use tonic::Code;
 
 use super::connection::CALL_DEADLINE;
 use super::messages::{self, ResourceMetadata, ResourceReply, ResourceRequest, Spec};
-use super::{Connection, Fault};
+use super::{ApiError, Connection};
 use crate::model::{Digest, Mac, Platform, SchematicId};
 use crate::yaml::Document;
 
@@ -158,9 +158,9 @@ impl Hardware {
     }
 }
 
-fn decode<T: DeserializeOwned>(spec: Spec, (_, kind): Kind) -> Result<T, Fault> {
+fn decode<T: DeserializeOwned>(spec: Spec, (_, kind): Kind) -> Result<T, ApiError> {
     let document = Document::parse(kind, spec.yaml);
-    document.and_then(|document| document.decode()).map_err(Fault::malformed)
+    document.and_then(|document| document.decode()).map_err(ApiError::malformed)
 }
 
 impl Connection {
@@ -169,18 +169,18 @@ impl Connection {
         &self,
         kind: Kind,
         id: &str,
-    ) -> Result<Option<Vec<(ResourceMetadata, Spec)>>, Fault> {
+    ) -> Result<Option<Vec<(ResourceMetadata, Spec)>>, ApiError> {
         let method =
             if id.is_empty() { "/cosi.resource.State/List" } else { "/cosi.resource.State/Get" };
         let request =
             ResourceRequest { namespace: kind.0.into(), kind: kind.1.into(), id: id.into() };
         match self.call::<ResourceReply>(method, request, CALL_DEADLINE).await {
-            Err(Fault::Refused(Code::PermissionDenied, text))
+            Err(ApiError::Refused(Code::PermissionDenied, text))
                 if !text.contains("not authorized") =>
             {
                 Ok(None)
             }
-            Err(Fault::Refused(Code::NotFound, _)) => Ok(Some(Vec::new())),
+            Err(ApiError::Refused(Code::NotFound, _)) => Ok(Some(Vec::new())),
             replies => {
                 let resources = replies?.into_iter().filter_map(|reply| reply.resource);
                 Ok(Some(resources.filter_map(|found| found.metadata.zip(found.spec)).collect()))
@@ -191,7 +191,7 @@ impl Connection {
     async fn list<T: DeserializeOwned>(
         &self,
         kind: Kind,
-    ) -> Result<Option<Vec<(String, T)>>, Fault> {
+    ) -> Result<Option<Vec<(String, T)>>, ApiError> {
         let Some(specs) = self.specs(kind, "").await? else { return Ok(None) };
         specs
             .into_iter()
@@ -200,45 +200,45 @@ impl Connection {
             .map(Some)
     }
 
-    async fn get(&self, kind: Kind, id: &str) -> Result<Option<Spec>, Fault> {
+    async fn get(&self, kind: Kind, id: &str) -> Result<Option<Spec>, ApiError> {
         Ok(self.specs(kind, id).await?.unwrap_or_default().pop().map(|(_, spec)| spec))
     }
 
     /// One text field of a resource that may be missing.
-    async fn field(&self, kind: Kind, id: &str, key: &str) -> Result<Option<String>, Fault> {
+    async fn field(&self, kind: Kind, id: &str, key: &str) -> Result<Option<String>, ApiError> {
         let Some(spec) = self.get(kind, id).await? else { return Ok(None) };
-        let document = Document::parse(kind.1, spec.yaml).map_err(Fault::malformed)?;
+        let document = Document::parse(kind.1, spec.yaml).map_err(ApiError::malformed)?;
         Ok(document.as_text()[key].as_str().map(String::from))
     }
 
     /// None if it does not say yet.
-    pub async fn has_secure_boot(&self) -> Result<Option<bool>, Fault> {
+    pub async fn has_secure_boot(&self) -> Result<Option<bool>, ApiError> {
         Ok(self.field(SECURITY, "securitystate", "secureBoot").await?.map(|flag| flag == "true"))
     }
 
     /// Whether a fatal error would still take it back to the image from before its last upgrade.
     /// Talos deletes this key of the META partition once the node is running and ready.
-    pub async fn can_roll_back(&self) -> Result<bool, Fault> {
+    pub async fn can_roll_back(&self) -> Result<bool, ApiError> {
         Ok(self.get(META_KEYS, "0x06").await?.is_some())
     }
 
-    pub async fn status(&self) -> Result<Status, Fault> {
+    pub async fn status(&self) -> Result<Status, ApiError> {
         let spec = self.get(STATUSES, "machine").await?;
-        decode(spec.ok_or(Fault::Silent("it is starting".into()))?, STATUSES)
+        decode(spec.ok_or(ApiError::NoAnswer("it is starting".into()))?, STATUSES)
     }
 
     /// What `version` gives, for maintenance mode. Talos has it from 1.10.
-    pub async fn version_in_maintenance(&self) -> Result<Option<String>, Fault> {
+    pub async fn version_in_maintenance(&self) -> Result<Option<String>, ApiError> {
         self.field(VERSIONS, "version", "version").await
     }
 
     /// The first label of the one in use, wherever it came from.
-    pub async fn hostname(&self) -> Result<Option<String>, Fault> {
+    pub async fn hostname(&self) -> Result<Option<String>, ApiError> {
         self.field(HOSTNAMES, "hostname", "hostname").await
     }
 
     /// None unless the running image came from an Image Factory.
-    pub async fn schematic(&self) -> Result<Option<SchematicId>, Fault> {
+    pub async fn schematic(&self) -> Result<Option<SchematicId>, ApiError> {
         #[derive(Deserialize)]
         struct Extension {
             metadata: Manifest,
@@ -254,7 +254,7 @@ impl Connection {
     }
 
     /// Those with the config and the data. From Talos 1.14 on, parts of /var may have their own.
-    pub(super) async fn data_partitions(&self) -> Result<Vec<&'static str>, Fault> {
+    pub(super) async fn data_partitions(&self) -> Result<Vec<&'static str>, ApiError> {
         let mut labels = vec!["STATE", "EPHEMERAL"];
         for id in ["ETCD", "CRI", "KUBELET", "LOG"] {
             let kind = self.field(VOLUMES, id, "type").await?;
@@ -263,7 +263,7 @@ impl Connection {
         Ok(labels)
     }
 
-    pub async fn hardware(&self) -> Result<Hardware, Fault> {
+    pub async fn hardware(&self) -> Result<Hardware, ApiError> {
         let (uuid, platform, links, (disks, system_disk)) = tokio::try_join!(
             self.field(SYSTEMS, "systeminformation", "uuid"),
             self.field(PLATFORMS, "platformmetadata", "platform"),
@@ -280,7 +280,7 @@ impl Connection {
         })
     }
 
-    async fn disks(&self) -> Result<(Vec<Disk>, Option<String>), Fault> {
+    async fn disks(&self) -> Result<(Vec<Disk>, Option<String>), ApiError> {
         if let Some(disks) = self.list::<Disk>(DISKS).await? {
             let system_disk = self.field(SYSTEM_DISKS, "system-disk", "diskID").await?;
             let system_disk = system_disk.map(|id| format!("/dev/{id}"));

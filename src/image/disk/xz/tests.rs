@@ -6,7 +6,7 @@ use liblzma::stream::{CONCATENATED, Check, MtStreamBuilder, Stream};
 use proptest::prelude::*;
 
 use super::*;
-use crate::files::{Access, Stage};
+use crate::files::{Access, StagingDir};
 use crate::image::disk::{self, Packing};
 
 #[derive(Clone, Debug)]
@@ -74,7 +74,7 @@ fn compress(layout: &Layout) -> Vec<u8> {
 
 fn ours(packed: &[u8], read_size: usize) -> io::Result<Vec<u8>> {
     let dir = tempfile::tempdir().unwrap();
-    let stage = Stage::beside(&dir.path().join("disk")).unwrap();
+    let stage = StagingDir::beside(&dir.path().join("disk")).unwrap();
     let draft = stage.create("raw", Access::Umask).unwrap();
     let mut input = BufReader::with_capacity(read_size, packed);
     disk::unpack(Packing::Xz, &mut input, &Sink::new(Some(&draft)))?;

@@ -22,7 +22,7 @@ use super::catalogue::{BalancerType, ServerType};
 use super::sweep::warn_if_builder;
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
-use crate::provider::{Estate, Found, Jobs, Order, Owner};
+use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
 /// Each listing is of the whole project, since a stranger's name or address gets in our way too.
 pub struct Servers {
@@ -100,17 +100,17 @@ impl Servers {
 }
 
 #[async_trait(?Send)]
-impl Estate for Servers {
-    fn machines(&self) -> Vec<Found> {
+impl Inventory for Servers {
+    fn machines(&self) -> Vec<Machine> {
         self.ours(&self.servers).filter_map(Resource::machine).collect()
     }
 
-    fn sharing_secrets(&self) -> Vec<(String, Found)> {
+    fn sharing_secrets(&self) -> Vec<(String, Machine)> {
         let others = self.servers_sharing_secrets();
         others.filter_map(|(cluster, server)| Some((cluster.into(), server.machine()?))).collect()
     }
 
-    fn namesakes(&self) -> usize {
+    fn name_conflicts(&self) -> usize {
         let others = self.servers.iter().filter(|server| !server.is_of(&self.owner));
         others
             .filter(|server| {
@@ -120,11 +120,11 @@ impl Estate for Servers {
     }
 
     /// A listing is whole or an error.
-    fn is_whole(&self) -> Result<()> {
+    fn is_complete(&self) -> Result<()> {
         Ok(())
     }
 
-    fn assigned(&self) -> BTreeMap<String, String> {
+    fn outputs(&self) -> BTreeMap<String, String> {
         let floating = self.in_use(&self.floating_ips).map(|floating| floating.details.ip.clone());
         let balanced =
             self.in_use(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
@@ -139,30 +139,30 @@ impl Estate for Servers {
         self.parts().into_iter().map(|part| (part.kind, part.name.into())).collect()
     }
 
-    fn plan(&self, order: &Order) -> Result<Jobs> {
+    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
         let notes = self.firewall_note().map(|note| (self.owner.name.to_string(), note));
-        Ok(Jobs { jobs: self.jobs(order)?, notes: notes.into_iter().collect() })
+        Ok(TargetPlan { jobs: self.jobs(order)?, notes: notes.into_iter().collect() })
     }
 
     /// Hetzner tells neither a token's rights nor a project's limits.
-    async fn check(&self, order: &Order) -> Result<()> {
+    async fn check(&self, order: &DesiredTarget) -> Result<()> {
         self.jobs(order)?;
         self.check_snapshots(order).await
     }
 
-    async fn provide(&self, order: &Order) -> Result<()> {
+    async fn apply(&self, order: &DesiredTarget) -> Result<()> {
         if order.machines.is_empty() {
             return Ok(());
         }
-        let shared = self.provide_shared(order).await?;
-        self.provide_servers(order, &shared).await
+        let shared = self.apply_shared(order).await?;
+        self.apply_servers(order, &shared).await
     }
 
-    async fn restart(&self, _: &Order, node: &NodeName) -> Result<()> {
+    async fn restart(&self, _: &DesiredTarget, node: &NodeName) -> Result<()> {
         Err(Error::failed(format!("no setting of {node}'s server takes a restart")))
     }
 
-    async fn check_destroy(&self, machines: &[Found]) -> Result<()> {
+    async fn check_destroy(&self, machines: &[Machine]) -> Result<()> {
         let protected = machines
             .iter()
             .filter_map(|machine| self.server(&machine.name))
@@ -170,16 +170,16 @@ impl Estate for Servers {
         refuse_protected(protected.map(|server| server.name.clone()))
     }
 
-    fn check_dismantle(&self) -> Result<()> {
+    fn check_destroy_shared(&self) -> Result<()> {
         let protected = self.parts().into_iter().filter(|part| part.is_protected);
         refuse_protected(protected.map(|part| format!("the {} {}", part.kind, part.name)))
     }
 
-    async fn destroy(&self, machines: &[Found]) -> Result<()> {
+    async fn destroy(&self, machines: &[Machine]) -> Result<()> {
         self.delete_servers(machines).await
     }
 
-    async fn dismantle(&self) -> Result<Vec<String>> {
+    async fn destroy_shared(&self) -> Result<Vec<String>> {
         self.delete_shared().await?;
         self.leftovers().await
     }

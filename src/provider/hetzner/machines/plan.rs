@@ -11,7 +11,7 @@ use crate::model::{Arch, Name, is_word};
 use crate::project::{BalancerSpec, Role};
 use crate::provider::hetzner::ROLE;
 use crate::provider::hetzner::catalogue::{BalancerType, ServerType, monthly};
-use crate::provider::{Deed, Inputs, Job, MachineOrder, Order};
+use crate::provider::{DesiredMachine, DesiredTarget, ImageId, ResourceAction, ResourceChange};
 use crate::suggest;
 
 /// Hetzner's limits.
@@ -23,7 +23,7 @@ fn fixed(what: impl std::fmt::Display) -> Error {
 }
 
 impl Servers {
-    pub(super) fn jobs(&self, order: &Order) -> Result<Vec<Job>> {
+    pub(super) fn jobs(&self, order: &DesiredTarget) -> Result<Vec<ResourceChange>> {
         if order.machines.is_empty() {
             return Ok(Vec::new());
         }
@@ -38,7 +38,7 @@ impl Servers {
     }
 
     /// The one that all locations are in.
-    pub(super) fn zone(&self, order: &Order) -> Result<&str> {
+    pub(super) fn zone(&self, order: &DesiredTarget) -> Result<&str> {
         let endpoint = &order.network.endpoint;
         let others = [
             endpoint.load_balancer.as_ref().and_then(|spec| spec.location.as_ref()),
@@ -78,12 +78,12 @@ impl Servers {
         }
     }
 
-    fn priced(&self, job: Job, amount: Option<f64>) -> Job {
+    fn priced(&self, job: ResourceChange, amount: Option<f64>) -> ResourceChange {
         let currency = self.pricing["currency"].as_str().unwrap_or("EUR");
         let detail = amount.map_or(job.detail.clone(), |amount| {
             format!("{}, {amount:.2} {currency} a month", job.detail)
         });
-        Job { detail, monthly: amount.map(|amount| (amount, currency.into())), ..job }
+        ResourceChange { detail, monthly: amount.map(|amount| (amount, currency.into())), ..job }
     }
 
     /// `kind` is `primary_ips` or `floating_ips`.
@@ -103,17 +103,21 @@ impl Servers {
         kind: &str,
         name: &str,
         detail: String,
-    ) -> Result<Job> {
+    ) -> Result<ResourceChange> {
         match all.iter().any(|other| other.name == name && !other.is_of(&self.owner)) {
             true => Err(Error::input(format!(
                 "the project has a {kind} `{name}` that is not this cluster's"
             ))
             .hint("rename one of them")),
-            false => Ok(Job::for_shared(Deed::Create, name, format!("{kind}{detail}"))),
+            false => Ok(ResourceChange::for_shared(
+                ResourceAction::Create,
+                name,
+                format!("{kind}{detail}"),
+            )),
         }
     }
 
-    fn shared_jobs(&self, order: &Order, zone: &str) -> Result<Vec<Job>> {
+    fn shared_jobs(&self, order: &DesiredTarget, zone: &str) -> Result<Vec<ResourceChange>> {
         let (name, network) = (self.owner.name.as_ref(), &order.network);
         let mut jobs = vec![self.firewall_job(), self.balancer_job(order)];
         jobs.push(match self.in_use(&self.networks) {
@@ -180,7 +184,7 @@ impl Servers {
     }
 
     /// The group of each server that is yet to be made: the first of its pool's with room.
-    pub(super) fn placements<'a>(&self, order: &'a Order) -> BTreeMap<&'a str, String> {
+    pub(super) fn placements<'a>(&self, order: &'a DesiredTarget) -> BTreeMap<&'a str, String> {
         let mut sizes: BTreeMap<String, usize> = self
             .ours(&self.groups)
             .map(|group| (group.name.clone(), group.details.servers.len()))
@@ -207,15 +211,15 @@ impl Servers {
             .collect()
     }
 
-    fn firewall_job(&self) -> Result<Option<Job>> {
-        let (wanted, name) = (self.rules.clone()?, self.owner.name.as_ref());
+    fn firewall_job(&self) -> Result<Option<ResourceChange>> {
+        let (desired, name) = (self.rules.clone()?, self.owner.name.as_ref());
         let found = self.firewall().map(|firewall| &firewall.details.rules[..]);
         let old = found.unwrap_or_default();
         let gone = old
             .iter()
-            .filter(|rule| !wanted.contains(rule))
+            .filter(|rule| !desired.contains(rule))
             .map(|rule| ("rule".into(), Some(rule.to_string()), None));
-        let new = wanted
+        let new = desired
             .iter()
             .filter(|rule| !old.contains(rule))
             .map(|rule| ("rule".into(), None, Some(rule.to_string())));
@@ -227,9 +231,13 @@ impl Servers {
         let job = match found {
             None => self.creation(&self.firewalls, "firewall", name, String::new())?,
             Some(_) if differences.is_empty() => return Ok(None),
-            Some(_) => Job::for_shared(Deed::Change, name, "firewall"),
+            Some(_) => ResourceChange::for_shared(ResourceAction::Change, name, "firewall"),
         };
-        Ok(Some(Job { differences, guards_nodes: self.sole(&self.servers).is_some(), ..job }))
+        Ok(Some(ResourceChange {
+            differences,
+            guards_nodes: self.sole(&self.servers).is_some(),
+            ..job
+        }))
     }
 
     /// With none named, the cheapest that Hetzner is not about to retire.
@@ -260,7 +268,7 @@ impl Servers {
         })
     }
 
-    fn balancer_job(&self, order: &Order) -> Result<Option<Job>> {
+    fn balancer_job(&self, order: &DesiredTarget) -> Result<Option<ResourceChange>> {
         let (name, found) = (
             self.owner.name.as_ref(),
             self.sole(&self.balancers).map(|balancer| &balancer.details),
@@ -298,8 +306,13 @@ impl Servers {
         }
         let is_done = found.public_net.enabled == Some(spec.public)
             && ![found.private_net.len(), found.services.len(), found.targets.len()].contains(&0);
-        Ok((!is_done)
-            .then(|| Job::for_shared(Deed::Change, name, format!("load balancer, {reach}"))))
+        Ok((!is_done).then(|| {
+            ResourceChange::for_shared(
+                ResourceAction::Change,
+                name,
+                format!("load balancer, {reach}"),
+            )
+        }))
     }
 
     pub(super) fn sold_out(&self, kind: &ServerType, place: &str) -> Error {
@@ -331,8 +344,8 @@ impl Servers {
 
     pub(super) fn design<'a>(
         &self,
-        machine: &'a MachineOrder,
-    ) -> Result<(&ServerType, &'a Inputs)> {
+        machine: &'a DesiredMachine,
+    ) -> Result<(&ServerType, &'a ImageId)> {
         let typed = machine.spec.server_type.as_ref().map_or("", AsRef::as_ref);
         let kind = self.types.iter().find(|kind| kind.name == typed).ok_or_else(|| {
             Error::input(format!("Hetzner has no server type `{typed}`"))
@@ -340,14 +353,14 @@ impl Servers {
         })?;
         let arch = if kind.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 };
         let image =
-            machine.images.iter().find(|image| image.inputs.arch == arch).ok_or_else(|| {
+            machine.images.iter().find(|image| image.identity.arch == arch).ok_or_else(|| {
                 Error::input(format!("{typed} is {arch}, and its image is not"))
                     .hint(format!("add {arch} to the image's `arch`"))
             })?;
-        Ok((kind, &image.inputs))
+        Ok((kind, &image.identity))
     }
 
-    fn server_job(&self, machine: &MachineOrder) -> Result<Option<Job>> {
+    fn server_job(&self, machine: &DesiredMachine) -> Result<Option<ResourceChange>> {
         let (name, place) = (machine.name.as_ref(), machine.place.as_ref());
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
         if let Some(found) = self.server(&machine.name).filter(|_| !machine.is_replaced) {
@@ -355,14 +368,14 @@ impl Servers {
             let is_done =
                 found.details.status == "running" && !found.details.private_net.is_empty();
             return Ok((!is_done).then(|| {
-                Job::for_machine(
-                    Deed::Start,
+                ResourceChange::for_machine(
+                    ResourceAction::Start,
                     &machine.name,
                     format!("server {} in {place}", found.id),
                 )
             }));
         }
-        let (kind, inputs) = self.design(machine)?;
+        let (kind, identity) = self.design(machine)?;
         if !is_word(name, 63) {
             return Err(
                 Error::input("its name is too long for a label").hint("keep to 63 characters")
@@ -380,16 +393,16 @@ impl Servers {
         )?;
         let price = monthly(&kind.prices, place)
             .map(|price| price + self.address_price("primary_ips", place).unwrap_or_default());
-        Ok(Some(Job {
+        Ok(Some(ResourceChange {
             is_machine: true,
-            image: Some((inputs.clone(), place.into())),
+            image: Some((identity.clone(), place.into())),
             ..self.priced(job, price)
         }))
     }
 
     fn refuse_changes(
         &self,
-        machine: &MachineOrder,
+        machine: &DesiredMachine,
         found: &Resource<Server>,
         ip: &str,
     ) -> Result<()> {
@@ -420,7 +433,7 @@ impl Servers {
 }
 
 /// Where the endpoint lives: as written, or with the first control plane.
-pub fn home<'a>(order: &'a Order, written: Option<&'a Name>) -> &'a str {
+pub fn home<'a>(order: &'a DesiredTarget, written: Option<&'a Name>) -> &'a str {
     let first = order.machines.iter().find(|machine| machine.role == Role::ControlPlane);
     written.or(first.map(|machine| &machine.place)).map_or("", AsRef::as_ref)
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::project::Role;
 use crate::provider::hetzner::ROLE;
-use crate::provider::{Found, Labels, Owner};
+use crate::provider::{Labels, Machine, Owner};
 
 pub const CLUSTER: &str = "talosimg/cluster";
 pub const CLUSTER_NAME: &str = "talosimg/cluster-name";
@@ -53,10 +53,10 @@ impl<T> Resource<T> {
 
 impl Resource<Server> {
     /// An autoscaler's servers may share the cluster's labels, and name no node.
-    pub fn machine(&self) -> Option<Found> {
+    pub fn machine(&self) -> Option<Machine> {
         let Self { id, labels, details, .. } = self;
         let is_control_plane = labels.get(ROLE)? == Role::ControlPlane.word();
-        Some(Found {
+        Some(Machine {
             name: labels.get(NODE)?.parse().ok()?,
             role: if is_control_plane { Role::ControlPlane } else { Role::Worker },
             id: id.to_string(),

@@ -11,8 +11,8 @@ use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
 use crate::provider::hetzner::ROLE;
-use crate::provider::hetzner::api::Refusal;
-use crate::provider::{Found, MachineOrder, Order, Stored};
+use crate::provider::hetzner::api::ApiError;
+use crate::provider::{DesiredMachine, DesiredTarget, Machine, PublishedImage};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -23,7 +23,7 @@ impl Servers {
         doing: &str,
         items: Vec<(&'a NodeName, T)>,
         problems: &mut Problems,
-        start: impl AsyncFn(T) -> Result<(U, Value), Refusal>,
+        start: impl AsyncFn(T) -> Result<(U, Value), ApiError>,
     ) -> Result<Vec<(&'a NodeName, U)>> {
         let task = Task::new(&self.owner.name);
         if !items.is_empty() {
@@ -31,7 +31,7 @@ impl Servers {
         }
         let started = stream::iter(items).map(async |(name, item)| (name, start(item).await));
         let started: Vec<_> = started.buffered(REQUESTS_AT_ONCE).collect().await;
-        let mut keep = |name, refusal: Refusal| problems.add(Error::from(refusal).context(name));
+        let mut keep = |name, refusal: ApiError| problems.add(Error::from(refusal).context(name));
         let (mut running, mut replies) = (Vec::new(), Vec::new());
         for (name, result) in started {
             match result {
@@ -54,11 +54,11 @@ impl Servers {
     /// None if its image is not published yet.
     fn snapshot_for<'a>(
         &self,
-        machine: &MachineOrder,
-        ready: &'a [(Stored, f64)],
-    ) -> Result<Option<&'a Stored>> {
-        let (kind, inputs) = self.design(machine)?;
-        let mut own = ready.iter().filter(|(snapshot, _)| snapshot.inputs == *inputs);
+        machine: &DesiredMachine,
+        ready: &'a [(PublishedImage, f64)],
+    ) -> Result<Option<&'a PublishedImage>> {
+        let (kind, identity) = self.design(machine)?;
+        let mut own = ready.iter().filter(|(snapshot, _)| snapshot.identity == *identity);
         match (own.clone().find(|(_, disk)| *disk <= kind.disk), own.next()) {
             (None, Some((snapshot, disk))) => {
                 let (id, name, has) = (&snapshot.id, &kind.name, kind.disk);
@@ -72,9 +72,9 @@ impl Servers {
         }
     }
 
-    pub(super) async fn check_snapshots(&self, order: &Order) -> Result<()> {
+    pub(super) async fn check_snapshots(&self, order: &DesiredTarget) -> Result<()> {
         let is_new =
-            |machine: &&MachineOrder| machine.is_replaced || self.server(&machine.name).is_none();
+            |machine: &&DesiredMachine| machine.is_replaced || self.server(&machine.name).is_none();
         let new: Vec<_> = order.machines.iter().filter(is_new).collect();
         let ready =
             if new.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
@@ -87,12 +87,12 @@ impl Servers {
     /// It stays off until it is behind the firewall and has its private address.
     async fn create_server(
         &self,
-        machine: &MachineOrder,
+        machine: &DesiredMachine,
         group: Option<&u64>,
         shared: &Shared,
-        snapshots: &[(Stored, f64)],
-    ) -> Result<(u64, Value), Refusal> {
-        let (kind, inputs) = self.design(machine)?;
+        snapshots: &[(PublishedImage, f64)],
+    ) -> Result<(u64, Value), ApiError> {
+        let (kind, identity) = self.design(machine)?;
         let missing = || Error::failed("its snapshot is gone").hint("run it again");
         let mut body = json!({
             "server_type": kind.name,
@@ -104,7 +104,7 @@ impl Servers {
             "ssh_keys": [self.sole(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name)],
             "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
         });
-        if let Some(text) = inputs.talos().and_then(user_data::for_talos) {
+        if let Some(text) = identity.talos().and_then(user_data::for_talos) {
             body["user_data"] = text.into();
         }
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
@@ -122,7 +122,7 @@ impl Servers {
         )
     }
 
-    pub(super) async fn provide_servers(&self, order: &Order, shared: &Shared) -> Result<()> {
+    pub(super) async fn apply_servers(&self, order: &DesiredTarget, shared: &Shared) -> Result<()> {
         let (api, placements, mut problems) =
             (&self.account.api, self.placements(order), Problems::default());
         let snapshots =
@@ -141,14 +141,14 @@ impl Servers {
             }
         }
         let create = async |machine| {
-            let machine: &MachineOrder = machine;
+            let machine: &DesiredMachine = machine;
             let group =
                 placements.get(machine.name.as_ref()).and_then(|group| shared.groups.get(group));
             let (id, reply) = self.create_server(machine, group, shared, &snapshots).await?;
             Ok(((machine, id), reply))
         };
         detached.extend(self.stage("creating", missing, &mut problems, create).await?);
-        let attach = async |(machine, id): (&MachineOrder, u64)| {
+        let attach = async |(machine, id): (&DesiredMachine, u64)| {
             let body = json!({"network": shared.network, "ip": machine.address.map(|address| address.addr())});
             Ok((
                 id,
@@ -168,7 +168,7 @@ impl Servers {
         problems.finish()
     }
 
-    pub(super) async fn delete_servers(&self, machines: &[Found]) -> Result<()> {
+    pub(super) async fn delete_servers(&self, machines: &[Machine]) -> Result<()> {
         let (doomed, mut problems) = (
             machines.iter().map(|machine| (&machine.name, &machine.id)).collect(),
             Problems::default(),

@@ -10,7 +10,7 @@ use super::resources::{Bare, CLUSTER, CLUSTER_NAME, NODE, Resource, Volume, labe
 use crate::error::{Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
-use crate::provider::Order;
+use crate::provider::DesiredTarget;
 use crate::provider::hetzner::api::deadline;
 use crate::provider::hetzner::rescue::ThrowAwayKey;
 use crate::provider::hetzner::{ROLE, selector};
@@ -40,7 +40,7 @@ impl Servers {
         name: &str,
         mut body: Value,
         more: &[(&str, &str)],
-    ) -> Result<(u64, Value), crate::provider::hetzner::api::Refusal> {
+    ) -> Result<(u64, Value), crate::provider::hetzner::api::ApiError> {
         let api = &self.account.api;
         (body["name"], body["labels"]) = (name.into(), json!(labels(&self.owner, more)));
         let find = async || {
@@ -73,12 +73,12 @@ impl Servers {
         Ok(id)
     }
 
-    pub(super) async fn provide_shared(&self, order: &Order) -> Result<Shared> {
-        let (name, wanted) = (self.owner.name.as_ref(), &order.network);
-        let firewall = self.provide_firewall().await?;
+    pub(super) async fn apply_shared(&self, order: &DesiredTarget) -> Result<Shared> {
+        let (name, desired) = (self.owner.name.as_ref(), &order.network);
+        let firewall = self.apply_firewall().await?;
         let subnet =
-            json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": wanted.nodes});
-        let body = json!({"ip_range": wanted.range, "subnets": [subnet]});
+            json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": desired.nodes});
+        let body = json!({"ip_range": desired.range, "subnets": [subnet]});
         let network =
             self.ensure(self.in_use(&self.networks), ("networks", "network"), name, body).await?;
         let (placements, mut groups) = (self.placements(order), BTreeMap::new());
@@ -98,7 +98,7 @@ impl Servers {
             let body = json!({"public_key": ThrowAwayKey::generate()?.public()?});
             self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?;
         }
-        if let Some(spec) = &wanted.endpoint.floating_ip {
+        if let Some(spec) = &desired.endpoint.floating_ip {
             let body =
                 json!({"type": "ipv4", "home_location": home(order, spec.location.as_ref())});
             self.ensure(
@@ -109,15 +109,15 @@ impl Servers {
             )
             .await?;
         }
-        if let Some(spec) = &wanted.endpoint.load_balancer
+        if let Some(spec) = &desired.endpoint.load_balancer
             && self.in_use(&self.balancers).is_none_or(|balancer| balancer.is_of(&self.owner))
         {
-            self.provide_balancer(order, spec, network).await?;
+            self.apply_balancer(order, spec, network).await?;
         }
         Ok(Shared { network, firewall, groups })
     }
 
-    async fn provide_firewall(&self) -> Result<u64> {
+    async fn apply_firewall(&self) -> Result<u64> {
         let (api, rules, found) = (&self.account.api, self.rules.clone()?, self.firewall());
         let id = self
             .ensure(
@@ -144,9 +144,9 @@ impl Servers {
     }
 
     /// It gets its service last, so that a private one never leads anywhere from outside.
-    async fn provide_balancer(
+    async fn apply_balancer(
         &self,
-        order: &Order,
+        order: &DesiredTarget,
         spec: &BalancerSpec,
         network: u64,
     ) -> Result<()> {

@@ -9,7 +9,7 @@ use super::{Vms, create};
 use crate::error::{Error, Problems, Result};
 use crate::project::BootMode;
 use crate::provider::proxmox::privileges::{self, VM_PRIVILEGES};
-use crate::provider::{Deed, Found, Order};
+use crate::provider::{DesiredTarget, Machine, ResourceAction};
 use crate::suggest;
 
 type Needs = BTreeMap<String, BTreeSet<&'static str>>;
@@ -19,12 +19,12 @@ fn names(listed: &[Value], key: &str) -> Vec<String> {
 }
 
 impl Vms {
-    pub(super) async fn check_order(&self, order: &Order) -> Result<()> {
+    pub(super) async fn check_order(&self, order: &DesiredTarget) -> Result<()> {
         let (mut problems, mut needs, mut asked) =
             (Problems::default(), Needs::new(), BTreeMap::new());
         for machine in &order.machines {
             let design = Design::new(&self.owner, order, machine)?;
-            if self.job(&design).is_some_and(|job| job.deed != Deed::Blocked) {
+            if self.job(&design).is_some_and(|job| job.action != ResourceAction::Blocked) {
                 problems.keep(self.check_machine(&design, &mut needs, &mut asked).await);
             }
         }
@@ -135,7 +135,7 @@ impl Vms {
         problems.finish()
     }
 
-    pub(super) async fn check_destruction(&self, machines: &[Found]) -> Result<()> {
+    pub(super) async fn check_destruction(&self, machines: &[Machine]) -> Result<()> {
         let mut problems = Problems::default();
         for vm in machines.iter().filter_map(|machine| self.own(&machine.name)) {
             let (name, vmid) = (&vm.mark.node, vm.mark.vmid);

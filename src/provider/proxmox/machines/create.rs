@@ -8,7 +8,7 @@ use super::Vms;
 use super::settings::Design;
 use super::vm::{Vm, until_done};
 use crate::error::{Error, Result};
-use crate::provider::proxmox::api::{self, Setback};
+use crate::provider::proxmox::api::{self, ApiError};
 
 /// The Proxmox CSI driver's volumes belong to it, and would go with a VM of that id.
 const CSI_OWNER: u64 = 9999;
@@ -25,7 +25,7 @@ impl Vms {
                 let vm = Vm { api, host, vmid };
                 match vm.settings(false).await? {
                     Some(found) if found.contains_key("lock") && !found.contains_key("name") => {
-                        return Err(Setback::busy(format!("VM {vmid} is still being made")));
+                        return Err(ApiError::busy(format!("VM {vmid} is still being made")));
                     }
                     Some(found)
                         if vm.mark_in(&found).is_some_and(|mark| {
@@ -45,7 +45,7 @@ impl Vms {
             drop(turn);
             match started {
                 // Someone else was quicker, and their restore is not ours to wait for.
-                Err(setback) if setback.says("already exists") => tried.set(None),
+                Err(error) if error.says("already exists") => tried.set(None),
                 started => api.finish_any(started?).await?,
             }
             Ok(false)
@@ -61,7 +61,7 @@ impl Vms {
             .read::<Value>("/cluster/nextid", serde_json::json!({"vmid": vmid}))
             .await
         {
-            Err(setback) if setback.says("already exists") => Ok(false),
+            Err(error) if error.says("already exists") => Ok(false),
             answer => Ok(answer.map(|_| true)?),
         }
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::model::NodeName;
 use crate::project::{BootMode, Role};
 use crate::provider::proxmox::properties::word;
-use crate::provider::{Found, MachineOrder, Owner};
+use crate::provider::{DesiredMachine, Machine, Owner};
 
 /// A line of the VM's description. Clones inherit that, so it names its own VMID.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub fn tags(owner: &Owner) -> [String; 2] {
 }
 
 impl Mark {
-    pub fn new(owner: &Owner, order: &MachineOrder, vmid: u64) -> Self {
+    pub fn new(owner: &Owner, order: &DesiredMachine, vmid: u64) -> Self {
         Self {
             node: order.name.clone(),
             cluster: owner.name.to_string(),
@@ -44,8 +44,8 @@ impl Mark {
         owner.is(&self.cluster, &self.id)
     }
 
-    pub fn machine_on(&self, host: &str) -> Found {
-        Found {
+    pub fn machine_on(&self, host: &str) -> Machine {
+        Machine {
             name: self.node.clone(),
             role: self.role,
             id: self.vmid.to_string(),

@@ -22,7 +22,10 @@ use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
 use crate::project::BootMode;
-use crate::provider::{Deed, Estate, Found, Job, Jobs, MachineOrder, Order, Owner};
+use crate::provider::{
+    DesiredMachine, DesiredTarget, Inventory, Machine, Owner, ResourceAction, ResourceChange,
+    TargetPlan,
+};
 use crate::suggest;
 
 pub struct Vms {
@@ -32,8 +35,8 @@ pub struct Vms {
     ours: Vec<OwnVm>,
     /// Each VM that has one of our nodes' names and is not ours, with its VMID.
     strangers: Vec<(String, u64)>,
-    namesakes: usize,
-    sharing_secrets: Vec<(String, Found)>,
+    name_conflicts: usize,
+    sharing_secrets: Vec<(String, Machine)>,
     /// Why there may be more of ours.
     doubt: Option<Error>,
     /// None if the target names it.
@@ -54,7 +57,7 @@ impl Vms {
         self.ours.iter().find(|vm| vm.mark.node == *node)
     }
 
-    fn kept(&self, machine: &MachineOrder) -> Option<&OwnVm> {
+    fn kept(&self, machine: &DesiredMachine) -> Option<&OwnVm> {
         self.own(&machine.name).filter(|_| !machine.is_replaced)
     }
 
@@ -69,28 +72,35 @@ impl Vms {
         })
     }
 
-    fn job(&self, design: &Design) -> Option<Job> {
+    fn job(&self, design: &Design) -> Option<ResourceChange> {
         let name = &design.machine.name;
         let host = self
             .kept(design.machine)
             .map_or(design.machine.place.to_string(), |vm| vm.host.clone());
-        let image = (design.boot() != BootMode::Pxe).then(|| (design.image.inputs.clone(), host));
+        let image = (design.boot() != BootMode::Pxe).then(|| (design.image.identity.clone(), host));
         let Some(vm) = self.kept(design.machine) else {
             return Some(match &self.doubt {
-                Some(doubt) => Job::for_machine(
-                    Deed::Blocked,
+                Some(doubt) => ResourceChange::for_machine(
+                    ResourceAction::Blocked,
                     name,
                     format!("its VM may exist unseen: {doubt}"),
                 ),
-                None => Job { image, ..Job::for_machine(Deed::Create, name, design.summary()) },
+                None => ResourceChange {
+                    image,
+                    ..ResourceChange::for_machine(ResourceAction::Create, name, design.summary())
+                },
             });
         };
         let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
         let can_boot = vm.next.get("boot").is_some_and(|order| order.contains(SYSTEM_DISK));
         if !vm.next.contains_key(SYSTEM_DISK) || !can_boot && vm.running.is_none() {
-            return Some(Job {
+            return Some(ResourceChange {
                 image,
-                ..Job::for_machine(Deed::Start, name, format!("{place}, which is half-made"))
+                ..ResourceChange::for_machine(
+                    ResourceAction::Start,
+                    name,
+                    format!("{place}, which is half-made"),
+                )
             });
         }
         let mut differences = design.differences(&vm.next);
@@ -101,11 +111,11 @@ impl Vms {
             }
         }
         differences.extend(design.growth(&vm.next));
-        let deed = match &vm.running {
-            None => Deed::Start,
-            Some(_) if differences.iter().any(Difference::needs_restart) => Deed::Restart,
+        let action = match &vm.running {
+            None => ResourceAction::Start,
+            Some(_) if differences.iter().any(Difference::needs_restart) => ResourceAction::Restart,
             Some(_) if differences.is_empty() => return None,
-            Some(_) => Deed::Change,
+            Some(_) => ResourceAction::Change,
         };
         // A seed's URL is the key to its node's config.
         let shown = |key: &str, value: Option<String>| match value {
@@ -117,7 +127,10 @@ impl Vms {
         let differences = differences
             .into_iter()
             .map(|Difference { key, from, to }| (key.clone(), shown(&key, from), to));
-        Some(Job { differences: differences.collect(), ..Job::for_machine(deed, name, place) })
+        Some(ResourceChange {
+            differences: differences.collect(),
+            ..ResourceChange::for_machine(action, name, place)
+        })
     }
 
     async fn stock(&self, design: &Design<'_>, host: &str, found: &Settings) -> Result<Stock> {
@@ -137,7 +150,7 @@ impl Vms {
                 Error::failed(format!("{} does not have its image", host.name)).hint("run it again")
             };
             stock.image =
-                Some(volumes.find_ready(&design.image.inputs).await?.ok_or_else(missing)?.id);
+                Some(volumes.find_ready(&design.image.identity).await?.ok_or_else(missing)?.id);
         }
         Ok(stock)
     }
@@ -159,24 +172,24 @@ impl Vms {
 }
 
 #[async_trait(?Send)]
-impl Estate for Vms {
-    fn machines(&self) -> Vec<Found> {
+impl Inventory for Vms {
+    fn machines(&self) -> Vec<Machine> {
         self.ours.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect()
     }
 
-    fn sharing_secrets(&self) -> Vec<(String, Found)> {
+    fn sharing_secrets(&self) -> Vec<(String, Machine)> {
         self.sharing_secrets.clone()
     }
 
-    fn namesakes(&self) -> usize {
-        self.namesakes
+    fn name_conflicts(&self) -> usize {
+        self.name_conflicts
     }
 
-    fn is_whole(&self) -> Result<()> {
+    fn is_complete(&self) -> Result<()> {
         self.doubt.clone().map_or(Ok(()), Err)
     }
 
-    fn assigned(&self) -> BTreeMap<String, String> {
+    fn outputs(&self) -> BTreeMap<String, String> {
         self.region.iter().map(|region| ("region".into(), region.clone())).collect()
     }
 
@@ -184,8 +197,8 @@ impl Estate for Vms {
         Vec::new()
     }
 
-    fn plan(&self, order: &Order) -> Result<Jobs> {
-        let (mut jobs, mut problems) = (Jobs::default(), Problems::default());
+    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
+        let (mut jobs, mut problems) = (TargetPlan::default(), Problems::default());
         for machine in &order.machines {
             let (name, own) = (&machine.name, self.kept(machine));
             let design = Design::new(&self.owner, order, machine).and_then(|design| {
@@ -219,15 +232,15 @@ impl Estate for Vms {
         problems.finish().map(|()| jobs)
     }
 
-    async fn check(&self, order: &Order) -> Result<()> {
+    async fn check(&self, order: &DesiredTarget) -> Result<()> {
         self.check_order(order).await
     }
 
-    async fn provide(&self, order: &Order) -> Result<()> {
+    async fn apply(&self, order: &DesiredTarget) -> Result<()> {
         let results = join_all(order.machines.iter().map(async |machine| {
             let design = Design::new(&self.owner, order, machine)?;
-            match self.job(&design).map(|job| job.deed) {
-                None | Some(Deed::Blocked | Deed::Restart) => Ok(()),
+            match self.job(&design).map(|job| job.action) {
+                None | Some(ResourceAction::Blocked | ResourceAction::Restart) => Ok(()),
                 Some(_) => self
                     .bring_up(&design, &Task::new(&machine.name))
                     .await
@@ -237,7 +250,7 @@ impl Estate for Vms {
         error::all(results.await).map(drop)
     }
 
-    async fn restart(&self, order: &Order, node: &NodeName) -> Result<()> {
+    async fn restart(&self, order: &DesiredTarget, node: &NodeName) -> Result<()> {
         let machine = order.machines.iter().find(|machine| machine.name == *node);
         let (machine, own) = machine
             .zip(self.own(node))
@@ -248,11 +261,11 @@ impl Estate for Vms {
         self.bring_up(&design, &task).await
     }
 
-    async fn check_destroy(&self, machines: &[Found]) -> Result<()> {
+    async fn check_destroy(&self, machines: &[Machine]) -> Result<()> {
         self.check_destruction(machines).await
     }
 
-    async fn destroy(&self, machines: &[Found]) -> Result<()> {
+    async fn destroy(&self, machines: &[Machine]) -> Result<()> {
         let doomed = machines.iter().filter_map(|machine| self.own(&machine.name));
         let results = join_all(doomed.map(async |own| {
             let task = Task::new(&own.mark.node);
@@ -276,12 +289,12 @@ impl Estate for Vms {
         error::all(moved).map(drop)
     }
 
-    fn check_dismantle(&self) -> Result<()> {
+    fn check_destroy_shared(&self) -> Result<()> {
         Ok(())
     }
 
     /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.
-    async fn dismantle(&self) -> Result<Vec<String>> {
+    async fn destroy_shared(&self) -> Result<Vec<String>> {
         let values = self.ours.iter().flat_map(|vm| vm.next.values());
         let volumes = values
             .filter_map(|value| value.split(',').next())

@@ -62,7 +62,7 @@ impl Cluster {
             let running = if *is_running { vm.settings(true).await? } else { None };
             Ok::<_, Error>((vm.settings(false).await?, running))
         }));
-        let (mut ours, mut strangers, mut namesakes) = (Vec::<OwnVm>::new(), Vec::new(), 0);
+        let (mut ours, mut strangers, mut name_conflicts) = (Vec::<OwnVm>::new(), Vec::new(), 0);
         let mut sharing_secrets = Vec::new();
         for ((vm, _), (next, running)) in candidates.iter().zip(looks.await?) {
             let Some(next) = next else {
@@ -90,7 +90,7 @@ impl Cluster {
                     if let Some(mark) = other.as_ref().filter(|mark| mark.id == owner.id) {
                         sharing_secrets.push((mark.cluster.clone(), mark.machine_on(vm.host)));
                     }
-                    namesakes +=
+                    name_conflicts +=
                         usize::from(other.is_some_and(|mark| mark.cluster == owner.name.as_ref()));
                     strangers.push((next.get("name").cloned().unwrap_or_default(), vm.vmid));
                 }
@@ -107,7 +107,7 @@ impl Cluster {
             hosts,
             ours,
             strangers,
-            namesakes,
+            name_conflicts,
             sharing_secrets,
             doubt,
             region,

@@ -11,7 +11,7 @@ use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, ByteSize, Name};
 use crate::project::{BootMode, Firmware, MachineSpec};
 use crate::provider::proxmox::properties;
-use crate::provider::{MachineOrder, Order, Owner, Wanted};
+use crate::provider::{DesiredImage, DesiredMachine, DesiredTarget, Owner};
 
 pub type Settings = BTreeMap<String, String>;
 
@@ -26,9 +26,9 @@ const SMALLEST_MEMORY: u64 = 1 << 30;
 
 pub struct Design<'a> {
     pub owner: &'a Owner,
-    pub order: &'a Order,
-    pub machine: &'a MachineOrder,
-    pub image: &'a Wanted,
+    pub order: &'a DesiredTarget,
+    pub machine: &'a DesiredMachine,
+    pub image: &'a DesiredImage,
 }
 
 pub struct Disk<'a> {
@@ -70,17 +70,17 @@ pub fn disk_size(value: &str) -> Option<u64> {
 }
 
 /// Proxmox reorders and adds parts, and spells a lone part with or without its name.
-fn satisfies(found: &str, wanted: &str) -> bool {
-    let (found, wanted) = (parts(found), parts(wanted));
+fn satisfies(found: &str, desired: &str) -> bool {
+    let (found, desired) = (parts(found), parts(desired));
     let part = |name: &str| match name {
         "" => ["", "cputype", "enabled", "current"].iter().find_map(|name| found.get(name)),
         _ => found.get(name),
     };
-    wanted
+    desired
         .iter()
         .all(|(name, value)| part(name).is_some_and(|found| found.eq_ignore_ascii_case(value)))
         && OWN_PARTS.iter().all(|name| {
-            wanted.contains_key(name) || found.get(name).is_none_or(|value| *value == "0")
+            desired.contains_key(name) || found.get(name).is_none_or(|value| *value == "0")
         })
 }
 
@@ -93,8 +93,12 @@ fn ipconfig(address: Option<IpNet>, gateway: Option<IpAddr>) -> String {
 }
 
 impl<'a> Design<'a> {
-    pub fn new(owner: &'a Owner, order: &'a Order, machine: &'a MachineOrder) -> Result<Self> {
-        let image = machine.images.iter().find(|image| image.inputs.arch == Arch::Amd64);
+    pub fn new(
+        owner: &'a Owner,
+        order: &'a DesiredTarget,
+        machine: &'a DesiredMachine,
+    ) -> Result<Self> {
+        let image = machine.images.iter().find(|image| image.identity.arch == Arch::Amd64);
         let image = image.ok_or_else(|| {
             Error::input("its image is not amd64, and only root may give a VM another architecture")
                 .hint("add amd64 to the image's `arch`")
@@ -115,7 +119,7 @@ impl<'a> Design<'a> {
     }
 
     fn has_tpm(&self) -> bool {
-        self.spec().tpm.unwrap_or(self.image.inputs.secureboot)
+        self.spec().tpm.unwrap_or(self.image.identity.secureboot)
     }
 
     fn memory(&self) -> ByteSize {
@@ -315,10 +319,10 @@ impl<'a> Design<'a> {
 
     /// In settings other than disks.
     pub fn differences(&self, found: &Settings) -> Vec<Difference> {
-        let mut wanted = self.managed();
+        let mut desired = self.managed();
         if self.boot() == BootMode::Nocloud && !self.machine.is_configured {
             // Its seed stays until it has a config. After that it would only stall each boot.
-            wanted.remove("smbios1");
+            desired.remove("smbios1");
         }
         let default = |key: &str| match key {
             "onboot" | "agent" => Some("0".into()),
@@ -326,12 +330,12 @@ impl<'a> Design<'a> {
             _ => None,
         };
         let is_surplus = |key: &&String| {
-            ["net", "hostpci", "ipconfig"].contains(&family(key)) && !wanted.contains_key(*key)
+            ["net", "hostpci", "ipconfig"].contains(&family(key)) && !desired.contains_key(*key)
         };
         let mut differences = Vec::new();
-        for key in wanted.keys().chain(found.keys().filter(is_surplus)) {
+        for key in desired.keys().chain(found.keys().filter(is_surplus)) {
             let (from, to) =
-                (found.get(key).cloned().or_else(|| default(key)), wanted.get(key).cloned());
+                (found.get(key).cloned().or_else(|| default(key)), desired.get(key).cloned());
             if !from.as_ref().zip(to.as_ref()).is_some_and(|(from, to)| satisfies(from, to)) {
                 differences.push(Difference { key: key.clone(), from, to });
             }
@@ -366,7 +370,7 @@ impl<'a> Design<'a> {
     }
 
     pub fn refuse_fixed(&self, mark: &Mark, found: &Settings) -> Result<()> {
-        let (wanted, mut problems) =
+        let (desired, mut problems) =
             (Mark::new(self.owner, self.machine, mark.vmid), Problems::default());
         let mut refuse = |what: String| {
             let hint = format!(
@@ -378,9 +382,9 @@ impl<'a> Design<'a> {
         let is_made = found.contains_key(SYSTEM_DISK);
         let own_id = self.spec().vmid.filter(|_| self.machine.has_own_id);
         let fixed = [
-            ("role", mark.role != wanted.role),
-            ("way to boot", mark.boot != wanted.boot),
-            ("address", mark.ip != wanted.ip),
+            ("role", mark.role != desired.role),
+            ("way to boot", mark.boot != desired.boot),
+            ("address", mark.ip != desired.ip),
             ("VMID", own_id.is_some_and(|vmid| u64::from(vmid) != mark.vmid)),
             ("firmware", found.get("bios").is_some_and(|bios| bios == "ovmf") != self.is_uefi()),
             ("TPM", is_made && found.contains_key("tpmstate0") != self.has_tpm()),

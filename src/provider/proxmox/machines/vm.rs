@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::http::Backoff;
 use crate::progress::Task;
 use crate::provider::Owner;
-use crate::provider::proxmox::api::{Api, Setback};
+use crate::provider::proxmox::api::{Api, ApiError};
 
 /// For Talos to stop its pods and etcd.
 const SHUTDOWN_SECONDS: u32 = 300;
@@ -29,17 +29,16 @@ pub struct Stock {
 }
 
 /// Repeats `step` until it returns true. A VM that another task holds is waited for.
-pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, Setback>) -> Result<()> {
+pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiError>) -> Result<()> {
     let (mut deadline, mut backoff) = (Deadline::minutes(30, what), Backoff::default());
     for _ in 0..MOST_STEPS {
         loop {
             match step().await {
                 Ok(true) => return Ok(()),
                 Ok(false) => break,
-                Err(setback) if setback.is_busy() => deadline.pause().await?,
-                Err(setback)
-                    if setback.is_passing && backoff.pause_after_setback(&setback).await => {}
-                Err(setback) => return Err(setback.into()),
+                Err(error) if error.is_busy() => deadline.pause().await?,
+                Err(error) if error.is_transient && backoff.pause_after_error(&error).await => {}
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -57,11 +56,11 @@ impl Vm<'_> {
     }
 
     /// As it will be at its next start, or with `is_current` as it runs now. None if it is not there.
-    pub async fn settings(&self, is_current: bool) -> Result<Option<Settings>, Setback> {
+    pub async fn settings(&self, is_current: bool) -> Result<Option<Settings>, ApiError> {
         let query = json!({"current": is_current.then_some(true)});
         let fields: serde_json::Map<String, Value> =
             match self.api.read(&self.path("/config"), query).await {
-                Err(setback) if setback.says("does not exist") => return Ok(None),
+                Err(error) if error.says("does not exist") => return Ok(None),
                 fields => fields?,
             };
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
@@ -72,13 +71,13 @@ impl Vm<'_> {
         Mark::parse(settings.get("description")?, self.vmid)
     }
 
-    async fn is_running(&self) -> Result<bool, Setback> {
+    async fn is_running(&self) -> Result<bool, ApiError> {
         Ok(self.api.read::<Value>(&self.path("/status/current"), Value::Null).await?["status"]
             == "running")
     }
 
     /// Under HA the task only files a request, and ends at once.
-    async fn power(&self, verb: &str, options: Value) -> Result<(), Setback> {
+    async fn power(&self, verb: &str, options: Value) -> Result<(), ApiError> {
         self.api.post_task(&self.path(&format!("/status/{verb}")), &options).await?;
         let mut deadline = Deadline::minutes(10, format!("HA to {verb} VM {}", self.vmid));
         loop {
@@ -91,7 +90,7 @@ impl Vm<'_> {
         }
     }
 
-    async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, Setback> {
+    async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, ApiError> {
         let is_ours = |settings: &Settings| {
             self.mark_in(settings)
                 .is_some_and(|mark| mark.is_of(design.owner) && mark.node == design.machine.name)
@@ -177,7 +176,7 @@ impl Vm<'_> {
                 }
             };
             match step.await {
-                Err(setback) if !setback.says("does not exist") => Err(setback),
+                Err(error) if !error.says("does not exist") => Err(error),
                 _ => Ok(false),
             }
         })

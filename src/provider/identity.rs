@@ -9,7 +9,7 @@ const LOCAL: &str = "local";
 
 /// All that decides an image's bytes, given the platform that its target chooses.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Inputs {
+pub struct ImageId {
     pub contents: Contents,
     pub arch: Arch,
     pub secureboot: bool,
@@ -21,7 +21,7 @@ pub enum Contents {
     Disk(Digest),
 }
 
-impl Inputs {
+impl ImageId {
     fn from_parts(version: &str, digest: &str, arch: &str, secureboot: bool) -> Option<Self> {
         let digest = digest.parse().ok()?;
         let contents = match version {
@@ -76,7 +76,7 @@ impl Inputs {
         let plain = rest.strip_suffix("-secureboot");
         let (version, arch) = plain.unwrap_or(rest).rsplit_once('-')?;
         Self::from_parts(version, digest, arch, plain.is_some())
-            .filter(|inputs| inputs.stem() == stem)
+            .filter(|identity| identity.stem() == stem)
     }
 
     /// The digest takes two labels, since Hetzner's hold 63 characters.
@@ -127,7 +127,7 @@ mod tests {
             ),
             ("local", "sha256", false, "local-arm64", "talos-local-arm64-37656798"),
         ] {
-            let inputs = Inputs::from_parts(version, &id, "arm64", secureboot).unwrap();
+            let identity = ImageId::from_parts(version, &id, "arm64", secureboot).unwrap();
             let labels: Labels = [
                 ("t/talos", version),
                 ("t/arch", "arm64"),
@@ -137,12 +137,12 @@ mod tests {
             ]
             .map(|(key, value)| (key.into(), value.into()))
             .into();
-            assert_eq!(inputs.title(), title);
-            assert_eq!(inputs.stem(), format!("talosimg-{stem}-{id}"));
-            assert_eq!(inputs.labels("t/"), labels);
-            assert_eq!(Inputs::from_stem(&inputs.stem()).as_ref(), Some(&inputs));
-            assert_eq!(Inputs::from_labels(&labels, "t/"), Some(inputs));
+            assert_eq!(identity.title(), title);
+            assert_eq!(identity.stem(), format!("talosimg-{stem}-{id}"));
+            assert_eq!(identity.labels("t/"), labels);
+            assert_eq!(ImageId::from_stem(&identity.stem()).as_ref(), Some(&identity));
+            assert_eq!(ImageId::from_labels(&labels, "t/"), Some(identity));
         }
-        assert_eq!(Inputs::from_stem(&format!("talosimg-1.12.6-x86_64-{id}")), None);
+        assert_eq!(ImageId::from_stem(&format!("talosimg-1.12.6-x86_64-{id}")), None);
     }
 }

@@ -8,17 +8,17 @@ use serde::Serialize;
 use super::cache::{Cache, Downloaded};
 use super::factory::{self, Factory, Network};
 use super::structure::FileKind;
-use super::transfer::{self, Fault, Feed};
+use super::transfer::{self, Feed, TransferError};
 use super::{Asset, Pins, release};
 use crate::error::{Error, Result};
-use crate::files::{self, Access, Draft};
+use crate::files::{self, Access, StagedFile};
 use crate::http::{Backoff, StatusCode, Url};
 use crate::interrupt;
 use crate::model::Fingerprint;
 use crate::process::wait;
 use crate::progress::{self, Task};
 
-pub struct Supply {
+pub struct Fetcher {
     pub factory: Factory,
     pub cache: Arc<Cache>,
     pub pins: Pins,
@@ -30,8 +30,8 @@ pub struct Supply {
 #[derive(Clone, Copy)]
 pub enum Delivery<'a> {
     CacheOnly,
-    AsItIs(&'a Draft),
-    Unpacked(&'a Draft),
+    AsItIs(&'a StagedFile),
+    Unpacked(&'a StagedFile),
 }
 
 /// What a result was made from.
@@ -45,7 +45,7 @@ pub struct Source {
     pub cached: bool,
 }
 
-impl Supply {
+impl Fetcher {
     pub fn new(factory: Factory, cache: Arc<Cache>, pins: Pins) -> Arc<Self> {
         Arc::new(Self { factory, cache, pins, fetched: Mutex::default() })
     }
@@ -112,7 +112,7 @@ impl Supply {
         task.transfer("reading the cached download", Some(content.size));
         match pass(feed, asset.kind(), None, delivery, task) {
             Ok(found) => Ok(found == content),
-            Err(Fault::Fatal(error)) => Err(error),
+            Err(TransferError::Fatal(error)) => Err(error),
             Err(_) => {
                 // If these are the very bytes that were pinned, then the pin is wrong too.
                 let digest = |feed| transfer::run(feed, &[], task, |_| Ok(())).ok();
@@ -127,7 +127,7 @@ impl Supply {
     fn download(
         &self,
         asset: &Asset,
-        blob: &Draft,
+        blob: &StagedFile,
         delivery: Delivery,
         task: &Task,
     ) -> Result<Fingerprint> {
@@ -138,15 +138,15 @@ impl Supply {
             if self.factory.network != Network::Offline {
                 task.step("asking the Factory, which may have to build it");
             }
-            let started = wait(self.factory.download(&url))?.map_err(Fault::Network);
+            let started = wait(self.factory.download(&url))?.map_err(TransferError::Network);
             let attempt = started.and_then(|download| {
                 task.transfer("downloading", download.size());
                 pass(Feed::Network(Box::new(download)), asset.kind(), Some(blob), delivery, task)
             });
             match attempt {
                 Ok(content) => return Ok(content),
-                Err(Fault::Fatal(error)) => return Err(error),
-                Err(Fault::Damaged(what)) => {
+                Err(TransferError::Fatal(error)) => return Err(error),
+                Err(TransferError::Damaged(what)) => {
                     let message = format!("the download of {url} is damaged: {what}");
                     if !wait(backoff.pause_after_damage(&message)) {
                         let hint = "nothing was kept; check for a proxy that alters downloads";
@@ -154,7 +154,9 @@ impl Supply {
                     }
                 }
                 // A Factory that lost the schematic, or another replica of it, says 404.
-                Err(Fault::Network(failure)) if failure.status() == Some(StatusCode::NOT_FOUND) => {
+                Err(TransferError::Network(failure))
+                    if failure.status() == Some(StatusCode::NOT_FOUND) =>
+                {
                     match unposted.take() {
                         Some(schematic) => drop(wait(self.factory.register(schematic))?),
                         None if release.schematic.is_none() => {
@@ -163,7 +165,7 @@ impl Supply {
                         None => return Err(failure.into()),
                     }
                 }
-                Err(Fault::Network(failure)) => {
+                Err(TransferError::Network(failure)) => {
                     if !(failure.is_transient() && wait(backoff.pause_after(&failure))) {
                         return Err(factory::explain(failure));
                     }
@@ -177,17 +179,17 @@ impl Supply {
 fn pass(
     feed: Feed,
     kind: FileKind,
-    blob: Option<&Draft>,
+    blob: Option<&StagedFile>,
     delivery: Delivery,
     task: &Task,
-) -> Result<Fingerprint, Fault> {
+) -> Result<Fingerprint, TransferError> {
     let (copy, unpacked) = match delivery {
         Delivery::CacheOnly => (None, None),
         Delivery::AsItIs(draft) => (Some(draft), None),
         Delivery::Unpacked(draft) => (None, Some(draft)),
     };
-    let copies: Vec<&Draft> = blob.into_iter().chain(copy).collect();
-    copies.iter().copied().chain(unpacked).try_for_each(Draft::reset)?;
+    let copies: Vec<&StagedFile> = blob.into_iter().chain(copy).collect();
+    copies.iter().copied().chain(unpacked).try_for_each(StagedFile::reset)?;
     transfer::run(feed, &copies, task, |input| kind.check(input, unpacked))
 }
 
