@@ -20,6 +20,7 @@ mod files;
 mod http;
 mod image;
 mod interrupt;
+mod kubernetes;
 mod model;
 mod netboot;
 mod printable;

@@ -1,39 +1,20 @@
 //! The project's `cluster`: what it should be (`blueprint`), what it is (`observe`), the steps
 //! between the two (`plan`), and taking them (`up`).
 
-mod access;
-mod addons;
-mod blueprint;
-mod by_node;
-mod configs;
-mod credentials;
+mod apply;
+mod commands;
 mod desired;
-mod down;
-mod fleet;
-mod forget;
-mod image;
-mod kubernetes;
-mod layout;
-mod lint;
-mod merge;
+mod load;
 mod observe;
-mod outlook;
-mod patches;
 mod plan;
-mod preview;
-mod removal;
-mod render;
 mod serve;
-mod snapshot;
 mod state;
-mod status;
-mod up;
 
-pub use self::down::{DownOptions, down};
-pub use self::outlook::PlanOptions;
+pub use self::apply::{Options, UpgradeOptions, up, upgrade};
+pub use self::commands::down::{DownOptions, down};
+pub use self::commands::look::PlanOptions;
+pub use self::commands::plan::preview;
+pub use self::commands::render::render;
+pub use self::commands::status::{NodeStatus, status};
 pub use self::plan::Plan;
-pub use self::preview::preview;
-pub use self::render::render;
 pub use self::serve::{ExtraMachine, ExtraMachines, ServeOptions, bundle, rearm, serve};
-pub use self::status::{NodeStatus, status};
-pub use self::up::{Options, UpgradeOptions, up, upgrade};

@@ -3,9 +3,9 @@
 pub mod inventory;
 mod naming;
 pub mod prune;
+mod request;
 mod run;
 mod target;
-mod wanted;
 
 pub use self::naming::Naming;
 pub use self::run::{Options, Row, Status, publish};

@@ -7,8 +7,8 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::naming::Naming;
+use super::request::{Item, PublishRequest};
 use super::target::{self, Place, Target};
-use super::wanted::{Item, PublishRequest};
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{self, Job};
 use crate::image::{Definition, Fetcher};

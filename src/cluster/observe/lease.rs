@@ -3,9 +3,9 @@
 use futures_util::future::try_join_all;
 
 use super::{NodeState, Observer};
-use crate::cluster::kubernetes::is_same_host;
-use crate::cluster::layout::{Boot, NodeRef};
+use crate::cluster::desired::nodes::{Boot, NodeRef};
 use crate::error::Result;
+use crate::kubernetes::is_same_host;
 use crate::model::{Address, Host};
 use crate::talos::api::ApiError;
 

@@ -1,16 +1,19 @@
 //! Looking at the nodes. Nothing here changes one.
 
+pub mod etcd;
 mod lease;
+pub mod orphans;
+pub mod targets;
 
 use futures_util::future::try_join_all;
 use rustls::CertificateError;
 
-use super::blueprint::{DesiredCluster, DesiredNode};
-use super::kubernetes::Kubernetes;
-use super::layout::{Boot, NodeRef};
-use super::removal::Removal;
+use super::apply::removal::Removal;
+use super::desired::nodes::{Boot, NodeRef};
+use super::desired::{DesiredCluster, DesiredNode};
 use super::state::{Installed, Reach, State};
 use crate::error::Result;
+use crate::kubernetes::Kubernetes;
 use crate::model::{Address, Host, NodeName, SchematicId};
 use crate::process;
 use crate::project::{Project, Role};

@@ -1,8 +1,8 @@
 //! The steps before and after the nodes' own: images, machines and add-ons.
 
 use super::{Action, Note, Plan, Step};
-use crate::cluster::addons::Change;
-use crate::cluster::removal::{Removal, wipe_of};
+use crate::cluster::apply::removal::{Removal, wipe_of};
+use crate::cluster::desired::addons::Change;
 use crate::provider::{ResourceAction, ResourceChange, TargetPlan};
 use crate::talos::diff;
 

@@ -1,8 +1,8 @@
 //! A machine in maintenance mode: is it the right one, and does the config fit it?
 
 use super::{Action, Plan};
-use crate::cluster::blueprint::DesiredNode;
-use crate::cluster::layout::Boot;
+use crate::cluster::desired::DesiredNode;
+use crate::cluster::desired::nodes::Boot;
 use crate::cluster::observe::NodeInfo;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;

@@ -1,6 +1,6 @@
 //! The changes that a configured node is never given.
 
-use crate::cluster::blueprint::DesiredNode;
+use crate::cluster::desired::DesiredNode;
 use crate::error::{Error, Problems, Result};
 use crate::talos::config::{MachineConfig, subnets};
 use crate::talos::identity::{self, ChangedSecret, Difference};

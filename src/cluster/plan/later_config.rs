@@ -1,7 +1,7 @@
 //! A node of ours: what would a changed config do to it?
 
 use super::{Action, ClusterPhase, Plan, Step, check_hostname, first_config, guards, upgrades};
-use crate::cluster::blueprint::{DesiredCluster, DesiredNode};
+use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observe::{NodeInfo, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::api::ApiError;

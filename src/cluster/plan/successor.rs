@@ -1,9 +1,9 @@
 //! A node that is to be replaced: could it be made again?
 
 use super::{Plan, check_hostname, check_mac, first_config, foreign, guards, later_config};
-use crate::cluster::blueprint::{DesiredCluster, DesiredNode};
+use crate::cluster::apply::removal::wipe_of;
+use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observe::NodeState;
-use crate::cluster::removal::wipe_of;
 use crate::error::{Problems, Result};
 use crate::talos::api::Wipe;
 use crate::talos::fit::{disk, links};

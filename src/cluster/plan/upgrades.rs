@@ -1,10 +1,10 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
 use super::{Action, Plan, Step, check_hostname, check_mac, guards};
-use crate::cluster::blueprint::{DesiredCluster, DesiredNode};
-use crate::cluster::kubernetes::{Cordon, NodeReport};
+use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observe::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, Observed, Running};
 use crate::error::{Error, Problems, Result};
+use crate::kubernetes::{Cordon, NodeReport};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::api::EtcdMember;
 use crate::talos::diff::{self, Change};

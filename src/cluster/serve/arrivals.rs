@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::cluster::blueprint::DesiredNode;
+use crate::cluster::desired::DesiredNode;
 use crate::cluster::observe::{NodeState, Observer};
 use crate::error::Result;
 use crate::netboot::{Event, EventKind, Server};

@@ -1,18 +1,18 @@
 //! Running the boot server: for `serve`, and for as long as `up` needs it.
 
 mod arrivals;
-mod roster;
+mod machines;
 
 use std::fs::File;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use self::roster::ServedMachines;
-pub use self::roster::{ExtraMachine, ExtraMachines};
-use super::blueprint::{DesiredCluster, DesiredNode};
-use super::desired::{self, FactoryAccess};
-use super::layout::{Boot, NodeEntry, NodeList, pick};
+use self::machines::ServedMachines;
+pub use self::machines::{ExtraMachine, ExtraMachines};
+use super::desired::nodes::{Boot, NodeEntry, NodeList, pick};
+use super::desired::{DesiredCluster, DesiredNode};
+use super::load::images::{self, FactoryAccess};
 use super::observe::{NodeState, Observed, Observer};
 use super::state::{self, Served, State};
 use crate::error::{self, Error, Kind, Result};
@@ -141,7 +141,7 @@ async fn start(
         roster.nodes.iter().map(|node| state.installed(&node.node_ref.name, node.node_ref.mac)),
     )?;
     let configs = roster.options.serve_configs;
-    let nodes = roster.nodes.iter().map(|node| roster::entry(node, configs)).collect();
+    let nodes = roster.nodes.iter().map(|node| machines::entry(node, configs)).collect();
     state.record_served(&Served { url: ports.endpoint.url(""), configs, nodes })?;
     let mut lock_entries = desired.lock_entries.borrow().clone();
     let mut site = roster.stock(&ports.endpoint, fetcher, &mut lock_entries).await?;
@@ -205,7 +205,7 @@ async fn serve_nodes(
 ) -> Result<Option<Serving>> {
     let Some(sole_server) = state::exclude_other_servers(project)? else {
         let served = state.served()?;
-        error::all(awaited.iter().map(|node| roster::entry(node, served.configs)).map(
+        error::all(awaited.iter().map(|node| machines::entry(node, served.configs)).map(
             |(name, mark)| {
                 if served.nodes.get(&name) == Some(&mark) {
                     return Ok(());
@@ -290,7 +290,7 @@ pub async fn bundle(project: &Project, fetcher: &Arc<Fetcher>) -> Result<Manifes
     let mut booted: Vec<_> = entries.iter().filter(|entry| entry.boot() == Boot::Network).collect();
     booted.dedup_by_key(|entry| entry.pool_name);
     for entry in booted {
-        let definition = desired::image_of(project, entry.pool)?;
+        let definition = images::image_of(project, entry.pool)?;
         orders.push(BootImageRequest::resolve(fetcher, definition, &mut lock_entries).await?);
     }
     let firmwares = orders.iter().flat_map(BootImageRequest::firmwares);

@@ -1,0 +1,91 @@
+//! `render`: each node's machine config as a file.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::cluster::desired::nodes::NodeRef;
+use crate::cluster::desired::{DesiredCluster, DesiredNode};
+use crate::cluster::load::images::FactoryAccess;
+use crate::cluster::serve;
+use crate::error::{self, Error, Result};
+use crate::files::{self, Access};
+use crate::image::Fetcher;
+use crate::model::{Address, Name, NodeName};
+use crate::progress;
+use crate::project::{Project, Role};
+use crate::yaml::{self, Document};
+
+#[derive(Serialize)]
+pub struct Rendered {
+    pub nodes: Vec<RenderedNode>,
+    pub talosconfig: String,
+}
+
+#[derive(Serialize)]
+pub struct RenderedNode {
+    pub name: NodeName,
+    pub role: Role,
+    pub address: Option<Address>,
+    pub installer: String,
+    pub path: String,
+}
+
+/// `out` beside the project file, unless another cluster of that folder has its files there.
+fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
+    let out = project.dir().join("out");
+    let talosconfig = Document::read(&out.join("talosconfig")).ok();
+    let context = talosconfig.and_then(|document| document.value(&["context"]));
+    let is_there = |other: &Name| context.as_ref().is_some_and(|it| it.text() == other.as_ref());
+    let Some((other, _)) = project.other_clusters()?.into_iter().find(|(other, _)| is_there(other))
+    else {
+        return Ok(out);
+    };
+    let own = out.join(name.as_ref());
+    progress::warn(format_args!(
+        "{} holds the files of cluster {other}, so these go to {}; choose a folder with --out",
+        out.display(),
+        own.display()
+    ));
+    Ok(own)
+}
+
+/// A parallel run may save its new secrets first, and then the configs are made again from those.
+async fn draw_and_save(project: &Project, fetcher: &Fetcher) -> Result<DesiredCluster> {
+    loop {
+        let desired = DesiredCluster::draw(project, fetcher, FactoryAccess::VersionOnly).await?;
+        desired.secrets_file.refuse_shared_if_unlocked(project)?;
+        match desired.save(fetcher).await {
+            Err(_) if desired.secrets_file.is_outdated() => continue,
+            saved => saved?,
+        }
+        serve::begin_records(project, &desired, fetcher)?;
+        return Ok(desired);
+    }
+}
+
+pub async fn render(
+    project: &Project,
+    fetcher: &Fetcher,
+    out: Option<PathBuf>,
+) -> Result<Rendered> {
+    let desired = draw_and_save(project, fetcher).await?;
+    let out = out.map_or_else(|| default_out(project, &desired.cluster.name), Ok)?;
+    let control_planes = desired.node_refs().into_iter().filter(NodeRef::is_control_plane);
+    let endpoints: Vec<Address> = control_planes.filter_map(|node_ref| node_ref.address).collect();
+    let admin = desired.secrets_file.secrets.talos_admin()?;
+    let talosconfig = yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints));
+
+    let write = |name: &str, text: &str| {
+        let path = out.join(name);
+        files::update(&path, text.as_bytes(), Access::OwnerOnly)?;
+        Ok::<_, Error>(path.display().to_string())
+    };
+    let written =
+        desired.nodes.into_iter().map(|DesiredNode { node_ref, image, config, .. }| {
+            let path = write(&format!("{}.yaml", node_ref.name), config.text().expose())?;
+            let NodeRef { name, role, address, .. } = node_ref;
+            Ok(RenderedNode { name, role, address, installer: image.installer.clone(), path })
+        });
+    Ok(Rendered { nodes: error::all(written)?, talosconfig: write("talosconfig", &talosconfig)? })
+}

@@ -1,0 +1,115 @@
+//! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
+
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use crate::cluster::desired::nodes::{Allocations, NodeList, NodeRef};
+use crate::cluster::load::secrets_file::SecretsFile;
+use crate::cluster::observe::targets::Targets;
+use crate::cluster::observe::{NodeState, ON_TRIAL, Observer};
+use crate::error::Result;
+use crate::kubernetes::NodeReport;
+use crate::model::{Address, NodeName, SchematicId};
+use crate::project::{Project, Role};
+use crate::talos::bootstrap::Etcd;
+
+#[derive(Serialize)]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub role: Role,
+    pub address: Option<Address>,
+    pub state: String,
+    pub talos: Option<String>,
+    pub kubernetes: Option<String>,
+    pub schematic: Option<SchematicId>,
+    pub etcd: Option<&'static str>,
+    /// None if the Kubernetes API cannot tell.
+    pub ready: Option<bool>,
+    /// Why it is unreachable or not ready.
+    pub detail: Option<String>,
+}
+
+pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
+    let node_list = NodeList::new(project)?;
+    let lock = project.lock_file().read()?;
+    let secrets_file = SecretsFile::open(project, lock.cluster.as_ref()).await?;
+    let mut known = Allocations::new(secrets_file.secrets.cluster_id(), lock.cluster.as_ref());
+    // Only the cloud knows a public address, and one that the lock has lost.
+    if node_list.entries.iter().any(|entry| {
+        entry.is_on_hetzner()
+            || entry.has_managed_machine()
+                && entry.node.ip != entry.ip
+                && !known.addresses.contains_key(&entry.name)
+    }) {
+        Targets::observe(project, &secrets_file, &mut known).await?;
+    }
+    let node_list = NodeList::knowing(project, known)?;
+    report(
+        &Observer::new(project, &secrets_file.secrets, node_list.front()?)?,
+        &node_list.node_refs(),
+    )
+    .await
+}
+
+pub async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {
+    let look = || try_join_all(node_refs.iter().map(|node_ref| observer.look(node_ref)));
+    let mut node_states = look().await?;
+    if observer.recall_leases(node_refs, &node_states).await? {
+        node_states = look().await?;
+    }
+    let may_have_api =
+        node_states.iter().any(|node_state| !matches!(node_state, NodeState::Maintenance(_)));
+    let registered = if may_have_api { observer.kubernetes.nodes().await.ok() } else { None };
+    let names: Vec<NodeName> = node_refs.iter().map(|node_ref| node_ref.name.clone()).collect();
+    let rows = node_refs.iter().zip(&node_states).map(|(node_ref, node_state)| {
+        let node = registered.as_ref().map(|all| NodeReport::find(all, &node_ref.name, &names));
+        row(observer, node_ref, node_state, node)
+    });
+    Ok(rows.collect())
+}
+
+/// `node` is None if the Kubernetes API does not answer, and holds None if it has no such Node.
+fn row(
+    observer: &Observer,
+    node_ref: &NodeRef,
+    node_state: &NodeState,
+    node: Option<Option<&NodeReport>>,
+) -> NodeStatus {
+    let (machine, running) = (node_state.machine(), node_state.running());
+    let trouble = node.flatten().and_then(|node| node.trouble.clone().or(node.taint_trouble()));
+    let (state, detail) = match node_state {
+        NodeState::Unreachable(unreachable) => {
+            ("unreachable".into(), Some(unreachable.error.clone()))
+        }
+        NodeState::Foreign => {
+            ("foreign".into(), Some("it is configured with other secrets".into()))
+        }
+        NodeState::Maintenance(_) => ("maintenance".into(), None),
+        NodeState::Busy(stage) => (stage.to_string(), None),
+        NodeState::Configured(_, running) => {
+            let trial = running.is_on_trial.then(|| ON_TRIAL.into());
+            (running.status.stage.to_string(), trial.or(trouble).or(running.status.unmet(true)))
+        }
+    };
+    let etcd = running.and_then(|running| {
+        Some(match running.service("etcd")? {
+            etcd if etcd.is_healthy => "healthy",
+            _ if running.etcd == Etcd::HasData => "unhealthy",
+            _ => "waiting",
+        })
+    });
+    NodeStatus {
+        name: node_ref.name.clone(),
+        role: node_ref.role,
+        address: machine
+            .map(|machine| machine.connection.address.clone())
+            .or_else(|| observer.address_of(node_ref)),
+        state,
+        talos: machine.and_then(|machine| machine.version.clone()),
+        schematic: machine.and_then(|machine| machine.schematic),
+        etcd,
+        ready: node.map(|node| node.is_some_and(|node| node.trouble.is_none())),
+        kubernetes: node.flatten().map(|node| node.kubelet.clone()),
+        detail,
+    }
+}

@@ -1,0 +1,180 @@
+//! What configs are known to get wrong. Each check judges a node's finished config, since a later
+//! patch may put it right, and its finding is then traced to the line that caused it.
+//!
+//! A check refuses only what can never work, and warns about what works for some users.
+
+mod flags;
+mod kubernetes;
+mod machine;
+mod network;
+mod subnets;
+
+use std::fmt::Display;
+
+pub use self::kubernetes::is_closed_to_kubelets;
+use super::configs::{ConfigContext, ConfigInputs};
+use crate::error::{Error, Location, Problems, Result, by_node};
+use crate::model::Minor;
+use crate::progress;
+use crate::project::Role;
+use crate::talos::config::links::Links;
+use crate::talos::config::{Cluster, MachineConfig};
+use crate::talos::patch::{self, Field};
+
+const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
+    machine::clashing_hostname,
+    machine::setting_in_both_forms,
+    machine::init_type,
+    machine::kernel_args,
+    machine::other_installer,
+    machine::install_extensions,
+    machine::unconfigured_extensions,
+    machine::unwritable_files,
+    machine::missing_files,
+    machine::tpm_key_without_tpm,
+    flags::denied_flags,
+    flags::protected_kubelet_settings,
+    kubernetes::no_cloud_controller,
+    kubernetes::no_certificate_approver,
+    kubernetes::repeated_exemption,
+    kubernetes::kubernetes_registry,
+    kubernetes::worker_labels,
+    kubernetes::kubelet_labels,
+    kubernetes::worker_taints,
+    kubernetes::same_node_name,
+    kubernetes::same_etcd_name,
+    network::address_on_port,
+    network::vip_outside_its_vlan,
+    network::own_link_may_be_port,
+    network::default_dhcp_stops,
+    network::no_ipv6_name_server,
+    network::anycast_address,
+    network::unreachable_first_gateway,
+    network::closed_ports,
+    subnets::malformed_subnets,
+    subnets::unlike_families,
+    subnets::overlapping_subnets,
+    subnets::unlike_subnets,
+    subnets::address_inside_subnets,
+    subnets::api_server_family,
+    subnets::wide_service_subnets,
+    subnets::stray_mask_flag,
+    subnets::pod_ranges,
+];
+/// More of one kind on one node would only bury the others.
+const MOST_OF_A_KIND: usize = 20;
+
+/// A node's finished config, and what a check may know beside it.
+struct Subject<'a> {
+    config: &'a MachineConfig,
+    links: Links<'a>,
+    recipe: &'a ConfigInputs<'a>,
+    sources: &'a ConfigContext<'a>,
+    cluster: &'a Cluster,
+    /// The first control plane's config, which holds the cluster's own settings.
+    control_plane: &'a MachineConfig,
+    /// The nodes before this one.
+    earlier: &'a [(&'a ConfigInputs<'a>, MachineConfig)],
+}
+
+struct Finding {
+    is_fatal: bool,
+    error: Error,
+    /// The first of these that a patch sets is the cause.
+    fields: Vec<Field>,
+    /// The cause in the project file, if no patch is.
+    place: Option<Location>,
+}
+
+/// Prints the warnings, and returns the refusals with each node's name as their context.
+pub fn check(
+    sources: &ConfigContext,
+    cluster: &Cluster,
+    nodes: &[(&ConfigInputs, MachineConfig)],
+    control_plane: &MachineConfig,
+) -> Result<()> {
+    let (mut refusals, mut warnings) = (Problems::default(), Problems::default());
+    for (at, (recipe, config)) in nodes.iter().enumerate() {
+        let (links, earlier) = (Links::of(config), &nodes[..at]);
+        let subject = Subject { config, links, recipe, sources, cluster, control_plane, earlier };
+        for finding in
+            CHECKS.iter().flat_map(|check| check(&subject).into_iter().take(MOST_OF_A_KIND))
+        {
+            let list = if finding.is_fatal { &mut refusals } else { &mut warnings };
+            list.add(subject.trace(finding).context(&recipe.node.name));
+        }
+    }
+    if let Err(warnings) = warnings.finish() {
+        let joined = by_node::join(warnings, nodes.iter().map(|(recipe, _)| &recipe.node.name));
+        for problem in joined.problems {
+            progress::warn_once(Error { problems: vec![problem], ..joined }.to_string());
+        }
+    }
+    refusals.finish()
+}
+
+impl Subject<'_> {
+    fn trace(&self, Finding { mut error, fields, place, .. }: Finding) -> Error {
+        let is_encrypted =
+            |value: &&String| self.sources.encrypted.iter().any(|known| known.expose() == *value);
+        for value in fields.iter().flat_map(|field| &field.value).filter(is_encrypted) {
+            for problem in error.problems.iter_mut().filter(|_| !value.is_empty()) {
+                problem.message = problem.message.replace(value, "[redacted]");
+            }
+        }
+        let patched = fields.iter().find_map(|field| patch::locate(self.recipe.patches, field));
+        error.at(patched).at(place).at(self.node_key(&[]))
+    }
+
+    fn is_control_plane(&self) -> bool {
+        self.recipe.node.role == Role::ControlPlane
+    }
+
+    fn talos(&self) -> Minor {
+        self.recipe.image.release.version.minor()
+    }
+
+    /// The place of a key below `cluster` in the project file.
+    fn key(&self, path: &[&str]) -> Option<Location> {
+        self.sources.node_list.locate(path)
+    }
+
+    /// The place of a key below the node's own.
+    fn node_key(&self, path: &[&str]) -> Option<Location> {
+        self.key(&[&self.recipe.entry.path(), path].concat())
+    }
+}
+
+fn warning(message: impl Display, hint: impl Display) -> Finding {
+    let error = Error::input(message).hint(hint);
+    Finding { is_fatal: false, error, fields: Vec::new(), place: None }
+}
+
+fn refusal(message: impl Display, hint: impl Display) -> Finding {
+    Finding { is_fatal: true, ..warning(message, hint) }
+}
+
+impl Finding {
+    fn about(mut self, field: Field) -> Self {
+        self.fields.push(field);
+        self
+    }
+
+    /// About a path of the v1alpha1 document.
+    fn at(self, path: &[&str]) -> Self {
+        self.about(Field::main(path))
+    }
+
+    fn or_at(self, place: Option<Location>) -> Self {
+        Self { place, ..self }
+    }
+
+    fn fatal_if(self, is_fatal: bool) -> Self {
+        Self { is_fatal, ..self }
+    }
+}
+
+/// The finding, if it applies.
+fn when(applies: bool, finding: impl FnOnce() -> Finding) -> Vec<Finding> {
+    Vec::from_iter(applies.then(finding))
+}

@@ -1,0 +1,205 @@
+//! Checking names, addresses, subnets and labels against each other.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Boot, NodeEntry, NodeList};
+use crate::cluster::desired::lint::is_closed_to_kubelets;
+use crate::error::{Problems, Result};
+use crate::model::{self, Subnet};
+use crate::project::Role;
+use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
+
+impl NodeList<'_> {
+    pub fn check(&self) -> Result<()> {
+        let mut problems = Problems::default();
+        problems.keep(self.endpoint());
+        self.check_addresses(&mut problems);
+        self.check_machines(&mut problems);
+        self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
+        problems.finish()
+    }
+
+    /// The project's own subnets, for a cluster whose patches do not replace them.
+    pub fn check_subnets(&self) -> Result<()> {
+        let mut problems = Problems::default();
+        let (pods, services) = (self.pods(), self.services());
+        let families = |subnets: &[Subnet]| {
+            subnets.iter().map(|subnet| subnet.0.addr().is_ipv4()).collect::<Vec<_>>()
+        };
+        if families(&pods) != families(&services)
+            || !matches!(families(&pods)[..], [_] | [true, false] | [false, true])
+        {
+            let hint =
+                "give each one subnet, or for dual stack one of each family, in the same order";
+            problems.add(self.refuse(
+                &["network", "pods"],
+                "`pods` and `services` do not have the same IP families",
+                hint,
+            ));
+        }
+        let named =
+            [("nodes", Vec::from_iter(self.node_subnet())), ("pods", pods), ("services", services)];
+        let all: Vec<(&str, Subnet)> = named
+            .into_iter()
+            .flat_map(|(key, subnets)| subnets.into_iter().map(move |subnet| (key, subnet)))
+            .collect();
+        for (at, &(key, subnet)) in all.iter().enumerate() {
+            for (other_key, other) in all[..at].iter().filter(|(_, other)| other.overlaps(subnet)) {
+                let message = format!("`{key}` {subnet} overlaps `{other_key}` {other}");
+                problems.add(self.refuse(
+                    &["network", key],
+                    message,
+                    format!("set `network.{key}` to a range that nothing else uses"),
+                ));
+            }
+        }
+        problems.finish()
+    }
+
+    /// A /31 and a /32 have neither a network nor a broadcast address, and nor has IPv6.
+    fn check_is_host(&self, ip: IpAddr, subnet: IpNet, path: &[&str]) -> Result<()> {
+        let which = match ip {
+            _ if ip.is_ipv6() || subnet.prefix_len() > 30 => return Ok(()),
+            _ if ip == subnet.network() => "network",
+            _ if ip == subnet.broadcast() => "broadcast",
+            _ => return Ok(()),
+        };
+        let message = format!("{ip} is the {which} address of {}", subnet.trunc());
+        Err(self.refuse(path, message, "choose an address between the subnet's first and last"))
+    }
+
+    /// Hosting providers hand out gateways outside the subnet, and the config then routes to them.
+    fn check_gateway(&self, gateway: IpAddr) -> Result<()> {
+        match self.node_subnet().filter(|nodes| nodes.0.addr().is_ipv4() != gateway.is_ipv4()) {
+            Some(nodes) => Err(self.refuse(
+                &["network", "gateway"],
+                format!(
+                    "the gateway {gateway} is of another IP family than `network.nodes` {nodes}"
+                ),
+                "correct one of them; a route of the other family goes in a patch",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check_addresses(&self, problems: &mut Problems) {
+        let network = &self.spec.network;
+        let mut taken: HashMap<String, String> = HashMap::new();
+        let mut claim = |what: String, owner: String, path: &[&str], problems: &mut Problems| {
+            if let Some(earlier) =
+                taken.insert(what.clone(), owner.clone()).filter(|earlier| *earlier != owner)
+            {
+                problems.add(self.refuse(
+                    path,
+                    format!("{what} belongs to both {earlier} and {owner}"),
+                    "change one of them",
+                ));
+            }
+        };
+        let check_inside = |ip: IpAddr, path: &[&str], problems: &mut Problems| {
+            if let Some(subnet) = self.node_subnet().filter(|subnet| !subnet.0.contains(&ip)) {
+                problems.add(self.refuse(
+                    path,
+                    format!("{ip} is outside `network.nodes` {subnet}"),
+                    "correct one of them",
+                ));
+            } else if let Some(subnet) = self.node_subnet() {
+                problems.keep(self.check_is_host(ip, subnet.0, path));
+            }
+        };
+        if let Some(gateway) = network.gateway {
+            let path = ["network", "gateway"];
+            claim(format!("the address {gateway}"), "the gateway".into(), &path, problems);
+            problems.keep(self.check_gateway(gateway));
+        }
+        for (ip, owner, path) in [
+            (self.spec.endpoint.vip, "the VIP", ["endpoint", "vip"]),
+            (
+                self.shared_address().filter(|_| self.is_on_hetzner()),
+                "the endpoint",
+                ["endpoint", "aliasIp"],
+            ),
+        ] {
+            if let Some(ip) = ip {
+                claim(format!("the address {ip}"), owner.into(), &path, problems);
+                check_inside(ip, &path, problems);
+            }
+        }
+        for entry in &self.entries {
+            let (node, owner) = (entry.node, format!("{} in pool {}", entry.name, entry.pool_name));
+            let at = |key| [&entry.path()[..], &[key]].concat();
+            claim(format!("the name {}", entry.name), owner.clone(), &entry.path(), problems);
+            let claims = [
+                ("ip", entry.ip.map(|ip| format!("the address {ip}"))),
+                ("address", node.address.as_ref().map(|address| format!("the address {address}"))),
+                (
+                    "maintenanceAddress",
+                    node.maintenance_address
+                        .as_ref()
+                        .map(|address| format!("the address {address}")),
+                ),
+                ("mac", node.mac.map(|mac| format!("the MAC {mac}"))),
+            ];
+            for (key, what) in claims {
+                what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
+            }
+            for address in entry.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
+                problems.keep(self.check_is_host(address.0.addr(), address.0, &at("machine")));
+                claim(
+                    format!("the address {}", address.0.addr()),
+                    owner.clone(),
+                    &at("machine"),
+                    problems,
+                );
+            }
+            match entry.ip {
+                Some(_) if self.node_subnet().is_none() => problems.add(self.refuse(
+                    &["network"],
+                    "a static `ip` needs its subnet",
+                    "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
+                )),
+                // All of the pool's nodes would say the same.
+                Some(ip) if node.ip.is_none() && entry.pool.ip_range.is_some() => {
+                    if let Some(subnet) = self.node_subnet().filter(|nodes| !nodes.0.contains(&ip))
+                    {
+                        let path = ["pools", entry.pool_name.as_ref(), "ipRange"];
+                        let message = format!("`ipRange` is outside `network.nodes` {subnet}");
+                        problems.add(self.refuse(&path, message, "correct one of them"));
+                    }
+                }
+                Some(ip) => check_inside(ip, &at("ip"), problems),
+                None if node.address.is_none() && entry.boot() != Boot::Network => {
+                    problems.add(self.no_address(entry))
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn check_labels(&self, entry: &NodeEntry, problems: &mut Problems) {
+        let path = entry.path();
+        for (labels, path) in [(&entry.pool.labels, &path[..2]), (&entry.node.labels, &path[..])] {
+            for (key, value) in labels {
+                let refusal = match key {
+                    _ if !model::is_label(key, value) => {
+                        "is not valid: use up to 63 letters and digits, with `-`, `_` or `.` \
+                         between them"
+                    }
+                    _ if key == CLUSTER_LABEL || key == NODE_LABEL => "is talosimg's own",
+                    _ if entry.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
+                        "is one that Kubernetes does not let a worker give itself"
+                    }
+                    _ => continue,
+                };
+                problems.add(self.refuse(
+                    &[path, &["labels", key]].concat(),
+                    format!("the label `{key}` {refusal}"),
+                    "choose another",
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The secrets file: the one thing that cannot be made again.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::cluster::state::State;
+use crate::error::{Error, Result};
+use crate::files::{Access, StagingDir};
+use crate::project::{self, LockedCluster, Project};
+use crate::secret::Secret;
+use crate::talos::Secrets;
+use crate::yaml::Document;
+use crate::{process, progress, sops};
+
+pub struct SecretsFile {
+    pub secrets: Secrets,
+    path: PathBuf,
+    project_dir: PathBuf,
+    /// The text of new secrets.
+    unsaved: RefCell<Option<Secret>>,
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+impl SecretsFile {
+    /// Reads the secrets, or makes new ones in memory if the project never had any.
+    pub async fn open(project: &Project, locked: Option<&LockedCluster>) -> Result<Self> {
+        let path = project.secrets_path();
+        let restore = "restore this cluster's secrets; only if it is gone for good, remove \
+                       `cluster` from the lock to start a new one";
+        let unsaved = match (exists(&path), locked) {
+            (true, _) => None,
+            (false, None) => Some(process::blocking(Secrets::generate).await?),
+            (false, Some(LockedCluster { id, .. })) => {
+                return Err(Error::input(format!(
+                    "{} is missing, and the lock says that cluster {id} has secrets",
+                    path.display()
+                ))
+                .hint(restore));
+            }
+        };
+        let text = match &unsaved {
+            Some(text) => text.expose().into(),
+            None => sops::read(&path).await?,
+        };
+        let secrets = Secrets::parse(&Document::parse_secret(&path, text)?)?;
+        match locked.filter(|locked| locked.id != secrets.cluster_id()) {
+            Some(LockedCluster { id, .. }) => Err(Error::input(format!(
+                "{} belongs to cluster {}, and the lock to cluster {id}",
+                path.display(),
+                secrets.cluster_id()
+            ))
+            .hint(restore)),
+            None => Ok(Self {
+                secrets,
+                path,
+                project_dir: project.dir().into(),
+                unsaved: unsaved.into(),
+            }),
+        }
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.unsaved.borrow().is_some()
+    }
+
+    /// Whether another run has saved its own new secrets since these were made.
+    pub fn is_outdated(&self) -> bool {
+        self.is_new() && exists(&self.path)
+    }
+
+    /// A project whose lock and state folder know nothing of its cluster is a new one.
+    pub fn refuse_shared_if_unlocked(&self, project: &Project) -> Result<()> {
+        let state = State::new(project, self.secrets.cluster_id());
+        if project.lock_file().read()?.cluster.is_some() || state.bootstrap()?.is_some() {
+            return Ok(());
+        }
+        self.refuse_shared(project)
+    }
+
+    /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
+    pub fn refuse_shared(&self, project: &Project) -> Result<()> {
+        match project.clusters_sharing_secrets(&self.secrets.cluster_id())?.first() {
+            Some((name, other)) => Err(self.used_by(project, name, other.path.display())),
+            None => Ok(()),
+        }
+    }
+
+    /// The refusal of secrets that the cluster `other` uses, which was found at `place`.
+    pub fn used_by(&self, project: &Project, other: &dyn Display, place: impl Display) -> Error {
+        let name = project.file.cluster.as_ref().map_or("", |cluster| cluster.name.as_ref());
+        let path = self.path.display();
+        Error::input(format!(
+            "{path} holds the secrets of cluster {other} ({place}), so the new cluster {name} \
+             cannot use it"
+        ))
+        .at(project.document.locate_key(&["cluster", "name"]))
+        .hint(format!(
+            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove any `cluster` from \
+             {}. If you meant to rename {other}, put its name back: a cluster's name cannot change",
+            project.lock_file().path.display()
+        ))
+    }
+
+    pub async fn save(&self) -> Result<()> {
+        let Some(plain) = self.unsaved.borrow().clone() else { return Ok(()) };
+        let text = if sops::is_meant_for(&self.path) {
+            sops::encrypt(plain.expose(), &self.path).await?
+        } else {
+            project::ignore_secrets(&self.project_dir, &self.path)?;
+            plain.expose().into()
+        };
+        let path = self.path.clone();
+        process::blocking(move || {
+            let stage = StagingDir::beside(&path)?;
+            if exists(&path) {
+                let message = format!("another talosimg has just made {}", path.display());
+                return Err(Error::input(message).hint("run it again, to use those secrets"));
+            }
+            stage.replace(&path, text.as_bytes(), Access::OwnerOnly)
+        })
+        .await?;
+        self.unsaved.take();
+        progress::warn(format_args!(
+            "made {}; back it up, since the cluster cannot be managed without it",
+            self.path.display()
+        ));
+        Ok(())
+    }
+}

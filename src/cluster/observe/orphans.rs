@@ -1,0 +1,110 @@
+//! Finding our nodes that have left the project.
+
+use futures_util::future::join_all;
+
+use super::Observer;
+use crate::cluster::apply::removal::Removal;
+use crate::cluster::desired::nodes::{Boot, NodeList, NodeRef};
+use crate::cluster::state::{Reach, State};
+use crate::error::{Error, Result};
+use crate::kubernetes::{NodeReport, is_same_host};
+use crate::model::{Address, Host, NodeName};
+use crate::project::Role;
+use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
+
+const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+
+/// A node that someone made from a copy of one of our configs has the cluster's label too, but not
+/// with its own name. A node of a cluster that shares our secrets has both labels, so its machine's
+/// mark, its own project file or its config must give it away.
+pub async fn orphans(
+    node_list: &NodeList<'_>,
+    registered: &[NodeReport],
+    observer: &Observer,
+) -> Result<Vec<Removal>> {
+    let (listed, state) = (node_list.node_refs(), &observer.state);
+    let mut theirs: Vec<NodeName> =
+        node_list.known.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
+    for (_, other) in node_list.project.clusters_sharing_secrets(&node_list.known.cluster_id)? {
+        // A mistake in that project must not stop this one. Its nodes' configs still tell.
+        let entries = NodeList::new(&other).map(|node_list| node_list.entries).unwrap_or_default();
+        theirs.extend(entries.into_iter().map(|entry| entry.name));
+    }
+    theirs.retain(|name| listed.iter().all(|node_ref| node_ref.name != *name));
+    let names: Vec<NodeName> =
+        listed.iter().map(|node_ref| node_ref.name.clone()).chain(theirs).collect();
+    let staying: Vec<&str> = names
+        .iter()
+        .filter_map(|name| Some(NodeReport::find(registered, name, &names)?.name.as_str()))
+        .collect();
+    let has_left = |node: &&NodeReport| {
+        node.labels.get(CLUSTER_LABEL) == Some(&node_list.known.cluster_id)
+            && node.labels.get(NODE_LABEL).is_some_and(|label| label == node.short_name())
+            && !staying.contains(&node.name.as_str())
+    };
+    let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
+    let mut removals = Vec::new();
+    for (target, found) in node_list.orphans() {
+        let address = found.dialled_at().map(Address::from);
+        let mut node_ref = node_ref(found.name.clone(), found.role, address);
+        if listed.iter().any(|other| is_same_host(other.name.as_ref(), found.name.as_ref())) {
+            let name = &found.name;
+            let message = format!("{name} has a machine on {target}, and is on another target now");
+            return Err(Error::input(message).hint("give the new one another name"));
+        }
+        let own = NodeReport::find(registered, &found.name, &names).map(|node| &node.name);
+        let node = nodes.extract_if(.., |node| Some(&node.name) == own).next();
+        node_ref.address = node_ref.address.or_else(|| address_of(node?));
+        removals.push(Removal { node_ref, machine: Some((target, found)) });
+    }
+    let mut node_refs = Vec::new();
+    for node in nodes {
+        let Ok(name) = node.name.parse() else { continue };
+        let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
+        let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
+        let name_conflicts =
+            registered.iter().filter(|other| other.short_name() == node.short_name());
+        let mut reach = state.reach(&name, name_conflicts.count() == 1)?;
+        reach.address = reach.address.or_else(|| address_of(node));
+        node_refs.push(reached(name, role, reach));
+    }
+    let node_states =
+        join_all(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref))).await;
+    for (node_ref, node_state) in node_refs.into_iter().zip(node_states) {
+        // A listed node leaves a Node behind when it registers under the other form of its name.
+        let is_listed = |hostname: &str| {
+            is_same_host(hostname, node_ref.name.as_ref())
+                && listed.iter().any(|other| other.name.as_ref() == hostname)
+        };
+        let stays = node_state.running().is_some_and(|running| {
+            observer.other_cluster(running).is_some()
+                || running.config.hostname().is_some_and(is_listed)
+        });
+        if !stays {
+            removals.push(Removal { node_ref, machine: None });
+        }
+    }
+    Ok(removals)
+}
+
+/// Those that the state folder knows, for when Kubernetes cannot be asked. It does not keep roles.
+pub fn recorded_orphans(node_list: &NodeList, state: &State) -> Result<Vec<NodeRef>> {
+    let is_listed = |name: &NodeName| {
+        node_list.entries.iter().any(|entry| is_same_host(entry.name.as_ref(), name.as_ref()))
+    };
+    let orphans = state.all_reaches()?.into_iter().filter(|(name, _)| !is_listed(name));
+    Ok(orphans.map(|(name, reach)| reached(name, Role::Worker, reach)).collect())
+}
+
+fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> NodeRef {
+    let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
+    NodeRef { boot, ..node_ref(name, role, address) }
+}
+
+pub fn node_ref(name: NodeName, role: Role, address: Option<Address>) -> NodeRef {
+    NodeRef { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
+}
+
+fn address_of(node: &NodeReport) -> Option<Address> {
+    node.addresses.first().map(|&ip| Host::from(ip).into())
+}
