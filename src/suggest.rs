@@ -38,6 +38,16 @@ pub fn choice<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S
     }
 }
 
+/// Lists alternatives as in `a, b or c`.
+pub fn one_of(names: &[impl std::borrow::Borrow<str>]) -> String {
+    match names {
+        [others @ .., last] if !others.is_empty() => {
+            format!("{} or {}", others.join(", "), last.borrow())
+        }
+        _ => names.concat(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,10 +14,8 @@ use serde_json::Value;
 pub use self::drain::{Drain, DrainReason};
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
-use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Url};
-use crate::model::{self, Host, NodeName};
-use crate::talos::Admin;
-use crate::talos::config::KUBERNETES_PORT;
+use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Tls, Url};
+use crate::model::{self, Host, KUBERNETES_PORT, NodeName};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -135,10 +133,10 @@ fn words(reply: &Reply) -> Option<String> {
 }
 
 impl Kubernetes {
-    pub fn new(admin: &Admin, endpoint: Option<Host>) -> Result<Self> {
+    pub fn new(admin: &Tls, endpoint: Option<Host>) -> Result<Self> {
         let (orphans, control_planes, last_answered) = Default::default();
         Ok(Self {
-            client: Client::for_nodes(&admin.tls()?)?,
+            client: Client::for_nodes(admin)?,
             endpoint,
             orphans,
             control_planes,

@@ -3,6 +3,8 @@ use std::str::FromStr;
 
 use super::Minor;
 
+pub const KUBERNETES_PORT: u16 = 6443;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubernetesVersion(pub semver::Version);
 
@@ -70,3 +72,27 @@ impl fmt::Display for Taint {
 }
 
 spelled_as_text!(Taint, {"type": "string"});
+
+/// The labels below kubernetes.io that a kubelet may set, beside those of its two own domains.
+const OPEN_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+/// What the NodeRestriction admission plug-in refuses. One such label blocks all of a node's.
+pub fn is_closed_to_kubelets(key: &str) -> bool {
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
+    (is_under("kubernetes.io") || is_under("k8s.io"))
+        && !is_under("node.kubernetes.io")
+        && !is_under("kubelet.kubernetes.io")
+        && !OPEN_LABELS.contains(&key)
+}

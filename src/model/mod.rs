@@ -31,6 +31,7 @@ mod arch;
 mod digest;
 mod format;
 mod kubernetes;
+mod link;
 mod name;
 mod network;
 mod platform;
@@ -40,7 +41,10 @@ mod version;
 pub use self::arch::Arch;
 pub use self::digest::{CertificatePin, Digest, Fingerprint, SchematicId};
 pub use self::format::Format;
-pub use self::kubernetes::{KubernetesVersion, Taint, is_label};
+pub use self::kubernetes::{
+    KUBERNETES_PORT, KubernetesVersion, Taint, is_closed_to_kubelets, is_label,
+};
+pub use self::link::{DhcpLink, Vip};
 pub use self::name::{Name, is_word};
 pub use self::network::{
     Address, AddressRange, Host, LinkAddress, Mac, NodeName, Subnet, first_label, is_dns_name,

@@ -4,11 +4,10 @@
 use serde_json::json;
 
 use super::Secrets;
-use super::config::KUBERNETES_PORT;
 use super::pki::{self, KeyKind, Pair};
 use crate::error::Result;
 use crate::http::{Tls, Trust};
-use crate::model::{Address, Host};
+use crate::model::{Address, Host, KUBERNETES_PORT};
 use crate::yaml::Value;
 
 pub struct Admin {

@@ -2,7 +2,11 @@
 //!
 //! Talos 1.14 moves most of the v1alpha1 document into documents of their own.
 
-use super::config::MachineConfig;
+use std::rc::Rc;
+
+use super::config::{Field, MachineConfig, subnets};
+use super::patch::{self, Patch};
+use crate::error::Location;
 use crate::yaml::Value;
 
 /// A setting's path in the v1alpha1 document, and the kind and key that succeed it.
@@ -56,6 +60,8 @@ pub struct ChangedSecret {
     pub field: String,
     /// Its name in the secrets file.
     pub source: Option<&'static str>,
+    /// Where a patch sets the new value, if one does.
+    pub patched_at: Option<Location>,
 }
 
 /// One that has a value in both configs, and not the same.
@@ -94,7 +100,10 @@ pub fn kubelet_version(config: &MachineConfig) -> Option<String> {
 pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Difference> {
     let compare =
         |(what, setting)| difference(what, [old, new].map(|config| read(config, setting)));
-    FIXED.into_iter().filter_map(compare).collect()
+    // Kubernetes has never started with subnets that cannot work, so nothing depends on them.
+    let matters =
+        |changed: &Difference| !(changed.what.ends_with("subnets") && subnets::cannot_work(old));
+    FIXED.into_iter().filter_map(compare).filter(matters).collect()
 }
 
 pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
@@ -108,7 +117,12 @@ pub fn lost_document(old: &MachineConfig, new: &MachineConfig) -> Option<&'stati
     kinds.find(|kind| old.document(kind).is_some() && new.document(kind).is_none())
 }
 
-pub fn changed_secrets(old: &MachineConfig, new: &MachineConfig) -> Vec<ChangedSecret> {
+/// `patches` are those that `new` was made with.
+pub fn changed_secrets(
+    old: &MachineConfig,
+    new: &MachineConfig,
+    patches: &[Rc<Patch>],
+) -> Vec<ChangedSecret> {
     // A worker has an empty key, or none, beside each certificate.
     let parts = |config: &MachineConfig, path| match config.get(path) {
         Some(pair @ Value::Map(_)) => ["crt", "key"].map(|key| pair.get(key).map(Value::text)),
@@ -125,7 +139,15 @@ pub fn changed_secrets(old: &MachineConfig, new: &MachineConfig) -> Vec<ChangedS
         old.document(kind).is_some_and(|document| new.document(kind) != Some(document))
     });
     fields
-        .map(|(path, source)| ChangedSecret { field: path.join("."), source: Some(source) })
-        .chain(documents.map(|kind| ChangedSecret { field: kind.into(), source: None }))
+        .map(|(path, source)| ChangedSecret {
+            field: path.join("."),
+            source: Some(source),
+            patched_at: patch::locate(patches, &Field::main(path)),
+        })
+        .chain(documents.map(|kind| ChangedSecret {
+            field: kind.into(),
+            source: None,
+            patched_at: None,
+        }))
         .collect()
 }

@@ -6,11 +6,10 @@ use super::{NodeRun, Run};
 use crate::cluster::plan::{Action, ClusterPhase, Plan};
 use crate::error::{Error, Result};
 use crate::talos::bootstrap::BootstrapDecision;
+use crate::talos::effect::Effect;
 
 /// A control plane looks well until the kubelet has replaced its pods, and nothing tells when.
 const RESTART_DELAY: Duration = Duration::from_secs(30);
-/// A change below these restarts part of a control plane, or may cut it off.
-const DISRUPTIVE: [&str; 3] = ["cluster.", "machine.kubelet.", "machine.network."];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Turn {
@@ -21,12 +20,6 @@ pub enum Turn {
 impl Run<'_> {
     /// None if the step in `plan`, which is this node's, can be taken along with the other nodes'.
     pub(super) fn turn_for(&self, member: &NodeRun, plan: &Plan) -> Option<Turn> {
-        let is_disruptive = |path: &str| {
-            let is_document = path.starts_with(char::is_uppercase);
-            is_document
-                || DISRUPTIVE.iter().any(|prefix| path.starts_with(prefix))
-                    && !path.starts_with("cluster.inlineManifests")
-        };
         let step = plan.steps.first()?;
         match step.action {
             Action::Reboot => Some(Turn::Reboot),
@@ -34,7 +27,10 @@ impl Run<'_> {
                 if member.wanted.node_ref.is_control_plane()
                     && self.control_planes().count() > 1 =>
             {
-                step.diff.iter().any(|change| is_disruptive(&change.path)).then_some(Turn::Update)
+                step.diff
+                    .iter()
+                    .any(|change| change.has(Effect::Disruptive))
+                    .then_some(Turn::Update)
             }
             _ => None,
         }

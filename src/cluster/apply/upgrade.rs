@@ -5,7 +5,6 @@ use super::wait::WaitingFor;
 use super::{NodeRun, Run};
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::observe::{NodeInfo, NodeState};
-use crate::cluster::plan;
 use crate::error::{Error, Result};
 use crate::interrupt::{self, CleanupGuard};
 use crate::kubernetes::{Cordon, Drain, DrainReason};
@@ -178,7 +177,7 @@ impl Run<'_> {
                 // Any other change is `up`'s to make.
                 let changes = diff::changes(&running.config, &wanted.config, &[]);
                 let is_quiet = matches!(&running.dry_run, Some(Ok(applied)) if !applied.reboots);
-                if is_quiet && changes.iter().all(plan::comes_with_image) {
+                if is_quiet && changes.iter().all(diff::Change::comes_with_image) {
                     let applied = machine.connection.apply(&wanted.config.text()).await?;
                     self.report_warnings(member, &applied);
                 }

@@ -19,7 +19,7 @@ use crate::model::NodeName;
 use crate::progress::Task;
 use crate::project::{Project, Role};
 use crate::talos::bootstrap::Etcd;
-use crate::talos::patch::{self, Field};
+use crate::talos::patch;
 
 pub struct DownOptions {
     /// Whether to wipe the nodes that `up` did not make.
@@ -177,11 +177,11 @@ pub async fn down(
 /// Whether the nodes' configs may name the cluster otherwise than the project does. A patch that
 /// cannot be read does not stop `down`.
 async fn patches_rename(project: &Project, node_list: &NodeList<'_>) -> bool {
-    let (mut reader, name) = (Patches::default(), Field::main(&["cluster", "clusterName"]));
+    let mut reader = Patches::default();
     for entry in &node_list.entries {
         for depth in [0, 2, 4] {
             let patches = reader.at(project, &entry.path()[..depth]).await;
-            if patches.is_ok_and(|patches| patch::locate(&patches, &name).is_some()) {
+            if patches.is_ok_and(|patches| patch::sets_cluster_name(&patches)) {
                 return true;
             }
         }

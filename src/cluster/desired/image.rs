@@ -3,11 +3,12 @@
 use tokio::sync::OnceCell;
 
 use crate::cluster::observe::NodeInfo;
-use crate::error::Result;
+use crate::error::{Location, Result};
 use crate::image::factory::Factory;
 use crate::image::schematic::Schematic;
 use crate::image::{Definition, Release, Variant};
 use crate::netboot::BootImageRequest;
+use crate::project::Project;
 use crate::provider::{Contents, DesiredImage, ImageId};
 
 pub struct Image {
@@ -50,6 +51,21 @@ impl Image {
             true => Some(&[]),
             false => self.release.schematic.as_ref().map(Schematic::kernel_args),
         }
+    }
+
+    /// The official extensions by their short names, each with its place in the project file.
+    pub fn official_extensions(&self, project: &Project) -> Vec<(&str, Option<Location>)> {
+        let (file, name) =
+            (&project.document, self.definition.name.as_ref().map_or("", AsRef::as_ref));
+        let listed = self.release.schematic.iter().flat_map(|schematic| schematic.extensions());
+        let official = listed.filter_map(|full_name| {
+            let short_name = full_name.strip_prefix("siderolabs/")?;
+            let place = (file.search(&["images", name], Some(short_name)))
+                .or_else(|| file.search(&["images", name], Some(full_name)))
+                .or_else(|| file.search(&["images", name, "schematic"], None));
+            Some((short_name, place))
+        });
+        official.collect()
     }
 
     pub fn boot_image_request(&self) -> BootImageRequest {

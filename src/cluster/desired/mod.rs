@@ -1,9 +1,7 @@
 //! Every node's finished config, always from the base plus the patches.
 
 pub mod addons;
-pub mod configs;
 pub mod image;
-pub mod lint;
 pub mod nodes;
 
 use std::cell::RefCell;
@@ -12,9 +10,8 @@ use std::rc::Rc;
 use ipnet::IpNet;
 
 use self::addons::Addons;
-use self::configs::{ConfigContext, ConfigInputs};
 use self::image::Image;
-use self::nodes::{Allocations, Boot, NodeList, NodeRef};
+use self::nodes::{Allocations, Boot, NodeEntry, NodeList, NodeRef};
 use super::load::images::{FactoryAccess, Resolved};
 use super::load::patches::Patches;
 use super::load::secrets_file::SecretsFile;
@@ -28,7 +25,9 @@ use crate::project::{LockedCluster, MachineSpec, Project};
 use crate::provider::{Machine, Network};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, MachineConfig};
-use crate::talos::patch::Patch;
+use crate::talos::generate;
+use crate::talos::lint::{NodeContext, ProjectContext};
+use crate::talos::patch::{self, Patch};
 
 /// All that comes from files and the Factory. What the clouds assign completes it.
 pub struct Sources<'a> {
@@ -86,8 +85,7 @@ pub struct MachineRequest {
 impl DesiredNode {
     /// False if a patch names another.
     pub fn has_own_installer(&self) -> bool {
-        let named = self.config.get(&["machine", "install", "image"]);
-        named.and_then(|name| name.as_str()) == Some(&self.image.installer)
+        self.config.installer() == Some(&self.image.installer)
     }
 
     /// How what the machine runs differs from its image, unless a patch has replaced that.
@@ -117,7 +115,7 @@ impl<'a> Sources<'a> {
         let mut lock_entries = LockEntries::default();
         let resolved =
             Resolved::resolve(project, &node_list, fetcher, access, &mut lock_entries).await;
-        let subnets = match patches.iter().flatten().any(|own| configs::patches_subnets(own)) {
+        let subnets = match patches.iter().flatten().any(|own| patch::sets_subnets(own)) {
             true => Ok(()),
             false => node_list.check_subnets(),
         };
@@ -184,25 +182,69 @@ impl<'a> Sources<'a> {
     }
 
     fn nodes(&self, node_list: &NodeList, cluster: &mut Cluster) -> Result<Vec<DesiredNode>> {
-        let recipes =
-            error::all(node_list.entries.iter().zip(&self.patches).map(|(entry, patches)| {
-                let (node, image) = self.resolved.node(node_list, entry)?;
-                Ok(ConfigInputs { entry, node, image, patches })
-            }))?;
-        let (addons, secrets) = (&self.addons, &self.secrets_file.secrets);
-        let sources = ConfigContext { node_list, addons, secrets, encrypted: &self.encrypted };
-        let finished = configs::finish(&sources, cluster, &recipes)?;
-        let nodes = recipes.into_iter().zip(finished);
-        Ok(nodes.map(|(recipe, config)| self.wanted(cluster, recipe, config)).collect())
+        let entries = || node_list.entries.iter().zip(&self.patches);
+        let contexts =
+            error::all(entries().map(|(entry, patches)| self.context(node_list, entry, patches)))?;
+        let network = &node_list.spec.network;
+        let project = ProjectContext {
+            locate: &|path| node_list.locate(path),
+            node_count: node_list.entries.len(),
+            has_default_subnets: network.pods.0.is_empty() && network.services.0.is_empty(),
+            controller_presets: addons::CONTROLLERS.into(),
+            may_have_approver: self.addons.may_have_approver(),
+            encrypted: &self.encrypted,
+        };
+        let configs = generate::configs(cluster, &contexts, &project, &self.secrets_file.secrets)?;
+        let nodes = node_list.entries.iter().zip(contexts).zip(configs);
+        error::all(
+            nodes.map(|((entry, context), config)| {
+                self.desired_node(cluster, entry, context, config)
+            }),
+        )
     }
 
-    fn wanted(
+    fn context<'c>(
+        &'c self,
+        node_list: &NodeList,
+        entry: &'c NodeEntry,
+        patches: &'c [Rc<Patch>],
+    ) -> Result<NodeContext<'c>> {
+        let image = self.resolved.image(entry)?;
+        let secureboot = image.variant.secureboot;
+        let missing_tpm = if entry.is_on_hetzner() {
+            Some((
+                "Hetzner's servers have no TPM and take no `secureboot` image",
+                "use a `nodeID`, `kms` or `static` key in place of `tpm`",
+            ))
+        } else {
+            (entry.is_on_proxmox() && !entry.machine.tpm.unwrap_or(secureboot)).then_some((
+                "the VM gets no TPM",
+                "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
+            ))
+        };
+        Ok(NodeContext {
+            node: self.resolved.node(node_list, entry)?,
+            patches,
+            path: entry.path(),
+            talos: image.release.version.minor(),
+            secureboot,
+            extensions: image.official_extensions(self.project),
+            missing_tpm,
+            may_have_controller: self.addons.may_have_controller(entry),
+            has_maintenance_address: entry.node.maintenance_address.is_some(),
+            boots_with_ip: entry.ip.is_some()
+                && (entry.is_on_proxmox() || entry.boot() != Boot::Elsewhere),
+        })
+    }
+
+    fn desired_node(
         &self,
         cluster: &Cluster,
-        recipe: ConfigInputs,
+        entry: &NodeEntry,
+        NodeContext { node, patches, .. }: NodeContext,
         mut config: MachineConfig,
-    ) -> DesiredNode {
-        let ConfigInputs { entry, node, image, patches } = recipe;
+    ) -> Result<DesiredNode> {
+        let image = self.resolved.image(entry)?.clone();
         let address = entry
             .ip
             .zip(cluster.node_subnet)
@@ -216,7 +258,7 @@ impl<'a> Sources<'a> {
             )),
         }
         let provision = entry.target.zip(entry.place).filter(|_| entry.has_managed_machine());
-        DesiredNode {
+        Ok(DesiredNode {
             node_ref: entry.node_ref(),
             pool: entry.pool_name.clone(),
             config,
@@ -241,7 +283,7 @@ impl<'a> Sources<'a> {
                 address,
             }),
             image,
-        }
+        })
     }
 }
 

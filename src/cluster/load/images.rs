@@ -1,6 +1,7 @@
 //! The cluster that the project asks for, with every version and installer resolved.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use crate::cluster::desired::addons::Addons;
@@ -11,10 +12,10 @@ use crate::image::factory::Factory;
 use crate::image::{
     self, Definition, Fetcher, LockEntries, Origin, Overrides, PostPolicy, Release, Variant,
 };
-use crate::model::{Host, KubernetesVersion, Minor, Name, Platform, TalosVersion};
+use crate::model::{DhcpLink, Host, KubernetesVersion, Minor, Name, Platform, TalosVersion, Vip};
 use crate::project::{BootMode, Cni, LockedCluster, PoolSpec, Project, Role, TargetSpec, TextOr};
 use crate::secret::Secret;
-use crate::talos::config::{Cluster, Hcloud, Link, Node};
+use crate::talos::config::{Cluster, Link, Node};
 use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN, OLDEST_CONTRACT};
 use crate::{progress, provider, sops};
 
@@ -111,40 +112,41 @@ impl Resolved {
             cni: network.cni.unwrap_or(if has_cilium { Cni::None } else { Cni::Flannel }),
             has_kube_proxy: network.kube_proxy.unwrap_or(!has_cilium),
             has_workers: node_list.entries.iter().any(|entry| entry.pool.role == Role::Worker),
-            hcloud: hcloud(node_list)?,
+            has_private_link: node_list.is_on_hetzner(),
             manifests: self.manifests.clone(),
         })
     }
 
-    pub fn node(&self, node_list: &NodeList, entry: &NodeEntry) -> Result<(Node, Rc<Image>)> {
-        let image =
-            self.pools.get(entry.pool_name).ok_or_else(|| Error::input("a pool has no image"))?;
-        Ok((node(node_list, entry, image)?, image.clone()))
+    pub fn image(&self, entry: &NodeEntry) -> Result<&Rc<Image>> {
+        self.pools.get(entry.pool_name).ok_or_else(|| Error::input("a pool has no image"))
+    }
+
+    pub fn node(&self, node_list: &NodeList, entry: &NodeEntry) -> Result<Node> {
+        let mut node = node(node_list, entry, self.image(entry)?)?;
+        if let Some((_, target)) = entry.target.filter(|_| entry.is_on_hetzner()) {
+            node.link = Link::Dhcp(hetzner_links(node_list, target, node.role)?);
+        }
+        Ok(node)
     }
 }
 
 /// With a floating IP, nodes still use a private alias, since the firewall keeps them from the other.
-fn hcloud(node_list: &NodeList) -> Result<Option<Hcloud>> {
-    let Some((_, target)) =
-        node_list.entries.iter().find(|entry| entry.is_on_hetzner()).and_then(|entry| entry.target)
-    else {
-        return Ok(None);
-    };
+fn hetzner_links(node_list: &NodeList, target: &TargetSpec, role: Role) -> Result<Vec<DhcpLink>> {
     let endpoint = &node_list.spec.endpoint;
     let variables = [
         endpoint.floating_ip.as_ref().map(|spec| &spec.token_env),
         endpoint.alias_ip.as_ref().map(|spec| &spec.token_env),
     ];
-    let Some(variable) = variables.into_iter().flatten().next() else {
-        return Ok(Some(Hcloud { vips: [None; 2], token: None }));
-    };
     let user = "the endpoint, which Talos moves with an API token in the control planes' configs,";
-    let token = provider::cluster_token(target, variable.as_deref(), user)
-        .map_err(|error| error.at(node_list.locate(&["endpoint"])))?;
-    Ok(Some(Hcloud {
-        vips: [node_list.public_endpoint(), node_list.shared_address()],
-        token: Some(token),
-    }))
+    let variable = variables.into_iter().flatten().next().filter(|_| role == Role::ControlPlane);
+    let token = variable.map(|variable| provider::cluster_token(target, variable.as_deref(), user));
+    let token = token.transpose().map_err(|error| error.at(node_list.locate(&["endpoint"])))?;
+    let link = |name: &str, ip: Option<IpAddr>| DhcpLink {
+        name: name.into(),
+        vip: ip.zip(token.clone()).map(|(ip, token)| Vip { ip, hcloud_token: Some(token) }),
+    };
+    let public = Some(link("eth0", node_list.public_endpoint())).filter(|link| link.vip.is_some());
+    Ok(public.into_iter().chain([link("eth1", node_list.shared_address())]).collect())
 }
 
 pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
@@ -289,13 +291,16 @@ fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<Node> 
         ]
     });
     let nics = entry.machine.nics.iter().flatten().enumerate().skip(1);
-    let link = entry.mac.map(Link::Mac).or(interface.map(Link::Named)).unwrap_or(Link::Physical);
+    let link =
+        entry.mac.map(Link::Mac).or(interface.clone().map(Link::Named)).unwrap_or(Link::Physical);
     Ok(Node {
         name: name.clone(),
         role: defaults.role,
         installer: image.installer.clone(),
         install_disk,
-        link: if entry.is_on_hetzner() { Link::Hcloud } else { link },
+        link,
+        interface,
+        has_single_link: entry.is_on_proxmox() && entry.machine.nics().len() == 1,
         ip: entry.ip,
         more_links: nics
             .filter_map(|(at, nic)| Some((node_list.owner().mac(name, at), nic.ip?)))

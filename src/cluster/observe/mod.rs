@@ -162,7 +162,7 @@ impl Observer {
     pub fn new(project: &Project, secrets: &Secrets, endpoint: Option<Host>) -> Result<Self> {
         Ok(Self {
             connector: Connector::new(secrets)?,
-            kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?, endpoint)?,
+            kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?.tls()?, endpoint)?,
             state: State::new(project, secrets.cluster_id()),
             cluster_name: project.file.cluster.as_ref().map(|spec| spec.name.to_string()),
         })

@@ -7,7 +7,6 @@ use crate::cluster::observe::NodeInfo;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
 use crate::talos::fit::{disk, links};
-use crate::talos::patch;
 
 pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()> {
     let (name, hardware, address) =
@@ -74,8 +73,8 @@ pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()
 }
 
 pub fn add_link_notes(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) {
-    for (field, doubt) in links::doubts(&node.config, &machine.hardware.links) {
-        plan.note(&node.node_ref.name, doubt.at(patch::locate(&node.patches, &field)).to_string());
+    for warning in links::warnings(&node.config, &node.patches, &machine.hardware.links) {
+        plan.note(&node.node_ref.name, warning.to_string());
     }
 }
 

@@ -2,9 +2,8 @@
 
 use crate::cluster::desired::DesiredNode;
 use crate::error::{Error, Problems, Result};
-use crate::talos::config::{MachineConfig, subnets};
+use crate::talos::config::MachineConfig;
 use crate::talos::identity::{self, ChangedSecret, Difference};
-use crate::talos::patch::{self, Field};
 
 /// Rewriting such a config in our shape would change far more than any diff makes clear.
 pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
@@ -32,10 +31,6 @@ pub fn check_cluster_name(old: &MachineConfig, new: &MachineConfig) -> Result<()
 pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     let mut problems = Problems::default();
     for Difference { what, from, to } in identity::changed_settings(old, new) {
-        // Kubernetes has never started with these, so nothing depends on them.
-        if what.ends_with("subnets") && subnets::cannot_work(old) {
-            continue;
-        }
         problems.add(
             Error::input(format!("a running cluster's {what} cannot change from {from} to {to}"))
                 .hint("put it back, or make a new cluster"),
@@ -55,9 +50,9 @@ pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
 /// Another key makes stored Secrets unreadable, and another authority or token locks nodes out.
 pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()> {
     let mut problems = Problems::default();
-    for ChangedSecret { field, source } in identity::changed_secrets(old, &node.config) {
-        let path: Vec<&str> = field.split('.').collect();
-        let patched = patch::locate(&node.patches, &Field::main(&path));
+    for ChangedSecret { field, source, patched_at: patched } in
+        identity::changed_secrets(old, &node.config, &node.patches)
+    {
         let origin = match source.filter(|_| patched.is_none()) {
             Some(source) => format!("`{source}` in the secrets file"),
             None => "a patch".into(),

@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use self::around::whole;
 pub use self::later_config::refusal;
 pub use self::successor::check as check_successor;
-pub use self::upgrades::{add_left_cordoned, check_etcd_size, comes_with_image, upgrades};
+pub use self::upgrades::{add_left_cordoned, check_etcd_size, upgrades};
 use super::desired::{DesiredCluster, DesiredNode};
 use super::observe::{NodeInfo, NodeState, Observed, Running};
 use crate::error::{Error, Problems, Result, by_node};

@@ -13,16 +13,9 @@ use crate::talos::{identity, releases};
 /// The releases that bring a new minor of etcd.
 const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
 
-const KERNEL_ARGS: &str = "machine.install.extraKernelArgs";
-
 /// How it differs, if an upgrade would mend that.
 pub fn due(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Option<String> {
     node.difference(machine).filter(|_| running.is_installed())
-}
-
-/// Whether `upgrade` itself makes this change to a config.
-pub fn comes_with_image(change: &Change) -> bool {
-    change.path == "machine.install.image" || change.path == KERNEL_ARGS
 }
 
 /// Control planes come first.
@@ -103,7 +96,7 @@ pub fn add_left_cordoned<'a>(
 /// What the config has may be the schematic's, and so must stay while that cannot be read.
 pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Result<()> {
     let drops_some =
-        changes.iter().any(|change| change.path == KERNEL_ARGS && change.from.is_some());
+        changes.iter().any(|change| change.is_to_kernel_args() && change.from.is_some());
     if drops_some && node.image.kernel_args().is_none() && node.config.makes_grub_command_line() {
         return Err(Error::input(
             "its kernel arguments would be lost, since its schematic cannot be read",
@@ -117,8 +110,8 @@ pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Resul
 fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
     let changes = diff::changes(&running.config, &node.config, &[]);
     keep_unknown_kernel_args(node, &changes)?;
-    if changes.iter().all(comes_with_image)
-        || changes.iter().all(|change| change.path != KERNEL_ARGS)
+    if changes.iter().all(Change::comes_with_image)
+        || !changes.iter().any(Change::is_to_kernel_args)
     {
         return Ok(());
     }
@@ -133,7 +126,7 @@ fn check_path(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Resu
         && to.minor() < from.minor()
         && NEWER_ETCD.contains(&from.minor())
         && node.node_ref.is_control_plane()
-        && node.config.get(&["cluster", "etcd", "image"]).is_none()
+        && !node.config.pins_etcd_image()
     {
         return Err(Error::input(format!(
             "the etcd of Talos {to} cannot read the data of {from}'s"

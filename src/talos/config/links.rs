@@ -5,9 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{MachineConfig, kind_of};
-use crate::talos::fit::matches;
-use crate::talos::patch::Field;
+use super::{Field, MachineConfig, kind_of, matches};
 use crate::yaml::Value;
 
 const INTERFACES: [&str; 3] = ["machine", "network", "interfaces"];

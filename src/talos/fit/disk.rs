@@ -2,10 +2,10 @@
 
 use indicatif::DecimalBytes;
 
-use super::matches;
 use crate::error::{Error, Result};
 use crate::talos::api::Disk;
 use crate::talos::config::MachineConfig;
+use crate::talos::config::matches;
 use crate::yaml::Value;
 
 /// The selector, or else the path.

@@ -1,11 +1,13 @@
 //! Checking the links that a config names against the node's.
 
-use super::matches;
+use crate::talos::config::matches;
+use std::rc::Rc;
+
 use crate::error::{self, Error, Result};
 use crate::talos::api::Link;
 use crate::talos::config::MachineConfig;
 use crate::talos::config::links::{Choice, Links};
-use crate::talos::patch::Field;
+use crate::talos::patch::{self, Patch};
 use crate::yaml::Value;
 
 /// Documents that give a link the name in their `name`.
@@ -78,9 +80,9 @@ pub fn describe(links: &[Link]) -> String {
     listed.join(", ").replace(char::is_control, " ")
 }
 
-/// What may be wrong on this machine, each with the field of the config that it comes from. One
+/// What may be wrong on this machine, each with the place in the patch that it comes from. One
 /// patch may serve unlike machines, so none of it is refused.
-pub fn doubts(config: &MachineConfig, links: &[Link]) -> Vec<(Field, Error)> {
+pub fn warnings(config: &MachineConfig, patches: &[Rc<Patch>], links: &[Link]) -> Vec<Error> {
     let chosen = |choice: &Choice| -> Vec<&Link> {
         let fits = |link: &&Link| match choice {
             Choice::Named(name) => is_called(link, name),
@@ -88,7 +90,7 @@ pub fn doubts(config: &MachineConfig, links: &[Link]) -> Vec<(Field, Error)> {
         };
         links.iter().filter(fits).collect()
     };
-    let (configured, mut doubts) = (Links::of(config), Vec::new());
+    let (configured, mut warnings) = (Links::of(config), Vec::new());
     for master in configured.masters() {
         let (name, kind) = (master.choice.to_string(), master.kind);
         let ports: Vec<&Link> = master.ports.iter().flat_map(chosen).collect();
@@ -99,7 +101,8 @@ pub fn doubts(config: &MachineConfig, links: &[Link]) -> Vec<(Field, Error)> {
                 describe_with_drivers(links)
             );
             let hint = "correct the selectors, unless the bond is meant for other machines";
-            doubts.push((master.field(), Error::input(message).hint(hint)));
+            warnings
+                .push(Error::input(message).hint(hint).at(patch::locate(patches, &master.field())));
         }
         let mut addressed = configured.iter().filter(|link| link.has_fixed_address());
         let is_port = |link: &&Link| ports.iter().any(|port| port.name == link.name);
@@ -109,10 +112,11 @@ pub fn doubts(config: &MachineConfig, links: &[Link]) -> Vec<(Field, Error)> {
             let message =
                 format!("{} gets an address, and is a port of the {kind} {name}", port.name);
             let hint = format!("set the node's `interface` to {name}, or move the address there");
-            doubts.push((master.field(), Error::input(message).hint(hint)));
+            warnings
+                .push(Error::input(message).hint(hint).at(patch::locate(patches, &master.field())));
         }
     }
-    doubts
+    warnings
 }
 
 fn describe_with_drivers(links: &[Link]) -> String {

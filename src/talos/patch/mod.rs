@@ -1,7 +1,6 @@
 //! Config patches, with Talos's own semantics.
 
 mod delete;
-mod field;
 mod merge;
 mod operations;
 mod shape;
@@ -10,10 +9,9 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use self::delete::Deletion;
-pub use self::field::Field;
 use self::merge::Misfit;
-use self::shape::{MAIN, Shape};
-use super::config::{BALANCER_LABEL, MachineConfig};
+use self::shape::Shape;
+use super::config::{BALANCER_LABEL, DocumentId, Field, MAIN, MachineConfig, subnets};
 use crate::error::{Error, Location, Result};
 use crate::yaml::{Document, Value};
 
@@ -35,29 +33,7 @@ enum Action {
     /// RFC 6902, on the v1alpha1 document.
     Operation(Value),
     /// Deletions come before the same document's merge.
-    Strategic(Identity, Vec<Deletion>, Option<Value>),
-}
-
-/// Its API version, kind and name.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Identity([Option<String>; 3]);
-
-impl Identity {
-    fn of(document: &Value) -> Self {
-        let is_main = document.get("kind").is_none();
-        Self(
-            ["apiVersion", "kind", "name"]
-                .map(|key| document.get(key).filter(|_| !is_main).map(Value::text)),
-        )
-    }
-
-    fn kind(&self) -> &str {
-        self.0[1].as_deref().unwrap_or(MAIN)
-    }
-
-    fn shown(&self) -> String {
-        self.0[2].iter().fold(self.kind().into(), |kind, name| format!("{kind} {name}"))
-    }
+    Strategic(DocumentId, Vec<Deletion>, Option<Value>),
 }
 
 /// Applies the patches in their order.
@@ -74,7 +50,7 @@ pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig
 }
 
 /// Where the last of the patches that sets `field` does so.
-pub fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
+pub(super) fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
     patches.iter().flat_map(|patch| &patch.0).rev().find_map(|step| {
         let written = step.written.as_ref()?;
         match &step.action {
@@ -87,6 +63,17 @@ pub fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
             _ => None,
         }
     })
+}
+
+/// Whether any of the patches sets the pod or service subnets.
+pub fn sets_subnets(patches: &[Rc<Patch>]) -> bool {
+    let is_set = |path: &[&str; 3]| locate(patches, &Field::main(path)).is_some();
+    [subnets::PODS, subnets::SERVICES].iter().any(is_set)
+}
+
+/// Whether any of the patches sets the cluster's name.
+pub fn sets_cluster_name(patches: &[Rc<Patch>]) -> bool {
+    locate(patches, &Field::main(&["cluster", "clusterName"])).is_some()
 }
 
 /// talosctl gives this label to every control plane, so many patches delete it. We leave it out
@@ -165,7 +152,7 @@ impl Action {
             return Err(Error::input("a patch is a map, or a list of RFC 6902 operations")
                 .hint("write `key: value` lines, with a space after each colon"));
         }
-        let (identity, mut deletions) = (Identity::of(&document), Vec::new());
+        let (identity, mut deletions) = (DocumentId::of(&document), Vec::new());
         if document.get("kind").is_some() != document.get("apiVersion").is_some() {
             return Err(Error::input("a document needs both `apiVersion` and `kind`, or neither")
                 .hint("it is `apiVersion: v1alpha1`"));
@@ -187,7 +174,7 @@ impl Action {
             Self::Strategic(identity, deletions, rest) => (identity, deletions, rest),
         };
         let position = |documents: &[Value]| {
-            documents.iter().position(|document| Identity::of(document) == *identity)
+            documents.iter().position(|document| DocumentId::of(document) == *identity)
         };
         for deletion in deletions {
             let at = position(documents).ok_or_else(|| {

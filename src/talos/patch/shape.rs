@@ -2,8 +2,7 @@
 //!
 //! A path is the keys from the document's kind down, joined by dots; list items add nothing to it.
 
-/// The kind of the v1alpha1 document, which names none.
-pub const MAIN: &str = "v1alpha1";
+use crate::talos::config::MAIN;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {

@@ -10,7 +10,6 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::progress::{self, Task};
 use crate::talos::api::{Stage, Wipe};
-use crate::talos::config::links::Links;
 
 /// How long a node may be silent before a call whose reply was lost counts as lost too.
 const DOUBT: Duration = Duration::from_secs(60);
@@ -54,8 +53,7 @@ pub fn wipe_of(node_ref: &NodeRef) -> Wipe {
 /// Whether it will wait in maintenance mode at an address that we dial.
 fn will_be_seen(node_ref: &NodeRef, machine: &NodeInfo, running: &Running) -> bool {
     let dialled = machine.connection.address.host.ip();
-    let loses_address =
-        Links::of(&running.config).iter().any(|link| link.ips().any(|ip| Some(ip) == dialled));
+    let loses_address = dialled.is_some_and(|ip| running.config.has_static_address(ip));
     wipe_of(node_ref) == Wipe::Data && (!loses_address || node_ref.maintenance_address.is_some())
 }
 

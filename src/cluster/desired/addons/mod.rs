@@ -30,7 +30,7 @@ macro_rules! presets {
 
 /// In the order in which they are installed.
 const PRESETS: [(&str, &str); 9] = presets!("cilium" "talos-ccm" "proxmox-ccm" "hcloud-ccm" "metrics-server" "kubelet-csr-approver" "proxmox-csi" "hcloud-csi" "local-path");
-const CONTROLLERS: [&str; 3] = ["talos-ccm", "proxmox-ccm", "hcloud-ccm"];
+pub const CONTROLLERS: [&str; 3] = ["talos-ccm", "proxmox-ccm", "hcloud-ccm"];
 const APPROVER: &str = "kubelet-csr-approver";
 /// The entry of an add-on that another brings along.
 static UNLISTED: LazyLock<AddonSpec> = LazyLock::new(AddonSpec::default);

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Boot, NodeEntry, NodeList};
-use crate::cluster::desired::lint::is_closed_to_kubelets;
 use crate::error::{Problems, Result};
 use crate::model::{self, Subnet};
 use crate::project::Role;
@@ -189,7 +188,7 @@ impl NodeList<'_> {
                          between them"
                     }
                     _ if key == CLUSTER_LABEL || key == NODE_LABEL => "is talosimg's own",
-                    _ if entry.pool.role == Role::Worker && is_closed_to_kubelets(key) => {
+                    _ if entry.pool.role == Role::Worker && model::is_closed_to_kubelets(key) => {
                         "is one that Kubernetes does not let a worker give itself"
                     }
                     _ => continue,

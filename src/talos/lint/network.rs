@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 
 use super::{Finding, Subject, warning, when};
-use crate::cluster::desired::nodes::Boot;
+use crate::talos::config::Field;
 use crate::talos::config::links::{self, Choice, Kind, Link, Links};
-use crate::talos::patch::Field;
 use crate::yaml::Value;
 
 const TALOS_API: u16 = 50000;
@@ -14,7 +13,7 @@ const TRUSTD: u16 = 50001;
 impl Subject<'_> {
     /// Where it is dialled, if that is an IP address.
     pub(super) fn dialled_ip(&self) -> Option<IpAddr> {
-        self.recipe.node.dialled_as.as_ref()?.ip()
+        self.context.node.dialled_as.as_ref()?.ip()
     }
 }
 
@@ -74,8 +73,8 @@ pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
 }
 
 /// Only the machine can tell whether a name and a selector mean the same link.
-pub fn own_link_may_be_port(Subject { links, recipe, cluster, .. }: &Subject) -> Vec<Finding> {
-    let own = recipe.own_link(cluster, links).filter(|own| own.kind == Kind::Plain);
+pub fn own_link_may_be_port(Subject { links, context, cluster, .. }: &Subject) -> Vec<Finding> {
+    let own = context.node.own_link(cluster, links).filter(|own| own.kind == Kind::Plain);
     let own = own.map(|own| &own.choice).filter(|own| links.master_of(own).is_none());
     let Some(own) = own.filter(|own| {
         !links.is_secondary(own) && links.masters().all(|master| master.choice != **own)
@@ -109,7 +108,7 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
     let (links, dialled) = (&subject.links, subject.dialled_ip());
     let stops_dhcp = |link: &&Link| link.document.is_some() && !link.is_vip_document();
     let Some(first) = links.iter().find(stops_dhcp) else { return Vec::new() };
-    let moves = subject.recipe.entry.node.maintenance_address.is_some();
+    let moves = subject.context.has_maintenance_address;
     let keeps_address = |link: &Link| {
         let is_online = link.has_dhcp4
             || link.has_dhcp6 && dialled.is_some_and(|ip| ip.is_ipv6())
@@ -118,7 +117,7 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
             || is_online && (moves || !links.is_secondary(&link.choice))
     };
     let mut usable = links.iter().filter(|link| !links.is_wholly_port(&link.choice));
-    when(subject.recipe.node.ip.is_none() && !usable.any(keeps_address), || {
+    when(subject.context.node.ip.is_none() && !usable.any(keeps_address), || {
         warning(
             "a link or DHCP document turns the default DHCP off on every link, so the node loses \
              the address at which it is dialled",
@@ -130,7 +129,7 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
 
 pub fn no_ipv6_name_server(subject: &Subject) -> Vec<Finding> {
     let (config, links) = (subject.config, &subject.links);
-    let is_on_dhcp = subject.recipe.node.ip.is_none()
+    let is_on_dhcp = subject.context.node.ip.is_none()
         && subject
             .dialled_ip()
             .is_none_or(|ip| links.iter().flat_map(Link::ips).all(|own| own != ip));
@@ -162,7 +161,7 @@ pub fn no_ipv6_name_server(subject: &Subject) -> Vec<Finding> {
 
 /// The edges of an IPv4 subnet are refused with the project's other addresses.
 pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
-    let Some((ip, nodes)) = subject.recipe.node.ip.zip(subject.cluster.node_subnet) else {
+    let Some((ip, nodes)) = subject.context.node.ip.zip(subject.cluster.node_subnet) else {
         return Vec::new();
     };
     when(ip.is_ipv6() && nodes.0.prefix_len() < 127 && ip == nodes.0.network(), || {
@@ -176,13 +175,12 @@ pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
 
 /// A seed or a kernel argument names the gateway, and cannot add the route that leads to it.
 pub fn unreachable_first_gateway(subject: &Subject) -> Vec<Finding> {
-    let (entry, cluster) = (subject.recipe.entry, subject.cluster);
+    let cluster = subject.cluster;
     let is_outside = cluster.gateway.zip(cluster.node_subnet).is_some_and(|(gateway, nodes)| {
         !nodes.0.contains(&gateway)
             && !matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local())
     });
-    let boots_with_ip = entry.is_on_proxmox() || entry.boot() != Boot::Elsewhere;
-    when(is_outside && boots_with_ip && entry.ip.is_some(), || {
+    when(is_outside && subject.context.boots_with_ip, || {
         warning(
             "the gateway is outside `network.nodes`, so the node may have no default route until \
              it has its config",
@@ -202,7 +200,8 @@ pub fn closed_ports(subject: &Subject) -> Vec<Finding> {
         || config.document("KubeSpanConfig").and_then(|own| own.get("enabled")?.as_bool())
             == Some(true);
     let serves_workers = subject.is_control_plane() && subject.cluster.has_workers && !has_kubespan;
-    let own: Vec<IpAddr> = subject.recipe.node.ip.into_iter().chain(subject.dialled_ip()).collect();
+    let own: Vec<IpAddr> =
+        subject.context.node.ip.into_iter().chain(subject.dialled_ip()).collect();
     [
         (
             TALOS_API,

@@ -3,35 +3,12 @@
 use std::collections::HashSet;
 
 use super::{Finding, Subject, refusal, warning, when};
-use crate::model::Minor;
+use crate::model::{Minor, is_closed_to_kubelets};
 use crate::project::Role;
+use crate::suggest;
+use crate::talos::config::Field;
 use crate::talos::config::MachineConfig;
-use crate::talos::patch::Field;
 use crate::yaml::Value;
-
-/// The labels below kubernetes.io that a kubelet may set, beside those of its two own domains.
-const OPEN_LABELS: [&str; 10] = [
-    "beta.kubernetes.io/arch",
-    "beta.kubernetes.io/instance-type",
-    "beta.kubernetes.io/os",
-    "failure-domain.beta.kubernetes.io/region",
-    "failure-domain.beta.kubernetes.io/zone",
-    "kubernetes.io/arch",
-    "kubernetes.io/hostname",
-    "kubernetes.io/os",
-    "topology.kubernetes.io/region",
-    "topology.kubernetes.io/zone",
-];
-
-/// What the NodeRestriction admission plug-in refuses. One such label blocks all of a node's.
-pub fn is_closed_to_kubelets(key: &str) -> bool {
-    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
-    (is_under("kubernetes.io") || is_under("k8s.io"))
-        && !is_under("node.kubernetes.io")
-        && !is_under("kubelet.kubernetes.io")
-        && !OPEN_LABELS.contains(&key)
-}
 
 /// Any manifest may hold a controller or an approver, for all we know.
 fn has_manifests(subject: &Subject) -> bool {
@@ -47,12 +24,14 @@ pub fn no_cloud_controller(subject: &Subject) -> Vec<Finding> {
     let (config, switch) = (subject.config, ["cluster", "externalCloudProvider", "enabled"]);
     let is_external = config.kubelet_flag("cloud-provider").as_deref() == Some("external")
         || config.is_on(&switch);
-    let may_have = subject.sources.addons.may_have_controller(subject.recipe.entry);
+    let may_have = subject.context.may_have_controller;
     when(is_external && !may_have && !has_manifests(subject), || {
         warning(
             "with an external cloud provider and no controller, no ordinary pod is scheduled",
-            "install one yourself, or add the add-on talos-ccm, proxmox-ccm or hcloud-ccm, which \
-             also makes this setting",
+            format!(
+                "install one yourself, or add the add-on {}, which also makes this setting",
+                suggest::one_of(&subject.project.controller_presets)
+            ),
         )
         .at(&["machine", "kubelet", "extraArgs", "cloud-provider"])
         .at(&switch)
@@ -70,7 +49,7 @@ pub fn no_certificate_approver(subject: &Subject) -> Vec<Finding> {
     }) else {
         return Vec::new();
     };
-    when(!subject.sources.addons.may_have_approver() && !has_manifests(subject), || {
+    when(!subject.project.may_have_approver && !has_manifests(subject), || {
         warning(
             format!(
                 "`{}` is on and the project has no approver for the kubelets' certificates, so \
@@ -209,8 +188,8 @@ pub fn same_node_name(subject: &Subject) -> Vec<Finding> {
 pub fn same_etcd_name(subject: &Subject) -> Vec<Finding> {
     let name = subject.config.short_hostname().filter(|_| subject.is_control_plane());
     let Some(name) = name else { return Vec::new() };
-    let twin = subject.earlier.iter().find(|(recipe, config)| {
-        recipe.node.role == Role::ControlPlane && config.short_hostname() == Some(name)
+    let twin = subject.earlier.iter().find(|(context, config)| {
+        context.node.role == Role::ControlPlane && config.short_hostname() == Some(name)
     });
     Vec::from_iter(twin.map(|(twin, _)| {
         refusal(

@@ -3,6 +3,7 @@
 //!
 //! A check refuses only what can never work, and warns about what works for some users.
 
+mod context;
 mod flags;
 mod kubernetes;
 mod machine;
@@ -11,15 +12,13 @@ mod subnets;
 
 use std::fmt::Display;
 
-pub use self::kubernetes::is_closed_to_kubelets;
-use super::configs::{ConfigContext, ConfigInputs};
+pub use self::context::{NodeContext, ProjectContext};
+use super::config::links::Links;
+use super::config::{Cluster, Field, MachineConfig};
+use super::patch;
 use crate::error::{Error, Location, Problems, Result, by_node};
 use crate::model::Minor;
 use crate::progress;
-use crate::project::Role;
-use crate::talos::config::links::Links;
-use crate::talos::config::{Cluster, MachineConfig};
-use crate::talos::patch::{self, Field};
 
 const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     machine::clashing_hostname,
@@ -68,13 +67,13 @@ const MOST_OF_A_KIND: usize = 20;
 struct Subject<'a> {
     config: &'a MachineConfig,
     links: Links<'a>,
-    recipe: &'a ConfigInputs<'a>,
-    sources: &'a ConfigContext<'a>,
+    context: &'a NodeContext<'a>,
+    project: &'a ProjectContext<'a>,
     cluster: &'a Cluster,
     /// The first control plane's config, which holds the cluster's own settings.
     control_plane: &'a MachineConfig,
     /// The nodes before this one.
-    earlier: &'a [(&'a ConfigInputs<'a>, MachineConfig)],
+    earlier: &'a [(&'a NodeContext<'a>, MachineConfig)],
 }
 
 struct Finding {
@@ -87,25 +86,25 @@ struct Finding {
 }
 
 /// Prints the warnings, and returns the refusals with each node's name as their context.
-pub fn check(
-    sources: &ConfigContext,
+pub(super) fn check(
+    project: &ProjectContext,
     cluster: &Cluster,
-    nodes: &[(&ConfigInputs, MachineConfig)],
+    nodes: &[(&NodeContext, MachineConfig)],
     control_plane: &MachineConfig,
 ) -> Result<()> {
     let (mut refusals, mut warnings) = (Problems::default(), Problems::default());
-    for (at, (recipe, config)) in nodes.iter().enumerate() {
+    for (at, (context, config)) in nodes.iter().enumerate() {
         let (links, earlier) = (Links::of(config), &nodes[..at]);
-        let subject = Subject { config, links, recipe, sources, cluster, control_plane, earlier };
+        let subject = Subject { config, links, context, project, cluster, control_plane, earlier };
         for finding in
             CHECKS.iter().flat_map(|check| check(&subject).into_iter().take(MOST_OF_A_KIND))
         {
             let list = if finding.is_fatal { &mut refusals } else { &mut warnings };
-            list.add(subject.trace(finding).context(&recipe.node.name));
+            list.add(subject.trace(finding).context(&context.node.name));
         }
     }
     if let Err(warnings) = warnings.finish() {
-        let joined = by_node::join(warnings, nodes.iter().map(|(recipe, _)| &recipe.node.name));
+        let joined = by_node::join(warnings, nodes.iter().map(|(context, _)| &context.node.name));
         for problem in joined.problems {
             progress::warn_once(Error { problems: vec![problem], ..joined }.to_string());
         }
@@ -116,32 +115,32 @@ pub fn check(
 impl Subject<'_> {
     fn trace(&self, Finding { mut error, fields, place, .. }: Finding) -> Error {
         let is_encrypted =
-            |value: &&String| self.sources.encrypted.iter().any(|known| known.expose() == *value);
+            |value: &&String| self.project.encrypted.iter().any(|known| known.expose() == *value);
         for value in fields.iter().flat_map(|field| &field.value).filter(is_encrypted) {
             for problem in error.problems.iter_mut().filter(|_| !value.is_empty()) {
                 problem.message = problem.message.replace(value, "[redacted]");
             }
         }
-        let patched = fields.iter().find_map(|field| patch::locate(self.recipe.patches, field));
+        let patched = fields.iter().find_map(|field| patch::locate(self.context.patches, field));
         error.at(patched).at(place).at(self.node_key(&[]))
     }
 
     fn is_control_plane(&self) -> bool {
-        self.recipe.node.role == Role::ControlPlane
+        self.context.is_control_plane()
     }
 
     fn talos(&self) -> Minor {
-        self.recipe.image.release.version.minor()
+        self.context.talos
     }
 
     /// The place of a key below `cluster` in the project file.
     fn key(&self, path: &[&str]) -> Option<Location> {
-        self.sources.node_list.locate(path)
+        (self.project.locate)(path)
     }
 
     /// The place of a key below the node's own.
     fn node_key(&self, path: &[&str]) -> Option<Location> {
-        self.key(&[&self.recipe.entry.path(), path].concat())
+        self.key(&[&self.context.path, path].concat())
     }
 }
 

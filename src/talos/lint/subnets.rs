@@ -4,11 +4,12 @@ use ipnet::IpNet;
 
 use super::{Finding, Subject, refusal, warning, when};
 use crate::model::{Minor, Subnet};
+use crate::talos::config::Field;
 use crate::talos::config::links::{self, Link};
 use crate::talos::config::subnets::{
     self, KUBELET, Masks, PODS, PodRange, SERVICES, is_ipv4, listed,
 };
-use crate::talos::patch::{self, Field};
+use crate::talos::patch;
 
 /// Each list, with its key below the project's `network`.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
@@ -50,7 +51,7 @@ pub fn malformed_subnets(subject: &Subject) -> Vec<Finding> {
 /// Whether a patch chose the list of that key, on this node or on the first control plane.
 fn is_patched(subject: &Subject, key: &str) -> bool {
     LISTS.iter().filter(|(own, _)| *own == key).any(|(_, path)| {
-        patch::locate(subject.recipe.patches, &Field::main(path)).is_some()
+        patch::locate(subject.context.patches, &Field::main(path)).is_some()
             || listed(subject.config, path) != listed(subject.control_plane, path)
     })
 }
@@ -121,7 +122,7 @@ pub fn unlike_subnets(subject: &Subject) -> Vec<Finding> {
 }
 
 pub fn address_inside_subnets(subject: &Subject) -> Vec<Finding> {
-    let (ranges, node) = (ranges(subject), &subject.recipe.node);
+    let (ranges, node) = (ranges(subject), &subject.context.node);
     let inside = |address: &str| {
         let ip = links::ip_of(address)?;
         let (key, subnet) = ranges.iter().find(|(_, subnet)| subnet.contains(&ip))?;
@@ -230,7 +231,7 @@ pub fn stray_mask_flag(subject: &Subject) -> Vec<Finding> {
 }
 
 pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
-    let nodes = subject.sources.node_list.entries.len() as u64;
+    let nodes = subject.project.node_count as u64;
     let finding = |range: &PodRange| {
         let (subnet, (least, most)) = (range.subnet, range.valid_masks().into_inner());
         let own_flag = if is_ipv4(&subnet) { subnets::IPV4_MASK } else { subnets::IPV6_MASK };

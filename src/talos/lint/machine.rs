@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Finding, Subject, refusal, warning, when};
+use crate::error::Location;
 use crate::model::Minor;
+use crate::talos::config::Field;
 use crate::talos::config::kind_of;
-use crate::talos::patch::Field;
 use crate::yaml::Value;
 
 /// The official extensions whose service, of the same name, waits for an ExtensionServiceConfig.
@@ -85,9 +86,9 @@ pub fn kernel_args(Subject { config, .. }: &Subject) -> Vec<Finding> {
     })
 }
 
-pub fn other_installer(Subject { config, recipe, .. }: &Subject) -> Vec<Finding> {
+pub fn other_installer(Subject { config, context, .. }: &Subject) -> Vec<Finding> {
     let path = ["machine", "install", "image"];
-    when(config.get(&path).and_then(Value::as_str) != Some(&recipe.node.installer), || {
+    when(config.get(&path).and_then(Value::as_str) != Some(&context.node.installer), || {
         warning(
             "the patch names another installer, which may drop the node's extensions or change \
              its platform",
@@ -111,18 +112,11 @@ pub fn install_extensions(subject: &Subject) -> Vec<Finding> {
 }
 
 pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
-    let (image, project) = (&subject.recipe.image, &subject.sources.node_list.project.document);
-    let listed = image.release.schematic.iter().flat_map(|schematic| schematic.extensions());
     let is_configured = |name: &str| {
         let mut documents = subject.config.documents_of("ExtensionServiceConfig");
         documents.any(|document| document.get("name").and_then(Value::as_str) == Some(name))
     };
-    let finding = |name: &str| {
-        let own = ["images", image.definition.name.as_ref().map_or("", AsRef::as_ref)];
-        let place = project.search(&own, Some(name)).or_else(|| {
-            let in_full = project.search(&own, Some(&format!("siderolabs/{name}")));
-            in_full.or(project.search(&[own[0], own[1], "schematic"], None))
-        });
+    let finding = |(name, place): &(&str, Option<Location>)| {
         warning(
             format!(
                 "the extension {name} waits for an ExtensionServiceConfig, and Talos reboots \
@@ -133,11 +127,10 @@ pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
                  these nodes an image without it"
             ),
         )
-        .or_at(place)
+        .or_at(place.clone())
     };
-    listed
-        .filter_map(|extension| extension.strip_prefix("siderolabs/"))
-        .filter(|name| WAITING_EXTENSIONS.contains(name) && !is_configured(name))
+    (subject.context.extensions.iter())
+        .filter(|(name, _)| WAITING_EXTENSIONS.contains(name) && !is_configured(name))
         .map(finding)
         .collect()
 }
@@ -194,23 +187,14 @@ pub fn unwritable_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
     config.items(&["machine", "files"]).iter().filter_map(finding).collect()
 }
 
-pub fn tpm_key_without_tpm(Subject { config, recipe, .. }: &Subject) -> Vec<Finding> {
-    let (entry, secureboot) = (recipe.entry, recipe.image.variant.secureboot);
-    let lacks_tpm = entry.is_on_proxmox() && !entry.machine.tpm.unwrap_or(secureboot);
-    let (lack, hint) = match (lacks_tpm, secureboot) {
-        _ if entry.is_on_hetzner() => (
-            "Hetzner's servers have no TPM and take no `secureboot` image",
-            "use a `nodeID`, `kms` or `static` key in place of `tpm`",
-        ),
-        (true, _) => (
-            "the VM gets no TPM",
-            "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
-        ),
-        (false, false) => (
+pub fn tpm_key_without_tpm(Subject { config, context, .. }: &Subject) -> Vec<Finding> {
+    let (lack, hint) = match context.missing_tpm {
+        Some(missing) => missing,
+        None if context.secureboot => return Vec::new(),
+        None => (
             "the image is not for Secure Boot, which that key needs",
             "give the image `secureboot: true`, or use another kind of key",
         ),
-        (false, true) => return Vec::new(),
     };
     let old = ["state", "ephemeral"].map(|name| {
         let path = ["machine", "systemDiskEncryption", name, "keys"];

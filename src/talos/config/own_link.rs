@@ -1,0 +1,55 @@
+//! Finds the link that carries the node's own address, after patches have added bonds and bridges.
+
+use super::links::{self, Choice, Links};
+use super::{Cluster, Link, Node};
+use crate::project::Role;
+
+impl Node {
+    /// The entry in which the generator has put the node's `ip` or the VIP.
+    pub(in crate::talos) fn own_link<'l, 'c>(
+        &self,
+        cluster: &Cluster,
+        all: &'l Links<'c>,
+    ) -> Option<&'l links::Link<'c>> {
+        let vip = cluster.vip.filter(|_| self.role == Role::ControlPlane);
+        all.iter().filter(|link| link.document.is_none()).find(|link| {
+            let is_ours = match &self.link {
+                Link::Named(name) => link.choice.name() == Some(name),
+                Link::Mac(mac) => link.choice.mac() == Some(mac.to_string()),
+                Link::Physical => link.choice.is_any_physical(),
+                Link::Dhcp(_) => false,
+            };
+            let has_vip = vip.is_some() && link.vip.as_deref().and_then(links::ip_of) == vip;
+            is_ours && (has_vip || link.ips().any(|ip| Some(ip) == self.ip))
+        })
+    }
+
+    /// The bond or bridge that has taken the node's link as a port, and so must get its addresses.
+    pub(in crate::talos) fn master(&self, cluster: &Cluster, all: &Links) -> Option<String> {
+        let own_link = self.own_link(cluster, all)?;
+        let (own, interface) = (&own_link.choice, self.interface.as_deref());
+        let is_free = |master: &&links::Link| !all.is_addressed(&master.choice);
+        let mut vlans =
+            all.masters().filter_map(|master| all.vlan_for_vip(own_link, &master.choice));
+        if vlans.any(|vlan| vlan.choice != *own && vlan.choice.name() == interface) {
+            return interface.map(String::from);
+        }
+        // With a `mac` too, `interface` counts only if it names a bond or bridge that needs the address.
+        let named = all.masters().filter(is_free).find(|master| {
+            master.choice != *own && interface.is_some() && master.choice.name() == interface
+        });
+        let master = match named.or_else(|| all.master_of(own).filter(|_| !own.is_any_physical())) {
+            Some(master) => all.topmost(master),
+            // Ports that are chosen by name may be other links than the one that the node uses.
+            None if all.is_wholly_port(own) || self.has_single_link => {
+                let master = all.topmost(all.master_of(&Choice::any_physical())?);
+                let is_sole = all.masters().all(|other| all.topmost(other).choice == master.choice);
+                Some(master).filter(|master| is_sole && is_free(master))?
+            }
+            None => return None,
+        };
+        // A VIP whose subnet is on a VLAN stays where it is, and the checks name the VLAN.
+        let fits = named.is_some() || all.vlan_for_vip(own_link, &master.choice).is_none();
+        master.choice.name().filter(|_| fits).map(String::from)
+    }
+}

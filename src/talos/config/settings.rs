@@ -1,0 +1,61 @@
+//! The finished values from which a base config is generated.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::model::{
+    DhcpLink, Host, KubernetesVersion, LinkAddress, Mac, Minor, Name, NodeName, Subnet, Taint,
+};
+use crate::project::{Cni, InstallDisk, Role};
+use crate::secret::Secret;
+
+pub struct Cluster {
+    pub name: Name,
+    pub contract: Minor,
+    pub kubernetes: KubernetesVersion,
+    pub endpoint: Host,
+    pub vip: Option<IpAddr>,
+    pub sans: Vec<Host>,
+    pub node_subnet: Option<Subnet>,
+    pub gateway: Option<IpAddr>,
+    pub dns: Vec<IpAddr>,
+    pub pods: Vec<Subnet>,
+    pub services: Vec<Subnet>,
+    pub domain: String,
+    pub cni: Cni,
+    pub has_kube_proxy: bool,
+    pub has_workers: bool,
+    /// Set if Flannel must use the link in `node_subnet`, and not that of the default route.
+    pub has_private_link: bool,
+    /// Each with its name.
+    pub manifests: Vec<(String, Secret)>,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub name: NodeName,
+    pub role: Role,
+    pub installer: String,
+    pub install_disk: InstallDisk,
+    pub link: Link,
+    /// The project's `interface`. It may name a bond or bridge that a patch makes from `link`.
+    pub interface: Option<String>,
+    /// Set if the provider knows that the machine has only one physical link.
+    pub has_single_link: bool,
+    pub ip: Option<IpAddr>,
+    /// Further links with a static address.
+    pub more_links: Vec<(Mac, LinkAddress)>,
+    /// Where it is dialled, if that is not an address of its own.
+    pub dialled_as: Option<Host>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone)]
+pub enum Link {
+    Mac(Mac),
+    Named(String),
+    Physical,
+    /// The platform names the links and gives them their addresses.
+    Dhcp(Vec<DhcpLink>),
+}
