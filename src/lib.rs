@@ -14,6 +14,7 @@
 
 mod cli;
 mod cluster;
+mod concurrent;
 mod deadline;
 mod error;
 mod files;

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_ok};
+use futures_util::future::select_ok;
 use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::drain::{Drain, DrainReason};
+use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
 use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Tls, Url};
@@ -169,9 +170,11 @@ impl Kubernetes {
 
     /// Whether the cluster exists, whatever the listed control planes show.
     pub async fn answers_elsewhere(&self) -> bool {
-        join_all(self.endpoint.iter().chain(&self.orphans).map(|host| self.answers_at(host)))
-            .await
-            .contains(&true)
+        concurrent::join(
+            self.endpoint.iter().chain(&self.orphans).map(|host| self.answers_at(host)),
+        )
+        .await
+        .contains(&true)
     }
 
     /// A host at which the API is ready.

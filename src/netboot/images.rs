@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
-
 use super::Loaders;
 use super::content::Content;
 use super::loaders::Firmware;
@@ -16,8 +14,8 @@ use crate::image::{
     Asset, Definition, Delivery, Fetcher, LockEntries, Origin, PostPolicy, Release, Variant,
 };
 use crate::model::{Arch, Fingerprint, Format, Platform};
-use crate::process;
 use crate::progress::{self, Task};
+use crate::{concurrent, process};
 
 /// The kernel cuts off what is beyond 2047 bytes, and the address and config go last.
 const LONGEST_COMMAND_LINE: usize = 1750;
@@ -124,8 +122,9 @@ impl BootImageRequest {
         let mut image = BTreeMap::new();
         for &arch in &self.arches {
             let mut fetch = async |assets: &[Asset]| {
-                let opened =
-                    error::all(join_all(assets.iter().map(|asset| open(fetcher, asset))).await)?;
+                let opened = error::all(
+                    concurrent::join(assets.iter().map(|asset| open(fetcher, asset))).await,
+                )?;
                 let pinned = assets.iter().zip(opened).map(|(asset, (content, fingerprint))| {
                     lock_entries.download(asset, fingerprint);
                     content

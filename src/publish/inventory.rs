@@ -1,10 +1,10 @@
 //! All our images, over all targets.
 
-use futures_util::future::join_all;
 use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::target::{self, Place, Target};
+use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::provider::{ImageStore, Kind, PublishedImage, State};
@@ -50,7 +50,7 @@ impl<'a> ImageStores<'a> {
                 ),
             }
         }
-        let listings = join_all(stores.iter().map(|(_, store)| store.list())).await;
+        let listings = concurrent::join(stores.iter().map(|(_, store)| store.list())).await;
         let holdings = stores.into_iter().zip(listings).filter_map(|((target, store), listing)| {
             let mut holding = StoreContents { target, store, images: Vec::new() };
             holding.images = problems.keep(listing.map_err(|error| holding.blame(error)))?;

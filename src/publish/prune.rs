@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::inventory::{Entry, ImageStores, StoreContents};
 use super::naming::HELD;
 use super::target::Target;
+use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, Format, SchematicId};
 use crate::project::Lock;
@@ -179,7 +179,7 @@ pub async fn prune(
     let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
     let holdings = inventory.holdings(&mut problems).await;
     let passed =
-        join_all(holdings.iter().map(|holding| PrunePlan::pass(holding, keep, lock))).await;
+        concurrent::join(holdings.iter().map(|holding| PrunePlan::pass(holding, keep, lock))).await;
     let kept = holdings.iter().zip(passed).filter_map(|(holding, sentence)| {
         problems.keep(sentence.map_err(|error| holding.blame(error)))
     });
@@ -189,7 +189,7 @@ pub async fn prune(
     if plan.planned() == 0 || !approve(&plan).await? {
         return Ok((plan, problems.finish()));
     }
-    for done in join_all(sentences.iter_mut().map(PrunePlan::carry_out)).await {
+    for done in concurrent::join(sentences.iter_mut().map(PrunePlan::carry_out)).await {
         problems.keep(done);
     }
     Ok((report(&sentences), problems.finish().map_err(Error::after_changes)))

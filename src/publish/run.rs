@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::naming::Naming;
 use super::request::{Item, PublishRequest};
 use super::target::{self, Place, Target};
+use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{self, Job};
 use crate::image::{Definition, Fetcher};
@@ -108,9 +108,9 @@ pub async fn publish(
     let places = target::connect(targets, false).await;
     let items_of =
         |place: &Place| request.items.get(&place.target.name).map_or(&[][..], Vec::as_slice);
-    let shelves = join_all(places.iter().map(|place| {
+    let shelves = concurrent::join(places.iter().map(|place| {
         let stores = place.site.iter().flat_map(|site| site.stores());
-        join_all(stores.map(|store| StoreListing::observe(store, items_of(place))))
+        concurrent::join(stores.map(|store| StoreListing::observe(store, items_of(place))))
     }))
     .await;
     let work = || {
@@ -134,11 +134,11 @@ pub async fn publish(
             .iter()
             .zip(&shelves)
             .flat_map(|(place, shelves)| shelves.iter().map(|shelf| (place.target, shelf)));
-        join_all(stores.map(|(target, shelf)| sweep(target, shelf))).await;
+        concurrent::join(stores.map(|(target, shelf)| sweep(target, shelf))).await;
     }
     let run = Run { options, slots: Semaphore::new(options.parallel) };
     let rows: Vec<Row> =
-        join_all(work().map(|(place, shelves, item)| run.fill_site(place, shelves, item)))
+        concurrent::join(work().map(|(place, shelves, item)| run.fill_site(place, shelves, item)))
             .await
             .into_iter()
             .flatten()
@@ -229,7 +229,7 @@ impl Run<'_> {
             ));
         }
         let suited = derived.iter().filter(|shelf| shelf.suits(item));
-        let rest = join_all(
+        let rest = concurrent::join(
             suited.map(|shelf| self.fill(place.target, shelf, item, blank(), obstacle.as_ref())),
         )
         .await;

@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use futures_util::future::join_all;
-
 use crate::error::{self, Error, Result};
 use crate::model::{CertificatePin, Name};
 use crate::project::{GlanceFormat, Project, TargetSpec};
 use crate::provider::{Cloud, ImageLocation};
-use crate::suggest;
+use crate::{concurrent, suggest};
 
 /// What the command line says about targets. Each setting applies to all targets of its type.
 #[derive(Default)]
@@ -123,7 +121,7 @@ impl TargetOverrides {
 
 /// Reaches all targets at once. See [`Cloud::connect`] for `survey`.
 pub async fn connect(targets: &[Target], survey: bool) -> Vec<Place<'_>> {
-    let reached = join_all(targets.iter().map(|target| target.cloud.connect(survey))).await;
+    let reached = concurrent::join(targets.iter().map(|target| target.cloud.connect(survey))).await;
     let places = targets.iter().zip(reached).flat_map(|(target, sites)| match sites {
         Ok(sites) => sites
             .into_iter()

@@ -1,11 +1,10 @@
 //! The one bootstrap.
 
-use futures_util::future::{join_all, try_join_all};
-
 use super::wait::WaitingFor;
 use super::{NodeRun, Run};
 use crate::cluster::observe::NodeState;
 use crate::cluster::plan::ClusterPhase;
+use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::talos::bootstrap::{self, BootstrapDecision, Etcd, Evidence, Record};
 
@@ -14,8 +13,9 @@ impl Run<'_> {
     /// until it does.
     pub(super) async fn found(&self, phase: &ClusterPhase) -> Result<()> {
         if phase.verdict != BootstrapDecision::Exists {
-            let ready =
-                try_join_all(self.control_planes().map(|member| self.converge(member, phase)));
+            let ready = concurrent::try_join(
+                self.control_planes().map(|member| self.converge(member, phase)),
+            );
             ready.await?;
             self.bootstrap_if_nowhere().await?;
         }
@@ -30,7 +30,7 @@ impl Run<'_> {
             let looks = members
                 .iter()
                 .map(|member| self.observer.observe_at_address(&member.wanted.node_ref));
-            let node_states = join_all(looks).await;
+            let node_states = concurrent::join(looks).await;
             let record = self.observer.state.bootstrap()?;
             let is_all_empty =
                 node_states.iter().all(|node_state| node_state.etcd() == Etcd::Empty);
@@ -83,7 +83,8 @@ impl Run<'_> {
     /// Finds a cluster whose control planes the project no longer lists.
     async fn answers_elsewhere(&self, node_states: &[NodeState]) -> bool {
         let machines = node_states.iter().filter_map(NodeState::machine);
-        let lists = join_all(machines.map(|machine| machine.connection.etcd_members_anywhere()));
+        let lists =
+            concurrent::join(machines.map(|machine| machine.connection.etcd_members_anywhere()));
         let (lists, has_api) = tokio::join!(lists, self.observer.kubernetes.answers_elsewhere());
         has_api || lists.into_iter().flatten().any(|members| !members.is_empty())
     }

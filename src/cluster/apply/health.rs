@@ -1,11 +1,10 @@
 //! When a node, and the cluster, count as up.
 
-use futures_util::future::join_all;
-
 use super::wait::WaitingFor;
 use super::{NodeRun, Run};
 use crate::cluster::observe::{NodeInfo, NodeState, Running};
 use crate::cluster::plan::{self, Action};
+use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::talos::api::{EtcdMember, Stage};
 
@@ -102,7 +101,7 @@ impl Run<'_> {
             let node_state = self.observer.observe_at_address(&member.wanted.node_ref).await;
             Some((member, self.judge_sight(member, &node_state, expects_ready).await.err()?))
         });
-        join_all(looks).await.into_iter().flatten().collect()
+        concurrent::join(looks).await.into_iter().flatten().collect()
     }
 
     pub(super) async fn judge_sight(

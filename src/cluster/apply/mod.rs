@@ -18,7 +18,6 @@ mod wait;
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::client_configs::ClientConfigs;
@@ -38,9 +37,9 @@ use super::plan::{self, Action, ClusterPhase, Note, Plan};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::Fetcher;
 use crate::model::{Address, Host};
-use crate::progress;
 use crate::project::Role;
 use crate::talos::bootstrap::BootstrapDecision;
+use crate::{concurrent, progress};
 
 /// How long others wait for a node that they can do without, or for a VIP to be elected.
 const GRACE: Duration = Duration::from_secs(30);
@@ -131,7 +130,8 @@ impl Run<'_> {
             .iter()
             .zip(&observed.node_states)
             .map(|(member, node_state)| self.dry_run(member, node_state));
-        error::all(join_all(checks).await)
+        concurrent::all(checks)
+            .await
             .map_err(|error| crate::error::by_node::join(error, desired.node_refs()))?;
         desired.save(self.fetcher).await?;
 
@@ -201,9 +201,9 @@ impl Run<'_> {
                 }
             }
         };
-        let are_new = error::all(join_all(needed.into_iter().map(arrival)).await)?;
+        let are_new = error::all(concurrent::join(needed.into_iter().map(arrival)).await)?;
         if are_new.contains(&true) || plan.has(Action::Configure) {
-            let stragglers = join_all(others.into_iter().map(arrival));
+            let stragglers = concurrent::join(others.into_iter().map(arrival));
             tokio::time::timeout(GRACE.min(self.options.timeout), stragglers).await.ok();
         }
         Ok(())
@@ -222,7 +222,7 @@ impl Run<'_> {
                 // What fails here is met again, and reported, when that node is waited for.
                 self.advance(member, node_state, phase).await.ok()
             });
-        join_all(first_wave).await;
+        concurrent::join(first_wave).await;
         self.found(phase).await?;
         if let Some(host) = self.fallback_server().filter(|_| !access.kubeconfig.exists()) {
             access.write_kubeconfig(&host)?;
@@ -274,7 +274,7 @@ impl Run<'_> {
     /// Brings up every node of a role that does not have to wait its turn.
     async fn settle(&self, role: Role, phase: &ClusterPhase, expects_ready: bool) -> Result<()> {
         let members = self.members.iter().filter(|member| member.wanted.node_ref.role == role);
-        let results = join_all(members.map(async |member| {
+        let results = concurrent::join(members.map(async |member| {
             self.converge(member, phase).await?;
             match member.progress.deferred.get() {
                 Some(_) => Ok(()),

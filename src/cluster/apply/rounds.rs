@@ -3,12 +3,10 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
-
-use crate::cluster::apply::client_configs::ClientConfigs;
-use crate::cluster::apply::consent::{Confirm, Consent};
-use crate::cluster::apply::removal::Removal;
-use crate::cluster::apply::{Options, Outcome, Run};
+use super::client_configs::ClientConfigs;
+use super::consent::{Confirm, Consent};
+use super::removal::Removal;
+use super::{Options, Outcome, Run};
 use crate::cluster::commands::look::{Outlook, PlanOptions};
 use crate::cluster::desired::Sources;
 use crate::cluster::load::images::FactoryAccess;
@@ -18,9 +16,9 @@ use crate::cluster::plan::{self, Plan};
 use crate::cluster::{serve, state};
 use crate::error::{self, Error, Result};
 use crate::image::Fetcher;
-use crate::interrupt;
 use crate::netboot::Event;
 use crate::project::Project;
+use crate::{concurrent, interrupt};
 
 /// The inner result is that of single nodes, whose failure does not stop the others.
 pub async fn up(
@@ -125,7 +123,7 @@ impl Rounds<'_> {
                 }
             },
         );
-        error::all(join_all(checks).await).map(drop)
+        concurrent::all(checks).await.map(drop)
     }
 
     async fn make_machines(&self) -> Result<Outlook> {

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
@@ -22,7 +21,7 @@ use crate::error::{self, Error, Result};
 use crate::image::Fetcher;
 use crate::model::{Name, NodeName};
 use crate::project::Project;
-use crate::{progress, suggest};
+use crate::{concurrent, progress, suggest};
 
 pub struct UpgradeOptions {
     /// With none of either, all.
@@ -118,7 +117,7 @@ pub async fn upgrade(
         .iter()
         .zip(&observed.node_states)
         .map(|(member, node_state)| run.check_health(member, node_state, expects_ready));
-    let healthy = error::all(join_all(healths).await);
+    let healthy = concurrent::all(healths).await;
     let (plan, _) = match plan {
         // A node that cannot be seen may be the one that is due.
         Ok(plan)
@@ -137,8 +136,10 @@ pub async fn upgrade(
     };
     let due: Vec<&NodeRun> = run.members.iter().filter(is_due).collect();
     error::all(
-        join_all(due.iter().map(|member| member.wanted.image.check_installer(&fetcher.factory)))
-            .await,
+        concurrent::join(
+            due.iter().map(|member| member.wanted.image.check_installer(&fetcher.factory)),
+        )
+        .await,
     )?;
     approve(&plan).await?;
 
@@ -161,7 +162,7 @@ impl Run<'_> {
     /// A node whose upgrade an earlier run began is not ill, only busy.
     async fn await_interrupted(&self) -> Result<()> {
         let state = &self.observer.state;
-        let node_states = join_all(
+        let node_states = concurrent::join(
             self.control_planes()
                 .map(|member| self.observer.observe_at_address(&member.wanted.node_ref)),
         )

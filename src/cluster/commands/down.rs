@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::forget;
@@ -14,6 +13,7 @@ use crate::cluster::observe::targets::Targets;
 use crate::cluster::observe::{NodeState, Observer};
 use crate::cluster::plan::{Action, Plan};
 use crate::cluster::state;
+use crate::concurrent;
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
@@ -197,8 +197,10 @@ async fn orphans(
 ) -> Result<Vec<NodeRef>> {
     let control_planes: Vec<NodeRef> =
         node_list.control_planes().map(|entry| entry.node_ref()).collect();
-    let node_states =
-        join_all(control_planes.iter().map(|node_ref| observer.observe_at_address(node_ref))).await;
+    let node_states = concurrent::join(
+        control_planes.iter().map(|node_ref| observer.observe_at_address(node_ref)),
+    )
+    .await;
     let exists = node_states.iter().any(|node_state| node_state.etcd() == Etcd::HasData)
         || observer.state.bootstrap()?.is_some();
     match observer.kubernetes.nodes().await {
@@ -243,7 +245,7 @@ async fn reset_all(
                 }
                 observer.state.forget_reach(&node_ref.name).map(|()| Some(node_ref.name.clone()))
             });
-        wiped.extend(error::all(join_all(resets).await)?.into_iter().flatten());
+        wiped.extend(concurrent::all(resets).await?.into_iter().flatten());
     }
     Ok(wiped)
 }
@@ -274,5 +276,5 @@ async fn refuse_unreachable(observer: &Observer, node_refs: &[NodeRef]) -> Resul
             .hint("switch it on, or add --skip-unreachable to go on without it")),
         }
     });
-    error::all(join_all(checks).await).map(drop)
+    concurrent::all(checks).await.map(drop)
 }

@@ -1,12 +1,12 @@
 //! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
 
-use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use crate::cluster::desired::nodes::{Allocations, NodeList, NodeRef};
 use crate::cluster::load::secrets_file::SecretsFile;
 use crate::cluster::observe::targets::Targets;
 use crate::cluster::observe::{NodeState, ON_TRIAL, Observer};
+use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::NodeReport;
 use crate::model::{Address, NodeName, SchematicId};
@@ -52,7 +52,7 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
 }
 
 pub async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {
-    let look = || try_join_all(node_refs.iter().map(|node_ref| observer.look(node_ref)));
+    let look = || concurrent::try_join(node_refs.iter().map(|node_ref| observer.look(node_ref)));
     let mut node_states = look().await?;
     if observer.recall_leases(node_refs, &node_states).await? {
         node_states = look().await?;

@@ -1,10 +1,9 @@
 //! Who is in etcd, and whether it can spare one of them.
 
-use futures_util::future::join_all;
-
 use super::{NodeInfo, NodeState, Observer};
 use crate::cluster::apply::removal::look;
 use crate::cluster::desired::nodes::NodeRef;
+use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::talos::api::EtcdMember;
 
@@ -19,7 +18,7 @@ pub struct Membership {
 impl Membership {
     pub async fn see(observer: &Observer, control_planes: &[NodeRef]) -> Self {
         let node_states =
-            join_all(control_planes.iter().map(|node_ref| look(observer, node_ref))).await;
+            concurrent::join(control_planes.iter().map(|node_ref| look(observer, node_ref))).await;
         let mut membership = Self {
             members: Vec::new(),
             healthy: Vec::new(),

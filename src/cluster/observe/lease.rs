@@ -1,9 +1,8 @@
 //! Finding a node that has booted from the network and has only a DHCP lease.
 
-use futures_util::future::try_join_all;
-
 use super::{NodeState, Observer};
 use crate::cluster::desired::nodes::{Boot, NodeRef};
+use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::is_same_host;
 use crate::model::{Address, Host};
@@ -45,7 +44,7 @@ impl Observer {
             .iter()
             .zip(node_states)
             .filter(|(_, node_state)| matches!(node_state, NodeState::Unreachable(_)));
-        Ok(try_join_all(silent.map(|(node_ref, _)| self.recall_lease(node_ref)))
+        Ok(concurrent::try_join(silent.map(|(node_ref, _)| self.recall_lease(node_ref)))
             .await?
             .contains(&true))
     }

@@ -5,7 +5,6 @@ mod lease;
 pub mod orphans;
 pub mod targets;
 
-use futures_util::future::try_join_all;
 use rustls::CertificateError;
 
 use super::apply::removal::Removal;
@@ -15,7 +14,6 @@ use super::state::{Installed, Reach, State};
 use crate::error::Result;
 use crate::kubernetes::Kubernetes;
 use crate::model::{Address, Host, NodeName, SchematicId};
-use crate::process;
 use crate::project::{Project, Role};
 use crate::talos::api::{
     ApiError, Applied, Configs, Connection, Connector, Contact, EtcdMember, Hardware, Saved,
@@ -24,6 +22,7 @@ use crate::talos::api::{
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
 use crate::talos::{Secrets, diff, identity};
+use crate::{concurrent, process};
 
 pub const ON_TRIAL: &str = "it runs a config that it has not saved: one is on trial \
                             (`talosctl --mode try`) or staged, and is left alone";
@@ -206,7 +205,7 @@ impl Observer {
     }
 
     pub async fn survey(&self, desired: &DesiredCluster) -> Result<Observed> {
-        let look = || try_join_all(desired.nodes.iter().map(|node| self.compare(node)));
+        let look = || concurrent::try_join(desired.nodes.iter().map(|node| self.compare(node)));
         let mut node_states = look().await?;
         if self.recall_leases(&desired.node_refs(), &node_states).await? {
             node_states = look().await?;

@@ -1,11 +1,10 @@
 //! Finding our nodes that have left the project.
 
-use futures_util::future::join_all;
-
 use super::Observer;
 use crate::cluster::apply::removal::Removal;
 use crate::cluster::desired::nodes::{Boot, NodeList, NodeRef};
 use crate::cluster::state::{Reach, State};
+use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::kubernetes::{NodeReport, is_same_host};
 use crate::model::{Address, Host, NodeName};
@@ -69,7 +68,8 @@ pub async fn orphans(
         node_refs.push(reached(name, role, reach));
     }
     let node_states =
-        join_all(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref))).await;
+        concurrent::join(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref)))
+            .await;
     for (node_ref, node_state) in node_refs.into_iter().zip(node_states) {
         // A listed node leaves a Node behind when it registers under the other form of its name.
         let is_listed = |hostname: &str| {

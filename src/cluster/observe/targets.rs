@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
-
 use crate::cluster::desired::nodes::{Allocations, NodeList};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::load::secrets_file::SecretsFile;
+use crate::concurrent;
 use crate::error::{self, Error, Result};
 use crate::image::{Definition, Fetcher};
 use crate::model::{Name, NodeName};
@@ -58,7 +57,7 @@ impl Targets {
             .targets
             .iter()
             .filter(|(name, spec)| spec.makes_machines() && holds_ours(name));
-        let estates = join_all(targets.map(async |(name, spec)| {
+        let estates = concurrent::join(targets.map(async |(name, spec)| {
             let inventory =
                 async { Cloud::configure(spec, project.dir())?.inventory(&owner, &names).await };
             Ok((name.clone(), inventory.await.map_err(|error: Error| error.context(name))?))
@@ -135,14 +134,14 @@ impl Targets {
         let checks = self.orders(desired, now).map(async |(name, inventory, order)| {
             inventory.check(&order).await.map_err(|error| error.context(name))
         });
-        error::all(join_all(checks).await).map(drop)
+        concurrent::all(checks).await.map(drop)
     }
 
     pub async fn apply(&self, desired: &DesiredCluster, now: &Circumstances) -> Result<()> {
         let work = self
             .orders(desired, now)
             .map(async |(_, inventory, order)| inventory.apply(&order).await);
-        error::all(join_all(work).await).map(drop)
+        concurrent::all(work).await.map(drop)
     }
 
     pub async fn restart(&self, desired: &DesiredCluster, node: &DesiredNode) -> Result<()> {
@@ -178,13 +177,13 @@ impl Targets {
         self.is_complete()?;
         let checks =
             self.shares(machines).map(async |(inventory, own)| inventory.check_destroy(&own).await);
-        error::all(join_all(checks).await).map(drop)
+        concurrent::all(checks).await.map(drop)
     }
 
     pub async fn destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
         let work =
             self.shares(machines).map(async |(inventory, own)| inventory.destroy(&own).await);
-        error::all(join_all(work).await).map(drop)
+        concurrent::all(work).await.map(drop)
     }
 }
 
@@ -239,27 +238,31 @@ pub async fn publish_images(
     }
     let options =
         publish::Options { naming: Naming::default(), dry_run, parallel: UPLOADS_AT_ONCE };
-    let results = join_all(batches.into_iter().map(async |(target, identity, node, places)| {
-        let Some(mut spec) = project.file.targets.get(target).cloned() else {
-            return Ok(Vec::new());
-        };
-        if let TargetSpec::Proxmox(spec) = &mut spec {
-            (spec.only_hosts, spec.template) = (places.into_iter().collect(), false);
-        }
-        let targets =
-            [Target { name: target.to_string(), cloud: Cloud::configure(&spec, project.dir())? }];
-        let images = [Definition { arches: vec![identity.arch], ..node.image.definition.clone() }];
-        let (rows, outcome) = publish::publish(fetcher, &images, &targets, &options).await?;
-        let new = rows.into_iter().filter(|row| row.status != publish::Status::Unchanged);
-        outcome.map(|()| {
-            new.map(|row| {
-                (
-                    identity.title(),
-                    format!("to {}", publish::place_name(&row.target, row.location.as_deref())),
-                )
+    let results =
+        concurrent::join(batches.into_iter().map(async |(target, identity, node, places)| {
+            let Some(mut spec) = project.file.targets.get(target).cloned() else {
+                return Ok(Vec::new());
+            };
+            if let TargetSpec::Proxmox(spec) = &mut spec {
+                (spec.only_hosts, spec.template) = (places.into_iter().collect(), false);
+            }
+            let targets = [Target {
+                name: target.to_string(),
+                cloud: Cloud::configure(&spec, project.dir())?,
+            }];
+            let images =
+                [Definition { arches: vec![identity.arch], ..node.image.definition.clone() }];
+            let (rows, outcome) = publish::publish(fetcher, &images, &targets, &options).await?;
+            let new = rows.into_iter().filter(|row| row.status != publish::Status::Unchanged);
+            outcome.map(|()| {
+                new.map(|row| {
+                    (
+                        identity.title(),
+                        format!("to {}", publish::place_name(&row.target, row.location.as_deref())),
+                    )
+                })
+                .collect()
             })
-            .collect()
-        })
-    }));
+        }));
     Ok(error::all(results.await)?.concat())
 }

@@ -6,8 +6,6 @@ mod machines;
 use std::fs::File;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
-
 use self::machines::ServedMachines;
 pub use self::machines::{ExtraMachine, ExtraMachines};
 use super::desired::nodes::{Boot, NodeEntry, NodeList, pick};
@@ -21,7 +19,7 @@ use crate::image::{self, Fetcher, LockEntries, Overrides};
 use crate::model::NodeName;
 use crate::netboot::{BootImageRequest, Event, EventKind, Loaders, Ports, Seed, Server};
 use crate::project::{Project, ServeSpec};
-use crate::{progress, suggest};
+use crate::{concurrent, progress, suggest};
 
 pub struct ServeOptions {
     pub spec: ServeSpec,
@@ -88,7 +86,7 @@ pub async fn serve(
     drop(fetcher);
     announce(&serving.server)?;
     let watches = nodes.iter().map(|node| arrivals::watch(node, &observer, &serving.server));
-    tokio::try_join!(serving.relay(tell), try_join_all(watches)).map(drop)
+    tokio::try_join!(serving.relay(tell), concurrent::try_join(watches)).map(drop)
 }
 
 /// A node never reports a failed pull, and a lost record must not open an installed node's config.
@@ -103,7 +101,8 @@ async fn check_before_configs(
             checked => checked?,
         }
     }
-    let seen = try_join_all(nodes.iter().map(|node| arrivals::look(node, observer, true))).await?;
+    let seen =
+        concurrent::try_join(nodes.iter().map(|node| arrivals::look(node, observer, true))).await?;
     for (node, _) in nodes.iter().zip(seen).filter(|(_, seen)| seen.is_none()) {
         let name = &node.node_ref.name;
         if observer.state.is_in_doubt(name)? {

@@ -7,8 +7,6 @@ mod upload;
 
 use std::rc::Rc;
 
-use futures_util::future::join_all;
-
 use self::config::{CloudConfig, Settings};
 use self::glance::Glance;
 use self::keystone::Session;
@@ -16,7 +14,7 @@ use super::{ImageLocation, ImageLocations, Relabel};
 use crate::error::{self, Error, Result};
 use crate::model::Format;
 use crate::project::{GlanceFormat, OpenStackSpec, Visibility};
-use crate::{http, suggest};
+use crate::{concurrent, http, suggest};
 
 /// Fields of an image that are not free-form properties.
 const CORE_FIELDS: &str = "checksum container_format created_at direct_url disk_format file id \
@@ -70,7 +68,7 @@ impl Account {
             ),
             Err(error) => (region.name.clone().unwrap_or_default(), Err(error)),
         };
-        Ok(join_all(self.regions.iter().map(site)).await)
+        Ok(concurrent::join(self.regions.iter().map(site)).await)
     }
 
     async fn glance(&self, Region { name, settings, session }: &Region) -> Result<Glance> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,7 +12,7 @@ use super::volumes::Volumes;
 use crate::error::{self, Error, Result};
 use crate::model::{Minor, Name};
 use crate::provider::{ImageLocation, ImageLocations, ImageStore};
-use crate::suggest;
+use crate::{concurrent, suggest};
 
 /// The first release that imports a disk through the API alone.
 const OLDEST: Minor = Minor(8, 4);
@@ -125,7 +124,7 @@ impl Cluster {
                 if status == "online" { storages(&self.api, &name).await } else { Err(offline()) };
             Host { name, storages }
         };
-        Ok(join_all(nodes.into_iter().map(observe)).await)
+        Ok(concurrent::join(nodes.into_iter().map(observe)).await)
     }
 
     /// The names of a host's import storage and, if one is set, of its VM storage.

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::*;
-use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::cluster::desired::addons::Release;
+use super::Release;
+use crate::concurrent;
 use crate::deadline::Deadline;
 use crate::error::{Error, IoContext, Result};
 use crate::kubernetes::Kubernetes;
@@ -95,7 +95,7 @@ pub async fn survey(
     may_answer: bool,
 ) -> Result<Vec<Change>> {
     let answers = !releases.is_empty() && may_answer && kubernetes.ready().await.is_ok();
-    let looks = join_all(releases.iter().map(async |release| {
+    let looks = concurrent::join(releases.iter().map(async |release| {
         let last = if answers { release.last_revision(kubernetes).await? } else { None };
         Ok(release.change(last.as_ref()))
     }));

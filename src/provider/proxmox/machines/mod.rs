@@ -10,7 +10,6 @@ mod vm;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
 
 use self::mark::Mark;
 use self::settings::{Design, Difference, SYSTEM_DISK, Settings};
@@ -26,7 +25,7 @@ use crate::provider::{
     DesiredMachine, DesiredTarget, Inventory, Machine, Owner, ResourceAction, ResourceChange,
     TargetPlan,
 };
-use crate::suggest;
+use crate::{concurrent, suggest};
 
 pub struct Vms {
     cluster: Cluster,
@@ -237,7 +236,7 @@ impl Inventory for Vms {
     }
 
     async fn apply(&self, order: &DesiredTarget) -> Result<()> {
-        let results = join_all(order.machines.iter().map(async |machine| {
+        let results = concurrent::join(order.machines.iter().map(async |machine| {
             let design = Design::new(&self.owner, order, machine)?;
             match self.job(&design).map(|job| job.action) {
                 None | Some(ResourceAction::Blocked | ResourceAction::Restart) => Ok(()),
@@ -267,7 +266,7 @@ impl Inventory for Vms {
 
     async fn destroy(&self, machines: &[Machine]) -> Result<()> {
         let doomed = machines.iter().filter_map(|machine| self.own(&machine.name));
-        let results = join_all(doomed.map(async |own| {
+        let results = concurrent::join(doomed.map(async |own| {
             let task = Task::new(&own.mark.node);
             task.step(format_args!("destroying VM {}", own.mark.vmid));
             self.vm(own).destroy(&self.owner).await.map_err(|error| error.context(&own.mark.node))

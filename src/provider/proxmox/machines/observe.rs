@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
 
 use super::vm::Vm;
 use super::{OwnVm, Vms, mark};
+use crate::concurrent;
 use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Problems, Result};
 use crate::model::NodeName;
@@ -30,7 +30,7 @@ impl Cluster {
         privileges::check(&self.api, &needs[..if self.spec.region.is_some() { 1 } else { 2 }])
             .await?;
         let (hosts, region) = tokio::try_join!(self.hosts(), self.region())?;
-        let listings = join_all(hosts.iter().map(async |host| {
+        let listings = concurrent::join(hosts.iter().map(async |host| {
             host.storages.as_ref().map_err(Clone::clone)?;
             list(&self.api, &host.name).await
         }));
@@ -58,7 +58,7 @@ impl Cluster {
                 }
             }
         }
-        let looks = try_join_all(candidates.iter().map(async |(vm, is_running)| {
+        let looks = concurrent::try_join(candidates.iter().map(async |(vm, is_running)| {
             let running = if *is_running { vm.settings(true).await? } else { None };
             Ok::<_, Error>((vm.settings(false).await?, running))
         }));
