@@ -1,6 +1,6 @@
-# One recipe for each Talos platform.
-#   format: what its cloud imports, and so the default of `build`
-#   since:  the first Talos minor that runs there
+# The platforms that Talos supports. Each has these keys:
+#   format: the image format that the platform imports, which is the default format of `build`
+#   since:  the first Talos minor version that supports the platform
 akamai: {format: raw.gz, since: v1.7}
 alibabacloud: {format: qcow2, since: v1.14}
 aws: {format: raw}

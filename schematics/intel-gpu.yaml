@@ -1,4 +1,5 @@
-# Intel graphics for transcoding, with CPU microcode. The i915 extension exists from Talos 1.9.
+# Adds the Intel graphics driver, for video transcoding, and Intel's CPU microcode.
+# The i915 extension needs Talos 1.9 or later.
 customization:
   systemExtensions:
     officialExtensions:

@@ -1,4 +1,4 @@
-# Longhorn storage: it attaches volumes over iSCSI and trims them with fstrim.
+# Adds the tools that Longhorn needs, because Longhorn attaches volumes over iSCSI and trims them with fstrim.
 customization:
   systemExtensions:
     officialExtensions:
