@@ -8,6 +8,7 @@ mod namespace;
 mod sandbox;
 mod strikes;
 
+mod architecture;
 mod build;
 mod bundle;
 mod cache;
