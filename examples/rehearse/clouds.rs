@@ -1,41 +1,102 @@
 //! The stand-in clouds, set up so that their machines boot as Talos nodes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::lab::hetzner::{self, Hetzner};
+use serde_json::{Value, json};
+
+use crate::lab::cloud::Cloud;
+use crate::lab::hetzner::Hetzner;
 use crate::lab::proxmox::{self, Proxmox};
-use crate::lab::talos::{EMPTY_ID, Lan};
+use crate::lab::talos::{EMPTY_ID, Lan, Node};
 
-/// The variables that tell talosimg where a service is, and its token.
-pub type Variables = Vec<(&'static str, String)>;
+/// A cloud that `rehearse sandbox` keeps running.
+pub trait SandboxCloud: Cloud {
+    /// The Talos nodes that run on this cloud's machines.
+    fn guests(&self) -> Vec<Arc<Node>>;
 
-pub fn start_proxmox(lan: &Arc<Lan>) -> (Proxmox, Variables) {
+    /// The fields that this cloud adds to the answer to `show`.
+    fn show(&self) -> Vec<(&'static str, Value)>;
+
+    /// Carries out a line of input. None if the line is wrong, or is not meant for this cloud.
+    fn execute(&self, words: &[&str]) -> Option<()>;
+}
+
+/// The sandbox's clouds. Their variables and fields are printed in this order, so add to the end.
+pub fn start_all(lan: &Arc<Lan>) -> Vec<Box<dyn SandboxCloud>> {
+    let proxmox = start_proxmox(lan);
+    proxmox.state().hosts.push(("pve3", "online"));
+    vec![Box::new(proxmox), Box::new(start_hetzner(lan))]
+}
+
+pub fn start_proxmox(lan: &Arc<Lan>) -> Proxmox {
     let cloud = Proxmox::start();
     let mut state = cloud.state();
     state.lan = Some(lan.clone());
     state.privileges.extend(proxmox::CLUSTER_PRIVILEGES.split(' '));
     drop(state);
-    let variables =
-        vec![("PROXMOX_VE_ENDPOINT", cloud.url()), ("PROXMOX_VE_API_TOKEN", proxmox::TOKEN.into())];
-    (cloud, variables)
+    cloud
 }
 
-pub fn start_hetzner(lan: &Arc<Lan>) -> (Hetzner, Variables) {
+impl SandboxCloud for Proxmox {
+    fn guests(&self) -> Vec<Arc<Node>> {
+        self.state().vms.values().filter_map(|vm| vm.guest.clone()).collect()
+    }
+
+    fn show(&self) -> Vec<(&'static str, Value)> {
+        vec![("vms", self.state().vms.values().map(|vm| json!(vm.config.get("name"))).collect())]
+    }
+
+    fn execute(&self, words: &[&str]) -> Option<()> {
+        let ["host", name, status] = *words else { return None };
+        let status = ["online", "offline"].into_iter().find(|known| *known == status)?;
+        self.state().hosts.iter_mut().find(|host| host.0 == name)?.1 = status;
+        Some(())
+    }
+}
+
+pub fn start_hetzner(lan: &Arc<Lan>) -> Hetzner {
     let cloud = Hetzner::start();
     let mut state = cloud.state();
     (state.lan, state.page_size) = (Some(lan.clone()), 50);
     state.add_real_types();
     drop(state);
-    let variables = vec![
-        ("HCLOUD_ENDPOINT", format!("{}/v1", cloud.url())),
-        ("HCLOUD_TOKEN", hetzner::TOKEN.into()),
-    ];
-    (cloud, variables)
+    cloud
 }
 
-/// Makes it as if this Talos version had been published, with the empty schematic.
+/// Adds the snapshots that publishing this Talos version with the empty schematic would make.
 pub fn add_snapshots(cloud: &Hetzner, version: &str) {
     for arch in ["amd64", "arm64"] {
         cloud.state().add_snapshot(version, EMPTY_ID, arch);
+    }
+}
+
+impl SandboxCloud for Hetzner {
+    fn guests(&self) -> Vec<Arc<Node>> {
+        self.state().servers.iter().filter_map(|server| server.guest.clone()).collect()
+    }
+
+    fn show(&self) -> Vec<(&'static str, Value)> {
+        let state = self.state();
+        vec![
+            ("servers", state.servers.iter().map(|server| &*server.name).collect()),
+            ("shared", state.shared.iter().map(|(kind, _)| *kind).collect()),
+            ("keys", state.keys.len().into()),
+        ]
+    }
+
+    fn execute(&self, words: &[&str]) -> Option<()> {
+        match *words {
+            ["snapshots", version] => {
+                semver::Version::parse(version.strip_prefix('v')?).ok()?;
+                add_snapshots(self, version);
+            }
+            ["pace", seconds] => {
+                self.state().action_time =
+                    Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?;
+            }
+            _ => return None,
+        }
+        Some(())
     }
 }

@@ -1,7 +1,9 @@
+//! The flow in which machines in maintenance mode become a cluster.
+
 use std::time::Duration;
 
 use crate::lab::server::own_loopback_address;
-use crate::stage::{Outcome, Stage};
+use crate::workspace::{AnyResult, Workspace};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,11 +18,11 @@ pub struct Options {
     stand_in_api: bool,
 }
 
-pub fn play(options: &Options) -> Outcome {
-    let stage = Stage::new(!options.stand_in_api)?;
+pub fn run(options: &Options) -> AnyResult {
+    let workspace = Workspace::new(!options.stand_in_api)?;
     let boot = |pool: &str, count: usize| -> String {
         let lines = (1..=count).map(|number| {
-            let node = stage.lan.machine();
+            let node = workspace.lan.machine();
             node.machine().install_time = Duration::from_secs(options.install_seconds);
             node.power_on();
             format!("\n        {pool}-{number}: {{address: {}}}", node.lease())
@@ -29,7 +31,7 @@ pub fn play(options: &Options) -> Outcome {
     };
     let (vip, control_planes, workers) =
         (own_loopback_address(), boot("cp", 3), boot("worker", options.workers));
-    stage.write_project(&format!(
+    workspace.write_project(&format!(
         "version: 1
 talos: v1.12.6
 images:
@@ -49,11 +51,11 @@ cluster:
       nodes:{workers}
 "
     ))?;
-    stage.talosimg("status")?;
-    stage.talosimg("render")?;
-    let took = stage.talosimg("up --yes --timeout 3m")?;
+    workspace.talosimg("status")?;
+    workspace.talosimg("render")?;
+    let took = workspace.talosimg("up --yes --timeout 3m")?;
     println!("\nup took {:.2} s", took.as_secs_f64());
-    stage.kubectl("get nodes")?;
-    stage.talosimg("plan --check")?;
-    stage.expect_one_cluster()
+    workspace.kubectl("get nodes")?;
+    workspace.talosimg("plan --check")?;
+    workspace.expect_one_cluster()
 }

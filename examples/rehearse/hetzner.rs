@@ -1,7 +1,9 @@
+//! The flow that creates and deletes a cluster on the stand-in for Hetzner.
+
 use std::time::Duration;
 
 use crate::clouds;
-use crate::stage::{Outcome, Stage, expect};
+use crate::workspace::{AnyResult, Workspace, expect};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,16 +18,16 @@ pub struct Options {
     stand_in_api: bool,
 }
 
-pub fn play(options: &Options) -> Outcome {
-    let mut stage = Stage::new(!options.stand_in_api)?;
-    let (cloud, variables) = clouds::start_hetzner(&stage.lan);
-    stage.env = variables;
+pub fn run(options: &Options) -> AnyResult {
+    let mut workspace = Workspace::new(!options.stand_in_api)?;
+    let cloud = clouds::start_hetzner(&workspace.lan);
+    workspace.connect(&cloud)?;
     cloud.state().action_time = Duration::from_secs(options.action_seconds);
-    // The stand-in's rescue system would need an SSH server and root.
+    // The flow skips publishing, because the stand-in's rescue system needs an SSH server and root.
     println!("The snapshots count as published already. The prices are made up.");
     clouds::add_snapshots(&cloud, "v1.12.6");
     let (near, far) = (options.workers.div_ceil(2), options.workers / 2);
-    stage.write_project(&format!(
+    workspace.write_project(&format!(
         "version: 1
 talos: v1.12.6
 images:
@@ -45,12 +47,12 @@ cluster:
       count: {{fsn1: {near}, hel1: {far}}}
 "
     ))?;
-    let took = stage.talosimg("up --yes --timeout 5m")?;
+    let took = workspace.talosimg("up --yes --timeout 5m")?;
     println!("\nup took {:.2} s and {} requests", took.as_secs_f64(), cloud.take_log().len());
-    stage.kubectl("get nodes")?;
-    stage.talosimg("plan --check")?;
-    stage.expect_one_cluster()?;
-    stage.talosimg("down --yes")?;
+    workspace.kubectl("get nodes")?;
+    workspace.talosimg("plan --check")?;
+    workspace.expect_one_cluster()?;
+    workspace.talosimg("down --yes")?;
     let state = cloud.state();
     expect(state.servers.is_empty() && state.shared.is_empty(), "down has left something")
 }

@@ -1,40 +1,31 @@
-//! Plays a whole flow on loopback against the stand-ins in `tests/lab`, with no network, root or
-//! account. It exits with 0 only if the flow worked. `sandbox` holds the stand-ins open instead.
+//! Runs a whole flow on loopback against the stand-ins in `tests/lab`. It needs no network, root or
+//! account, and exits with 0 only if the flow worked. `sandbox` runs no flow, and only keeps the
+//! stand-ins running.
 
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
     clippy::panic,
-    reason = "the stand-ins fail by them"
+    reason = "a stand-in reports a failure by panicking"
 )]
-#![allow(clippy::print_stdout, clippy::print_stderr, reason = "it narrates")]
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "the program prints what it does")]
 
-#[allow(dead_code, reason = "the tests use more of them")]
-#[path = "../../tests/lab"]
-mod lab {
-    pub mod disk;
-    pub mod factory;
-    pub mod hetzner;
-    pub mod images;
-    pub mod proxmox;
-    pub mod pxe;
-    pub mod rescue;
-    pub mod server;
-    pub mod talos;
-}
+#[allow(dead_code, reason = "the tests use more of the stand-ins than this program does")]
+#[path = "../../tests/lab/mod.rs"]
+mod lab;
 
 mod clouds;
 mod existing;
 mod hetzner;
 mod proxmox;
 mod sandbox;
-mod stage;
+mod workspace;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Try talosimg against stand-ins on loopback. With no flow named, it plays them all
+/// Try talosimg against stand-ins on loopback. With no flow named, it runs them all
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]
@@ -45,9 +36,9 @@ struct Arguments {
 enum Flow {
     /// Machines in maintenance mode become a cluster
     Existing(existing::Options),
-    /// An image is built and published, VMs become a cluster, and go again
+    /// An image is built and published, VMs become a cluster, and are deleted again
     Proxmox,
-    /// Servers in three locations become a cluster, and go again
+    /// Servers in three locations become a cluster, and are deleted again
     Hetzner(hetzner::Options),
     /// A running cluster gets a newer Talos, loses a worker and has a control plane rebuilt
     Upgrade,
@@ -56,19 +47,19 @@ enum Flow {
 }
 
 impl Flow {
-    fn play(&self) -> stage::Outcome {
+    fn run(&self) -> workspace::AnyResult {
         match self {
-            Self::Existing(options) => existing::play(options),
-            Self::Proxmox => proxmox::play(),
-            Self::Hetzner(options) => hetzner::play(options),
-            Self::Upgrade => proxmox::play_day_two(),
-            Self::Sandbox(options) => sandbox::hold_open(options),
+            Self::Existing(options) => existing::run(options),
+            Self::Proxmox => proxmox::run(),
+            Self::Hetzner(options) => hetzner::run(options),
+            Self::Upgrade => proxmox::run_day_two(),
+            Self::Sandbox(options) => sandbox::run(options),
         }
     }
 }
 
 fn main() -> ExitCode {
-    if std::env::var_os(stage::AS_TALOSIMG).is_some() {
+    if std::env::var_os(workspace::AS_TALOSIMG).is_some() {
         return talosimg::run();
     }
     let flow = Arguments::parse().flow;
@@ -77,10 +68,10 @@ fn main() -> ExitCode {
         _ if !cfg!(target_os = "linux") => {
             Err("it needs Linux, where all of 127/8 is loopback".into())
         }
-        Some(flow) => flow.play(),
+        Some(flow) => flow.run(),
         None => ["existing", "proxmox", "hetzner", "upgrade"].iter().try_for_each(|name| {
             println!("\n== {name} ==");
-            Arguments::parse_from(["rehearse", name]).flow.iter().try_for_each(Flow::play)
+            Arguments::parse_from(["rehearse", name]).flow.iter().try_for_each(Flow::run)
         }),
     };
     match outcome {

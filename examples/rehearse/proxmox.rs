@@ -1,14 +1,15 @@
+//! The flows on the stand-in for Proxmox: a cluster's creation and deletion, and day two.
+
 use crate::clouds;
 use crate::lab::proxmox::Proxmox;
 use crate::lab::server::own_subnet;
-use crate::stage::{Outcome, Stage, expect};
+use crate::workspace::{AnyResult, Workspace, expect};
 
-fn homelab(wants_real_api: bool) -> Outcome<(Stage, Proxmox)> {
-    let (mut stage, net) = (Stage::new(wants_real_api)?, own_subnet());
-    let (cloud, variables) = clouds::start_proxmox(&stage.lan);
-    stage.env = variables;
-    stage.write("ca.pem", &cloud.ca)?;
-    stage.write_project(&format!(
+fn set_up(wants_real_api: bool) -> AnyResult<(Workspace, Proxmox)> {
+    let (mut workspace, net) = (Workspace::new(wants_real_api)?, own_subnet());
+    let cloud = clouds::start_proxmox(&workspace.lan);
+    workspace.connect(&cloud)?;
+    workspace.write_project(&format!(
         "version: 1
 talos: v1.12.6
 images:
@@ -30,34 +31,35 @@ cluster:
       ipRange: {net}.20-{net}.39
 "
     ))?;
-    Ok((stage, cloud))
+    Ok((workspace, cloud))
 }
 
-pub fn play() -> Outcome {
-    let (stage, cloud) = homelab(true)?;
+pub fn run() -> AnyResult {
+    let (workspace, cloud) = set_up(true)?;
     for command in ["build", "publish", "up --yes --timeout 3m", "status", "plan --check"] {
-        stage.talosimg(command)?;
+        workspace.talosimg(command)?;
     }
-    stage.kubectl("get nodes")?;
-    stage.expect_one_cluster()?;
-    stage.talosimg("down --yes")?;
+    workspace.kubectl("get nodes")?;
+    workspace.expect_one_cluster()?;
+    workspace.talosimg("down --yes")?;
     expect(cloud.state().vms.is_empty(), "down has left a VM")
 }
 
-/// No controller runs beside a real API server, so none would notice a node going down.
-pub fn play_day_two() -> Outcome {
-    let (stage, cloud) = homelab(false)?;
-    stage.talosimg("up --yes --quiet --timeout 3m")?;
-    stage.edit_project("v1.12.6", "v1.12.10")?;
-    stage.talosimg("plan")?;
-    stage.talosimg("upgrade --yes --parallel 2 --timeout 3m")?;
-    stage.edit_project("pve2: 2", "pve2: 1")?;
-    stage.talosimg("up --yes --prune --timeout 3m")?;
-    stage.talosimg("up --yes --replace home-cp-pve1-1 --timeout 3m")?;
-    stage.talosimg("plan --check")?;
+/// This flow uses the stand-in API server. A real one would never mark a stopped node NotReady,
+/// because no controller manager runs beside it.
+pub fn run_day_two() -> AnyResult {
+    let (workspace, cloud) = set_up(false)?;
+    workspace.talosimg("up --yes --quiet --timeout 3m")?;
+    workspace.edit_project("v1.12.6", "v1.12.10")?;
+    workspace.talosimg("plan")?;
+    workspace.talosimg("upgrade --yes --parallel 2 --timeout 3m")?;
+    workspace.edit_project("pve2: 2", "pve2: 1")?;
+    workspace.talosimg("up --yes --prune --timeout 3m")?;
+    workspace.talosimg("up --yes --replace home-cp-pve1-1 --timeout 3m")?;
+    workspace.talosimg("plan --check")?;
     let guests: Vec<_> = cloud.state().vms.values().filter_map(|vm| vm.guest.clone()).collect();
     let upgraded = guests.iter().filter(|guest| guest.machine().version == "v1.12.10").count();
     expect((guests.len(), upgraded) == (4, 4), "there are not four upgraded nodes")?;
-    expect(!stage.lan.has_lost_quorum(), "etcd lost its quorum")?;
-    stage.expect_one_cluster()
+    expect(!workspace.lan.has_lost_quorum(), "etcd lost its quorum")?;
+    workspace.expect_one_cluster()
 }

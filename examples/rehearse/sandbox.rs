@@ -1,6 +1,6 @@
-//! Holds the stand-ins open, so that a person or a script can run any talosimg against them.
+//! Keeps the stand-ins running, so that a person or a script can run any talosimg against them.
 //!
-//! Outside scripts depend on the lines that it takes and on the JSON fields that it prints.
+//! Outside scripts depend on the input lines and on the JSON fields of the output. Change neither.
 
 use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
@@ -9,15 +9,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
-use crate::clouds::{self, Variables};
+use crate::clouds::{self, SandboxCloud};
+use crate::lab::cloud::Variables;
 use crate::lab::factory::Factory;
-use crate::lab::hetzner::Hetzner;
-use crate::lab::proxmox::Proxmox;
 use crate::lab::rescue;
 use crate::lab::talos::{Kubernetes, Lan, Node};
-use crate::stage::Outcome;
+use crate::workspace::AnyResult;
 
-/// A VM whose settings do not let Talos boot never reaches a stage.
+/// How long to wait for a node to boot. A VM whose settings do not let Talos boot never does.
 const BOOT_DEADLINE: Duration = Duration::from_secs(5);
 
 const HELP: &str = "\
@@ -45,20 +44,17 @@ pub struct Options {
 
 struct Sandbox {
     lan: Arc<Lan>,
-    proxmox: Proxmox,
-    hetzner: Hetzner,
+    clouds: Vec<Box<dyn SandboxCloud>>,
     /// The machines that belong to no cloud.
     machines: Vec<Arc<Node>>,
 }
 
-pub fn hold_open(Options { dir }: &Options) -> Outcome {
+pub fn run(Options { dir }: &Options) -> AnyResult {
     let (factory, lan) = (Factory::start(), Arc::new(Lan::new(Kubernetes::StandIn)));
-    let (proxmox, for_proxmox) = clouds::start_proxmox(&lan);
-    let (hetzner, for_hetzner) = clouds::start_hetzner(&lan);
-    proxmox.state().hosts.push(("pve3", "online"));
-    let variables =
-        [vec![("TALOSIMG_FACTORY_URL", factory.url())], for_proxmox, for_hetzner].concat();
-    write_files(dir, &variables, &proxmox.ca)
+    let clouds = clouds::start_all(&lan);
+    let mut variables = vec![("TALOSIMG_FACTORY_URL", factory.url())];
+    variables.extend(clouds.iter().flat_map(|cloud| cloud.variables()));
+    write_files(dir, &variables, &clouds)
         .map_err(|cause| format!("cannot write in {}: {cause}", dir.display()))?;
     if rescue::sshd().is_none() {
         eprintln!(
@@ -70,7 +66,7 @@ pub fn hold_open(Options { dir }: &Options) -> Outcome {
         Map::from_iter(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
     writeln!(io::stdout(), "{}", json!({"env": env}))?;
 
-    let mut sandbox = Sandbox { lan, proxmox, hetzner, machines: Vec::new() };
+    let mut sandbox = Sandbox { lan, clouds, machines: Vec::new() };
     for line in io::stdin().lock().split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(&line));
@@ -81,15 +77,20 @@ pub fn hold_open(Options { dir }: &Options) -> Outcome {
     Ok(())
 }
 
-fn write_files(dir: &Path, variables: &Variables, proxmox_ca: &str) -> io::Result<()> {
+fn write_files(
+    dir: &Path,
+    variables: &Variables,
+    clouds: &[Box<dyn SandboxCloud>],
+) -> io::Result<()> {
     let exports = variables.iter().map(|(name, value)| format!("export {name}='{value}'\n"));
     std::fs::create_dir_all(dir)?;
     std::fs::write(dir.join("env"), String::from_iter(exports))?;
-    std::fs::write(dir.join("ca.pem"), proxmox_ca)
+    let mut files = clouds.iter().flat_map(|cloud| cloud.files());
+    files.try_for_each(|(name, text)| std::fs::write(dir.join(name), text))
 }
 
 impl Sandbox {
-    /// None for a line that it cannot carry out.
+    /// Executes one line of input. Returns None if the line is invalid.
     fn answer(&mut self, words: &[&str]) -> Option<Value> {
         match *words {
             ["machine"] => {
@@ -101,27 +102,14 @@ impl Sandbox {
             ["off", name] => self.node(name)?.power_off(),
             ["on", name] => ensure_on(&self.node(name)?),
             ["wipe", name] => wipe(&self.node(name)?),
-            ["host", name, status] => {
-                let status = ["online", "offline"].into_iter().find(|known| *known == status)?;
-                self.proxmox.state().hosts.iter_mut().find(|host| host.0 == name)?.1 = status;
-            }
-            ["snapshots", version] => {
-                semver::Version::parse(version.strip_prefix('v')?).ok()?;
-                clouds::add_snapshots(&self.hetzner, version);
-            }
-            ["pace", seconds] => {
-                let time = Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?;
-                self.hetzner.state().action_time = time;
-            }
-            _ => return None,
+            _ => self.clouds.iter().find_map(|cloud| cloud.execute(words))?,
         }
         Some(json!({}))
     }
 
     fn nodes(&self) -> Vec<Arc<Node>> {
         let mut nodes = self.machines.clone();
-        nodes.extend(self.proxmox.state().vms.values().filter_map(|vm| vm.guest.clone()));
-        nodes.extend(self.hetzner.state().servers.iter().filter_map(|it| it.guest.clone()));
+        nodes.extend(self.clouds.iter().flat_map(|cloud| cloud.guests()));
         nodes
     }
 
@@ -133,17 +121,16 @@ impl Sandbox {
     fn show(&self) -> Value {
         let nodes = Vec::from_iter(self.nodes().iter().map(|node| describe(node)));
         let calls = self.lan.take_calls().into_iter().filter(|call| call.changes_something());
-        let (proxmox, hetzner) = (self.proxmox.state(), self.hetzner.state());
-        json!({
+        let mut shown = json!({
             "nodes": nodes,
             "calls": Vec::from_iter(calls.map(|call| format!("{} {}", call.method, call.node))),
             "bootstraps": self.lan.bootstraps(),
             "lostQuorum": self.lan.has_lost_quorum(),
-            "vms": Vec::from_iter(proxmox.vms.values().map(|vm| vm.config.get("name"))),
-            "servers": Vec::from_iter(hetzner.servers.iter().map(|server| &server.name)),
-            "shared": Vec::from_iter(hetzner.shared.iter().map(|(kind, _)| kind)),
-            "keys": hetzner.keys.len(),
-        })
+        });
+        for (field, value) in self.clouds.iter().flat_map(|cloud| cloud.show()) {
+            shown[field] = value;
+        }
+        shown
     }
 }
 
@@ -156,17 +143,18 @@ fn describe(node: &Node) -> Value {
         "address": machine.address().to_string(),
         "mac": machine.links[0].1,
         "talos": machine.version,
-        "stage": machine.now.stage,
+        "stage": machine.boot.stage,
         "boots": machine.boots,
     })
 }
 
 fn ensure_on(node: &Arc<Node>) {
-    let is_booted = || !node.machine().now.stage.is_empty();
+    let is_booted = || !node.machine().boot.stage.is_empty();
     if is_booted() {
         return;
     }
-    // A node between two boots has no stage either, and must not be started twice.
+    // A node that is rebooting has no stage either. Switch it off first, so that it does not start
+    // twice.
     node.power_off();
     node.switch_on();
     let started = Instant::now();

@@ -11,7 +11,7 @@ RUN = WORK / "run"
 BUILD = f"{shlex.quote(str(TALOSIMG))} build -q --format raw --talos {factory.VERSION}"
 
 
-def forget(*folders: str) -> None:
+def clear_folders(*folders: str) -> None:
     for folder in folders:
         shutil.rmtree(RUN / folder, ignore_errors=True)
         (RUN / folder).mkdir()
@@ -24,7 +24,7 @@ def case(name: str, command: str, scale: int, emptied: tuple[str, ...] = ("out",
         assert built.stat().st_size == wanted.stat().st_size
         subprocess.run(["qemu-img", "compare", "-qf", "raw", "-Fraw", built, wanted], check=True)
 
-    return Case(name, command, lambda: forget(*emptied), same_disk)
+    return Case(name, command, lambda: clear_folders(*emptied), same_disk)
 
 
 def environment(url: str) -> dict[str, str]:
@@ -42,10 +42,14 @@ def run() -> None:
             case("`talosimg build`, unchanged rerun", BUILD, 1, ()),
             case("`curl | xz -T0 -d`", f"{curl}.xz | xz -T0 -d >out/disk", 1),
             case("`curl | zstd -d`", f"{curl}.zst | zstd -qd --sparse -o out/disk", 1),
-            Case("`curl` of the xz, not unpacked", f"{curl}.xz -o out/xz", lambda: forget("out")),
+            Case(
+                "`curl` of the xz, not unpacked",
+                f"{curl}.xz -o out/xz",
+                lambda: clear_folders("out"),
+            ),
         ]
         compare("Talos-shaped disk of 4247 MiB", cases, 9, environment(url))
     with factory.serve(10) as url:
         cases = [case("`talosimg build`, cold cache", BUILD, 10)]
         compare("Ten times that disk", cases, 3, environment(url))
-    forget("out", "cache")
+    clear_folders("out", "cache")

@@ -5,7 +5,7 @@ import shlex
 import statistics
 import subprocess
 
-from build import environment, forget
+from build import clear_folders, environment
 from measure import ROOT, TALOSIMG, WORK, Case, compare
 
 REHEARSE = ROOT / "target" / "release" / "examples" / "rehearse"
@@ -28,7 +28,7 @@ def render() -> None:
         def has_all_files() -> None:
             assert len(list((WORK / "run" / "out").iterdir())) == files
 
-        return Case(name, command, lambda: forget("out"), has_all_files)
+        return Case(name, command, lambda: clear_folders("out"), has_all_files)
 
     ours = f"{shlex.quote(str(TALOSIMG))} render -q -f ../cluster --out out"
     peer = "talosctl gen config lab https://127.0.0.9:6443 -o out 2>/dev/null"
@@ -46,10 +46,10 @@ def render() -> None:
 
 def seconds_for_up(nodes: int) -> float:
     flags = f"--stand-in-api --workers {nodes - 3} --install-seconds {INSTALL_SECONDS}"
-    played = subprocess.run(
+    finished = subprocess.run(
         [REHEARSE, "existing", *flags.split()], check=True, capture_output=True, text=True
     )
-    [seconds] = re.findall(r"up took ([\d.]+) s", played.stdout)
+    [seconds] = re.findall(r"up took ([\d.]+) s", finished.stdout)
     return float(seconds)
 
 

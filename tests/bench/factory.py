@@ -20,7 +20,7 @@ MIB = 1 << 20
 DISK_MIB = 4247
 RUNS_MIB = [(0, 0.02), (1, 0.1), (5.2, 95), (2102, 0.15), (2103, 0.1), (2110.3, 96), (4246.9, 0.1)]
 VERSION = "v1.12.6"
-# The Factory's own settings.
+# These commands use the same settings as the real Factory.
 RECIPES = {
     "raw.xz": ("raw", "xz -0 -T0 <{source} >{target}"),
     "qcow2": ("raw", "qemu-img convert -f raw -O qcow2 -o cluster_size=8k {source} {target}"),
@@ -74,7 +74,7 @@ def initramfs(size: int) -> bytes:
 
 
 def netboot_file(name: str) -> Path | None:
-    """One of about the size of Talos's, if that is what the name is."""
+    """Return a netboot file of about the size of Talos's, or None for any other name."""
     makers = {
         "kernel-amd64": lambda: kernel(20 * MIB),
         "initramfs-amd64.xz": lambda: initramfs(95 * MIB),
@@ -90,7 +90,7 @@ def netboot_file(name: str) -> Path | None:
 
 @contextmanager
 def serve(scale: int = 1) -> Iterator[str]:
-    """Yield the URL of a Factory whose every disk is this one."""
+    """Yield the URL of a Factory that serves the same disk for every schematic and platform."""
 
     class Handler(BaseHTTPRequestHandler):
         def send(self, status: int, length: int) -> None:

@@ -1,4 +1,4 @@
-"""How much of Hetzner's hourly allowance of 3600 requests one `up` takes."""
+"""How much of Hetzner's hourly limit of 3600 requests one `up` takes."""
 
 import re
 import subprocess
@@ -13,8 +13,10 @@ def run() -> None:
     print("| Nodes | Requests | Seconds |\n|---|---|---|")
     for nodes in (5, 50):
         flags = f"--stand-in-api --workers {nodes - 3} --action-seconds {ACTION_SECONDS}"
-        played = subprocess.run(
+        finished = subprocess.run(
             [REHEARSE, "hetzner", *flags.split()], check=True, capture_output=True, text=True
         )
-        [(seconds, requests)] = re.findall(r"up took ([\d.]+) s and (\d+) requests", played.stdout)
+        [(seconds, requests)] = re.findall(
+            r"up took ([\d.]+) s and (\d+) requests", finished.stdout
+        )
         print(f"| {nodes} | {requests} | {seconds} |")

@@ -1,4 +1,4 @@
-"""Timing whole commands, in turns, so that drift in the machine hits all of them alike."""
+"""Time whole commands. They take turns, so that a change in load affects all of them alike."""
 
 import os
 import statistics
@@ -29,7 +29,7 @@ class Case:
     def run_once(self, env: dict[str, str]) -> float:
         self.prepare()
         os.sync()
-        # GNU time, because a child of this process would inherit its memory high-water mark.
+        # GNU time measures the memory, because a direct child would inherit this process's peak.
         memory = WORK / "memory"
         command = ["time", "-f", "%M", "-o", memory, "bash", "-o", "pipefail", "-c", self.command]
         started = time.perf_counter()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import factory
-from build import environment, forget
+from build import clear_folders, environment
 from measure import ROOT, TALOSIMG, Case, compare
 
 CLIENT = shlex.quote(os.environ.get("OPENSTACK_LAB_VENV", "") + "/bin/openstack")
@@ -33,8 +33,8 @@ def run() -> None:
     with openstack() as lab:
         cloud = {"OS_CLIENT_CONFIG_FILE": str(lab / "clouds.yaml"), "OS_CLOUD": "lab"}
 
-        def start_afresh() -> None:
-            forget("out", "cache")
+        def reset() -> None:
+            clear_folders("out", "cache")
             delete = f"{CLIENT} image list -f value -c ID | xargs -r {CLIENT} image delete"
             if any((lab / "images").iterdir()):
                 subprocess.run(delete, shell=True, check=True, env={**os.environ, **cloud})
@@ -44,7 +44,7 @@ def run() -> None:
                 [stored] = (lab / "images").iterdir()
                 subprocess.run(["cmp", stored, factory.disk(ending, scale)], check=True)
 
-            return Case(name, command, start_afresh, same_bytes)
+            return Case(name, command, reset, same_bytes)
 
         with factory.serve() as url:
             peer = (
@@ -54,7 +54,7 @@ def run() -> None:
             )
             cases = [
                 case("`talosimg publish`", PUBLISH, "qcow2"),
-                Case("the same, unchanged rerun", PUBLISH, lambda: forget("cache")),
+                Case("the same, unchanged rerun", PUBLISH, lambda: clear_folders("cache")),
                 case("`talosimg publish --os-format raw`", f"{PUBLISH} --os-format raw", "raw"),
                 case("`curl | xz -T0 -d`, then `openstack image create`", peer, "raw"),
             ]
@@ -62,4 +62,4 @@ def run() -> None:
         with factory.serve(10) as url:
             cases = [case("`talosimg publish`", PUBLISH, "qcow2", 10)]
             compare("Publishing ten times that disk", cases, 1, environment(url) | cloud)
-    forget("out", "cache")
+    clear_folders("out", "cache")

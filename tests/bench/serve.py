@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import factory
-from build import BUILD, RUN, environment, forget
+from build import BUILD, RUN, clear_folders, environment
 from measure import ROOT, TALOSIMG, WORK, Case, compare
 
 LAB = ROOT / "tests" / "lab" / "netboot-lab"
-# Offload stays on, as on a real network card; without it no server could use sendfile.
+# Checksum offload stays on, as on a real network card. Without it no server could use sendfile.
 LAB_ENV = {"LAB": "bench", "OFFLOAD": "1"}
 OURS, PEERS = "10.77.0.2", "10.77.0.4"
 FOLDER = "boot/52-54-00-00-00-01/amd64"
@@ -53,7 +53,7 @@ def tftp_case(name: str, address: str, loader: Path, options: str = "") -> Case:
         assert all(filecmp.cmp(file, loader, shallow=False) for file in fetched)
 
     atftp = f"atftp --option 'blksize 1468' {options} -g -r {FOLDER}/snponly.efi -l out/@ {address}"
-    return Case(name, clients(atftp), lambda: forget("out"), all_whole)
+    return Case(name, clients(atftp), lambda: clear_folders("out"), all_whole)
 
 
 def http_case(name: str, address: str, image: Path, env: dict[str, str]) -> Case:
@@ -110,4 +110,4 @@ def run() -> None:
         compare(f"{CLIENTS} HTTP clients, 95 MiB each", cases, 9, env)
         [peak] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{ours.pid}/status").read_text())
         print(f"\nThe peaks above are a client's. That of `serve` was {int(peak) / 1024:.0f} MiB.")
-    forget("out", "cache")
+    clear_folders("out", "cache")

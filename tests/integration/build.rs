@@ -168,7 +168,7 @@ fn the_factorys_id_wins_and_credentials_stay_off_the_cdn() {
     );
 
     sandbox.factory.stop();
-    sandbox.forget_outputs();
+    sandbox.delete_outputs();
     assert_eq!(sandbox.build("--talos v1.12.6")[0]["schematic"], owned);
 }
 
@@ -179,7 +179,7 @@ fn an_id_is_built_checked_and_extended() {
         text(&sandbox.build(&format!("--format iso {flags}"))[0]["schematic"]).to_owned()
     };
     let id = id_of("--extension i915");
-    sandbox.forget_cache();
+    sandbox.delete_cache();
     assert_eq!(id_of(&format!("--schematic {id}")), id);
     assert_eq!(id_of(&format!("--schematic {id} --extension zfs")), id_of("--extension i915,zfs"));
     sandbox

@@ -1,3 +1,5 @@
+//! `cache export` and `cache import`.
+
 use serde_json::json;
 
 use crate::lab::disk::{self, sha256};
@@ -17,29 +19,29 @@ fn a_bundle_carries_a_project_across_an_air_gap() {
     assert_eq!(export.json()["downloads"].as_array().unwrap().len(), 5);
 
     sandbox.factory.stop();
-    sandbox.forget_cache();
+    sandbox.delete_cache();
     sandbox.run("cache import site.tar.zst").succeeds().says("no container images");
     sandbox.assert_holds_disk(&sandbox.build("--locked")[3]);
     assert_eq!(sandbox.build("vm --format iso --offline")[0]["cached"], true);
     assert!(sandbox.run("factory extensions zfs --offline").succeeds().stdout.contains("ZFS"));
-    // The lock's pins hold under any Factory's name.
+    // The digests in the lock do not depend on the Factory's URL.
     let elsewhere =
         sandbox.build(&format!("vm --locked --factory-url {}/mirror", sandbox.factory.url()));
     sandbox.assert_holds_disk(&elsewhere[0]);
 }
 
 #[test]
-fn with_no_project_the_whole_cache_travels() {
+fn with_no_project_the_whole_cache_is_exported() {
     let sandbox = Sandbox::new();
     sandbox.run("cache export site.tar.zst").exits(2).says("no downloads");
     sandbox.build("--arch arm64");
     sandbox.run("cache export site.tar.zst").succeeds();
-    sandbox.forget_cache();
+    sandbox.delete_cache();
     sandbox.run("cache import site.tar.zst").succeeds();
     sandbox.assert_holds_disk(&sandbox.build("--arch arm64 --offline")[0]);
 }
 
-/// Written out here, so that the format cannot drift with the code.
+/// The manifest is written out here, so that a change to its format in `src/` fails the test.
 fn version_1_manifest(sandbox: &Sandbox, iso: &[u8]) -> String {
     let url = format!("{}/image/{EMPTY_ID}/v1.12.6/metal-amd64.iso", sandbox.factory.url());
     json!({
@@ -65,7 +67,7 @@ fn a_version_1_bundle_imports() {
 }
 
 #[test]
-fn an_unsound_bundle_adds_nothing() {
+fn an_invalid_bundle_adds_nothing() {
     let sandbox = Sandbox::new();
     let (manifest, blob) =
         (version_1_manifest(&sandbox, b"iso"), format!("blobs/{}", sha256("iso")));

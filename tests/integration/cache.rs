@@ -1,3 +1,5 @@
+//! The download cache.
+
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
@@ -26,16 +28,16 @@ fn a_changed_cache_file_is_caught_before_use() {
             sandbox.contents(artifact),
             sandbox.cache().join("v1/blobs").join(&sandbox.blobs()[0]),
         );
-        let spoil = || {
+        let corrupt = || {
             let mut bytes = fs::read(&blob).unwrap();
             bytes[150_000] ^= 1;
             fs::write(&blob, bytes).unwrap();
-            sandbox.forget_outputs();
+            sandbox.delete_outputs();
         };
-        spoil();
+        corrupt();
         sandbox.run(&build).succeeds().says("was damaged");
         assert!(sandbox.contents(artifact) == good);
-        spoil();
+        corrupt();
         sandbox.run(&format!("{build} --offline")).exits(1).says("was damaged");
         assert!(sandbox.outputs().is_empty());
     }

@@ -1,4 +1,4 @@
-//! Listings, and the manners that every command shares.
+//! The Factory listings, and behaviour that all commands share.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::lab::server::{Fault, Response};
 use crate::sandbox::{Run, Sandbox, text};
 
 #[test]
-fn the_factorys_offer_is_listed_and_searched() {
+fn the_factorys_catalogue_is_listed_and_searched() {
     let sandbox = Sandbox::new();
     let commands = [
         "factory versions",
@@ -23,9 +23,9 @@ fn the_factorys_offer_is_listed_and_searched() {
 #[test]
 fn a_null_listing_is_empty_and_another_server_is_noticed() {
     let sandbox = Sandbox::new();
-    sandbox.factory.inject("/overlays/", 1, Fault::Answer(Response::new(200, "null")));
+    sandbox.factory.inject("/overlays/", 1, Fault::Reply(Response::new(200, "null")));
     assert_eq!(sandbox.run("factory overlays --json").succeeds().json()["overlays"], json!([]));
-    sandbox.factory.inject("/versions", 1, Fault::Answer(Response::new(200, "<html>")));
+    sandbox.factory.inject("/versions", 1, Fault::Reply(Response::new(200, "<html>")));
     sandbox.run("factory versions").exits(1).says("names an Image Factory");
 }
 
@@ -64,9 +64,9 @@ fn escape_codes_from_files_servers_and_arguments_are_spelled_out() {
     let sandbox = Sandbox::new();
     let overlays =
         Response::json(200, &json!([{"name": NAME, "image": "i", "ref": "r", "digest": "d"}]));
-    sandbox.factory.inject("/overlays/", usize::MAX, Fault::Answer(overlays));
+    sandbox.factory.inject("/overlays/", usize::MAX, Fault::Reply(overlays));
     sandbox.write("key.yaml", format!("\"{SHOWN}\": 1\n"));
-    sandbox.write(NAME, crate::lab::disk::noise("odd", 1000));
+    sandbox.write(NAME, crate::lab::disk::random_bytes("odd", 1000));
     for arguments in [
         &["schematic", "key.yaml"][..],
         &["schematic", "-v", "--schematic", &format!("{NAME}.yaml")],
@@ -86,7 +86,7 @@ fn escape_codes_from_files_servers_and_arguments_are_spelled_out() {
     assert_eq!(listed["overlays"][0]["name"], NAME);
 }
 
-/// `Run::json` fails on no document, and on two.
+/// `Run::json` fails unless stdout is exactly one JSON document.
 #[test]
 fn under_json_every_failure_prints_one_document() {
     let sandbox = Sandbox::new();
@@ -118,9 +118,9 @@ fn under_json_every_failure_prints_one_document() {
     }
 
     sandbox.write("talosimg.yaml", "version: 1\ntalos: v1.12.6\n");
-    sandbox.factory.inject("arm64", 1, Fault::Answer(Response::new(403, "no")));
+    sandbox.factory.inject("arm64", 1, Fault::Reply(Response::new(403, "no")));
     let partial = sandbox.run("build --json --arch amd64,arm64").exits(1).json();
     assert_eq!(partial["artifacts"].as_array().unwrap().len(), 1);
-    sandbox.factory.inject("/versions", 1, Fault::Answer(Response::new(200, "<html>")));
+    sandbox.factory.inject("/versions", 1, Fault::Reply(Response::new(200, "<html>")));
     assert_eq!(sandbox.run("factory versions --json").exits(1).json()["exitCode"], 1);
 }

@@ -1,11 +1,11 @@
-//! Local disks and local conversions, read back by the real qemu-img, xz, zstd, gzip and tar.
+//! Local disks and local conversions. The real qemu-img, xz, zstd, gzip and tar read the results.
 
 use serde_json::Value;
 
 use crate::lab::disk::{self, DISK_BYTES, sha256};
 use crate::sandbox::{Sandbox, installed, text};
 
-/// The disk inside an artifact, which must be in the format that qemu-img calls `driver`.
+/// Converts an artifact to a raw disk. `driver` is qemu-img's name for the artifact's format.
 fn read_back(sandbox: &Sandbox, artifact: &Value, driver: &str) -> Vec<u8> {
     let path = text(&artifact["path"]);
     sandbox.shell(&format!("qemu-img convert -f {driver} -O raw {path} back.raw")).succeeds();

@@ -1,4 +1,4 @@
-//! The manual's project files, and each command's help.
+//! Checks the project files in the manual, and each command's help.
 
 use std::path::Path;
 

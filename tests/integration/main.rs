@@ -1,15 +1,23 @@
-//! The real binary against the stand-ins in `tests/lab`, and against real peers where they exist.
+//! Runs the real binary against the stand-ins in `tests/lab`, and against real programs where those
+//! are installed. `docs/testing.md` describes the layout.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by them")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
+mod fault_injection;
 #[path = "../lab/mod.rs"]
 mod lab;
 mod namespace;
 mod sandbox;
-mod strikes;
 
 mod architecture;
+mod bad_input;
 mod build;
+mod build_faults;
 mod bundle;
 mod cache;
 mod clouds;
@@ -17,13 +25,31 @@ mod cluster;
 mod command_line;
 mod convert;
 mod docs;
-mod faults;
+mod download_validation;
 mod project;
 mod publish;
-mod refusals;
 mod schematic;
 mod serve;
-mod structure;
 mod tables;
 mod terminal;
 mod up;
+
+/// Makes a module `suite` with one test for each name. The test calls the function of that name in
+/// the module `$promises`, for the stand-in `$cloud`.
+macro_rules! tests_for {
+    ($cloud:ty, $promises:path, $($name:ident),+) => {
+        type SuiteCloud = $cloud;
+
+        mod suite {
+            use $promises as promises;
+
+            $(
+                #[test]
+                fn $name() {
+                    promises::$name::<super::SuiteCloud>();
+                }
+            )+
+        }
+    };
+}
+use tests_for;

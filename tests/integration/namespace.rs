@@ -1,17 +1,19 @@
-//! Running a test again inside network namespaces of its own.
+//! Runs a test in its own network namespace.
 
 use std::process::Command;
 
 use crate::lab::pxe::INSIDE;
 use crate::sandbox::{Run, installed, skip};
 
-/// True inside a namespace with only loopback. Outside, it runs the test again in one.
+/// Returns true inside a namespace that has only loopback. Outside, it reruns the calling test in
+/// such a namespace and returns false, and the caller must then return at once.
 pub fn is_isolated() -> bool {
-    is_inside("ip link set lo up && \"$@\"")
+    is_in_namespace("ip link set lo up && \"$@\"")
 }
 
-/// `script` starts the test, which it gets as its arguments. All that it starts ends with it.
-pub fn is_inside(script: &str) -> bool {
+/// Like `is_isolated`, but `script` sets the namespace up and then runs its arguments, which start
+/// the test. Every process in the namespace ends with the script.
+pub fn is_in_namespace(script: &str) -> bool {
     if std::env::var_os(INSIDE).is_some() {
         return true;
     }

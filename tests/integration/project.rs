@@ -39,8 +39,8 @@ fn init_writes_a_project_that_builds_and_overwrites_nothing() {
     );
 }
 
-/// The fixture is a lock of format 1, and is never regenerated. Only its digests are replaced, by
-/// those of the files that the stand-in serves today.
+/// The fixture is a lock of format 1, and is never regenerated. This function only replaces its
+/// digests with those of the files that the stand-in serves today.
 fn lock_of_format_1(sandbox: &Sandbox) -> String {
     let mut lines =
         Vec::from_iter(include_str!("../fixtures/images-v1.lock").lines().map(String::from));
@@ -59,7 +59,7 @@ fn the_lock_is_written_and_read_in_format_1() {
     sandbox.build("");
     let fixture = lock_of_format_1(&sandbox);
     assert_eq!(sandbox.text("talosimg.lock"), fixture);
-    sandbox.forget_cache();
+    sandbox.delete_cache();
     sandbox.write("talosimg.lock", fixture.replace('\n', "\r\n"));
     assert_eq!(sandbox.build("--locked").len(), 2);
 }
@@ -73,7 +73,7 @@ fn the_lock_holds_the_version_until_refresh() {
     assert_eq!(sandbox.build("vm")[0]["talos"], "v1.12.10");
     assert_eq!(sandbox.factory.count(""), 0);
     let before = sandbox.text("talosimg.lock");
-    sandbox.factory.inject("/image/", 1, Fault::Answer(Response::new(403, "no")));
+    sandbox.factory.inject("/image/", 1, Fault::Reply(Response::new(403, "no")));
     sandbox.run("build vm --refresh").exits(1);
     assert_eq!(sandbox.text("talosimg.lock"), before);
     sandbox.run("build vm --refresh").succeeds().says("vm moves from Talos v1.12.10 to v1.12.11");
@@ -86,7 +86,7 @@ fn a_different_digest_stops_until_refresh() {
     let sandbox = project();
     let before = sandbox.build("vm").remove(0);
     let (lock, good) = (sandbox.text("talosimg.lock"), sandbox.contents(&before));
-    sandbox.forget_cache();
+    sandbox.delete_cache();
     sandbox.factory.state().rebuilds += 1;
     let rebuilt = sha256(sandbox.factory.asset(text(&before["source"]["url"])));
 
@@ -148,7 +148,7 @@ fn one_off_flags_leave_the_lock_alone() {
 }
 
 #[test]
-fn a_mirror_is_told_of_the_schematic_even_when_nothing_is_downloaded() {
+fn a_mirror_gets_the_schematic_even_when_nothing_is_downloaded() {
     let (sandbox, mirror) = (project(), Factory::start());
     sandbox.build("vm");
     let artifact = &sandbox.build(&format!("vm --factory-url {}", mirror.url()))[0];
@@ -178,7 +178,7 @@ fn a_damaged_or_newer_lock_is_left_as_it_is() {
 }
 
 #[test]
-fn the_project_is_found_above_and_its_paths_are_its_own() {
+fn the_project_is_found_in_a_parent_folder_and_paths_are_relative_to_it() {
     let mut sandbox = Sandbox::new();
     let factory = sandbox.factory.url();
     sandbox.write(
@@ -187,7 +187,8 @@ fn the_project_is_found_above_and_its_paths_are_its_own() {
     );
     sandbox.write("s/a.yaml", "customization: {extraKernelArgs: [noapic, nolapic]}");
     sandbox.set_env("TALOSIMG_FACTORY_URL", "");
-    // Should the project's URL be passed over, the proxy keeps the default from being dialled.
+    // If a bug made talosimg ignore the project's URL, this proxy would keep it from dialling the
+    // real Factory.
     sandbox.set_env("HTTPS_PROXY", &factory);
     let run = sandbox.command("build").current_dir(sandbox.path("s")).output().unwrap();
     Run::from(run).succeeds();

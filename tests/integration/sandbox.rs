@@ -1,5 +1,7 @@
-//! An empty folder, an empty cache and a Factory for each test, and nothing of the real user's.
+//! Gives each test an empty folder, an empty cache and its own Factory. No file or credential of
+//! the real user is visible.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::lab::cloud::Cloud;
 use crate::lab::factory::Factory;
 pub use crate::lab::server::wait_until;
 pub use crate::lab::talos::EMPTY_ID;
@@ -30,6 +33,25 @@ impl Sandbox {
 
     pub fn set_env(&mut self, name: &str, value: impl ToString) {
         self.env.push((name.into(), value.to_string()));
+    }
+
+    /// Gives talosimg the address and credentials of a stand-in cloud.
+    pub fn connect(&mut self, cloud: &impl Cloud) {
+        cloud.variables().into_iter().for_each(|(name, value)| self.set_env(name, value));
+        cloud.files().into_iter().for_each(|(name, text)| self.write(name, text));
+    }
+
+    /// The contents of every file in the project's folder. Empty files, which are locks, are left out.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let (mut files, mut pending) = (BTreeMap::new(), vec![self.path("")]);
+        while let Some(path) = pending.pop() {
+            if path.is_dir() {
+                pending.extend(names_in(&path).iter().map(|name| path.join(name)));
+            } else if path.metadata().unwrap().len() > 0 {
+                files.insert(path.clone(), fs::read(path).unwrap());
+            }
+        }
+        files
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -79,15 +101,15 @@ impl Sandbox {
         names_in(&self.cache().join("v1/blobs"))
     }
 
-    pub fn forget_outputs(&self) {
+    pub fn delete_outputs(&self) {
         fs::remove_dir_all(self.path("out")).unwrap();
     }
 
-    pub fn forget_cache(&self) {
+    pub fn delete_cache(&self) {
         fs::remove_dir_all(self.cache()).unwrap();
     }
 
-    /// Any program, in the sandbox's folder and environment.
+    /// A command that runs any program in the sandbox's folder and environment.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -106,7 +128,7 @@ impl Sandbox {
         command
     }
 
-    /// talosimg, with arguments that spaces separate.
+    /// A command that runs talosimg. `arguments` are split at whitespace.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.program(BINARY);
         command.args(arguments.split_whitespace());
@@ -125,20 +147,20 @@ impl Sandbox {
         Running(Some(self.command(arguments).spawn().unwrap()))
     }
 
-    /// The artifacts of a build that must succeed.
+    /// Runs `build`, asserts that it succeeds, and returns its artifacts.
     #[track_caller]
     pub fn build(&self, arguments: &str) -> Vec<Value> {
         let result = self.run(&format!("build --json {arguments}")).succeeds().json();
         result["artifacts"].as_array().unwrap().clone()
     }
 
-    /// The images of a publish that must succeed.
+    /// Runs `publish`, asserts that it succeeds, and returns its images.
     #[track_caller]
     pub fn publish(&self, arguments: &str) -> Vec<Value> {
         self.run(&format!("publish --json {arguments}")).succeeds().images()
     }
 
-    /// A script of `tests/lab/peers`.
+    /// A command that runs a script of `tests/lab/peers`.
     pub fn peer(&self, script: &str) -> Command {
         let mut command = self.program("python3");
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab/peers").join(script));
@@ -165,7 +187,8 @@ impl Sandbox {
         assert!(self.contents(artifact) == disk, "{artifact} differs from the Factory's disk");
     }
 
-    /// Both streams and the exit code, with only what varies masked.
+    /// Runs talosimg, and returns both streams and the exit code. The Factory's address and the
+    /// sandbox's path are masked.
     pub fn transcript(&self, arguments: &str) -> String {
         let Run { code, stdout, stderr } = self.run(arguments);
         format!("$ talosimg {arguments}\n{stderr}--- stdout\n{stdout}--- exit {code}\n")
@@ -178,7 +201,8 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
-/// For each row, these fields with spaces between them.
+/// Turns each row into one string: the values of `fields`, joined by spaces. A missing value
+/// becomes `-`.
 pub fn columns(rows: &[Value], fields: &str) -> Vec<String> {
     let cells = |row: &Value| {
         fields
@@ -199,7 +223,7 @@ pub fn names_in(dir: &Path) -> Vec<String> {
 
 #[derive(Debug)]
 pub struct Run {
-    /// -1 if a signal ended it.
+    /// The exit code, or -1 if a signal ended the process.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
@@ -247,7 +271,7 @@ impl Run {
     }
 }
 
-/// A child that does not outlive a failed test.
+/// A child process that is killed when this is dropped, so that it does not outlive a failed test.
 pub struct Running(Option<Child>);
 
 impl Running {
@@ -280,14 +304,15 @@ impl Drop for Running {
     }
 }
 
-/// Records that the running test lacks something. `tests/run` lists these, and fails on them in CI.
-pub fn skip(lacking: &str) {
-    report("skipped", lacking);
+/// Records that the running test is skipped because something is missing. `tests/run` lists skipped
+/// tests, and fails in CI if there are any.
+pub fn skip(missing: &str) {
+    report("skipped", missing);
 }
 
-fn report(verdict: &str, lacking: &str) {
+fn report(status: &str, missing: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let line = format!("{verdict} {test}: needs {lacking}\n");
+    let line = format!("{status} {test}: needs {missing}\n");
     match std::env::var_os("TALOSIMG_TEST_SKIPS") {
         Some(log) => fs::File::options().append(true).open(log).unwrap().write_all(line.as_bytes()),
         None => std::io::stderr().write_all(line.as_bytes()),
@@ -302,8 +327,8 @@ pub fn installed(programs: &[&str]) -> bool {
     programs.iter().find(|name| !is_found(name)).inspect(|name| skip(name)).is_none()
 }
 
-/// A cloud's API description. Those are not ours to ship, so a run may do without them,
-/// unless it names a folder that should have them.
+/// Finds a cloud's API description in `TALOSIMG_TEST_API_DIR`. We may not redistribute these files,
+/// so the check is skipped if the variable is unset. If it is set, a missing file fails the test.
 pub fn api_description(prefix: &str) -> Option<PathBuf> {
     let dir = PathBuf::from(std::env::var_os("TALOSIMG_TEST_API_DIR").unwrap_or_default());
     let found = names_in(&dir).into_iter().rfind(|name| name.starts_with(prefix));

@@ -1,3 +1,5 @@
+//! `schematic`, which computes a schematic's id from files, presets and flags.
+
 use serde_json::json;
 
 use crate::sandbox::{EMPTY_ID, Sandbox};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::clouds::World;
+use crate::clouds::CloudFixture;
 use crate::lab::server::{Fault, Response};
 use crate::sandbox::{Run, Sandbox};
 
@@ -13,14 +13,14 @@ fn printed(sandbox: &Sandbox, arguments: &str, columns: &str) -> String {
 
 #[test]
 fn every_table_fits_and_keeps_every_word() {
-    let world = World::on_proxmox(
+    let fixture = CloudFixture::on_proxmox(
         "control-planes: {role: controlplane, count: {pve1: 1}, ipRange: NET.10-NET.19}\n\
          workers-with-a-long-name: {count: {pve1: 1, pve2: 1}, ipRange: NET.20-NET.29}",
     );
     let check = |arguments: &str| {
-        let whole = printed(&world, arguments, "");
+        let whole = printed(&fixture, arguments, "");
         for columns in [80, 60] {
-            let fitted = printed(&world, arguments, &columns.to_string());
+            let fitted = printed(&fixture, arguments, &columns.to_string());
             // An id that is wider than the screen has a line to itself.
             let fits = |line: &str| line.chars().count() <= columns || line.contains(" ID local:");
             let mut rows = fitted.lines().filter(|line| !line.starts_with("warning:"));
@@ -31,7 +31,7 @@ fn every_table_fits_and_keeps_every_word() {
         }
     };
     check("plan");
-    world.up();
+    fixture.up();
     for command in ["status", "render", "publish", "images list", "images prune --keep 0 --dry-run"]
     {
         check(command);
@@ -46,7 +46,7 @@ fn columns_are_counted_as_a_terminal_shows_them_and_prose_is_wrapped() {
         extension("显卡/驱动", "显卡的 驱动程序 和固件 适用于 所有的 新旧型号 以及 其他设备"),
         extension("cafe\u{301}", "Run `talosimg build --extension cafe` to get it"),
     ]);
-    sandbox.factory.inject("/extensions/", usize::MAX, Fault::Answer(Response::json(200, &offer)));
+    sandbox.factory.inject("/extensions/", usize::MAX, Fault::Reply(Response::json(200, &offer)));
     let beside = "\
 显卡/驱动  1.0  显卡的 驱动程序 和固件 适用于 所有的
                 新旧型号 以及 其他设备

@@ -1,4 +1,4 @@
-//! Running talosimg at a terminal, to answer its questions.
+//! Runs talosimg on a pseudo-terminal, so that a test can answer its prompts.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -8,14 +8,14 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use crate::sandbox::Sandbox;
 
-/// Only its stdin is the terminal.
-pub struct Dialogue {
+/// A talosimg process whose stdin is a terminal. Its stderr is a pipe.
+pub struct TerminalSession {
     child: Child,
     keyboard: File,
     stderr: ChildStderr,
 }
 
-impl Dialogue {
+impl TerminalSession {
     pub fn start(sandbox: &Sandbox, arguments: &str) -> Self {
         let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
@@ -25,9 +25,9 @@ impl Dialogue {
         Self { stderr: child.stderr.take().unwrap(), keyboard: keyboard.into(), child }
     }
 
-    /// All that it has said since the last question, up to the next.
+    /// Waits for the next prompt, and returns everything that was printed since the previous one.
     #[track_caller]
-    pub fn awaits_question(&mut self) -> String {
+    pub fn wait_for_prompt(&mut self) -> String {
         let (mut said, mut byte) = (Vec::new(), [0]);
         while !said.ends_with(b"[y/N] ") {
             let has_more = self.stderr.read_exact(&mut byte).is_ok();
@@ -49,7 +49,7 @@ impl Dialogue {
     }
 }
 
-impl Drop for Dialogue {
+impl Drop for TerminalSession {
     fn drop(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }

@@ -1,4 +1,4 @@
-//! Small disks of Talos's shape, packed as the Factory packs them.
+//! Small disk images that are sparse like those of Talos, and the Factory's ways to compress them.
 
 use std::io::Write;
 
@@ -12,22 +12,22 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn noise(seed: &str, length: usize) -> Vec<u8> {
+pub fn random_bytes(seed: &str, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(u64::from_str_radix(&sha256(seed)[..16], 16).unwrap())
         .fill(&mut bytes);
     bytes
 }
 
-/// Mostly zeros, with two runs that do not compress, and a hole at the end.
+/// A disk of mostly zeros. It has two stretches of incompressible data, and ends in zeros.
 pub fn raw(seed: &str) -> Vec<u8> {
     let mut disk = vec![0; DISK_BYTES];
-    disk[70_000..370_000].copy_from_slice(&noise(seed, 300_000));
-    disk[5_200_000..5_300_000].copy_from_slice(&noise(seed, 100_000));
+    disk[70_000..370_000].copy_from_slice(&random_bytes(seed, 300_000));
+    disk[5_200_000..5_300_000].copy_from_slice(&random_bytes(seed, 100_000));
     disk
 }
 
-/// `xz -0 -T0`
+/// Compresses as `xz -0 -T0` does.
 pub fn xz(bytes: &[u8]) -> Vec<u8> {
     let stream = MtStreamBuilder::new().preset(0).check(Check::Crc64).encoder().unwrap();
     let mut encoder = liblzma::write::XzEncoder::new_stream(Vec::new(), stream);
@@ -48,7 +48,7 @@ pub fn gz(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Names go in as they are, even those that the tar crate would refuse to write.
+/// Writes the names unchanged, even unsafe ones that the tar crate would refuse.
 pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, contents) in files {
@@ -61,7 +61,7 @@ pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-/// A valid qcow2 of a disk up to 512 MiB, so that tests need no qemu-img to have one.
+/// Builds a valid qcow2 from a disk of up to 512 MiB, so that tests do not need qemu-img for that.
 pub fn qcow2(disk: &[u8]) -> Vec<u8> {
     const COPIED: u64 = 1 << 63;
     let [refcount_table, refcounts, l1, l2] = [1, 2, 3, 4].map(|cluster| cluster * CLUSTER);

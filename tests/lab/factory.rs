@@ -1,8 +1,11 @@
 //! A stand-in Image Factory.
 //!
-//! As in the real one: an id is issued without looking at any version, a schematic must be posted
-//! before it is used, `Range` is ignored, errors are plain text and digests cost money. It takes
-//! a posted schematic as canonical; the ids published upstream are what tests that text.
+//! Like the real one, it issues a schematic's id without checking any Talos version, and serves
+//! images only for a schematic that was posted. It ignores `Range`, sends errors as plain text, and
+//! offers no digests, which are a paid feature.
+//!
+//! It takes the posted text as canonical. The canonical form is tested against ids that upstream
+//! has published.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -30,13 +33,13 @@ const EXTENSIONS: [(&str, u32, &str); 8] = [
 pub struct State {
     pub versions: Vec<&'static str>,
     pub schematics: HashMap<String, String>,
-    /// Raising it changes every asset's bytes.
+    /// Increase this to change the bytes of every asset.
     pub rebuilds: u32,
-    /// The `Authorization` to demand, and the owner that it stands for.
+    /// The `Authorization` header that every request must have, and the name of that account.
     pub account: Option<(&'static str, &'static str)>,
-    /// Where to redirect downloads.
+    /// The URL that downloads are redirected to.
     pub cdn: Option<String>,
-    /// Other contents for some files, by name.
+    /// Contents that replace those of the generated files, by file name.
     pub files: HashMap<String, Vec<u8>>,
 }
 
@@ -67,14 +70,17 @@ impl Factory {
         };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
-        Self { server: Server::start(move |request| shared.lock().unwrap().answer(request)), state }
+        Self {
+            server: Server::start(move |request| shared.lock().unwrap().respond(request)),
+            state,
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
 
-    /// What it serves at a URL or path.
+    /// The file that the Factory serves at this URL or path.
     pub fn asset(&self, url: &str) -> Vec<u8> {
         asset(&url[url.find("/image/").unwrap()..], self.state().rebuilds).unwrap()
     }
@@ -85,7 +91,7 @@ impl Factory {
         self.asset(&format!("{folder}/{}.raw", file.split('.').next().unwrap()))
     }
 
-    /// A content delivery network in front of it, which unlike the Factory honours `Range`.
+    /// Starts a CDN, and redirects downloads to it. Unlike the Factory, the CDN honours `Range`.
     pub fn start_cdn(&self) -> Server {
         let state = self.state.clone();
         let cdn = Server::start(move |request| {
@@ -107,7 +113,7 @@ impl Factory {
 }
 
 impl State {
-    fn answer(&mut self, request: &Request) -> Response {
+    fn respond(&mut self, request: &Request) -> Response {
         if self
             .account
             .is_some_and(|(expected, _)| request.header("authorization") != Some(expected))
@@ -170,7 +176,7 @@ impl State {
         }
         let file = request.path.rsplit('/').next().unwrap();
         match (asset(&request.path, self.rebuilds), &self.cdn) {
-            (Err(refusal), _) => refusal,
+            (Err(response), _) => response,
             (Ok(_), Some(cdn)) if request.method == "GET" => Response::new(302, "")
                 .header("Location", format!("{cdn}{}?signature=s", request.path)),
             (Ok(_), _) if self.files.contains_key(file) => Response::new(200, &*self.files[file]),

@@ -1,12 +1,12 @@
-//! Small files with the structure of the Factory's, written from the formats' specifications and
-//! from Talos's imager. None of them boots.
+//! Small files with the same structure as the Factory's. They follow the formats' specifications
+//! and Talos's imager. None of them boots.
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::disk::{self, noise, sha256};
+use super::disk::{self, random_bytes, sha256};
 
-/// Of an ISO, a kernel and a UKI.
+/// The size of each ISO, kernel and UKI.
 pub const FILE_BYTES: usize = 200_000;
 const PE_START: usize = 0x80;
 const PE_OPTIONAL: usize = PE_START + 24;
@@ -23,7 +23,7 @@ fn put_u32(file: &mut [u8], at: usize, value: usize) {
 }
 
 pub fn iso(seed: &str) -> Vec<u8> {
-    let (mut iso, blocks) = (noise(seed, FILE_BYTES), (FILE_BYTES / 2048) as u32);
+    let (mut iso, blocks) = (random_bytes(seed, FILE_BYTES), (FILE_BYTES / 2048) as u32);
     iso[..19 * 2048].fill(0);
     put(&mut iso, 16 * 2048, b"\x01CD001\x01");
     put(&mut iso, 16 * 2048 + 80, &[blocks.to_le_bytes(), blocks.to_be_bytes()].concat());
@@ -33,9 +33,9 @@ pub fn iso(seed: &str) -> Vec<u8> {
     iso
 }
 
-/// A PE program whose last section takes all the room that the others leave.
+/// A PE program of `length` bytes. Its last section fills the space that the others leave.
 fn program(seed: &str, arch: &str, sections: &[&str], length: usize) -> Vec<u8> {
-    let mut file = noise(seed, length);
+    let mut file = random_bytes(seed, length);
     file[..PE_HEADERS].fill(0);
     put(&mut file, 0, b"MZ");
     put_u32(&mut file, 0x3C, PE_START);
@@ -54,7 +54,7 @@ fn program(seed: &str, arch: &str, sections: &[&str], length: usize) -> Vec<u8> 
     file
 }
 
-/// On arm64, one that unpacks itself has another header.
+/// On arm64, a self-extracting kernel has a different header than a plain one.
 pub fn kernel(seed: &str, arch: &str, unpacks_itself: bool, length: usize) -> Vec<u8> {
     let mut file = program(seed, arch, &[".text", ".data"], length);
     match arch {
@@ -69,7 +69,7 @@ pub fn kernel(seed: &str, arch: &str, unpacks_itself: bool, length: usize) -> Ve
     file
 }
 
-/// Of a signature it has only the part that names the Authenticode digest.
+/// A signed UKI gets only the part of a signature that holds the Authenticode digest.
 pub fn uki(seed: &str, arch: &str, is_signed: bool) -> Vec<u8> {
     let sections = [".text", ".osrel", ".cmdline", ".initrd", ".linux"];
     if !is_signed {
@@ -87,7 +87,7 @@ pub fn uki(seed: &str, arch: &str, is_signed: bool) -> Vec<u8> {
     file
 }
 
-/// `cpio -H newc`
+/// Writes the format of `cpio -H newc`.
 pub fn cpio(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = Vec::new();
     for (name, contents) in files.iter().chain([&("TRAILER!!!", &[][..])]) {
@@ -102,12 +102,15 @@ pub fn cpio(files: &[(&str, &[u8])]) -> Vec<u8> {
     archive
 }
 
-/// Microcode, then Talos, then the extensions.
+/// Three concatenated archives: the microcode, Talos, and the extensions.
 pub fn initramfs(seed: &str, compress: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     [
-        cpio(&[("kernel/x86/microcode/GenuineIntel.bin", &noise(seed, 1001))]),
-        compress(&cpio(&[("init", b"ELF"), ("rootfs.sqsh", &noise(seed, 50_000))])),
-        compress(&cpio(&[("0.sqsh", &noise(seed, 2000)), ("extensions.yaml", b"layers: []\n")])),
+        cpio(&[("kernel/x86/microcode/GenuineIntel.bin", &random_bytes(seed, 1001))]),
+        compress(&cpio(&[("init", b"ELF"), ("rootfs.sqsh", &random_bytes(seed, 50_000))])),
+        compress(&cpio(&[
+            ("0.sqsh", &random_bytes(seed, 2000)),
+            ("extensions.yaml", b"layers: []\n"),
+        ])),
     ]
     .concat()
 }
@@ -119,9 +122,9 @@ pub fn ova(raw: &[u8]) -> Vec<u8> {
     disk::tar(&[("disk.ovf", ovf), ("disk.mf", manifest.as_bytes()), ("disk.vmdk", &vmdk)])
 }
 
-/// As go-containerregistry writes an image.
+/// A container image in the tar layout that go-containerregistry writes.
 pub fn installer(seed: &str, arch: &str) -> Vec<u8> {
-    let layer = disk::tar(&[("usr/install/vmlinuz.efi", &noise(seed, FILE_BYTES))]);
+    let layer = disk::tar(&[("usr/install/vmlinuz.efi", &random_bytes(seed, FILE_BYTES))]);
     let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]});
     let config = json!({"architecture": arch, "os": "linux", "rootfs": rootfs}).to_string();
     let layer = disk::gz(&layer);

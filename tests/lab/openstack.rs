@@ -1,8 +1,9 @@
-//! A project of its own in the real Keystone and Glance that `openstack-lab` runs, behind a relay
-//! that can fail any call.
+//! Gives each test its own project in the real Keystone and Glance that `openstack-lab` runs. Calls
+//! go through a relay, which can fail any of them.
 //!
-//! The relay also gives each service a path prefix, and adds to the catalog a second region, which
-//! is the same Glance, and a Nova that lists whichever servers a test says there are.
+//! The relay also gives each service a path prefix, and adds two entries to the catalog. One is a
+//! second region, which leads to the same Glance. The other is a fake Nova, which lists the servers
+//! that the test sets.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -12,13 +13,15 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock, RwLockReadGuard};
 
 use serde_json::{Value, json};
 
+use super::cloud::{CallKind, Cloud, Operation, Variables};
 use super::server::{Request, Response, Server, wait_until};
 
 /// Glance imports in the background, and SQLite fails the import if anyone else writes meanwhile.
 static IMPORTING: RwLock<()> = RwLock::new(());
 
-/// For as long as this is held, a test may write to Glance without the relay.
-pub fn no_imports() -> RwLockReadGuard<'static, ()> {
+/// No import starts while the guard is held. Hold it whenever a test writes to Glance without the
+/// relay.
+pub fn block_imports() -> RwLockReadGuard<'static, ()> {
     IMPORTING.read().unwrap()
 }
 
@@ -34,7 +37,7 @@ struct Lab {
 pub struct OpenStack {
     relay: Server,
     lab: Lab,
-    /// Of the project and of its user.
+    /// The name of both the project and its user.
     pub name: String,
     user_id: String,
     /// The image of each server that Nova lists.
@@ -49,7 +52,43 @@ impl Deref for OpenStack {
     }
 }
 
-/// HTTP/1.0, so that the reply is simply all that comes back.
+impl Cloud for OpenStack {
+    fn variables(&self) -> Variables {
+        vec![("OS_CLOUD", "lab".into())]
+    }
+
+    /// The file has two clouds: `lab` goes through the relay, and `direct` does not.
+    fn files(&self) -> Vec<(&'static str, String)> {
+        let cloud = |name: &str, url: String, password: &str| {
+            let who = format!("username: {0}, project_name: {0}, password: {password}", self.name);
+            let domains = "user_domain_name: Default, project_domain_name: Default";
+            format!(
+                "  {name}:\n    region_name: RegionOne\n    auth: {{auth_url: '{url}', {who}, {domains}}}\n"
+            )
+        };
+        let lab = cloud("lab", self.auth_url(), PASSWORD);
+        // The password is quoted here, because the official client would read it as a number.
+        let direct = cloud("direct", self.direct_auth_url(), &format!("'{PASSWORD}'"));
+        vec![(".config/openstack/clouds.yaml", format!("clouds:\n{lab}{direct}"))]
+    }
+
+    fn operation(request: &Request) -> Operation {
+        let operation = Operation::of_rest(request, request.path.contains("/images/"));
+        let is_login = request.path.ends_with("/auth/tokens");
+        if is_login { Operation { kind: CallKind::Read, ..operation } } else { operation }
+    }
+
+    fn transient_error() -> Response {
+        Response::new(429, "").header("Retry-After", 1)
+    }
+
+    fn permanent_error() -> Response {
+        Response::new(400, "no")
+    }
+}
+
+/// Sends one request. It uses HTTP/1.0, so that the reply is never chunked and ends with the
+/// connection.
 fn call(
     address: &str,
     method: &str,
@@ -67,7 +106,8 @@ fn call(
         body.len()
     );
     let mut reply = Vec::new();
-    // An early refusal may cut either half short.
+    // Errors are ignored, because a server that refuses early may close the connection during the
+    // write or the read.
     stream.write_all(&[head.as_bytes(), body].concat()).ok();
     stream.read_to_end(&mut reply).ok();
     let Some(end) = reply.windows(4).position(|window| window == b"\r\n\r\n") else {
@@ -131,10 +171,11 @@ impl Lab {
         let target = format!("/{path}?{}", query.extend_pairs(paged).finish());
         let address = if service == "identity" { &self.keystone } else { &self.glance };
         let import = path.strip_suffix("/import").map(|image| (image, IMPORTING.write().unwrap()));
-        let _shared = import.is_none().then(no_imports);
+        let _shared = import.is_none().then(block_imports);
         let mut response = call(address, &request.method, &target, &request.headers, &request.body);
         if let Some((image, _)) = import.as_ref().filter(|_| response.status == 202) {
-            // Listing its tasks would be a write, and the caller's token may be about to expire.
+            // Poll the image as admin. Listing its tasks would write to the database, and the
+            // caller's token may be about to expire.
             wait_until("the import ends", || {
                 let token = self.login("admin", &self.admin_password);
                 let image = self.send(&token, "GET", &format!("/{image}"), &Value::Null);
@@ -195,7 +236,7 @@ impl OpenStack {
         Some(Self { relay, lab, name, user_id, server_images })
     }
 
-    /// With the relay left out.
+    /// Keystone's own URL, which bypasses the relay.
     pub fn direct_auth_url(&self) -> String {
         format!("http://{}/v3", self.lab.keystone)
     }
@@ -206,11 +247,11 @@ impl OpenStack {
 
     /// Calls Keystone or Glance as the project's user.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> Value {
-        let _shared = no_imports();
+        let _shared = block_imports();
         self.lab.send(&self.lab.login(&self.name, PASSWORD), method, path, body)
     }
 
-    /// Oldest first.
+    /// The project's images, oldest first.
     pub fn images(&self) -> Vec<Value> {
         self.send("GET", "/v2/images?sort_dir=asc", &Value::Null)["images"]
             .as_array()
@@ -218,7 +259,7 @@ impl OpenStack {
             .clone()
     }
 
-    /// Its id and its secret.
+    /// Creates an application credential, and returns its id and its secret.
     pub fn application_credential(&self) -> [String; 2] {
         let path = format!("/v3/users/{}/application_credentials", self.user_id);
         let made = self.send("POST", &path, &json!({"application_credential": {"name": "ci"}}));

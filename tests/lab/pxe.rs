@@ -1,38 +1,40 @@
-//! What firmware and iPXE say on the wire, written from the RFCs and sharing no code with the server.
+//! DHCP, TFTP and HTTP clients that behave like firmware and iPXE. They are written from the RFCs,
+//! and share no code with the server.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
-/// Set for a test that runs in a network namespace of its own.
+/// This variable is set for a test that runs in its own network namespace.
 pub const INSIDE: &str = "TALOSIMG_TEST_INSIDE";
 pub const DISCOVER: u8 = 1;
 pub const OFFER: u8 = 2;
 pub const REQUEST: u8 = 3;
 pub const ACK: u8 = 5;
 pub const NAK: u8 = 6;
-const PATIENCE: Duration = Duration::from_secs(20);
-/// On loopback an answer that has not come by then is not coming.
-const SILENCE: Duration = Duration::from_millis(700);
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long to wait before concluding that no reply will come. Loopback is fast enough for this to
+/// be short.
+const NO_REPLY_TIMEOUT: Duration = Duration::from_millis(700);
 
 #[derive(Clone)]
-pub struct Question {
+pub struct DhcpRequest {
     link: &'static str,
     mac: Vec<u8>,
     options: BTreeMap<u8, Vec<u8>>,
 }
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct DhcpReply {
     pub lease: Ipv4Addr,
     pub next_server: Ipv4Addr,
     pub file: String,
     pub options: BTreeMap<u8, Vec<u8>>,
 }
 
-impl Question {
-    /// As an operating system asks.
+impl DhcpRequest {
+    /// A request from an operating system, which has no PXE options.
     pub fn new(kind: u8, mac: &str) -> Self {
         let mac = mac.split(':').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
         Self { link: "lo", mac, options: [(53, vec![kind])].into() }
@@ -40,12 +42,12 @@ impl Question {
 
     pub fn firmware(mac: &str, arch: u16) -> Self {
         let class = if matches!(arch, 15..=19 | 24) { "HTTPClient" } else { "PXEClient" };
-        let question =
+        let request =
             Self::new(DISCOVER, mac).with(60, format!("{class}:Arch:{arch:05}:UNDI:003016"));
-        question.with(93, arch.to_be_bytes()).with(97, [&[0][..], &[7; 16]].concat())
+        request.with(93, arch.to_be_bytes()).with(97, [&[0][..], &[7; 16]].concat())
     }
 
-    /// With HTTP, bzImage and EFI.
+    /// A request from an iPXE that supports HTTP, bzImage and EFI.
     pub fn ipxe(mac: &str, arch: u16) -> Self {
         Self::firmware(mac, arch).with(77, "iPXE").with(175, [0x13, 1, 1, 0x18, 1, 1, 0x24, 1, 1])
     }
@@ -71,7 +73,8 @@ impl Question {
         [bytes, vec![255]].concat()
     }
 
-    /// Only inside a namespace of the test's own.
+    /// Panics outside the test's own network namespace, so that no DHCP packet reaches a real
+    /// network.
     pub fn broadcast(&self) -> UdpSocket {
         assert!(std::env::var_os(INSIDE).is_some(), "DHCP outside a test's own namespace");
         let socket =
@@ -87,23 +90,23 @@ impl Question {
     }
 
     #[track_caller]
-    pub fn ask(&self) -> Answer {
-        self.answer(&self.broadcast(), PATIENCE).expect("no DHCP answer")
+    pub fn exchange(&self) -> DhcpReply {
+        self.read_reply(&self.broadcast(), TIMEOUT).expect("no DHCP answer")
     }
 
-    pub fn try_ask(&self) -> Option<Answer> {
-        self.answer(&self.broadcast(), SILENCE)
+    pub fn try_exchange(&self) -> Option<DhcpReply> {
+        self.read_reply(&self.broadcast(), NO_REPLY_TIMEOUT)
     }
 
-    /// The second round of a proxy's offer.
-    pub fn ask_at_4011(&self, server: Ipv4Addr) -> Answer {
+    /// Sends the second request that firmware makes after an offer from a DHCP proxy.
+    pub fn exchange_on_port_4011(&self, server: Ipv4Addr) -> DhcpReply {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.send_to(&self.clone().with(53, [REQUEST]).bytes(), (server, 4011)).unwrap();
-        self.answer(&socket, PATIENCE).expect("no answer on port 4011")
+        self.read_reply(&socket, TIMEOUT).expect("no answer on port 4011")
     }
 
-    fn answer(&self, socket: &UdpSocket, patience: Duration) -> Option<Answer> {
-        socket.set_read_timeout(Some(patience)).unwrap();
+    fn read_reply(&self, socket: &UdpSocket, timeout: Duration) -> Option<DhcpReply> {
+        socket.set_read_timeout(Some(timeout)).unwrap();
         let mut bytes = [0; 1500];
         let mut size = 0;
         while bytes[28..34] != self.mac {
@@ -120,16 +123,16 @@ impl Question {
         let address = |at: usize| Ipv4Addr::from(*bytes[at..].first_chunk::<4>().unwrap());
         let file = bytes[108..236].split(|&byte| byte == 0).next().unwrap();
         let file = String::from_utf8(file.into()).unwrap();
-        Some(Answer { lease: address(16), next_server: address(20), file, options })
+        Some(DhcpReply { lease: address(16), next_server: address(20), file, options })
     }
 }
 
-impl Answer {
+impl DhcpReply {
     pub fn kind(&self) -> u8 {
         self.options[&53][0]
     }
 
-    /// The boot file, by the protocol that its name calls for.
+    /// Downloads the boot file: by HTTP if its name is an HTTP URL, and otherwise by TFTP.
     #[track_caller]
     pub fn fetch(&self) -> Vec<u8> {
         let name =
@@ -144,7 +147,7 @@ impl Answer {
 
 pub fn tftp_socket(server: Ipv4Addr, request: &[u8]) -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.send_to(request, (server, 69)).unwrap();
     socket
 }
@@ -155,7 +158,7 @@ pub fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
     (packet[..size].into(), peer)
 }
 
-/// With no options. The error is the server's code.
+/// Downloads a file without TFTP options. The error is the server's error code.
 pub fn tftp(server: Ipv4Addr, name: &str) -> Result<Vec<u8>, u8> {
     let socket = tftp_socket(server, format!("\0\x01{name}\0octet\0").as_bytes());
     let mut file = Vec::new();
@@ -174,13 +177,13 @@ pub fn tftp(server: Ipv4Addr, name: &str) -> Result<Vec<u8>, u8> {
     }
 }
 
-pub struct Page {
+pub struct HttpResponse {
     pub status: u16,
     pub head: String,
     pub body: Vec<u8>,
 }
 
-impl Page {
+impl HttpResponse {
     #[track_caller]
     pub fn ok(self) -> Vec<u8> {
         assert_eq!(self.status, 200);
@@ -193,11 +196,11 @@ impl Page {
     }
 }
 
-/// The path goes out as it is written.
-pub fn request(method: &str, url: &str, headers: &str) -> Page {
+/// Sends the path unchanged, even if it has `..` in it.
+pub fn request(method: &str, url: &str, headers: &str) -> HttpResponse {
     let (host, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
     let mut stream = TcpStream::connect(host).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let head =
         format!("{method} /{path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n{headers}\r\n");
     stream.write_all(head.as_bytes()).unwrap();
@@ -205,41 +208,41 @@ pub fn request(method: &str, url: &str, headers: &str) -> Page {
     stream.read_to_end(&mut bytes).unwrap();
     let end = bytes.windows(4).position(|window| window == b"\r\n\r\n").unwrap() + 4;
     let head = String::from_utf8(bytes[..end].into()).unwrap();
-    Page { status: head[9..12].parse().unwrap(), head, body: bytes[end..].into() }
+    HttpResponse { status: head[9..12].parse().unwrap(), head, body: bytes[end..].into() }
 }
 
-pub fn get(url: &str) -> Page {
+pub fn get(url: &str) -> HttpResponse {
     request("GET", url, "")
 }
 
-/// What iPXE would hand over to.
-pub struct Booted {
+/// The files and kernel arguments that an iPXE script boots.
+pub struct BootPayload {
     pub files: Vec<Vec<u8>>,
     pub arguments: Vec<String>,
 }
 
-impl Booted {
+impl BootPayload {
     pub fn argument(&self, key: &str) -> Option<&str> {
         self.arguments.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 
-    /// The static one, if it is given one.
+    /// The static address in the `ip=` argument, if there is one.
     pub fn address(&self) -> Option<Ipv4Addr> {
         Some(self.argument("ip")?.split(':').next().unwrap().parse().unwrap())
     }
 }
 
 #[track_caller]
-pub fn run_script(script: &[u8]) -> Booted {
-    let mut booted = Booted { files: Vec::new(), arguments: Vec::new() };
+pub fn run_script(script: &[u8]) -> BootPayload {
+    let mut payload = BootPayload { files: Vec::new(), arguments: Vec::new() };
     for line in str::from_utf8(script).unwrap().strip_prefix("#!ipxe\n").unwrap().lines() {
         let command = line.split(" || ").next().unwrap();
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["kernel" | "initrd", url, ref arguments @ ..] => {
-                booted.files.push(get(url).ok());
-                booted.arguments.extend(arguments.iter().map(ToString::to_string));
+                payload.files.push(get(url).ok());
+                payload.arguments.extend(arguments.iter().map(ToString::to_string));
             }
-            ["boot"] => return booted,
+            ["boot"] => return payload,
             ["imgfree"] => {}
             _ => panic!("the script has {line:?}"),
         }
@@ -247,14 +250,16 @@ pub fn run_script(script: &[u8]) -> Booted {
     panic!("the script boots nothing");
 }
 
-/// From a UEFI machine's first broadcast to its kernel.
+/// Boots like a UEFI machine, from its first broadcast up to the kernel.
 #[track_caller]
-pub fn netboot(mac: &str) -> Booted {
-    Question::firmware(mac, 7).ask().fetch();
-    run_script(&Question::ipxe(mac, 7).ask().fetch())
+pub fn netboot(mac: &str) -> BootPayload {
+    DhcpRequest::firmware(mac, 7).exchange().fetch();
+    run_script(&DhcpRequest::ipxe(mac, 7).exchange().fetch())
 }
 
-/// As a VM whose ROM is iPXE. None while no server answers.
-pub fn try_netboot(link: &'static str, mac: &str) -> Option<Booted> {
-    Question { link, ..Question::ipxe(mac, 7) }.try_ask().map(|offer| run_script(&offer.fetch()))
+/// Boots like a VM whose ROM is iPXE. Returns None if no server answers.
+pub fn try_netboot(link: &'static str, mac: &str) -> Option<BootPayload> {
+    DhcpRequest { link, ..DhcpRequest::ipxe(mac, 7) }
+        .try_exchange()
+        .map(|offer| run_script(&offer.fetch()))
 }

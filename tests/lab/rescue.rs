@@ -1,7 +1,7 @@
 //! Hetzner's rescue system: a real OpenSSH server, with a file as its disk.
 //!
-//! It runs as an unprivileged user, so that no test can touch a real disk. nss_wrapper has that
-//! user answer to the name root.
+//! The server runs as an unprivileged user, so that no test can touch a real disk. nss_wrapper
+//! makes the name root refer to that user.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -19,7 +19,8 @@ use tempfile::TempDir;
 use super::disk;
 
 pub const PORT: u16 = 2222;
-/// Each server's own file, since a session starts in its home folder.
+/// This one path leads to a different file for each server, because an SSH session starts in that
+/// server's home folder.
 pub const DISK: &str = "/proc/self/cwd/disk";
 const CAPACITY: usize = 12 << 20;
 const NOBODY: u32 = 65534;
@@ -50,7 +51,7 @@ impl Machine {
         Self { ip: super::server::own_loopback_address(), home, running: None }
     }
 
-    /// Until it is written to, it is full of another system's data.
+    /// The disk's contents. A new disk is full of non-zero bytes, as if another system had used it.
     pub fn disk(&self) -> Vec<u8> {
         fs::read(self.home.path().join("disk")).unwrap_or_else(|_| vec![0xA5; CAPACITY])
     }
@@ -127,7 +128,7 @@ impl Drop for Machine {
 
 fn host_key() -> String {
     use russh::keys::ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
-    let seed = disk::noise(&fastrand::u64(..).to_string(), 32).try_into().unwrap();
+    let seed = disk::random_bytes(&fastrand::u64(..).to_string(), 32).try_into().unwrap();
     PrivateKey::from(Ed25519Keypair::from_seed(&seed))
         .to_openssh(LineEnding::LF)
         .unwrap()

@@ -1,4 +1,5 @@
-//! A small HTTP/1.1 server that can misbehave in ways that a framework would not allow.
+//! A small HTTP/1.1 server that can inject faults. It is hand-written, because a framework would
+//! not send broken replies.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -33,7 +34,7 @@ impl Request {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
-    /// Such as `GET /versions`.
+    /// The method and the path, such as `GET /versions`.
     pub fn line(&self) -> String {
         format!("{} {}", self.method, self.path)
     }
@@ -64,25 +65,26 @@ impl Response {
 
 #[derive(Clone)]
 pub enum Fault {
-    /// Answers this instead, and the call has no effect.
-    Answer(Response),
-    /// Closes the connection after this share of the body.
-    Cut(f64),
-    /// The same, with no `Content-Length` to betray it.
-    CutUnannounced(f64),
-    /// Falls silent after this share of the body, until the client leaves.
+    /// Sends this reply instead, and the call has no effect.
+    Reply(Response),
+    /// Closes the connection after this fraction of the body.
+    Truncate(f64),
+    /// Like `Truncate`, but without a `Content-Length` from which the client could notice.
+    TruncateWithoutLength(f64),
+    /// Stops sending after this fraction of the body, and waits until the client disconnects.
     Stall(f64),
-    Flip(usize),
+    /// Flips one bit of the byte at this offset of the body.
+    FlipBit(usize),
     /// The call takes effect, and the connection closes with no reply.
-    Lose,
-    /// The call takes effect, and no reply comes until the client leaves.
+    LoseReply,
+    /// The call takes effect, and no reply comes until the client disconnects.
     Hang,
-    /// Runs this before the call is handled, and may alter it.
+    /// Runs this function before the call is handled. It may change the request.
     Before(Arc<dyn Fn(&mut Request) + Send + Sync>),
 }
 
 struct Rule {
-    line_contains: String,
+    matches: Box<dyn FnMut(&Request) -> bool + Send>,
     skip: usize,
     times: usize,
     fault: Fault,
@@ -157,37 +159,44 @@ impl Server {
 
     /// Applies `fault` to the next `times` requests whose method and path contain the text.
     pub fn inject(&self, line_contains: &str, times: usize, fault: Fault) {
-        let rule = Rule { line_contains: line_contains.into(), skip: 0, times, fault };
-        self.shared.rules.lock().unwrap().push(rule);
+        let text = line_contains.to_owned();
+        let matches = Box::new(move |request: &Request| request.line().contains(&text));
+        self.shared.rules.lock().unwrap().push(Rule { matches, skip: 0, times, fault });
     }
 
-    /// Applies `fault` to the one such request that follows the next `skip`.
-    pub fn inject_after(&self, line_contains: &str, skip: usize, fault: Fault) {
-        self.shared.rules.lock().unwrap().push(Rule {
-            line_contains: line_contains.into(),
-            skip,
-            times: 1,
-            fault,
-        });
+    /// Lets `skip` of the matching requests pass, and applies `fault` to the next one.
+    pub fn inject_after(
+        &self,
+        matches: impl FnMut(&Request) -> bool + Send + 'static,
+        skip: usize,
+        fault: Fault,
+    ) {
+        let rule = Rule { matches: Box::new(matches), skip, times: 1, fault };
+        self.shared.rules.lock().unwrap().push(rule);
     }
 
     pub fn exchanges(&self) -> Value {
         self.shared.exchanges.lock().unwrap().clone().into()
     }
 
-    pub fn heal(&self) {
-        self.shared.rules.lock().unwrap().clear();
+    /// Removes every injected fault. Returns whether all of them had fired.
+    pub fn clear_faults(&self) -> bool {
+        let rules = std::mem::take(&mut *self.shared.rules.lock().unwrap());
+        rules.iter().all(|rule| rule.times == 0)
     }
 
-    /// The requests since the last call.
+    /// Clears the request log, and returns what was in it.
     pub fn take_log(&self) -> Vec<Request> {
         std::mem::take(&mut self.shared.log.lock().unwrap())
     }
 
     /// How many of the logged requests contain the text in their method and path.
     pub fn count(&self, line_contains: &str) -> usize {
-        let log = self.shared.log.lock().unwrap();
-        log.iter().filter(|request| request.line().contains(line_contains)).count()
+        self.count_where(|request| request.line().contains(line_contains))
+    }
+
+    pub fn count_where(&self, matches: impl Fn(&Request) -> bool) -> usize {
+        self.shared.log.lock().unwrap().iter().filter(|request| matches(request)).count()
     }
 
     /// From now on connections are refused.
@@ -206,7 +215,8 @@ impl Drop for Server {
     }
 }
 
-/// With an address of its own, a stopped server's port is not reused by a parallel test.
+/// A random loopback address. Each server gets its own, so that a parallel test cannot reuse the
+/// port of a stopped server.
 pub fn own_loopback_address() -> Ipv4Addr {
     if cfg!(target_os = "linux") {
         [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)].into()
@@ -215,7 +225,7 @@ pub fn own_loopback_address() -> Ipv4Addr {
     }
 }
 
-/// The first three numbers of addresses that nothing else on this machine uses.
+/// The first three octets of a random /24 on loopback, which no parallel test is likely to use.
 pub fn own_subnet() -> String {
     let [a, b, c, _] = own_loopback_address().octets();
     format!("{a}.{b}.{c}")
@@ -240,18 +250,20 @@ impl Shared {
             hook(&mut request);
         }
         let mut response = match &fault {
-            Some(Fault::Answer(response)) => response.clone(),
+            Some(Fault::Reply(response)) => response.clone(),
             _ => self.handle(&request),
         };
-        if !matches!(fault, Some(Fault::CutUnannounced(_))) {
+        if !matches!(fault, Some(Fault::TruncateWithoutLength(_))) {
             response.headers.push(("Content-Length", response.body.len().to_string()));
         }
         match fault {
-            Some(Fault::Lose) => return Ok(()),
+            Some(Fault::LoseReply) => return Ok(()),
             Some(Fault::Hang) => return io::copy(&mut stream, &mut io::sink()).map(drop),
             _ if request.method == "HEAD" => response.body.clear(),
-            Some(Fault::Flip(at)) => response.body[at] ^= 0x10,
-            Some(Fault::Cut(share) | Fault::CutUnannounced(share) | Fault::Stall(share)) => {
+            Some(Fault::FlipBit(at)) => response.body[at] ^= 0x10,
+            Some(
+                Fault::Truncate(share) | Fault::TruncateWithoutLength(share) | Fault::Stall(share),
+            ) => {
                 response.body.truncate((response.body.len() as f64 * share) as usize);
             }
             _ => {}
@@ -281,9 +293,8 @@ impl Shared {
 
     fn fault_for(&self, request: &Request) -> Option<Fault> {
         let mut rules = self.rules.lock().unwrap();
-        let applies =
-            |rule: &&mut Rule| rule.times > 0 && request.line().contains(&rule.line_contains);
-        let rule = rules.iter_mut().find(applies)?;
+        let at = rules.iter_mut().position(|rule| rule.times > 0 && (rule.matches)(request))?;
+        let rule = &mut rules[at];
         if rule.skip > 0 {
             rule.skip -= 1;
             return None;

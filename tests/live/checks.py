@@ -1,4 +1,4 @@
-"""Expectations, which print what they saw and end the run if it is wrong."""
+"""Assertions that print the value that they found, and end the run if it is wrong."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ class Failure(Exception):
 
 
 class NoAnswer(Failure):
-    """A node did not answer, which is no fault while the suite waits for it."""
+    """A node did not answer. That is not a failure while the suite is still waiting for it."""
 
 
 def say(text: str) -> None:

@@ -49,7 +49,7 @@ class Guest:
         network.start(f"{self.name}-qemu", "nice", "qemu-system-x86_64", "-nodefaults", *flags)
 
 
-def lay_out(control_planes: int, workers: int) -> list[Guest]:
+def make_guests(control_planes: int, workers: int) -> list[Guest]:
     guests = [Guest(f"cp-{n}", "controlplane", 10 + n) for n in range(1, control_planes + 1)]
     return guests + [Guest(f"worker-{n}", "worker", 20 + n) for n in range(1, workers + 1)]
 

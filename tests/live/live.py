@@ -28,7 +28,7 @@ def existing_file(text: str) -> str:
 
 
 def schematic(text: str) -> str:
-    """The project lies in another folder, so a file needs its whole path."""
+    """Make a file's path absolute, because the project is written to another folder."""
     return existing_file(text) if Path(text).exists() or "/" in text else text
 
 

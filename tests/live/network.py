@@ -36,7 +36,7 @@ class Network:
         self.run("ip", "address", "add", f"{ROUTER}/24", "dev", "lan")
         self.run("sysctl", "--quiet", "net.ipv4.ip_forward=1")
         self.run("nft", MASQUERADE)
-        # The machine's resolv.conf often names a loopback address, which is another one in here.
+        # The host's resolv.conf often names a loopback address, which the namespace cannot reach.
         (folder / "resolv.conf").write_text(f"nameserver {RESOLVER}\n")
         self.run("mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf")
 

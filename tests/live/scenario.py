@@ -6,9 +6,9 @@ from argparse import Namespace
 from functools import partial
 
 from checks import Failure, expect, expect_within, say
-from guests import INSTALL_DISK, lay_out
+from guests import INSTALL_DISK, make_guests
 from network import SUBNET, VIP, Network
-from witness import Witness
+from node_client import NodeClient
 
 SYSCTL = "vm.max_map_count"
 SYSCTL_FILE = "/proc/sys/vm/max_map_count"
@@ -23,8 +23,8 @@ PENDING = 3
 class Scenario:
     def __init__(self, options: Namespace, network: Network):
         self.options, self.network = options, network
-        self.guests = lay_out(options.control_planes, options.workers)
-        self.nodes = [Witness(network, guest) for guest in self.guests]
+        self.guests = make_guests(options.control_planes, options.workers)
+        self.nodes = [NodeClient(network, guest) for guest in self.guests]
         self.confirmed = ["--yes", f"--timeout={options.timeout}m"]
         # The project's values that the steps change.
         self.talos, self.schematic, self.sysctl = options.talos, "default", "262144"
@@ -84,18 +84,18 @@ class Scenario:
         for node, before in zip(self.nodes, boot_ids, strict=True):
             expect(f"{node.guest.name}: rollback armed", node.can_roll_back(), False)
             expect(f"{node.guest.name}: rebooted", node.boot_id() != before, True)
-        # Building only now leaves it to `upgrade` to post the new schematic to the Factory.
+        # Build only after the upgrade, to test that `upgrade` posts the new schematic by itself.
         self.build()
         self.expect_cluster()
 
     def reset(self) -> None:
         self.talosimg("down", "--reset", *self.confirmed)
-        # The ISO has the first schematic, so the new one shows that Talos is still installed.
+        # The ISO has the old schematic. A node with the new one has booted from its disk.
         self.expect_maintenance(0)
 
     def expect_maintenance(self, seconds: int) -> None:
         for guest in self.guests:
-            node = Witness(self.network, guest, insecure=True)
+            node = NodeClient(self.network, guest, insecure=True)
             expect_within(seconds, f"{guest.name}: stage", node.stage, "maintenance")
             expect(f"{guest.name}: schematic", node.schematic(), self.image["schematic"])
 

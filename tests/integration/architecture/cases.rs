@@ -155,3 +155,19 @@ fn comments_help_text_platforms_and_the_list_may_name_a_cloud() {
     ];
     assert_eq!(run(check_cloud_names, &files), [""; 0]);
 }
+
+#[test]
+fn test_code_may_name_anything_and_the_code_after_it_may_not() {
+    let named = r#"fn f() { get("machine.install", "aws") }"#;
+    let code = format!("#[cfg(test)] mod tests; #[cfg(test)] mod more {{ {named} }}\n{named}");
+    let files = [
+        ("src/provider/aws/mod.rs", ""),
+        ("src/cli/mod.rs", &*code),
+        ("src/cli/tests/mod.rs", named),
+        ("src/cli/tests/deeper.rs", named),
+    ];
+    let expected = "src/cli/mod.rs:2: Talos config outside src/talos/: machine.install";
+    assert_eq!(run(check_config_paths, &files), [expected]);
+    let expected = "src/cli/mod.rs:2: cloud named outside its folder: aws";
+    assert_eq!(run(check_cloud_names, &files), [expected]);
+}

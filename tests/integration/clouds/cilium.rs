@@ -1,6 +1,6 @@
-//! The values that Cilium's chart gets by its version.
+//! Values of the Cilium preset that depend on the chart's version.
 
-use super::World;
+use super::CloudFixture;
 use super::proxmox::ONE;
 use crate::lab::talos::Kubernetes;
 use crate::sandbox::{columns, installed};
@@ -10,15 +10,15 @@ fn the_operator_of_two_charts_is_made_to_tolerate_uninitialised_nodes() {
     if !installed(&["helm", "etcd", "kube-apiserver", "kubectl"]) {
         return;
     }
-    let world = World::on_proxmox_with(Kubernetes::Real, ONE);
-    world
+    let fixture = CloudFixture::on_proxmox_with(Kubernetes::Real, ONE);
+    fixture
         .shell(concat!("cp -r ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart ."))
         .succeeds();
     let addons = "{cilium: {chart: chart, version: 1.18.1}, controller: {chart: chart}}";
-    world.edit("  pools:", &format!("  addons: {addons}\n  pools:"));
+    fixture.edit("  pools:", &format!("  addons: {addons}\n  pools:"));
     let tolerations = || {
-        world.up();
-        world.values("kube-system", "cilium")["operator"]["tolerations"].as_array().cloned()
+        fixture.up();
+        fixture.values("kube-system", "cilium")["operator"]["tolerations"].as_array().cloned()
     };
     assert_eq!(
         columns(&tolerations().unwrap_or_default(), "key operator"),
@@ -29,6 +29,6 @@ fn the_operator_of_two_charts_is_made_to_tolerate_uninitialised_nodes() {
             "node.cloudprovider.kubernetes.io/uninitialized Exists",
         ]
     );
-    world.edit("1.18.1", "1.18.2");
+    fixture.edit("1.18.1", "1.18.2");
     assert_eq!(tolerations(), None);
 }

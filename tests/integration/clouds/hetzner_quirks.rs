@@ -1,14 +1,15 @@
-//! Where Hetzner's API and metadata service do something that a client has to allow for.
+//! Quirks of Hetzner's API and metadata service that talosimg has to work around.
 
 use serde_json::json;
 
 use super::hetzner::ONE;
-use super::{UP, World};
+use super::suite::ClusterAdapter;
+use super::{CloudFixture, UP};
+use crate::fault_injection::for_each_case;
 use crate::sandbox::{EMPTY_ID, installed, text};
-use crate::strikes::for_each_case;
 
 #[test]
-fn a_talos_that_cannot_do_without_user_data_gets_some_with_no_secret() {
+fn a_talos_that_requires_user_data_gets_some_with_no_secret() {
     let cases = [
         ("v1.7.0", true),
         ("v1.10.7", true),
@@ -17,53 +18,60 @@ fn a_talos_that_cannot_do_without_user_data_gets_some_with_no_secret() {
         ("v1.11.1", false),
     ];
     for_each_case(&cases, cases.len(), |&(talos, needs_some)| {
-        let world = World::on_hetzner(ONE);
-        world.factory.state().versions.push(talos);
-        world.cloud.state().add_snapshot(talos, EMPTY_ID, "arm64");
-        world.edit("v1.12.6", talos);
-        world.up();
-        world.assert_settled();
-        let user_data = world.cloud.state().servers[0].order["user_data"].clone();
+        let fixture = CloudFixture::on_hetzner(ONE);
+        fixture.factory.state().versions.push(talos);
+        fixture.cloud.state().add_snapshot(talos, EMPTY_ID, "arm64");
+        fixture.edit("v1.12.6", talos);
+        fixture.up();
+        fixture.assert_converged();
+        let user_data = fixture.cloud.state().servers[0].create_request["user_data"].clone();
         assert_eq!(user_data.is_string(), needs_some);
         if needs_some && installed(&["talosctl"]) {
-            world.write("user-data", text(&user_data));
-            world.shell("talosctl validate --strict -m cloud -c user-data").succeeds();
+            fixture.write("user-data", text(&user_data));
+            fixture.shell("talosctl validate --strict -m cloud -c user-data").succeeds();
         }
     });
 }
 
 #[test]
 fn down_unassigns_the_floating_ip_to_delete_it() {
-    let world = World::on_hetzner(&format!("endpoint: {{floatingIp: {{}}}}\n{ONE}"));
-    world.up();
-    let mut state = world.cloud.state();
+    let fixture = CloudFixture::on_hetzner(&format!("endpoint: {{floatingIp: {{}}}}\n{ONE}"));
+    fixture.up();
+    let mut state = fixture.cloud.state();
     let holder = state.add_server("theirs", 1).id;
     let (_, floating) = state.shared.iter_mut().find(|(kind, _)| *kind == "floating_ips").unwrap();
     floating["server"] = json!(holder);
     drop(state);
-    world.run("down --yes").succeeds();
-    assert_eq!((world.shared(), world.servers()), (0, vec!["theirs -".into()]));
+    fixture.run("down --yes").succeeds();
+    assert_eq!(
+        (fixture.cloud.other_resource_count(), fixture.cloud.machines()),
+        (0, vec!["theirs -".into()])
+    );
     if let Some(spec) = crate::sandbox::api_description("hcloud-openapi") {
-        let checked = world.check_exchanges("hetzner_spec.py", &spec, &world.cloud);
+        let checked = fixture.check_exchanges("hetzner_spec.py", &spec, &fixture.cloud);
         assert!(checked.contains("unassign"));
     }
 }
 
 #[test]
 fn a_retired_balancer_type_is_neither_ordered_nor_chosen() {
-    let world = World::on_hetzner(&format!("endpoint: {{loadBalancer: {{type: lb11}}}}\n{ONE}"));
-    world.cloud.state().retired_balancer_types.push("lb11");
-    world.run(UP).exits(2).says("Hetzner has retired the load balancer type `lb11`").says("lb21");
-    assert_eq!(world.writes(), [""; 0]);
+    let fixture =
+        CloudFixture::on_hetzner(&format!("endpoint: {{loadBalancer: {{type: lb11}}}}\n{ONE}"));
+    fixture.cloud.state().retired_balancer_types.push("lb11");
+    fixture.run(UP).exits(2).says("Hetzner has retired the load balancer type `lb11`").says("lb21");
+    assert_eq!(fixture.take_writes(), [""; 0]);
 
-    world.edit("{type: lb11}", "{}");
-    world.up();
-    assert_eq!(world.cloud.state().all("load_balancers")[0]["load_balancer_type"]["name"], "lb21");
+    fixture.edit("{type: lb11}", "{}");
+    fixture.up();
+    assert_eq!(
+        fixture.cloud.state().all("load_balancers")[0]["load_balancer_type"]["name"],
+        "lb21"
+    );
 
-    // A balancer that exists outlives its type.
-    world.cloud.state().retired_balancer_types.push("lb21");
-    world.edit("loadBalancer: {}", "loadBalancer: {type: lb21}");
-    world.assert_settled();
+    // An existing load balancer keeps working after its type is retired.
+    fixture.cloud.state().retired_balancer_types.push("lb21");
+    fixture.edit("loadBalancer: {}", "loadBalancer: {type: lb21}");
+    fixture.assert_converged();
 }
 
 #[test]
@@ -71,31 +79,32 @@ fn a_name_that_the_cloud_controller_would_not_find_is_refused() {
     if !crate::sandbox::installed(&["helm"]) {
         return;
     }
-    let world = World::on_hetzner(
+    let fixture = CloudFixture::on_hetzner(
         "addons: {hcloud-ccm: {}}\npools:\n  \
          cp: {role: controlplane, machine: {type: cax11}, nodes: {cp.example: {location: fsn1}}}",
     );
-    world.run("plan").exits(2).says("registers in Kubernetes as cp").says("registerWithFQDN");
-    world.edit("  pools:", "  patches: [{machine: {kubelet: {registerWithFQDN: true}}}]\n  pools:");
-    world.run("plan").succeeds();
+    fixture.run("plan").exits(2).says("registers in Kubernetes as cp").says("registerWithFQDN");
+    fixture
+        .edit("  pools:", "  patches: [{machine: {kubelet: {registerWithFQDN: true}}}]\n  pools:");
+    fixture.run("plan").succeeds();
 }
 
 #[test]
-fn a_shared_resource_is_not_taken_for_the_node_of_its_name() {
-    let world = World::on_hetzner(
+fn a_shared_resource_is_not_mistaken_for_a_node_of_the_same_name() {
+    let fixture = CloudFixture::on_hetzner(
         "pools:\n  cp: {role: controlplane, machine: {type: cax11}, nodes: {lab: {location: fsn1}}}\n  \
          a: {machine: {type: cax11}, nodes: {lab-web-1: {location: fsn1}}}",
     );
-    world.up();
-    world.edit("    a: {", "    web: {machine: {type: cax11}, count: {fsn1: 1}}\n    a: {");
-    assert_eq!(world.steps(), ["create lab-web-1", "create lab-web-fsn1-1"]);
-    world.up();
+    fixture.up();
+    fixture.edit("    a: {", "    web: {machine: {type: cax11}, count: {fsn1: 1}}\n    a: {");
+    assert_eq!(fixture.steps(), ["create lab-web-1", "create lab-web-fsn1-1"]);
+    fixture.up();
 
-    let mut state = world.cloud.state();
+    let mut state = fixture.cloud.state();
     state.shared.retain(|(kind, _)| *kind != "firewalls");
     state.servers.iter_mut().for_each(|server| server.firewalls.clear());
     drop(state);
-    world.up();
-    world.assert_settled();
-    assert_eq!((world.servers().len(), world.lan.bootstraps()), (3, 1));
+    fixture.up();
+    fixture.assert_converged();
+    assert_eq!((fixture.cloud.machines().len(), fixture.lan.bootstraps()), (3, 1));
 }

@@ -1,12 +1,12 @@
-//! What a release stored still opens, and plans no change. The fixtures are never edited: a release
-//! that stores something new adds a folder.
+//! talosimg still reads everything that an earlier release stored, and plans no change for it.
+//! Never edit these fixtures. A release that stores something new adds a folder.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::World;
+use super::CloudFixture;
 use crate::lab::talos::{Config, Kubernetes, Lan, Node};
 use crate::namespace::is_isolated;
 use crate::sandbox::{Sandbox, columns, names_in};
@@ -20,9 +20,9 @@ pub fn projects(cloud: &str) -> Vec<PathBuf> {
 }
 
 impl Sandbox {
-    /// Today's `up` brings the machines to life, and then all that it stored is put back as the
-    /// release had it.
-    pub(super) fn revive(&self, dir: &Path) {
+    /// Starts the machines with today's `up`. Then replaces the files that it stored with those of
+    /// the release.
+    pub(super) fn restore_release(&self, dir: &Path) {
         let copy = |from: &Path, to: &str| self.write(to, std::fs::read(from).unwrap());
         copy(&dir.join("talosimg.yaml"), "talosimg.yaml");
         copy(&dir.join("../secrets.yaml"), "secrets.yaml");
@@ -41,7 +41,7 @@ impl Sandbox {
         let text = text.replace("factory.invalid", &self.factory.address().to_string());
         let config = Config::parse(text, 12).unwrap();
         let mut machine = node.machine();
-        (machine.saved, machine.now.active) = (Some(config.clone()), Some(config));
+        (machine.saved, machine.boot.active) = (Some(config.clone()), Some(config));
     }
 
     fn assert_plans_nothing(&self, dir: &Path, control_plane: &Node, worker: &Node) {
@@ -59,23 +59,24 @@ pub fn read_json(file: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
 }
 
-/// What the release left in the cloud, by name.
+/// The resources that the release left in the cloud, by name.
 fn cloud_of(dir: &Path) -> Value {
     read_json(&dir.join("cloud.json"))
 }
 
-/// Their addresses are fixed, so these need a network of their own.
+/// The released projects have fixed addresses, so each of these tests needs its own network
+/// namespace.
 #[test]
 fn a_proxmox_project() {
     if !is_isolated() {
         return;
     }
     for dir in projects("proxmox") {
-        let world = World::on_proxmox("");
-        world.revive(&dir);
+        let fixture = CloudFixture::on_proxmox("");
+        fixture.restore_release(&dir);
         let stored = cloud_of(&dir);
-        let mut state = world.cloud.state();
-        // VMs are made at once, so today's may have each other's ids.
+        let mut state = fixture.cloud.state();
+        // VMs are created in parallel, so their ids may be in another order than in the release.
         for mut vm in std::mem::take(&mut state.vms).into_values() {
             vm.config = serde_json::from_value(stored[&vm.config["name"]].clone()).unwrap();
             let mut words = vm.config["description"].split(' ');
@@ -83,9 +84,13 @@ fn a_proxmox_project() {
             state.vms.insert(vmid, vm);
         }
         drop(state);
-        world.assert_plans_nothing(&dir, &world.guest("home-cp-pve1-1"), &world.guest("web-1"));
-        world.assert_settled();
-        world.assert_has_the_lock_of(&dir);
+        fixture.assert_plans_nothing(
+            &dir,
+            &fixture.guest("home-cp-pve1-1"),
+            &fixture.guest("web-1"),
+        );
+        fixture.assert_converged();
+        fixture.assert_has_the_lock_of(&dir);
     }
 }
 
@@ -95,10 +100,10 @@ fn a_hetzner_project() {
         return;
     }
     for dir in projects("hetzner") {
-        let world = World::on_hetzner("");
-        world.revive(&dir);
+        let fixture = CloudFixture::on_hetzner("");
+        fixture.restore_release(&dir);
         let stored = cloud_of(&dir);
-        let mut state = world.cloud.state();
+        let mut state = fixture.cloud.state();
         for server in &mut state.servers {
             server.labels =
                 serde_json::from_value(stored["servers"][&server.name].clone()).unwrap();
@@ -117,17 +122,18 @@ fn a_hetzner_project() {
             }
         }
         drop(state);
-        world.assert_plans_nothing(
+        fixture.assert_plans_nothing(
             &dir,
-            &world.guest("prod-cp-fsn1-1"),
-            &world.guest("prod-web-hel1-1"),
+            &fixture.guest("prod-cp-fsn1-1"),
+            &fixture.guest("prod-web-hel1-1"),
         );
-        world.assert_settled();
-        world.assert_has_the_lock_of(&dir);
+        fixture.assert_converged();
+        fixture.assert_has_the_lock_of(&dir);
     }
 }
 
-/// It has the older contract, and state that says where its nodes were dialled.
+/// This project has an older config contract, and its state records the address at which each node
+/// was dialled.
 #[test]
 fn a_project_of_existing_machines() {
     if !is_isolated() {
@@ -141,7 +147,7 @@ fn a_project_of_existing_machines() {
             node.power_on();
             node
         });
-        sandbox.revive(&dir);
+        sandbox.restore_release(&dir);
         sandbox.assert_plans_nothing(&dir, &control_plane, &worker);
 
         sandbox.edit_project("{web-1: {address: 127.0.6.20}}", "{}");
@@ -153,8 +159,8 @@ fn a_project_of_existing_machines() {
     }
 }
 
-/// The machines that the bare-metal project lists. They are off.
-pub(super) fn rack(lan: &Lan) -> [Arc<Node>; 2] {
+/// The machines that the released bare-metal project lists. They start switched off.
+pub(super) fn bare_metal_machines(lan: &Lan) -> [Arc<Node>; 2] {
     [10, 20].map(|last| {
         let node = lan.machine();
         let mut machine = node.machine();
@@ -166,7 +172,7 @@ pub(super) fn rack(lan: &Lan) -> [Arc<Node>; 2] {
     })
 }
 
-/// The release booted these from the network. The boot server must not install them again.
+/// The release booted these machines from the network. The boot server must not install them again.
 #[test]
 fn a_bare_metal_project() {
     if !is_isolated() {
@@ -174,16 +180,16 @@ fn a_bare_metal_project() {
     }
     for dir in projects("pxe") {
         let (sandbox, lan) = (crate::serve::sandbox(), Lan::new(Kubernetes::StandIn));
-        let nodes = rack(&lan);
+        let nodes = bare_metal_machines(&lan);
         nodes.iter().for_each(|node| node.power_on());
-        sandbox.revive(&dir);
+        sandbox.restore_release(&dir);
         sandbox.assert_plans_nothing(&dir, &nodes[0], &nodes[1]);
         lan.take_calls();
         sandbox.run(UP).succeeds().says("nothing to change");
         assert!(!lan.take_calls().iter().any(|call| call.changes_something()));
         sandbox.assert_has_the_lock_of(&dir);
 
-        // With a node off, only the release's record says that it is installed.
+        // While a node is off, only the release's record shows that the node is installed.
         sandbox.shell(&format!("cp -R '{}/state/installed' .talosimg", dir.display())).succeeds();
         nodes[1].power_off();
         let steps = sandbox.run("plan --json").json()["steps"].clone();

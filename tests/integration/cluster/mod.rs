@@ -1,4 +1,4 @@
-//! Machine configs, with the real talosctl as the oracle.
+//! Machine configs, checked against the real talosctl.
 
 mod checks;
 mod patch_errors;
@@ -17,12 +17,13 @@ const POOLS: &str = "  pools:
 ";
 
 impl Sandbox {
-    /// A project with one control plane and one worker, and these keys in `cluster`.
+    /// Writes a project with one control plane, one worker, and these extra keys in `cluster`.
     fn write_cluster(&self, keys: &str) {
         self.write("talosimg.yaml", format!("{HEAD}cluster:\n  name: lab\n{keys}{POOLS}"));
     }
 
-    /// With talosctl's secrets, which are quicker to make than ours in a debug build.
+    /// A sandbox with a project and secrets. talosctl generates the secrets, because it is faster
+    /// than a debug build of talosimg.
     fn with_talosctl() -> Option<Self> {
         let sandbox = Self::new();
         (installed(&["talosctl"]) && sandbox.has_python_module("yaml")).then(|| {
@@ -32,7 +33,7 @@ impl Sandbox {
         })
     }
 
-    /// The documents of each file, as a parser that is not ours reads them.
+    /// The documents of each file, as PyYAML parses them.
     fn parsed(&self, files: &[&str]) -> Vec<Value> {
         let output = self.peer("yaml_to_json.py").args(files).output().unwrap();
         crate::sandbox::Run::from(output).succeeds().json().as_array().unwrap().clone()

@@ -1,10 +1,11 @@
-//! Our patching beside `talosctl machineconfig patch`.
+//! Compares talosimg's patching with `talosctl machineconfig patch`.
 
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 
-/// Applies the patches to the control plane both ways, and returns whether both accepted them.
+/// Patches the control plane with talosimg and with talosctl, and asserts that they agree. Returns
+/// whether they accepted the patches.
 #[track_caller]
 fn assert_same(sandbox: &Sandbox, patches: &[String]) -> bool {
     let names: Vec<String> = (0..patches.len()).map(|index| format!("p{index}.yaml")).collect();
@@ -20,7 +21,8 @@ fn assert_same(sandbox: &Sandbox, patches: &[String]) -> bool {
         sandbox.shell(&format!("talosctl machineconfig patch base.yaml{flags} -o patched.yaml"));
     assert_eq!(ours.code == 0, theirs.code == 0, "{patches:#?}\n{}{}", ours.stderr, theirs.stderr);
     if ours.code == 0 {
-        // Talos fills in and drops empty fields as it reads a config, so it reads both.
+        // Talos adds and drops empty fields when it reads a config. Pass both results through it,
+        // so that they can be compared.
         let read = "talosctl machineconfig patch -p '{\"debug\": false}'";
         sandbox
             .shell(&format!(
@@ -37,7 +39,7 @@ fn assert_same(sandbox: &Sandbox, patches: &[String]) -> bool {
     ours.code == 0
 }
 
-fn world(talos: &str) -> Option<Sandbox> {
+fn set_up(talos: &str) -> Option<Sandbox> {
     let sandbox = Sandbox::with_talosctl()?;
     sandbox.edit_project("v1.12.6", talos);
     sandbox.run("render").succeeds();
@@ -48,7 +50,7 @@ fn world(talos: &str) -> Option<Sandbox> {
 
 #[test]
 fn strategic_patches_agree_with_talosctl() {
-    let Some(sandbox) = world("v1.12.6") else { return };
+    let Some(sandbox) = set_up("v1.12.6") else { return };
     let eth0 = "machine: {network: {interfaces: [{interface: eth0, mtu: 9000, vlans: [{vlanId: 5, dhcp: true}]}]}}";
     let physical =
         "machine: {network: {interfaces: [{deviceSelector: {physical: true}, dhcp: true}]}}";
@@ -157,7 +159,7 @@ fn generated(rng: &mut fastrand::Rng) -> String {
 
 #[test]
 fn generated_patches_agree_with_talosctl() {
-    let Some(sandbox) = world("v1.12.6") else { return };
+    let Some(sandbox) = set_up("v1.12.6") else { return };
     let mut rng = fastrand::Rng::with_seed(3);
     let mut case = || assert_same(&sandbox, &[(); 4].map(|()| generated(&mut rng)));
     assert!((0..40).filter(|_| case()).count() > 30);
@@ -165,7 +167,7 @@ fn generated_patches_agree_with_talosctl() {
 
 #[test]
 fn rfc_6902_agrees_with_talosctl_and_also_works_where_it_refuses() {
-    let Some(sandbox) = world("v1.11.5") else { return };
+    let Some(sandbox) = set_up("v1.11.5") else { return };
     let operations = "- {op: remove, path: /cluster/apiServer/admissionControl}
 - {op: add, path: /machine/nodeLabels/a~1b, value: c}
 - {op: add, path: /machine/certSANs/0, value: first}
@@ -176,7 +178,7 @@ fn rfc_6902_agrees_with_talosctl_and_also_works_where_it_refuses() {
     assert!(assert_same(&sandbox, &[operations.into()]));
     assert!(!assert_same(&sandbox, &[r#"[{"op": "remove", "path": "/machine/absent"}]"#.into()]));
 
-    let Some(sandbox) = world("v1.12.6") else { return };
+    let Some(sandbox) = set_up("v1.12.6") else { return };
     sandbox.edit_project(
         "cp: {",
         "cp: {patches: [[{op: remove, path: /cluster/apiServer/admissionControl}]], ",

@@ -1,3 +1,5 @@
+//! The configs that `render` writes.
+
 use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
@@ -194,8 +196,8 @@ fn the_starter_renders_the_same_private_files_each_time() {
     );
     let files = ["secrets.yaml", "talosimg.lock", "out/cp-1.yaml", "out/worker-1.yaml"];
     let before = files.map(|name| sandbox.read(name));
-    sandbox.forget_outputs();
-    sandbox.forget_cache();
+    sandbox.delete_outputs();
+    sandbox.delete_cache();
     sandbox.run("render").succeeds().never_says("warning");
     assert!(files.map(|name| sandbox.read(name)) == before);
     for name in ["secrets.yaml", "out/cp-1.yaml", "out/talosconfig"] {

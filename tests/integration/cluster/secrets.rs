@@ -1,3 +1,5 @@
+//! The secrets file: its formats, its encryption, and damage to it.
+
 use serde_json::Value;
 
 use crate::sandbox::{Sandbox, installed, names_in};
@@ -152,7 +154,7 @@ fn terraforms_secrets_give_the_same_configs() {
         r#"{"machine_secrets": X}"#,
         r#"{"machine_secrets": {"sensitive": true, "value": X}}"#,
     ] {
-        sandbox.forget_outputs();
+        sandbox.delete_outputs();
         sandbox.write("secrets.yaml", wrapper.replace('X', &respelt));
         sandbox.run("render").succeeds().never_says("warning");
         assert!(sandbox.text("out/cp-1.yaml") == config, "{wrapper}");

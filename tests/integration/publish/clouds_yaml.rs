@@ -1,11 +1,11 @@
-//! Which OpenStack settings win, as seen in the login that they lead to.
+//! The precedence of OpenStack's settings. Each test checks the login request that results.
 
 use serde_json::{Value, json};
 
 use crate::lab::server::{Response, Server};
 use crate::sandbox::Sandbox;
 
-fn world() -> (Sandbox, Server) {
+fn set_up() -> (Sandbox, Server) {
     let (sandbox, keystone) = (Sandbox::new(), Server::start(|_| Response::new(401, "")));
     let cloud = |user| {
         format!(
@@ -35,7 +35,7 @@ fn who(login: &Value) -> String {
 
 #[test]
 fn the_flag_then_os_cloud_then_the_variables_then_a_sole_cloud() {
-    let (mut sandbox, keystone) = world();
+    let (mut sandbox, keystone) = set_up();
     sandbox.run("images list --to openstack").exits(2).says("several clouds").says("a, b");
     sandbox.set_env("OS_CLIENT_CONFIG_FILE", "other.yaml");
     let sole = login(&sandbox, &keystone, "");
@@ -71,7 +71,7 @@ fn the_flag_then_os_cloud_then_the_variables_then_a_sole_cloud() {
 
 #[test]
 fn the_first_file_wins_and_secure_yaml_is_laid_over_it() {
-    let (mut sandbox, keystone) = world();
+    let (mut sandbox, keystone) = set_up();
     sandbox.write(
         "clouds.yml",
         format!("clouds:\n  a:\n    auth: {{auth_url: '{}', username: here}}\n", keystone.url()),
@@ -87,7 +87,7 @@ fn the_first_file_wins_and_secure_yaml_is_laid_over_it() {
 
 #[test]
 fn what_cannot_be_used_is_refused_without_showing_a_password() {
-    let (sandbox, keystone) = world();
+    let (sandbox, keystone) = set_up();
     for (cloud, cause) in [
         ("{profile: ovh, auth: {password: s3cret}}".into(), "vendor profile"),
         (
@@ -130,7 +130,7 @@ fn placeholders_are_filled_in_for_each_region() {
     };
     write("region_name: east,", "{region_name}/v3");
     assert_eq!(paths(""), "/east/v3/auth/tokens /glance-east/p1/v2/images");
-    write("site: a, regions: [east, {name: west, values: {site: b}}],", "{site}-{region_name}");
+    write("site: a, regions: [east, {name: west, values: {site: b}}],", "{fixture}-{region_name}");
     assert_eq!(
         paths("--os-region east,west"),
         "/a-east/v3/auth/tokens /b-west/v3/auth/tokens /glance-east/p1/v2/images /glance-west/p1/v2/images"

@@ -1,4 +1,4 @@
-//! The terminal closes while a builder exists.
+//! talosimg's terminal closes while a Hetzner builder exists.
 
 use std::process::Stdio;
 
@@ -9,8 +9,8 @@ fn close_the_terminal_of(command: &[&str]) -> Option<(Run, Hetzner)> {
     let mut sandbox = Sandbox::new();
     let hetzner = sandbox.with_hetzner().filter(|_| installed(&["python3"]))?;
     let terminal = sandbox.peer("terminal.py").args(command).stdin(Stdio::piped()).spawn().unwrap();
-    wait_until("there is a builder", || hetzner.borrowed() == (1, 1));
-    // This closes its input.
+    wait_until("there is a builder", || hetzner.server_and_key_counts() == (1, 1));
+    // `wait_with_output` closes the script's stdin, which makes the script close the terminal.
     Some((terminal.wait_with_output().unwrap().into(), hetzner))
 }
 
@@ -18,12 +18,12 @@ fn close_the_terminal_of(command: &[&str]) -> Option<(Run, Hetzner)> {
 fn a_closed_terminal_stops_the_run_and_its_builder_is_deleted() {
     let Some((run, hetzner)) = close_the_terminal_of(&[BINARY, "publish", "-v"]) else { return };
     run.exits(129);
-    assert_eq!((hetzner.borrowed(), hetzner.snapshots().len()), ((0, 0), 0));
+    assert_eq!((hetzner.server_and_key_counts(), hetzner.snapshots().len()), ((0, 0), 0));
 }
 
 #[test]
 fn under_nohup_the_run_goes_on() {
     let Some((run, hetzner)) = close_the_terminal_of(&["nohup", BINARY, "publish"]) else { return };
     run.succeeds();
-    assert_eq!((hetzner.borrowed(), hetzner.snapshots().len()), ((0, 0), 1));
+    assert_eq!((hetzner.server_and_key_counts(), hetzner.snapshots().len()), ((0, 0), 1));
 }

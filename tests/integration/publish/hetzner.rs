@@ -1,19 +1,55 @@
-use rustix::process::Signal;
-use serde_json::json;
+//! Snapshots on Hetzner, which a builder server writes from its rescue system.
 
-use crate::lab::hetzner::{Hetzner, READ_ONLY_TOKEN, TOKEN, refusal};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::suite::{PublishAdapter, publish_suite};
+use crate::lab::hetzner::{Hetzner, READ_ONLY_TOKEN, TOKEN, error_response};
 use crate::lab::server::{Fault, Response};
 use crate::lab::{disk, hetzner};
 use crate::sandbox::{EMPTY_ID, Run, Sandbox, api_description, columns, text, wait_until};
 
-fn world() -> Option<(Sandbox, Hetzner)> {
+publish_suite!(Hetzner);
+
+impl PublishAdapter for Hetzner {
+    const TARGET_FLAGS: &str = "--to hcloud";
+    const PUBLISH_FLAGS: &str = "--label os=talos";
+    const SECRET: &str = TOKEN;
+    const THREADS: usize = 20;
+
+    fn start_for(sandbox: &mut Sandbox) -> Option<Self> {
+        sandbox.with_hetzner()
+    }
+
+    fn add_foreign_image(&self) {
+        self.state().add_image("snapshot", "by hand", "x86", hetzner::Labels::new());
+    }
+
+    fn image_count(&self) -> usize {
+        self.snapshots().len()
+    }
+
+    fn assert_nothing_unfinished(&self) {
+        assert_eq!(self.server_and_key_counts(), (0, 0));
+        assert!(self.snapshots().iter().all(|snapshot| snapshot.status == "available"));
+    }
+
+    fn assert_holds_once(&self, sandbox: &Sandbox, rows: &[Value]) {
+        let [snapshot] = &self.snapshots()[..] else { panic!("not one snapshot") };
+        assert_holds(snapshot, &sandbox.image_of(&rows[0], "hcloud", "raw"));
+        assert_eq!(snapshot.labels["os"], "talos");
+    }
+}
+
+fn set_up() -> Option<(Sandbox, Hetzner)> {
     let mut sandbox = Sandbox::new();
     sandbox.with_hetzner().map(|hetzner| (sandbox, hetzner))
 }
 
-/// The disk held other data, of which none may remain.
+/// Asserts that the snapshot holds the image and then only zeros. The builder's disk held other
+/// data before.
 #[track_caller]
-pub fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
+fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
     let (written, rest) = snapshot.contents.split_at(image.len());
     assert!(
         written == image && rest.iter().all(|&byte| byte == 0) && snapshot.status == "available"
@@ -26,8 +62,8 @@ fn add_ours(hetzner: &Hetzner, version: &str, arch: &str) -> u64 {
 
 #[test]
 fn both_architectures_become_snapshots_of_exactly_the_image() {
-    let Some((sandbox, hetzner)) = world() else { return };
-    hetzner.state().is_from_the_future = true;
+    let Some((sandbox, hetzner)) = set_up() else { return };
+    hetzner.state().has_unknown_fields = true;
     let run = sandbox.run("publish -v --json --to hetzner --arch amd64 --arch arm64").succeeds();
     let rows = run.never_says(TOKEN).never_says("lab-root-password").images();
     for (row, architecture) in rows.iter().zip(["x86", "arm"]) {
@@ -49,30 +85,30 @@ fn both_architectures_become_snapshots_of_exactly_the_image() {
             snapshot.labels
         );
     }
-    let mut orders = hetzner.state().orders.clone();
-    orders.sort();
-    assert_eq!(orders, ["arm-small here1", "small-cheap here1"]);
-    assert_eq!(hetzner.borrowed(), (0, 0));
+    let mut create_attempts = hetzner.state().create_attempts.clone();
+    create_attempts.sort();
+    assert_eq!(create_attempts, ["arm-small here1", "small-cheap here1"]);
+    assert_eq!(hetzner.server_and_key_counts(), (0, 0));
     assert!(sandbox.text("talosimg.lock").contains("hcloud-arm64.raw.xz"));
     sandbox.assert_rerun_only_reads("--locked --arch amd64,arm64", &hetzner);
 }
 
 #[test]
 fn a_sold_out_builder_falls_back_and_stops_no_other() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     hetzner.state().sold_out = vec!["arm", "small-cheap here1", "small-dear"];
-    hetzner.state().failing = vec![("create_server", "resource_unavailable")];
+    hetzner.state().failing_actions = vec![("create_server", "resource_unavailable")];
     let run =
         sandbox.run("publish --json --arch amd64,arm64").exits(1).says("only servers with 80 GB");
     assert_eq!(columns(&run.images(), "arch status"), ["amd64 created", "arm64 failed"]);
     assert!(text(&run.images()[1]["error"]).contains("none of 3 server types and locations"));
-    let mut orders = hetzner.state().orders.clone();
-    orders.retain(|order| !order.starts_with("arm"));
+    let mut create_attempts = hetzner.state().create_attempts.clone();
+    create_attempts.retain(|order| !order.starts_with("arm"));
     assert_eq!(
-        orders,
+        create_attempts,
         ["small-cheap here1", "small-cheap there1", "small-dear here1", "big-cheap here1"]
     );
-    assert_eq!(hetzner.borrowed(), (0, 0));
+    assert_eq!(hetzner.server_and_key_counts(), (0, 0));
 }
 
 #[test]
@@ -84,10 +120,13 @@ fn a_disk_that_is_not_the_image_is_never_snapshotted() {
             ("blockdev", "echo 4096", "holds 4096 bytes"),
         ] {
             scope.spawn(move || {
-                let Some((sandbox, hetzner)) = world() else { return };
+                let Some((sandbox, hetzner)) = set_up() else { return };
                 hetzner.state().rescue_programs = vec![(program, script)];
                 sandbox.run("publish").exits(1).says(cause);
-                assert_eq!((hetzner.snapshots().len(), hetzner.borrowed()), (0, (0, 0)));
+                assert_eq!(
+                    (hetzner.snapshots().len(), hetzner.server_and_key_counts()),
+                    (0, (0, 0))
+                );
             });
         }
     });
@@ -95,19 +134,19 @@ fn a_disk_that_is_not_the_image_is_never_snapshotted() {
 
 #[test]
 fn a_failed_snapshot_is_removed() {
-    let Some((sandbox, hetzner)) = world() else { return };
-    hetzner.state().failing = vec![("create_image", "action_failed")];
+    let Some((sandbox, hetzner)) = set_up() else { return };
+    hetzner.state().failing_actions = vec![("create_image", "action_failed")];
     sandbox.run("publish").exits(1).says("create_image failed");
-    assert_eq!((hetzner.snapshots().len(), hetzner.borrowed()), (0, (0, 0)));
+    assert_eq!((hetzner.snapshots().len(), hetzner.server_and_key_counts()), (0, (0, 0)));
 }
 
 #[test]
 fn a_local_disk_is_known_by_its_digest_and_gets_past_a_stale_catalogue_and_a_rate_limit() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     sandbox.write("mine.zst", disk::zst(&disk::raw("mine")));
     let withdrawn = json!({"error": {"code": "invalid_input", "message": "unsupported location for server type"}});
-    hetzner.inject("POST /v1/servers", 1, Fault::Answer(Response::json(422, &withdrawn)));
-    hetzner.inject("POST /v1/servers", 2, Fault::Answer(refusal(429, "rate_limit_exceeded")));
+    hetzner.inject("POST /v1/servers", 1, Fault::Reply(Response::json(422, &withdrawn)));
+    hetzner.inject("POST /v1/servers", 2, Fault::Reply(error_response(429, "rate_limit_exceeded")));
     assert_eq!(columns(&sandbox.publish("--from mine.zst"), "status talos"), ["created -"]);
     assert_holds(&hetzner.snapshots()[0], &disk::raw("mine"));
     sandbox.assert_rerun_only_reads("--from mine.zst", &hetzner);
@@ -119,7 +158,7 @@ fn a_local_disk_is_known_by_its_digest_and_gets_past_a_stale_catalogue_and_a_rat
 
 #[test]
 fn signals_while_the_disk_is_written() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     hetzner.state().rescue_programs = vec![
         ("xz", "exec cat >/dev/null"),
         ("sha256sum", "touch hung; exec timeout 20 tail -f /dev/null"),
@@ -134,11 +173,11 @@ fn signals_while_the_disk_is_written() {
     let running = start();
     running.signal(Signal::TERM);
     running.finish().exits(143);
-    assert_eq!(hetzner.borrowed(), (0, 0));
+    assert_eq!(hetzner.server_and_key_counts(), (0, 0));
 
     let running = start();
     hetzner.take_log();
-    hetzner.inject("DELETE /v1/servers", usize::MAX, Fault::Answer(refusal(423, "locked")));
+    hetzner.inject("DELETE /v1/servers", usize::MAX, Fault::Reply(error_response(423, "locked")));
     running.signal(Signal::INT);
     wait_until("it cleans up", || hetzner.count("DELETE") > 0);
     running.signal(Signal::INT);
@@ -147,19 +186,19 @@ fn signals_while_the_disk_is_written() {
 }
 
 #[test]
-fn a_sweep_takes_what_a_kill_left_once_it_has_expired() {
-    let Some((sandbox, hetzner)) = world() else { return };
+fn a_builder_that_a_killed_run_left_is_deleted_once_it_has_expired() {
+    let Some((sandbox, hetzner)) = set_up() else { return };
     hetzner.state().add_server("production", 1);
     let killed = |count| {
         let running = sandbox.start("publish");
-        wait_until("there is a builder", || hetzner.borrowed().0 == count);
+        wait_until("there is a builder", || hetzner.server_and_key_counts().0 == count);
         drop(running);
     };
     killed(2);
     sandbox.run("images prune --keep 1 --yes").succeeds().says("nothing to prune");
     killed(3);
     assert_eq!(
-        hetzner.borrowed(),
+        hetzner.server_and_key_counts(),
         (3, 2),
         "a builder that has not expired may be a parallel job's"
     );
@@ -171,7 +210,7 @@ fn a_sweep_takes_what_a_kill_left_once_it_has_expired() {
         ["server planned", "key planned"]
     );
     sandbox.run("images prune --keep 1 --yes").succeeds();
-    assert_eq!(hetzner.borrowed(), (1, 0));
+    assert_eq!(hetzner.server_and_key_counts(), (1, 0));
 
     killed(2);
     hetzner.state().expire_builders();
@@ -185,7 +224,7 @@ fn a_sweep_takes_what_a_kill_left_once_it_has_expired() {
 
 #[test]
 fn labels_and_names_are_set_only_on_request() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     for (version, arch) in [("v1.11.5", "amd64"), ("v1.11.5", "arm64"), ("v1.12.6", "amd64")] {
         add_ours(&hetzner, version, arch);
     }
@@ -214,7 +253,7 @@ fn labels_and_names_are_set_only_on_request() {
 
 #[test]
 fn prune_takes_only_our_older_unused_snapshots() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     sandbox.build("--format iso");
     let versions = ["v1.12.6", "v1.8.4", "v1.9.5", "v1.10.0", "v1.11.4", "v1.11.5"];
     let ids = versions.map(|version| add_ours(&hetzner, version, "amd64"));
@@ -246,7 +285,7 @@ fn prune_takes_only_our_older_unused_snapshots() {
 
 #[test]
 fn the_token_comes_from_the_variable_or_the_cli_config() {
-    let Some((mut sandbox, hetzner)) = world() else { return };
+    let Some((mut sandbox, hetzner)) = set_up() else { return };
     sandbox.set_env("HCLOUD_TOKEN", READ_ONLY_TOKEN);
     sandbox.run("publish --hetzner-location her1").exits(2).says("did you mean `here1`");
     sandbox.run("publish").exits(1).says("read and write");
@@ -262,12 +301,12 @@ fn the_token_comes_from_the_variable_or_the_cli_config() {
     sandbox.run("images list").exits(1).says("401");
     sandbox.write(".config/hcloud/cli.toml", format!("token = \"{TOKEN}"));
     sandbox.run("images list").exits(2).never_says(TOKEN);
-    assert_eq!(hetzner.borrowed(), (0, 0));
+    assert_eq!(hetzner.server_and_key_counts(), (0, 0));
 }
 
 #[test]
 fn the_stand_in_and_our_calls_fit_the_official_client_and_description() {
-    let Some((sandbox, hetzner)) = world() else { return };
+    let Some((sandbox, hetzner)) = set_up() else { return };
     if !sandbox.has_python_module("hcloud, jsonschema") {
         return;
     }

@@ -1,25 +1,26 @@
 //! Publishing, listing and pruning.
 
 mod clouds_yaml;
-mod every_call;
 mod hangup;
 mod hetzner;
+mod multi_cloud;
 mod openstack;
 mod proxmox;
 mod released;
-mod together;
+mod suite;
 
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 
-use crate::lab::hetzner::{Hetzner, TOKEN};
-use crate::lab::openstack::{OpenStack, PASSWORD};
-use crate::lab::proxmox::{self as pve, Proxmox};
+use crate::lab::cloud::Cloud;
+use crate::lab::hetzner::Hetzner;
+use crate::lab::openstack::OpenStack;
+use crate::lab::proxmox::Proxmox;
 use crate::lab::rescue;
 use crate::lab::server::Server;
 use crate::sandbox::{Run, Sandbox, skip, text};
 
-/// Each of these starts a cloud, and gives the sandbox its credentials.
+/// Each `with_` method starts a cloud, and gives the sandbox its credentials.
 impl Sandbox {
     pub fn with_hetzner(&mut self) -> Option<Hetzner> {
         if rescue::sshd().is_none() {
@@ -27,8 +28,7 @@ impl Sandbox {
             return None;
         }
         let hetzner = Hetzner::start();
-        self.set_env("HCLOUD_ENDPOINT", format!("{}/v1", hetzner.url()));
-        self.set_env("HCLOUD_TOKEN", TOKEN);
+        self.connect(&hetzner);
         let target = format!(
             "{{type: hetzner, rescue: {{port: {}, disk: {}}}}}",
             rescue::PORT,
@@ -43,13 +43,14 @@ impl Sandbox {
 
     pub fn with_proxmox(&mut self) -> Proxmox {
         let proxmox = Proxmox::start();
+        self.connect(&proxmox);
+        // Terraform's provider reads this variable too, and its users end the URL with a slash.
         self.set_env("PROXMOX_VE_ENDPOINT", format!("{}/", proxmox.url()));
-        self.set_env("PROXMOX_VE_API_TOKEN", pve::TOKEN);
-        self.write("ca.pem", &proxmox.ca);
         proxmox
     }
 
-    /// It has the empty schematic to import, and serves until its input closes.
+    /// Starts fakepve with the empty schematic's image already uploaded. It runs until its stdin
+    /// closes.
     pub fn with_fakepve(&mut self) -> Option<std::process::Child> {
         self.has_python_module("fakepve").then_some(())?;
         let file = format!("talosimg-v1.12.6-amd64-{}-1048576.qcow2", crate::sandbox::EMPTY_ID);
@@ -70,22 +71,7 @@ impl Sandbox {
             skip("the OpenStack lab, which tests/run starts");
             return None;
         };
-        let cloud = |name: &str, url: String| {
-            let who =
-                format!("username: {0}, project_name: {0}, password: {PASSWORD}", openstack.name);
-            let domains = "user_domain_name: Default, project_domain_name: Default";
-            format!(
-                "  {name}:\n    region_name: RegionOne\n    auth: {{auth_url: '{url}', {who}, {domains}}}\n"
-            )
-        };
-        // The official client would read the bare password as a number.
-        let direct = cloud("direct", openstack.direct_auth_url())
-            .replace(&format!(": {PASSWORD}"), &format!(": '{PASSWORD}'"));
-        self.write(
-            ".config/openstack/clouds.yaml",
-            format!("clouds:\n{}{direct}", cloud("lab", openstack.auth_url())),
-        );
-        self.set_env("OS_CLOUD", "lab");
+        self.connect(&openstack);
         Some(openstack)
     }
 
@@ -96,9 +82,10 @@ impl Sandbox {
         self.factory.asset(&format!("/image/{schematic}/{talos}/{platform}-{arch}.{format}"))
     }
 
-    /// Publishes again as a new CI machine would, and checks that all it does is read.
-    fn assert_rerun_only_reads(&self, arguments: &str, cloud: &Server) {
-        self.forget_cache();
+    /// Publishes again with an empty cache, as a new CI machine would. Asserts that the run only
+    /// reads.
+    fn assert_rerun_only_reads<C: Cloud>(&self, arguments: &str, cloud: &C) {
+        self.delete_cache();
         drop((self.factory.take_log(), cloud.take_log()));
         let rows = self.publish(arguments);
         assert!(
@@ -106,12 +93,16 @@ impl Sandbox {
             "{rows:?}"
         );
         assert_eq!(self.factory.count("/image/"), 0);
-        for call in [self.factory.take_log(), cloud.take_log()].concat() {
-            assert!(call.method == "GET" || call.path.ends_with("/auth/tokens"), "{}", call.line());
+        for call in self.factory.take_log() {
+            assert_eq!(call.method, "GET", "{}", call.line());
+        }
+        for call in cloud.take_log() {
+            assert!(!C::operation(&call).is_write(), "{}", call.line());
         }
     }
 
-    /// Returns the operations that `script` checked against `description`.
+    /// Checks the cloud's recorded calls against its API description, with a script of
+    /// `tests/lab/peers`. Returns the operations that were checked.
     pub fn check_exchanges(
         &self,
         script: &str,

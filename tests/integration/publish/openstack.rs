@@ -1,16 +1,52 @@
-//! Against a real Keystone and Glance.
+//! Publishing to a real Keystone and Glance.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::suite::{PublishAdapter, publish_suite};
 use crate::lab::disk;
-use crate::lab::openstack::{OpenStack, no_imports};
+use crate::lab::openstack::{OpenStack, block_imports};
 use crate::lab::server::{Fault, Response};
 use crate::sandbox::{EMPTY_ID, Run, Sandbox, columns, text, wait_until};
 
-fn world() -> Option<(Sandbox, OpenStack)> {
+publish_suite!(OpenStack);
+
+impl PublishAdapter for OpenStack {
+    const TARGET_FLAGS: &str = "--to openstack";
+    const PUBLISH_FLAGS: &str = "--name talos";
+    /// Every Keystone token starts like this. The password is of no use here, because it is so
+    /// short that it can occur in any id.
+    const SECRET: &str = "gAAAAA";
+    const THREADS: usize = 2;
+
+    fn start_for(sandbox: &mut Sandbox) -> Option<Self> {
+        sandbox.with_openstack()
+    }
+
+    fn add_foreign_image(&self) {
+        self.send("POST", "/v2/images", &json!({"name": "by hand"}));
+    }
+
+    fn image_count(&self) -> usize {
+        self.images().len()
+    }
+
+    fn assert_nothing_unfinished(&self) {
+        for image in self.images().iter().filter(|image| image["name"] != "by hand") {
+            assert_eq!(image["talosimg_verified"], "true");
+        }
+    }
+
+    fn assert_holds_once(&self, _: &Sandbox, rows: &[Value]) {
+        let images = self.images();
+        assert_eq!(columns(&images, "id name"), columns(rows, "id name"));
+        assert_eq!(columns(&images, "name status"), ["talos active"]);
+    }
+}
+
+fn set_up() -> Option<(Sandbox, OpenStack)> {
     let mut sandbox = Sandbox::new();
     sandbox.with_openstack().map(|openstack| (sandbox, openstack))
 }
@@ -30,7 +66,7 @@ fn official_client(sandbox: &Sandbox, arguments: &str) -> Run {
 
 #[test]
 fn the_official_client_reads_back_what_was_published() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     let flags = "--to openstack --arch arm64 --schematic proxmox --name talos --label hw_disk_bus=scsi --label a/b=c";
     let rows = sandbox.publish(flags);
     assert_eq!(
@@ -56,9 +92,9 @@ fn the_official_client_reads_back_what_was_published() {
 
 #[test]
 fn raw_is_sent_unpacked_until_the_quota_is_full() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     let publish = |image: &str| {
-        let _direct = no_imports();
+        let _direct = block_imports();
         sandbox.run(&format!("publish --to openstack --os-cloud direct --os-format raw {image}"))
     };
     sandbox.publish("--to openstack");
@@ -69,7 +105,7 @@ fn raw_is_sent_unpacked_until_the_quota_is_full() {
     let raw = &openstack.images()[2];
     assert_eq!((&raw["disk_format"], &raw["size"]), (&json!("raw"), &json!(disk::DISK_BYTES)));
 
-    // Far more than the socket holds, so that the refusal comes in mid-upload.
+    // The file is far larger than the socket's buffer, so that Glance refuses it during the upload.
     std::fs::File::create(sandbox.path("large.raw")).unwrap().set_len(200 << 20).unwrap();
     for image in ["--talos v1.11.5", "--from large.raw"] {
         publish(image).exits(1).says("413").says("quota").says("images prune");
@@ -78,17 +114,17 @@ fn raw_is_sent_unpacked_until_the_quota_is_full() {
 }
 
 #[test]
-fn a_file_that_is_not_what_it_is_called_is_not_sent() {
-    let Some((sandbox, openstack)) = world() else { return };
+fn a_file_of_the_wrong_format_is_not_uploaded() {
+    let Some((sandbox, openstack)) = set_up() else { return };
     let packed_twice = Response::new(200, disk::xz(&disk::xz(&disk::raw("twice"))));
-    sandbox.factory.inject("GET /image/", usize::MAX, Fault::Answer(packed_twice));
+    sandbox.factory.inject("GET /image/", usize::MAX, Fault::Reply(packed_twice));
     sandbox.run("publish --to openstack --os-format raw").exits(1).says("does not hold a raw disk");
     assert_eq!(openstack.count("POST /image"), 0);
 }
 
 #[test]
 fn a_different_hash_leaves_no_image() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     openstack.inject("PUT", 1, Fault::Before(Arc::new(|request| request.body[400_000] ^= 1)));
     sandbox.run("publish --to openstack").exits(1).says("Glance stored sha512");
     assert!(openstack.images().is_empty());
@@ -96,7 +132,7 @@ fn a_different_hash_leaves_no_image() {
 
 #[test]
 fn a_token_that_expires_on_the_way_is_renewed() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     // The lab's tokens last 30 seconds.
     openstack.inject(
         "PUT",
@@ -112,16 +148,16 @@ fn a_token_that_expires_on_the_way_is_renewed() {
 
 #[test]
 fn a_cloud_that_forbids_uploads_gets_an_import() {
-    let Some((sandbox, openstack)) = world() else { return };
-    openstack.inject("/file", usize::MAX, Fault::Answer(Response::new(403, "policy")));
+    let Some((sandbox, openstack)) = set_up() else { return };
+    openstack.inject("/file", usize::MAX, Fault::Reply(Response::new(403, "policy")));
     assert_eq!(columns(&sandbox.publish("--to openstack"), "status"), ["created"]);
     assert_eq!((openstack.count("/stage"), openstack.count("/import")), (1, 1));
 }
 
 #[test]
-fn what_a_killed_run_left_is_finished_and_not_doubled() {
+fn a_killed_runs_image_is_finished_and_not_duplicated() {
     for (call, status) in [("POST /image", "queued"), ("PUT", "active")] {
-        let Some((sandbox, openstack)) = world() else { return };
+        let Some((sandbox, openstack)) = set_up() else { return };
         openstack.inject(call, 1, Fault::Hang);
         let running = sandbox.start("publish --to openstack --name talos");
         wait_until("the call has had its effect", || {
@@ -142,7 +178,7 @@ fn what_a_killed_run_left_is_finished_and_not_doubled() {
 
 #[test]
 fn regions_are_chosen_and_one_that_fails_stops_no_other() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     let run = sandbox.run("publish --json --to openstack --os-region RegionTwo,RegionTow").exits(1);
     let rows = run.says("did you mean `RegionTwo`").images();
     assert_eq!(columns(&rows, "location status"), ["RegionTow failed", "RegionTwo created"]);
@@ -156,7 +192,7 @@ fn regions_are_chosen_and_one_that_fails_stops_no_other() {
 
 #[test]
 fn an_application_credential_logs_in_without_a_scope() {
-    let Some((mut sandbox, openstack)) = world() else { return };
+    let Some((mut sandbox, openstack)) = set_up() else { return };
     let [id, secret] = openstack.application_credential();
     sandbox.set_env("OS_CLOUD", "");
     sandbox.set_env("OS_AUTH_URL", openstack.direct_auth_url());
@@ -164,7 +200,7 @@ fn an_application_credential_logs_in_without_a_scope() {
     sandbox.set_env("OS_APPLICATION_CREDENTIAL_ID", id);
     sandbox.set_env("OS_APPLICATION_CREDENTIAL_SECRET", &secret);
     sandbox.set_env("OS_PROJECT_NAME", "ignored");
-    let direct = no_imports();
+    let direct = block_imports();
     sandbox.run("publish -v --to openstack").succeeds().never_says(&secret);
     drop(direct);
     assert_eq!(
@@ -177,7 +213,7 @@ fn an_application_credential_logs_in_without_a_scope() {
 
 #[test]
 fn prune_spares_images_in_use_and_snapshots_that_inherited_our_marks() {
-    let Some((sandbox, openstack)) = world() else { return };
+    let Some((sandbox, openstack)) = set_up() else { return };
     let publish = |version| {
         text(
             &sandbox.publish(&format!("--to openstack --talos {version} --move-label current=yes"))
@@ -211,7 +247,7 @@ fn prune_spares_images_in_use_and_snapshots_that_inherited_our_marks() {
     openstack.inject(
         &format!("DELETE /image/v2/images/{}", ids[3]),
         1,
-        Fault::Answer(Response::new(409, "in use")),
+        Fault::Reply(Response::new(409, "in use")),
     );
 
     assert_eq!(sandbox.run("images list --json").succeeds().images().len(), 5);

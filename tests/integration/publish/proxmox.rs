@@ -1,12 +1,58 @@
+//! Disk files and templates on Proxmox.
+
 use std::sync::Arc;
 
-use crate::lab::proxmox::{Proxmox, Vm, refusal};
+use serde_json::Value;
+
+use super::suite::{PublishAdapter, publish_suite};
+use crate::lab::proxmox::{Proxmox, Vm, error_response};
 use crate::lab::server::Fault;
-use crate::sandbox::{EMPTY_ID, Sandbox, api_description, columns, text};
+use crate::sandbox::{EMPTY_ID, Sandbox, api_description, columns, text, wait_until};
 
 const TO: &str = "--to proxmox --proxmox-ca ca.pem";
 
-fn world() -> (Sandbox, Proxmox) {
+publish_suite!(Proxmox);
+
+impl PublishAdapter for Proxmox {
+    const TARGET_FLAGS: &str = "--to proxmox --proxmox-ca ca.pem --proxmox-host pve2";
+    const PUBLISH_FLAGS: &str = "--template --name talos";
+    const SECRET: &str = "lab-pve-secret";
+    const THREADS: usize = 6;
+
+    fn start_for(sandbox: &mut Sandbox) -> Option<Self> {
+        Some(sandbox.with_proxmox())
+    }
+
+    fn add_foreign_image(&self) {
+        self.state().put_volume("pve2", "local:import/by-hand.qcow2".into(), Arc::default());
+    }
+
+    fn image_count(&self) -> usize {
+        let files = self.imports().len();
+        files + self.state().vms.len()
+    }
+
+    fn assert_nothing_unfinished(&self) {
+        wait_until("all tasks have ended", || self.is_idle());
+        let state = self.state();
+        assert!(state.vms.values().all(|vm| vm.config["description"].ends_with("ready=true")));
+        assert_eq!(
+            state.volumes.iter().filter(|volume| volume.id.contains("-disk-")).count(),
+            2 * state.vms.len()
+        );
+    }
+
+    fn assert_holds_once(&self, sandbox: &Sandbox, rows: &[Value]) {
+        let [file] = &self.imports()[..] else { panic!("not one file") };
+        assert!(*file.contents == sandbox.image_of(&rows[0], "nocloud", "qcow2"));
+        assert_eq!(
+            self.state().vms.values().map(|vm| &*vm.config["name"]).collect::<Vec<_>>(),
+            ["talos"]
+        );
+    }
+}
+
+fn set_up() -> (Sandbox, Proxmox) {
     let mut sandbox = Sandbox::new();
     let proxmox = sandbox.with_proxmox();
     (sandbox, proxmox)
@@ -18,7 +64,7 @@ fn changes(proxmox: &Proxmox) -> usize {
 
 #[test]
 fn local_storage_gets_a_copy_on_each_host_and_shared_storage_one() {
-    let (sandbox, proxmox) = world();
+    let (sandbox, proxmox) = set_up();
     let rows = sandbox.publish(&format!("{TO} --talos v1.12.6"));
     let qcow2 = sandbox.image_of(&rows[0], "nocloud", "qcow2");
     let id = format!("local:import/talosimg-v1.12.6-amd64-{EMPTY_ID}-{}.qcow2", qcow2.len());
@@ -49,8 +95,8 @@ fn local_storage_gets_a_copy_on_each_host_and_shared_storage_one() {
 }
 
 #[test]
-fn a_partial_file_is_not_taken_for_done() {
-    let (sandbox, proxmox) = world();
+fn a_partial_file_does_not_count_as_published() {
+    let (sandbox, proxmox) = set_up();
     sandbox.publish(TO);
     let mut state = proxmox.state();
     let file = state.volumes.iter_mut().find(|file| file.host.as_deref() == Some("pve2")).unwrap();
@@ -66,7 +112,7 @@ fn a_partial_file_is_not_taken_for_done() {
 
 #[test]
 fn a_damaged_upload_fails_its_checksum() {
-    let (sandbox, proxmox) = world();
+    let (sandbox, proxmox) = set_up();
     proxmox.inject("/upload", 1, Fault::Before(Arc::new(|request| request.body[400_000] ^= 1)));
     sandbox.run(&format!("publish {TO} --proxmox-host pve2")).exits(1).says("checksum mismatch");
     assert!(proxmox.imports().is_empty());
@@ -74,7 +120,7 @@ fn a_damaged_upload_fails_its_checksum() {
 
 #[test]
 fn an_unknown_certificate_is_shown_and_the_token_is_not_sent() {
-    let (mut sandbox, proxmox) = world();
+    let (mut sandbox, proxmox) = set_up();
     let (pin, other) = (&proxmox.fingerprint, Proxmox::start());
     sandbox.write("other.pem", &other.ca);
     for trust in [
@@ -96,7 +142,7 @@ fn an_unknown_certificate_is_shown_and_the_token_is_not_sent() {
 
 #[test]
 fn all_that_is_missing_is_named_before_any_change() {
-    let (mut sandbox, proxmox) = world();
+    let (mut sandbox, proxmox) = set_up();
     proxmox
         .state()
         .privileges
@@ -117,9 +163,9 @@ fn all_that_is_missing_is_named_before_any_change() {
 
 #[test]
 fn a_template_has_the_settings_that_talos_needs() {
-    let (sandbox, proxmox) = world();
-    proxmox.state().is_from_the_future = true;
-    proxmox.state().task_endings = vec![("qmconfig", "WARNINGS: 1")];
+    let (sandbox, proxmox) = set_up();
+    proxmox.state().has_unknown_fields = true;
+    proxmox.state().task_results = vec![("qmconfig", "WARNINGS: 1")];
     let target = "{type: proxmox, ca: ca.pem, template: true, importStorage: nas, hosts: {pve2: {storage: tank}}, \
                   storage: local-lvm, machine: {nics: [{bridge: vmbr1, vlan: 12}]}}";
     proxmox.state().storages.push(crate::lab::proxmox::Storage {
@@ -174,7 +220,7 @@ fn a_template_has_the_settings_that_talos_needs() {
 
 #[test]
 fn a_template_on_shared_storage_is_made_once_whichever_host_is_asked() {
-    let (sandbox, proxmox) = world();
+    let (sandbox, proxmox) = set_up();
     proxmox.state().storages[2].content = "import,images";
     let flags = format!("{TO} --template --proxmox-import-storage nas --proxmox-storage nas");
     assert_eq!(
@@ -191,19 +237,23 @@ fn a_template_on_shared_storage_is_made_once_whichever_host_is_asked() {
 }
 
 #[test]
-fn a_failed_task_leaves_no_vm_and_a_taken_id_is_passed_over() {
-    let (sandbox, proxmox) = world();
+fn a_failed_task_leaves_no_vm_and_a_taken_id_is_skipped() {
+    let (sandbox, proxmox) = set_up();
     let publish = format!("publish {TO} --template --proxmox-host pve1");
     for task in ["qmcreate", "qmconfig", "qmtemplate"] {
-        proxmox.state().task_endings = vec![(task, "no space left")];
+        proxmox.state().task_results = vec![(task, "no space left")];
         sandbox.run(&publish).exits(1).says(&format!("task {task} on pve1 failed: no space left"));
         assert!(proxmox.state().vms.is_empty());
     }
-    let stranger = Vm::new("pve1", &[("lock", "create")]);
-    proxmox.state().vms.insert(100, stranger);
+    let foreign = Vm::new("pve1", &[("lock", "create")]);
+    proxmox.state().vms.insert(100, foreign);
     let stale = crate::lab::server::Response::json(200, &serde_json::json!({"data": "100"}));
-    proxmox.inject("/nextid", 1, Fault::Answer(stale));
-    proxmox.inject("/template", 1, Fault::Answer(refusal(500, "can't lock file - got timeout")));
+    proxmox.inject("/nextid", 1, Fault::Reply(stale));
+    proxmox.inject(
+        "/template",
+        1,
+        Fault::Reply(error_response(500, "can't lock file - got timeout")),
+    );
     sandbox.run(&publish).succeeds();
     assert_eq!(
         proxmox
@@ -218,7 +268,7 @@ fn a_failed_task_leaves_no_vm_and_a_taken_id_is_passed_over() {
 
 #[test]
 fn prune_spares_clones_and_the_templates_that_they_are_linked_to() {
-    let (sandbox, proxmox) = world();
+    let (sandbox, proxmox) = set_up();
     let on = format!("{TO} --proxmox-host pve1");
     for version in ["v1.8.4", "v1.9.5", "v1.11.5"] {
         sandbox.publish(&format!("{on} --template --talos {version}"));
@@ -259,12 +309,12 @@ fn prune_spares_clones_and_the_templates_that_they_are_linked_to() {
 }
 
 #[test]
-fn a_killed_runs_vm_is_passed_over_and_removed_once_it_has_expired() {
-    let (sandbox, proxmox) = world();
+fn a_killed_runs_vm_is_ignored_and_deleted_once_it_has_expired() {
+    let (sandbox, proxmox) = set_up();
     let flags = format!("{TO} --template --proxmox-host pve1");
     proxmox.inject("/template", 1, Fault::Hang);
     let running = sandbox.start(&format!("publish {flags}"));
-    crate::sandbox::wait_until("it makes the template", || proxmox.count("/template") > 0);
+    wait_until("it makes the template", || proxmox.count("/template") > 0);
     drop(running);
     assert_eq!(columns(&sandbox.publish(&flags)[1..], "id status"), ["101 created"]);
 

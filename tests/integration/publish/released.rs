@@ -1,4 +1,5 @@
-//! The images that a release published are still known by their marks, and are not made again.
+//! talosimg still recognises the images that an earlier release published, and does not publish
+//! them again.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::lab::proxmox::Vm;
 use crate::lab::server::Server;
 use crate::sandbox::{Sandbox, columns, text};
 
-/// What one release's `publish` was given, and what it left.
+/// For each release, the flags that its `publish` was given and the images that it left.
 fn records(cloud: &str) -> Vec<Value> {
     projects("images").iter().map(|dir| read_json(&dir.join(format!("{cloud}.json")))).collect()
 }
@@ -66,7 +67,8 @@ fn files_and_templates_on_proxmox() {
     }
 }
 
-/// Today's `publish` makes the images, and then each gets the release's marks in place of its own.
+/// Today's `publish` creates the images. The test then replaces their marks with those that the
+/// release wrote.
 #[test]
 fn images_on_openstack() {
     for record in records("openstack") {

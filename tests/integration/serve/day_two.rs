@@ -4,20 +4,20 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{is_isolated, sandbox};
+use crate::fault_injection::{EachStep, Fixture};
 use crate::lab::pxe::try_netboot;
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::sandbox::Sandbox;
-use crate::strikes::{EachStep, Scene};
 use crate::up::{PRUNE, SECRETS, UP, UPGRADE, replace};
 
-struct Shelf {
+struct BareMetalFixture {
     sandbox: Sandbox,
     lan: Lan,
-    /// All of them control planes.
+    /// All of these nodes are control planes.
     nodes: Vec<Arc<Node>>,
 }
 
-impl Deref for Shelf {
+impl Deref for BareMetalFixture {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -25,37 +25,38 @@ impl Deref for Shelf {
     }
 }
 
-impl Scene for Shelf {
+impl Fixture for BareMetalFixture {
     fn lan(&self) -> &Lan {
         &self.lan
     }
 }
 
-impl Shelf {
-    /// Its machines have booted already, so that only a later boot needs the server's ports.
+impl BareMetalFixture {
+    /// A running cluster. Its machines start in maintenance mode and skip the network boot, so that
+    /// several fixtures can be set up at once without competing for the boot server's ports.
     fn running() -> Self {
         let (sandbox, lan) = (sandbox(), Lan::new(Kubernetes::StandIn));
         let nodes = Vec::from_iter((0..3).map(|_| lan.machine()));
-        let shelf = Self { sandbox, lan, nodes };
+        let fixture = Self { sandbox, lan, nodes };
         let project = format!(
             "version: 1\ntalos: v1.12.6\ntargets: {{lan: {{type: pxe}}}}\n\
              serve: {{interface: lo, ipxeDir: ipxe}}\ncluster:\n  name: lab\n  \
              endpoint: {{vip: {}}}\n  network: {{nodes: 127.0.0.0/8}}\n  pools:\n    cp:\n      \
              role: controlplane\n      installDisk: /dev/sda\n      nodes:\n{}",
             crate::lab::server::own_loopback_address(),
-            String::from_iter((0..3).map(|at| shelf.line(at)))
+            String::from_iter((0..3).map(|at| fixture.line(at)))
         );
-        shelf.write("talosimg.yaml", project);
-        shelf.write("secrets.yaml", SECRETS);
-        shelf.nodes.iter().for_each(|node| node.power_on());
-        shelf.run(UP).succeeds();
-        for node in &shelf.nodes {
+        fixture.write("talosimg.yaml", project);
+        fixture.write("secrets.yaml", SECRETS);
+        fixture.nodes.iter().for_each(|node| node.power_on());
+        fixture.run(UP).succeeds();
+        for node in &fixture.nodes {
             node.machine().firmware = Some(Arc::new(|node| {
                 let has_talos = node.machine().system_disk.is_some();
                 has_talos || try_netboot("lo", &node.mac()).is_some()
             }));
         }
-        shelf
+        fixture
     }
 
     fn line(&self, at: usize) -> String {
@@ -77,34 +78,39 @@ impl Shelf {
 }
 
 #[test]
-fn an_upgrade_and_a_prune_are_struck_at_each_step() {
+fn upgrade_and_prune_converge_after_a_fault_at_each_step() {
     if !is_isolated() {
         return;
     }
-    let due = || {
-        Some(Shelf::running()).inspect(|shelf| shelf.edit_project("v1.12.6", "v1.12.10")).unwrap()
+    let with_pending_upgrade = || {
+        Some(BareMetalFixture::running())
+            .inspect(|fixture| fixture.edit_project("v1.12.6", "v1.12.10"))
+            .unwrap()
     };
     EachStep { command: UPGRADE, methods: &["EtcdSnapshot", "Upgrade"], threads: 4 }
-        .strike(due, |shelf| shelf.assert_runs_on(3, "v1.12.10"));
+        .inject_faults(with_pending_upgrade, |fixture| fixture.assert_runs_on(3, "v1.12.10"));
 
-    let shrunk =
-        || Some(Shelf::running()).inspect(|shelf| shelf.edit_project(&shelf.line(2), "")).unwrap();
-    EachStep { command: PRUNE, methods: &["EtcdLeaveCluster", "Reset"], threads: 3 }.strike(
-        shrunk,
-        |shelf| {
-            shelf.assert_runs_on(2, "v1.12.6");
-            assert_eq!(shelf.nodes[2].machine().system_disk, None);
+    let with_nodes_to_prune = || {
+        Some(BareMetalFixture::running())
+            .inspect(|fixture| fixture.edit_project(&fixture.line(2), ""))
+            .unwrap()
+    };
+    EachStep { command: PRUNE, methods: &["EtcdLeaveCluster", "Reset"], threads: 3 }.inject_faults(
+        with_nodes_to_prune,
+        |fixture| {
+            fixture.assert_runs_on(2, "v1.12.6");
+            assert_eq!(fixture.nodes[2].machine().system_disk, None);
         },
     );
 }
 
 #[test]
-fn a_replacement_is_struck_at_each_step() {
+fn replace_converges_after_a_fault_at_each_step() {
     if !is_isolated() {
         return;
     }
     let methods = &["EtcdLeaveCluster", "Reset", "ApplyConfiguration"];
     // Only one `up` at a time can have the DHCP port.
     EachStep { command: &replace("cp-1"), methods, threads: 1 }
-        .strike(Shelf::running, |shelf| shelf.assert_runs_on(3, "v1.12.6"));
+        .inject_faults(BareMetalFixture::running, |fixture| fixture.assert_runs_on(3, "v1.12.6"));
 }

@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
-use super::{MAC, SERVER, Server, asset, is_inside, is_isolated, sandbox};
+use super::{MAC, SERVER, Server, asset, is_in_namespace, is_isolated, sandbox};
 use crate::lab::images;
-use crate::lab::pxe::{Question, get, netboot, receive, request, tftp, tftp_socket};
+use crate::lab::pxe::{DhcpRequest, get, netboot, receive, request, tftp, tftp_socket};
 use crate::sandbox::installed;
 
 const FOLDER: &str = "boot/52-54-00-00-00-01/amd64";
@@ -16,10 +16,11 @@ fn real_tftp_clients_get_whole_files() {
         return;
     }
     let sandbox = sandbox();
-    // In blocks of 8, its numbers wrap, and its last block is empty.
+    // With a block size of 8, this length makes the 16-bit block number wrap and the last block
+    // empty.
     let kernel = images::kernel("kernel", "amd64", false, 8 * 70_000);
     sandbox.factory.state().files.insert("kernel-amd64".into(), kernel.clone());
-    let _server = Server::for_guests(&sandbox, "--any");
+    let _server = Server::without_project(&sandbox, "--any");
     let atftp = |options: &str| format!("atftp {options} -g -r {FOLDER}/kernel -l got 127.0.0.1");
     for command in [
         atftp(""),
@@ -38,7 +39,7 @@ fn tftp_negotiates_resends_and_never_writes() {
         return;
     }
     let sandbox = sandbox();
-    let _server = Server::for_guests(&sandbox, "--any");
+    let _server = Server::without_project(&sandbox, "--any");
     let read = format!(
         "\0\x01/{FOLDER}/kernel\0OCTET\0tsize\x000\0BLKSIZE\x009000\0windowsize\x003\0new\x001\0"
     );
@@ -70,7 +71,7 @@ fn http_does_head_ranges_and_several_requests_on_a_connection() {
         return;
     }
     let sandbox = sandbox();
-    let server = Server::for_guests(&sandbox, "--any");
+    let server = Server::without_project(&sandbox, "--any");
     let (url, kernel) = (format!("{}{FOLDER}/kernel", server.url), asset(&sandbox, "kernel-amd64"));
     let head = request("HEAD", &format!("{}{FOLDER}/snponly.efi", server.url), "");
     assert!(
@@ -115,20 +116,20 @@ fn http_does_head_ranges_and_several_requests_on_a_connection() {
     stream.read_to_end(&mut both).unwrap();
     assert_eq!(String::from_utf8_lossy(&both).matches("HTTP/1.1 200 OK").count(), 2);
     assert!(both.ends_with(&kernel));
-    assert_eq!(server.story(MAC), "", "a HEAD is no download");
+    assert_eq!(server.event_names(MAC), "", "a HEAD is no download");
 }
 
 #[test]
 fn nothing_is_served_on_another_interface() {
     let with_a_second = "ip link set lo up; ip link add lan type veth peer name far; \
         ip addr add 192.0.2.1/24 dev lan; ip link set lan up; ip link set far up; \"$@\"";
-    if !is_inside(with_a_second) {
+    if !is_in_namespace(with_a_second) {
         return;
     }
     let sandbox = sandbox();
     let server = Server::start(&sandbox, "--interface lan --any --talos v1.12.6 --ipxe-dir ipxe");
     assert_eq!(get(&format!("{}boot.ipxe", server.url)).status, 200);
-    assert!(Question::firmware(MAC, 7).try_ask().is_none());
+    assert!(DhcpRequest::firmware(MAC, 7).try_exchange().is_none());
     assert!(TcpStream::connect((SERVER, 8480)).is_err());
     let socket = UdpSocket::bind((SERVER, 0)).unwrap();
     socket.connect((SERVER, 69)).unwrap();
@@ -137,12 +138,12 @@ fn nothing_is_served_on_another_interface() {
 }
 
 #[test]
-fn floods_neither_grow_it_nor_keep_a_machine_out() {
+fn a_flood_neither_grows_the_servers_memory_nor_blocks_a_boot() {
     if !is_isolated() {
         return;
     }
     let sandbox = sandbox();
-    let server = Server::for_guests(&sandbox, "--any");
+    let server = Server::without_project(&sandbox, "--any");
     let status =
         || std::fs::read_to_string(format!("/proc/{}/status", server.process.pid())).unwrap();
     let kilobytes = || -> u64 {
@@ -159,7 +160,8 @@ fn floods_neither_grow_it_nor_keep_a_machine_out() {
     let flood = |round: u8| {
         for number in 0..10_000u16 {
             let [high, low] = number.to_be_bytes();
-            Question::firmware(&format!("02:00:00:{round:02x}:{high:02x}:{low:02x}"), 7).ask();
+            DhcpRequest::firmware(&format!("02:00:00:{round:02x}:{high:02x}:{low:02x}"), 7)
+                .exchange();
         }
         for _ in 0..1000 {
             tftp_socket(SERVER, format!("\0\x01{FOLDER}/kernel\0octet\0").as_bytes());
@@ -169,29 +171,31 @@ fn floods_neither_grow_it_nor_keep_a_machine_out() {
     drop(flood(0));
     let settled = kilobytes();
     drop(flood(1));
-    let idlers = flood(2);
-    assert_eq!(get(&Question::ipxe(MAC, 7).ask().file).status, 200);
+    let idle_connections = flood(2);
+    assert_eq!(get(&DhcpRequest::ipxe(MAC, 7).exchange().file).status, 200);
     let open = std::fs::read_dir(format!("/proc/{}/fd", server.process.pid())).unwrap().count();
     assert!(open < 800, "{open} files are open");
     assert!(kilobytes() < settled + 2048, "it grew from {settled} to {} kB", kilobytes());
-    drop(idlers);
+    drop(idle_connections);
     crate::sandbox::wait_until("the abandoned transfers end", || {
         std::fs::read_dir(format!("/proc/{}/fd", server.process.pid())).unwrap().count() < 50
     });
     assert_eq!(netboot(MAC).files.len(), 2);
 }
 
-/// The good client gives up long before the server's own deadline for a stalled one.
+/// The reading client times out long before the server's deadline for stalled clients. So the test
+/// passes only if the server drops a stalled client early.
 #[test]
 fn clients_that_never_read_make_room_for_one_that_does() {
     if !is_isolated() {
         return;
     }
     let sandbox = sandbox();
-    // It is longer than the buffers of a connection.
+    // The kernel is larger than a connection's buffers, so a client that does not read stalls its
+    // download.
     let kernel = images::kernel("long", "amd64", false, 8 << 20);
     sandbox.factory.state().files.insert("kernel-amd64".into(), kernel.clone());
-    let server = Server::for_guests(&sandbox, "--any");
+    let server = Server::without_project(&sandbox, "--any");
     let stall = |_| {
         let mut stream = TcpStream::connect((SERVER, 8480)).unwrap();
         stream.write_all(format!("GET /{FOLDER}/kernel HTTP/1.1\r\n\r\n").as_bytes()).unwrap();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use super::{MAC, Server, is_inside};
+use super::{MAC, Server, is_in_namespace};
 use crate::sandbox::{Run, Sandbox, installed, skip, text};
 use crate::up::SECRETS;
 
@@ -15,9 +15,10 @@ fn assets() -> PathBuf {
     std::env::var_os("TALOSIMG_TEST_NETBOOT").unwrap_or_default().into()
 }
 
-/// True as the lab's boot server, which has 10.77.0.2 on eth0.
+/// Like `is_isolated`, but the test runs on the netboot lab's server host, which has 10.77.0.2 on
+/// eth0.
 fn is_in_lab(flags: &str) -> bool {
-    // Two emulators at once starve each other.
+    // Two emulators at once would starve each other of CPU.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     if !assets().join("vmlinuz-arm64").exists() || !Path::new("/dev/net/tun").exists() {
         skip("TALOSIMG_TEST_NETBOOT and /dev/net/tun");
@@ -25,7 +26,9 @@ fn is_in_lab(flags: &str) -> bool {
     }
     let _turn = ONE_AT_A_TIME.lock();
     installed(&["qemu-system-x86_64", "qemu-system-aarch64", "dnsmasq", "ethtool"])
-        && is_inside(&format!("mount -t tmpfs none /run; '{LAB}' up {flags}; '{LAB}' exec \"$@\""))
+        && is_in_namespace(&format!(
+            "mount -t tmpfs none /run; '{LAB}' up {flags}; '{LAB}' exec \"$@\""
+        ))
 }
 
 fn sandbox() -> Sandbox {
@@ -52,7 +55,7 @@ fn console(command: &mut Command) -> String {
     Run::from(command.output().unwrap()).succeeds().stdout
 }
 
-fn boots_as_a_guest(kind: &str, flags: &str, story: &str) {
+fn assert_boots(kind: &str, flags: &str, event_names: &str) {
     let sandbox = sandbox();
     let server = Server::start(
         &sandbox,
@@ -65,39 +68,39 @@ fn boots_as_a_guest(kind: &str, flags: &str, story: &str) {
             && last.contains("talos.platform=metal slab_nomerge pti=on"),
         "{console}"
     );
-    // A busy host can make any stage late.
-    assert_eq!(server.story(MAC).replace(" stalled", ""), story);
+    // Ignore `stalled` events, because a busy host can delay any stage of the boot.
+    assert_eq!(server.event_names(MAC).replace(" stalled", ""), event_names);
 }
 
-fn boots_beside_a_router(kind: &str, flags: &str, story: &str) {
+fn assert_boots_beside_a_router(kind: &str, flags: &str, event_names: &str) {
     if is_in_lab("--router") {
-        boots_as_a_guest(kind, &format!("--any {flags}"), story);
+        assert_boots(kind, &format!("--any {flags}"), event_names);
     }
 }
 
 #[test]
 fn bios() {
-    boots_beside_a_router("bios", AMD64, "offered script kernel");
+    assert_boots_beside_a_router("bios", AMD64, "offered script kernel");
 }
 
 #[test]
 fn uefi() {
-    boots_beside_a_router("uefi", AMD64, "offered loader script kernel");
+    assert_boots_beside_a_router("uefi", AMD64, "offered loader script kernel");
 }
 
 #[test]
 fn uefi_http() {
-    boots_beside_a_router("uefi-http", AMD64, "offered loader script kernel");
+    assert_boots_beside_a_router("uefi-http", AMD64, "offered loader script kernel");
 }
 
 #[test]
 fn uefi_ipxe() {
-    boots_beside_a_router("uefi-ipxe", AMD64, "offered script kernel");
+    assert_boots_beside_a_router("uefi-ipxe", AMD64, "offered script kernel");
 }
 
 #[test]
 fn arm64() {
-    boots_beside_a_router(
+    assert_boots_beside_a_router(
         "arm64",
         "--arch arm64 --kernel-arg console=ttyAMA0",
         "offered loader script kernel",
@@ -108,7 +111,7 @@ fn arm64() {
 fn with_no_router() {
     if is_in_lab("") {
         let flags = format!("--dhcp static --mac {MAC}=10.77.0.50 {AMD64}");
-        boots_as_a_guest("uefi", &flags, "offered loader script kernel");
+        assert_boots("uefi", &flags, "offered loader script kernel");
     }
 }
 
@@ -122,8 +125,8 @@ fn with_the_printed_settings_on_the_router() {
         &sandbox,
         &format!("--interface eth0 --talos v1.12.6 --ipxe-dir ipxe --any --dhcp off {AMD64}"),
     );
-    let printed = server.awaits("listening", "")["router"].clone();
-    // Without the rule for iPXE, as on a router that has only one boot file.
+    let printed = server.wait_for_event("listening", "")["router"].clone();
+    // Leave out the rule for iPXE, as on a router that can name only one boot file.
     let rules = text(&printed)
         .lines()
         .map(str::trim)
@@ -132,7 +135,7 @@ fn with_the_printed_settings_on_the_router() {
     let dnsmasq = "dnsmasq -C dnsmasq.conf --user= --group= --port=0 --no-ping --leasefile-ro --dhcp-range=10.77.0.100,10.77.0.199";
     sandbox.shell(&format!("'{LAB}' client {dnsmasq}")).succeeds();
     assert!(console(&mut boot("uefi")).contains("talos.platform=metal"));
-    assert_eq!(server.story(MAC).replace(" stalled", ""), "script kernel");
+    assert_eq!(server.event_names(MAC).replace(" stalled", ""), "script kernel");
 }
 
 fn project(target: &str, node: &str) -> Sandbox {
@@ -157,7 +160,8 @@ fn a_vm_follows_its_smbios_serial_to_its_seed() {
     }
     let sandbox = project("{type: existing, platform: nocloud}", "ip: 10.77.0.50");
     let server = Server::start(&sandbox, "");
-    let serial = format!("type=1,serial={}", text(&server.awaits("seed", "cp-1")["serial"]));
+    let serial =
+        format!("type=1,serial={}", text(&server.wait_for_event("seed", "cp-1")["serial"]));
     let (kernel, initramfs) = (assets().join("vmlinuz-amd64"), assets().join("initramfs-amd64"));
     let mut from_its_disk = boot("bios");
     from_its_disk.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
@@ -168,7 +172,7 @@ fn a_vm_follows_its_smbios_serial_to_its_seed() {
         &serial,
     ]));
     assert!(console.contains("hostname: cp-1") && console.contains("- 10.77.0.50/24"), "{console}");
-    server.awaits("seeded", "cp-1");
+    server.wait_for_event("seeded", "cp-1");
 }
 
 #[test]
@@ -179,8 +183,11 @@ fn a_node_fetches_its_config_and_once_installed_gets_no_offer() {
     let sandbox = project("{type: pxe}", "");
     let server = Server::start(&sandbox, "--serve-configs");
     assert!(console(&mut boot("bios")).contains("type: controlplane"));
-    assert_eq!(server.story(MAC).replace(" stalled", ""), "offered script kernel lease config");
-    assert!(text(&server.awaits("lease", "cp-1")["address"]).starts_with("10.77.0.1"));
+    assert_eq!(
+        server.event_names(MAC).replace(" stalled", ""),
+        "offered script kernel lease config"
+    );
+    assert!(text(&server.wait_for_event("lease", "cp-1")["address"]).starts_with("10.77.0.1"));
     server.stop();
 
     let cluster = sandbox.cluster_id();
@@ -190,5 +197,5 @@ fn a_node_fetches_its_config_and_once_installed_gets_no_offer() {
     );
     let server = Server::start(&sandbox, "");
     console(boot("bios").env("MARKER", "No bootable device"));
-    assert_eq!(server.story(MAC), "installed skipped");
+    assert_eq!(server.event_names(MAC), "installed skipped");
 }

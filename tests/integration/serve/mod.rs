@@ -1,12 +1,13 @@
-//! `serve`, always in network namespaces of the test's own.
+//! Tests of `serve`. Each runs in its own network namespace, so that no DHCP packet reaches a real
+//! network.
 
+mod bad_input;
 mod day_two;
 mod dhcp;
 mod files;
 mod firmware;
 mod loaders;
 mod nodes;
-mod refusals;
 
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;
@@ -16,7 +17,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::lab::disk;
-use crate::namespace::{is_inside, is_isolated};
+use crate::namespace::{is_in_namespace, is_isolated};
 use crate::sandbox::{EMPTY_ID, Run, Running, Sandbox, text, wait_until};
 
 const SERVER: Ipv4Addr = Ipv4Addr::LOCALHOST;
@@ -26,19 +27,19 @@ const OTHER_MAC: &str = "52:54:00:00:00:02";
 /// A file whose header says that it is for this UEFI machine type.
 fn efi(machine: u16, seed: &str) -> Vec<u8> {
     let header = [&b"MZ"[..], &[0; 58], &[64, 0, 0, 0], b"PE\0\0", &machine.to_le_bytes()];
-    [header.concat(), disk::noise(seed, 20_000)].concat()
+    [header.concat(), disk::random_bytes(seed, 20_000)].concat()
 }
 
-/// With loaders in `ipxe/`.
+/// A sandbox with fake iPXE loaders in `ipxe/`.
 pub fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("ipxe/undionly.kpxe", disk::noise("bios", 10_240));
+    sandbox.write("ipxe/undionly.kpxe", disk::random_bytes("bios", 10_240));
     sandbox.write("ipxe/snponly.efi", efi(0x8664, "amd64"));
     sandbox.write("ipxe/arm64/snponly.efi", efi(0xaa64, "arm64"));
     sandbox
 }
 
-/// A file of the empty schematic.
+/// The Factory's file of this name, for the empty schematic.
 fn asset(sandbox: &Sandbox, file: &str) -> Vec<u8> {
     sandbox.factory.asset(&format!("/image/{EMPTY_ID}/v1.12.6/{file}"))
 }
@@ -51,8 +52,8 @@ struct Server {
 }
 
 impl Server {
-    /// With no project.
-    fn for_guests(sandbox: &Sandbox, flags: &str) -> Self {
+    /// Starts the server from flags alone.
+    fn without_project(sandbox: &Sandbox, flags: &str) -> Self {
         Self::start(sandbox, &format!("--interface lo --talos v1.12.6 --ipxe-dir ipxe {flags}"))
     }
 
@@ -80,16 +81,16 @@ impl Server {
         self.events.lock().unwrap().iter().filter(|seen| seen["event"] == event).cloned().collect()
     }
 
-    /// The first such event whose JSON has `phrase` in it.
+    /// Waits for the first event of this kind whose JSON contains `phrase`.
     #[track_caller]
-    fn awaits(&self, event: &str, phrase: &str) -> Value {
+    fn wait_for_event(&self, event: &str, phrase: &str) -> Value {
         let find = || self.all(event).into_iter().find(|seen| seen.to_string().contains(phrase));
         wait_until(&format!("a `{event}` event with {phrase:?}"), || find().is_some());
         find().unwrap()
     }
 
-    /// One machine's events, by name.
-    fn story(&self, mac: &str) -> String {
+    /// The names of one machine's events so far, joined by spaces.
+    fn event_names(&self, mac: &str) -> String {
         let events = self.events.lock().unwrap();
         let own = events.iter().filter(|event| event["mac"] == mac);
         own.map(|event| text(&event["event"])).collect::<Vec<_>>().join(" ")

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use base64::prelude::*;
 
 use super::{SERVER, Server, is_isolated, sandbox};
-use crate::lab::pxe::{Booted, DISCOVER, Question, get, netboot, run_script, tftp};
+use crate::lab::pxe::{BootPayload, DISCOVER, DhcpRequest, get, netboot, run_script, tftp};
 use crate::lab::server::own_loopback_address;
 use crate::lab::talos::config::Config;
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::sandbox::{Running, Sandbox, columns, text, wait_until};
 use crate::up::{SECRETS, UP};
 
-/// `cp-1` has an `ip`. `web-1` has only its MAC, and an image of its own.
-struct Rack {
+/// A project with two PXE nodes. `cp-1` has a static `ip`. `web-1` has only a MAC, and uses another
+/// image.
+struct PxeFixture {
     sandbox: Sandbox,
     lan: Lan,
     control_plane: Arc<Node>,
@@ -22,7 +23,7 @@ struct Rack {
     ip: Ipv4Addr,
 }
 
-impl Rack {
+impl PxeFixture {
     fn new() -> Self {
         let (sandbox, lan, ip) = (sandbox(), Lan::new(Kubernetes::StandIn), own_loopback_address());
         let (control_plane, worker) = (lan.machine(), lan.machine());
@@ -44,7 +45,7 @@ impl Rack {
     fn start_up(&self) -> Running {
         let mut up = self.sandbox.start(UP);
         wait_until("up serves", || {
-            up.has_ended() || Question::firmware(&self.worker.mac(), 7).try_ask().is_some()
+            up.has_ended() || DhcpRequest::firmware(&self.worker.mac(), 7).try_exchange().is_some()
         });
         up
     }
@@ -56,11 +57,11 @@ impl Rack {
 }
 
 fn take_lease(node: &Node) {
-    Question::new(DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
+    DhcpRequest::new(DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
 }
 
-/// Does what Talos does with its kernel arguments.
-fn start_talos(node: &Arc<Node>, booted: &Booted) {
+/// Starts the node with the address and config that its kernel arguments give, as Talos would.
+fn start_talos(node: &Arc<Node>, booted: &BootPayload) {
     match booted.address() {
         Some(address) => node.machine().lease = address,
         None => take_lease(node),
@@ -71,7 +72,7 @@ fn start_talos(node: &Arc<Node>, booted: &Booted) {
     node.power_on();
 }
 
-fn switch_on(node: &Arc<Node>) -> Booted {
+fn switch_on(node: &Arc<Node>) -> BootPayload {
     let booted = netboot(&node.mac());
     start_talos(node, &booted);
     booted
@@ -82,8 +83,8 @@ fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
     if !is_isolated() {
         return;
     }
-    let rack = Rack::new();
-    let (sandbox, worker) = (&rack.sandbox, &rack.worker);
+    let fixture = PxeFixture::new();
+    let (sandbox, worker) = (&fixture.sandbox, &fixture.worker);
     let plan = sandbox.run("plan --json").succeeds().json();
     assert_eq!(
         columns(plan["steps"].as_array().unwrap(), "action name"),
@@ -91,33 +92,34 @@ fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
     );
     assert!(text(&plan["steps"][0]["detail"]).ends_with("wipes /dev/sda"));
 
-    // A stranger waits at the lease that iPXE gets, and at one that the worker is heard to have.
-    let stranger = rack.lan.machine();
-    stranger.power_on();
-    let up = rack.start_up();
-    Question::ipxe(&worker.mac(), 7).requesting(stranger.lease()).broadcast();
-    Question::new(DISCOVER, &worker.mac()).requesting(stranger.lease()).broadcast();
-    let booted = switch_on(&rack.control_plane);
+    // A foreign machine waits in maintenance mode. The server sees the worker's MAC request that
+    // machine's address, first from iPXE and then from an operating system.
+    let foreign = fixture.lan.machine();
+    foreign.power_on();
+    let up = fixture.start_up();
+    DhcpRequest::ipxe(&worker.mac(), 7).requesting(foreign.lease()).broadcast();
+    DhcpRequest::new(DISCOVER, &worker.mac()).requesting(foreign.lease()).broadcast();
+    let booted = switch_on(&fixture.control_plane);
     wait_until("the stranger is looked at", || {
-        rack.lan.take_calls().iter().any(|call| call.node == stranger.lease())
+        fixture.lan.take_calls().iter().any(|call| call.node == foreign.lease())
     });
-    let link = rack.control_plane.mac().replace(':', "");
-    assert_eq!(booted.argument("ip"), Some(&*format!("{}:::255.0.0.0::enx{link}:off", rack.ip)));
+    let link = fixture.control_plane.mac().replace(':', "");
+    assert_eq!(booted.argument("ip"), Some(&*format!("{}:::255.0.0.0::enx{link}:off", fixture.ip)));
     assert_eq!((booted.argument("pool"), booted.argument("talos.config")), (None, None));
     assert_eq!(switch_on(worker).argument("pool"), Some("web"));
-    Question::ipxe(&worker.mac(), 7).requesting(stranger.lease()).broadcast();
+    DhcpRequest::ipxe(&worker.mac(), 7).requesting(foreign.lease()).broadcast();
     up.finish().succeeds().says("web-1: took the address");
-    assert_eq!((rack.lan.bootstraps(), stranger.machine().now.stage), (1, "maintenance"));
+    assert_eq!((fixture.lan.bootstraps(), foreign.machine().boot.stage), (1, "maintenance"));
 
-    let running = [format!("running {}", rack.ip), format!("running {}", worker.lease())];
-    assert_eq!(rack.states(), running);
+    let running = [format!("running {}", fixture.ip), format!("running {}", worker.lease())];
+    assert_eq!(fixture.states(), running);
     sandbox.run("plan --check").succeeds();
     sandbox.run(UP).succeeds().never_says("serving on");
     std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
-    assert_eq!(rack.states(), running, "Kubernetes knows the lease");
+    assert_eq!(fixture.states(), running, "Kubernetes knows the lease");
     std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
     let server = Server::start(sandbox, "");
-    server.awaits("installed", "web-1");
+    server.wait_for_event("installed", "web-1");
     server.stop();
 
     sandbox.edit_project(&worker.mac(), "52:54:00:00:00:99");
@@ -130,46 +132,47 @@ fn an_installed_node_gets_no_offer_until_it_is_rearmed() {
     if !is_isolated() {
         return;
     }
-    let rack = Rack::new();
-    let (sandbox, mac) = (&rack.sandbox, rack.worker.mac());
+    let fixture = PxeFixture::new();
+    let (sandbox, mac) = (&fixture.sandbox, fixture.worker.mac());
     let server = Server::start(sandbox, "");
     sandbox.run("serve").exits(2).says("another talosimg is serving this project");
-    assert!(Question::firmware("52:54:00:ab:cd:ef", 7).try_ask().is_none());
-    let unknown = server.awaits("unknown", "");
+    assert!(DhcpRequest::firmware("52:54:00:ab:cd:ef", 7).try_exchange().is_none());
+    let unknown = server.wait_for_event("unknown", "");
     assert!(text(&unknown["detail"]).ends_with("  node-abcdef: {mac: \"52:54:00:ab:cd:ef\"}"));
-    switch_on(&rack.worker);
-    server.awaits("maintenance", &mac);
-    assert_eq!(server.story(&mac), "offered loader script kernel lease maintenance");
+    switch_on(&fixture.worker);
+    server.wait_for_event("maintenance", &mac);
+    assert_eq!(server.event_names(&mac), "offered loader script kernel lease maintenance");
     server.stop();
 
-    // The lease is remembered, and `up` leaves the serving to the server.
+    // The new server remembers the worker's lease. `up` uses the running server and starts none of
+    // its own.
     let server = Server::start(sandbox, "");
     sandbox.edit_project("plain: {}", "plain: {extensions: [zfs]}");
     sandbox.run(UP).exits(2).says("does not serve cp-1 as the project has it now");
     sandbox.edit_project("plain: {extensions: [zfs]}", "plain: {}");
     let up = sandbox.start(UP);
     wait_until("up has looked", || sandbox.path(".talosimg/run.lock").exists());
-    switch_on(&rack.control_plane);
+    switch_on(&fixture.control_plane);
     up.finish().succeeds();
-    server.awaits("installed", "web-1");
+    server.wait_for_event("installed", "web-1");
     server.stop();
 
     let server = Server::start(sandbox, "");
-    assert!(Question::firmware(&mac, 7).try_ask().is_none());
-    server.awaits("skipped", "talosimg serve --rearm web-1");
+    assert!(DhcpRequest::firmware(&mac, 7).try_exchange().is_none());
+    server.wait_for_event("skipped", "talosimg serve --rearm web-1");
     assert!(
         get(&format!("{}boot/{mac}/amd64/boot.ipxe", server.url)).text().ends_with("\nexit 1\n")
     );
     sandbox.run("serve --rearm web-1").succeeds();
-    // It still runs and answers, which must not undo that.
+    // The rearmed node still runs and answers. `up` must not mark it as installed again.
     sandbox.run(UP).succeeds();
     let booted = netboot(&mac);
-    rack.worker.wipe();
-    take_lease(&rack.worker);
+    fixture.worker.wipe();
+    take_lease(&fixture.worker);
     assert_eq!(booted.argument("pool"), Some("web"));
-    server.awaits("maintenance", &mac);
+    server.wait_for_event("maintenance", &mac);
     sandbox.run(UP).succeeds();
-    assert!(Question::firmware(&mac, 7).try_ask().is_none());
+    assert!(DhcpRequest::firmware(&mac, 7).try_exchange().is_none());
 }
 
 #[test]
@@ -177,18 +180,23 @@ fn a_uki_is_found_at_its_lease_and_then_moves_to_its_ip() {
     if !is_isolated() {
         return;
     }
-    let rack = Rack::new();
-    rack.sandbox.edit_project("plain: {}", "plain: {secureboot: true}");
-    let server = Server::start(&rack.sandbox, "--serve-configs");
-    assert_eq!(netboot(&rack.control_plane.mac()).argument("talos.config"), None);
+    let fixture = PxeFixture::new();
+    fixture.sandbox.edit_project("plain: {}", "plain: {secureboot: true}");
+    let server = Server::start(&fixture.sandbox, "--serve-configs");
+    assert_eq!(netboot(&fixture.control_plane.mac()).argument("talos.config"), None);
     server.stop().says("cp-1 gets no config");
-    let up = rack.start_up();
-    assert!(Question::firmware(&rack.control_plane.mac(), 7).ask().file.ends_with("/uki.efi"));
-    take_lease(&rack.control_plane);
-    rack.control_plane.power_on();
-    switch_on(&rack.worker);
+    let up = fixture.start_up();
+    assert!(
+        DhcpRequest::firmware(&fixture.control_plane.mac(), 7)
+            .exchange()
+            .file
+            .ends_with("/uki.efi")
+    );
+    take_lease(&fixture.control_plane);
+    fixture.control_plane.power_on();
+    switch_on(&fixture.worker);
     up.finish().succeeds();
-    assert_eq!(rack.states()[0], format!("running {}", rack.ip));
+    assert_eq!(fixture.states()[0], format!("running {}", fixture.ip));
 }
 
 #[test]
@@ -196,8 +204,8 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     if !is_isolated() {
         return;
     }
-    let rack = Rack::new();
-    let (sandbox, mac) = (&rack.sandbox, rack.control_plane.mac());
+    let fixture = PxeFixture::new();
+    let (sandbox, mac) = (&fixture.sandbox, fixture.control_plane.mac());
     sandbox.run("render").succeeds();
     let server = Server::start(sandbox, "--serve-configs");
     let guessed = run_script(&get(&format!("{}boot/{mac}/amd64/boot.ipxe", server.url)).ok());
@@ -208,15 +216,15 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     let name = url.strip_prefix(&server.url).unwrap();
     assert_eq!(tftp(SERVER, name), Err(1));
     assert_eq!(get(&format!("{}n/cp-1/config.yaml", server.url)).status, 404);
-    assert_ne!(netboot(&rack.worker.mac()).argument("talos.config"), Some(url));
+    assert_ne!(netboot(&fixture.worker.mac()).argument("talos.config"), Some(url));
 
-    start_talos(&rack.control_plane, &booted);
-    server.awaits("installed", "cp-1");
-    assert!(rack.control_plane.machine().boots > 1);
+    start_talos(&fixture.control_plane, &booted);
+    server.wait_for_event("installed", "cp-1");
+    assert!(fixture.control_plane.machine().boots > 1);
     let is_withheld =
         || get(url).status == 404 && get(&url.replace("config.yaml", "user-data")).ok().is_empty();
     assert!(is_withheld());
-    server.awaits("refused", "--rearm once it is installed");
+    server.wait_for_event("refused", "--rearm once it is installed");
     sandbox
         .edit_project("image: disks, installDisk: /dev/sda", "image: disks, installDisk: /dev/sdb");
     sandbox.run(UP).exits(2).says("does not serve web-1 as the project has it now");
@@ -229,7 +237,7 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     assert!(is_withheld(), "a lost record must not open it again");
     server.stop();
 
-    rack.control_plane.power_off();
+    fixture.control_plane.power_off();
     std::fs::remove_dir_all(sandbox.path(".talosimg")).unwrap();
     for _ in 0..2 {
         let server = Server::start(sandbox, "--serve-configs");
@@ -247,18 +255,18 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
     if !is_isolated() {
         return;
     }
-    let rack = Rack::new();
-    let (sandbox, vm) = (&rack.sandbox, &rack.control_plane);
+    let fixture = PxeFixture::new();
+    let (sandbox, vm) = (&fixture.sandbox, &fixture.control_plane);
     sandbox.edit_project("type: pxe", "type: existing, platform: nocloud");
     sandbox.edit_project(
         "nodes: 127.0.0.0/8",
         "nodes: 127.0.0.0/8, gateway: 127.0.0.254, dns: 127.0.0.53",
     );
-    sandbox.edit_project("web-1: {", &format!("web-1: {{address: {}, ", rack.worker.lease()));
-    // It needs no privileged port.
+    sandbox.edit_project("web-1: {", &format!("web-1: {{address: {}, ", fixture.worker.lease()));
+    // Serving only seeds must work without the DHCP and TFTP ports.
     let _taken = [67, 69].map(|port| std::net::UdpSocket::bind(("0.0.0.0", port)).unwrap());
     let server = Server::start(sandbox, "");
-    let seed = server.awaits("seed", "cp-1");
+    let seed = server.wait_for_event("seed", "cp-1");
     let (serial, url) = (text(&seed["serial"]), text(&seed["url"]));
     assert_eq!(serial, format!("ds=nocloud-net;s={url}"));
     assert!(serial.replace("127.0.0.1:8480", "255.255.255.255:65535").len() <= 64);
@@ -266,7 +274,8 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
         "qm set VMID --smbios1 base64=1,serial={},uuid=",
         BASE64_STANDARD.encode(serial)
     )));
-    // VMs have these in their settings, so no release may derive others from the same secrets.
+    // Existing VMs have these values in their settings. So every release must derive the same ones
+    // from the same secrets.
     assert_eq!(
         (url, text(&seed["qm"]).rsplit('=').next().unwrap()),
         ("http://127.0.0.1:8480/n/t2mnggy67c6r3utu", "7bf64695-d68a-4f50-8e71-5c72f816ff91")
@@ -276,12 +285,15 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
             .map(|file| get(&format!("{url}/{file}")).text())
     };
     let masked =
-        files(url).join("---\n").replace(&rack.ip.to_string(), "IP").replace(&vm.mac(), "MAC");
+        files(url).join("---\n").replace(&fixture.ip.to_string(), "IP").replace(&vm.mac(), "MAC");
     insta::assert_snapshot!(masked.replace('"', ""));
-    assert_eq!(files(text(&server.awaits("seed", "web-1")["url"]))[1..], ["version: 2\n", ""]);
+    assert_eq!(
+        files(text(&server.wait_for_event("seed", "web-1")["url"]))[1..],
+        ["version: 2\n", ""]
+    );
     assert_eq!(files(&format!("{}n/wrong", server.url)), ["{}\n", "version: 2\n", ""]);
-    server.awaits("seeded", "cp-1");
-    server.awaits("refused", "set its SMBIOS serial again");
+    server.wait_for_event("seeded", "cp-1");
+    server.wait_for_event("refused", "set its SMBIOS serial again");
     server.stop();
 
     let server = Server::start(sandbox, "--serve-configs");
@@ -291,8 +303,8 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
     let up = sandbox.start(UP);
     wait_until("up serves", || TcpStream::connect((SERVER, 8480)).is_ok());
     assert_eq!(files(url)[2], "");
-    vm.machine().lease = rack.ip;
-    for node in [vm, &rack.worker] {
+    vm.machine().lease = fixture.ip;
+    for node in [vm, &fixture.worker] {
         node.machine().platform = "nocloud";
         node.power_on();
     }

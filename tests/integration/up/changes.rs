@@ -4,38 +4,38 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::Site;
+use super::ExistingFixture;
 use crate::sandbox::installed;
 
 const NEEDS_REBOOT: &str = "patches: [{machine: {udev: {rules: [new-rule]}}}]";
 
 #[test]
 fn a_new_node_joins_and_nothing_else_is_touched() {
-    let site = Site::running(1, 1);
-    site.add_node("web-2");
-    site.up().succeeds();
-    assert_eq!(site.changes(), ["ApplyConfiguration new"]);
+    let fixture = ExistingFixture::running(1, 1);
+    fixture.add_node("web-2");
+    fixture.up().succeeds();
+    assert_eq!(fixture.take_changes(), ["ApplyConfiguration new"]);
 }
 
 #[test]
 fn a_change_is_shown_redacted_with_what_it_will_not_do() {
-    let site = Site::booted(1, 2);
-    site.write("rbac.yaml", "kind: Secret\nstringData: {a: old-hunter2}\n");
-    site.add_to_cluster("manifests: [rbac.yaml]");
-    site.up().succeeds();
-    site.changes();
+    let fixture = ExistingFixture::booted(1, 2);
+    fixture.write("rbac.yaml", "kind: Secret\nstringData: {a: old-hunter2}\n");
+    fixture.add_to_cluster("manifests: [rbac.yaml]");
+    fixture.up().succeeds();
+    fixture.take_changes();
 
-    site.write("rbac.yaml", "kind: Secret\nstringData: {a: new-hunter2}\n");
-    site.edit_project("    web:\n", "    web:\n      taints: ['gpu=true:NoSchedule']\n");
-    site.add_to_cluster("patches: [{machine: {sysctls: {vm.swappiness: '10'}, registries: {config: {ghcr.io: {auth: {password: hunter2}}}}}}]");
-    insta::assert_snapshot!(site.masked("plan --check"));
-    site.run("plan --json --verbose").succeeds().never_says("hunter2");
-    site.assert_untouched();
+    fixture.write("rbac.yaml", "kind: Secret\nstringData: {a: new-hunter2}\n");
+    fixture.edit_project("    web:\n", "    web:\n      taints: ['gpu=true:NoSchedule']\n");
+    fixture.add_to_cluster("patches: [{machine: {sysctls: {vm.swappiness: '10'}, registries: {config: {ghcr.io: {auth: {password: hunter2}}}}}}]");
+    insta::assert_snapshot!(fixture.masked_transcript("plan --check"));
+    fixture.run("plan --json --verbose").succeeds().never_says("hunter2");
+    fixture.assert_no_changes();
 
-    site.up().succeeds().never_says("hunter2");
-    assert_eq!(site.changes().len(), 3);
-    assert!(site.nodes.iter().all(|node| node.machine().boots == 2));
-    site.run("plan --check").succeeds();
+    fixture.up().succeeds().never_says("hunter2");
+    assert_eq!(fixture.take_changes().len(), 3);
+    assert!(fixture.nodes.iter().all(|node| node.machine().boots == 2));
+    fixture.run("plan --check").succeeds();
 }
 
 #[test]
@@ -43,12 +43,13 @@ fn a_value_from_an_encrypted_patch_is_hidden_under_any_key() {
     if !installed(&["sops", "age-keygen"]) {
         return;
     }
-    let site = Site::running(1, 0);
-    site.write("plain.yaml", "machine: {sysctls: {harmless: hunter2}}");
-    site.add_to_cluster("patches: [patch.sops.yaml]");
+    let fixture = ExistingFixture::running(1, 0);
+    fixture.write("plain.yaml", "machine: {sysctls: {harmless: hunter2}}");
+    fixture.add_to_cluster("patches: [patch.sops.yaml]");
     let script = "age-keygen -o key; sops --encrypt --age $(age-keygen -y key) plain.yaml > patch.sops.yaml; SOPS_AGE_KEY_FILE=key $0 plan";
     assert!(
-        site.shell(script)
+        fixture
+            .shell(script)
             .succeeds()
             .never_says("hunter2")
             .stdout
@@ -58,11 +59,11 @@ fn a_value_from_an_encrypted_patch_is_hidden_under_any_key() {
 
 #[test]
 fn reboots_go_one_at_a_time_with_every_other_node_up() {
-    let site = Site::running(3, 2);
-    site.add_to_cluster(NEEDS_REBOOT);
-    let (nodes, down_at_each_apply) = (site.nodes.clone(), Arc::new(Mutex::new(Vec::new())));
+    let fixture = ExistingFixture::running(3, 2);
+    fixture.add_to_cluster(NEEDS_REBOOT);
+    let (nodes, down_at_each_apply) = (fixture.nodes.clone(), Arc::new(Mutex::new(Vec::new())));
     let counts = down_at_each_apply.clone();
-    site.lan.before_each_call(move |call| {
+    fixture.lan.before_each_call(move |call| {
         if call.changes_something() {
             counts
                 .lock()
@@ -71,32 +72,36 @@ fn reboots_go_one_at_a_time_with_every_other_node_up() {
         }
         None
     });
-    site.up().succeeds().says("reboot  cp-1   the change needs a reboot");
+    fixture.up().succeeds().says("reboot  cp-1   the change needs a reboot");
     assert_eq!(*down_at_each_apply.lock().unwrap(), [0; 5]);
     assert!(
-        site.nodes.iter().all(|node| node.machine().boots == 3 && node.machine().is_in_service())
+        fixture
+            .nodes
+            .iter()
+            .all(|node| node.machine().boots == 3 && node.machine().is_in_service())
     );
 }
 
 #[test]
 fn a_change_that_kills_a_node_reaches_no_other_even_on_a_rerun() {
-    let site = Site::running(3, 1);
-    site.nodes.iter().for_each(|node| node.machine().dies_of = Some("new-rule"));
-    site.add_to_cluster(NEEDS_REBOOT);
+    let fixture = ExistingFixture::running(3, 1);
+    fixture.nodes.iter().for_each(|node| node.machine().fatal_config_text = Some("new-rule"));
+    fixture.add_to_cluster(NEEDS_REBOOT);
     for _ in 0..2 {
-        site.up_briefly()
+        fixture
+            .up_with_short_timeout()
             .exits(1)
             .says("cp-1 (")
             .says("the cluster is not healthy: cp-2, cp-3, web-1");
     }
-    assert_eq!(site.changes(), ["ApplyConfiguration 0"]);
+    assert_eq!(fixture.take_changes(), ["ApplyConfiguration 0"]);
 }
 
 #[test]
-fn what_a_cluster_is_founded_with_cannot_change() {
-    let site = Site::running(1, 1);
-    let project = site.text("talosimg.yaml");
-    let [cp, web] = [0, 1].map(|at| site.nodes[at].lease().to_string());
+fn immutable_settings_cannot_change() {
+    let fixture = ExistingFixture::running(1, 1);
+    let project = fixture.text("talosimg.yaml");
+    let [cp, web] = [0, 1].map(|at| fixture.nodes[at].lease().to_string());
     for (from, to, refusal) in [
         ("name: lab", "name: other", "name cannot change from lab to other"),
         ("{vip:", "{host: localhost, vip:", "endpoint cannot change"),
@@ -112,57 +117,58 @@ fn what_a_cluster_is_founded_with_cannot_change() {
         ("web-1", "web-9", "the node that answers there is web-1"),
         ("cp-1: {", "cp-1: {interface: eth7, ", "there is no link `eth7`"),
     ] {
-        site.write("talosimg.yaml", project.replace(from, to));
-        site.up().exits(2).says(refusal);
+        fixture.write("talosimg.yaml", project.replace(from, to));
+        fixture.up().exits(2).says(refusal);
     }
-    site.write(
+    fixture.write(
         "talosimg.yaml",
         project.replace(&cp, "SWAP").replace(&web, &cp).replace("SWAP", &web),
     );
-    site.up().exits(2).says("the node that answers there is cp-1");
-    site.assert_untouched();
+    fixture.up().exits(2).says("the node that answers there is cp-1");
+    fixture.assert_no_changes();
 }
 
 #[test]
 fn a_change_that_breaks_an_api_server_stops_at_one_control_plane_and_can_be_taken_back() {
-    let site = Site::running(3, 0);
-    site.nodes.iter().for_each(|node| node.machine().dies_of = Some("bad-flag"));
-    site.add_to_cluster("patches: [{cluster: {apiServer: {extraArgs: {bad-flag: 'yes'}}}}]");
+    let fixture = ExistingFixture::running(3, 0);
+    fixture.nodes.iter().for_each(|node| node.machine().fatal_config_text = Some("bad-flag"));
+    fixture.add_to_cluster("patches: [{cluster: {apiServer: {extraArgs: {bad-flag: 'yes'}}}}]");
     for _ in 0..2 {
-        site.up_briefly()
+        fixture
+            .up_with_short_timeout()
             .exits(1)
             .says("kube-apiserver-cp-1 not ready")
             .says("not healthy: cp-2, cp-3");
     }
-    assert_eq!(site.changes(), ["ApplyConfiguration 0"]);
-    site.edit_project("bad-flag", "good-flag");
-    site.run("up --yes --timeout 8s").succeeds();
-    assert_eq!(site.changes().len(), 3);
+    assert_eq!(fixture.take_changes(), ["ApplyConfiguration 0"]);
+    fixture.edit_project("bad-flag", "good-flag");
+    fixture.run("up --yes --timeout 8s").succeeds();
+    assert_eq!(fixture.take_changes().len(), 3);
 }
 
 #[test]
 fn the_guards_read_the_documents_of_talos_1_14() {
-    let site = Site::running(1, 0);
-    let original = site.nodes[0].machine().saved.clone();
+    let fixture = ExistingFixture::running(1, 0);
+    let original = fixture.nodes[0].machine().saved.clone();
     for (document, refusal) in [
         ("KubeletConfig\nimage: ghcr.io/siderolabs/kubelet:v1.37.0", "it runs Kubernetes v1.37.0"),
         ("KubeNetworkConfig\npodSubnets: [10.9.0.0/16]", "pod subnets cannot change from 10.9."),
         ("KubeClusterConfig\nclusterName: lab", "has the shape of Talos 1.14"),
     ] {
-        site.nodes[0].machine().saved = original.clone();
-        site.nodes[0].rewrite_config("---\n", &format!("---\nkind: {document}\n---\n"));
-        site.up().exits(2).says(refusal);
+        fixture.nodes[0].machine().saved = original.clone();
+        fixture.nodes[0].rewrite_config("---\n", &format!("---\nkind: {document}\n---\n"));
+        fixture.up().exits(2).says(refusal);
     }
-    site.assert_untouched();
+    fixture.assert_no_changes();
 }
 
 #[test]
 fn no_changed_secret_reaches_a_running_node() {
-    let site = Site::running(1, 1);
+    let fixture = ExistingFixture::running(1, 1);
     let other = crate::sandbox::Sandbox::new();
-    other.write("talosimg.yaml", site.text("talosimg.yaml"));
+    other.write("talosimg.yaml", fixture.text("talosimg.yaml"));
     other.run("render").succeeds();
-    let [ours, theirs] = [&*site, &other]
+    let [ours, theirs] = [&*fixture, &other]
         .map(|sandbox| yaml_serde::from_str::<Value>(&sandbox.text("secrets.yaml")).unwrap());
     for (section, key) in [
         ("cluster", "secret"),
@@ -176,47 +182,47 @@ fn no_changed_secret_reaches_a_running_node() {
     ] {
         let mut merged = ours.clone();
         merged[section][key] = theirs[section][key].clone();
-        site.write("secrets.yaml", merged.to_string());
-        site.up().exits(2).says(&format!("`{section}.{key}` in the secrets file changes it"));
+        fixture.write("secrets.yaml", merged.to_string());
+        fixture.up().exits(2).says(&format!("`{section}.{key}` in the secrets file changes it"));
     }
-    let (mut merged, talosconfig) = (ours.clone(), site.text(".talosimg/talosconfig"));
+    let (mut merged, talosconfig) = (ours.clone(), fixture.text(".talosimg/talosconfig"));
     merged["certs"]["os"] = theirs["certs"]["os"].clone();
-    site.write("secrets.yaml", merged.to_string());
-    site.up().exits(2).says("`certs.os` in the secrets file");
-    assert_eq!(site.text(".talosimg/talosconfig"), talosconfig);
+    fixture.write("secrets.yaml", merged.to_string());
+    fixture.up().exits(2).says("`certs.os` in the secrets file");
+    assert_eq!(fixture.text(".talosimg/talosconfig"), talosconfig);
 
-    site.write("secrets.yaml", ours.to_string());
-    site.add_to_cluster("patches: [{cluster: {token: abcdef.0123456789abcdef}}]");
-    let run = site.run("plan").exits(2);
+    fixture.write("secrets.yaml", ours.to_string());
+    fixture.add_to_cluster("patches: [{cluster: {token: abcdef.0123456789abcdef}}]");
+    let run = fixture.run("plan").exits(2);
     run.says("`cluster.token` cannot change, and a patch changes it").says("talosimg.yaml:");
-    site.assert_untouched();
+    fixture.assert_no_changes();
 }
 
 #[test]
 fn a_worker_that_is_not_ready_reboots_before_any_healthy_one() {
-    let site = Site::running(1, 2);
-    site.lan.cluster().lose_sight_of("web-2");
-    site.add_to_cluster(NEEDS_REBOOT);
-    site.up().succeeds();
-    assert_eq!(site.changes(), [2, 0, 1].map(|at| format!("ApplyConfiguration {at}")));
+    let fixture = ExistingFixture::running(1, 2);
+    fixture.lan.cluster().mark_not_ready("web-2");
+    fixture.add_to_cluster(NEEDS_REBOOT);
+    fixture.up().succeeds();
+    assert_eq!(fixture.take_changes(), [2, 0, 1].map(|at| format!("ApplyConfiguration {at}")));
 }
 
 #[test]
 fn no_node_is_taken_down_once_another_has_failed_during_the_run() {
     for (command, method) in [("up", "ApplyConfiguration"), ("upgrade", "Upgrade")] {
-        let site = Site::running(1, 3);
+        let fixture = ExistingFixture::running(1, 3);
         match command {
-            "up" => site.add_to_cluster(NEEDS_REBOOT),
-            _ => site.edit_project("v1.12.6", "v1.12.10"),
+            "up" => fixture.add_to_cluster(NEEDS_REBOOT),
+            _ => fixture.edit_project("v1.12.6", "v1.12.10"),
         }
-        let (cluster, second) = (site.lan.cluster(), site.nodes[2].lease());
-        site.lan.before_each_call(move |call| {
+        let (cluster, second) = (fixture.lan.cluster(), fixture.nodes[2].lease());
+        fixture.lan.before_each_call(move |call| {
             if call.node == second && call.method == method {
-                cluster.lose_sight_of("web-1");
+                cluster.mark_not_ready("web-1");
             }
             None
         });
-        site.run(&format!("{command} --yes --timeout 8s")).exits(1).says("web-1 is not healthy");
-        assert!(!site.changes().contains(&format!("{method} 3")));
+        fixture.run(&format!("{command} --yes --timeout 8s")).exits(1).says("web-1 is not healthy");
+        assert!(!fixture.take_changes().contains(&format!("{method} 3")));
     }
 }

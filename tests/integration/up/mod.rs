@@ -1,28 +1,31 @@
 //! `plan`, `up` and `status` against stand-in nodes.
 
+mod bootstrap;
 mod changes;
 mod checks;
+mod first_run;
 mod inputs;
-mod manners;
-mod one_cluster;
+mod learners;
+mod limits_and_output;
 mod peers;
-mod questions;
+mod prompts;
 mod real_talos;
 mod removal;
 mod upgrade;
-mod whole;
 
 use std::cell::OnceCell;
 use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crate::fault_injection::{CallFilter, EveryCall, Fixture};
+use crate::lab::cloud::Operation;
 use crate::lab::server::{Response, Server, own_loopback_address};
 use crate::lab::talos::{Cluster, Kubernetes, Lan, Machine, Node};
 use crate::sandbox::{Run, Sandbox, columns};
-use crate::strikes::{Calls, EveryCall, Scene};
 
-/// Making them is slow, and no two tests share a LAN.
+/// All tests use the same secrets, because generating them is slow. That is safe, since no two
+/// tests share a LAN.
 pub const SECRETS: &str = include_str!("../../fixtures/released/0.1/secrets.yaml");
 pub const UP: &str = "up --yes --timeout 60s";
 pub const PRUNE: &str = "up --yes --prune --timeout 60s";
@@ -32,8 +35,9 @@ pub fn replace(node: &str) -> String {
     format!("{UP} --replace {node}")
 }
 
-/// A project, and machines for its nodes: `cp-1` and on, then `web-1` and on.
-pub struct Site {
+/// A project with an `existing` target, and a machine for each node. `nodes` has `cp-1`, `cp-2` and
+/// so on, followed by `web-1`, `web-2` and so on.
+pub struct ExistingFixture {
     sandbox: Sandbox,
     pub lan: Lan,
     pub nodes: Vec<Arc<Node>>,
@@ -41,7 +45,7 @@ pub struct Site {
     cluster: OnceCell<Arc<Cluster>>,
 }
 
-impl Deref for Site {
+impl Deref for ExistingFixture {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -49,14 +53,14 @@ impl Deref for Site {
     }
 }
 
-impl Scene for Site {
+impl Fixture for ExistingFixture {
     fn lan(&self) -> &Lan {
         &self.lan
     }
 }
 
-impl Site {
-    /// Its machines are off.
+impl ExistingFixture {
+    /// The machines start switched off.
     fn with(kubernetes: Kubernetes, control_planes: usize, workers: usize) -> Self {
         let (sandbox, lan, vip) = (Sandbox::new(), Lan::new(kubernetes), own_loopback_address());
         let nodes: Vec<_> = (0..control_planes + workers).map(|_| lan.machine()).collect();
@@ -88,27 +92,27 @@ impl Site {
         workers: usize,
         alter: impl Fn(usize, &mut Machine),
     ) -> Self {
-        let site = Self::with(Kubernetes::StandIn, control_planes, workers);
-        for (at, node) in site.nodes.iter().enumerate() {
+        let fixture = Self::with(Kubernetes::StandIn, control_planes, workers);
+        for (at, node) in fixture.nodes.iter().enumerate() {
             alter(at, &mut node.machine());
             node.power_on();
         }
-        site
+        fixture
     }
 
     fn running(control_planes: usize, workers: usize) -> Self {
-        let site = Self::booted(control_planes, workers);
-        site.up().succeeds();
-        site.lan.take_calls();
-        site
+        let fixture = Self::booted(control_planes, workers);
+        fixture.up().succeeds();
+        fixture.lan.take_calls();
+        fixture
     }
 
     fn up(&self) -> Run {
         self.run(UP)
     }
 
-    /// For a wait that is meant to run out.
-    fn up_briefly(&self) -> Run {
+    /// For a run that the test expects to time out.
+    fn up_with_short_timeout(&self) -> Run {
         self.run("up --yes --timeout 4s")
     }
 
@@ -120,7 +124,8 @@ impl Site {
         self.edit_project(&format!("{name}: {{"), &format!("{name}: {{{keys}, "));
     }
 
-    /// A new machine, as a node of the pool whose name `name` starts with.
+    /// Boots a new machine and adds it to the project. The part of `name` before the hyphen is its
+    /// pool.
     fn add_node(&self, name: &str) -> Arc<Node> {
         let (node, first) =
             (self.lan.machine(), format!("        {}-1:", name.split('-').next().unwrap()));
@@ -136,17 +141,25 @@ impl Site {
         self.cluster.get_or_init(|| self.lan.cluster()).api()
     }
 
-    fn of_kubernetes(command: &str) -> EveryCall<'_> {
+    fn kubernetes_faults(command: &str) -> EveryCall<'_> {
         let error = Response::new(500, "etcdserver: leader changed");
-        EveryCall { command, calls: Calls::Writes, error, outlasts_error: true, threads: 4 }
+        EveryCall {
+            command,
+            calls: CallFilter::Writes,
+            operation_of: |request| Operation::of_rest(request, false),
+            error,
+            is_error_transient: true,
+            threads: 4,
+        }
     }
 
-    fn lose_state(&self) {
+    fn delete_state(&self) {
         std::fs::remove_dir_all(self.path(".talosimg")).unwrap();
     }
 
-    /// The calls that changed something since it was last asked, each with its node's place.
-    fn changes(&self) -> Vec<String> {
+    /// Clears the log of Talos calls, and returns those that changed something. Each is the method
+    /// and the node's index in `nodes`, or `new` for a node that was added later.
+    fn take_changes(&self) -> Vec<String> {
         let calls = self.lan.take_calls().into_iter().filter(|call| call.changes_something());
         let place = |lease| self.nodes.iter().position(|node| node.lease() == lease);
         calls
@@ -161,21 +174,22 @@ impl Site {
     }
 
     #[track_caller]
-    fn assert_untouched(&self) {
-        assert_eq!(self.changes(), [""; 0]);
+    fn assert_no_changes(&self) {
+        assert_eq!(self.take_changes(), [""; 0]);
     }
 
     fn status(&self, fields: &str) -> Vec<String> {
         columns(self.run("status --json").succeeds().json()["nodes"].as_array().unwrap(), fields)
     }
 
-    /// With each node's address as its place.
-    fn masked(&self, arguments: &str) -> String {
+    /// The command's transcript, with `VIP` for the VIP and `IP0`, `IP1` and so on for the nodes'
+    /// addresses.
+    fn masked_transcript(&self, arguments: &str) -> String {
         let text = self.transcript(arguments).replace(&self.vip.to_string(), "VIP");
         let text = self.nodes.iter().enumerate().fold(text, |text, (at, node)| {
             text.replace(&node.lease().to_string(), &format!("IP{at}"))
         });
-        // Addresses differ in length, and with them the columns.
+        // Collapse the spaces, because the columns' widths depend on the random addresses.
         text.lines()
             .map(|line| {
                 line.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ") + "\n"

@@ -1,14 +1,15 @@
-//! What a cluster has besides servers, kept as the JSON that the API shows.
+//! The resources that a cluster's servers share, such as networks and firewalls. Each is stored as
+//! the JSON that the API returns.
 
 use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::routes::{Answer, INVALID, NOT_FOUND, Refusal, labels_of};
-use super::{State, shapes};
+use super::routes::{ApiError, ApiResult, INVALID, NOT_FOUND, labels_of};
+use super::{State, responses};
 use crate::lab::server::own_loopback_address;
 
-/// Each collection, and what one of it is called.
+/// The name of each collection, and its singular.
 pub const KINDS: [(&str, &str); 6] = [
     ("firewalls", "firewall"),
     ("floating_ips", "floating_ip"),
@@ -23,17 +24,17 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
 }
 
 fn rules(given: &Value) -> Value {
-    let whole = |rule: &Value| {
+    let with_defaults = |rule: &Value| {
         let mut rule = rule.clone();
         (rule["port"], rule["description"], rule["destination_ips"]) =
             (rule["port"].clone(), rule["description"].clone(), json!([]));
         rule
     };
-    given.as_array().into_iter().flatten().map(whole).collect()
+    given.as_array().into_iter().flatten().map(with_defaults).collect()
 }
 
-/// The metadata service answers 204 if there is no user-data. These versions then never get to
-/// maintenance mode.
+/// Hetzner's metadata service answers 204 if a server has no user-data. These Talos versions retry
+/// that forever, and never reach maintenance mode.
 fn retries_a_204(talos: &str) -> bool {
     let version = semver::Version::parse(&talos[1..]).unwrap();
     version < semver::Version::new(1, 10, 8) || version == semver::Version::new(1, 11, 0)
@@ -51,7 +52,7 @@ impl State {
                 item["servers"] = self
                     .servers
                     .iter()
-                    .filter(|server| item["id"] == server.order["placement_group"])
+                    .filter(|server| item["id"] == server.create_request["placement_group"])
                     .map(|server| server.id)
                     .collect();
             }
@@ -60,18 +61,18 @@ impl State {
         own.map(with_servers).collect()
     }
 
-    fn shared_mut(&mut self, id: u64) -> Result<&mut Value, Refusal> {
+    fn shared_mut(&mut self, id: u64) -> Result<&mut Value, ApiError> {
         self.shared.iter_mut().map(|(_, item)| item).find(|item| item["id"] == id).ok_or(NOT_FOUND)
     }
 
-    pub fn create_shared(&mut self, collection: &str, body: &Value) -> Answer {
+    pub fn create_shared(&mut self, collection: &str, body: &Value) -> ApiResult {
         let (collection, key) =
             *KINDS.iter().find(|(kind, _)| *kind == collection).ok_or(NOT_FOUND)?;
         if self.all(collection).iter().any(|other| other["name"] == body["name"]) {
             return Err((409, "uniqueness_error"));
         }
         let id = self.next_id();
-        let place = |key: &str| shapes::location(body[key].as_str().unwrap_or("fsn1"));
+        let place = |key: &str| responses::location(body[key].as_str().unwrap_or("fsn1"));
         let mut item = match key {
             "firewall" => json!({"rules": rules(&body["rules"]), "applied_to": []}),
             "floating_ip" => {
@@ -91,28 +92,28 @@ impl State {
             _ => json!({
                 "public_net": {"enabled": true, "ipv4": {"ip": own_loopback_address(), "dns_ptr": null}, "ipv6": {"ip": null, "dns_ptr": null}},
                 "private_net": [], "location": place("location"), "services": [], "targets": [], "algorithm": {"type": "round_robin"},
-                "load_balancer_type": shapes::balancer_types(&self.retired_balancer_types).into_iter().find(|kind| kind["name"] == body["load_balancer_type"] && kind["deprecation"].is_null()).ok_or(INVALID)?,
+                "load_balancer_type": responses::balancer_types(&self.retired_balancer_types).into_iter().find(|kind| kind["name"] == body["load_balancer_type"] && kind["deprecation"].is_null()).ok_or(INVALID)?,
                 "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": 0,
             }),
         };
         (item["id"], item["name"], item["labels"]) =
             (id.into(), body["name"].clone(), json!(labels_of(body)?));
-        item["created"] = shapes::created(id).into();
+        item["created"] = responses::created(id).into();
         if !["firewall", "placement_group"].contains(&key) {
             item["protection"] = json!({"delete": false});
         }
         self.shared.push((collection, item.clone()));
         let mut reply = json!({key: item});
         if key == "load_balancer" {
-            reply["action"] = self.begin("create_load_balancer", id)?;
+            reply["action"] = self.start_action("create_load_balancer", id)?;
         }
         Ok((201, reply))
     }
 
-    pub(super) fn delete_shared(&mut self, id: u64) -> Answer {
+    pub(super) fn delete_shared(&mut self, id: u64) -> ApiResult {
         let is_assigned = !self.shared_mut(id)?["server"].is_null();
         let is_used = |server: &super::Server| {
-            server.firewalls.contains(&id) || server.order["placement_group"] == id
+            server.firewalls.contains(&id) || server.create_request["placement_group"] == id
         };
         let holds_balancer = self
             .all("load_balancers")
@@ -131,8 +132,9 @@ impl State {
         }
     }
 
-    /// The attachment, if that address is free and in a subnet of that network.
-    pub(super) fn attachment(&mut self, body: &Value) -> Result<Value, Refusal> {
+    /// Builds a network attachment. Fails unless the requested address is free and lies in the
+    /// network's subnet.
+    pub(super) fn attachment(&mut self, body: &Value) -> Result<Value, ApiError> {
         let ip: Ipv4Addr = body["ip"]
             .as_str()
             .expect("an address left to Hetzner would move")
@@ -157,7 +159,12 @@ impl State {
         Ok(json!({"network": body["network"], "ip": ip}))
     }
 
-    pub(super) fn act_on_shared(&mut self, id: u64, name: &str, body: &Value) -> Answer {
+    pub(super) fn shared_resource_action(
+        &mut self,
+        id: u64,
+        name: &str,
+        body: &Value,
+    ) -> ApiResult {
         if self.is_locked(id) {
             return Err((423, "locked"));
         }
@@ -203,7 +210,7 @@ impl State {
                 if let Some(lan) =
                     self.lan.as_ref().filter(|_| item["public_net"]["enabled"] == true)
                 {
-                    lan.balance(
+                    lan.start_load_balancer(
                         item["public_net"]["ipv4"]["ip"].as_str().unwrap().parse().unwrap(),
                     );
                 }
@@ -212,14 +219,14 @@ impl State {
         }
         let is_firewall = item["rules"].is_array();
         *self.shared_mut(id)? = item;
-        let action = self.begin("change_shared", id)?;
+        let action = self.start_action("change_shared", id)?;
         Ok((
             201,
             if is_firewall { json!({"actions": [action]}) } else { json!({"action": action}) },
         ))
     }
 
-    /// A snapshot's disk has Talos on it.
+    /// Boots a stand-in Talos node on the server, if the server was created from a snapshot.
     pub(super) fn start_guest(&mut self, at: usize) {
         let server = &mut self.servers[at];
         let snapshot =
@@ -227,7 +234,8 @@ impl State {
         let Some((lan, snapshot)) = self.lan.as_ref().zip(snapshot) else { return };
         assert!(server.attachment.is_some(), "it would boot without its private link");
         assert!(!server.firewalls.is_empty(), "anyone could configure it");
-        if server.order["user_data"].is_null() && retries_a_204(&snapshot.labels["talosimg/talos"])
+        if server.create_request["user_data"].is_null()
+            && retries_a_204(&snapshot.labels["talosimg/talos"])
         {
             return;
         }

@@ -1,9 +1,9 @@
-//! A stateful stand-in for Hetzner Cloud. Actions take time and lock their server, lists come in
-//! small pages, and a server that boots with rescue enabled runs a real OpenSSH server.
+//! A stateful stand-in for Hetzner Cloud. An action takes time, and locks its server meanwhile.
+//! Lists come in small pages. A server that boots with rescue enabled runs a real OpenSSH server.
 
 mod cluster;
+mod responses;
 mod routes;
-mod shapes;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::cloud::{Cloud, Operation, Variables};
 use super::rescue::Machine;
 use super::server;
 use super::talos::{Lan, Node};
@@ -55,8 +56,8 @@ pub struct Server {
     pub id: u64,
     pub name: String,
     pub status: &'static str,
-    /// The request that made it.
-    pub order: Value,
+    /// The body of the request that created the server.
+    pub create_request: Value,
     pub firewalls: Vec<u64>,
     pub attachment: Option<Value>,
     pub guest: Option<Arc<Node>>,
@@ -86,27 +87,28 @@ pub struct State {
     pub servers: Vec<Server>,
     /// Networks, firewalls and the like, each with its collection.
     pub shared: Vec<(&'static str, Value)>,
-    /// Where servers that are made from a snapshot boot as Talos nodes.
+    /// The LAN on which servers that were created from a snapshot boot as Talos nodes.
     pub lan: Option<Arc<Lan>>,
     pub action_time: Duration,
     /// How many items a page holds at most.
     pub page_size: usize,
-    /// How many requests may still be sent, and when that last grew by one.
-    pub allowance: Option<(u32, Instant)>,
+    /// How many requests may still be sent, and when that number was last refilled.
+    pub rate_limit: Option<(u32, Instant)>,
     actions: Vec<Action>,
     last_id: u64,
-    /// `TYPE LOCATION`, or a start of that, which creating refuses.
+    /// Creating a server fails if its `TYPE LOCATION` starts with one of these.
     pub sold_out: Vec<&'static str>,
-    /// They are still listed, and cannot be ordered.
+    /// These types are still listed, but cannot be ordered.
     pub retired_balancer_types: Vec<&'static str>,
-    /// Each order for a server, as `TYPE LOCATION`.
-    pub orders: Vec<String>,
-    /// The next action with this command fails with this code.
-    pub failing: Vec<(&'static str, &'static str)>,
+    /// Each attempt to create a server, as `TYPE LOCATION`.
+    pub create_attempts: Vec<String>,
+    /// Pairs of a command and an error code. The next action with that command fails with that
+    /// code.
+    pub failing_actions: Vec<(&'static str, &'static str)>,
     /// Scripts that replace programs of the rescue system.
     pub rescue_programs: Vec<(&'static str, &'static str)>,
     /// Adds fields and enum values that today's API does not have.
-    pub is_from_the_future: bool,
+    pub has_unknown_fields: bool,
 }
 
 pub struct Hetzner {
@@ -122,8 +124,31 @@ impl Deref for Hetzner {
     }
 }
 
+impl Cloud for Hetzner {
+    fn variables(&self) -> Variables {
+        vec![("HCLOUD_ENDPOINT", format!("{}/v1", self.url())), ("HCLOUD_TOKEN", TOKEN.into())]
+    }
+
+    fn files(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn operation(request: &server::Request) -> Operation {
+        Operation::of_rest(request, request.path.ends_with("/actions"))
+    }
+
+    fn transient_error() -> server::Response {
+        server::Response::new(502, "<html>Bad Gateway")
+    }
+
+    fn permanent_error() -> server::Response {
+        error_response(403, "forbidden")
+    }
+}
+
 impl Hetzner {
-    /// No name in its catalogue is a real one.
+    /// The server types and their locations have made-up names, so that a name hard-coded in
+    /// talosimg fails.
     pub fn start() -> Self {
         let kind = |name, architecture, disk, price, locations| ServerType {
             name,
@@ -141,12 +166,12 @@ impl Hetzner {
             kind("arm-small", "arm", 40, 0.006, &["here1", "there1"]),
             kind("arm-big", "arm", 80, 0.012, &["there1"]),
         ];
-        // Far below the real 50, so that every list needs paging.
+        // The page size is far below the real 50, so that every list needs several pages.
         let mut state = State {
             types,
             action_time: Duration::from_millis(400),
             page_size: 2,
-            allowance: Some((3600, Instant::now())),
+            rate_limit: Some((3600, Instant::now())),
             ..State::default()
         };
         for architecture in ["x86", "arm"] {
@@ -155,15 +180,15 @@ impl Hetzner {
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         Self {
-            server: server::Server::start(move |request| shared.lock().unwrap().answer(request)),
+            server: server::Server::start(move |request| shared.lock().unwrap().respond(request)),
             state,
         }
     }
 
-    /// With every action that has had its time done.
+    /// Finishes every action whose time is up, and returns the state.
     pub fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
-        state.settle();
+        state.finish_due_actions();
         state
     }
 
@@ -172,7 +197,7 @@ impl Hetzner {
     }
 
     /// How many servers and keys there are.
-    pub fn borrowed(&self) -> (usize, usize) {
+    pub fn server_and_key_counts(&self) -> (usize, usize) {
         let state = self.state();
         (state.servers.len(), state.keys.len())
     }
@@ -206,7 +231,7 @@ impl State {
         self.images.push_mut(image)
     }
 
-    /// Someone else's server.
+    /// Adds a server that has no labels, as if someone else had created it.
     pub fn add_server(&mut self, name: &str, image: u64) -> &mut Server {
         let (id, kind, machine) = (self.next_id(), self.types[0].clone(), Machine::new());
         let (name, location, labels) = (name.into(), "here1".into(), Labels::new());
@@ -218,7 +243,7 @@ impl State {
             location,
             image,
             labels,
-            order: Value::Null,
+            create_request: Value::Null,
             firewalls: Vec::new(),
             attachment: None,
             guest: None,
@@ -227,7 +252,7 @@ impl State {
         })
     }
 
-    /// Those that the documentation's examples name.
+    /// Adds the real server types that the manual's examples use.
     pub fn add_real_types(&mut self) {
         let (europe, everywhere) =
             (&["fsn1", "nbg1", "hel1"][..], &["fsn1", "nbg1", "hel1", "ash"][..]);
@@ -246,7 +271,7 @@ impl State {
         }));
     }
 
-    /// As `talosimg publish` leaves it.
+    /// Adds a snapshot with the labels that `talosimg publish` sets.
     pub fn add_snapshot(&mut self, talos: &str, schematic: &str, arch: &str) -> u64 {
         let labels = [
             ("role", "image"),
@@ -266,7 +291,7 @@ impl State {
         .id
     }
 
-    /// As if hours had passed for every builder that exists now.
+    /// Moves the expiry time of every existing builder into the past.
     pub fn expire_builders(&mut self) {
         let servers = self.servers.iter_mut().map(|server| &mut server.labels);
         for labels in servers.chain(self.keys.iter_mut().map(|key| &mut key.labels)) {
@@ -275,7 +300,7 @@ impl State {
     }
 }
 
-pub fn refusal(status: u16, code: &str) -> server::Response {
+pub fn error_response(status: u16, code: &str) -> server::Response {
     let error =
         serde_json::json!({"code": code, "message": code.replace('_', " "), "details": null});
     server::Response::json(status, &serde_json::json!({"error": error}))

@@ -1,18 +1,20 @@
+//! The API's routes, and the actions on servers.
+
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::cluster::KINDS;
-use super::{Action, Key, Labels, READ_ONLY_TOKEN, State, TOKEN, shapes};
+use super::{Action, Key, Labels, READ_ONLY_TOKEN, State, TOKEN, responses};
 use crate::lab::server::{Request, Response};
 
-pub type Answer = Result<(u16, Value), Refusal>;
-pub type Refusal = (u16, &'static str);
+pub type ApiResult = Result<(u16, Value), ApiError>;
+pub type ApiError = (u16, &'static str);
 
-pub const NOT_FOUND: Refusal = (404, "not_found");
-pub const INVALID: Refusal = (422, "invalid_input");
+pub const NOT_FOUND: ApiError = (404, "not_found");
+pub const INVALID: ApiError = (422, "invalid_input");
 
-pub fn labels_of(body: &Value) -> Result<Labels, Refusal> {
+pub fn labels_of(body: &Value) -> Result<Labels, ApiError> {
     let labels: Labels = serde_json::from_value(body.get("labels").cloned().unwrap_or(json!({})))
         .map_err(|_| INVALID)?;
     let is_word = |text: &str| {
@@ -23,7 +25,7 @@ pub fn labels_of(body: &Value) -> Result<Labels, Refusal> {
     is_valid.then_some(labels).ok_or(INVALID)
 }
 
-fn page(size: usize, request: &Request, key: &str, mut items: Vec<Value>) -> Answer {
+fn page(size: usize, request: &Request, key: &str, mut items: Vec<Value>) -> ApiResult {
     for (name, wanted) in &request.query {
         match name.as_str() {
             "page" | "per_page" => {}
@@ -43,7 +45,7 @@ fn page(size: usize, request: &Request, key: &str, mut items: Vec<Value>) -> Ans
     Ok((200, json!({key: shown, "meta": {"pagination": paging}})))
 }
 
-fn futurise(value: &mut Value) {
+fn add_unknown_fields(value: &mut Value) {
     match value {
         Value::Object(fields) if fields.contains_key("id") => {
             fields.insert("new_field".into(), json!({"nested": [1]}));
@@ -57,47 +59,47 @@ fn futurise(value: &mut Value) {
                 fields["status"] = "queued".into();
             }
         }
-        Value::Object(fields) => fields.values_mut().for_each(futurise),
-        Value::Array(items) => items.iter_mut().for_each(futurise),
+        Value::Object(fields) => fields.values_mut().for_each(add_unknown_fields),
+        Value::Array(items) => items.iter_mut().for_each(add_unknown_fields),
         _ => {}
     }
 }
 
 impl State {
-    pub(super) fn answer(&mut self, request: &Request) -> Response {
-        self.settle();
-        if !self.has_allowance() {
-            return super::refusal(429, "rate_limit_exceeded");
+    pub(super) fn respond(&mut self, request: &Request) -> Response {
+        self.finish_due_actions();
+        if !self.take_rate_limit_token() {
+            return super::error_response(429, "rate_limit_exceeded");
         }
-        let answer =
+        let result =
             match request.header("authorization").and_then(|value| value.strip_prefix("Bearer ")) {
                 Some(READ_ONLY_TOKEN) if request.method != "GET" => Err((401, "token_readonly")),
                 Some(TOKEN | READ_ONLY_TOKEN) => self.route(request),
                 _ => Err((401, "unauthorized")),
             };
-        match answer {
+        match result {
             Ok((204, _)) => Response::new(204, ""),
             Ok((status, mut body)) => {
-                if self.is_from_the_future {
-                    futurise(&mut body);
+                if self.has_unknown_fields {
+                    add_unknown_fields(&mut body);
                 }
                 Response::json(status, &body)
             }
-            Err((status, code)) => super::refusal(status, code),
+            Err((status, code)) => super::error_response(status, code),
         }
     }
 
-    /// It grows by one request a second.
-    fn has_allowance(&mut self) -> bool {
-        let Some((left, grown)) = &mut self.allowance else { return true };
-        let seconds = grown.elapsed().as_secs();
-        *grown += Duration::from_secs(seconds);
+    /// Returns false if the rate limit is used up. The limit refills by one request each second.
+    fn take_rate_limit_token(&mut self) -> bool {
+        let Some((left, refilled)) = &mut self.rate_limit else { return true };
+        let seconds = refilled.elapsed().as_secs();
+        *refilled += Duration::from_secs(seconds);
         let had = (*left + seconds as u32).min(3600);
         *left = had.saturating_sub(1);
         had > 0
     }
 
-    fn route(&mut self, request: &Request) -> Answer {
+    fn route(&mut self, request: &Request) -> ApiResult {
         let segments: Vec<&str> =
             request.path.strip_prefix("/v1/").ok_or(NOT_FOUND)?.split('/').collect();
         let (id, body) =
@@ -108,21 +110,21 @@ impl State {
                 self.page_size,
                 request,
                 "server_types",
-                self.types.iter().map(shapes::server_type).collect(),
+                self.types.iter().map(responses::server_type).collect(),
             ),
             ("GET", ["locations"]) => page(
                 self.page_size,
                 request,
                 "locations",
-                shapes::LOCATIONS.map(shapes::location).into(),
+                responses::LOCATIONS.map(responses::location).into(),
             ),
             ("GET", ["load_balancer_types"]) => page(
                 self.page_size,
                 request,
                 "load_balancer_types",
-                shapes::balancer_types(&self.retired_balancer_types),
+                responses::balancer_types(&self.retired_balancer_types),
             ),
-            ("GET", ["pricing"]) => Ok((200, json!({"pricing": shapes::pricing()}))),
+            ("GET", ["pricing"]) => Ok((200, json!({"pricing": responses::pricing()}))),
             (method, [collection, rest @ ..])
                 if KINDS.iter().any(|(kind, _)| kind == collection) =>
             {
@@ -130,7 +132,7 @@ impl State {
                     ("GET", []) => page(self.page_size, request, collection, self.all(collection)),
                     ("POST", []) => self.create_shared(collection, &body),
                     ("DELETE", [_]) => self.delete_shared(id),
-                    ("POST", [_, "actions", name]) => self.act_on_shared(id, name, &body),
+                    ("POST", [_, "actions", name]) => self.shared_resource_action(id, name, &body),
                     _ => Err(NOT_FOUND),
                 }
             }
@@ -139,23 +141,23 @@ impl State {
                 self.page_size,
                 request,
                 "images",
-                self.images.iter().map(shapes::image).collect(),
+                self.images.iter().map(responses::image).collect(),
             ),
             ("GET", ["ssh_keys"]) => page(
                 self.page_size,
                 request,
                 "ssh_keys",
-                self.keys.iter().map(shapes::key).collect(),
+                self.keys.iter().map(responses::key).collect(),
             ),
             ("GET", ["servers"]) => page(
                 self.page_size,
                 request,
                 "servers",
-                self.servers.iter().flat_map(|server| self.show(server.id)).collect(),
+                self.servers.iter().flat_map(|server| self.server_json(server.id)).collect(),
             ),
-            ("GET", ["servers", _]) => Ok((200, json!({"server": self.show(id)?}))),
+            ("GET", ["servers", _]) => Ok((200, json!({"server": self.server_json(id)?}))),
             ("GET", ["images", _]) => {
-                Ok((200, json!({"image": shapes::image(&self.images[image?])})))
+                Ok((200, json!({"image": responses::image(&self.images[image?])})))
             }
             ("GET", ["actions"]) if request.parameter("id").is_some() => {
                 let is_asked = |action: &&Action| {
@@ -163,14 +165,14 @@ impl State {
                 };
                 Ok((
                     200,
-                    json!({"actions": self.actions.iter().filter(is_asked).map(shapes::action).collect::<Value>()}),
+                    json!({"actions": self.actions.iter().filter(is_asked).map(responses::action).collect::<Value>()}),
                 ))
             }
             ("PUT", ["images", _]) => {
                 let image = &mut self.images[image?];
                 (image.labels, image.description) =
                     (labels_of(&body)?, body["description"].as_str().ok_or(INVALID)?.into());
-                Ok((200, json!({"image": shapes::image(image)})))
+                Ok((200, json!({"image": responses::image(image)})))
             }
             ("DELETE", ["images", _]) => match &self.images[image?] {
                 image if image.is_protected => Err((423, "protected")),
@@ -184,10 +186,10 @@ impl State {
             }
             ("POST", ["servers"]) => self.create_server(&body),
             ("DELETE", ["servers", _]) => {
-                self.show(id)?;
-                Ok((200, json!({"action": self.begin("delete_server", id)?})))
+                self.server_json(id)?;
+                Ok((200, json!({"action": self.start_action("delete_server", id)?})))
             }
-            ("POST", ["servers", _, "actions", name]) => self.act(id, name, &body),
+            ("POST", ["servers", _, "actions", name]) => self.server_action(id, name, &body),
             _ => Err(NOT_FOUND),
         }
     }
@@ -196,16 +198,16 @@ impl State {
         self.actions.iter().any(|action| action.server == server && !action.is_done)
     }
 
-    fn show(&self, id: u64) -> Result<Value, Refusal> {
+    fn server_json(&self, id: u64) -> Result<Value, ApiError> {
         let server = self.servers.iter().find(|server| server.id == id).ok_or(NOT_FOUND)?;
-        Ok(shapes::server(
+        Ok(responses::server(
             server,
             self.images.iter().find(|image| image.id == server.image),
             self.is_locked(id),
         ))
     }
 
-    fn create_key(&mut self, body: &Value) -> Answer {
+    fn create_key(&mut self, body: &Value) -> ApiResult {
         let (name, public) =
             body["name"].as_str().zip(body["public_key"].as_str()).ok_or(INVALID)?;
         if self.keys.iter().any(|key| key.name == name || key.public == public) {
@@ -217,10 +219,10 @@ impl State {
             public: public.into(),
             labels: labels_of(body)?,
         };
-        Ok((201, json!({"ssh_key": shapes::key(self.keys.push_mut(key))})))
+        Ok((201, json!({"ssh_key": responses::key(self.keys.push_mut(key))})))
     }
 
-    fn public_keys(&self, body: &Value) -> Result<String, Refusal> {
+    fn public_keys(&self, body: &Value) -> Result<String, ApiError> {
         let public = |id: &Value| {
             self.keys
                 .iter()
@@ -235,7 +237,7 @@ impl State {
             .collect()
     }
 
-    fn create_server(&mut self, body: &Value) -> Answer {
+    fn create_server(&mut self, body: &Value) -> ApiResult {
         let field = |name: &str| body[name].as_str().ok_or(INVALID);
         let (name, location, labels) = (field("name")?, field("location")?, labels_of(body)?);
         let kind =
@@ -250,8 +252,8 @@ impl State {
         if self.servers.iter().any(|server| server.name == name) {
             return Err((409, "uniqueness_error"));
         }
-        let order = self.orders.push_mut(format!("{} {location}", kind.name));
-        if self.sold_out.iter().any(|start| order.starts_with(start)) {
+        let attempt = self.create_attempts.push_mut(format!("{} {location}", kind.name));
+        if self.sold_out.iter().any(|start| attempt.starts_with(start)) {
             return Err((412, "resource_unavailable"));
         }
         assert_eq!(body["start_after_create"], false, "it is not ready to boot");
@@ -272,7 +274,7 @@ impl State {
         let server = self.add_server(name, image);
         (server.kind, server.location, server.labels, server.status) =
             (kind, location.into(), labels, "initializing");
-        server.order = body.clone();
+        server.create_request = body.clone();
         server.firewalls = body["firewalls"]
             .as_array()
             .into_iter()
@@ -280,22 +282,26 @@ impl State {
             .map(|entry| entry["firewall"].as_u64().unwrap())
             .collect();
         let id = server.id;
-        let action = self.begin("create_server", id)?;
+        let action = self.start_action("create_server", id)?;
         Ok((
             201,
-            json!({"server": self.show(id)?, "action": action, "next_actions": [], "root_password": null}),
+            json!({"server": self.server_json(id)?, "action": action, "next_actions": [], "root_password": null}),
         ))
     }
 
-    pub(super) fn begin(&mut self, command: &'static str, server: u64) -> Result<Value, Refusal> {
+    pub(super) fn start_action(
+        &mut self,
+        command: &'static str,
+        server: u64,
+    ) -> Result<Value, ApiError> {
         if self.is_locked(server) {
             return Err((423, "locked"));
         }
         let error = self
-            .failing
+            .failing_actions
             .iter()
             .position(|(failing, _)| *failing == command)
-            .map(|at| self.failing.remove(at).1);
+            .map(|at| self.failing_actions.remove(at).1);
         let action = Action {
             id: self.next_id(),
             command,
@@ -305,10 +311,10 @@ impl State {
             is_done: false,
             error,
         };
-        Ok(shapes::action(self.actions.push_mut(action)))
+        Ok(responses::action(self.actions.push_mut(action)))
     }
 
-    fn act(&mut self, id: u64, name: &str, body: &Value) -> Answer {
+    fn server_action(&mut self, id: u64, name: &str, body: &Value) -> ApiResult {
         let at = self.servers.iter().position(|server| server.id == id).ok_or(NOT_FOUND)?;
         let reply = match name {
             _ if self.is_locked(id) => return Err((423, "locked")),
@@ -320,17 +326,18 @@ impl State {
                 (attachment["alias_ips"], attachment["mac_address"]) =
                     (json!([]), json!("86:00:00:2a:7d:e0"));
                 self.servers[at].attachment = Some(attachment);
-                json!({"action": self.begin("attach_to_network", id)?})
+                json!({"action": self.start_action("attach_to_network", id)?})
             }
-            "poweron" => json!({"action": self.begin("start_server", id)?}),
-            "poweroff" => json!({"action": self.begin("stop_server", id)?}),
+            "poweron" => json!({"action": self.start_action("start_server", id)?}),
+            "poweroff" => json!({"action": self.start_action("stop_server", id)?}),
             "enable_rescue" => {
-                let (keys, action) = (self.public_keys(body)?, self.begin("enable_rescue", id)?);
+                let (keys, action) =
+                    (self.public_keys(body)?, self.start_action("enable_rescue", id)?);
                 self.servers[at].rescue_keys = Some(keys);
                 json!({"action": action, "root_password": "lab-root-password"})
             }
             "create_image" => {
-                let (labels, action) = (labels_of(body)?, self.begin("create_image", id)?);
+                let (labels, action) = (labels_of(body)?, self.start_action("create_image", id)?);
                 let server = &self.servers[at];
                 assert_eq!(server.status, "off", "a running server's snapshot may be inconsistent");
                 let (kind, contents) = (server.kind.clone(), server.machine.disk().into());
@@ -341,7 +348,7 @@ impl State {
                     labels,
                 );
                 (image.status, image.disk_size, image.contents) = ("creating", kind.disk, contents);
-                let (image_id, image) = (image.id, shapes::image(image));
+                let (image_id, image) = (image.id, responses::image(image));
                 self.actions.last_mut().unwrap().image = Some(image_id);
                 json!({"action": action, "image": image})
             }
@@ -350,7 +357,7 @@ impl State {
         Ok((201, reply))
     }
 
-    pub(super) fn settle(&mut self) {
+    pub(super) fn finish_due_actions(&mut self) {
         let (mut started, action_time) = (Vec::new(), self.action_time);
         for action in self
             .actions
@@ -375,7 +382,7 @@ impl State {
                 "start_server" => {
                     server.status = "running";
                     started.push(server.id);
-                    // Rescue holds for one boot.
+                    // The rescue system is enabled for one boot only.
                     if let Some(keys) = server.rescue_keys.take() {
                         server.machine.boot(&keys, &self.rescue_programs);
                     }

@@ -14,7 +14,7 @@ KINDS = {"string": str, "array": list, "object": dict, "null": type(None)}
 
 
 def find(paths, path):
-    """The template with the fewest variables that fits, and their values."""
+    """Return the matching path template that has the fewest variables, and their values."""
     for template in sorted(paths, key=lambda template: template.count("{")):
         pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template.replace("-", "."))
         if found := re.fullmatch(pattern.replace("<volume>[^/]", "<volume>."), path):

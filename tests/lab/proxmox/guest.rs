@@ -10,8 +10,8 @@ use super::{State, Vm};
 use crate::lab::pxe;
 use crate::lab::talos::Node;
 
-pub fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
-    value.split(',').find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+pub fn property<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value.split(',').find_map(|property| property.strip_prefix(name)?.strip_prefix('='))
 }
 
 fn seed_address(serial: &str) -> Option<Option<Ipv4Addr>> {
@@ -25,7 +25,8 @@ fn seed_address(serial: &str) -> Option<Option<Ipv4Addr>> {
     Some(address.map(|address| address.split('/').next().unwrap().parse().unwrap()))
 }
 
-/// Returns whether Talos got as far as its network. QEMU keeps `config` until it is stopped.
+/// Simulates the VM's boot, and returns whether Talos got as far as setting up its network.
+/// `config` is the one that the VM started with, because QEMU keeps that until it stops.
 fn firmware(config: &Parameters, node: &Node) -> bool {
     let value = |key: &str| config.get(key).map_or("", String::as_str);
     if ["", "kvm64", "qemu64"].contains(&value("cpu")) || value("scsihw") != "virtio-scsi-pci" {
@@ -40,11 +41,11 @@ fn firmware(config: &Parameters, node: &Node) -> bool {
         let Some(booted) = pxe::try_netboot("lo", &node.mac()) else { return false };
         let address = booted.address();
         if address.is_none() {
-            pxe::Question::new(pxe::DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
+            pxe::DhcpRequest::new(pxe::DISCOVER, &node.mac()).requesting(node.lease()).broadcast();
         }
         address
-    } else if let Some(serial) = part(value("smbios1"), "serial") {
-        assert_eq!(part(value("smbios1"), "base64"), Some("1"));
+    } else if let Some(serial) = property(value("smbios1"), "serial") {
+        assert_eq!(property(value("smbios1"), "base64"), Some("1"));
         let Some(address) =
             seed_address(str::from_utf8(&BASE64_STANDARD.decode(serial).unwrap()).unwrap())
         else {
@@ -53,7 +54,7 @@ fn firmware(config: &Parameters, node: &Node) -> bool {
         address
     } else {
         let written =
-            part(value("ipconfig0"), "ip").filter(|_| value("ide2").contains("cloudinit"));
+            property(value("ipconfig0"), "ip").filter(|_| value("ide2").contains("cloudinit"));
         written.and_then(|address| address.split('/').next()?.parse().ok())
     };
     address.into_iter().for_each(|address| node.machine().lease = address);
@@ -82,7 +83,7 @@ impl State {
         machine.links = nics
             .map(|(name, nic)| (name, nic.split([',', '=']).nth(1).unwrap().to_lowercase()))
             .collect();
-        machine.uuid = part(&config["smbios1"], "uuid").unwrap().into();
+        machine.uuid = property(&config["smbios1"], "uuid").unwrap().into();
         machine.firmware = Some(Arc::new(move |node| firmware(&config, node)));
         drop(machine);
         node.switch_on();

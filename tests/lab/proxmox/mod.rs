@@ -1,8 +1,8 @@
 //! A strict stand-in for a Proxmox VE cluster of two hosts.
 //!
-//! As in the real one: TLS by the cluster's own CA, errors in the status line, no chunked bodies,
-//! an upload parser that wants its parts in order, tasks that take time, and a token that is never
-//! root.
+//! Like the real one, it has a certificate from the cluster's own CA, puts errors in the status
+//! line, and refuses chunked bodies. It needs the parts of an upload in a fixed order. Its tasks
+//! take time, and its token never has root's rights.
 
 mod guest;
 mod routes;
@@ -17,17 +17,18 @@ use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
+use super::cloud::{Cloud, Operation, Variables};
 use super::disk::sha256;
-use super::server::{self, Response, Server};
+use super::server::{self, Request, Response, Server};
 use super::talos::{Lan, Node};
 
 pub const TOKEN: &str = "ci@pve!talosimg=lab-pve-secret";
-/// What `docs/ci.md` tells users to grant.
+/// The privileges that `docs/ci.md` tells users to grant.
 pub const PRIVILEGES: &str = "Datastore.Audit Datastore.AllocateTemplate Datastore.AllocateSpace Datastore.Allocate \
                               SDN.Use VM.Allocate VM.Audit VM.Config.CPU VM.Config.Disk VM.Config.HWType \
                               VM.Config.Memory VM.Config.Network VM.Config.Options";
 
-/// What `docs/proxmox.md` adds for a cluster.
+/// The further privileges that `docs/proxmox.md` lists for a cluster.
 pub const CLUSTER_PRIVILEGES: &str =
     "Sys.Audit VM.PowerMgmt VM.Config.CDROM VM.Config.Cloudinit Mapping.Use Pool.Audit";
 
@@ -50,15 +51,15 @@ pub struct Volume {
 pub struct Vm {
     pub host: String,
     pub config: BTreeMap<String, String>,
-    /// What applies once QEMU is started again.
+    /// Changes that take effect when the VM next starts.
     pub pending: BTreeMap<String, String>,
     pub is_running: bool,
     pub is_under_ha: bool,
-    /// Whether HA is to start or stop it, and when it was asked.
+    /// Whether HA has been asked to start the VM (true) or to stop it (false), and when.
     pub ha_request: Option<(bool, Instant)>,
     pub pool: Option<String>,
     pub guest: Option<Arc<Node>>,
-    /// The name of the file that its disk was imported from.
+    /// The name of the file that the VM's disk was imported from.
     pub image: String,
 }
 
@@ -85,23 +86,24 @@ pub struct State {
     pub release: &'static str,
     /// Each host, with its status.
     pub hosts: Vec<(&'static str, &'static str)>,
-    /// Its one host is in no cluster.
+    /// Whether the only host is in no Proxmox cluster.
     pub is_standalone: bool,
     pub storages: Vec<Storage>,
     pub bridges: Vec<&'static str>,
     /// Each PCI mapping, with a host that has it.
     pub mappings: Vec<(&'static str, &'static str)>,
     pub pools: Vec<&'static str>,
-    /// Where started VMs boot as Talos nodes.
+    /// The LAN on which started VMs boot as Talos nodes.
     pub lan: Option<Arc<Lan>>,
     pub volumes: Vec<Volume>,
     pub vms: BTreeMap<u64, Vm>,
-    /// The token's, on every path.
+    /// The privileges that the token has. They apply to every path.
     pub privileges: Vec<&'static str>,
-    /// The next task of this type ends with this text. It does its work only for a warning.
-    pub task_endings: Vec<(&'static str, &'static str)>,
+    /// Pairs of a task type and an exit status. The next task of that type ends with that status.
+    /// The task still does its work if the status is a warning.
+    pub task_results: Vec<(&'static str, &'static str)>,
     /// Adds fields and enum values that today's API does not have.
-    pub is_from_the_future: bool,
+    pub has_unknown_fields: bool,
     pub task_time: Duration,
     tasks: Vec<Task>,
 }
@@ -121,12 +123,34 @@ impl Deref for Proxmox {
     }
 }
 
+impl Cloud for Proxmox {
+    fn variables(&self) -> Variables {
+        vec![("PROXMOX_VE_ENDPOINT", self.url()), ("PROXMOX_VE_API_TOKEN", TOKEN.into())]
+    }
+
+    fn files(&self) -> Vec<(&'static str, String)> {
+        vec![("ca.pem", self.ca.clone())]
+    }
+
+    fn operation(request: &Request) -> Operation {
+        Operation::of_rest(request, request.path.contains("/tasks/"))
+    }
+
+    fn transient_error() -> Response {
+        error_response(596, "Connection timed out")
+    }
+
+    fn permanent_error() -> Response {
+        error_response(500, "cluster not ready - no quorum?")
+    }
+}
+
 impl Proxmox {
     pub fn start() -> Self {
         Self::start_at((server::own_loopback_address(), 0).into())
     }
 
-    /// Its certificate also names pve1.lan.
+    /// The certificate is valid for the address and for pve1.lan.
     pub fn start_at(address: SocketAddr) -> Self {
         let storage = |name, content, is_shared| Storage { name, content, is_shared };
         let state = Arc::new(Mutex::new(State {
@@ -165,7 +189,7 @@ impl Proxmox {
 
         let shared = state.clone();
         let server = Server::start_on(address, Some(tls.unwrap().into()), move |request| {
-            shared.lock().unwrap().answer(request)
+            shared.lock().unwrap().respond(request)
         });
         Self { server, state, ca: authority.pem(), fingerprint: pairs.join(":") }
     }
@@ -174,10 +198,10 @@ impl Proxmox {
         format!("https://{}", self.address())
     }
 
-    /// With every task that has had its time done.
+    /// Finishes every task whose time is up, and returns the state.
     pub fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
-        state.settle();
+        state.finish_due_tasks();
         state
     }
 
@@ -196,7 +220,7 @@ impl Proxmox {
     }
 }
 
-/// As before pve-http-server 5.2, the text is in the status line only.
-pub fn refusal(status: u16, reason: &str) -> Response {
+/// The reason is only in the status line, as it is before pve-http-server 5.2.
+pub fn error_response(status: u16, reason: &str) -> Response {
     Response { reason: reason.into(), ..Response::json(status, &serde_json::json!({"data": null})) }
 }

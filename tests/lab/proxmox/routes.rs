@@ -1,16 +1,18 @@
+//! The API's top-level routes, and its tasks.
+
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::{State, TOKEN, Task, refusal};
+use super::{State, TOKEN, Task, error_response};
 use crate::lab::server::{Request, Response};
 
-pub type Answer = Result<Value, Response>;
+pub type ApiResult = Result<Value, Response>;
 pub type Parameters = BTreeMap<String, String>;
 
 pub fn failure(reason: &str) -> Response {
-    refusal(500, reason)
+    error_response(500, reason)
 }
 
 pub fn bad_parameter(name: &str, why: &str) -> Response {
@@ -21,32 +23,32 @@ pub fn bad_parameter(name: &str, why: &str) -> Response {
 }
 
 impl State {
-    pub(super) fn answer(&mut self, request: &Request) -> Response {
-        self.settle();
+    pub(super) fn respond(&mut self, request: &Request) -> Response {
+        self.finish_due_tasks();
         if request.header("transfer-encoding").is_some() {
-            return refusal(501, "chunked transfer encoding not supported");
+            return error_response(501, "chunked transfer encoding not supported");
         }
         if matches!(&*request.method, "GET" | "DELETE") && !request.body.is_empty() {
-            return refusal(501, "Unexpected content for method");
+            return error_response(501, "Unexpected content for method");
         }
         if request.header("authorization") != Some(&format!("PVEAPIToken={TOKEN}")) {
-            return refusal(401, "invalid token value!");
+            return error_response(401, "invalid token value!");
         }
         self.route(request)
-            .map_or_else(|refusal| refusal, |data| Response::json(200, &json!({"data": data})))
+            .map_or_else(|response| response, |data| Response::json(200, &json!({"data": data})))
     }
 
-    fn route(&mut self, request: &Request) -> Answer {
+    fn route(&mut self, request: &Request) -> ApiResult {
         let mut parameters: Parameters = request.query.iter().cloned().collect();
         if request.header("content-type") == Some("application/x-www-form-urlencoded") {
             parameters.extend(url::form_urlencoded::parse(&request.body).into_owned());
         }
         let segments: Vec<&str> =
             request.path.trim_start_matches("/api2/json/").split('/').collect();
-        let (method, future) = (request.method.as_str(), self.is_from_the_future);
+        let (method, has_unknown_fields) = (request.method.as_str(), self.has_unknown_fields);
         match (method, &segments[..]) {
             ("GET", ["version"]) => {
-                let console = if future { "hologram" } else { "xtermjs" };
+                let console = if has_unknown_fields { "hologram" } else { "xtermjs" };
                 Ok(
                     json!({"release": self.release, "version": format!("{}.1", self.release), "repoid": "0123456789abcdef", "console": console}),
                 )
@@ -69,7 +71,8 @@ impl State {
                 }
                 Ok(entries.into())
             }
-            // The real one lags by seconds. This one never catches up.
+            // The real list lags by some seconds. This one is always empty, so that talosimg cannot
+            // rely on it.
             ("GET", ["cluster", "resources"]) => Ok(json!([])),
             ("GET", ["cluster", "mapping", "pci"]) => {
                 let show = |(id, host): &(&str, &str)| json!({"id": id, "description": "", "map": [format!("id=8086:4680,node={host},path=0000:00:02.0")]});
@@ -93,7 +96,7 @@ impl State {
             (_, ["nodes", host, rest @ ..]) => {
                 let host = if *host == "localhost" { self.hosts[0].0 } else { host };
                 if !self.hosts.contains(&(host, "online")) {
-                    return Err(refusal(595, "No route to host"));
+                    return Err(error_response(595, "No route to host"));
                 }
                 match (method, rest) {
                     ("GET", ["tasks", rest @ ..]) => self.tasks_of(host, rest, &parameters),
@@ -104,15 +107,15 @@ impl State {
                         .collect()),
                     (_, ["storage", rest @ ..]) => self.storage(request, host, rest, &parameters),
                     (_, ["qemu", rest @ ..]) => self.qemu(method, host, rest, parameters),
-                    _ => Err(refusal(501, "Method not implemented")),
+                    _ => Err(error_response(501, "Method not implemented")),
                 }
             }
-            _ => Err(refusal(501, "Method not implemented")),
+            _ => Err(error_response(501, "Method not implemented")),
         }
     }
 
     pub(super) fn require(&self, privilege: &str) -> Result<(), Response> {
-        let denied = || refusal(403, &format!("Permission check failed (/, {privilege})"));
+        let denied = || error_response(403, &format!("Permission check failed (/, {privilege})"));
         self.privileges.contains(&privilege).then_some(()).ok_or_else(denied)
     }
 
@@ -122,7 +125,7 @@ impl State {
         kind: &str,
         vmid: Option<u64>,
         work: impl FnOnce(&mut Self) -> Result<(), String> + Send + 'static,
-    ) -> Answer {
+    ) -> ApiResult {
         let subject = vmid.map(|id| id.to_string()).unwrap_or_default();
         let upid = format!(
             "UPID:{host}:{:08X}:00000001:60000000:{kind}:{subject}:ci@pve!talosimg:",
@@ -142,15 +145,15 @@ impl State {
         self.tasks.iter().any(|task| task.vmid == Some(vmid) && task.ended.is_none())
     }
 
-    pub(super) fn settle(&mut self) {
+    pub(super) fn finish_due_tasks(&mut self) {
         for at in 0..self.tasks.len() {
             let task = &mut self.tasks[at];
             let Some(work) = task.work.take_if(|_| task.started.elapsed() > self.task_time) else {
                 continue;
             };
             let (kind, vmid) = (task.upid.split(':').nth(5).unwrap().to_owned(), task.vmid);
-            let planned = self.task_endings.iter().position(|(planned, _)| *planned == kind);
-            let ending = planned.map_or("OK", |at| self.task_endings.remove(at).1);
+            let planned = self.task_results.iter().position(|(planned, _)| *planned == kind);
+            let ending = planned.map_or("OK", |at| self.task_results.remove(at).1);
             let done = if ending == "OK" || ending.starts_with("WARNINGS") {
                 work(self)
             } else {
@@ -163,13 +166,13 @@ impl State {
         }
     }
 
-    fn tasks_of(&self, host: &str, path: &[&str], parameters: &Parameters) -> Answer {
+    fn tasks_of(&self, host: &str, path: &[&str], parameters: &Parameters) -> ApiResult {
         let show = |task: &Task| {
             let parts: Vec<&str> = task.upid.split(':').collect();
             let mut shown = json!({"upid": task.upid, "node": parts[1], "pid": 1, "pstart": 1, "starttime": 1, "type": parts[5], "id": parts[6], "user": "ci@pve"});
             shown["status"] = if task.ended.is_some() {
                 "stopped"
-            } else if self.is_from_the_future {
+            } else if self.has_unknown_fields {
                 "queued"
             } else {
                 "running"

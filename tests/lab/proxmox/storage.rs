@@ -1,8 +1,10 @@
+//! The routes for storages and uploads.
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::routes::{Answer, Parameters, bad_parameter, failure};
+use super::routes::{ApiResult, Parameters, bad_parameter, failure};
 use super::{State, Storage, Volume};
 use crate::lab::disk::sha256;
 use crate::lab::server::{Request, Response};
@@ -13,7 +15,7 @@ struct Upload {
     contents: Vec<u8>,
 }
 
-/// Accepts only what pveproxy's pattern matching would: these parts, in this order.
+/// pveproxy parses an upload by pattern matching, so it accepts only these parts in this order.
 fn parse_upload(request: &Request) -> Option<Upload> {
     let boundary =
         request.header("content-type")?.strip_prefix("multipart/form-data; boundary=")?;
@@ -70,12 +72,12 @@ impl State {
         host: &str,
         path: &[&str],
         parameters: &Parameters,
-    ) -> Answer {
+    ) -> ApiResult {
         match (request.method.as_str(), path) {
             ("GET", []) => {
                 let visible =
                     self.storages.iter().filter(|_| self.require("Datastore.Audit").is_ok());
-                let kind = if self.is_from_the_future { "crystal" } else { "dir" };
+                let kind = if self.has_unknown_fields { "crystal" } else { "dir" };
                 let show = |storage: &Storage| json!({"storage": storage.name, "content": storage.content, "type": kind, "shared": u8::from(storage.is_shared), "active": 1, "enabled": 1});
                 Ok(visible.map(show).collect())
             }
@@ -98,11 +100,11 @@ impl State {
                 })
             }
             ("POST", [name, "upload"]) => self.upload(request, host, name),
-            _ => Err(super::refusal(501, "Method not implemented")),
+            _ => Err(super::error_response(501, "Method not implemented")),
         }
     }
 
-    fn upload(&mut self, request: &Request, host: &str, storage: &str) -> Answer {
+    fn upload(&mut self, request: &Request, host: &str, storage: &str) -> ApiResult {
         let Upload { fields, name, contents } =
             parse_upload(request).ok_or_else(|| failure("upload failed"))?;
         self.require("Datastore.AllocateTemplate")?;
@@ -117,7 +119,7 @@ impl State {
         }
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
         let (id, host) = (format!("{storage}:import/{name}"), host.to_owned());
-        // The task runs on the host that took the connection.
+        // The task runs on the host that accepted the connection, not on the one in the path.
         self.start_task(self.hosts[0].0, "imgcopy", None, move |state| {
             if fields.get("checksum").is_some_and(|sum| *sum != sha256(&contents)) {
                 return Err("checksum mismatch".into());

@@ -1,15 +1,17 @@
+//! The routes for VMs.
+
 use serde_json::{Value, json};
 
-use super::guest::part;
-use super::routes::{Answer, Parameters, bad_parameter, failure};
+use super::guest::property;
+use super::routes::{ApiResult, Parameters, bad_parameter, failure};
 use super::{State, Vm};
 use crate::lab::disk::sha256;
 use crate::lab::server::Response;
 
 const BUSY: &str = "can't lock file '/var/lock/qemu-server/lock.conf' - got timeout";
 const DISKS: [&str; 5] = ["scsi", "virtio", "efidisk", "tpmstate", "ide"];
-/// All other changes to a running VM stay pending.
-const HOT: [&str; 6] = ["description", "name", "onboot", "protection", "tags", "virtio"];
+/// These options change at once on a running VM. A change to any other stays pending.
+const HOT_PLUGGABLE: [&str; 6] = ["description", "name", "onboot", "protection", "tags", "virtio"];
 const IMAGE_MIB: u64 = 4247;
 
 fn family(key: &str) -> &str {
@@ -21,7 +23,7 @@ fn mebibytes(size: &str) -> u64 {
     number.parse::<u64>().unwrap() << if unit == "G" { 10 } else { 0 }
 }
 
-/// As Proxmox writes it back.
+/// The value in the form in which Proxmox stores and returns it.
 fn normalised(key: &str, value: &str) -> String {
     let mut parts: Vec<String> =
         value.split(if key == "tags" { ';' } else { ',' }).map(String::from).collect();
@@ -50,7 +52,7 @@ impl Vm {
             self.config.remove(key);
         }
         for (key, value) in options {
-            let is_held = self.is_running && !HOT.contains(&family(&key));
+            let is_held = self.is_running && !HOT_PLUGGABLE.contains(&family(&key));
             let value = normalised(&key, &value);
             if is_held { &mut self.pending } else { &mut self.config }.insert(key, value);
         }
@@ -59,7 +61,8 @@ impl Vm {
 }
 
 impl State {
-    /// An option with no privilege of its own is root's.
+    /// Checks the token's privileges for each option. Only root may set an option that has no
+    /// privilege of its own.
     fn check_options(&self, host: &str, options: &Parameters) -> Result<(), Response> {
         for (name, value) in options {
             let needed: &[&str] = match family(name) {
@@ -73,7 +76,7 @@ impl State {
                 "agent" | "bios" | "description" | "name" | "onboot" | "ostype" | "tags" => {
                     &["VM.Config.Options"]
                 }
-                "net" if !self.bridges.contains(&part(value, "bridge").unwrap()) => {
+                "net" if !self.bridges.contains(&property(value, "bridge").unwrap()) => {
                     return Err(failure("bridge does not exist"));
                 }
                 "net" => &["VM.Config.Network", "SDN.Use"],
@@ -81,7 +84,7 @@ impl State {
                 "hostpci"
                     if self
                         .mappings
-                        .contains(&(part(value, "mapping").unwrap_or("none"), host)) =>
+                        .contains(&(property(value, "mapping").unwrap_or("none"), host)) =>
                 {
                     &["VM.Config.HWType", "Mapping.Use"]
                 }
@@ -103,7 +106,7 @@ impl State {
         host: &str,
         path: &[&str],
         options: Parameters,
-    ) -> Answer {
+    ) -> ApiResult {
         let [vmid, path @ ..] = path else {
             return if method == "GET" {
                 Ok(self.list_vms(host))
@@ -190,7 +193,7 @@ impl State {
                     Ok(())
                 })
             }
-            _ => Err(super::refusal(501, "Method not implemented")),
+            _ => Err(super::error_response(501, "Method not implemented")),
         }
     }
 
@@ -198,7 +201,7 @@ impl State {
         let mut config = vm.config.clone();
         config.extend(vm.pending.clone().into_iter().filter(|_| !options.contains_key("current")));
         config.insert("digest".into(), vm.digest());
-        config.extend(self.is_from_the_future.then(|| ("bios".into(), "quantum".into())));
+        config.extend(self.has_unknown_fields.then(|| ("bios".into(), "quantum".into())));
         let typed = |(key, value): (String, String)| match value.parse::<u64>() {
             Ok(number)
                 if ["cores", "sockets", "onboot", "balloon", "protection"].contains(&&*key) =>
@@ -212,7 +215,7 @@ impl State {
 
     fn show_vm(&self, vmid: u64, vm: &Vm) -> Value {
         let status = match () {
-            () if self.is_from_the_future => "dreaming",
+            () if self.has_unknown_fields => "dreaming",
             () if vm.is_running => "running",
             () => "stopped",
         };
@@ -229,7 +232,7 @@ impl State {
         visible.map(|(vmid, vm)| self.show_vm(*vmid, vm)).collect()
     }
 
-    fn create_vm(&mut self, host: &str, mut options: Parameters) -> Answer {
+    fn create_vm(&mut self, host: &str, mut options: Parameters) -> ApiResult {
         let vmid: u64 = options.remove("vmid").unwrap().parse().unwrap();
         let pool = options.remove("pool");
         self.require("VM.Allocate")?;
@@ -249,7 +252,7 @@ impl State {
         })
     }
 
-    fn add_disks(&mut self, host: &str, vmid: u64, mut options: Parameters) -> Answer {
+    fn add_disks(&mut self, host: &str, vmid: u64, mut options: Parameters) -> ApiResult {
         self.check_options(host, &options)?;
         let (mut volumes, mut image) = (Vec::new(), None);
         let made = self
@@ -264,7 +267,7 @@ impl State {
             if !self.storage_named(storage)?.content.contains("images") {
                 return Err(bad_parameter("storage", "storage does not support vm images"));
             }
-            let source = part(rest, "import-from");
+            let source = property(rest, "import-from");
             let found = self
                 .volumes
                 .iter()
@@ -293,7 +296,7 @@ impl State {
         })
     }
 
-    fn resize(&mut self, host: &str, vmid: u64, options: Parameters) -> Answer {
+    fn resize(&mut self, host: &str, vmid: u64, options: Parameters) -> ApiResult {
         self.require("VM.Config.Disk")?;
         self.start_task(host, "resize", Some(vmid), move |state| {
             let disk = state
@@ -303,7 +306,7 @@ impl State {
                 .config
                 .get_mut(&options["disk"])
                 .ok_or("disk does not exist")?;
-            let (old, new) = (part(disk, "size").unwrap(), mebibytes(&options["size"]));
+            let (old, new) = (property(disk, "size").unwrap(), mebibytes(&options["size"]));
             if new < mebibytes(old) {
                 return Err("shrinking disks is not supported".into());
             }
@@ -314,8 +317,8 @@ impl State {
         })
     }
 
-    /// Only the volumes that its VMID owns go with it.
-    fn destroy_vm(&mut self, host: &str, vmid: u64) -> Answer {
+    /// Deletes the VM and the volumes that its VMID owns. Other attached volumes stay.
+    fn destroy_vm(&mut self, host: &str, vmid: u64) -> ApiResult {
         self.require("VM.Allocate")?;
         self.start_task(host, "qmdestroy", Some(vmid), move |state| {
             let is_own = |id: &str| {

@@ -1,4 +1,4 @@
-//! gRPC over HTTP/2 over TLS, on port 50000.
+//! The node's API server: gRPC over HTTP/2 and TLS, on port 50000.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -16,16 +16,18 @@ use super::calls::{Caller, DEADLINE_EXCEEDED};
 use super::wire::{Reader, message};
 use super::{Call, Fault, Node, pki};
 
-/// It listens at once. Dropping it drops every connection.
+/// Binds the port at once, and serves when the future is polled. Dropping the future closes every
+/// connection.
 pub fn serve(
     node: Arc<Node>,
     address: Ipv4Addr,
     mut tls: ServerConfig,
 ) -> impl Future<Output = ()> {
-    // Older nodes do not negotiate it, and newer ones insist.
+    // Older nodes do not negotiate ALPN, and newer ones require it.
     let needs_alpn = node.machine().minor() > 8;
     tls.alpn_protocols = if needs_alpn { vec![b"h2".to_vec()] } else { Vec::new() };
-    // A process that another test is just forking holds the last listener until it execs.
+    // Retry the bind. A process that another test has just forked holds a copy of the previous
+    // listener until it execs.
     let bind = |_| {
         std::net::TcpListener::bind((address, 50000))
             .map_err(|_| std::thread::sleep(std::time::Duration::from_millis(10)))
@@ -39,12 +41,12 @@ pub fn serve(
         let mut connections = JoinSet::new();
         while let Ok((stream, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
-            connections.spawn(converse(node.clone(), acceptor.clone(), stream, needs_alpn));
+            connections.spawn(serve_connection(node.clone(), acceptor.clone(), stream, needs_alpn));
         }
     }
 }
 
-async fn converse(
+async fn serve_connection(
     node: Arc<Node>,
     acceptor: TlsAcceptor,
     stream: TcpStream,
@@ -62,11 +64,11 @@ async fn converse(
     let (mut connection, mut calls) = (h2::server::handshake(stream).await.ok()?, JoinSet::new());
     loop {
         let (request, responder) = connection.accept().await?.ok()?;
-        calls.spawn(answer(node.clone(), caller, request, responder));
+        calls.spawn(serve_call(node.clone(), caller, request, responder));
     }
 }
 
-async fn answer(
+async fn serve_call(
     node: Arc<Node>,
     caller: Caller,
     request: Request<RecvStream>,
@@ -85,24 +87,24 @@ async fn answer(
         method => method,
     };
     let call = Call { node: node.lease(), method: method.into() };
-    let fault = node.world.hook.lock().unwrap()(&call);
+    let fault = node.lan_state.hook.lock().unwrap()(&call);
     let outcome = match fault {
         Some(Fault::Refuse(code, text)) => Err((code, text.into())),
         _ => node.call(method, &request, caller),
     };
-    node.world.calls.lock().unwrap().push(call);
+    node.lan_state.calls.lock().unwrap().push(call);
     if matches!(outcome, Err((DEADLINE_EXCEEDED, _))) {
         let etcd_timeout = node.machine().etcd_timeout;
         tokio::time::sleep(etcd_timeout).await;
     }
     match fault {
-        Some(Fault::Lose) => return None,
+        Some(Fault::LoseReply) => return None,
         Some(Fault::Hang) => std::future::pending().await,
         _ => {}
     }
     let head = Response::builder().header("content-type", "application/grpc").body(()).unwrap();
     let mut stream = responder.send_response(head, false).ok()?;
-    // A unary reply of these services is a list, with an entry for each node that was asked.
+    // In Talos's own services, a unary reply is a list with an entry for each node that was asked.
     let is_list = !path.starts_with("/cosi") && !["List", "Read", "EtcdSnapshot"].contains(&method);
     for reply in outcome.iter().flatten() {
         let reply = if is_list { message().bytes(1, reply).0 } else { reply.0.clone() };

@@ -20,19 +20,19 @@ const MODE_TRY: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    /// In maintenance mode.
+    /// A client without a certificate, which only maintenance mode accepts.
     Anyone,
     Admin,
 }
 
-pub type Outcome = Result<Vec<Writer>, (u32, String)>;
+pub type CallResult = Result<Vec<Writer>, (u32, String)>;
 
 pub fn refuse<T>(code: u32, text: impl Into<String>) -> Result<T, (u32, String)> {
     Err((code, text.into()))
 }
 
 impl Node {
-    pub(super) fn call(&self, method: &str, request: &Reader, caller: Caller) -> Outcome {
+    pub(super) fn call(&self, method: &str, request: &Reader, caller: Caller) -> CallResult {
         if let Some(outcome) =
             (caller == Caller::Admin).then(|| self.day_two(method, request)).flatten()
         {
@@ -60,26 +60,28 @@ impl Node {
                 message().bytes(2, format!("boot-{}\n", machine.boots))
             }
             ("Read", _) if request.text(1) == "/system/state/config.yaml" => {
-                // Later versions keep that partition unmounted.
+                // From Talos 1.10 the STATE partition is not mounted, so the file cannot be read.
                 let saved = machine.saved.as_ref().filter(|_| machine.minor() < 10);
                 message().bytes(2, &saved.ok_or((NOT_FOUND, "no such file".into()))?.text)
             }
             ("Reboot", _) => {
-                machine.now.must_reboot = true;
+                machine.boot.must_reboot = true;
                 message()
             }
             ("EtcdMemberList", _) => {
-                let own = machine.etcd.filter(|_| machine.now.etcd_state == "Running");
-                let config = machine.now.active.clone().unwrap();
+                let own = machine.etcd.filter(|_| machine.boot.etcd_state == "Running");
+                let config = machine.boot.active.clone().unwrap();
                 drop(machine);
                 let elsewhere = || self.running_cluster(&config).filter(|_| request.number(1) == 0);
                 let cluster = own
                     .or_else(elsewhere)
                     .ok_or((DEADLINE_EXCEEDED, "context deadline exceeded".into()))?;
-                let members = self.world.cluster(cluster).members();
+                let members = self.lan_state.cluster(cluster).members();
                 message().each(
                     3,
-                    members.iter().map(|(id, name)| message().number(2, *id).bytes(3, name)),
+                    members.iter().map(|it| {
+                        message().number(2, it.id).bytes(3, &it.name).number(6, it.is_learner)
+                    }),
                 )
             }
             _ => return refuse(UNIMPLEMENTED, format!("unknown method {method}")),
@@ -92,15 +94,16 @@ impl Machine {
     fn apply(&mut self, request: &Reader, caller: Caller) -> Result<Writer, (u32, String)> {
         let (minor, mode, is_dry) = (self.minor(), request.number(4), request.number(5) == 1);
         let is_old_maintenance = caller == Caller::Anyone && minor <= 12;
-        // Even a dry run does this, before it reads the config.
+        // Any apply in another mode cancels the rollback of `try` mode. Talos does that even for a
+        // dry run, before it reads the config.
         if mode != MODE_TRY {
-            self.now.trial = None;
+            self.boot.try_rollback = None;
         }
         if mode == 0 && minor >= 14 && caller == Caller::Admin {
             return refuse(UNIMPLEMENTED, "the REBOOT mode is not supported");
         }
-        let has_config = caller == Caller::Anyone && self.now.active.is_some();
-        if minor == 13 && (self.now.must_reboot || has_config) {
+        let has_config = caller == Caller::Anyone && self.boot.active.is_some();
+        if minor == 13 && (self.boot.must_reboot || has_config) {
             return refuse(
                 FAILED_PRECONDITION,
                 "configuration was already applied and node is rebooting",
@@ -115,7 +118,7 @@ impl Machine {
                 false => refuse(INVALID_ARGUMENT, why),
             })?;
         config.validate(minor).or_else(|why| refuse(INVALID_ARGUMENT, why))?;
-        let active = self.now.active.as_ref().filter(|_| caller == Caller::Admin);
+        let active = self.boot.active.as_ref().filter(|_| caller == Caller::Admin);
         let reboots = active
             .is_some_and(|active| mode == 0 || minor < 14 && active.needs_reboot_for(&config));
         let details = format!("Config diff:\n{}", config.text);
@@ -135,11 +138,11 @@ impl Machine {
         let reply = reply.each(2, config.warnings());
         if mode == MODE_TRY {
             let seconds = request.each(6).next().map_or(60, |timeout| timeout.number(1));
-            self.begin_trial(config, Duration::from_secs(seconds));
+            self.begin_try_mode(config, Duration::from_secs(seconds));
             return Ok(reply);
         }
-        self.now.must_reboot |= reboots && mode != MODE_STAGED;
-        self.now.has_saved = true;
+        self.boot.must_reboot |= reboots && mode != MODE_STAGED;
+        self.boot.has_saved = true;
         if caller == Caller::Admin {
             self.saved = Some(config.clone());
         }
@@ -149,28 +152,29 @@ impl Machine {
         Ok(reply)
     }
 
-    pub(super) fn begin_trial(&mut self, config: Config, timeout: Duration) {
-        self.now.trial = self.now.active.clone().map(|before| (Instant::now() + timeout, before));
+    pub(super) fn begin_try_mode(&mut self, config: Config, timeout: Duration) {
+        self.boot.try_rollback =
+            self.boot.active.clone().map(|before| (Instant::now() + timeout, before));
         self.activate(config);
     }
 
     fn bootstrap(&mut self) -> Result<Writer, (u32, String)> {
-        let is_control_plane = self.now.active.as_ref().is_some_and(Config::is_control_plane);
-        match self.now.etcd_state {
+        let is_control_plane = self.boot.active.as_ref().is_some_and(Config::is_control_plane);
+        match self.boot.etcd_state {
             _ if !is_control_plane => refuse(
                 FAILED_PRECONDITION,
                 "bootstrap can only be performed on a control plane node",
             ),
             "" => refuse(FAILED_PRECONDITION, "bootstrap is not available yet"),
-            "Waiting" if !self.now.is_bootstrapped => {
+            "Waiting" if !self.boot.is_bootstrapped => {
                 refuse(FAILED_PRECONDITION, "time is not in sync yet")
             }
             _ if self.etcd.is_some() => refuse(ALREADY_EXISTS, "etcd data directory is not empty"),
-            _ if self.now.is_bootstrapped => Ok(message()),
+            _ if self.boot.is_bootstrapped => Ok(message()),
             _ => {
                 // The boot sequence ends here, long before etcd runs.
-                self.now.is_bootstrapped = true;
-                (self.now.stage, self.now.etcd_state) = ("running", "Finished");
+                self.boot.is_bootstrapped = true;
+                (self.boot.stage, self.boot.etcd_state) = ("running", "Finished");
                 Ok(message())
             }
         }
@@ -190,7 +194,7 @@ impl Machine {
                 .bytes(3, message().bytes(1, event))
                 .bytes(4, health)
         };
-        let etcd = match self.now.etcd_state {
+        let etcd = match self.boot.etcd_state {
             "" => None,
             "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
             "Preparing" => Some(service("etcd", "Preparing", "Running pre state")),
@@ -202,7 +206,7 @@ impl Machine {
             )),
             state => Some(service("etcd", state, "Health check successful")),
         };
-        let has_kubelet = etcd.is_some() || self.now.stage == "running";
+        let has_kubelet = etcd.is_some() || self.boot.stage == "running";
         let running = ["apid"].into_iter().chain(has_kubelet.then_some("kubelet"));
         message().each(
             2,
@@ -210,14 +214,15 @@ impl Machine {
         )
     }
 
-    /// Until its storage is mounted the folder is empty, whatever the disk holds.
-    fn list(&self, root: &str) -> Outcome {
-        if root != "/var/lib/etcd" || self.now.etcd_state.is_empty() {
+    /// Lists a folder. etcd's folder looks empty until its storage is mounted, whatever the disk
+    /// holds.
+    fn list(&self, root: &str) -> CallResult {
+        if root != "/var/lib/etcd" || self.boot.etcd_state.is_empty() {
             return refuse(UNKNOWN, format!("stat {root}: no such file or directory"));
         }
         let entry =
             |name: String, relative| message().bytes(2, name).number(6, true).bytes(9, relative);
-        let has_data = self.etcd.is_some() && self.now.etcd_state != "Waiting";
+        let has_data = self.etcd.is_some() && self.boot.etcd_state != "Waiting";
         let child = has_data.then(|| entry(format!("{root}/member"), "member"));
         Ok([entry(root.into(), ".")].into_iter().chain(child).collect())
     }

@@ -1,9 +1,10 @@
-//! A machine config as a node reads it, with a YAML parser that is not the product's.
+//! A machine config as a node reads it. The YAML parser is not the one that talosimg uses.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What Talos can change without a reboot, besides all of `cluster`.
+/// The keys of `machine` that Talos can change without a reboot. Every key of `cluster` can change
+/// so too.
 const IMMEDIATE: &str = "ca acceptedCAs time certSANs install network sysfs sysctls logging \
     controlPlane kubelet kernel registries pods seccompProfiles nodeAnnotations nodeLabels nodeTaints";
 const KUBELET_KEYS: &str = "image clusterDNS extraArgs extraMounts extraConfig \
@@ -22,7 +23,8 @@ pub fn texts(list: &Value) -> Vec<String> {
 }
 
 impl Config {
-    /// It knows the keys of `machine.kubelet` and one document's age, which is enough to refuse with.
+    /// Checks only the keys of `machine.kubelet`, and whether this Talos knows `HostnameConfig`.
+    /// That is enough for tests to provoke a refusal.
     pub fn parse(text: String, minor: u32) -> Result<Self, String> {
         let documents = yaml_serde::Deserializer::from_str(&text).map(Value::deserialize);
         let documents: Vec<Value> =
@@ -79,14 +81,14 @@ impl Config {
         name.as_str().unwrap_or("talos-abc-def")
     }
 
-    /// Its name in etcd.
+    /// The node's name as an etcd member.
     pub fn short_hostname(&self) -> &str {
         self.hostname().split('.').next().unwrap()
     }
 
     pub fn node_name(&self) -> &str {
-        let is_whole = self.main["machine"]["kubelet"]["registerWithFQDN"] == true;
-        if is_whole { self.hostname() } else { self.short_hostname() }
+        let is_fqdn = self.main["machine"]["kubelet"]["registerWithFQDN"] == true;
+        if is_fqdn { self.hostname() } else { self.short_hostname() }
     }
 
     pub fn has_external_cloud_provider(&self) -> bool {
@@ -94,7 +96,7 @@ impl Config {
             || self.main["machine"]["kubelet"]["extraArgs"]["cloud-provider"] == "external"
     }
 
-    /// What a real apply returns, and a dry run does not.
+    /// The warnings that a real apply returns. A dry run returns none.
     pub fn warnings(&self) -> Vec<&'static str> {
         let has_extensions = self.main["machine"]["install"]["extensions"].is_array();
         Vec::from_iter(has_extensions.then_some(".machine.install.extensions is deprecated"))
@@ -119,7 +121,8 @@ impl Config {
         self.main["cluster"]["network"]["cni"]["name"] != "none"
     }
 
-    /// Its settings for a link, which are silently unused if the link is not there.
+    /// The first entry of `machine.network.interfaces` that matches one of the links. Like Talos,
+    /// it silently ignores an entry that matches none.
     pub fn interface(&self, links: &[(String, String)]) -> &Value {
         let mut interfaces =
             self.main["machine"]["network"]["interfaces"].as_array().into_iter().flatten();

@@ -1,5 +1,5 @@
 //! What a bootstrap starts: one etcd and one API server, with the PKI of the node's config. Each
-//! control plane passes its port 6443 on to that server.
+//! control plane forwards its port 6443 to that one server.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,7 +14,7 @@ use time::OffsetDateTime;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::super::server::{Response, Server, own_loopback_address};
+use super::super::server::{Request, Response, Server, own_loopback_address};
 use super::config::{Config, texts};
 use super::pki::{self, Authority, Leaf, Renewable};
 
@@ -25,7 +25,7 @@ const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub enum Kubernetes {
     /// `etcd` and `kube-apiserver` from the PATH.
     Real,
-    /// It knows only `/readyz` and nodes, which have no pods.
+    /// A stand-in API server. It serves only `/readyz`, Nodes, and an empty list of pods.
     StandIn,
 }
 
@@ -34,11 +34,20 @@ pub struct Cluster {
     authority: Authority,
     names: Mutex<Vec<String>>,
     certificate: Arc<Renewable>,
-    members: Mutex<Vec<(u64, String)>>,
+    members: Mutex<Vec<Member>>,
     stand_in: Option<Server>,
-    /// A stand-in's nodes, by name.
+    /// The Node objects of the stand-in API server, by name.
     pub nodes: Nodes,
     _processes: Option<Processes>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub id: u64,
+    /// Empty for a member that was added and has never started.
+    pub name: String,
+    /// A learner is still copying the data, and has no vote.
+    pub is_learner: bool,
 }
 
 struct Processes {
@@ -89,8 +98,9 @@ impl Cluster {
         }
     }
 
-    /// A real control plane has its own server, whose certificate names it. Only a stand-in's is renewed.
-    pub fn certify(&self, address: Ipv4Addr) {
+    /// Adds a control plane's address to the API server's certificate, because a real control plane
+    /// has its own server that names it. This works only with the stand-in API server.
+    pub fn add_to_certificate(&self, address: Ipv4Addr) {
         let mut names = self.names.lock().unwrap();
         if !names.contains(&address.to_string()) {
             names.push(address.to_string());
@@ -99,43 +109,75 @@ impl Cluster {
         }
     }
 
-    /// A new machine takes the place of a member with its name.
+    /// Adds a voting member. A new machine takes the place of a member with its name.
     pub fn join(&self, hostname: &str) {
         let mut members = self.members.lock().unwrap();
-        if !members.iter().any(|(_, name)| name == hostname) {
-            members.push((fastrand::u64(1..), hostname.into()));
+        if !members.iter().any(|member| member.name == hostname) {
+            members.push(Member {
+                id: fastrand::u64(1..),
+                name: hostname.into(),
+                is_learner: false,
+            });
         }
     }
 
-    pub fn members(&self) -> Vec<(u64, String)> {
+    /// Adds the learner that a control plane leaves behind if it dies after it has asked to join,
+    /// and before its etcd has started. Returns the learner's id.
+    pub fn add_unstarted_learner(&self) -> u64 {
+        let learner = Member { id: fastrand::u64(1..), name: String::new(), is_learner: true };
+        self.members.lock().unwrap().push_mut(learner).id
+    }
+
+    /// Makes a member look as if it were still catching up, or promotes it. Returns its id.
+    pub fn set_learner(&self, hostname: &str, is_learner: bool) -> u64 {
+        let mut members = self.members.lock().unwrap();
+        let member = members.iter_mut().find(|member| member.name == hostname).unwrap();
+        member.is_learner = is_learner;
+        member.id
+    }
+
+    /// etcd takes one learner at a time, and every new member starts as a learner.
+    pub fn admits(&self, hostname: &str) -> bool {
+        let members = self.members();
+        members.iter().any(|member| member.name == hostname)
+            || members.iter().all(|member| !member.is_learner)
+    }
+
+    pub fn members(&self) -> Vec<Member> {
         self.members.lock().unwrap().clone()
     }
 
     /// Returns whether there was such a member.
-    pub fn remove(&self, is_it: impl Fn(&(u64, String)) -> bool) -> bool {
-        self.members.lock().unwrap().extract_if(.., |member| is_it(member)).count() > 0
+    pub fn remove(&self, matches: impl Fn(&Member) -> bool) -> bool {
+        self.members.lock().unwrap().extract_if(.., |member| matches(member)).count() > 0
     }
 
-    /// As Kubernetes does a while after a kubelet falls silent.
-    pub fn lose_sight_of(&self, hostname: &str) {
+    /// How many writes the stand-in API server has logged, other than the kubelets' own.
+    pub(super) fn write_count(&self) -> usize {
+        let is_write = |it: &Request| it.method != "GET" && it.line() != "POST /api/v1/nodes";
+        self.stand_in.as_ref().map_or(0, |api| api.count_where(is_write))
+    }
+
+    /// Marks the Node as not ready, as Kubernetes does some time after its kubelet stops reporting.
+    pub fn mark_not_ready(&self, hostname: &str) {
         if let Some(node) = self.nodes.lock().unwrap().get_mut(hostname) {
             node["status"]["conditions"][0]["status"] = "Unknown".into();
         }
     }
 
-    /// A stand-in's.
+    /// The names of the Nodes in the stand-in API server.
     pub fn registered(&self) -> Vec<String> {
         self.nodes.lock().unwrap().keys().cloned().collect()
     }
 
-    /// A stand-in's.
+    /// The names of the cordoned Nodes in the stand-in API server.
     pub fn cordoned(&self) -> Vec<String> {
         let mut nodes = self.nodes.lock().unwrap().clone();
         nodes.retain(|_, node| node["spec"]["unschedulable"] == true);
         nodes.into_keys().collect()
     }
 
-    /// A stand-in's.
+    /// The stand-in API server. Panics if the cluster has a real one.
     pub fn api(&self) -> &Server {
         self.stand_in.as_ref().unwrap()
     }
@@ -168,7 +210,7 @@ impl Cluster {
         request.body(patch.to_string()).send().await.is_ok()
     }
 
-    /// Whether Helm has installed a release with one of these names, which commas separate.
+    /// Whether Helm has installed a release with one of these comma-separated names.
     async fn has_release(&self, names: &str) -> bool {
         let path = format!("api/v1/secrets?labelSelector=name%20in%20({names}),status%3Ddeployed");
         self.get(&path).await.is_some_and(|list| list["items"][0].is_object())
@@ -193,7 +235,8 @@ impl Cluster {
         self.patch(&path, json!({"spec": {"taints": taints}})).await
     }
 
-    /// Talos cordons a stand-in's Node for an upgrade, unless it is cordoned already.
+    /// Cordons a Node in the stand-in API server, as Talos does for an upgrade. Returns false if
+    /// the Node was cordoned already.
     pub fn cordon_for_talos(&self, name: &str) -> bool {
         let mut nodes = self.nodes.lock().unwrap();
         let open = nodes.get_mut(name).filter(|node| node["spec"]["unschedulable"] != true);
@@ -206,7 +249,8 @@ impl Cluster {
         }
     }
 
-    /// With a kubelet's own rights, so that a real server refuses what it would refuse a kubelet.
+    /// Registers the Node with a kubelet's credentials, so that a real API server applies its rules
+    /// for kubelets.
     pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
         let (name, machine) = (config.node_name(), &config.main["machine"]);
         let (status, message) =
@@ -225,7 +269,8 @@ impl Cluster {
                 "nodeInfo": {"kubeletVersion": config.kubernetes()},
             },
         });
-        // Talos adds it afterwards, since a real server would not take it from a kubelet.
+        // A real API server would refuse this label from a kubelet, so real Talos adds it
+        // afterwards.
         if self.stand_in.is_some() && config.is_control_plane() {
             node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
         }
@@ -249,7 +294,7 @@ fn talos_cordon(is_on: bool) -> Value {
     })
 }
 
-/// RFC 7386.
+/// Applies a JSON merge patch (RFC 7386).
 fn merge(target: &mut Value, patch: &Value) {
     let Some(entries) = patch.as_object() else { return target.clone_from(patch) };
     for (key, value) in entries {
@@ -359,7 +404,8 @@ impl Processes {
     }
 }
 
-/// Whoever binds a VIP first holds it, until it goes down.
+/// Forwards port 6443 of `from` to the API server. For a VIP, the first node to bind the address
+/// holds it until that node goes down.
 pub async fn forward(from: Ipv4Addr, to: SocketAddr) {
     let listener = loop {
         match TcpListener::bind((from, 6443)).await {

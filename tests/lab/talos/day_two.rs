@@ -1,13 +1,14 @@
 //! Upgrades, resets and etcd's membership.
 
-use super::calls::{Outcome, refuse};
+use super::calls::{CallResult, refuse};
 use super::wire::{Reader, message};
-use super::{Config, Node, World};
+use super::{Config, LanState, Node};
 
 const UNKNOWN: u32 = 2;
 
-impl World {
-    /// Records it if some cluster of several members has too few of them running.
+impl LanState {
+    /// Records a lost quorum if an etcd cluster with several voting members has no running
+    /// majority.
     pub(super) fn check_quorum(&self) {
         let (nodes, clusters) = (self.nodes(), self.clusters.lock().unwrap().clone());
         for (index, cluster) in clusters.iter().enumerate() {
@@ -15,18 +16,19 @@ impl World {
                 nodes.iter().any(|node| {
                     let machine = node.machine();
                     let is_member =
-                        machine.etcd == Some(index) && machine.now.etcd_state == "Running";
+                        machine.etcd == Some(index) && machine.boot.etcd_state == "Running";
                     is_member
                         && machine
-                            .now
+                            .boot
                             .active
                             .as_ref()
                             .is_some_and(|config| config.short_hostname() == name)
                 })
             };
-            let members = cluster.members();
-            let running = members.iter().filter(|(_, name)| is_up(name)).count();
-            if members.len() > 1 && running <= members.len() / 2 {
+            let mut voters = cluster.members();
+            voters.retain(|member| !member.is_learner);
+            let running = voters.iter().filter(|member| is_up(&member.name)).count();
+            if voters.len() > 1 && running <= voters.len() / 2 {
                 *self.has_lost_quorum.lock().unwrap() = true;
             }
         }
@@ -34,15 +36,15 @@ impl World {
 }
 
 impl Node {
-    /// None for any other call.
-    pub(super) fn day_two(&self, method: &str, request: &Reader) -> Option<Outcome> {
+    /// Handles the calls for upgrades, resets and etcd. Returns None for any other call.
+    pub(super) fn day_two(&self, method: &str, request: &Reader) -> Option<CallResult> {
         let own = Some(self.machine())
-            .and_then(|machine| machine.etcd.filter(|_| machine.now.etcd_state == "Running"));
-        let cluster = own.map(|index| self.world.cluster(index));
+            .and_then(|machine| machine.etcd.filter(|_| machine.boot.etcd_state == "Running"));
+        let cluster = own.map(|index| self.lan_state.cluster(index));
         let mut machine = self.machine();
         Some(match (method, cluster) {
             ("Reset", _) if machine.fails_reset => {
-                machine.now.must_reboot = true;
+                machine.boot.must_reboot = true;
                 Ok(vec![message()])
             }
             ("Reset", _) => {
@@ -53,10 +55,10 @@ impl Node {
                 (machine.saved, machine.etcd) = (None, None);
                 machine.wiped = request.each(3).map(|partition| partition.text(1)).collect();
                 machine.system_disk.take_if(|_| request.text(3).is_empty());
-                machine.now.must_reboot = true;
+                machine.boot.must_reboot = true;
                 Ok(vec![message()])
             }
-            ("Upgrade", _) if machine.now.must_reboot => {
+            ("Upgrade", _) if machine.boot.must_reboot => {
                 refuse(9, "another installation/upgrade is already in progress")
             }
             ("Upgrade", _) if !machine.can_pull => {
@@ -81,11 +83,11 @@ impl Node {
                 machine.grub_args = machine.saved.as_ref().map(Config::kernel_args).unwrap();
                 machine.upgrade = (!machine.ignores_installer)
                     .then(|| (version.into(), name.rsplit('/').next().unwrap().into()));
-                machine.now.must_reboot = true;
+                machine.boot.must_reboot = true;
                 Ok(vec![message()])
             }
             ("EtcdSnapshot", Some(_)) => {
-                let data = crate::lab::disk::noise("etcd", 4096 * 20);
+                let data = crate::lab::disk::random_bytes("etcd", 4096 * 20);
                 let whole = [&data[..], &<sha2::Sha256 as sha2::Digest>::digest(&data)].concat();
                 Ok(whole.chunks(30_000).map(|chunk| message().bytes(2, chunk)).collect())
             }
@@ -94,13 +96,13 @@ impl Node {
                 refuse(UNKNOWN, "etcdserver: re-configuration failed")
             }
             ("EtcdLeaveCluster", Some(cluster)) => {
-                let name = machine.now.active.as_ref().unwrap().short_hostname();
-                cluster.remove(|(_, member)| member == name);
-                (machine.etcd, machine.now.etcd_state) = (None, "Finished");
+                let name = machine.boot.active.as_ref().unwrap().short_hostname();
+                cluster.remove(|member| member.name == name);
+                (machine.etcd, machine.boot.etcd_state) = (None, "Finished");
                 Ok(vec![message()])
             }
             ("EtcdRemoveMemberByID", Some(cluster))
-                if cluster.remove(|(id, _)| *id == request.number(1)) =>
+                if cluster.remove(|member| member.id == request.number(1)) =>
             {
                 Ok(vec![message()])
             }

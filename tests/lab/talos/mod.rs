@@ -1,15 +1,16 @@
-//! Stand-in Talos nodes, written from Talos's source. Each has the real ports on a loopback address
-//! of its own, real TLS, and reboots that drop its connections.
+//! Stand-in Talos nodes, whose behaviour follows Talos's source. Each listens on the real ports of
+//! its own loopback address and uses real TLS. A reboot drops its connections.
 //!
-//! As with real ones: a bootstrap looks only at that node's disk, so a second one founds a second
-//! cluster; a failed pull is never reported; and a worker's API waits for a control plane.
+//! They have the same pitfalls as real nodes. A bootstrap checks only that node's disk, so a second
+//! bootstrap creates a second cluster. A failed image pull is never reported. A worker's API does
+//! not start until it can reach a control plane.
 
 mod api;
 mod calls;
 pub mod config;
 mod control_plane;
 mod day_two;
-mod life;
+mod lifecycle;
 mod pki;
 mod resources;
 mod wire;
@@ -41,9 +42,9 @@ impl Disk {
     }
 }
 
-/// A machine's hardware, what is on its disk, and how it misbehaves.
+/// A machine's hardware, what is on its disk, and the faults that a test has set for it.
 pub struct Machine {
-    /// Its address under DHCP.
+    /// The address that the machine gets by DHCP.
     pub lease: Ipv4Addr,
     pub uuid: String,
     /// Each link's name and MAC.
@@ -55,41 +56,46 @@ pub struct Machine {
     pub system_disk: Option<&'static str>,
     /// The volumes below /var that have a partition of their own.
     pub partitions: Vec<&'static str>,
-    /// The partitions that its last reset named.
+    /// The partitions that the last reset was asked to wipe.
     pub wiped: Vec<String>,
-    /// What the last installer took from its config.
+    /// The extra kernel arguments that the last install or upgrade took from the config.
     pub grub_args: Vec<String>,
     pub saved: Option<Config>,
-    /// The cluster whose data its etcd has.
+    /// The index of the cluster whose etcd data is on the disk.
     pub etcd: Option<usize>,
     pub install_time: Duration,
     pub clock_skew: time::Duration,
     pub has_time: bool,
     pub can_pull: bool,
-    /// Talos does not notice if it cannot, since it gives the API server no probe.
+    /// Whether the API server can start. Talos does not notice if it cannot, because it gives the
+    /// server no probe.
     pub can_start_api: bool,
     pub has_secure_boot: bool,
-    /// After an install it boots its first image again.
+    /// The machine boots its old image again after an install or upgrade, which looks like a
+    /// rollback.
     pub ignores_installer: bool,
-    /// With a config that has this in it, it never comes up, or its pods fail.
-    pub dies_of: Option<&'static str>,
+    /// If the machine boots with a config that contains this text, it never comes up. If it gets
+    /// such a config while it runs, its static pods fail.
+    pub fatal_config_text: Option<&'static str>,
     pub boots: u32,
-    /// What comes before Talos at each boot. It is tried until it returns true.
+    /// Runs before Talos at each boot, and is retried until it returns true.
     pub firmware: Option<Arc<Firmware>>,
-    /// It accepts a reset, and then boots with all that it had.
+    /// The machine accepts a reset, but then boots with its config and data intact.
     pub fails_reset: bool,
-    /// How long a call to an etcd that is not there hangs. A real node outlasts any client.
+    /// How long a call hangs while etcd is not running. On a real node it hangs longer than any
+    /// client waits.
     pub etcd_timeout: Duration,
     /// How long Talos's own cordon stays after an upgrade.
     pub uncordon_time: Duration,
-    /// The version and schematic of its next boot.
+    /// The version and schematic that the next boot upgrades to.
     upgrade: Option<(String, String)>,
-    /// What a fatal error takes it back to, from an upgrade until it is running and ready.
+    /// The version and schematic that a fatal error would roll back to. It is set from an upgrade
+    /// until the node is running and ready.
     pub fallback: Option<(String, String)>,
-    pub now: Boot,
+    pub boot: Boot,
 }
 
-/// What a reboot forgets.
+/// The state of the current boot, which a reboot clears.
 #[derive(Default)]
 pub struct Boot {
     pub stage: &'static str,
@@ -99,19 +105,21 @@ pub struct Boot {
     pub has_cni: bool,
     is_bootstrapped: bool,
     must_reboot: bool,
-    /// When a config that was applied in `try` mode gives way, and to which one.
-    pub trial: Option<(Instant, Config)>,
+    /// For a config that was applied in `try` mode: when it is rolled back, and to which config.
+    pub try_rollback: Option<(Instant, Config)>,
     /// How often the active config has been set since it was loaded.
     config_updates: u32,
-    /// From Talos 1.10 the saved config is a resource, but only once this boot has saved one.
+    /// Whether this boot has saved a config. From Talos 1.10 the saved config is a resource, which
+    /// exists only after such a save.
     has_saved: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// The node's lease.
+    /// The node's DHCP address.
     pub node: Ipv4Addr,
-    /// Such as `Bootstrap`, with `DryRun` for such an `ApplyConfiguration`.
+    /// The gRPC method, such as `Bootstrap`. A dry run of `ApplyConfiguration` is logged as
+    /// `DryRun`.
     pub method: String,
 }
 
@@ -132,10 +140,10 @@ impl Call {
 
 #[derive(Clone, Copy)]
 pub enum Fault {
-    /// A gRPC status, and the call has no effect.
+    /// The call fails with this gRPC code and message, and has no effect.
     Refuse(u32, &'static str),
     /// The call takes effect, and its stream is reset.
-    Lose,
+    LoseReply,
     /// The call takes effect, and no reply comes.
     Hang,
 }
@@ -143,7 +151,7 @@ pub enum Fault {
 type Firmware = dyn Fn(&Node) -> bool + Send + Sync;
 type Hook = dyn FnMut(&Call) -> Option<Fault> + Send;
 
-struct World {
+struct LanState {
     kubernetes: Kubernetes,
     runtime: Handle,
     nodes: Mutex<Vec<Arc<Node>>>,
@@ -155,12 +163,12 @@ struct World {
 
 /// Some machines that can reach each other.
 pub struct Lan {
-    world: Arc<World>,
+    lan_state: Arc<LanState>,
     runtime: Option<Runtime>,
 }
 
 pub struct Node {
-    world: Arc<World>,
+    lan_state: Arc<LanState>,
     machine: Mutex<Machine>,
     power: Mutex<Option<JoinHandle<()>>>,
 }
@@ -174,7 +182,7 @@ impl Lan {
             .unwrap();
         let (nodes, clusters, calls, has_lost_quorum) = Default::default();
         let hook: Mutex<Box<Hook>> = Mutex::new(Box::new(|_| None));
-        let world = World {
+        let lan_state = LanState {
             kubernetes,
             runtime: runtime.handle().clone(),
             nodes,
@@ -183,10 +191,10 @@ impl Lan {
             hook,
             has_lost_quorum,
         };
-        Self { world: Arc::new(world), runtime: Some(runtime) }
+        Self { lan_state: Arc::new(lan_state), runtime: Some(runtime) }
     }
 
-    /// A machine with an empty disk and an ISO in its drive. It is off.
+    /// Adds a machine with an empty disk and a Talos ISO in its drive. It starts switched off.
     pub fn machine(&self) -> Arc<Node> {
         let lease = own_loopback_address();
         let [_, a, b, c] = lease.octets();
@@ -211,7 +219,7 @@ impl Lan {
             can_start_api: true,
             has_secure_boot: false,
             ignores_installer: false,
-            dies_of: None,
+            fatal_config_text: None,
             boots: 0,
             firmware: None,
             fails_reset: false,
@@ -219,62 +227,72 @@ impl Lan {
             uncordon_time: Duration::ZERO,
             upgrade: None,
             fallback: None,
-            now: Boot::default(),
+            boot: Boot::default(),
         };
         let node = Arc::new(Node {
-            world: self.world.clone(),
+            lan_state: self.lan_state.clone(),
             machine: machine.into(),
             power: Mutex::default(),
         });
-        self.world.nodes.lock().unwrap().push(node.clone());
+        self.lan_state.nodes.lock().unwrap().push(node.clone());
         node
     }
 
     /// The running machine with that address.
     pub fn node_at(&self, address: &str) -> Arc<Node> {
-        let is_it = |machine: &Machine| {
-            !machine.now.stage.is_empty() && machine.address().to_string() == address
+        let matches = |machine: &Machine| {
+            !machine.boot.stage.is_empty() && machine.address().to_string() == address
         };
-        self.world.nodes().into_iter().find(|node| is_it(&node.machine())).unwrap()
+        self.lan_state.nodes().into_iter().find(|node| matches(&node.machine())).unwrap()
     }
 
-    /// How many clusters have been founded.
+    /// How many etcd clusters have been bootstrapped.
     pub fn bootstraps(&self) -> usize {
-        self.world.clusters.lock().unwrap().len()
+        self.lan_state.clusters.lock().unwrap().len()
     }
 
     pub fn has_lost_quorum(&self) -> bool {
-        *self.world.has_lost_quorum.lock().unwrap()
+        *self.lan_state.has_lost_quorum.lock().unwrap()
     }
 
-    /// The newest one.
+    /// The cluster that was bootstrapped last.
     pub fn cluster(&self) -> Arc<Cluster> {
-        self.world.cluster(self.bootstraps() - 1)
+        self.lan_state.cluster(self.bootstraps() - 1)
     }
 
-    /// A load balancer in front of the first cluster.
-    pub fn balance(&self, address: Ipv4Addr) {
-        let world = self.world.clone();
-        self.world.runtime.spawn(async move {
-            let api = life::until(|| Some(world.clusters.lock().unwrap().first()?.address)).await;
+    /// Forwards port 6443 of this address to the first cluster's API server.
+    pub fn start_load_balancer(&self, address: Ipv4Addr) {
+        let lan_state = self.lan_state.clone();
+        self.lan_state.runtime.spawn(async move {
+            let api =
+                lifecycle::until(|| Some(lan_state.clusters.lock().unwrap().first()?.address))
+                    .await;
             control_plane::forward(address, api).await;
         });
     }
 
-    /// As a second `talosctl bootstrap` would.
-    pub fn found_by_hand(&self, config: &Config) -> usize {
-        let index = self.world.found(config, Vec::new());
-        self.world.cluster(index).join(config.short_hostname());
+    /// Creates another etcd cluster, as a second `talosctl bootstrap` would.
+    pub fn bootstrap_by_hand(&self, config: &Config) -> usize {
+        let index = self.lan_state.bootstrap_cluster(config, Vec::new());
+        self.lan_state.cluster(index).join(config.short_hostname());
         index
     }
 
-    /// Those since it was last asked.
+    /// Clears the log of Talos calls, and returns what was in it.
     pub fn take_calls(&self) -> Vec<Call> {
-        std::mem::take(&mut self.world.calls.lock().unwrap())
+        std::mem::take(&mut self.lan_state.calls.lock().unwrap())
+    }
+
+    /// How many of the logged calls to the nodes and to Kubernetes ask for a change.
+    pub fn change_count(&self) -> usize {
+        let clusters = self.lan_state.clusters.lock().unwrap().clone();
+        let calls = self.lan_state.calls.lock().unwrap();
+        calls.iter().filter(|call| call.changes_something()).count()
+            + clusters.iter().map(|cluster| cluster.write_count()).sum::<usize>()
     }
 
     pub fn before_each_call(&self, hook: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
-        *self.world.hook.lock().unwrap() = Box::new(hook);
+        *self.lan_state.hook.lock().unwrap() = Box::new(hook);
     }
 }
 
@@ -282,17 +300,17 @@ impl Drop for Lan {
     fn drop(&mut self) {
         drop(self.runtime.take());
         self.before_each_call(|_| None);
-        self.world.nodes.lock().unwrap().clear();
-        self.world.clusters.lock().unwrap().clear();
+        self.lan_state.nodes.lock().unwrap().clear();
+        self.lan_state.clusters.lock().unwrap().clear();
     }
 }
 
-impl World {
+impl LanState {
     fn nodes(&self) -> Vec<Arc<Node>> {
         self.nodes.lock().unwrap().clone()
     }
 
-    fn found(&self, config: &Config, addresses: Vec<Ipv4Addr>) -> usize {
+    fn bootstrap_cluster(&self, config: &Config, addresses: Vec<Ipv4Addr>) -> usize {
         let mut clusters = self.clusters.lock().unwrap();
         clusters.push(Arc::new(Cluster::start(config, addresses, self.kubernetes)));
         clusters.len() - 1
@@ -308,32 +326,33 @@ impl Machine {
         self.version.split('.').nth(1).unwrap().parse().unwrap()
     }
 
-    fn has_poison(&self) -> bool {
-        self.dies_of
-            .zip(self.now.active.as_ref())
-            .is_some_and(|(poison, config)| config.text.contains(poison))
+    fn has_fatal_config(&self) -> bool {
+        self.fatal_config_text
+            .zip(self.boot.active.as_ref())
+            .is_some_and(|(fatal_text, config)| config.text.contains(fatal_text))
     }
 
     /// What Talos's controllers do by themselves.
     fn reconcile(&mut self) {
-        if let Some((_, before)) = self.now.trial.take_if(|(end, _)| *end <= Instant::now()) {
+        if let Some((_, before)) = self.boot.try_rollback.take_if(|(end, _)| *end <= Instant::now())
+        {
             self.activate(before);
         }
-        if self.now.stage == "running" && !self.now.must_reboot && self.unmet().is_empty() {
+        if self.boot.stage == "running" && !self.boot.must_reboot && self.unmet().is_empty() {
             self.fallback = None;
         }
     }
 
     fn activate(&mut self, config: Config) {
-        self.now.config_updates += u32::from(self.now.active.replace(config).is_some());
+        self.boot.config_updates += u32::from(self.boot.active.replace(config).is_some());
     }
 
-    /// The name and reason of each condition that keeps it from being ready.
+    /// The name and reason of each condition that keeps the node from being ready.
     fn unmet(&self) -> Vec<(&'static str, String)> {
-        let now = &self.now;
-        let name = now.active.as_ref().map_or("", Config::node_name);
-        let awaits_etcd = !["", "Running", "Finished"].contains(&now.etcd_state);
-        let node_trouble = if now.is_registered {
+        let boot = &self.boot;
+        let name = boot.active.as_ref().map_or("", Config::node_name);
+        let awaits_etcd = !["", "Running", "Finished"].contains(&boot.etcd_state);
+        let node_reason = if boot.is_registered {
             "not ready".into()
         } else {
             format!("{name:?} status is not available yet")
@@ -341,26 +360,26 @@ impl Machine {
         let conditions = [
             (!self.has_time, "time", "time is not in sync".into()),
             (awaits_etcd, "services", "etcd not healthy".into()),
-            (now.stage != "running" && !awaits_etcd, "services", "kubelet not healthy".into()),
+            (boot.stage != "running" && !awaits_etcd, "services", "kubelet not healthy".into()),
             (
-                self.has_poison(),
+                self.has_fatal_config(),
                 "staticPods",
                 format!("kube-system/kube-apiserver-{name} not ready"),
             ),
-            (!now.has_cni, "nodeReady", format!("node {node_trouble}")),
+            (!boot.has_cni, "nodeReady", format!("node {node_reason}")),
         ];
         let unmet = conditions.into_iter().filter(|(is_unmet, ..)| *is_unmet);
         unmet.map(|(_, name, reason)| (name, reason)).collect()
     }
 
     pub fn is_in_service(&self) -> bool {
-        self.now.is_registered && !self.now.must_reboot
+        self.boot.is_registered && !self.boot.must_reboot
     }
 
-    /// A static address replaces the lease.
+    /// The static address of the active config, or else the DHCP address.
     pub fn address(&self) -> Ipv4Addr {
         let address = self
-            .now
+            .boot
             .active
             .as_ref()
             .and_then(|config| config.interface(&self.links)["addresses"][0].as_str());
@@ -382,58 +401,59 @@ impl Node {
     }
 
     pub fn switch_on(self: &Arc<Self>) {
-        *self.power.lock().unwrap() = Some(self.world.runtime.spawn(self.clone().live()));
+        *self.power.lock().unwrap() = Some(self.lan_state.runtime.spawn(self.clone().run()));
     }
 
-    /// Returns once it is in maintenance mode, if that is where it is going.
+    /// Switches the machine on. If it has no config, waits until it is in maintenance mode.
     pub fn power_on(self: &Arc<Self>) {
         self.switch_on();
-        while self.machine().saved.is_none() && self.machine().now.stage.is_empty() {
+        while self.machine().saved.is_none() && self.machine().boot.stage.is_empty() {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
     pub fn power_off(&self) {
-        if let Some(life) = self.power.lock().unwrap().take() {
-            life.abort();
-            self.world.runtime.block_on(life).ok();
+        if let Some(task) = self.power.lock().unwrap().take() {
+            task.abort();
+            self.lan_state.runtime.block_on(task).ok();
         }
         self.end_boot(true);
     }
 
-    /// Kubernetes notices only if it stays away.
+    /// Kubernetes does not notice a quick reboot. The Node becomes NotReady only if `stays_away` is
+    /// set.
     fn end_boot(&self, stays_away: bool) {
-        let ended = std::mem::take(&mut self.machine().now);
+        let ended = std::mem::take(&mut self.machine().boot);
         if let Some(config) = ended.active.filter(|_| stays_away) {
-            self.world
+            self.lan_state
                 .clusters
                 .lock()
                 .unwrap()
                 .iter()
-                .for_each(|cluster| cluster.lose_sight_of(config.node_name()));
+                .for_each(|cluster| cluster.mark_not_ready(config.node_name()));
         }
-        self.world.check_quorum();
+        self.lan_state.check_quorum();
     }
 
-    /// Edits its config as `talosctl edit machineconfig` would.
+    /// Edits the node's config as `talosctl edit machineconfig` would.
     #[track_caller]
     pub fn rewrite_config(&self, from: &str, to: &str) {
         let mut machine = self.machine();
         let text = &machine.saved.as_ref().unwrap().text;
         assert!(text.contains(from), "{from} is not in {text}");
         machine.saved = Some(Config::parse(text.replace(from, to), machine.minor()).unwrap());
-        machine.now.active = machine.saved.clone();
+        machine.boot.active = machine.saved.clone();
     }
 
-    /// As `talosctl patch machineconfig --mode try` would.
+    /// Edits the node's config as `talosctl patch machineconfig --mode try` would.
     pub fn try_config(&self, from: &str, to: &str, timeout: Duration) {
         let mut machine = self.machine();
-        let text = machine.now.active.as_ref().unwrap().text.replace(from, to);
+        let text = machine.boot.active.as_ref().unwrap().text.replace(from, to);
         let config = Config::parse(text, machine.minor()).unwrap();
-        machine.begin_trial(config, timeout);
+        machine.begin_try_mode(config, timeout);
     }
 
-    /// Empties its disk, as putting in a new one would.
+    /// Reboots the machine with an empty disk, as if the disk had been replaced.
     pub fn wipe(self: &Arc<Self>) {
         self.power_off();
         let mut machine = self.machine();

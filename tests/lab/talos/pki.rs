@@ -39,10 +39,10 @@ pub fn decode(text: &Value) -> String {
 }
 
 impl Authority {
-    /// From the `crt` and `key` of a machine config.
+    /// Reads an authority from the `crt` and `key` of a machine config.
     pub fn new(pair: &Value) -> Self {
         let (text, key) = (decode(&pair["crt"]), pem::parse(decode(&pair["key"])).unwrap());
-        // As in older nodes, the label selects the parser.
+        // The PEM label selects the parser, as it does in older Talos. So a wrong label fails.
         let key = match key.tag() {
             "ED25519 PRIVATE KEY" => PrivateKeyDer::Pkcs8(key.into_contents().into()),
             "EC PRIVATE KEY" => PrivateKeyDer::Sec1(key.into_contents().into()),
@@ -53,8 +53,8 @@ impl Authority {
         Self { pem: text, der, issuer }
     }
 
-    /// Maintenance mode's.
-    pub fn throwaway() -> Self {
+    /// A new authority, for the certificate of maintenance mode.
+    pub fn self_signed() -> Self {
         let (mut parameters, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let certificate = parameters.self_signed(&key).unwrap();
@@ -65,7 +65,7 @@ impl Authority {
         }
     }
 
-    /// Good for a day from `now`, as the node's clock has it.
+    /// The certificate is valid for a day from `now`, which is the time on the node's clock.
     pub fn issue(&self, user: &str, group: &str, names: Vec<String>, now: OffsetDateTime) -> Leaf {
         let mut parameters = CertificateParams::new(names).unwrap();
         (parameters.not_before, parameters.not_after) =
@@ -98,7 +98,8 @@ impl Authority {
     }
 }
 
-/// Talos wants the role, and a certificate that is good for nothing but a client.
+/// Talos requires the role `os:admin`, and a certificate that is valid only for client
+/// authentication.
 pub fn is_admin(certificate: &[u8]) -> bool {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).unwrap();
     let usage = certificate.extended_key_usage().unwrap().map(|usage| usage.value);

@@ -1,12 +1,13 @@
-//! The resources that a node shows. A type must be named in full, and exists from some version on.
+//! The COSI resources that a node serves. A request must give a type's full name, and older Talos
+//! versions lack some types.
 
 use serde_json::{Value, json};
 
 use super::Machine;
-use super::calls::{Caller, NOT_FOUND, Outcome, PERMISSION_DENIED, refuse};
+use super::calls::{CallResult, Caller, NOT_FOUND, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
-/// Each namespace, type and first minor.
+/// Each type's namespace, its name, and the first minor version of Talos that has it.
 const TYPES: [(&str, &str, u32); 14] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
@@ -24,7 +25,7 @@ const TYPES: [(&str, &str, u32); 14] = [
     ("runtime", "VolumeStatuses.block.talos.dev", 8),
 ];
 
-pub fn get(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
+pub fn get(machine: &Machine, request: &Reader, caller: Caller) -> CallResult {
     let found = all(machine, request, caller)?.into_iter().find(|(id, _)| *id == request.text(3));
     found.map_or_else(
         || refuse(NOT_FOUND, "resource doesn't exist"),
@@ -32,7 +33,7 @@ pub fn get(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
     )
 }
 
-pub fn list(machine: &Machine, request: &Reader, caller: Caller) -> Outcome {
+pub fn list(machine: &Machine, request: &Reader, caller: Caller) -> CallResult {
     Ok(all(machine, request, caller)?.into_iter().map(|(_, resource)| resource).collect())
 }
 
@@ -56,9 +57,9 @@ fn all(
             let spec = |text: &str| {
                 message().bytes(1, message().bytes(1, text)).bytes(2, json!(text).to_string())
             };
-            let is_shown = machine.now.has_saved && machine.minor() >= 10;
+            let is_shown = machine.boot.has_saved && machine.minor() >= 10;
             let saved = machine.saved.iter().filter(|_| is_shown).map(|it| ("persistent", it));
-            let active = machine.now.active.iter().map(|config| ("v1alpha1", config));
+            let active = machine.boot.active.iter().map(|config| ("v1alpha1", config));
             saved.chain(active).map(|(id, config)| (id.into(), spec(&config.text))).collect()
         }
         "ResourceDefinitions" => known()
@@ -74,11 +75,11 @@ fn all(
         name => {
             let as_yaml =
                 |(id, spec)| (id, message().bytes(2, yaml_serde::to_string(&spec).unwrap()));
-            facts(machine, name).into_iter().map(as_yaml).collect()
+            specs_of(machine, name).into_iter().map(as_yaml).collect()
         }
     };
     let resources = specs.into_iter().map(|(id, spec)| {
-        let version = if id == "v1alpha1" { machine.now.config_updates + 1 } else { 1 };
+        let version = if id == "v1alpha1" { machine.boot.config_updates + 1 } else { 1 };
         let name = message()
             .bytes(1, &namespace)
             .bytes(2, &kind)
@@ -100,7 +101,7 @@ fn aliases(plural: &str) -> [String; 3] {
     [plural, plural.trim_end_matches('s'), &initials].map(str::to_lowercase)
 }
 
-fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
+fn specs_of(machine: &Machine, name: &str) -> Vec<(String, Value)> {
     let one = |id: &str, spec| vec![(id.to_owned(), spec)];
     match name {
         "SystemInformations" => {
@@ -109,7 +110,7 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
         "PlatformMetadatas" => one("platformmetadata", json!({"platform": machine.platform})),
         "HostnameStatuses" => {
             let name =
-                machine.now.active.as_ref().map_or("talos-abc-def", |config| config.hostname());
+                machine.boot.active.as_ref().map_or("talos-abc-def", |config| config.hostname());
             one("hostname", json!({"hostname": name.split('.').next()}))
         }
         "SecurityStates" => one("securitystate", json!({"secureBoot": machine.has_secure_boot})),
@@ -165,14 +166,14 @@ fn facts(machine: &Machine, name: &str) -> Vec<(String, Value)> {
             disks.chain(others.concat()).collect()
         }
         _ => {
-            let now = &machine.now;
-            let is_judged = matches!(now.stage, "booting" | "running");
-            let unmet = machine.unmet().into_iter().filter(|_| is_judged);
+            let boot = &machine.boot;
+            let reports_readiness = matches!(boot.stage, "booting" | "running");
+            let unmet = machine.unmet().into_iter().filter(|_| reports_readiness);
             let unmet: Vec<Value> =
                 unmet.map(|(name, reason)| json!({"name": name, "reason": reason})).collect();
             one(
                 "machine",
-                json!({"stage": now.stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}),
+                json!({"stage": boot.stage, "status": {"ready": unmet.is_empty(), "unmetConditions": unmet}}),
             )
         }
     }

@@ -1,4 +1,4 @@
-//! Protobuf by field number, sharing nothing with the product's messages.
+//! Reads and writes protobuf by field number. It shares no definition with talosimg's messages.
 
 #[derive(Clone, Default)]
 pub struct Writer(pub Vec<u8>);
@@ -27,7 +27,7 @@ impl Writer {
         self.varint(field << 3).varint(value.into())
     }
 
-    /// Also a string or a message.
+    /// Writes a length-delimited field: bytes, a string or a message.
     pub fn bytes(self, field: u64, value: impl AsRef<[u8]>) -> Self {
         let mut writer = self.varint(field << 3 | 2).varint(value.as_ref().len() as u64);
         writer.0.extend(value.as_ref());
@@ -39,7 +39,7 @@ impl Writer {
     }
 }
 
-/// Each field's number, its value if that is a number, and its bytes if not.
+/// Each field as its number, its varint value, and its bytes if it is length-delimited.
 pub struct Reader(Vec<(u64, u64, Vec<u8>)>);
 
 impl Reader {

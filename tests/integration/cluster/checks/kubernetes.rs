@@ -1,16 +1,18 @@
-use super::Verdict::{Refused, Silent, Warned};
-use super::{Trial, document};
+//! Checks of labels, taints, node names and cluster components.
+
+use super::Expected::{Refused, Silent, Warned};
+use super::{RenderFixture, document};
 
 #[test]
 fn the_balancer_label_may_be_deleted_where_it_is_absent() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let no_workers = [("        web-1: {address: 192.0.2.21}\n", "")];
     for patch in [
         "machine: {nodeLabels: {node.kubernetes.io/exclude-from-external-load-balancers: {$patch: delete}}}",
         "[{op: remove, path: /machine/nodeLabels/node.kubernetes.io~1exclude-from-external-load-balancers}]",
     ] {
         for edits in [&no_workers[..], &[]] {
-            let config = trial.check(edits, patch, Silent).config();
+            let config = fixture.check(edits, patch, Silent).config();
             let labels = config[0]["machine"]["nodeLabels"].as_object().unwrap();
             assert_eq!(Vec::from_iter(labels.keys()), ["talosimg/cluster", "talosimg/node"]);
         }
@@ -19,11 +21,11 @@ fn the_balancer_label_may_be_deleted_where_it_is_absent() {
 
 #[test]
 fn what_may_be_installed_later_is_only_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let rotate = "machine: {kubelet: {extraArgs: {rotate-server-certificates: true}}}";
     let (no_approver, no_controller) =
         (Warned("p.yaml:1", "no approver"), Warned("p.yaml:1", "no controller"));
-    for (addons, patch, verdict) in [
+    for (addons, patch, expected) in [
         ("", "machine: {kubelet: {extraConfig: {serverTLSBootstrap: true}}}", no_approver),
         ("", "cluster: {externalCloudProvider: {enabled: true}}", no_controller),
         ("", "machine: {kubelet: {extraArgs: {cloud-provider: external}}}", no_controller),
@@ -33,22 +35,22 @@ fn what_may_be_installed_later_is_only_warned_of() {
         ("talos-ccm: {}", "", Silent),
         ("", rotate, no_approver),
     ] {
-        trial.check(&[("network: {}", &format!("addons: {{{addons}}}"))], patch, verdict);
+        fixture.check(&[("network: {}", &format!("addons: {{{addons}}}"))], patch, expected);
     }
     assert_eq!(
-        trial.config()[0]["machine"]["kubelet"]["extraArgs"]["rotate-server-certificates"],
+        fixture.config()[0]["machine"]["kubelet"]["extraArgs"]["rotate-server-certificates"],
         "true"
     );
 }
 
 #[test]
-fn the_kubernetes_registry_is_warned_of_where_it_finds_nobody() {
-    let Some(trial) = Trial::new() else { return };
+fn the_kubernetes_registry_is_warned_of_where_it_finds_no_node() {
+    let Some(fixture) = RenderFixture::new() else { return };
     let moved = "cluster:\n  discovery:\n    registries:\n      kubernetes: {disabled: false}\n      service: {disabled: true}";
     let gate = format!(
         "{moved}\n  apiServer: {{extraArgs: {{feature-gates: AuthorizeNodeWithSelectors=false}}}}"
     );
-    for (kubernetes, patch, verdict) in [
+    for (kubernetes, patch, expected) in [
         ("v1.32.0", moved, Warned("p.yaml:4", "finds no other node")),
         ("v1.34.0", &gate, Warned("p.yaml:4", "finds no other node")),
         ("v1.31.4", moved, Silent),
@@ -56,15 +58,15 @@ fn the_kubernetes_registry_is_warned_of_where_it_finds_nobody() {
         ("v1.32.0", &format!("{moved}\n    enabled: false"), Silent),
         ("v1.32.0", &moved.replace("true", "false"), Silent),
     ] {
-        trial.check(&[("network: {}", &format!("kubernetes: {kubernetes}"))], patch, verdict);
+        fixture.check(&[("network: {}", &format!("kubernetes: {kubernetes}"))], patch, expected);
     }
 }
 
 #[test]
 fn labels_and_taints_that_a_worker_may_not_set_are_named() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let taint = "machine: {nodeTaints: {gpu: 'true:NoSchedule'}}";
-    for (patch, verdict) in [
+    for (patch, expected) in [
         (
             "machine:\n  nodeLabels:\n    a: b\n    node-role.kubernetes.io/db: ''",
             Warned("p.yaml:4", ": web-1: Kubernetes does not"),
@@ -83,22 +85,26 @@ fn labels_and_taints_that_a_worker_may_not_set_are_named() {
             Silent,
         ),
     ] {
-        trial.check(&[], patch, verdict);
+        fixture.check(&[], patch, expected);
     }
-    trial.check(&[("web-1: {", "web-1: {taints: ['gpu=true:NoSchedule'], ")], taint, Silent);
+    fixture.check(&[("web-1: {", "web-1: {taints: ['gpu=true:NoSchedule'], ")], taint, Silent);
 }
 
 #[test]
 fn nodes_that_would_register_as_one_are_refused() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let (twins, in_full) = (
         [("cp-1", "db.east"), ("web-1", "db.west")],
         "machine: {kubelet: {registerWithFQDN: true}}",
     );
-    trial.check(&twins, "", Refused("talosimg.yaml:19", "registerWithFQDN"));
-    trial.check(&twins, in_full, Silent);
-    trial.check(&[("cp-1", "a.east"), ("web-1", "b.east")], "", Silent);
-    trial.check(&[], &document("HostnameConfig", "hostname: same"), Refused("p.yaml:2", "`same`"));
+    fixture.check(&twins, "", Refused("talosimg.yaml:19", "registerWithFQDN"));
+    fixture.check(&twins, in_full, Silent);
+    fixture.check(&[("cp-1", "a.east"), ("web-1", "b.east")], "", Silent);
+    fixture.check(
+        &[],
+        &document("HostnameConfig", "hostname: same"),
+        Refused("p.yaml:2", "`same`"),
+    );
     let control_planes = [
         ("network: {}", "endpoint: {host: k8s.example}"),
         (
@@ -106,7 +112,7 @@ fn nodes_that_would_register_as_one_are_refused() {
             "{cp.a: {address: 192.0.2.11}, cp.b: {address: 192.0.2.12}, other: {address: 192.0.2.13}}",
         ),
     ];
-    trial.check(
+    fixture.check(
         &control_planes,
         in_full,
         Refused("talosimg.yaml:15", "its etcd member is called `cp`"),

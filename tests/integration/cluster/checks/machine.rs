@@ -1,11 +1,13 @@
-use super::Verdict::{Refused, Silent, Warned};
-use super::{ON_PROXMOX, Trial, document};
+//! Checks of files, component flags, extensions and disk encryption.
+
+use super::Expected::{Refused, Silent, Warned};
+use super::{ON_PROXMOX, RenderFixture, document};
 
 #[test]
 fn files_that_fail_each_boot_are_refused() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let outside = Refused("p.yaml:4", "is created outside /var");
-    for (file, verdict) in [
+    for (file, expected) in [
         ("path: /opt/motd, op: create", outside),
         ("path: /variable/motd, op: create", outside),
         ("path: /etc/cri/conf.d/30-mine.part, op: create", outside),
@@ -17,13 +19,13 @@ fn files_that_fail_each_boot_are_refused() {
         ("path: /etc/nfsmount.conf, op: overwrite", Silent),
     ] {
         let patch = format!("machine:\n  files:\n  - {{path: /var/a, op: create}}\n  - {{{file}}}");
-        trial.check(&[], &patch, verdict);
+        fixture.check(&[], &patch, expected);
     }
 }
 
 #[test]
-fn flags_that_talos_keeps_are_refused_by_its_version() {
-    let Some(trial) = Trial::new() else { return };
+fn flags_that_talos_reserves_are_refused_by_its_version() {
+    let Some(fixture) = RenderFixture::new() else { return };
     for (talos, section, flag, is_denied) in [
         ("v1.12.6", "cluster/apiServer", "etcd-servers", true),
         ("v1.12.6", "cluster/apiServer", "audit-log-maxage", false),
@@ -44,43 +46,51 @@ fn flags_that_talos_keeps_are_refused_by_its_version() {
     ] {
         let patch = format!("{}:\n    extraArgs:\n      {flag}: x", section.replace('/', ":\n  "));
         let phrase = format!("the flag `{flag}`");
-        let verdict = if is_denied { Refused("p.yaml:4", &phrase) } else { Silent };
-        trial.check(&[("v1.12.6", talos)], &patch, verdict);
+        let expected = if is_denied { Refused("p.yaml:4", &phrase) } else { Silent };
+        fixture.check(&[("v1.12.6", talos)], &patch, expected);
     }
     let off = "machine: {controlPlane: {scheduler: {disabled: true}}}\ncluster: {scheduler: {extraArgs: {config: x}}}";
-    trial.check(&[], off, Silent);
-    trial.check(&[], "machine: {kubelet: {extraConfig: {port: 1}}}", Refused("p.yaml:1", "`port`"));
+    fixture.check(&[], off, Silent);
+    fixture.check(
+        &[],
+        "machine: {kubelet: {extraConfig: {port: 1}}}",
+        Refused("p.yaml:1", "`port`"),
+    );
 }
 
 #[test]
 fn an_extension_that_waits_for_its_config_is_named() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let config =
         |name| document("ExtensionServiceConfig", &format!("name: {name}, environment: [A=b]"));
-    for (extension, patch, verdict) in [
+    for (extension, patch, expected) in [
         ("tailscale", String::new(), Warned("talosimg.yaml:3", "`name: tailscale`")),
         ("siderolabs/nut-client", config("nut"), Warned("talosimg.yaml:3", "`name: nut-client`")),
         ("tailscale", config("tailscale"), Silent),
         ("multipath-tools, iscsi-tools", String::new(), Silent),
     ] {
-        trial.check(&[("extensions: []", &format!("extensions: [{extension}]"))], &patch, verdict);
+        fixture.check(
+            &[("extensions: []", &format!("extensions: [{extension}]"))],
+            &patch,
+            expected,
+        );
     }
-    trial.0.write("cp.yaml", config("lldpd"));
+    fixture.0.write("cp.yaml", config("lldpd"));
     let only_worker = Warned("talosimg.yaml:3", ": web-1: the extension lldpd");
-    trial.check(&[("extensions: []", "extensions: [lldpd]")], "", only_worker);
+    fixture.check(&[("extensions: []", "extensions: [lldpd]")], "", only_worker);
 }
 
 #[test]
 fn install_extensions_are_warned_of_where_they_do_nothing() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let patch = "machine:\n  install:\n    extensions: [{image: registry.invalid/a:1}]";
-    trial.check(&[("v1.12.6", "v1.10.8")], patch, Warned("p.yaml:3", "the image's `extensions`"));
-    trial.check(&[("v1.12.6", "v1.9.6")], patch, Silent);
+    fixture.check(&[("v1.12.6", "v1.10.8")], patch, Warned("p.yaml:3", "the image's `extensions`"));
+    fixture.check(&[("v1.12.6", "v1.9.6")], patch, Silent);
 }
 
 #[test]
 fn a_tpm_key_needs_a_tpm_and_secure_boot() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let encryption = |keys| format!("{{provider: luks2, keys: [{keys}]}}");
     let (only, with_spare) =
         (encryption("{slot: 0, tpm: {}}"), encryption("{slot: 0, tpm: {}}, {slot: 1, nodeID: {}}"));
@@ -89,7 +99,7 @@ fn a_tpm_key_needs_a_tpm_and_secure_boot() {
     let new = document("VolumeConfig", &format!("name: STATE, encryption: {only}"));
     let secure = ("extensions: []", "secureboot: true");
     let no_tpm = ("host: pve1", "host: pve1, machine: {tpm: false}");
-    for (edits, patch, verdict) in [
+    for (edits, patch, expected) in [
         (
             ON_PROXMOX.to_vec(),
             old(&only),
@@ -106,20 +116,20 @@ fn a_tpm_key_needs_a_tpm_and_secure_boot() {
         (vec![secure], old(&only), Silent),
         (ON_PROXMOX.to_vec(), old(&with_spare), Silent),
     ] {
-        trial.check(&edits, &patch, verdict);
+        fixture.check(&edits, &patch, expected);
     }
 }
 
 #[test]
 fn changing_a_file_below_var_that_nothing_creates_is_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let missing = Warned("p.yaml:4", "use `op: create`");
-    for (file, verdict) in [
+    for (file, expected) in [
         ("path: /var/etc/b, op: overwrite", missing),
         ("path: /var/etc/b, op: append", missing),
         ("path: /var/a, op: append", Silent),
     ] {
         let patch = format!("machine:\n  files:\n  - {{path: /var/a, op: create}}\n  - {{{file}}}");
-        trial.check(&[], &patch, verdict);
+        fixture.check(&[], &patch, expected);
     }
 }

@@ -1,4 +1,5 @@
-//! Inputs that Talos users get wrong. Each table has right inputs too, which must stay silent.
+//! The checks for common mistakes in a Talos config. Each table also has correct inputs, which must
+//! give no message.
 
 mod kubernetes;
 mod machine;
@@ -7,10 +8,10 @@ mod subnets;
 
 use serde_json::Value;
 
-use self::Verdict::{Refused, Silent, Warned};
+use self::Expected::{Refused, Silent, Warned};
 use crate::sandbox::Sandbox;
 
-/// The cluster's patch is `p.yaml`, and the control planes' `cp.yaml`.
+/// `p.yaml` patches every node, and `cp.yaml` patches the control planes.
 const PROJECT: &str = "version: 1
 talos: v1.12.6
 images: {node: {extensions: []}}
@@ -52,17 +53,18 @@ const ON_PROXMOX: [Edit; 4] = [
     ("{ip:", "{host: pve1, ip:"),
 ];
 
-/// With the start of the one message's place, such as `p.yaml:3`, and a phrase of it.
+/// The message that `render` must print. The first field is the start of its position, such as
+/// `p.yaml:3`. The second is a phrase that it must contain.
 #[derive(Clone, Copy, Debug)]
-enum Verdict<'a> {
+enum Expected<'a> {
     Silent,
     Warned(&'a str, &'a str),
     Refused(&'a str, &'a str),
 }
 
-struct Trial(Sandbox);
+struct RenderFixture(Sandbox);
 
-impl Trial {
+impl RenderFixture {
     fn new() -> Option<Self> {
         let sandbox = Sandbox::with_talosctl()?;
         sandbox.write("later.yaml", NO_CHANGE);
@@ -70,9 +72,10 @@ impl Trial {
         Some(Self(sandbox))
     }
 
-    /// Renders the project after the edits, and expects that one message or none.
+    /// Applies the edits, writes the patch and renders. Asserts that `render` prints only the
+    /// expected message.
     #[track_caller]
-    fn check(&self, edits: &[Edit], patch: &str, verdict: Verdict) -> &Self {
+    fn check(&self, edits: &[Edit], patch: &str, expected: Expected) -> &Self {
         let project = edits.iter().fold(PROJECT.to_owned(), |text, (from, to)| {
             assert!(text.contains(from), "{from}");
             text.replace(from, to)
@@ -87,16 +90,16 @@ impl Trial {
             matches!(messages[..], [only] if only.starts_with(&format!("{label}: {place}:")))
                 && run.stderr.contains(phrase)
         };
-        let is_right = match verdict {
+        let is_right = match expected {
             Silent => run.code == 0 && messages.is_empty(),
             Warned(place, phrase) => run.code == 0 && is_only("warning", place, phrase),
             Refused(place, phrase) => run.code == 2 && is_only("error", place, phrase),
         };
-        assert!(is_right, "expected {verdict:?} for {edits:?} and\n{patch}\ngot {}", run.stderr);
+        assert!(is_right, "expected {expected:?} for {edits:?} and\n{patch}\ngot {}", run.stderr);
         self
     }
 
-    /// The control plane's documents, once talosctl has accepted them.
+    /// Validates the control plane's config with talosctl, and returns its documents.
     #[track_caller]
     fn config(&self) -> Value {
         self.0.shell("talosctl validate -m metal -c out/cp-1.yaml").succeeds();
@@ -110,7 +113,7 @@ fn document(kind: &str, fields: &str) -> String {
 
 #[test]
 fn a_finding_is_traced_to_its_line_in_any_form_of_patch() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let nested = "patches:\n    - |\n      debug: false\n      ---\n      - op: add\n        path: /machine/type\n        value: init";
     for (edit, patch, place) in [
         (None, "machine:\n  env: {A: b}\n  type: init", "p.yaml:3"),
@@ -137,25 +140,25 @@ fn a_finding_is_traced_to_its_line_in_any_form_of_patch() {
         ),
         (Some(("patches: [p.yaml, later.yaml]", nested)), "", "talosimg.yaml:13"),
     ] {
-        trial.check(edit.as_slice(), patch, Refused(place, "founds a cluster"));
+        fixture.check(edit.as_slice(), patch, Refused(place, "founds a cluster"));
     }
 }
 
 #[test]
 fn a_later_patch_may_put_a_mistake_right() {
-    let Some(trial) = Trial::new() else { return };
-    trial.0.write("later.yaml", "[{op: add, path: /machine/files/0/op, value: create}]");
-    trial.check(&[], "machine: {files: [{path: /var/a, content: b}]}", Silent);
+    let Some(fixture) = RenderFixture::new() else { return };
+    fixture.0.write("later.yaml", "[{op: add, path: /machine/files/0/op, value: create}]");
+    fixture.check(&[], "machine: {files: [{path: /var/a, content: b}]}", Silent);
 }
 
 #[test]
 fn a_shared_patchs_mistake_is_printed_once_with_the_nodes_names() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let many = [(
         "        web-1: {address: 192.0.2.21}\n",
         "        web-1: {address: 192.0.2.21}\n        web-2: {address: 192.0.2.22}\n",
     )];
-    for (patch, verdict) in [
+    for (patch, expected) in [
         ("machine:\n  sysctl: {a: b}", Refused("p.yaml:2", ": cp-1, web-1, web-2: unknown key")),
         ("machine: {type: init}", Refused("p.yaml:1", ": cp-1, web-1, web-2: a node of type")),
         (
@@ -163,7 +166,7 @@ fn a_shared_patchs_mistake_is_printed_once_with_the_nodes_names() {
             Warned("p.yaml:1", ": web-1, web-2: Kubernetes"),
         ),
     ] {
-        trial.check(&many, patch, verdict);
+        fixture.check(&many, patch, expected);
     }
 }
 

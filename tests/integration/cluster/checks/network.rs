@@ -1,7 +1,9 @@
+//! Checks of links, addresses, name servers and the host firewall.
+
 use serde_json::{Value, json};
 
-use super::Verdict::{Refused, Silent, Warned};
-use super::{Edit, ON_PROXMOX, STATIC_IPV4, STATIC_IPV6, Trial, document};
+use super::Expected::{Refused, Silent, Warned};
+use super::{Edit, ON_PROXMOX, RenderFixture, STATIC_IPV4, STATIC_IPV6, document};
 
 fn interfaces(entries: &str) -> String {
     format!("machine: {{network: {{interfaces: [{entries}]}}}}\n")
@@ -16,7 +18,7 @@ fn holders(config: &Value) -> Vec<&str> {
 
 #[test]
 fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let bond = |ports| {
         interfaces(&format!("{{interface: bond0, bond: {{mode: active-backup, {ports}}}}}"))
     };
@@ -31,7 +33,7 @@ fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
     );
     let (named, mac) = ("interface: eno1,", "mac: '02:00:00:00:0a:01',");
     let unsure = Warned("cp.yaml:1", "may be a port of the bond bond0");
-    for (keys, patch, holder, verdict) in [
+    for (keys, patch, holder, expected) in [
         (named, by_name.clone(), "bond0", Silent),
         (named, bond_document("eno1, eno2"), "bond0", Silent),
         (named, interfaces("{interface: br0, bridge: {interfaces: [eno1]}}"), "br0", Silent),
@@ -67,25 +69,25 @@ fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
         (named, by_mac.clone(), "eno1", unsure),
         ("", by_mac, "selected", unsure),
     ] {
-        trial.0.write("cp.yaml", &patch);
+        fixture.0.write("cp.yaml", &patch);
         let keys = format!("cp-1: {{{keys} ");
-        let config = trial
-            .check(&[STATIC_IPV4[0], STATIC_IPV4[1], ("cp-1: {", &keys)], "", verdict)
+        let config = fixture
+            .check(&[STATIC_IPV4[0], STATIC_IPV4[1], ("cp-1: {", &keys)], "", expected)
             .config();
         assert_eq!(holders(&config), [holder], "{keys}\n{patch}");
     }
-    trial.0.write("cp.yaml", interfaces("{interface: br0, bridge: {interfaces: [eth0]}}"));
-    assert_eq!(holders(&trial.check(&ON_PROXMOX, "", Silent).config()), ["br0"]);
+    fixture.0.write("cp.yaml", interfaces("{interface: br0, bridge: {interfaces: [eth0]}}"));
+    assert_eq!(holders(&fixture.check(&ON_PROXMOX, "", Silent).config()), ["br0"]);
 }
 
 #[test]
 fn a_patchs_own_address_on_a_port_is_named() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let port = "{interface: eno2, addresses: [198.51.100.5/24]}";
     let old = interfaces(&format!("{{interface: br0, bridge: {{interfaces: [eno2]}}}},\n  {port}"));
-    trial.check(&[], &old, Refused("p.yaml:2", "put the address on br0"));
+    fixture.check(&[], &old, Refused("p.yaml:2", "put the address on br0"));
     let new = interfaces(port) + &document("BridgeConfig", "name: br0, links: [eno2]");
-    trial.check(
+    fixture.check(
         &STATIC_IPV4.into_iter().chain([("{ip:", "{interface: eno1, ip:")]).collect::<Vec<_>>(),
         &new,
         Warned("p.yaml:1", "a port of the bridge br0"),
@@ -94,7 +96,7 @@ fn a_patchs_own_address_on_a_port_is_named() {
 
 #[test]
 fn a_gateway_outside_the_subnet_gets_a_route_of_its_own() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     for (base, from, to, host_route, default) in [
         (&STATIC_IPV4[..], "192.0.2.1", "192.0.2.1", None, "0.0.0.0/0"),
         (&STATIC_IPV4, "192.0.2.1", "203.0.113.1", Some("203.0.113.1/32"), "0.0.0.0/0"),
@@ -102,19 +104,19 @@ fn a_gateway_outside_the_subnet_gets_a_route_of_its_own() {
         (&STATIC_IPV6, "fe80::1", "2001:db8:ff::1", Some("2001:db8:ff::1/128"), "::/0"),
     ] {
         let (old, new) = (base[0].1, base[0].1.replace(from, to));
-        let config = trial.check(&[base, &[(old, &new)]].concat(), "", Silent).config();
+        let config = fixture.check(&[base, &[(old, &new)]].concat(), "", Silent).config();
         let mut routes = Vec::from_iter(host_route.map(|network| json!({"network": network})));
         routes.push(json!({"network": default, "gateway": to}));
         assert_eq!(config[0]["machine"]["network"]["interfaces"][0]["routes"], json!(routes));
     }
     let with =
         |base: &[Edit<'static>], gateway| [base, &[("gateway: 192.0.2.1", gateway)]].concat();
-    trial.check(
+    fixture.check(
         &with(&STATIC_IPV4, "gateway: 'fe80::1'"),
         "",
         Refused("talosimg.yaml:7", "another IP family"),
     );
-    trial.check(
+    fixture.check(
         &with(&ON_PROXMOX, "gateway: 203.0.113.1"),
         "",
         Warned("talosimg.yaml:7", "until it has its config"),
@@ -123,8 +125,8 @@ fn a_gateway_outside_the_subnet_gets_a_route_of_its_own() {
 
 #[test]
 fn an_ip_at_the_edge_of_its_subnet_is_named() {
-    let Some(trial) = Trial::new() else { return };
-    for (subnet, ip, verdict) in [
+    let Some(fixture) = RenderFixture::new() else { return };
+    for (subnet, ip, expected) in [
         ("198.51.100.0/24", "198.51.100.0", Refused("talosimg.yaml:15", "the network address")),
         ("198.51.100.0/30", "198.51.100.3", Refused("talosimg.yaml:15", "the broadcast address")),
         ("198.51.100.0/23", "198.51.100.255", Silent),
@@ -138,20 +140,20 @@ fn an_ip_at_the_edge_of_its_subnet_is_named() {
             format!("network: {{nodes: '{subnet}', dns: '2001:db8:1::53'}}"),
             format!("ip: '{ip}'"),
         );
-        trial.check(&[("network: {}", &network), ("address: 192.0.2.11", &ip)], "", verdict);
+        fixture.check(&[("network: {}", &network), ("address: 192.0.2.11", &ip)], "", expected);
     }
 }
 
 #[test]
 fn name_servers_join_a_resolver_document() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let dns = [("network: {}", "network: {dns: [192.0.2.53, '2001:db8::53']}")];
     for (fields, servers) in [
         ("nameservers: [{address: 192.0.2.54}]", &["192.0.2.53", "2001:db8::53", "192.0.2.54"][..]),
         ("nameservers: [{address: 192.0.2.53}]", &["2001:db8::53", "192.0.2.53"]),
         ("searchDomains: {disableDefault: true}", &["192.0.2.53", "2001:db8::53"]),
     ] {
-        let config = trial.check(&dns, &document("ResolverConfig", fields), Silent).config();
+        let config = fixture.check(&dns, &document("ResolverConfig", fields), Silent).config();
         let servers: Value = servers.iter().map(|ip| json!({"address": ip})).collect();
         assert_eq!(config[2]["nameservers"], servers);
     }
@@ -160,14 +162,14 @@ fn name_servers_join_a_resolver_document() {
         ("time: {servers: [a.example]}", "TimeSyncConfig", "enabled: true"),
     ] {
         let patch = format!("machine: {{{old}}}\n{}", document(kind, fields));
-        trial.check(&[], &patch, Refused("p.yaml:1", &format!("beside a {kind}")));
+        fixture.check(&[], &patch, Refused("p.yaml:1", &format!("beside a {kind}")));
     }
 }
 
 #[test]
 fn an_ipv6_node_needs_an_ipv6_name_server() {
-    let Some(trial) = Trial::new() else { return };
-    for (dns, patch, verdict) in [
+    let Some(fixture) = RenderFixture::new() else { return };
+    for (dns, patch, expected) in [
         ("", String::new(), Warned("talosimg.yaml:7", "fallback name servers are IPv4")),
         (
             ", dns: 192.0.2.53",
@@ -178,21 +180,21 @@ fn an_ipv6_node_needs_an_ipv6_name_server() {
         ("", document("ResolverConfig", "nameservers: [{address: '2001:db8::53'}]"), Silent),
         ("", interfaces("{interface: eno2, dhcp: true}"), Silent),
     ] {
-        trial.check(
+        fixture.check(
             &[&STATIC_IPV6[..], &[(", dns: '2001:db8::53'", dns)]].concat(),
             &patch,
-            verdict,
+            expected,
         );
     }
 }
 
 #[test]
 fn a_link_document_that_stops_dhcp_is_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let vlan = document("VLANConfig", "name: eno1.7, parent: eno1, vlanID: 7");
     let dhcp = |link| document("DHCPv4Config", &format!("name: {link}"));
     let stops = Warned("p.yaml:2", "add a `DHCPv4Config`");
-    for (edits, patch, verdict) in [
+    for (edits, patch, expected) in [
         (&[][..], vlan.clone(), stops),
         (&[], document("LinkConfig", "name: eno1, mtu: 9000"), stops),
         (&[], document("DHCPv6Config", "name: eno1"), stops),
@@ -202,18 +204,18 @@ fn a_link_document_that_stops_dhcp_is_warned_of() {
         (&[], document("LinkAliasConfig", "name: net0, selector: {match: 'true'}"), Silent),
         (&STATIC_IPV4, vlan, Silent),
     ] {
-        trial.check(edits, &patch, verdict);
+        fixture.check(edits, &patch, expected);
     }
-    trial.0.write(
+    fixture.0.write(
         "cp.yaml",
         document("LinkConfig", "name: eno1, addresses: [{address: 192.0.2.11/24}]"),
     );
-    trial.check(&[], "", Silent);
+    fixture.check(&[], "", Silent);
 }
 
 #[test]
 fn a_firewall_that_closes_the_talos_ports_is_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let block = document("NetworkDefaultActionConfig", "ingress: block");
     let rule = |ports: &str, protocol: &str, subnet: &str| {
         let fields = format!(
@@ -224,7 +226,7 @@ fn a_firewall_that_closes_the_talos_ports_is_warned_of() {
     let tcp = |ports| block.clone() + &rule(ports, "tcp", "192.0.2.0/24");
     let no_workers = [("        web-1: {address: 192.0.2.21}\n", "")];
     let closed = Warned("p.yaml:2", "TCP 50000");
-    for (edits, patch, verdict) in [
+    for (edits, patch, expected) in [
         (&[][..], tcp("50001"), closed),
         (
             &[],
@@ -245,13 +247,13 @@ fn a_firewall_that_closes_the_talos_ports_is_warned_of() {
         ),
         (&[], block.replace("block", "accept"), Silent),
     ] {
-        trial.check(edits, &patch, verdict);
+        fixture.check(edits, &patch, expected);
     }
 }
 
 #[test]
 fn a_documents_dhcp_or_vip_on_a_port_is_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let bond = |more: &str| {
         document(
             "BondConfig",
@@ -261,7 +263,7 @@ fn a_documents_dhcp_or_vip_on_a_port_is_warned_of() {
     let dhcp = |link| document("DHCPv4Config", &format!("name: {link}"));
     let vip = |link| document("Layer2VIPConfig", &format!("name: 192.0.2.5, link: {link}"));
     let on_port = Warned("cp.yaml:4", "a port of the bond bond0");
-    for (patch, verdict) in [
+    for (patch, expected) in [
         (bond("") + &dhcp("eno1") + &dhcp("eno3"), on_port),
         (
             bond(", addresses: [{address: 198.51.100.5/24}]") + &dhcp("eno1"),
@@ -272,17 +274,17 @@ fn a_documents_dhcp_or_vip_on_a_port_is_warned_of() {
         (bond("") + &vip("bond0") + &dhcp("bond0"), Silent),
         (vip("eno1"), Silent),
     ] {
-        trial.0.write("cp.yaml", patch);
-        trial.check(&[], "", verdict);
+        fixture.0.write("cp.yaml", patch);
+        fixture.check(&[], "", expected);
     }
 }
 
 #[test]
 fn the_vip_is_not_put_on_a_bond_whose_vlan_has_its_subnet() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let bond = "interface: bond0, bond: {mode: active-backup, interfaces: [eno1, eno2]}";
     let (refused, tagged) = (Refused("cp.yaml:1", "`interface` to bond0.10"), "192.0.2.11/24");
-    for (keys, address, verdict, holder) in [
+    for (keys, address, expected, holder) in [
         ("", tagged, refused, None),
         ("interface: eno1,", tagged, refused, None),
         ("interface: bond0,", tagged, Warned("cp.yaml:1", "on the VLAN bond0.10"), Some("bond0")),
@@ -291,12 +293,12 @@ fn the_vip_is_not_put_on_a_bond_whose_vlan_has_its_subnet() {
         ("interface: eno1,", "198.51.100.5/24", Silent, Some("bond0")),
     ] {
         let vlans = format!("vlans: [{{vlanId: 10, addresses: [{address}]}}]");
-        trial.0.write("cp.yaml", interfaces(&format!("{{{bond}, {vlans}}}")));
+        fixture.0.write("cp.yaml", interfaces(&format!("{{{bond}, {vlans}}}")));
         let keys = format!("cp-1: {{{keys} ");
         let edits = [("network: {}", "endpoint: {vip: 192.0.2.5}"), ("cp-1: {", &keys)];
-        trial.check(&edits, "", verdict);
+        fixture.check(&edits, "", expected);
         if let Some(holder) = holder {
-            let entry = &trial.config()[0]["machine"]["network"]["interfaces"][0];
+            let entry = &fixture.config()[0]["machine"]["network"]["interfaces"][0];
             assert_eq!([&entry["interface"], &entry["vip"]["ip"]], [holder, "192.0.2.5"]);
         }
     }

@@ -1,11 +1,13 @@
+//! Checks of the pod and service subnets.
+
 use serde_json::{Value, json};
 
-use super::Verdict::{Refused, Silent, Warned};
-use super::{STATIC_IPV4, STATIC_IPV6, Trial, document};
+use super::Expected::{Refused, Silent, Warned};
+use super::{RenderFixture, STATIC_IPV4, STATIC_IPV6, document};
 
 #[test]
 fn an_address_inside_the_pod_or_service_ranges_is_warned_of() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let dual = (
         "network: {}",
         "network: {pods: [10.244.0.0/16, 'fd00:1::/56'], services: [10.96.0.0/12, 'fd00:2::/112']}",
@@ -16,7 +18,7 @@ fn an_address_inside_the_pod_or_service_ranges_is_warned_of() {
     let dummy = document("DHCPv4Config", "name: eno1")
         + &document("DummyLinkConfig", "name: d, addresses: [{address: 'fd00:1::5/64'}]");
     let inside = ("192.0.2.21", "10.100.0.21");
-    for (edits, patch, verdict) in [
+    for (edits, patch, expected) in [
         (&[inside][..], String::new(), Warned("talosimg.yaml:19", "`services` range 10.96.0.0/12")),
         (
             &[],
@@ -32,23 +34,23 @@ fn an_address_inside_the_pod_or_service_ranges_is_warned_of() {
         (&[inside], "cluster: {network: {serviceSubnets: [172.20.0.0/16]}}".into(), Silent),
         (&[], entry("addresses: [10.112.0.1/24]"), Silent),
     ] {
-        trial.check(edits, &patch, verdict);
+        fixture.check(edits, &patch, expected);
     }
 }
 
 #[test]
-fn a_patchs_subnets_are_judged_in_place_of_the_projects() {
-    let Some(trial) = Trial::new() else { return };
+fn a_patchs_subnets_are_checked_instead_of_the_projects() {
+    let Some(fixture) = RenderFixture::new() else { return };
     let in_defaults = [STATIC_IPV4[0], STATIC_IPV4[1], ("192.0.2.", "10.100.0.")];
     let replaced =
         "cluster: {network: {podSubnets: [172.21.0.0/16], serviceSubnets: [172.20.0.0/16]}}";
-    let network = &trial.check(&in_defaults, replaced, Silent).config()[0]["cluster"]["network"];
+    let network = &fixture.check(&in_defaults, replaced, Silent).config()[0]["cluster"]["network"];
     assert_eq!(
         [&network["podSubnets"], &network["serviceSubnets"]],
         [&json!(["172.21.0.0/16"]), &json!(["172.20.0.0/16"])]
     );
     let append = "[{op: add, path: /cluster/network/podSubnets/-, value: 172.21.0.0/16}]";
-    for (patch, verdict) in [
+    for (patch, expected) in [
         (append, Refused("p.yaml:1", "two subnets of one IP family")),
         ("cluster: {network: {podSubnets: [everything]}}", Refused("p.yaml:1", "not a subnet")),
         (
@@ -60,21 +62,21 @@ fn a_patchs_subnets_are_judged_in_place_of_the_projects() {
             Warned("p.yaml:1", "overlaps the pods' subnet"),
         ),
     ] {
-        trial.check(&STATIC_IPV4, patch, verdict);
+        fixture.check(&STATIC_IPV4, patch, expected);
     }
-    trial.0.write("cp.yaml", replaced);
-    trial.check(&[], "", Warned("talosimg.yaml:19", "would find no DNS server"));
+    fixture.0.write("cp.yaml", replaced);
+    fixture.check(&[], "", Warned("talosimg.yaml:19", "would find no DNS server"));
 }
 
 #[test]
 fn the_first_service_range_has_the_api_servers_family() {
-    let Some(trial) = Trial::new() else { return };
-    let config = trial.check(&STATIC_IPV6, "", Silent).config();
+    let Some(fixture) = RenderFixture::new() else { return };
+    let config = fixture.check(&STATIC_IPV6, "", Silent).config();
     assert_eq!(config[0]["cluster"]["network"]["podSubnets"], json!(["fc00:db8:10::/56"]));
     assert_eq!(config[0]["cluster"]["network"]["serviceSubnets"], json!(["fc00:db8:20::/112"]));
     assert_eq!(config[0]["machine"]["kubelet"]["nodeIP"]["validSubnets"], json!(["2001:db8::/64"]));
     let advertised = "cluster: {apiServer: {extraArgs: {advertise-address: 192.0.2.11}}}";
-    let config = trial.check(&STATIC_IPV6, advertised, Silent).config();
+    let config = fixture.check(&STATIC_IPV6, advertised, Silent).config();
     assert_eq!(config[0]["cluster"]["network"]["serviceSubnets"], json!(["10.96.0.0/12"]));
 
     let four = (
@@ -83,7 +85,7 @@ fn the_first_service_range_has_the_api_servers_family() {
     );
     let six =
         "pods: ['fd00:1::/56', 10.244.0.0/16], services: ['fd00:2::/112', 10.96.0.0/12], gateway:";
-    for (base, edit, patch, verdict) in [
+    for (base, edit, patch, expected) in [
         (&STATIC_IPV6[..], Some(four), "", Refused("talosimg.yaml:7", "put IPv6 ranges first")),
         (
             &STATIC_IPV4,
@@ -100,13 +102,13 @@ fn the_first_service_range_has_the_api_servers_family() {
         (&[], Some(("192.0.2.11", "'2001:db8::11'")), "", Warned("talosimg.yaml:7", "put IPv6")),
         (&STATIC_IPV6, Some(("gateway:", six)), "", Silent),
     ] {
-        trial.check(&[base, edit.as_slice()].concat(), patch, verdict);
+        fixture.check(&[base, edit.as_slice()].concat(), patch, expected);
     }
 }
 
 #[test]
 fn pod_ranges_get_a_mask_that_fits_or_a_message() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let network = |pods: &str| match pods.contains(':') {
         true => format!(
             "network: {{pods: [10.244.0.0/16, '{pods}'], services: [10.96.0.0/12, 'fd00:2::/112']}}"
@@ -116,13 +118,13 @@ fn pod_ranges_get_a_mask_that_fits_or_a_message() {
     for (pods, mask) in
         [("fd00::/40", json!("56")), ("fd00::/112", json!("120")), ("fd00::/48", Value::Null)]
     {
-        let config = trial.check(&[("network: {}", &network(pods))], "", Silent).config();
+        let config = fixture.check(&[("network: {}", &network(pods))], "", Silent).config();
         assert_eq!(
             config[0]["cluster"]["controllerManager"]["extraArgs"]["node-cidr-mask-size-ipv6"],
             mask
         );
     }
-    for (pods, flag, verdict) in [
+    for (pods, flag, expected) in [
         ("fd00::/64", "v: 1", Warned("talosimg.yaml:7", "only 1 of the 2 nodes")),
         ("10.244.0.0/24", "v: 1", Refused("talosimg.yaml:7", "only 1 of the 2 nodes")),
         ("10.244.0.0/16", "node-cidr-mask-size: 16", Warned("p.yaml:1", "a /16")),
@@ -140,21 +142,21 @@ fn pod_ranges_get_a_mask_that_fits_or_a_message() {
         ("10.244.0.0/24", "node-cidr-mask-size-ipv4: 26", Silent),
     ] {
         let patch = format!("cluster: {{controllerManager: {{extraArgs: {{{flag}}}}}}}");
-        trial.check(&[("network: {}", &network(pods))], &patch, verdict);
+        fixture.check(&[("network: {}", &network(pods))], &patch, expected);
     }
 }
 
 #[test]
-fn a_subnet_patch_does_not_hide_unlike_families_or_an_overlap() {
-    let Some(trial) = Trial::new() else { return };
+fn a_subnet_patch_does_not_hide_mismatched_families_or_an_overlap() {
+    let Some(fixture) = RenderFixture::new() else { return };
     let network = |fields| format!("cluster: {{network: {{{fields}}}}}");
     let unlike = "the same IP families";
     let on_worker = [
         ("network: {}", "network: {pods: 'fd00:1::/56', services: 10.96.0.0/12}"),
         ("web-1: {", "web-1: {patches: [{cluster: {network: {podSubnets: [10.244.0.0/16]}}}], "),
     ];
-    trial.check(&on_worker, "", Refused("talosimg.yaml:7", unlike));
-    for (fields, verdict) in [
+    fixture.check(&on_worker, "", Refused("talosimg.yaml:7", unlike));
+    for (fields, expected) in [
         ("podSubnets: ['fd00:1::/56']", Refused("p.yaml:1", unlike)),
         ("podSubnets: ['fd00:1::/56'], cni: {name: none}", Warned("p.yaml:1", unlike)),
         ("serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']", Warned("p.yaml:1", unlike)),
@@ -163,9 +165,9 @@ fn a_subnet_patch_does_not_hide_unlike_families_or_an_overlap() {
             Silent,
         ),
     ] {
-        trial.check(&STATIC_IPV4, &network(fields), verdict);
+        fixture.check(&STATIC_IPV4, &network(fields), expected);
     }
-    trial.check(
+    fixture.check(
         &[STATIC_IPV4[0], STATIC_IPV4[1], ("192.0.2.", "10.96.5.")],
         &network("podSubnets: [10.42.0.0/16]"),
         Refused("talosimg.yaml:7", "overlaps the nodes' subnet"),
@@ -174,11 +176,11 @@ fn a_subnet_patch_does_not_hide_unlike_families_or_an_overlap() {
 
 #[test]
 fn a_service_range_that_the_api_server_finds_too_wide_is_refused() {
-    let Some(trial) = Trial::new() else { return };
+    let Some(fixture) = RenderFixture::new() else { return };
     let (multi, single) = ("MultiCIDRServiceAllocator=true", "DisableAllocatorDualWrite=true");
     let wide = "10.96.0.0/12, 'fd00:2::/64'";
     let refused = Refused("talosimg.yaml:7", "wider than a /108");
-    for (version, services, gates, verdict) in [
+    for (version, services, gates, expected) in [
         ("1.32.3", wide, "", refused),
         ("1.32.3", "10.96.0.0/11, 'fd00:2::/108'", "", Refused("talosimg.yaml:7", "than a /12")),
         ("1.32.3", "10.96.0.0/12, 'fd00:2::/108'", "", Silent),
@@ -193,6 +195,6 @@ fn a_service_range_that_the_api_server_finds_too_wide_is_refused() {
             "network: {{pods: [10.244.0.0/16, 'fd00:1::/56'], services: [{services}]}}\n  kubernetes: v{version}"
         );
         let patch = format!("cluster: {{apiServer: {{extraArgs: {{feature-gates: '{gates}'}}}}}}");
-        trial.check(&[("network: {}", &network)], &patch, verdict);
+        fixture.check(&[("network: {}", &network)], &patch, expected);
     }
 }

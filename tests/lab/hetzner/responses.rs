@@ -6,7 +6,7 @@ use super::{Action, Image, Key, Server, ServerType};
 
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
-/// Each id is a second, so that later resources are newer.
+/// The creation time is midnight plus one second for each id, so that a later resource is newer.
 pub fn created(id: u64) -> String {
     let now = time::OffsetDateTime::now_utc().replace_time(time::Time::MIDNIGHT);
     (now + time::Duration::seconds(id as i64))

@@ -1,4 +1,4 @@
-//! Bad input exits 2 before any download, with its cause and its fix.
+//! Bad input exits with 2 before any download. The error names the cause and the fix.
 
 use crate::sandbox::Sandbox;
 

@@ -1,4 +1,4 @@
-//! From power-on through maintenance mode and the install to a running kubelet.
+//! A node's lifecycle: power-on, maintenance mode, the install, and a running kubelet.
 
 use std::future::pending;
 use std::net::Ipv4Addr;
@@ -13,14 +13,14 @@ use super::control_plane::forward;
 use super::pki::Authority;
 use super::{Machine, Node, api};
 
-/// Long enough for a client to run into each passing state.
-const MOMENT: Duration = Duration::from_millis(60);
+/// How long each transient state lasts. It is long enough for a polling client to see some of them.
+const STEP_DELAY: Duration = Duration::from_millis(60);
 
 pub async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
     loop {
         match found() {
             Some(value) => return value,
-            None => sleep(MOMENT / 2).await,
+            None => sleep(STEP_DELAY / 2).await,
         }
     }
 }
@@ -30,13 +30,13 @@ impl Node {
         until(|| condition(&self.machine()).then_some(())).await;
     }
 
-    pub(super) async fn live(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>) {
         loop {
             self.machine().boots += 1;
             self.boot().await;
             let is_reset = self.machine().saved.is_none();
             self.end_boot(is_reset);
-            sleep(MOMENT * 2).await;
+            sleep(STEP_DELAY * 2).await;
         }
     }
 
@@ -52,19 +52,23 @@ impl Node {
         while let Some((firmware, node)) = firmware.clone().zip(Some(self.clone()))
             && !tokio::task::spawn_blocking(move || firmware(&node)).await.unwrap_or(false)
         {
-            sleep(MOMENT * 2).await;
+            sleep(STEP_DELAY * 2).await;
         }
         let saved = self.machine().saved.clone();
         let config = match saved {
             Some(config) => config,
             None => self.wait_for_config().await,
         };
-        if self.machine().dies_of.is_some_and(|poison| config.text.contains(poison)) {
+        if self
+            .machine()
+            .fatal_config_text
+            .is_some_and(|fatal_text| config.text.contains(fatal_text))
+        {
             pending::<()>().await;
         }
         let is_installed = self.machine().system_disk.is_some();
-        self.machine().now.active = Some(config.clone());
-        self.machine().now.stage = if is_installed { "booting" } else { "installing" };
+        self.machine().boot.active = Some(config.clone());
+        self.machine().boot.stage = if is_installed { "booting" } else { "installing" };
         let work = async {
             if is_installed {
                 self.machine().saved = Some(config.clone());
@@ -75,10 +79,10 @@ impl Node {
             } else {
                 self.install(&config).await;
             }
-            // It still looks well for a moment after it has been told to reboot.
-            sleep(MOMENT * 3).await;
-            self.machine().now.stage = "rebooting";
-            sleep(MOMENT).await;
+            // A real node still looks healthy for a moment after it has been told to reboot.
+            sleep(STEP_DELAY * 3).await;
+            self.machine().boot.stage = "rebooting";
+            sleep(STEP_DELAY).await;
         };
         tokio::select! {
             () = self.run_apid(&config) => {}
@@ -90,7 +94,7 @@ impl Node {
         until(|| {
             let mut machine = self.machine();
             machine.reconcile();
-            machine.now.must_reboot.then_some(())
+            machine.boot.must_reboot.then_some(())
         })
         .await
     }
@@ -100,7 +104,7 @@ impl Node {
     }
 
     async fn wait_for_config(self: &Arc<Self>) -> Config {
-        let (authority, lease) = (Authority::throwaway(), self.lease());
+        let (authority, lease) = (Authority::self_signed(), self.lease());
         let leaf = authority.issue(
             "maintenance-service.talos.dev",
             "talos",
@@ -108,10 +112,10 @@ impl Node {
             self.clock(),
         );
         let server = api::serve(self.clone(), lease, authority.server(&leaf, false));
-        self.machine().now.stage = "maintenance";
+        self.machine().boot.stage = "maintenance";
         let received = async {
-            let config = until(|| self.machine().now.active.clone()).await;
-            sleep(MOMENT * 3).await;
+            let config = until(|| self.machine().boot.active.clone()).await;
+            sleep(STEP_DELAY * 3).await;
             config
         };
         tokio::select! {
@@ -135,13 +139,15 @@ impl Node {
         api::serve(self.clone(), address, authority.server(&leaf, true)).await;
     }
 
-    /// A VIP leads nowhere before the bootstrap.
+    /// The config of a control plane that can sign this worker's certificate. Before the bootstrap
+    /// no node holds the VIP, so a control plane is then reachable only if its own address is the
+    /// endpoint.
     fn reachable_control_plane(&self, config: &Config) -> Option<Config> {
-        self.world.nodes().iter().find_map(|node| {
+        self.lan_state.nodes().iter().find_map(|node| {
             let machine = node.machine();
-            let is_reached = machine.now.etcd_state == "Running"
+            let is_reached = machine.boot.etcd_state == "Running"
                 || machine.address().to_string() == config.endpoint();
-            let active = machine.now.active.as_ref();
+            let active = machine.boot.active.as_ref();
             active
                 .filter(|other| {
                     is_reached && other.is_control_plane() && other.is_same_cluster(config)
@@ -150,12 +156,12 @@ impl Node {
         })
     }
 
-    /// The cluster that some running control plane with these secrets is in.
+    /// The index of the cluster in which a control plane with these secrets is running etcd.
     pub(super) fn running_cluster(&self, config: &Config) -> Option<usize> {
-        self.world.nodes().iter().find_map(|node| {
+        self.lan_state.nodes().iter().find_map(|node| {
             let machine = node.machine();
-            let is_ours = machine.now.active.as_ref()?.is_same_cluster(config);
-            machine.etcd.filter(|_| is_ours && machine.now.etcd_state == "Running")
+            let is_ours = machine.boot.active.as_ref()?.is_same_cluster(config);
+            machine.etcd.filter(|_| is_ours && machine.boot.etcd_state == "Running")
         })
     }
 
@@ -200,50 +206,53 @@ impl Node {
         if !config.is_control_plane() {
             return;
         }
-        sleep(MOMENT).await;
-        self.machine().now.etcd_state = "Waiting";
-        sleep(MOMENT).await;
+        sleep(STEP_DELAY).await;
+        self.machine().boot.etcd_state = "Waiting";
+        sleep(STEP_DELAY).await;
         self.until(|machine| machine.has_time).await;
-        self.machine().now.etcd_state = "Preparing";
+        self.machine().boot.etcd_state = "Preparing";
         let index = until(|| {
             let (own, is_bootstrapped) = {
                 let machine = self.machine();
-                if machine.now.etcd_state == "Failed" {
+                if machine.boot.etcd_state == "Failed" {
                     return None;
                 }
-                (machine.etcd, machine.now.is_bootstrapped)
+                (machine.etcd, machine.boot.is_bootstrapped)
             };
-            let found = || {
+            let bootstrap = || {
                 let addresses =
-                    self.world.nodes().iter().map(|node| node.machine().address()).collect();
-                self.world.found(config, addresses)
+                    self.lan_state.nodes().iter().map(|node| node.machine().address()).collect();
+                self.lan_state.bootstrap_cluster(config, addresses)
             };
-            own.or_else(|| is_bootstrapped.then(found)).or_else(|| self.running_cluster(config))
+            own.or_else(|| is_bootstrapped.then(bootstrap)).or_else(|| self.running_cluster(config))
         })
         .await;
-        // Even a bootstrapped node's folder stays empty while it pulls etcd's image.
-        let is_bootstrapped = self.machine().now.is_bootstrapped;
+        // Even on a bootstrapped node, etcd's folder stays empty while the node pulls etcd's image.
+        let is_bootstrapped = self.machine().boot.is_bootstrapped;
         for state in ["Finished", "Waiting", "Preparing"] {
             if is_bootstrapped {
-                self.machine().now.etcd_state = state;
+                self.machine().boot.etcd_state = state;
             }
-            sleep(MOMENT).await;
+            sleep(STEP_DELAY).await;
         }
-        let cluster = self.world.cluster(index);
+        let cluster = self.lan_state.cluster(index);
+        until(|| cluster.admits(config.short_hostname()).then_some(())).await;
         let (address, vip) = {
             let mut machine = self.machine();
-            (machine.etcd, machine.now.etcd_state) = (Some(index), "Running");
+            (machine.etcd, machine.boot.etcd_state) = (Some(index), "Running");
             (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
         };
         cluster.join(config.short_hostname());
-        cluster.certify(address);
+        cluster.add_to_certificate(address);
         let forward_vip = async || {
-            // Hetzner's private network does not reach this host.
+            // A VIP in a cloud's private network cannot be reached from the user's computer, so
+            // nothing listens on it.
             if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
                 forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
             }
         };
-        // Talos restarts the API server whenever it reissues the certificates.
+        // Talos restarts the API server whenever it reissues the certificates. Tests simulate that
+        // with `can_start_api`.
         loop {
             self.until(|machine| machine.can_start_api).await;
             tokio::select! {
@@ -254,19 +263,19 @@ impl Node {
     }
 
     async fn run_kubelet(&self, config: &Config) {
-        sleep(MOMENT).await;
+        sleep(STEP_DELAY).await;
         if config.is_control_plane() {
-            self.until(|machine| machine.now.etcd_state == "Running").await;
+            self.until(|machine| machine.boot.etcd_state == "Running").await;
         }
-        self.machine().now.stage = "running";
-        let cluster = self.world.cluster(until(|| self.running_cluster(config)).await);
+        self.machine().boot.stage = "running";
+        let cluster = self.lan_state.cluster(until(|| self.running_cluster(config)).await);
         let address = self.machine().address();
         let was_upgraded = self.machine().fallback.is_some();
         let has_own_cordon = was_upgraded && cluster.cordon_for_talos(config.node_name());
         while !cluster.register(config, address).await {
-            sleep(MOMENT * 4).await;
+            sleep(STEP_DELAY * 4).await;
         }
-        self.machine().now.is_registered = true;
+        self.machine().boot.is_registered = true;
         let uncordon = async {
             if has_own_cordon {
                 let uncordon_time = self.machine().uncordon_time;
@@ -276,14 +285,14 @@ impl Node {
         };
         let network = async {
             while !config.has_cni() && !cluster.try_cilium(config).await {
-                sleep(MOMENT * 5).await;
+                sleep(STEP_DELAY * 5).await;
             }
-            self.machine().now.has_cni = true;
+            self.machine().boot.has_cni = true;
         };
         let cloud = async {
-            self.until(|machine| machine.now.has_cni).await;
+            self.until(|machine| machine.boot.has_cni).await;
             while config.has_external_cloud_provider() && !cluster.try_controller(config).await {
-                sleep(MOMENT * 5).await;
+                sleep(STEP_DELAY * 5).await;
             }
         };
         tokio::join!(uncordon, network, cloud);

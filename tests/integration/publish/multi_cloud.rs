@@ -1,6 +1,6 @@
 //! Several clouds in one command.
 
-use crate::lab::hetzner::refusal;
+use crate::lab::hetzner::error_response;
 use crate::lab::server::Fault;
 use crate::sandbox::{Run, Sandbox, columns, installed};
 
@@ -23,7 +23,7 @@ fn one_command_fills_three_clouds_and_one_failure_stops_no_other() {
     assert_eq!(hetzner.count("POST") + proxmox.count("POST") + openstack.count("POST /image"), 0);
     assert!(sandbox.factory.count("/image/") == 0 && !sandbox.path("talosimg.lock").exists());
 
-    hetzner.inject("", 1, Fault::Answer(refusal(401, "unauthorized")));
+    hetzner.inject("", 1, Fault::Reply(error_response(401, "unauthorized")));
     let first =
         sandbox.run(&format!("publish --json {flags}")).exits(1).says("hcloud (global)").images();
     assert_eq!(

@@ -1,4 +1,4 @@
-//! What keeps the server from starting, and the fix that it names.
+//! Mistakes that keep the boot server from starting. Each error names the fix.
 
 use std::net::{TcpListener, UdpSocket};
 
@@ -78,7 +78,7 @@ fn a_kernel_argument_cannot_change_the_script() {
     }
     let flags =
         "--any --kernel-arg talos.config=http://c.invalid/?u=${uuid} --kernel-arg a=b&&c;@FOLDER@";
-    let _server = Server::for_guests(&sandbox, flags);
+    let _server = Server::without_project(&sandbox, flags);
     let booted = netboot(MAC);
     assert_eq!(booted.argument("talos.config"), Some("http://c.invalid/?u=%24{uuid}"));
     assert_eq!(booted.argument("a"), Some("b&&c;@FOLDER@"));

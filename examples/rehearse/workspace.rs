@@ -1,4 +1,5 @@
-//! An empty folder, a Factory and a LAN, and commands that are shown as they run.
+//! What a flow runs in: an empty folder, a stand-in Factory and a LAN. Each command is printed
+//! before it runs.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -6,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::clouds::Variables;
+use crate::lab::cloud::{Cloud, Variables};
 use crate::lab::factory::Factory;
 use crate::lab::talos::{Kubernetes, Lan};
 
-/// With this set, the program is talosimg itself, so that nothing else has to be built.
+/// With this variable set, the program acts as talosimg, so that no second binary has to be built.
 pub const AS_TALOSIMG: &str = "REHEARSE_AS_TALOSIMG";
 
-pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+pub type AnyResult<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-pub struct Stage {
+pub struct Workspace {
     pub lan: Arc<Lan>,
-    pub env: Variables,
+    env: Variables,
     kubernetes: Kubernetes,
     factory: Factory,
     dir: TempDir,
@@ -28,8 +29,8 @@ fn is_installed(program: &str) -> bool {
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
-impl Stage {
-    pub fn new(wants_real_api: bool) -> Outcome<Self> {
+impl Workspace {
+    pub fn new(wants_real_api: bool) -> AnyResult<Self> {
         println!(
             "The nodes, clouds and Image Factory are stand-ins on loopback. No real Talos runs here."
         );
@@ -48,27 +49,34 @@ impl Stage {
         })
     }
 
-    pub fn write_project(&self, text: &str) -> Outcome {
+    /// Gives talosimg the address and credentials of a stand-in cloud.
+    pub fn connect(&mut self, cloud: &impl Cloud) -> AnyResult {
+        self.env.extend(cloud.variables());
+        cloud.files().iter().try_for_each(|(name, text)| self.write(name, text))
+    }
+
+    pub fn write_project(&self, text: &str) -> AnyResult {
         println!("\n$ cat talosimg.yaml\n{}", text.trim_end());
         Ok(std::fs::write(self.dir.path().join("talosimg.yaml"), text)?)
     }
 
-    pub fn write(&self, name: &str, text: &str) -> Outcome {
+    fn write(&self, name: &str, text: &str) -> AnyResult {
         Ok(std::fs::write(self.dir.path().join(name), text)?)
     }
 
-    pub fn edit_project(&self, from: &str, to: &str) -> Outcome {
+    pub fn edit_project(&self, from: &str, to: &str) -> AnyResult {
         println!("\n$ sed -i 's/{from}/{to}/' talosimg.yaml");
         let text = std::fs::read_to_string(self.dir.path().join("talosimg.yaml"))?;
         self.write("talosimg.yaml", &text.replace(from, to))
     }
 
-    pub fn talosimg(&self, arguments: &str) -> Outcome<Duration> {
+    pub fn talosimg(&self, arguments: &str) -> AnyResult<Duration> {
         self.run("talosimg", Command::new(std::env::current_exe()?), arguments)
     }
 
-    /// Only where there is a real API server for it.
-    pub fn kubectl(&self, arguments: &str) -> Outcome {
+    /// Runs kubectl if the API server is a real one and kubectl is installed. Otherwise does
+    /// nothing.
+    pub fn kubectl(&self, arguments: &str) -> AnyResult {
         if self.kubernetes == Kubernetes::Real && is_installed("kubectl") {
             self.run(
                 "kubectl",
@@ -79,7 +87,7 @@ impl Stage {
         Ok(())
     }
 
-    fn run(&self, name: &str, mut command: Command, arguments: &str) -> Outcome<Duration> {
+    fn run(&self, name: &str, mut command: Command, arguments: &str) -> AnyResult<Duration> {
         println!("\n$ {name} {arguments}");
         let kept = std::env::vars_os()
             .filter(|(name, _)| ["PATH", "TERM", "NO_COLOR"].iter().any(|kept| name == kept));
@@ -96,14 +104,14 @@ impl Stage {
         }
     }
 
-    pub fn expect_one_cluster(&self) -> Outcome {
+    pub fn expect_one_cluster(&self) -> AnyResult {
         match self.lan.bootstraps() {
             1 => Ok(()),
-            count => Err(format!("{count} clusters were founded").into()),
+            count => Err(format!("{count} clusters were bootstrapped").into()),
         }
     }
 }
 
-pub fn expect(is_so: bool, otherwise: &str) -> Outcome {
-    is_so.then_some(()).ok_or_else(|| otherwise.into())
+pub fn expect(condition: bool, failure: &str) -> AnyResult {
+    condition.then_some(()).ok_or_else(|| failure.into())
 }

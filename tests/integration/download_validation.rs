@@ -35,11 +35,11 @@ fn path(file: &str) -> String {
     format!("/image/{EMPTY_ID}/v1.12.6/{file}")
 }
 
-fn true_file(file: &str) -> Vec<u8> {
+fn valid_file(file: &str) -> Vec<u8> {
     project().factory.asset(&path(file))
 }
 
-/// The cases run side by side, since each waits through the retries.
+/// The cases run in parallel, because each spends its time waiting between retries.
 fn assert_refused(
     cases: impl IntoIterator<Item = (&'static str, &'static str, Vec<u8>, &'static str)>,
 ) {
@@ -61,7 +61,7 @@ fn assert_refused(
 }
 
 #[test]
-fn no_page_or_text_passes_for_any_kind_of_download() {
+fn a_web_page_or_text_is_refused_as_any_kind_of_download() {
     for page in [PAGE.to_vec(), b"Access denied by policy.\n".repeat(8192)] {
         assert_refused(KINDS.map(|(file, flags)| (file, flags, page.clone(), "it is not")));
     }
@@ -70,7 +70,7 @@ fn no_page_or_text_passes_for_any_kind_of_download() {
 #[test]
 fn a_file_that_is_cut_or_of_another_kind_is_refused() {
     let cut = |file, flags, cause| {
-        let whole = true_file(file);
+        let whole = valid_file(file);
         (file, flags, whole[..whole.len() * 9 / 10].to_vec(), cause)
     };
     let (raw, early) = (disk::raw("other"), "it ends too early");
@@ -86,14 +86,14 @@ fn a_file_that_is_cut_or_of_another_kind_is_refused() {
         cut(uki, "--format uki", early),
         cut("metal-amd64.ova", "--format ova", "the archive ends inside a file"),
         cut("metal-installer-amd64.tar", "--format installer", "the archive ends inside a file"),
-        (kernel, "--format pxe", true_file("kernel-arm64"), "it is not a Linux kernel for amd64"),
-        (uki, "--format uki", true_file("metal-arm64-uki.efi"), "it is not a UKI for amd64"),
-        (uki, "--format uki", true_file(kernel), "it is not a UKI"),
+        (kernel, "--format pxe", valid_file("kernel-arm64"), "it is not a Linux kernel for amd64"),
+        (uki, "--format uki", valid_file("metal-arm64-uki.efi"), "it is not a UKI for amd64"),
+        (uki, "--format uki", valid_file(kernel), "it is not a UKI"),
         ("initramfs-amd64.xz", "--format pxe", disk::gz(PAGE), "it is not an initramfs"),
         (
             "metal-amd64.ova",
             "--format ova",
-            true_file("metal-installer-amd64.tar"),
+            valid_file("metal-installer-amd64.tar"),
             "it is not an OVA",
         ),
         (
@@ -112,7 +112,7 @@ fn a_file_that_is_cut_or_of_another_kind_is_refused() {
 #[test]
 fn one_changed_bit_is_caught_wherever_a_file_carries_a_digest() {
     let flipped = |file, flags, cause| {
-        let mut bytes = true_file(file);
+        let mut bytes = valid_file(file);
         bytes[30_000] ^= 1;
         (file, flags, bytes, cause)
     };
@@ -134,7 +134,7 @@ fn the_files_of_old_and_new_talos_pass_on_both_architectures() {
     }
 }
 
-/// Debian's kernels are signed, so they also prove the Authenticode digest.
+/// Debian's kernels are signed, so they also test the check of the Authenticode digest.
 #[test]
 fn real_kernels_and_an_iso_of_xorrisos_pass_unless_they_are_changed() {
     let Some(assets) = std::env::var_os("TALOSIMG_TEST_NETBOOT").map(PathBuf::from) else {
@@ -144,8 +144,8 @@ fn real_kernels_and_an_iso_of_xorrisos_pass_unless_they_are_changed() {
         return;
     }
     let sandbox = project();
-    sandbox.write("efi.img", disk::noise("efi", 1 << 20));
-    sandbox.write("root/boot/vmlinuz", disk::noise("vmlinuz", 100_000));
+    sandbox.write("efi.img", disk::random_bytes("efi", 1 << 20));
+    sandbox.write("root/boot/vmlinuz", disk::random_bytes("vmlinuz", 100_000));
     let as_talos_does = "xorrisofs -e --interval:appended_partition_2:all:: -append_partition 2 0xef \
         efi.img -partition_cyl_align all -partition_offset 16 -no-emul-boot -iso-level 3 -o made root";
     sandbox.shell(as_talos_does).succeeds();
@@ -166,8 +166,9 @@ fn real_kernels_and_an_iso_of_xorrisos_pass_unless_they_are_changed() {
     ]);
 }
 
-/// Makes the lock, the cache and `out/` as a talosimg without these checks left them after a page.
-fn after_a_page(flags: &str, page: &[u8]) -> Sandbox {
+/// Sets up the lock, the cache and `out/` as an older talosimg left them after it had accepted a
+/// web page as a download.
+fn with_a_pinned_web_page(flags: &str, page: &[u8]) -> Sandbox {
     let (sandbox, mut lock) = (project(), String::new());
     let put = |folder: &str, name: String, bytes: &[u8]| {
         std::fs::write(sandbox.cache().join("v1").join(folder).join(name), bytes).unwrap();
@@ -204,7 +205,7 @@ fn after_a_page(flags: &str, page: &[u8]) -> Sandbox {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_page_that_is_pinned_already_gives_way_to_the_true_file() {
+fn a_pinned_web_page_is_replaced_by_the_real_file() {
     let long_page = PAGE.repeat(5000);
     for (flags, page, has_cache) in [
         ("--format iso", PAGE, true),
@@ -212,9 +213,9 @@ fn a_page_that_is_pinned_already_gives_way_to_the_true_file() {
         ("--format uki", &long_page, true),
         ("--format pxe", &long_page, true),
     ] {
-        let sandbox = after_a_page(flags, page);
+        let sandbox = with_a_pinned_web_page(flags, page);
         if !has_cache {
-            sandbox.forget_cache();
+            sandbox.delete_cache();
         }
         let before = sandbox.text("talosimg.lock");
         let locked = sandbox.run(&format!("build {flags} --locked"));

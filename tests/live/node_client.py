@@ -14,7 +14,7 @@ UPGRADE_KEY = 6
 
 
 @dataclass(frozen=True)
-class Witness:
+class NodeClient:
     network: Network
     guest: Guest
     # Only a node in maintenance mode answers a client that has no certificate.

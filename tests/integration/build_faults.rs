@@ -1,4 +1,5 @@
-//! Whatever breaks, nothing passes for finished, and the rerun succeeds.
+//! `build` under failures of the Factory, the disk or the process. No partial file looks finished,
+//! and a rerun succeeds.
 
 use rustix::process::Signal;
 
@@ -9,7 +10,7 @@ use crate::sandbox::{EMPTY_ID, Sandbox, installed, names_in, wait_until};
 const ALWAYS: usize = usize::MAX;
 
 fn outage() -> Fault {
-    Fault::Answer(Response::new(500, "internal server error"))
+    Fault::Reply(Response::new(500, "internal server error"))
 }
 
 #[track_caller]
@@ -18,15 +19,15 @@ fn assert_nothing_kept(sandbox: &Sandbox) {
 }
 
 #[test]
-fn passing_faults_are_retried() {
-    let busy = Fault::Answer(Response::new(429, "slow down").header("Retry-After", 1));
+fn transient_faults_are_retried() {
+    let busy = Fault::Reply(Response::new(429, "slow down").header("Retry-After", 1));
     for (call, fault) in [
         ("GET /versions", outage()),
-        ("/extensions/", Fault::Cut(0.5)),
+        ("/extensions/", Fault::Truncate(0.5)),
         ("POST /schematics", outage()),
         ("GET /image/", busy),
-        ("GET /image/", Fault::Cut(0.5)),
-        ("GET /image/", Fault::Flip(100_000)),
+        ("GET /image/", Fault::Truncate(0.5)),
+        ("GET /image/", Fault::FlipBit(100_000)),
     ] {
         let sandbox = Sandbox::new();
         sandbox.factory.inject(call, 1, fault);
@@ -39,7 +40,7 @@ fn passing_faults_are_retried() {
 fn an_outage_ends_with_status_body_and_url_unless_the_cache_is_warm() {
     let sandbox = Sandbox::new();
     sandbox.build("--arch amd64");
-    sandbox.forget_outputs();
+    sandbox.delete_outputs();
     sandbox.factory.inject("GET /image/", ALWAYS, outage());
     let url = format!("{}/image/{EMPTY_ID}/v1.12.10/metal-arm64.raw.xz", sandbox.factory.url());
     let run = sandbox.run("build --arch arm64,amd64 --json").exits(1);
@@ -48,13 +49,13 @@ fn an_outage_ends_with_status_body_and_url_unless_the_cache_is_warm() {
     assert_eq!(sandbox.factory.count("arm64"), 5);
     assert_eq!(run.json()["artifacts"].as_array().unwrap().len(), 1);
 
-    sandbox.forget_outputs();
+    sandbox.delete_outputs();
     sandbox.factory.inject("", ALWAYS, outage());
     sandbox.assert_holds_disk(&sandbox.build("--arch amd64")[0]);
 }
 
 #[test]
-fn an_old_listing_stands_in_only_after_retries_and_refuses_nothing() {
+fn a_cached_version_list_is_used_only_after_retries_and_rejects_no_version() {
     let sandbox = Sandbox::new();
     sandbox.build("--format iso");
     sandbox.factory.state().versions.extend(["v1.12.11"]);
@@ -65,19 +66,19 @@ fn an_old_listing_stands_in_only_after_retries_and_refuses_nothing() {
 }
 
 #[test]
-fn a_lasting_fault_in_the_body_keeps_nothing() {
+fn a_download_that_is_always_damaged_leaves_no_file() {
     let portal = Response::new(200, "\n<!DOCTYPE html><title>Log in</title>");
     let cases = [
-        ("raw", Fault::Cut(0.9), "connection was cut"),
-        ("iso", Fault::CutUnannounced(0.5), "got 100000 of 200000 bytes"),
-        ("raw", Fault::Flip(100_000), "damaged"),
-        ("qcow2", Fault::Flip(100_000), "damaged"),
-        ("raw.xz", Fault::Flip(100_000), "damaged"),
-        ("raw.zst", Fault::Flip(100_000), "damaged"),
-        ("tar.gz", Fault::Flip(100_000), "damaged"),
-        ("iso", Fault::Answer(portal), "it is a web page"),
-        ("ova", Fault::Answer(Response::new(200, r#"{"error": 1}"#)), "it is a web page"),
-        ("uki", Fault::Answer(Response::new(200, "")), "it is empty"),
+        ("raw", Fault::Truncate(0.9), "connection was cut"),
+        ("iso", Fault::TruncateWithoutLength(0.5), "got 100000 of 200000 bytes"),
+        ("raw", Fault::FlipBit(100_000), "damaged"),
+        ("qcow2", Fault::FlipBit(100_000), "damaged"),
+        ("raw.xz", Fault::FlipBit(100_000), "damaged"),
+        ("raw.zst", Fault::FlipBit(100_000), "damaged"),
+        ("tar.gz", Fault::FlipBit(100_000), "damaged"),
+        ("iso", Fault::Reply(portal), "it is a web page"),
+        ("ova", Fault::Reply(Response::new(200, r#"{"error": 1}"#)), "it is a web page"),
+        ("uki", Fault::Reply(Response::new(200, "")), "it is empty"),
     ];
     std::thread::scope(|scope| {
         for (format, fault, cause) in cases {
@@ -86,7 +87,7 @@ fn a_lasting_fault_in_the_body_keeps_nothing() {
                 sandbox.factory.inject("GET /image/", ALWAYS, fault);
                 sandbox.run(&format!("build --format {format}")).exits(1).says(cause);
                 assert_nothing_kept(&sandbox);
-                sandbox.factory.heal();
+                sandbox.factory.clear_faults();
                 assert_eq!(sandbox.build(&format!("--format {format}"))[0]["cached"], false);
             });
         }
@@ -100,7 +101,7 @@ fn a_cut_download_resumes_only_the_same_file() {
     let ranges = || -> Vec<_> {
         cdn.take_log().iter().map(|request| request.header("range").map(String::from)).collect()
     };
-    cdn.inject("GET", 2, Fault::Cut(0.5));
+    cdn.inject("GET", 2, Fault::Truncate(0.5));
     let artifact = &sandbox.build("--format iso")[0];
     assert_eq!(ranges(), [None, Some("bytes=100000-".into()), Some("bytes=150000-".into())]);
     let url = artifact["source"]["url"].as_str().unwrap();
@@ -109,8 +110,8 @@ fn a_cut_download_resumes_only_the_same_file() {
     let other_file = Response::new(206, vec![1; 100_000])
         .header("Content-Range", "bytes 100000-199999/200000")
         .header("ETag", "\"rebuilt\"");
-    cdn.inject("GET", 1, Fault::Cut(0.5));
-    cdn.inject("GET", 1, Fault::Answer(other_file));
+    cdn.inject("GET", 1, Fault::Truncate(0.5));
+    cdn.inject("GET", 1, Fault::Reply(other_file));
     let artifact = &sandbox.build("--format iso --refresh")[0];
     assert_eq!(ranges(), [None, Some("bytes=100000-".into()), None]);
     assert!(sandbox.contents(artifact) == sandbox.factory.asset(url));
@@ -119,7 +120,7 @@ fn a_cut_download_resumes_only_the_same_file() {
 #[test]
 fn a_schematic_is_posted_first_and_once_more_on_a_404() {
     let sandbox = Sandbox::new();
-    let lost = Fault::Answer(Response::new(404, "schematic not found"));
+    let lost = Fault::Reply(Response::new(404, "schematic not found"));
     let calls = || -> Vec<String> {
         let log = sandbox.factory.take_log().into_iter().filter(|call| call.path != "/versions");
         log.map(|call| call.method).collect()
@@ -133,7 +134,7 @@ fn a_schematic_is_posted_first_and_once_more_on_a_404() {
 }
 
 #[test]
-fn with_no_network_the_ways_out_are_named() {
+fn with_no_network_the_error_names_the_alternatives() {
     let sandbox = Sandbox::new();
     sandbox.run("build --offline").exits(1).says("cache import");
     sandbox.run("build --offline --talos v1.12.6").exits(1).says("metal-amd64.raw.xz");
@@ -144,7 +145,7 @@ fn with_no_network_the_ways_out_are_named() {
 }
 
 #[test]
-fn a_signal_in_mid_download_leaves_nothing_finished() {
+fn a_signal_during_a_download_leaves_no_file_that_looks_finished() {
     for (signal, code) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::KILL, -1)] {
         let sandbox = Sandbox::new();
         sandbox.factory.inject("GET /image/", 1, Fault::Stall(0.9));
@@ -165,7 +166,7 @@ fn a_signal_in_mid_download_leaves_nothing_finished() {
     }
 }
 
-/// strace can end the process at the nth of any system call, which no timer could.
+/// strace can inject a fault at the nth use of a system call, which a timer could not hit reliably.
 #[test]
 fn a_kill_or_a_full_disk_at_each_file_operation_is_recovered_from() {
     if !installed(&["strace"]) {
@@ -175,7 +176,7 @@ fn a_kill_or_a_full_disk_at_each_file_operation_is_recovered_from() {
         .map(|call| (call, "signal=KILL"));
     let full = ["fsync", "pwrite64"].map(|call| (call, "error=ENOSPC"));
     for (call, effect) in cases.into_iter().chain(full) {
-        let mut struck = 0;
+        let mut fired = 0;
         for nth in 1..=8 {
             let sandbox = Sandbox::new();
             sandbox.write("talosimg.yaml", "version: 1\n");
@@ -183,16 +184,16 @@ fn a_kill_or_a_full_disk_at_each_file_operation_is_recovered_from() {
             let run = sandbox.shell(&format!("exec {strace} \"$0\" build"));
             if run.code != 0 && effect == "error=ENOSPC" {
                 run.exits(1).says("No space left").says("free some space");
-                struck += 1;
+                fired += 1;
             } else {
-                struck += usize::from(run.code != 0);
+                fired += usize::from(run.code != 0);
             }
             assert_only_whole_files(&sandbox);
             sandbox.assert_holds_disk(&sandbox.build("")[0]);
             assert_eq!(sandbox.outputs().len(), 1, "{call} {nth}: {:?}", sandbox.outputs());
             assert_eq!(names_in(&sandbox.path("")), ["out", "talosimg.lock", "talosimg.yaml"]);
         }
-        assert!(struck > 0, "{call}:{effect} never struck");
+        assert!(fired > 0, "{call}:{effect} never fired");
     }
 }
 

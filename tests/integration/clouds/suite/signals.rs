@@ -1,0 +1,32 @@
+//! SIGTERM arrives at each cloud call of a first `up`, which has to publish its image. SIGINT takes
+//! the same path through talosimg, so it is sent at only one call.
+
+use rustix::process::Signal;
+
+use super::ClusterAdapter;
+use crate::fault_injection::{HttpCall, HttpFault, for_each_case};
+use crate::up::UP;
+
+pub fn a_signal_at_each_call_leaves_nothing_temporary<C: ClusterAdapter>() {
+    let prepare = || C::unpublished_fixture(C::ONE_NODE.keys);
+    let Some(fixture) = prepare() else { return };
+    fixture.up();
+    assert_eq!(fixture.cloud.count(C::PUBLISHING_CALL), 1);
+    let calls = HttpCall::take_all(&fixture.cloud, C::operation);
+    drop(fixture);
+    let publishing = calls.iter().find(|call| call.operation.name.contains(C::PUBLISHING_CALL));
+    let mut cases = Vec::from_iter(calls.iter().map(|call| (call, Signal::TERM, 143)));
+    cases.push((publishing.unwrap(), Signal::INT, 130));
+    for_each_case(&cases, C::THREADS, |&(call, signal, code)| {
+        let fixture = prepare().unwrap();
+        let (run, was_sent) =
+            call.run_with(HttpFault::Signal(signal), &fixture.cloud, &fixture, UP);
+        assert!(was_sent, "{run:?}");
+        run.exits(code).says("interrupted");
+        fixture.cloud.assert_nothing_temporary();
+        let partial = fixture.shell("find . \"$TALOSIMG_CACHE_DIR\" -name '*.partial'");
+        assert_eq!(partial.stdout, "");
+        fixture.run("down --yes").succeeds();
+        fixture.assert_cloud_is_empty();
+    });
+}
