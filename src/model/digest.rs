@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -19,15 +20,10 @@ impl Digest {
 
     /// Its first bits, in the form of a random UUID.
     pub fn as_uuid(&self) -> String {
-        let hex = self.to_string();
-        format!(
-            "{}-{}-4{}-8{}-{}",
-            &hex[..8],
-            &hex[8..12],
-            &hex[13..16],
-            &hex[17..20],
-            &hex[20..32]
-        )
+        let mut bytes: [u8; 16] = std::array::from_fn(|at| self.0[at]);
+        // Existing VMs have UUIDs whose variant digit is always 8, so its two free bits stay zero.
+        bytes[8] &= 0x0F;
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
     }
 
     /// The first `digits` hex digits.
@@ -46,19 +42,15 @@ impl FromStr for Digest {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits: Option<Vec<u32>> = text.chars().map(|c| c.to_digit(16)).collect();
-        match digits {
-            Some(digits) if digits.len() == 64 => {
-                Ok(Self(std::array::from_fn(|at| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8)))
-            }
-            _ => Err(format!("`{text}` is not 64 hex digits")),
-        }
+        let bytes = HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok();
+        let digest = bytes.and_then(|bytes| bytes.try_into().ok()).map(Self);
+        digest.ok_or_else(|| format!("`{text}` is not 64 hex digits"))
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&HEXLOWER.encode(&self.0))
     }
 }
 

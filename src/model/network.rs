@@ -2,6 +2,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
+use data_encoding::HEXLOWER_PERMISSIVE;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Mac([u8; 6]);
 
@@ -25,14 +27,9 @@ impl FromStr for Mac {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits: Option<Vec<u32>> =
-            text.chars().filter(|c| !":-.".contains(*c)).map(|c| c.to_digit(16)).collect();
-        match digits {
-            Some(digits) if digits.len() == 12 => {
-                Ok(Self(std::array::from_fn(|at| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8)))
-            }
-            _ => Err(format!("`{text}` is not a MAC address like 3c:ec:ef:00:00:01")),
-        }
+        let bytes = HEXLOWER_PERMISSIVE.decode(text.replace([':', '-', '.'], "").as_bytes()).ok();
+        let mac = bytes.and_then(|bytes| bytes.try_into().ok()).map(Self);
+        mac.ok_or_else(|| format!("`{text}` is not a MAC address like 3c:ec:ef:00:00:01"))
     }
 }
 

@@ -22,9 +22,10 @@ impl Token {
         Self(Secret::new(letters.map(char::from).collect::<String>()))
     }
 
-    /// By digest, so that the time it takes gives nothing away.
+    /// Compares in constant time, so that the response time does not reveal the token.
     pub(super) fn is(&self, text: &str) -> bool {
-        Digest::of(self.expose()) == Digest::of(text)
+        aws_lc_rs::constant_time::verify_slices_are_equal(self.expose().as_bytes(), text.as_bytes())
+            .is_ok()
     }
 
     pub(super) fn expose(&self) -> &str {

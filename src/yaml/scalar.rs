@@ -72,13 +72,7 @@ fn timestamp(text: &str) -> Option<Value> {
     let (year, month_and_day) = date.split_once('-')?;
     let (month, day) = month_and_day.split_once('-')?;
     let (year, month) = (field(year, 4, 4, 9999)?, field(month, 1, 2, 12)?);
-    let leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    let days = match month {
-        0 => return None,
-        2 => 28 + u32::from(leap),
-        4 | 6 | 9 | 11 => 30,
-        _ => 31,
-    };
+    let days = time::Month::try_from(month as u8).ok()?.length(year as i32).into();
     let day = field(day, 1, 2, days).filter(|&day| day > 0)?;
     let (clock, zone) = match time.chars().next() {
         None => ("0:0:0", "Z"),

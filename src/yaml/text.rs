@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use rlsp_yaml_parser::encoding::{self, EncodingError};
+
 use crate::error::{Error, IoContext, Result};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -21,29 +23,20 @@ pub fn read_text(path: &Path) -> Result<String> {
     decode(&bytes).map_err(|error| error.context(path.display()))
 }
 
+/// Decodes the encodings that the YAML specification allows, with or without a byte order mark.
 pub(super) fn decode(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|cause| {
-            let valid = &bytes[..cause.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
+    let text = encoding::decode(bytes).map_err(|cause| match (cause, str::from_utf8(bytes)) {
+        (EncodingError::InvalidBytes, Err(invalid)) => {
+            let line = bytes[..invalid.valid_up_to()].split(|&byte| byte == b'\n').count();
             not_text(format!("line {line} is not valid UTF-8"))
-        })?,
-    };
+        }
+        _ => not_text("this is not valid UTF-16".into()),
+    })?;
     if text.contains('\0') {
         return Err(not_text("this is not a text file".into()));
     }
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<String, _>>()
-        .ok()
-        .filter(|_| odd_byte.is_empty())
-        .ok_or_else(|| not_text("this is not valid UTF-16".into()))
+    // The decoder removes one byte order mark, and a file that was converted twice has two.
+    Ok(encoding::normalize_line_breaks(text.trim_start_matches('\u{FEFF}').into()))
 }
 
 fn not_text(message: String) -> Error {

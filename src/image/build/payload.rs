@@ -109,5 +109,5 @@ fn hash(file: &SharedFile, algorithm: &'static Algorithm) -> Result<String> {
         context.update(&chunk);
         offset += chunk.len() as u64;
     }
-    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(data_encoding::HEXLOWER.encode(context.finish().as_ref()))
 }

@@ -1,12 +1,11 @@
 //! The patterns in Talos's disk and link selectors.
 
-/// Talos's patterns, in which only `*` is special.
+use wildmatch::WildMatchPattern;
+
+/// Only `*` is special to Talos. The crate also needs a wildcard for a single character, so it gets
+/// a code point that Unicode never assigns.
+type Pattern = WildMatchPattern<'*', { char::MAX }>;
+
 pub fn matches(pattern: &str, text: &str) -> bool {
-    match pattern.split_once('*') {
-        None => pattern == text,
-        Some((before, after)) => text.strip_prefix(before).is_some_and(|rest| {
-            let mut tails = (0..=rest.len()).filter_map(|at| rest.get(at..));
-            tails.any(|tail| matches(after, tail))
-        }),
-    }
+    Pattern::new(pattern).matches(text)
 }

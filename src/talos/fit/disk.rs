@@ -100,13 +100,8 @@ fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
 fn size_fits(size: u64, condition: &str) -> Option<bool> {
     let amount = condition.trim().trim_start_matches(['<', '>', '=']);
     let operator = condition.trim().strip_suffix(amount)?;
-    let (number, unit) = amount.split_at(amount.find(char::is_alphabetic).unwrap_or(amount.len()));
-    let unit = unit.to_ascii_lowercase();
-    let unit = unit.strip_suffix('b').unwrap_or(&unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?;
-    let number: f64 = number.trim().replace(',', "").parse().ok()?;
-    let order = size.cmp(&((number * base.powi(power as i32)) as u64));
+    let limit: bytesize::ByteSize = amount.trim().replace(',', "").parse().ok()?;
+    let order = size.cmp(&limit.as_u64());
     match operator {
         "" | "==" => Some(order.is_eq()),
         ">=" => Some(order.is_ge()),
