@@ -1,6 +1,7 @@
 //! The one way to run another program, and to leave the async runtime for blocking work.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::Stdio;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -42,7 +44,18 @@ impl Program {
         dir: &Path,
         args: &[OsString],
         input: &[u8],
-        output: impl FnMut(&[u8]),
+        mut output: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        Box::pin(self.execute(dir, args, input, &mut output)).await
+    }
+
+    /// This function is not generic, so it is compiled once for all callers.
+    async fn execute(
+        &self,
+        dir: &Path,
+        args: &[OsString],
+        input: &[u8],
+        output: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
         let name = self.name;
         tracing::debug!("running {name} {args:?}");
@@ -96,9 +109,13 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, mut sink: impl FnMut(&[u8])
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|cause| Err(Error::failed(format!("a worker thread stopped: {cause}"))))
+    // tokio compiles its task machinery for each closure type, so it gets one boxed type.
+    type Erased = Box<dyn FnOnce() + Send>;
+    let (sender, receiver) = oneshot::channel();
+    let stopped = |cause: &dyn Display| Error::failed(format!("a worker thread stopped: {cause}"));
+    let work: Erased = Box::new(move || drop(sender.send(work())));
+    tokio::task::spawn_blocking(work).await.map_err(|cause| stopped(&cause))?;
+    receiver.await.map_err(|cause| stopped(&cause))?
 }
 
 /// Waits for async work from inside [`blocking`].

@@ -28,6 +28,10 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 pub fn choice<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let candidates: Vec<S> = candidates.into_iter().collect();
     let names: Vec<&str> = candidates.iter().map(AsRef::as_ref).collect();
+    choice_among(typed, &names)
+}
+
+fn choice_among(typed: &str, names: &[&str]) -> String {
     match nearest(typed, names.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if names.is_empty() => "there are none to choose from".into(),

@@ -72,26 +72,26 @@ impl fmt::Debug for Location {
 }
 
 impl Error {
-    fn new(kind: Kind, message: impl Display) -> Self {
+    fn new(kind: Kind, message: &dyn Display) -> Self {
         let problem = Problem { message: message.to_string(), hint: None, location: None };
         Self { kind, problems: vec![problem] }
     }
 
     pub fn input(message: impl Display) -> Self {
-        Self::new(Kind::Input, message)
+        Self::new(Kind::Input, &message)
     }
 
     pub fn failed(message: impl Display) -> Self {
-        Self::new(Kind::Failed, message)
+        Self::new(Kind::Failed, &message)
     }
 
     pub fn differs() -> Self {
-        Self::new(Kind::Differs, "the cluster differs from the project")
+        Self::new(Kind::Differs, &"the cluster differs from the project")
             .hint("the plan says which command mends that")
     }
 
     pub fn interrupted() -> Self {
-        Self::new(Kind::Interrupted, "interrupted").hint("run the command again to finish")
+        Self::new(Kind::Interrupted, &"interrupted").hint("run the command again to finish")
     }
 
     /// A signal is how a server is meant to end, so there is nothing to say.
@@ -100,7 +100,11 @@ impl Error {
     }
 
     /// Sets the remedy, unless a more specific one is already there.
-    pub fn hint(mut self, hint: impl Display) -> Self {
+    pub fn hint(self, hint: impl Display) -> Self {
+        self.with_hint(&hint)
+    }
+
+    fn with_hint(mut self, hint: &dyn Display) -> Self {
         for problem in &mut self.problems {
             problem.hint.get_or_insert_with(|| hint.to_string());
         }
@@ -120,7 +124,11 @@ impl Error {
     }
 
     /// Says what the failure belongs to.
-    pub fn context(mut self, subject: impl Display) -> Self {
+    pub fn context(self, subject: impl Display) -> Self {
+        self.with_context(&subject)
+    }
+
+    fn with_context(mut self, subject: &dyn Display) -> Self {
         if self.kind != Kind::Interrupted {
             for problem in &mut self.problems {
                 problem.message = format!("{subject}: {}", problem.message);
@@ -238,18 +246,20 @@ pub trait IoContext<T> {
 
 impl<T> IoContext<T> for io::Result<T> {
     fn cannot(self, action: &str, path: &Path) -> Result<T> {
-        self.map_err(|cause| {
-            Error::inside(&cause).unwrap_or_else(|| {
-                use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-                let error = Error::failed(format!("cannot {action} {}: {cause}", path.display()));
-                match cause.kind() {
-                    StorageFull | QuotaExceeded | FileTooLarge => error.hint(
-                        "free some space (`talosimg cache prune`), or choose another disk with \
-                         --out or TALOSIMG_CACHE_DIR",
-                    ),
-                    _ => error,
-                }
-            })
-        })
+        self.map_err(|cause| io_failure(&cause, action, path))
     }
+}
+
+fn io_failure(cause: &io::Error, action: &str, path: &Path) -> Error {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    Error::inside(cause).unwrap_or_else(|| {
+        let error = Error::failed(format!("cannot {action} {}: {cause}", path.display()));
+        match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => error.hint(
+                "free some space (`talosimg cache prune`), or choose another disk with --out or \
+                 TALOSIMG_CACHE_DIR",
+            ),
+            _ => error,
+        }
+    })
 }

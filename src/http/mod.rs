@@ -189,7 +189,11 @@ impl Client {
     /// Once sent, the request is seen through even after a signal: an undo must know what it did.
     pub async fn send_once(&self, request: &Request) -> Result<Reply, Failure> {
         interrupt::check().map_err(|_| request.fail(Cause::Stopped))?;
-        read_whole(self.open(request).await?).await.map_err(|cause| request.fail(cause))
+        let exchange = async {
+            read_whole(self.open(request).await?).await.map_err(|cause| request.fail(cause))
+        };
+        // Boxing keeps this large future out of the future of every caller.
+        Box::pin(exchange).await
     }
 
     /// Waits for the headers of a successful reply.

@@ -78,6 +78,18 @@ pub fn run(
     task: &Task,
     consume: impl FnOnce(&mut dyn BufRead) -> io::Result<()>,
 ) -> Result<Fingerprint, TransferError> {
+    run_boxed(feed, copies, task, Box::new(consume))
+}
+
+type Consumer<'a> = Box<dyn FnOnce(&mut dyn BufRead) -> io::Result<()> + 'a>;
+
+/// This function is not generic, so the thread code is compiled once for all callers.
+fn run_boxed(
+    feed: Feed,
+    copies: &[&StagedFile],
+    task: &Task,
+    consume: Consumer,
+) -> Result<Fingerprint, TransferError> {
     let (tap, chunks) = sync_channel(QUEUED_CHUNKS);
     thread::scope(|scope| {
         let no_thread = || Error::failed("a worker thread failed");

@@ -5,6 +5,7 @@
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
+use std::vec;
 
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
@@ -30,6 +31,11 @@ pub struct Mismatch {
 impl Mismatch {
     fn with_hint(message: String, hint: String) -> Self {
         Self { error: Error::input(message).hint(hint), bytes: None }
+    }
+
+    fn or_at(mut self, node: &Node) -> Self {
+        self.bytes.get_or_insert(node.bytes.clone());
+        self
     }
 }
 
@@ -76,37 +82,58 @@ impl de::Error for Mismatch {
 type Decoded<T> = Result<T, Mismatch>;
 
 impl Node {
-    /// Blames this node, unless one inside it already has the blame.
-    fn blame<T>(&self, result: Decoded<T>) -> Decoded<T> {
-        result.map_err(|mut mismatch| {
-            mismatch.bytes.get_or_insert(self.bytes.clone());
-            mismatch
-        })
+    /// Gives an error this node's location, unless a node inside it has already given its own.
+    fn locate<T>(&self, result: Decoded<T>) -> Decoded<T> {
+        result.map_err(|error| error.or_at(self))
     }
 
-    /// Never quotes the value, which may be a secret.
-    fn expected<T>(&self, wanted: &str, hint: &str) -> Decoded<T> {
+    /// The error never quotes the value, because the value may be a secret.
+    fn expected(&self, wanted: &str, hint: &str) -> Mismatch {
         let found = match self.content {
             Content::Scalar { .. } => "a single value",
             Content::List(_) => "a list",
             Content::Map(_) => "a map",
         };
-        let message = format!("expected {wanted}, found {found}");
-        self.blame(Err(Mismatch::with_hint(message, hint.into())))
+        Mismatch::with_hint(format!("expected {wanted}, found {found}"), hint.into()).or_at(self)
     }
 
-    fn visit_entries<'de, V: Visitor<'de>>(
-        &self,
-        keep: impl Fn(&Node, &Node) -> bool,
-        visitor: V,
-    ) -> Decoded<V::Value> {
+    // The methods below are not generic, because serde compiles the generic ones for each type.
+
+    /// Returns a map's entries. One of `fields` that has no value counts as absent.
+    fn entries(&self, fields: &[&str]) -> Decoded<vec::IntoIter<(&Self, &Self)>> {
         let entries = match &self.content {
             Content::Map(entries) => entries.as_slice(),
             _ if self.is_null() => &[],
-            _ => return self.expected("a map", "write `key: value` lines, indented by spaces"),
+            _ => return Err(self.expected("a map", "write `key: value` lines, indented by spaces")),
         };
-        let kept = entries.iter().map(|(key, value)| (key, value)).filter(|(k, v)| keep(k, v));
-        self.blame(visitor.visit_map(MapDeserializer::new(kept)))
+        let is_field = |key: &Self| key.text().is_some_and(|name| fields.contains(&name));
+        let present = entries.iter().filter(|(key, value)| !(value.is_null() && is_field(key)));
+        Ok(Vec::from_iter(present.map(|(key, value)| (key, value))).into_iter())
+    }
+
+    /// Returns a list's items. Go drops the empty item that a commented-out value leaves behind.
+    fn items(&self) -> Decoded<vec::IntoIter<&Self>> {
+        let Content::List(items) = &self.content else {
+            return Err(self.expected("a list", "write `[a, b]`, or one `- item` a line"));
+        };
+        Ok(Vec::from_iter(items.iter().filter(|item| !item.is_null())).into_iter())
+    }
+
+    /// Splits a map into its `type`, which names an enum's variant, and its other entries. Serde's
+    /// own tagging would buffer the map and lose the locations.
+    fn split_tag(&self, variants: &[&str]) -> Decoded<(Self, Self)> {
+        let choices = suggest::choice("", variants);
+        let Content::Map(entries) = &self.content else {
+            return Err(self.expected("one word", &choices));
+        };
+        let (mut tags, rest): (Vec<_>, _) =
+            entries.iter().cloned().partition(|(key, _)| key.text() == Some("type"));
+        let Some((_, tag)) = tags.pop() else {
+            return Err(
+                Mismatch::with_hint("the key `type` is missing".into(), choices).or_at(self)
+            );
+        };
+        Ok((tag, Self { content: Content::Map(rest), bytes: self.bytes.clone() }))
     }
 }
 
@@ -127,7 +154,7 @@ impl<'de> de::Deserializer<'de> for &Node {
             Content::Map(_) => return self.deserialize_map(visitor),
             Content::Scalar { text, .. } => text,
         };
-        self.blame(match Value::of(self) {
+        self.locate(match Value::of(self) {
             Value::Null => visitor.visit_unit(),
             Value::Bool(flag) => visitor.visit_bool(flag),
             Value::Integer(number) => match u64::try_from(number) {
@@ -142,14 +169,14 @@ impl<'de> de::Deserializer<'de> for &Node {
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
         match (self.text().and_then(scalar::old_bool), self.plain_text().map(scalar::resolve)) {
             (Some(flag), _) | (_, Some(Value::Bool(flag))) => visitor.visit_bool(flag),
-            _ => self.expected("true or false", "write `true` or `false`, without quotes"),
+            _ => Err(self.expected("true or false", "write `true` or `false`, without quotes")),
         }
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
         match self.text() {
-            Some(text) => self.blame(visitor.visit_str(text)),
-            None => self.expected("text", "write one value, in quotes if it holds `: `"),
+            Some(text) => self.locate(visitor.visit_str(text)),
+            None => Err(self.expected("text", "write one value, in quotes if it holds `: `")),
         }
     }
 
@@ -162,31 +189,24 @@ impl<'de> de::Deserializer<'de> for &Node {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-        if self.is_null() { visitor.visit_none() } else { self.blame(visitor.visit_some(self)) }
+        if self.is_null() { visitor.visit_none() } else { self.locate(visitor.visit_some(self)) }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-        let Content::List(items) = &self.content else {
-            return self.expected("a list", "write `[a, b]`, or one `- item` a line");
-        };
-        // Go drops the empty items that a commented-out value leaves behind.
-        let items = items.iter().filter(|item| !item.is_null());
-        self.blame(visitor.visit_seq(SeqDeserializer::new(items)))
+        self.locate(visitor.visit_seq(SeqDeserializer::new(self.items()?)))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-        self.visit_entries(|_, _| true, visitor)
+        self.deserialize_struct("", &[], visitor)
     }
 
-    /// A known key with no value counts as absent.
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _name: &str,
         fields: &[&str],
         visitor: V,
     ) -> Decoded<V::Value> {
-        let is_known = |key: &Node| key.text().is_some_and(|name| fields.contains(&name));
-        self.visit_entries(|key, value| !(value.is_null() && is_known(key)), visitor)
+        self.locate(visitor.visit_map(MapDeserializer::new(self.entries(fields)?)))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -194,7 +214,7 @@ impl<'de> de::Deserializer<'de> for &Node {
         _name: &str,
         visitor: V,
     ) -> Decoded<V::Value> {
-        self.blame(visitor.visit_newtype_struct(self))
+        self.locate(visitor.visit_newtype_struct(self))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -203,24 +223,12 @@ impl<'de> de::Deserializer<'de> for &Node {
         variants: &[&str],
         visitor: V,
     ) -> Decoded<V::Value> {
-        let choices = suggest::choice("", variants);
-        let entries = match &self.content {
-            Content::Scalar { text, .. } => {
-                return self.blame(visitor.visit_enum(text.as_str().into_deserializer()));
-            }
-            Content::List(_) => return self.expected("one word", &choices),
-            Content::Map(entries) => entries,
-        };
-        // `type` picks the variant. Serde's own tagging would buffer the map and lose its places.
-        let (tags, rest): (Vec<_>, _) =
-            entries.iter().cloned().partition(|(key, _)| key.text() == Some("type"));
-        let Some((_, tag)) = tags.first() else {
-            return self
-                .blame(Err(Mismatch::with_hint("the key `type` is missing".into(), choices)));
-        };
-        let fields = Node { content: Content::Map(rest), bytes: self.bytes.clone() };
-        let variant = MapDeserializer::new([(tag, &fields)].into_iter());
-        self.blame(visitor.visit_enum(MapAccessDeserializer::new(variant)))
+        if let Some(text) = self.text() {
+            return self.locate(visitor.visit_enum(text.into_deserializer()));
+        }
+        let (tag, fields) = self.split_tag(variants)?;
+        let variant = MapDeserializer::new([(&tag, &fields)].into_iter());
+        self.locate(visitor.visit_enum(MapAccessDeserializer::new(variant)))
     }
 
     serde::forward_to_deserialize_any! {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use super::connection::{CALL_DEADLINE, check};
+use super::connection::{CALL_DEADLINE, check, decode};
 use super::messages::{self, ApplyRequest, Data, FileInfo, MembersRequest, PathRequest};
 use super::{ApiError, Connection};
 use crate::secret::Secret;
@@ -71,7 +71,7 @@ impl Connection {
     /// Not in maintenance mode before Talos 1.13.
     pub async fn version(&self) -> Result<String, ApiError> {
         let method = "/machine.MachineService/Version";
-        let reply = self.ask::<messages::Versions>(method, (), CALL_DEADLINE).await?;
+        let reply = self.unary::<messages::Versions>(method, (), CALL_DEADLINE).await?;
         Ok(reply.version.unwrap_or_default().tag)
     }
 
@@ -107,14 +107,14 @@ impl Connection {
     ) -> Result<Applied, ApiError> {
         let method = "/machine.MachineService/ApplyConfiguration";
         let request = ApplyRequest { data: config.expose().into(), mode, dry_run };
-        let reply = self.ask::<messages::Applications>(method, request, CALL_DEADLINE).await?;
+        let reply = self.unary::<messages::Applications>(method, request, CALL_DEADLINE).await?;
         Ok(Applied { reboots: reply.mode == messages::MODE_REBOOT, warnings: reply.warnings })
     }
 
     /// The node looks only at its own disk, so this founds a second cluster if there is one.
     pub async fn bootstrap(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Bootstrap";
-        match self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
+        match self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
             Err(ApiError::Refused(Code::AlreadyExists | Code::Unknown, text))
                 if text.contains("not empty") =>
             {
@@ -126,7 +126,7 @@ impl Connection {
 
     pub async fn reboot(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Reboot";
-        self.ask::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
+        self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
     }
 
     /// It neither drains the node nor leaves etcd.
@@ -141,7 +141,7 @@ impl Connection {
             .collect();
         let request =
             messages::ResetRequest { reboot: true, partitions, mode: messages::MODE_SYSTEM_DISK };
-        self.ask::<messages::Acknowledgements>(
+        self.unary::<messages::Acknowledgements>(
             "/machine.MachineService/Reset",
             request,
             CALL_DEADLINE,
@@ -153,7 +153,7 @@ impl Connection {
     /// It pulls the installer before it answers, and then drains, installs and reboots by itself.
     pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), ApiError> {
         let request = messages::UpgradeRequest { image: installer.into(), preserve };
-        self.ask::<messages::Acknowledgements>(
+        self.unary::<messages::Acknowledgements>(
             "/machine.MachineService/Upgrade",
             request,
             LONG_DEADLINE,
@@ -163,25 +163,29 @@ impl Connection {
     }
 
     pub async fn etcd_snapshot(&self, mut take: impl FnMut(&[u8])) -> Result<(), ApiError> {
-        let each = |Data { metadata, bytes }| check(metadata).map(|()| take(&bytes));
-        self.stream("/machine.MachineService/EtcdSnapshot", (), LONG_DEADLINE, each).await
+        let mut receive = |message| {
+            let Data { metadata, bytes } = decode(message)?;
+            check(metadata).map(|()| take(&bytes))
+        };
+        let method = "/machine.MachineService/EtcdSnapshot";
+        self.stream(method, Vec::new(), LONG_DEADLINE, &mut receive).await
     }
 
     /// It also stops its etcd, and deletes the data.
     pub async fn leave_etcd(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/EtcdLeaveCluster";
-        self.ask::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
+        self.unary::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
     }
 
     pub async fn remove_etcd_member(&self, id: u64) -> Result<(), ApiError> {
         let (method, request) =
             ("/machine.MachineService/EtcdRemoveMemberByID", messages::RemoveMemberRequest { id });
-        self.ask::<messages::Acknowledgements>(method, request, CALL_DEADLINE).await.map(drop)
+        self.unary::<messages::Acknowledgements>(method, request, CALL_DEADLINE).await.map(drop)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, ApiError> {
         let method = "/machine.MachineService/ServiceList";
-        let reply = self.ask::<messages::ServiceLists>(method, (), CALL_DEADLINE).await?;
+        let reply = self.unary::<messages::ServiceLists>(method, (), CALL_DEADLINE).await?;
         let services = reply.services.into_iter().map(|service| {
             let last = service.events.unwrap_or_default().events.pop().unwrap_or_default();
             Service {
@@ -208,7 +212,7 @@ impl Connection {
     async fn list_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, ApiError> {
         let method = "/machine.MachineService/EtcdMemberList";
         let request = MembersRequest { query_local };
-        let reply = self.ask::<messages::MemberLists>(method, request, ETCD_DEADLINE).await?;
+        let reply = self.unary::<messages::MemberLists>(method, request, ETCD_DEADLINE).await?;
         let mut members: Vec<_> = (reply.members.into_iter())
             .map(|messages::Member { id, hostname, is_learner }| EtcdMember {
                 id,

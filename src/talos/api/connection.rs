@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, LocalBoxFuture};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper::http::uri::PathAndQuery;
@@ -18,8 +19,8 @@ use tokio::time::timeout;
 use tonic::Code;
 use tonic::body::Body;
 use tonic::client::Grpc;
-use tonic_prost::ProstCodec;
 
+use super::codec::BytesCodec;
 use super::messages::{Metadata, Reply};
 use crate::error::Error;
 use crate::http::Untrusted;
@@ -161,53 +162,23 @@ impl Connection {
         Ok(Self { grpc, address: address.clone() })
     }
 
-    /// Every message of the reply. On the wire a unary reply is a stream of one.
-    pub(super) async fn call<R: Message + Default + 'static>(
+    /// Returns every message of the reply. On the wire, a unary reply is a stream of one message.
+    pub(super) async fn call<R: Message + Default>(
         &self,
         method: &'static str,
-        request: impl Message + 'static,
+        request: impl Message,
         deadline: Duration,
     ) -> Result<Vec<R>, ApiError> {
         let mut messages = Vec::new();
-        let keep = |message| {
-            messages.push(message);
-            Ok(())
-        };
-        self.stream(method, request, deadline, keep).await.map(|()| messages)
+        let mut keep = |bytes| decode(bytes).map(|message| messages.push(message));
+        self.stream(method, request.encode_to_vec(), deadline, &mut keep).await.map(|()| messages)
     }
 
-    /// The same, for a reply that is too large to hold.
-    pub(super) async fn stream<R: Message + Default + 'static>(
+    /// Makes a unary call, and returns this node's entry of the reply.
+    pub(super) async fn unary<R: Reply>(
         &self,
         method: &'static str,
-        request: impl Message + 'static,
-        deadline: Duration,
-        mut take: impl FnMut(R) -> Result<(), ApiError>,
-    ) -> Result<(), ApiError> {
-        let exchange = async {
-            let mut grpc = self.grpc.clone();
-            grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
-            let mut request = tonic::Request::new(request);
-            request.set_timeout(deadline);
-            let path = PathAndQuery::from_static(method);
-            let reply = grpc.server_streaming(request, path, ProstCodec::default()).await?;
-            let mut stream = reply.into_inner();
-            while let Some(message) = stream.message().await? {
-                take(message)?;
-            }
-            Ok(())
-        };
-        let silence = |_| Err(ApiError::NoAnswer(format!("no answer in {deadline:?}")));
-        let outcome = timeout(deadline, exchange).await.unwrap_or_else(silence);
-        let verdict = outcome.as_ref().err().map(ApiError::code);
-        tracing::debug!("{} {method}: {:?}", self.address, verdict.unwrap_or(Some(Code::Ok)));
-        outcome
-    }
-
-    pub(super) async fn ask<R: Reply>(
-        &self,
-        method: &'static str,
-        request: impl Message + 'static,
+        request: impl Message,
         deadline: Duration,
     ) -> Result<R::Entry, ApiError> {
         let reply = self.call::<R>(method, request, deadline).await?.pop();
@@ -215,4 +186,40 @@ impl Connection {
             reply.and_then(R::into_entry).ok_or_else(|| ApiError::malformed("it is empty"))?;
         check(metadata).map(|()| entry)
     }
+
+    /// Passes each message of the reply to `receive` as it arrives, still encoded.
+    ///
+    /// Every call goes through here. The function is not generic and its future is boxed, so that
+    /// the gRPC client is compiled once and not for each message type.
+    pub(super) fn stream<'a>(
+        &'a self,
+        method: &'static str,
+        request: Vec<u8>,
+        deadline: Duration,
+        receive: &'a mut dyn FnMut(Bytes) -> Result<(), ApiError>,
+    ) -> LocalBoxFuture<'a, Result<(), ApiError>> {
+        let mut request = tonic::Request::new(request);
+        request.set_timeout(deadline);
+        let exchange = async move {
+            let mut grpc = self.grpc.clone();
+            grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
+            let path = PathAndQuery::from_static(method);
+            let mut stream = grpc.server_streaming(request, path, BytesCodec).await?.into_inner();
+            while let Some(message) = stream.message().await? {
+                receive(message)?;
+            }
+            Ok(())
+        };
+        Box::pin(async move {
+            let timed_out = |_| Err(ApiError::NoAnswer(format!("no answer in {deadline:?}")));
+            let outcome = timeout(deadline, exchange).await.unwrap_or_else(timed_out);
+            let code = outcome.as_ref().err().map_or(Some(Code::Ok), ApiError::code);
+            tracing::debug!("{} {method}: {code:?}", self.address);
+            outcome
+        })
+    }
+}
+
+pub(super) fn decode<R: Message + Default>(message: Bytes) -> Result<R, ApiError> {
+    R::decode(message).map_err(|cause| ApiError::Refused(Code::Internal, cause.to_string()))
 }

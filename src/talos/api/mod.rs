@@ -1,6 +1,7 @@
 //! The Talos API, over gRPC. Each node is dialled directly, never through another.
 
 mod calls;
+mod codec;
 mod configs;
 mod connection;
 mod contact;

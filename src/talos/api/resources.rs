@@ -288,7 +288,7 @@ impl Connection {
         }
         // Talos 1.7 has only the older call.
         let method = "/storage.StorageService/Disks";
-        let disks = self.ask::<messages::DiskLists>(method, (), CALL_DEADLINE).await?.disks;
+        let disks = self.unary::<messages::DiskLists>(method, (), CALL_DEADLINE).await?.disks;
         let system_disk = disks.iter().find(|disk| disk.system_disk);
         let system_disk = system_disk.map(|disk| disk.device_name.clone());
         Ok((disks.into_iter().map(Disk::from).collect(), system_disk))
