@@ -13,7 +13,7 @@ use super::build::Plan;
 use super::cache::{Answer, Cache, Downloaded, Record};
 use super::disk::{self, Packing, archive};
 use super::transfer::{self, Feed, TransferError};
-use super::{Asset, Definition, Delivery, Fetcher, LockEntries, PostPolicy, local};
+use super::{Asset, Definition, Delivery, Fetcher, LockEntries, PostPolicy, Release, local};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, StagedFile, StagingDir};
 use crate::model::{Digest, Fingerprint};
@@ -68,7 +68,8 @@ impl Manifest {
             plan.lock_entries.download(&asset, source.content);
             let secret = asset.release.access() == Access::OwnerOnly;
             downloads.push(Downloaded { url: source.url.into(), content: source.content, secret });
-            let about = fetcher.factory.answers_about(&asset.release).into_iter();
+            let Release { version, written, id, .. } = &*asset.release;
+            let about = fetcher.factory.answers_about(version, *written, *id).into_iter();
             answers.extend(about.map(|answer| (answer.question.clone(), answer)));
         }
         fetcher.pins.save(&plan.lock_entries, true)?;

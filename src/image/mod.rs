@@ -15,13 +15,16 @@ pub mod local;
 mod pins;
 mod qemu_img;
 mod release;
+mod resolve;
 pub mod schematic;
 mod structure;
 mod transfer;
+mod variant;
 
-pub use self::asset::{Asset, Variant};
+pub use self::asset::Asset;
 pub use self::definition::{Definition, Origin, Overrides, select};
 pub use self::disk::archive::for_each_file;
 pub use self::fetcher::{Delivery, Fetcher, Source};
 pub use self::pins::{LockEntries, Pins};
 pub use self::release::{PostPolicy, Release};
+pub use self::variant::Variant;

@@ -1,12 +1,9 @@
 //! Turning an order into an exact version and schematic id.
 
-use std::sync::Arc;
-
-use super::definition::FactoryImage;
+use super::Variant;
 use super::factory::{Factory, Network};
+use super::schematic::Schematic;
 use super::schematic::check::{OVERLAYS_SINCE, needs};
-use super::schematic::{Base, Schematic};
-use super::{Asset, Pins, Variant};
 use crate::error::{Error, Kind, Problems, Result};
 use crate::files::Access;
 use crate::model::{Minor, SchematicId, TalosVersion, VersionRequest};
@@ -37,35 +34,6 @@ pub enum PostPolicy {
 }
 
 impl Release {
-    /// Asks the Factory only for what the order, the lock and the cache leave open.
-    pub async fn recall(order: &FactoryImage, factory: &Factory, pins: &Pins) -> Result<Self> {
-        let version = match (&order.talos, pins.version(&order.talos)) {
-            (VersionRequest::Exact(version), _) => version.clone(),
-            (_, Some(pinned)) => pinned,
-            (request, None) => {
-                let version = factory.newest(request).await?;
-                let of = request.minor().map(|minor| format!(" {minor}")).unwrap_or_default();
-                progress::note_once(format!("Talos {version} is the latest stable{of} release"));
-                version
-            }
-        };
-        let schematic = match &order.base {
-            Base::Known(schematic) => (**schematic).clone(),
-            &Base::Id(id) if order.edits.is_empty() => {
-                let schematic = factory.remembered_schematic(id).and_then(Result::ok);
-                return Ok(Self { version, id, written: id, schematic, is_postable: false });
-            }
-            &Base::Id(id) => {
-                let stored = factory.schematic(id).await?.ok_or_else(|| unknown_id(id))??;
-                order.edits.iter().try_fold(stored, |schematic, edits| edits.apply(schematic))?
-            }
-        };
-        let written = schematic.id();
-        let locked = order.locked_as.as_ref().and_then(|name| pins.schematic(name, written));
-        let id = locked.or_else(|| factory.registered(written)).unwrap_or(written);
-        Ok(Self { version, id, written, schematic: Some(schematic), is_postable: true })
-    }
-
     /// Checks the version and every name against the Factory's listings. It only reads.
     pub async fn check_offered(&mut self, factory: &Factory) -> Result<()> {
         match self.compare_with_listings(factory).await {
@@ -140,10 +108,6 @@ impl Release {
             }
         }
         problems.finish()
-    }
-
-    pub fn asset(self: &Arc<Self>, file: String) -> Asset {
-        Asset { release: self.clone(), file }
     }
 
     /// The image that keeps this schematic across installs and upgrades.

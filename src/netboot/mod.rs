@@ -10,7 +10,9 @@ mod event;
 mod http;
 mod images;
 mod loaders;
+mod network;
 mod nocloud;
+mod paths;
 mod ports;
 mod router;
 mod routes;
@@ -19,6 +21,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 mod tftp;
+mod token;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,10 +33,12 @@ use self::board::Board;
 pub use self::event::{Event, EventKind, MachineId};
 pub use self::images::{BootImage, BootImageRequest};
 pub use self::loaders::Loaders;
-pub use self::nocloud::{Seed, Token};
+pub use self::network::StaticNetwork;
+pub use self::nocloud::Seed;
 pub use self::ports::{Endpoint, Ports};
 pub use self::router::router_settings;
-pub use self::site::{BootConfig, Machine, StaticNetwork};
+pub use self::site::{BootConfig, Machine};
+pub use self::token::Token;
 use crate::error::{Error, Result};
 
 /// Beyond this a reader that does not keep up loses events, rather than the server its memory.

@@ -3,35 +3,10 @@
 use base64::prelude::*;
 use serde_json::json;
 
-use super::{Endpoint, Machine, MachineId, routes};
+use super::{Endpoint, Machine, MachineId, Token, paths};
 use crate::model::Digest;
-use crate::secret::Secret;
+
 use crate::yaml;
-
-/// 80 bits, which keeps the longest serial within the 64 characters of older SMBIOS.
-const TOKEN_LENGTH: usize = 16;
-const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
-
-/// The part of a node's URLs that cannot be guessed.
-#[derive(Clone)]
-pub struct Token(Secret);
-
-impl Token {
-    pub fn new(secret: [u8; 32]) -> Self {
-        let letters = secret[..TOKEN_LENGTH].iter().map(|byte| ALPHABET[usize::from(byte % 32)]);
-        Self(Secret::new(letters.map(char::from).collect::<String>()))
-    }
-
-    /// Compares in constant time, so that the response time does not reveal the token.
-    pub(super) fn is(&self, text: &str) -> bool {
-        aws_lc_rs::constant_time::verify_slices_are_equal(self.expose().as_bytes(), text.as_bytes())
-            .is_ok()
-    }
-
-    pub(super) fn expose(&self) -> &str {
-        self.0.expose()
-    }
-}
 
 /// What to set on a VM that is made by hand.
 pub struct Seed {
@@ -44,14 +19,14 @@ pub struct Seed {
 impl Seed {
     /// `server` is the URL of the server's root.
     pub fn serial(server: &str, token: &Token) -> String {
-        format!("ds=nocloud-net;s={server}{}", routes::node_folder(token))
+        format!("ds=nocloud-net;s={server}{}", paths::node_folder(token))
     }
 
     /// None for a machine that boots from the network.
     pub fn of(machine: &Machine, endpoint: &Endpoint) -> Option<Self> {
         let token = machine.token.as_ref().filter(|_| machine.image.is_none())?;
         let (url, serial) =
-            (endpoint.url(&routes::node_folder(token)), Self::serial(&endpoint.url(""), token));
+            (endpoint.url(&paths::node_folder(token)), Self::serial(&endpoint.url(""), token));
         // Setting the serial drops the VM's UUID, and Talos would then see only zeros.
         let uuid = Digest::of(format!("uuid {}", token.expose())).as_uuid();
         let encoded = BASE64_STANDARD.encode(&serial);

@@ -9,7 +9,6 @@ use ipnet::Ipv4Net;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
 
-use super::dhcp::Port;
 use crate::error::{self, Error, Result};
 use crate::project::{DhcpMode, ServeSpec};
 use crate::suggest;
@@ -17,6 +16,22 @@ use crate::suggest;
 const HTTP_PORT: u16 = 8480;
 const TFTP_PORT: u16 = 69;
 const BACKLOG: i32 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Port {
+    Dhcp,
+    /// Where firmware asks again after a proxy's offer.
+    Pxe,
+}
+
+impl Port {
+    pub fn number(self) -> u16 {
+        match self {
+            Self::Dhcp => 67,
+            Self::Pxe => 4011,
+        }
+    }
+}
 
 /// Where machines find the server.
 #[derive(Clone)]

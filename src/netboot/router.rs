@@ -1,7 +1,7 @@
 //! What a router's own DHCP server must say under `--dhcp off`.
 
 use super::loaders::Firmware;
-use super::{BootConfig, Endpoint, routes};
+use super::{BootConfig, Endpoint, paths};
 use crate::model::Arch;
 use crate::project::DhcpMode;
 
@@ -12,7 +12,7 @@ pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
     if endpoint.dhcp != DhcpMode::Off || !boots {
         return String::new();
     }
-    let (server, script) = (endpoint.address, endpoint.url(routes::ENTRY_SCRIPT));
+    let (server, script) = (endpoint.address, endpoint.url(paths::ENTRY_SCRIPT));
     let mut rules = format!("  {:34}{server}\n", "next server (option 66)");
     let mut dnsmasq = String::new();
     let kinds = [
@@ -22,7 +22,7 @@ pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
     ];
     for (firmware, client, tag, numbers) in kinds {
         if site.loaders.get(firmware).is_some() {
-            let file = routes::shared_loader(firmware);
+            let file = paths::shared_loader(firmware);
             rules += &format!("  {client:34}{file}\n");
             for number in numbers {
                 dnsmasq += &format!("  dhcp-match=set:{tag},option:client-arch,{number}\n");
@@ -42,7 +42,7 @@ pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
             continue;
         };
         for arch in image.arches_booted_as_uki() {
-            let file = format!("{}/{}", routes::machine_folder(mac, arch), routes::UKI);
+            let file = format!("{}/{}", paths::machine_folder(mac, arch), paths::UKI);
             text += &format!(
                 "{} cannot use iPXE, and needs its own boot file: {file}\n",
                 machine.machine_id

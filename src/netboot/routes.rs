@@ -1,25 +1,16 @@
-//! The table of served names. No part of a name is ever used as a path. The names are a promise:
-//! routers and VMs have them in their settings.
-//!
-//! ```text
-//! boot/MAC/ARCH/   boot.ipxe  undionly.kpxe  snponly.efi  kernel  initramfs.xz  uki.efi
-//! n/TOKEN/         meta-data  network-config  user-data  config.yaml  boot-ARCH.ipxe
-//! ipxe/ARCH/       undionly.kpxe  snponly.efi  autoexec.ipxe      only with `--dhcp off`
-//! boot.ipxe
-//! autoexec.ipxe                                                   only with `--dhcp off`
-//! ```
+//! Finds the content for a requested name. `paths` lists the names. No part of a name is ever used
+//! as a file path.
 
 use std::time::Instant;
 
 use super::content::Content;
 use super::images::BootFiles;
 use super::loaders::Firmware;
+use super::paths::{ENTRY_SCRIPT, UKI, machine_folder, node_folder};
 use super::{Event, EventKind, Machine, Service, Token, nocloud, script};
 use crate::model::{Arch, Mac};
 use crate::project::DhcpMode;
 
-pub const ENTRY_SCRIPT: &str = "boot.ipxe";
-pub const UKI: &str = "uki.efi";
 const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will for three hours; \
                                that needs --serve-configs, and --rearm once it is installed";
 
@@ -44,26 +35,6 @@ impl Resource {
 
     fn telling(self, event: Event) -> Self {
         Self { delivery: Some(event), ..self }
-    }
-}
-
-pub fn machine_folder(mac: Mac, arch: Arch) -> String {
-    format!("boot/{}/{arch}", mac.joined_by("-"))
-}
-
-pub fn node_folder(token: &Token) -> String {
-    format!("n/{}", token.expose())
-}
-
-pub fn shared_loader(firmware: Firmware) -> String {
-    format!("ipxe/{}/{}", firmware.arch(), firmware.loader_name())
-}
-
-/// A script that holds the config's URL must be as hard to guess as that is.
-pub fn own_script(machine: &Machine, mac: Mac, arch: Arch) -> String {
-    match machine.token.as_ref().filter(|_| machine.config.is_some()) {
-        Some(token) => format!("{}/boot-{arch}.ipxe", node_folder(token)),
-        None => format!("{}/{ENTRY_SCRIPT}", machine_folder(mac, arch)),
     }
 }
 

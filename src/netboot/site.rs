@@ -1,12 +1,10 @@
 //! Who is served, and with what.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+
 use std::sync::Arc;
 
-use ipnet::IpNet;
-
-use super::{BootImage, Event, EventKind, Loaders, MachineId, Token};
+use super::{BootImage, Event, EventKind, Loaders, MachineId, StaticNetwork, Token};
 use crate::model::{Mac, NodeName};
 use crate::secret::Secret;
 
@@ -33,16 +31,6 @@ pub struct Machine {
     pub network: Option<StaticNetwork>,
     pub token: Option<Token>,
     pub config: Option<Secret>,
-}
-
-#[derive(Clone)]
-pub struct StaticNetwork {
-    /// The machine's own, with its subnet's prefix.
-    pub address: IpNet,
-    pub gateway: Option<IpAddr>,
-    pub dns: Vec<IpAddr>,
-    /// The link's name, for a machine whose MAC is not known.
-    pub link: Option<String>,
 }
 
 impl BootConfig {

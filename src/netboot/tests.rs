@@ -11,11 +11,12 @@ use tokio::sync::mpsc;
 
 use super::board::{Board, MOST_STRANGERS};
 use super::content::Content;
+use super::dhcp::answer;
 use super::dhcp::packet::Request;
-use super::dhcp::{Port, answer};
 use super::http::request::{self, Extent, Parsed};
 use super::images::{BootFiles, Linux};
 use super::loaders::Firmware;
+use super::ports::Port;
 use super::script::{self, Arguments};
 use super::tftp::packet::{Feedback, Read};
 use super::*;

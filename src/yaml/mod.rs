@@ -17,8 +17,24 @@ pub use self::emit::emit;
 pub use self::text::read_text;
 pub use self::tree::MAX_DEPTH;
 use self::tree::{Content, Node};
-pub use self::value::Value;
+
 use crate::error::{Error, Location, Result, SourceText};
+
+/// Free-form YAML data. Its methods are in `value.rs`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Integer(i128),
+    Float(f64),
+    /// In RFC 3339 form.
+    Timestamp(String),
+    /// A plain scalar such as `0644` or `1.10`, whose meaning depends on the field that reads it.
+    Verbatim(String),
+    String(String),
+    List(Vec<Value>),
+    Map(Vec<(Value, Value)>),
+}
 
 /// One YAML or JSON document, with the place of every value.
 #[derive(Clone)]

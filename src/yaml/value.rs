@@ -3,23 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::scalar;
 use super::tree::{Content, Node};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Null,
-    Bool(bool),
-    Integer(i128),
-    Float(f64),
-    /// In RFC 3339 form.
-    Timestamp(String),
-    /// A plain scalar such as `0644` or `1.10`, whose meaning depends on the field that reads it.
-    Verbatim(String),
-    String(String),
-    List(Vec<Value>),
-    Map(Vec<(Value, Value)>),
-}
+use super::{Value, scalar};
 
 impl Value {
     pub(super) fn of(node: &Node) -> Self {

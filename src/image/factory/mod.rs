@@ -186,10 +186,14 @@ impl Factory {
     }
 
     /// The remembered answers that concern one release, to carry across an air gap.
-    pub fn answers_about(&self, release: &super::Release) -> Vec<Answer> {
-        let listings = self.listing_urls(&release.version).map(String::from);
-        let about_schematic =
-            [self.registration(release.written), self.schematic_url(release.id).into()];
+    pub fn answers_about(
+        &self,
+        version: &TalosVersion,
+        written: SchematicId,
+        id: SchematicId,
+    ) -> Vec<Answer> {
+        let listings = self.listing_urls(version).map(String::from);
+        let about_schematic = [self.registration(written), self.schematic_url(id).into()];
         listings.iter().chain(&about_schematic).filter_map(|key| self.cache.get(key)).collect()
     }
 }

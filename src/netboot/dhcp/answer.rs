@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use dhcproto::v4::{MessageType, OptionCode};
 use ipnet::IpNet;
 
-use super::Port;
 use super::client::{Agent, Client};
 use super::packet::{Reply, Request};
 use crate::netboot::loaders::Firmware;
-use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, routes};
+use crate::netboot::ports::Port;
+use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, paths};
 use crate::project::DhcpMode;
 
 const LEASE_SECONDS: u32 = 24 * 3600;
@@ -60,7 +60,7 @@ pub fn decide(
     name_file(&mut reply, &name, client, port, endpoint);
     let offered =
         machine.tell(EventKind::Offered, format_args!("offered {what} ({})", client.firmware));
-    let (is_to_ipxe, is_of_uki) = (client.agent == Agent::Ipxe, name.ends_with(routes::UKI));
+    let (is_to_ipxe, is_of_uki) = (client.agent == Agent::Ipxe, name.ends_with(paths::UKI));
     (Some(reply), Some(Event { is_to_ipxe, is_of_uki, ..offered }))
 }
 
@@ -84,16 +84,16 @@ fn boot_file(
     site: &BootConfig,
 ) -> Result<(String, &'static str), String> {
     let files = machine.image.as_ref().ok_or("it has no image")?.files(firmware.arch())?;
-    let folder = routes::machine_folder(request.mac, firmware.arch());
+    let folder = paths::machine_folder(request.mac, firmware.arch());
     match firmware {
         Firmware::Bios if files.linux.is_none() => {
             Err("its image is for Secure Boot, so switch it from BIOS to UEFI".into())
         }
         _ if agent == Agent::Ipxe => {
-            Ok((routes::own_script(machine, request.mac, firmware.arch()), "its script"))
+            Ok((paths::own_script(machine, request.mac, firmware.arch()), "its script"))
         }
         Firmware::Uefi(_) if files.uki.is_some() => {
-            Ok((format!("{folder}/{}", routes::UKI), "the UKI"))
+            Ok((format!("{folder}/{}", paths::UKI), "the UKI"))
         }
         _ if site.loaders.get(firmware).is_some() => {
             Ok((format!("{folder}/{}", firmware.loader_name()), "iPXE"))

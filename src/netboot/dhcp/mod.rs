@@ -10,23 +10,8 @@ use std::time::Instant;
 use tokio::net::UdpSocket;
 
 use self::packet::Request;
+use super::ports::Port;
 use super::{BREATHER, Service};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Port {
-    Dhcp,
-    /// Where firmware asks again after a proxy's offer.
-    Pxe,
-}
-
-impl Port {
-    pub fn number(self) -> u16 {
-        match self {
-            Self::Dhcp => 67,
-            Self::Pxe => 4011,
-        }
-    }
-}
 
 pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) {
     let mut buffer = [0; 2048];

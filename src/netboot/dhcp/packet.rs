@@ -7,8 +7,8 @@ use dhcproto::v4::{
     DhcpOption, Flags, HType, Message, MessageType, Opcode, OptionCode, UnknownOption, borrowed,
 };
 
-use super::Port;
 use crate::model::Mac;
+use crate::netboot::ports::Port;
 
 const CLIENT_PORT: u16 = 68;
 /// Some ROMs and relays drop anything shorter.

@@ -1,0 +1,37 @@
+//! The table of served names. No part of a name is ever used as a path. The names are a promise:
+//! routers and VMs have them in their settings.
+//!
+//! ```text
+//! boot/MAC/ARCH/   boot.ipxe  undionly.kpxe  snponly.efi  kernel  initramfs.xz  uki.efi
+//! n/TOKEN/         meta-data  network-config  user-data  config.yaml  boot-ARCH.ipxe
+//! ipxe/ARCH/       undionly.kpxe  snponly.efi  autoexec.ipxe      only with `--dhcp off`
+//! boot.ipxe
+//! autoexec.ipxe                                                   only with `--dhcp off`
+//! ```
+
+use super::loaders::Firmware;
+use super::{Machine, Token};
+use crate::model::{Arch, Mac};
+
+pub const ENTRY_SCRIPT: &str = "boot.ipxe";
+pub const UKI: &str = "uki.efi";
+
+pub fn machine_folder(mac: Mac, arch: Arch) -> String {
+    format!("boot/{}/{arch}", mac.joined_by("-"))
+}
+
+pub fn node_folder(token: &Token) -> String {
+    format!("n/{}", token.expose())
+}
+
+pub fn shared_loader(firmware: Firmware) -> String {
+    format!("ipxe/{}/{}", firmware.arch(), firmware.loader_name())
+}
+
+/// A script that holds the config's URL must be as hard to guess as that is.
+pub fn own_script(machine: &Machine, mac: Mac, arch: Arch) -> String {
+    match machine.token.as_ref().filter(|_| machine.config.is_some()) {
+        Some(token) => format!("{}/boot-{arch}.ipxe", node_folder(token)),
+        None => format!("{}/{ENTRY_SCRIPT}", machine_folder(mac, arch)),
+    }
+}
