@@ -48,31 +48,20 @@ pub fn screen() -> (usize, usize) {
     (rows.into(), usize::from(columns).saturating_sub(1))
 }
 
-/// As many of the characters as fit in `width` columns beside an ellipsis.
-fn leading(characters: impl Iterator<Item = char>, width: usize) -> Vec<char> {
-    let mut used = 1;
-    let fits = |c: &char| {
-        used += printable::width(c.encode_utf8(&mut [0; 4]));
-        used <= width
-    };
-    characters.take_while(fits).collect()
+/// Cuts off the end of `text` so that it fits in `width` columns.
+fn clip(text: &str, width: usize) -> String {
+    console::truncate_str(text, width, "…").into_owned()
 }
 
-fn clip(text: &str, width: usize) -> String {
-    match printable::width(text) > width {
-        true => leading(text.chars(), width).into_iter().chain(['…']).collect(),
-        false => text.into(),
-    }
+fn reversed(text: &str) -> String {
+    text.chars().rev().collect()
 }
 
 /// The two within `width`. A long label loses its start, since files differ at their end.
 fn fit(label: &str, doing: &str, width: usize) -> (String, String) {
     let (label, doing) = (printable::line(label), printable::line(doing));
     let room = width.saturating_sub(printable::width(&doing)).max(width / 3);
-    let label = match printable::width(&label) > room {
-        true => leading(label.chars().rev(), room).into_iter().chain(['…']).rev().collect(),
-        false => label,
-    };
+    let label = reversed(&clip(&reversed(&label), room));
     let doing = clip(&doing, width.saturating_sub(printable::width(&label)));
     (label, doing)
 }

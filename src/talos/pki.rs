@@ -1,7 +1,7 @@
 //! Keys and certificates, in the encodings that Talos parses.
 
 use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::prelude::*;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -12,10 +12,8 @@ use serde::Deserialize;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{Error, Result};
-use crate::secret::{self, Secret};
+use crate::secret::Secret;
 
-/// PKCS#8 version 1 up to the seed. OpenSSL does not read the version 2 that rcgen writes.
-const ED25519_PREFIX: &[u8] = b"\x30\x2E\x02\x01\x00\x30\x05\x06\x03\x2B\x65\x70\x04\x22\x04\x20";
 /// Nodes boot with wrong clocks.
 const BACKDATING: Duration = Duration::days(1);
 
@@ -51,7 +49,9 @@ fn decode(text: &str) -> Option<Vec<u8>> {
 pub fn new_key(kind: KeyKind) -> Result<Secret> {
     Ok(Secret::new(match kind {
         KeyKind::Ed25519 => {
-            encode("ED25519 PRIVATE KEY", &[ED25519_PREFIX, &secret::random::<32>()?].concat())
+            // OpenSSL reads version 1 of PKCS#8, but not the version 2 that rcgen writes.
+            let pkcs8 = Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1());
+            encode("ED25519 PRIVATE KEY", pkcs8.map_err(crypto_failed)?.as_ref())
         }
         KeyKind::P256 => {
             let pair =

@@ -107,11 +107,21 @@ fn every_usual_encoding_gives_the_same_text() {
         utf16("\u{FEFF}a: é\r\n", u16::to_le_bytes),
         utf16("\u{FEFF}a: é\n", u16::to_be_bytes),
         utf16("a: é\r", u16::to_le_bytes),
+        utf16("a: é\n", u16::to_be_bytes),
+        utf16("\u{FEFF}\u{FEFF}a: é\n", u16::to_le_bytes),
     ] {
         assert_eq!(text::decode(&bytes).unwrap(), "a: é\n");
     }
     let latin1 = text::decode(b"a: 1\n# caf\xE9\n").unwrap_err().to_string();
     assert!(latin1.contains("line 2 is not valid UTF-8"), "{latin1}");
+    for (bytes, expected) in [
+        (&b"\xFF\xFEa\0b"[..], "not valid UTF-16"),
+        (b"a\0\0\xD8", "not valid UTF-16"),
+        (b"\xFF\xFE\0\0a\0\0\0", "not a text file"),
+    ] {
+        let message = text::decode(bytes).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
 }
 
 proptest! {

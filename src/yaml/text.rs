@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use rlsp_yaml_parser::encoding::{self, EncodingError};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::error::{Error, IoContext, Result};
 
@@ -23,20 +23,29 @@ pub fn read_text(path: &Path) -> Result<String> {
     decode(&bytes).map_err(|error| error.context(path.display()))
 }
 
-/// Decodes the encodings that the YAML specification allows, with or without a byte order mark.
+/// Decodes UTF-8 or UTF-16, and turns every line break into `\n`.
 pub(super) fn decode(bytes: &[u8]) -> Result<String> {
-    let text = encoding::decode(bytes).map_err(|cause| match (cause, str::from_utf8(bytes)) {
-        (EncodingError::InvalidBytes, Err(invalid)) => {
-            let line = bytes[..invalid.valid_up_to()].split(|&byte| byte == b'\n').count();
-            not_text(format!("line {line} is not valid UTF-8"))
-        }
-        _ => not_text("this is not valid UTF-16".into()),
-    })?;
+    // The decoder follows a byte order mark if there is one. Without one, YAML tells UTF-16 by the
+    // zero byte of its first character.
+    let fallback = match bytes {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let (text, encoding, is_malformed) = fallback.decode(bytes);
+    if is_malformed && encoding == UTF_8 {
+        let valid = &bytes[..encoding_rs::Encoding::utf8_valid_up_to(bytes)];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        return Err(not_text(format!("line {line} is not valid UTF-8")));
+    }
+    if is_malformed {
+        return Err(not_text("this is not valid UTF-16".into()));
+    }
     if text.contains('\0') {
         return Err(not_text("this is not a text file".into()));
     }
     // The decoder removes one byte order mark, and a file that was converted twice has two.
-    Ok(encoding::normalize_line_breaks(text.trim_start_matches('\u{FEFF}').into()))
+    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn not_text(message: String) -> Error {
