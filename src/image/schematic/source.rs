@@ -2,19 +2,16 @@
 
 use std::path::Path;
 
+use include_dir::{Dir, include_dir};
+
 use super::Schematic;
 use crate::error::{Error, Result};
 use crate::model::SchematicId;
 use crate::suggest;
 use crate::yaml::Document;
 
-const PRESETS: [(&str, &str); 5] = [
-    ("default", include_str!("../../../schematics/default.yaml")),
-    ("intel-gpu", include_str!("../../../schematics/intel-gpu.yaml")),
-    ("longhorn", include_str!("../../../schematics/longhorn.yaml")),
-    ("proxmox", include_str!("../../../schematics/proxmox.yaml")),
-    ("rpi", include_str!("../../../schematics/rpi.yaml")),
-];
+/// Each file is a preset, and the file's stem is the preset's name.
+static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/schematics");
 
 #[derive(Clone)]
 pub enum Base {
@@ -33,12 +30,12 @@ impl Base {
     /// A preset wins over a file of the same bare name, so that a name means one thing everywhere.
     pub fn load(reference: &str, dir: &Path) -> Result<Self> {
         let known = |schematic| Self::Known(Box::new(schematic));
-        if let Some(found) = PRESETS.into_iter().find(|(name, _)| *name == reference) {
+        if let Some(found) = presets().find(|(name, _)| *name == reference) {
             return preset(found).map(known);
         }
         if let Ok(digest) = reference.parse() {
             let id = SchematicId(digest);
-            let same = PRESETS.into_iter().flat_map(preset).find(|preset| preset.id() == id);
+            let same = presets().flat_map(preset).find(|preset| preset.id() == id);
             return Ok(same.map_or(Self::Id(id), known));
         }
         let path = if reference == "-" { "/dev/stdin".into() } else { dir.join(reference) };
@@ -55,8 +52,15 @@ impl Base {
     }
 }
 
-pub fn preset_names() -> [&'static str; PRESETS.len()] {
-    PRESETS.map(|(name, _)| name)
+/// The name and the text of each preset, in the order of the files' names.
+fn presets() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PRESETS.files().filter_map(|file| {
+        Some((file.path().to_str()?.strip_suffix(".yaml")?, file.contents_utf8()?))
+    })
+}
+
+pub fn preset_names() -> Vec<&'static str> {
+    presets().map(|(name, _)| name).collect()
 }
 
 fn preset((name, text): (&str, &str)) -> Result<Schematic> {

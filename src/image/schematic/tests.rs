@@ -43,10 +43,11 @@ fn ids_equal_the_published_ones() {
 /// A preset's id ends up in users' locks and installers, so it must never change.
 #[test]
 fn presets_keep_their_ids() {
-    let ids = preset_names().map(|name| match Base::load(name, Path::new("")).unwrap() {
-        Base::Known(schematic) => format!("{name} {}", schematic.id().0.short(8)),
-        Base::Id(_) => panic!("{name} is not an id"),
-    });
+    let ids =
+        preset_names().into_iter().map(|name| match Base::load(name, Path::new("")).unwrap() {
+            Base::Known(schematic) => format!("{name} {}", schematic.id().0.short(8)),
+            Base::Id(_) => panic!("{name} is not an id"),
+        });
     let expected = [
         "default 37656798",
         "intel-gpu 4b3cd373",
@@ -54,7 +55,7 @@ fn presets_keep_their_ids() {
         "proxmox ce4c9805",
         "rpi ee21ef4a",
     ];
-    assert_eq!(ids, expected);
+    assert_eq!(Vec::from_iter(ids), expected);
 }
 
 #[test]
