@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flags::{Global, NetworkFlags, PinFlags};
 use super::output::{confirm, confirm_word};
 use super::plans::{show, steps, tabulate, warnings};
-use crate::cluster::{self, DownOptions, Options, Plan, PlanOptions, UpgradeOptions};
+use crate::cluster::{self, DownOptions, Plan, PlanOptions, UpOptions, UpgradeOptions};
 use crate::error::{Error, Result};
 use crate::model::{Name, NodeName};
 use crate::{interrupt, progress};
@@ -22,7 +22,7 @@ pub struct PlanCommand {
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    intent: IntentFlags,
+    plan_flags: PlanFlags,
     #[command(flatten)]
     pins: PinFlags,
 }
@@ -41,7 +41,7 @@ pub struct UpCommand {
     #[arg(long)]
     merge: bool,
     #[command(flatten)]
-    intent: IntentFlags,
+    plan_flags: PlanFlags,
     /// How long each wait for a node may take, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
@@ -50,7 +50,7 @@ pub struct UpCommand {
 }
 
 #[derive(Args)]
-struct IntentFlags {
+struct PlanFlags {
     /// Also remove the nodes that have left the project
     #[arg(long)]
     prune: bool,
@@ -62,8 +62,8 @@ struct IntentFlags {
     recreate: bool,
 }
 
-impl From<IntentFlags> for PlanOptions {
-    fn from(IntentFlags { prune, replace, recreate }: IntentFlags) -> Self {
+impl From<PlanFlags> for PlanOptions {
+    fn from(PlanFlags { prune, replace, recreate }: PlanFlags) -> Self {
         Self { recreate, prune, replace }
     }
 }
@@ -184,8 +184,8 @@ impl PlanCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.cluster_project()?;
         let fetcher = global.fetcher(Some(&project), &self.pins.into())?;
-        let intent = self.intent.into();
-        let preview = cluster::preview(&project, &fetcher, &intent);
+        let options = self.plan_flags.into();
+        let preview = cluster::preview(&project, &fetcher, &options);
         let (plan, unseen) = interrupt::command(preview).await?;
         global.print(&plan, || steps(&plan) + &warnings(&plan))?;
         unseen?;
@@ -200,10 +200,10 @@ impl PlanCommand {
 
 impl UpCommand {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let Self { yes, merge, intent, timeout, pins } = self;
+        let Self { yes, merge, plan_flags, timeout, pins } = self;
         let project = global.cluster_project()?;
         let fetcher = global.fetcher(Some(&project), &pins.into())?;
-        let options = Options { merge, intent: intent.into(), timeout };
+        let options = UpOptions { merge, plan: plan_flags.into(), timeout };
         let up = cluster::up(&project, &fetcher, &options, async |plan| {
             approve(global, plan, yes).await
         });

@@ -25,15 +25,17 @@ pub fn steps(plan: &Plan) -> String {
 }
 
 fn steps_within(plan: &Plan, room: Room) -> String {
-    let rows =
-        plan.steps.iter().map(|step| [cell(&step.action), step.name.clone(), step.detail.clone()]);
+    let rows = plan
+        .steps
+        .iter()
+        .map(|step| [cell(&step.action), step.subject.to_string(), step.detail.clone()]);
     let mut text = String::new();
     for (at, (lines, step)) in list_rows(rows, room).iter().zip(&plan.steps).enumerate() {
         text += lines;
         if let Some(same) =
             plan.steps[..at].iter().find(|other| !step.diff.is_empty() && other.diff == step.diff)
         {
-            writeln!(text, "    the same as {}", same.name).ok();
+            writeln!(text, "    the same as {}", same.subject).ok();
             continue;
         }
         for change in &step.diff {
@@ -56,7 +58,7 @@ fn steps_within(plan: &Plan, room: Room) -> String {
         text += "nothing to change\n";
     }
     let pending = plan.pending.iter().map(|step| {
-        [format!("pending {}", cell(&step.action)), step.name.clone(), step.detail.clone()]
+        [format!("pending {}", cell(&step.action)), step.subject.to_string(), step.detail.clone()]
     });
     text + &list(pending, room)
 }
@@ -67,7 +69,7 @@ pub fn warnings(plan: &Plan) -> String {
     for (at, note) in plan.notes.iter().enumerate() {
         if !plan.notes[..at].iter().any(|earlier| earlier.message == note.message) {
             let sharers = plan.notes.iter().filter(|other| other.message == note.message);
-            let names: Vec<&str> = sharers.map(|note| note.name.as_str()).collect();
+            let names: Vec<String> = sharers.map(|note| note.subject.to_string()).collect();
             writeln!(text, "warning: {}: {}", names.join(", "), note.message).ok();
         }
     }

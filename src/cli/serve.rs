@@ -80,13 +80,13 @@ impl Command {
             ipxe_dir: self.ipxe_dir.or(written.ipxe_dir),
         };
         let image_flags = self.image.overrides()?;
-        let guests = ExtraMachines {
+        let extras = ExtraMachines {
             any: self.any,
             listed: self.mac,
             image_names: self.image.names,
             image_flags,
         };
-        let options = ServeOptions { spec, guests, serve_configs: self.serve_configs };
+        let options = ServeOptions { spec, extras, serve_configs: self.serve_configs };
         let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let live = RefCell::new(None);
         let draw = |(table, panel): &(BootTable, Panel)| {

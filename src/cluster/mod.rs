@@ -1,20 +1,24 @@
-//! The project's `cluster`: what it should be (`blueprint`), what it is (`observe`), the steps
-//! between the two (`plan`), and taking them (`up`).
+//! The project's `cluster`, in the stages of a run.
+//!
+//! `load` reads the files, `desired` says what the cluster should be, `observe` finds out what it
+//! is, `plan` decides the steps between the two, and `apply` takes them. `commands` chains these.
 
 mod apply;
 mod commands;
 mod desired;
 mod load;
 mod observe;
+mod observed;
 mod plan;
 mod serve;
 mod state;
+mod targets;
 
-pub use self::apply::{Options, UpgradeOptions, up, upgrade};
 pub use self::commands::down::{DownOptions, down};
-pub use self::commands::look::PlanOptions;
 pub use self::commands::plan::preview;
 pub use self::commands::render::render;
 pub use self::commands::status::{NodeStatus, status};
-pub use self::plan::Plan;
+pub use self::commands::up::{UpOptions, up};
+pub use self::commands::upgrade::{UpgradeOptions, upgrade};
+pub use self::plan::{Plan, PlanOptions};
 pub use self::serve::{ExtraMachine, ExtraMachines, ServeOptions, bundle, rearm, serve};

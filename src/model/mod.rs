@@ -36,6 +36,7 @@ mod name;
 mod network;
 mod platform;
 mod size;
+mod subject;
 mod version;
 
 pub use self::arch::Arch;
@@ -51,6 +52,7 @@ pub use self::network::{
 };
 pub use self::platform::Platform;
 pub use self::size::ByteSize;
+pub use self::subject::Subject;
 pub use self::version::{Minor, TalosVersion, VersionRequest};
 
 /// The item that `text` names, whatever its case.

@@ -10,6 +10,7 @@ mod serve;
 mod target;
 mod text_or;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -122,6 +123,31 @@ impl Project {
             Err(_) => other.secrets_path() == self.secrets_path(),
         });
         Ok(others)
+    }
+
+    /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
+    pub fn check_secrets_are_own(&self, id: &str) -> Result<()> {
+        match self.clusters_sharing_secrets(id)?.first() {
+            Some((name, other)) => Err(self.secrets_used_by(name, other.path.display())),
+            None => Ok(()),
+        }
+    }
+
+    /// The refusal of secrets that the cluster `other` uses, which was found at `place`.
+    pub fn secrets_used_by(&self, other: &dyn Display, place: impl Display) -> Error {
+        let name = self.file.cluster.as_ref().map_or("", |cluster| cluster.name.as_ref());
+        let path = self.secrets_path();
+        let path = path.display();
+        Error::input(format!(
+            "{path} holds the secrets of cluster {other} ({place}), so the new cluster {name} \
+             cannot use it"
+        ))
+        .at(self.document.locate_key(&["cluster", "name"]))
+        .hint(format!(
+            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove any `cluster` from \
+             {}. If you meant to rename {other}, put its name back: a cluster's name cannot change",
+            self.lock_file().path.display()
+        ))
     }
 
     /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::{DesiredImage, ImageId};
 use crate::error::Result;
-use crate::model::{Digest, Host, Mac, Name, NodeName};
+use crate::model::{Digest, Host, Mac, Name, NodeName, Subject};
 use crate::project::{EndpointSpec, MachineSpec, Role};
 
 /// The cluster whose marks a resource must carry to be ours.
@@ -109,10 +109,7 @@ pub enum ResourceAction {
 #[derive(Clone)]
 pub struct ResourceChange {
     pub action: ResourceAction,
-    /// A node's, or a shared resource's.
-    pub name: String,
-    /// False for a shared resource, whose name may be a node's too.
-    pub is_machine: bool,
+    pub subject: Subject,
     pub detail: String,
     /// Each setting, from and to.
     pub differences: Vec<(String, Option<String>, Option<String>)>,
@@ -126,19 +123,17 @@ pub struct ResourceChange {
 
 impl ResourceChange {
     pub fn for_machine(action: ResourceAction, node: &NodeName, detail: impl ToString) -> Self {
-        Self { is_machine: true, ..Self::for_shared(action, node, detail) }
-    }
-
-    pub fn is_for(&self, node: impl AsRef<str>) -> bool {
-        self.is_machine && self.name == node.as_ref()
+        Self::new(action, node.into(), detail.to_string())
     }
 
     pub fn for_shared(action: ResourceAction, name: impl ToString, detail: impl ToString) -> Self {
-        let (name, detail) = (name.to_string(), detail.to_string());
+        Self::new(action, Subject::Resource(name.to_string()), detail.to_string())
+    }
+
+    fn new(action: ResourceAction, subject: Subject, detail: String) -> Self {
         Self {
             action,
-            name,
-            is_machine: false,
+            subject,
             detail,
             differences: Vec::new(),
             image: None,
@@ -150,9 +145,30 @@ impl ResourceChange {
 
 #[derive(Default)]
 pub struct TargetPlan {
-    pub jobs: Vec<ResourceChange>,
-    /// Each with its subject.
-    pub notes: Vec<(String, String)>,
+    pub changes: Vec<ResourceChange>,
+    pub notes: Vec<(Subject, String)>,
+}
+
+impl TargetPlan {
+    pub fn creates(&self, node: &NodeName) -> bool {
+        self.change_of(node).is_some_and(|change| change.action == ResourceAction::Create)
+    }
+
+    /// The change to that node's machine.
+    pub fn change_of(&self, node: &NodeName) -> Option<&ResourceChange> {
+        self.changes.iter().find(|change| change.subject.is_node(node))
+    }
+
+    /// Restarts do not count, because the rolling engine makes them later.
+    pub fn has_changes_to_apply(&self) -> bool {
+        use ResourceAction::{Change, Create, Start};
+        self.changes.iter().any(|change| matches!(change.action, Create | Start | Change))
+    }
+
+    /// Whether some change, such as a firewall's, must be made before any node can be reached.
+    pub fn must_precede_connections(&self) -> bool {
+        self.changes.iter().any(|change| change.guards_nodes)
+    }
 }
 
 /// What one target held of a cluster when it was observed.

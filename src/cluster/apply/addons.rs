@@ -1,33 +1,35 @@
-//! Installing the add-ons once the API answers.
+//! Installs the add-ons once the Kubernetes API answers.
 
 use super::Run;
 use super::client_configs::ClientConfigs;
+use super::helm::Installer;
 use super::wait::LONGEST_PAUSE;
-use crate::cluster::desired::addons::Installer;
 use crate::deadline::Deadline;
 use crate::error::{Kind, Result};
 
 impl Run<'_> {
-    pub(super) async fn install_addons(&self, access: &ClientConfigs, early: bool) -> Result<()> {
+    /// Installs either the early releases, which nodes need to become healthy, or the others.
+    pub(super) async fn install_addons(
+        &self,
+        client_configs: &ClientConfigs,
+        early: bool,
+    ) -> Result<()> {
         let kubernetes = &self.observer.kubernetes;
-        let (context, cluster_id) = (
-            format!("admin@{}", self.desired.cluster.name),
-            self.desired.secrets_file.secrets.cluster_id(),
-        );
+        let (context, cluster_id) =
+            (format!("admin@{}", self.desired.cluster.name), self.desired.secrets.cluster_id());
         let installer = Installer {
             kubernetes,
-            kubeconfig: &access.kubeconfig,
+            kubeconfig: &client_configs.kubeconfig,
             context: &context,
             cluster_id: &cluster_id,
         };
-        for release in self.releases.iter().filter(|release| release.is_early == early) {
-            let mut deadline =
-                Deadline::after(self.options.timeout, "").longest_pause(LONGEST_PAUSE);
+        for release in self.desired.releases.iter().filter(|release| release.is_early == early) {
+            let mut deadline = Deadline::after(self.timeout, "").longest_pause(LONGEST_PAUSE);
             loop {
                 let last = match kubernetes.ready().await {
                     Ok(host) => {
-                        access.write_kubeconfig(&host)?;
-                        match installer.install(release).await {
+                        client_configs.write_kubeconfig(&host)?;
+                        match Box::pin(installer.install(release)).await {
                             // Talos restarts the API server whenever it reissues its certificates.
                             Err(error)
                                 if error.kind == Kind::Failed

@@ -1,65 +1,59 @@
-//! The one bootstrap.
+//! Bootstraps etcd, at most once in the life of a cluster.
 
+use super::run::{NodeRun, Run};
 use super::wait::WaitingFor;
-use super::{NodeRun, Run};
-use crate::cluster::observe::NodeState;
+use crate::cluster::observe::Observation;
+use crate::cluster::observed::NodeState;
 use crate::cluster::plan::ClusterPhase;
 use crate::concurrent;
 use crate::error::{Error, Result};
+use crate::talos::api::Connection;
 use crate::talos::bootstrap::{self, BootstrapDecision, Etcd, Evidence, Record};
 
 impl Run<'_> {
-    /// Returns once the cluster is known to exist. Workers play no part: their API may not start
-    /// until it does.
-    pub(super) async fn found(&self, phase: &ClusterPhase) -> Result<()> {
-        if phase.verdict != BootstrapDecision::Exists {
-            let ready = concurrent::try_join(
-                self.control_planes().map(|member| self.converge(member, phase)),
-            );
-            ready.await?;
-            self.bootstrap_if_nowhere().await?;
+    /// Returns once the cluster is known to exist. It does not wait for workers, because a worker's
+    /// API may not start until then.
+    pub(super) async fn bootstrap(&self, phase: &ClusterPhase, may_recreate: bool) -> Result<()> {
+        if phase.bootstrap != BootstrapDecision::Exists {
+            concurrent::try_join(self.control_planes().map(|node| self.converge(node, phase)))
+                .await?;
+            self.bootstrap_unless_etcd_exists(may_recreate).await?;
         }
         self.observer.state.record_bootstrap(&Record::Done)
     }
 
-    async fn bootstrap_if_nowhere(&self) -> Result<()> {
-        let members: Vec<&NodeRun> = self.control_planes().collect();
-        let mut watches: Vec<_> = members.iter().map(|member| self.watch(member)).collect();
+    async fn bootstrap_unless_etcd_exists(&self, may_recreate: bool) -> Result<()> {
+        let nodes: Vec<&NodeRun> = self.control_planes().collect();
+        let mut waits: Vec<_> = nodes.iter().map(|node| self.wait_for(node)).collect();
         let mut was_accepted = false;
         loop {
-            let looks = members
-                .iter()
-                .map(|member| self.observer.observe_at_address(&member.wanted.node_ref));
-            let node_states = concurrent::join(looks).await;
+            let observations = concurrent::join(nodes.iter().map(|node| self.observe(node))).await;
+            let etcds: Vec<Etcd> = observations.iter().map(|(state, _)| state.etcd()).collect();
+            let first_not_empty = etcds.iter().position(|etcd| *etcd != Etcd::Empty);
             let record = self.observer.state.bootstrap()?;
-            let is_all_empty =
-                node_states.iter().all(|node_state| node_state.etcd() == Etcd::Empty);
-            let names = members.iter().map(|member| &member.wanted.node_ref.name);
-            let verdict = bootstrap::decide(&Evidence {
+            let decision = bootstrap::decide(&Evidence {
                 record: record.as_ref(),
-                control_planes: names.zip(node_states.iter().map(NodeState::etcd)).collect(),
-                answers_elsewhere: is_all_empty
+                control_planes: nodes.iter().map(|node| node.name()).zip(etcds).collect(),
+                answers_elsewhere: first_not_empty.is_none()
                     && !was_accepted
-                    && self.answers_elsewhere(&node_states).await,
-                may_recreate: self.options.intent.recreate,
+                    && self.answers_elsewhere(&observations).await,
+                may_recreate,
             })?;
-            let at = match &verdict {
+            let index = match &decision {
                 BootstrapDecision::Exists => return Ok(()),
-                BootstrapDecision::Due(node) => {
-                    members.iter().position(|member| member.wanted.node_ref.name == *node)
-                }
-                BootstrapDecision::Unknown | BootstrapDecision::Expected(_) => {
-                    node_states.iter().position(|node_state| node_state.etcd() != Etcd::Empty)
-                }
+                BootstrapDecision::Due(due) => nodes.iter().position(|node| node.name() == due),
+                BootstrapDecision::Unknown | BootstrapDecision::Expected(_) => first_not_empty,
             };
-            let at = at.unwrap_or_default();
-            let mut waiting = etcd_obstacle(members[at], &node_states[at]);
-            if let (BootstrapDecision::Due(node), Some(machine), false) =
-                (verdict, node_states[at].machine(), was_accepted)
+            let index = index.unwrap_or_default();
+            let (node, (state, connection)) = (nodes[index], &observations[index]);
+            let mut waiting = waiting_for_etcd(node, state);
+            if let (BootstrapDecision::Due(due), Some(connection), false) =
+                (decision, connection, was_accepted)
             {
-                self.observer.state.record_bootstrap(&Record::Pending { node })?;
-                members[at].line.show("bootstrapping");
-                match machine.connection.bootstrap().await {
+                // With this record, a rerun cannot choose another node if the reply is lost.
+                self.observer.state.record_bootstrap(&Record::Pending { node: due })?;
+                node.line.show("bootstrapping");
+                match connection.bootstrap().await {
                     Ok(()) => was_accepted = true,
                     Err(error) if error.is_transient() => {
                         waiting = WaitingFor::new(
@@ -69,36 +63,33 @@ impl Run<'_> {
                         );
                     }
                     Err(error) => {
-                        return Err(Error::from(error).context(format_args!(
-                            "{}: cannot bootstrap",
-                            members[at].wanted.node_ref
-                        )));
+                        return Err(Error::from(error)
+                            .context(format_args!("{}: cannot bootstrap", node.desired)));
                     }
                 }
             }
-            watches[at].pause(waiting).await?;
+            waits[index].pause(waiting).await?;
         }
     }
 
-    /// Finds a cluster whose control planes the project no longer lists.
-    async fn answers_elsewhere(&self, node_states: &[NodeState]) -> bool {
-        let machines = node_states.iter().filter_map(NodeState::machine);
-        let lists =
-            concurrent::join(machines.map(|machine| machine.connection.etcd_members_anywhere()));
+    /// Whether the cluster runs on control planes that the project no longer lists.
+    async fn answers_elsewhere(&self, observations: &[Observation]) -> bool {
+        let connections = observations.iter().filter_map(|(_, connection)| connection.as_ref());
+        let lists = concurrent::join(connections.map(Connection::etcd_members_anywhere));
         let (lists, has_api) = tokio::join!(lists, self.observer.kubernetes.answers_elsewhere());
         has_api || lists.into_iter().flatten().any(|members| !members.is_empty())
     }
 }
 
-fn etcd_obstacle(member: &NodeRun, node_state: &NodeState) -> WaitingFor {
-    let last = match node_state {
-        NodeState::Unreachable(unreachable) => return WaitingFor::silent(member, unreachable),
+fn waiting_for_etcd(node: &NodeRun, state: &NodeState) -> WaitingFor {
+    let last_seen = match state {
+        NodeState::Unreachable(unreachable) => return node.waiting_for_api(unreachable),
         NodeState::Configured(_, running) => running.service("etcd").map(ToString::to_string),
         _ => None,
     };
     WaitingFor::new(
         "etcd to start",
-        last.unwrap_or("it has no etcd service".into()),
+        last_seen.unwrap_or("it has no etcd service".into()),
         "it cannot reach a time server, or pull etcd's image",
     )
 }

@@ -1,11 +1,11 @@
-//! The talosconfig and kubeconfig that let the user in.
+//! Writes the cluster's admin talosconfig and kubeconfig.
 
 use std::path::{Path, PathBuf};
 
-use super::merge::{ConfigKind, UserFile};
+use super::user_config::{ConfigKind, UserFile};
 use crate::cluster::desired::DesiredCluster;
 use crate::error::{self, Result};
-use crate::files::{self, Access as Mode};
+use crate::files::{self, Access};
 use crate::model::{Address, Host};
 use crate::progress;
 use crate::talos::Admin;
@@ -22,7 +22,7 @@ pub struct ClientConfigs {
 
 impl ClientConfigs {
     pub fn new(desired: &DesiredCluster, dir: &Path) -> Result<Self> {
-        let secrets = &desired.secrets_file.secrets;
+        let secrets = &desired.secrets;
         Ok(Self {
             name: desired.cluster.name.to_string(),
             cluster_id: secrets.cluster_id(),
@@ -33,7 +33,8 @@ impl ClientConfigs {
         })
     }
 
-    /// Never give it the VIP, which exists only while etcd is healthy.
+    /// The endpoints must be the control planes' own addresses. A VIP exists only while etcd is
+    /// healthy, so it would fail just when talosctl is needed.
     pub fn write_talosconfig(&self, control_planes: &[Address]) -> Result<()> {
         write(&self.talosconfig, &self.talos.talosconfig(&self.name, control_planes))
     }
@@ -42,7 +43,7 @@ impl ClientConfigs {
         write(&self.kubeconfig, &self.kubernetes.kubeconfig(&self.name, server))
     }
 
-    /// Whether the user's own files can be merged into.
+    /// Checks that the user's own files can be merged into, before the run changes anything.
     pub fn check_merge() -> Result<()> {
         error::all([ConfigKind::Talos, ConfigKind::Kubernetes].map(UserFile::open)).map(drop)
     }
@@ -78,5 +79,5 @@ impl ClientConfigs {
 }
 
 fn write(path: &Path, config: &Value) -> Result<()> {
-    files::update(path, yaml::emit(config).as_bytes(), Mode::OwnerOnly)
+    files::update(path, yaml::emit(config).as_bytes(), Access::OwnerOnly)
 }

@@ -1,12 +1,15 @@
-//! When a node, and the cluster, count as up.
+//! Decides whether a node is healthy, and waits until it is.
 
+use super::Run;
+use super::run::NodeRun;
 use super::wait::WaitingFor;
-use super::{NodeRun, Run};
-use crate::cluster::observe::{NodeInfo, NodeState, Running};
+use crate::cluster::desired::DesiredNode;
+use crate::cluster::observe::Connections;
+use crate::cluster::observed::{NodeInfo, NodeState, Running};
 use crate::cluster::plan::{self, Action};
 use crate::concurrent;
 use crate::error::{Error, Result};
-use crate::talos::api::{EtcdMember, Stage};
+use crate::talos::api::{Connection, EtcdMember, Stage};
 
 const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or \
                             pull etcd's image; or etcd has a dead member";
@@ -16,123 +19,128 @@ const CONTROLLER_TROUBLE: &str = "the controller's token is refused, its pod can
                                   finds no machine of that name; see its log in kube-system";
 
 impl Run<'_> {
-    /// With no network plug-in no node becomes Ready, unless the user has since installed one.
-    pub(super) async fn expects_ready(&self, node_states: &[NodeState]) -> bool {
-        if self.desired.brings_cni
-            || self.control_planes().all(|member| member.wanted.config.has_cni())
+    /// Whether the nodes can become Ready. They cannot without a network plug-in. A cluster with
+    /// `cni: none` counts as having one if any of its nodes is Ready.
+    pub async fn expects_ready(&self, states: &[NodeState]) -> bool {
+        if self.desired.has_cni_addon
+            || self.control_planes().all(|node| node.desired.config.has_cni())
         {
             return true;
         }
-        // Talos's own word counts too, since the Kubernetes API may fail just now.
+        // Talos reports readiness too, which helps while the Kubernetes API does not answer.
         let is_ready = |running: &Running| {
             running.status.stage == Stage::Running && running.status.unmet(true).is_none()
         };
-        if node_states.iter().filter_map(NodeState::running).any(is_ready) {
+        if states.iter().filter_map(NodeState::running).any(is_ready) {
             return true;
         }
-        node_states.iter().any(|node_state| node_state.running().is_some())
+        states.iter().any(|state| state.running().is_some())
             && (self.observer.kubernetes.nodes().await)
                 .is_ok_and(|nodes| nodes.iter().any(|node| node.trouble.is_none()))
     }
 
-    pub(super) async fn await_healthy_machine(
+    /// Refuses a cluster in which any node is unhealthy now.
+    pub async fn check_all_healthy(
         &self,
-        member: &NodeRun<'_>,
+        states: &[NodeState],
+        connections: &Connections,
+        expects_ready: bool,
+    ) -> Result<()> {
+        let checks = self.nodes.iter().zip(states).map(async |(node, state)| {
+            let health = self.health(node, state, connections.get(node.name()), expects_ready);
+            health.await.map_err(|waiting| {
+                Error::input(format!("{} is not healthy: {}", node.desired, waiting.last_error))
+                    .hint("an upgrade takes nodes down, so mend it first; `talosimg status` shows them all")
+            })
+        });
+        concurrent::all(checks).await.map(drop)
+    }
+
+    /// It reboots a control plane once if its etcd has stopped trying to join.
+    pub(super) async fn await_health(
+        &self,
+        node: &NodeRun<'_>,
         expects_ready: bool,
     ) -> Result<Box<NodeInfo>> {
-        let (mut watch, wanted) = (self.watch(member), member.wanted);
-        let mut was_rebooted = false;
-        let machine = loop {
-            let waiting = match self.observer.observe_at_address(&wanted.node_ref).await {
-                NodeState::Configured(machine, running)
+        let (mut wait, mut was_rebooted) = (self.wait_for(node), false);
+        let info = loop {
+            let waiting = match self.observe(node).await {
+                (NodeState::Configured(_, running), Some(connection))
                     if running.must_reboot_to_join() && !was_rebooted =>
                 {
-                    self.confirm_step(member, Action::Rejoin, plan::REJOIN).await?;
-                    was_rebooted = machine.connection.reboot().await.is_ok();
+                    self.confirm_step(node, Action::Rejoin, plan::REJOIN).await?;
+                    was_rebooted = connection.reboot().await.is_ok();
                     WaitingFor::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
                 }
-                NodeState::Configured(machine, running) => {
-                    match self.judge(member, &machine, &running, expects_ready).await {
-                        Ok(()) => break machine,
+                (NodeState::Configured(info, running), Some(connection)) => {
+                    match Box::pin(self.health_of_running(
+                        node,
+                        &running,
+                        &connection,
+                        expects_ready,
+                    ))
+                    .await
+                    {
+                        Ok(()) => break info,
                         Err(waiting) => waiting,
                     }
                 }
-                NodeState::Unreachable(unreachable) => WaitingFor::silent(member, &unreachable),
+                (NodeState::Unreachable(unreachable), _) => node.waiting_for_api(&unreachable),
                 _ => WaitingFor::new(
                     "it to boot",
                     "it has stopped running",
                     "it is in a reboot loop; look at its console",
                 ),
             };
-            watch.pause(waiting).await?;
+            wait.pause(waiting).await?;
         };
-        member.line.rest(if expects_ready { "ready" } else { "joined" });
-        Ok(machine)
+        node.line.rest(if expects_ready { "ready" } else { "joined" });
+        Ok(info)
     }
 
-    pub(super) async fn await_health(
-        &self,
-        member: &NodeRun<'_>,
-        expects_ready: bool,
-    ) -> Result<()> {
-        let (machine, wanted) =
-            (self.await_healthy_machine(member, expects_ready).await?, member.wanted);
-        // Of an older node the plan has said it already.
-        if member.progress.is_new.get()
-            && wanted.has_own_installer()
-            && !wanted.image.is_run_by(&machine)
-        {
-            let difference = wanted.image.difference(&machine).unwrap_or_default();
-            return Err(Error::failed(format!("{}: {difference}", wanted.node_ref)).hint(format!(
-                "it booted from another disk or image; `talosimg upgrade` moves it to {}",
-                wanted.image.installer
-            )));
-        }
-        Ok(())
-    }
-
-    /// Those of the nodes that `counts` picks which are not healthy now, each with the reason.
+    /// Checks the nodes that `counts` picks, and returns the unhealthy ones with their reasons.
     pub(super) async fn unhealthy(
         &self,
-        counts: impl Fn(&NodeRun) -> bool,
+        counts: &dyn Fn(&NodeRun) -> bool,
         expects_ready: bool,
     ) -> Vec<(&NodeRun<'_>, WaitingFor)> {
-        let looks = self.members.iter().filter(|member| counts(member)).map(async |member| {
-            let node_state = self.observer.observe_at_address(&member.wanted.node_ref).await;
-            Some((member, self.judge_sight(member, &node_state, expects_ready).await.err()?))
+        let checks = self.nodes.iter().filter(|node| counts(node)).map(async |node| {
+            let (state, connection) = self.observe(node).await;
+            Some((node, self.health(node, &state, connection.as_ref(), expects_ready).await.err()?))
         });
-        concurrent::join(looks).await.into_iter().flatten().collect()
+        concurrent::join(checks).await.into_iter().flatten().collect()
     }
 
-    pub(super) async fn judge_sight(
+    async fn health(
         &self,
-        member: &NodeRun<'_>,
-        node_state: &NodeState,
+        node: &NodeRun<'_>,
+        state: &NodeState,
+        connection: Option<&Connection>,
         expects_ready: bool,
     ) -> Result<(), WaitingFor> {
-        let not_running =
-            |last| Err(WaitingFor::new("it to run", last, "it is stuck; look at its console"));
-        match node_state {
-            NodeState::Configured(machine, running) => {
-                self.judge(member, machine, running, expects_ready).await
+        let last_seen = match (state, connection) {
+            (NodeState::Configured(_, running), Some(connection)) => {
+                return Box::pin(self.health_of_running(node, running, connection, expects_ready))
+                    .await;
             }
-            NodeState::Unreachable(unreachable) => Err(WaitingFor::silent(member, unreachable)),
-            NodeState::Busy(stage) => not_running(format!("it is {stage}")),
-            NodeState::Maintenance(_) | NodeState::Foreign => {
-                not_running("it is not in the cluster".into())
+            (NodeState::Unreachable(unreachable), _) => {
+                return Err(node.waiting_for_api(unreachable));
             }
-        }
+            (NodeState::Busy(stage), _) => format!("it is {stage}"),
+            _ => "it is not in the cluster".into(),
+        };
+        Err(WaitingFor::new("it to run", last_seen, "it is stuck; look at its console"))
     }
 
-    async fn judge(
+    async fn health_of_running(
         &self,
-        member: &NodeRun<'_>,
-        machine: &NodeInfo,
+        node: &NodeRun<'_>,
         running: &Running,
+        connection: &Connection,
         expects_ready: bool,
     ) -> Result<(), WaitingFor> {
-        if member.wanted.node_ref.is_control_plane() {
-            etcd_members(machine, running).await?;
+        if node.is_control_plane() {
+            etcd_members(running, connection).await?;
         }
         service(
             running,
@@ -142,34 +150,34 @@ impl Run<'_> {
         )?;
         let kubernetes = &self.observer.kubernetes;
         let no_api = |error| WaitingFor::new("the Kubernetes API", error, API_TROUBLE);
-        let name = member.wanted.config.kubernetes_name().unwrap_or_default();
-        if member.wanted.node_ref.is_control_plane() {
+        if node.is_control_plane() {
             kubernetes.ready().await.map_err(no_api)?;
-            // That may have been another's, and Talos calls its own ready as soon as it is started.
-            let address = &machine.connection.address;
+            // The check above may have reached another control plane. Ask this node's API server
+            // directly, because Talos reports it ready as soon as it starts.
+            let address = &connection.address;
             if !address.is_forwarded() && !kubernetes.is_ready_at(&address.host).await {
                 return Err(WaitingFor::new("its API server", "it is not ready", API_TROUBLE));
             }
         }
-        let node = kubernetes.node(name).await.map_err(no_api)?;
-        let node = node.ok_or_else(|| {
+        let registered = kubernetes.node(node.kubernetes_name()).await.map_err(no_api)?;
+        let registered = registered.ok_or_else(|| {
             WaitingFor::new(
                 "it to register",
                 "Kubernetes has no such node",
                 "it cannot reach the cluster's endpoint",
             )
         })?;
-        let taint_trouble = node.taint_trouble();
-        if let Some(trouble) = node.trouble.filter(|_| expects_ready) {
+        let taint_trouble = registered.taint_trouble();
+        if let Some(trouble) = registered.trouble.filter(|_| expects_ready) {
             return Err(WaitingFor::new(
                 "it to be Ready",
                 trouble,
                 "the network plug-in's pods cannot start; see `kubectl get pods -A`",
             ));
         }
-        // A controller's pod needs the network plug-in too.
+        // A cloud controller's pod cannot start without the network plug-in.
         if let Some(trouble) = taint_trouble.filter(|_| expects_ready)
-            && self.releases.iter().any(|release| release.initialises(member.wanted))
+            && self.desired.releases.iter().any(|release| release.initialises(node.desired))
         {
             return Err(WaitingFor::new("its cloud controller", trouble, CONTROLLER_TROUBLE));
         }
@@ -185,33 +193,33 @@ impl Run<'_> {
         }
     }
 
-    /// The members, if its etcd is healthy and all of them vote.
-    pub(super) async fn etcd_of(
-        &self,
-        member: &NodeRun<'_>,
-    ) -> Result<Vec<EtcdMember>, WaitingFor> {
-        match self.observer.observe_at_address(&member.wanted.node_ref).await {
-            NodeState::Configured(machine, running) => etcd_members(&machine, &running).await,
-            NodeState::Unreachable(unreachable) => Err(WaitingFor::silent(member, &unreachable)),
-            _ => Err(WaitingFor::new("etcd", "the node is not running", "it is rebooting")),
+    /// Waits until the node's etcd is healthy and every member votes, and returns the members.
+    pub(super) async fn await_etcd(&self, node: &NodeRun<'_>) -> Result<Vec<EtcdMember>> {
+        let mut wait = self.wait_for(node);
+        loop {
+            let members = match self.observe(node).await {
+                (NodeState::Configured(_, running), Some(connection)) => {
+                    etcd_members(&running, &connection).await
+                }
+                (NodeState::Unreachable(unreachable), _) => Err(node.waiting_for_api(&unreachable)),
+                _ => Err(WaitingFor::new("etcd", "the node is not running", "it is rebooting")),
+            };
+            match members {
+                Ok(members) => return Ok(members),
+                Err(waiting) => wait.pause(waiting).await?,
+            }
         }
     }
 
-    /// Every control plane has the same members, with itself among them.
+    /// Fails unless all control planes list the same members, and so are in the same etcd.
     pub(super) async fn await_one_etcd(&self) -> Result<Vec<EtcdMember>> {
         let mut agreed: Option<Vec<EtcdMember>> = None;
-        for member in self.control_planes() {
-            let mut watch = self.watch(member);
-            let members = loop {
-                match self.etcd_of(member).await {
-                    Ok(members) => break members,
-                    Err(waiting) => watch.pause(waiting).await?,
-                }
-            };
+        for node in self.control_planes() {
+            let members = self.await_etcd(node).await?;
             if *agreed.get_or_insert_with(|| members.clone()) != members {
                 return Err(Error::failed(format!(
                     "{} is in another etcd cluster than the control planes before it",
-                    member.wanted.node_ref
+                    node.desired
                 ))
                 .hint(
                     "it was bootstrapped by itself; compare `talosctl etcd members`, and reset \
@@ -220,6 +228,22 @@ impl Run<'_> {
             }
         }
         Ok(agreed.unwrap_or_default())
+    }
+}
+
+impl NodeRun<'_> {
+    /// Checks the image of a node that this run has installed. For any other node, the plan has
+    /// already reported a difference as a pending upgrade.
+    pub fn check_new_image(&self, info: &NodeInfo) -> Result<()> {
+        let DesiredNode { image, .. } = self.desired;
+        if self.is_new.get() && self.desired.has_own_installer() && !info.has_schematic_of(image) {
+            let difference = info.difference_from(image).unwrap_or_default();
+            return Err(Error::failed(format!("{}: {difference}", self.desired)).hint(format!(
+                "it booted from another disk or image; `talosimg upgrade` moves it to {}",
+                image.installer
+            )));
+        }
+        Ok(())
     }
 }
 
@@ -237,11 +261,11 @@ fn service(
 }
 
 async fn etcd_members(
-    machine: &NodeInfo,
     running: &Running,
+    connection: &Connection,
 ) -> Result<Vec<EtcdMember>, WaitingFor> {
     service(running, "etcd", "etcd", ETCD_TROUBLE)?;
-    let members = machine.connection.etcd_members().await;
+    let members = connection.etcd_members().await;
     let members = members.map_err(|error| WaitingFor::new("etcd", error, ETCD_TROUBLE))?;
     match members.iter().find(|member| member.is_learner) {
         Some(learner) => Err(WaitingFor::new(

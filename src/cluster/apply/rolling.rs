@@ -1,125 +1,182 @@
-//! Changes that could take a running cluster down, one node at a time.
+//! The rolling engine: takes a disruptive change through a running cluster, node by node.
+//!
+//! For each node it waits for the gate, drains if the change asks for that, begins the change,
+//! polls until the change is done, waits for the node's health, and uncordons it. After a failure
+//! it finishes the nodes that are under way, and starts no more.
 
-use std::time::Duration;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
-use super::{NodeRun, Run};
-use crate::cluster::plan::{Action, ClusterPhase, Plan};
-use crate::error::{Error, Result};
-use crate::talos::bootstrap::BootstrapDecision;
-use crate::talos::effect::Effect;
+use super::run::{NodeRun, Run};
+use super::wait::WaitingFor;
+use crate::cluster::observed::NodeInfo;
+use crate::cluster::plan;
+use crate::error::{Problems, Result};
 
-/// A control plane looks well until the kubelet has replaced its pods, and nothing tells when.
-const RESTART_DELAY: Duration = Duration::from_secs(30);
+/// What is done to each node. `begin` and `is_done` look at the node first, so a rerun resumes.
+#[async_trait(?Send)]
+pub(super) trait Change {
+    async fn needs_drain(&self, node: &NodeRun<'_>) -> bool;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
-    Update,
-    Reboot,
+    async fn begin(&self, node: &NodeRun<'_>) -> Result<()>;
+
+    /// `is_last` says that no node follows this one.
+    async fn is_done(&self, node: &NodeRun<'_>, is_last: bool) -> Result<(), WaitingFor>;
+
+    /// Checks the outcome, once the node is healthy again.
+    async fn verify(&self, node: &NodeRun<'_>, info: &NodeInfo) -> Result<()>;
+
+    /// Called when the engine has finished with the node, after a failure too.
+    fn end(&self, node: &NodeRun<'_>) -> Result<()>;
 }
 
-impl Run<'_> {
-    /// None if the step in `plan`, which is this node's, can be taken along with the other nodes'.
-    pub(super) fn turn_for(&self, member: &NodeRun, plan: &Plan) -> Option<Turn> {
-        let step = plan.steps.first()?;
-        match step.action {
-            Action::Reboot => Some(Turn::Reboot),
-            Action::Update
-                if member.wanted.node_ref.is_control_plane()
-                    && self.control_planes().count() > 1 =>
-            {
-                step.diff
-                    .iter()
-                    .any(|change| change.has(Effect::Disruptive))
-                    .then_some(Turn::Update)
+pub(super) struct Policy {
+    pub order: Order,
+    pub gate: Gate,
+    /// Whether to remove our cordon, which a drain in this run or in a stopped one has set.
+    pub uncordons: bool,
+    /// Whether a node counts as healthy only when Kubernetes calls it Ready.
+    pub expects_ready: bool,
+}
+
+/// Control planes come before workers, and always go one at a time.
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    AsListed {
+        workers_at_once: usize,
+    },
+    /// One node at a time. An unhealthy node goes first, because the change may be its repair. A
+    /// healthy node waits until the other control planes, or all other nodes, are healthy.
+    BrokenFirst {
+        waits_for_workers: bool,
+    },
+}
+
+/// What must hold before a node is disturbed.
+#[derive(Clone, Copy)]
+pub(super) enum Gate {
+    /// etcd is healthy on the other control planes.
+    OtherEtcdMembers,
+    /// Every node is healthy, except those under way. Before a control plane, all control planes
+    /// must also agree on etcd's members, and etcd must be able to spare one.
+    WholeCluster,
+}
+
+impl<'a> Run<'a> {
+    /// After a failure, `queue` holds the nodes that were not begun.
+    pub(super) async fn roll(
+        &self,
+        change: &dyn Change,
+        policy: &Policy,
+        queue: &mut Vec<&NodeRun<'a>>,
+    ) -> Result<()> {
+        queue.sort_by_key(|node| !node.is_control_plane());
+        let (mut under_way, mut at_once, mut problems) =
+            (FuturesUnordered::new(), 1, Problems::default());
+        loop {
+            while problems.is_empty() && !queue.is_empty() && under_way.len() < at_once {
+                let node = queue.remove(self.await_next(policy, queue).await?);
+                if let Order::AsListed { workers_at_once } = policy.order
+                    && !node.is_control_plane()
+                {
+                    at_once = workers_at_once;
+                }
+                under_way.push(self.change_node(change, policy, node, queue.is_empty()));
             }
-            _ => None,
+            let Some(outcome) = under_way.next().await else { return problems.finish() };
+            problems.keep(outcome);
         }
     }
 
-    pub(super) async fn roll_out(
-        &self,
-        turn: Turn,
-        others_are_healthy: bool,
-        expects_ready: bool,
-    ) -> Result<()> {
-        let deferred =
-            self.members.iter().filter(|member| member.progress.deferred.get() == Some(turn));
-        let mut queue: Vec<&NodeRun> = deferred.collect();
-        queue.sort_by_key(|member| !member.wanted.node_ref.is_control_plane());
-        if !queue.is_empty() && !others_are_healthy {
-            return Err(held_back(&queue));
+    /// Returns the index in `queue` of the node that goes next.
+    async fn await_next(&self, policy: &Policy, queue: &[&NodeRun<'_>]) -> Result<usize> {
+        let Order::BrokenFirst { waits_for_workers } = policy.order else { return Ok(0) };
+        let counts = |node: &NodeRun| waits_for_workers || node.is_control_plane();
+        let index_of =
+            |node: &NodeRun| queue.iter().position(|queued| queued.name() == node.name());
+        let mut wait = self.wait_for(queue[0]);
+        loop {
+            let mut unhealthy = self.unhealthy(&counts, policy.expects_ready).await;
+            // While a control plane is unhealthy, a healthy worker can look broken too.
+            if unhealthy.iter().any(|(node, _)| node.is_control_plane()) {
+                unhealthy.retain(|(node, _)| node.is_control_plane());
+            }
+            unhealthy.sort_by_key(|(_, waiting)| waiting.waiting_for != "etcd");
+            if let Some(index) = unhealthy.iter().find_map(|(node, _)| index_of(node)) {
+                return Ok(index);
+            }
+            let Some((other, waiting)) = unhealthy.into_iter().next() else { return Ok(0) };
+            wait.pause(waiting.of_other(other.name())).await?;
         }
-        while !queue.is_empty() {
-            let next = self.await_next(turn, &queue, expects_ready).await;
-            let member = queue.remove(next.map_err(|error| error.and(held_back(&queue)))?);
-            let needs_delay = turn == Turn::Update && !queue.is_empty();
-            if let Err(error) = self.take_turn(member, needs_delay, expects_ready).await {
-                return Err(if queue.is_empty() { error } else { error.and(held_back(&queue)) });
+    }
+
+    async fn change_node(
+        &self,
+        change: &dyn Change,
+        policy: &Policy,
+        node: &NodeRun<'_>,
+        is_last: bool,
+    ) -> Result<()> {
+        node.is_changing.set(true);
+        let outcome = self.take_steps(change, policy, node, is_last).await;
+        node.is_changing.set(false);
+        change.end(node)?;
+        outcome
+    }
+
+    async fn take_steps(
+        &self,
+        change: &dyn Change,
+        policy: &Policy,
+        node: &NodeRun<'_>,
+        is_last: bool,
+    ) -> Result<()> {
+        let begin = async {
+            self.await_gate(policy, node).await?;
+            if change.needs_drain(node).await {
+                self.drain(node).await?;
+            }
+            change.begin(node).await
+        };
+        if let Err(error) = begin.await {
+            if policy.uncordons {
+                // If this fails too, `plan` shows that the node was left cordoned.
+                self.observer.kubernetes.uncordon(node.kubernetes_name()).await.ok();
+            }
+            return Err(error);
+        }
+        let mut wait = self.wait_for(node);
+        while let Err(waiting) = change.is_done(node, is_last).await {
+            wait.pause(waiting).await?;
+        }
+        let info = self.await_health(node, policy.expects_ready).await?;
+        if policy.uncordons {
+            self.uncordon(node).await?;
+        }
+        change.verify(node, &info).await
+    }
+
+    async fn await_gate(&self, policy: &Policy, node: &NodeRun<'_>) -> Result<()> {
+        match policy.gate {
+            Gate::OtherEtcdMembers => {
+                for other in self.control_planes().filter(|other| other.name() != node.name()) {
+                    self.await_etcd(other).await?;
+                }
+            }
+            Gate::WholeCluster => {
+                if node.is_control_plane() {
+                    plan::check_etcd_size(Some(&self.await_one_etcd().await?))?;
+                }
+                let (mut wait, counts) =
+                    (self.wait_for(node), |other: &NodeRun| !other.is_changing.get());
+                while let Some((other, waiting)) =
+                    self.unhealthy(&counts, policy.expects_ready).await.pop()
+                {
+                    wait.pause(waiting.of_other(other.name())).await?;
+                }
             }
         }
         Ok(())
     }
-
-    /// The place in `queue` of the node whose turn it is. A broken node goes first, since the change
-    /// may be its cure. A healthy one waits until all others are healthy.
-    async fn await_next(
-        &self,
-        turn: Turn,
-        queue: &[&NodeRun<'_>],
-        expects_ready: bool,
-    ) -> Result<usize> {
-        // An update is for control planes only, and workers may still be joining.
-        let counts =
-            |member: &NodeRun| turn == Turn::Reboot || member.wanted.node_ref.is_control_plane();
-        let place =
-            |member: &NodeRun| queue.iter().position(|due| std::ptr::eq(due.wanted, member.wanted));
-        let mut watch = self.watch(queue[0]);
-        loop {
-            let mut unhealthy = self.unhealthy(counts, expects_ready).await;
-            // While a control plane is in trouble, a healthy worker can look broken too.
-            if unhealthy.iter().any(|(member, _)| member.wanted.node_ref.is_control_plane()) {
-                unhealthy.retain(|(member, _)| member.wanted.node_ref.is_control_plane());
-            }
-            unhealthy.sort_by_key(|(_, waiting)| waiting.waiting_for != "etcd");
-            if let Some(at) = unhealthy.iter().find_map(|(member, _)| place(member)) {
-                return Ok(at);
-            }
-            let Some((other, waiting)) = unhealthy.into_iter().next() else { return Ok(0) };
-            watch.pause(waiting.of_other(other)).await?;
-        }
-    }
-
-    async fn take_turn(
-        &self,
-        member: &NodeRun<'_>,
-        needs_delay: bool,
-        expects_ready: bool,
-    ) -> Result<()> {
-        for other in
-            self.control_planes().filter(|other| !std::ptr::eq(other.wanted, member.wanted))
-        {
-            let mut watch = self.watch(other);
-            while let Err(waiting) = self.etcd_of(other).await {
-                watch.pause(waiting).await?;
-            }
-        }
-        // It is this node's turn, so nothing is left for its change to wait for.
-        self.converge(member, &ClusterPhase { verdict: BootstrapDecision::Exists, is_live: false })
-            .await?;
-        if needs_delay {
-            member.line.show("waiting for the change to take effect");
-            tokio::time::sleep(RESTART_DELAY.min(self.options.timeout / 4)).await;
-        }
-        self.await_health(member, expects_ready).await
-    }
-}
-
-fn held_back(members: &[&NodeRun]) -> Error {
-    let names: Vec<&str> =
-        members.iter().map(|member| member.wanted.node_ref.name.as_ref()).collect();
-    Error::failed(format!(
-        "not changed, since that would disturb them and the cluster is not healthy: {}",
-        names.join(", ")
-    ))
-    .hint("mend the other nodes or take them out of the project, then run it again")
 }

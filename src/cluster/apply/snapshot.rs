@@ -1,4 +1,4 @@
-//! Saving etcd's data before an upgrade.
+//! Saves etcd's data before an upgrade.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::talos::api::Connection;
 
 const CHECKSUM_BYTES: usize = 32;
 
-/// etcd ends the stream with its SHA-256, which is the only sign that it is whole.
+/// etcd ends the stream with its SHA-256. Nothing else shows that the snapshot is complete.
 pub async fn save(connection: &Connection, state_dir: &Path) -> Result<PathBuf> {
     let now = OffsetDateTime::now_utc();
     let name = format!(
@@ -24,12 +24,12 @@ pub async fn save(connection: &Connection, state_dir: &Path) -> Result<PathBuf> 
     );
     let path = state_dir.join("snapshots").join(&name);
     let (stage, task) = (StagingDir::beside(&path)?, Task::new("etcd"));
-    let draft = stage.create(&name, Access::OwnerOnly)?;
+    let file = stage.create(&name, Access::OwnerOnly)?;
     task.transfer("saving a snapshot", None);
     let (mut hasher, mut tail, mut size, mut written) = (Sha256::new(), Vec::new(), 0, Ok(()));
     let received = connection.etcd_snapshot(|bytes| {
         if written.is_ok() {
-            written = draft.write_at(size, bytes);
+            written = file.write_at(size, bytes);
         }
         size += bytes.len() as u64;
         task.reach(size);
@@ -42,7 +42,7 @@ pub async fn save(connection: &Connection, state_dir: &Path) -> Result<PathBuf> 
         return Err(Error::failed("the snapshot of etcd does not match its checksum")
             .hint("nothing was upgraded; run it again"));
     }
-    draft.commit(&path)?;
+    file.commit(&path)?;
     progress::note(format_args!("saved {}", path.display()));
     Ok(path)
 }

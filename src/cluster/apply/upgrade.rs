@@ -1,20 +1,22 @@
-//! Upgrading one node: the drain, the call, the reboot, and Talos's confirmation.
+//! A Talos upgrade, as the rolling engine applies it.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
 
 use super::health::API_TROUBLE;
-use super::wait::WaitingFor;
-use super::{NodeRun, Run};
+use super::rolling::{Change, Gate, Order, Policy};
+use super::run::{NodeRun, Run};
+use super::wait::{UNSTEADY, WaitingFor};
 use crate::cluster::desired::DesiredNode;
-use crate::cluster::observe::{NodeInfo, NodeState};
+use crate::cluster::observed::{NodeInfo, NodeState, Running};
+use crate::cluster::plan::Plan;
 use crate::error::{Error, Result};
-use crate::interrupt::{self, CleanupGuard};
-use crate::kubernetes::{Cordon, Drain, DrainReason};
+use crate::kubernetes::Cordon;
 use crate::model::Minor;
-use crate::progress;
-use crate::talos::api::ApiError;
+use crate::talos::api::{ApiError, Connection};
 use crate::talos::diff;
-
-const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or \
-                              somewhere to go, or add --override-budgets";
+use crate::{concurrent, progress};
 
 const UNCONFIRMED: &str = "Talos has not confirmed the upgrade, and will roll back at the next \
                            fatal error; it confirms once the node is Ready, which takes a network \
@@ -22,83 +24,143 @@ const UNCONFIRMED: &str = "Talos has not confirmed the upgrade, and will roll ba
 
 #[derive(Clone, Copy)]
 pub struct UpgradePolicy {
-    pub parallel: usize,
+    pub workers_at_once: usize,
     pub expects_ready: bool,
+    /// If false, the drain is left to Talos.
     pub drains: bool,
 }
 
+struct TalosUpgrade<'a> {
+    run: &'a Run<'a>,
+    policy: UpgradePolicy,
+}
+
 impl Run<'_> {
-    pub(super) async fn upgrade_node(
-        &self,
-        member: &NodeRun<'_>,
-        policy: UpgradePolicy,
-    ) -> Result<()> {
-        let wanted @ DesiredNode { node_ref, config, .. } = member.wanted;
-        let (kubernetes, name) =
-            (&self.observer.kubernetes, config.kubernetes_name().unwrap_or_default());
-        member.progress.is_upgrading.set(true);
-        let order = async {
-            self.await_others(member, policy.expects_ready).await?;
-            if policy.drains {
-                let node_state = self.observer.observe_at_address(node_ref).await;
-                if node_state.machine().is_none_or(|own| wanted.difference(own).is_some()) {
-                    self.drain(member, name).await?;
-                }
-            }
-            self.order_upgrade(member).await
+    /// Upgrades the nodes that have a step in `plan`.
+    pub async fn upgrade(&self, plan: &Plan, policy: UpgradePolicy) -> Result<()> {
+        let mut queue = self.nodes.iter().filter(|node| plan.has_step_for(node.name())).collect();
+        let UpgradePolicy { workers_at_once, expects_ready, .. } = policy;
+        let rolling = Policy {
+            order: Order::AsListed { workers_at_once },
+            gate: Gate::WholeCluster,
+            uncordons: true,
+            expects_ready,
         };
-        let steps = async {
-            match order.await {
-                Ok(Some(boot)) => self.await_reboot(member, &boot).await?,
-                Ok(None) => {}
-                Err(error) => {
-                    // Should this fail too, `plan` shows the cordon.
-                    kubernetes.uncordon(name).await.ok();
-                    return Err(error);
-                }
-            }
-            // Talos may roll back at any time until it is ready.
-            let machine = self.await_healthy_machine(member, policy.expects_ready).await?;
-            let mut watch = self.watch(member);
-            while let Err(error) = kubernetes.uncordon(name).await {
-                watch.pause(WaitingFor::new("it to be uncordoned", error, API_TROUBLE)).await?;
-            }
-            check_image(wanted, &machine)?;
-            self.await_confirmation(member, policy.expects_ready).await
-        };
-        let outcome = steps.await;
-        member.progress.is_upgrading.set(false);
-        self.observer.state.end_upgrade(&node_ref.name)?;
-        outcome
+        Box::pin(self.roll(&TalosUpgrade { run: self, policy }, &rolling, &mut queue)).await
     }
 
-    /// A node may have failed since the run began. Those that are being upgraded do not count.
-    async fn await_others(&self, member: &NodeRun<'_>, expects_ready: bool) -> Result<()> {
-        let mut watch = self.watch(member);
-        let counts = |other: &NodeRun| !other.progress.is_upgrading.get();
-        while let Some((other, waiting)) = self.unhealthy(counts, expects_ready).await.pop() {
-            watch.pause(waiting.of_other(other)).await?;
+    /// Waits for the upgrades that a stopped run began. Those nodes would otherwise count as broken.
+    pub async fn await_interrupted_upgrades(&self) -> Result<()> {
+        let observations =
+            concurrent::join(self.control_planes().map(|node| self.observe(node))).await;
+        let states: Vec<NodeState> = observations.into_iter().map(|(state, _)| state).collect();
+        for node in &self.nodes {
+            let Some(boot) = self.observer.state.upgrading(node.name())? else { continue };
+            let reboot = async {
+                let mut wait = self.wait_for(node);
+                while let Err(waiting) = self.has_rebooted(node, &boot).await {
+                    wait.pause(waiting).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            // The upgrade call may never have arrived, and then no reboot will come.
+            tokio::time::timeout(Duration::from_secs(10).min(self.timeout / 20), reboot).await.ok();
+            let healthy = self.await_health(node, self.expects_ready(&states).await).await;
+            self.observer.state.end_upgrade(node.name())?;
+            healthy?;
         }
         Ok(())
     }
 
-    /// Waits until Talos has given up the way back to the old image, and undone its own cordon.
-    async fn await_confirmation(&self, member: &NodeRun<'_>, expects_ready: bool) -> Result<()> {
-        let (mut watch, wanted) = (self.watch(member), member.wanted);
-        let name = wanted.config.kubernetes_name().unwrap_or_default();
+    async fn has_rebooted(&self, node: &NodeRun<'_>, old_boot: &[u8]) -> Result<(), WaitingFor> {
+        let last_seen = match self.observe(node).await {
+            (NodeState::Configured(..), Some(connection))
+                if connection.boot_id().await.is_ok_and(|boot| boot != old_boot) =>
+            {
+                return Ok(());
+            }
+            (NodeState::Busy(stage), _) => format!("it is {stage}"),
+            (NodeState::Unreachable(unreachable), _) => unreachable.error,
+            _ => "it has not rebooted".into(),
+        };
+        let cause = "the new image does not install or boot; look at its console";
+        Err(WaitingFor::new("its upgrade and reboot", last_seen, cause))
+    }
+}
+
+#[async_trait(?Send)]
+impl Change for TalosUpgrade<'_> {
+    /// A node that a stopped run has upgraded already needs only to be uncordoned.
+    async fn needs_drain(&self, node: &NodeRun<'_>) -> bool {
+        self.policy.drains
+            && (self.run.observe(node).await.0.info())
+                .is_none_or(|info| info.upgrade_needed(node.desired).is_some())
+    }
+
+    async fn begin(&self, node: &NodeRun<'_>) -> Result<()> {
+        let mut wait = self.run.wait_for(node);
         loop {
-            let node_state = self.observer.observe_at_address(&wanted.node_ref).await;
-            let can_roll_back = match node_state.machine() {
-                Some(machine) => {
-                    check_image(wanted, machine)?;
-                    machine.connection.can_roll_back().await.ok()
+            let waiting = match self.run.observer.observe_with_dry_run(node.desired).await? {
+                (NodeState::Configured(_, running), _) if running.is_on_trial => {
+                    WaitingFor::on_trial()
+                }
+                (NodeState::Configured(info, running), Some(connection)) => {
+                    match self.send(node, &info, &running, &connection).await {
+                        Ok(recorded) => return recorded,
+                        Err(error) if error.is_transient() => {
+                            WaitingFor::new("it to take the upgrade", error, UNSTEADY)
+                        }
+                        Err(error) => {
+                            return Err(Error::from(error)
+                                .context(format_args!("{} refuses the upgrade", node.desired)));
+                        }
+                    }
+                }
+                // The call arrived, and only its reply was lost.
+                (NodeState::Busy(_), _) if node.ending_boot.borrow().is_some() => return Ok(()),
+                // An outage may have swallowed the call too. The boot id tells once the node answers.
+                _ => WaitingFor::new(
+                    "its Talos API",
+                    "it is not running",
+                    "it is down, or the network to it is; look at its console",
+                ),
+            };
+            wait.pause(waiting).await?;
+        }
+    }
+
+    async fn is_done(&self, node: &NodeRun<'_>, _: bool) -> Result<(), WaitingFor> {
+        let ending = node.ending_boot.borrow().clone();
+        match ending {
+            Some(boot) => self.run.has_rebooted(node, &boot).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Talos can roll back at any time until the node is healthy, so the image is checked only now.
+    /// Then it waits until Talos has dropped the old image, and has removed its own cordon.
+    async fn verify(&self, node: &NodeRun<'_>, info: &NodeInfo) -> Result<()> {
+        check_image(node.desired, info)?;
+        let mut wait = self.run.wait_for(node);
+        loop {
+            let (state, connection) = self.run.observe(node).await;
+            let can_roll_back = match state.info().zip(connection) {
+                Some((info, connection)) => {
+                    check_image(node.desired, info)?;
+                    connection.can_roll_back().await.ok()
                 }
                 None => None,
             };
-            let cordon = self.observer.kubernetes.node(name).await.map(|node| node?.cordon);
+            let cordon = self
+                .run
+                .observer
+                .kubernetes
+                .node(node.kubernetes_name())
+                .await
+                .map(|node| node?.cordon);
             let waiting = match (can_roll_back, cordon) {
                 (None, _) => WaitingFor::new("its Talos API", "no answer", "it has rebooted again"),
-                (Some(true), _) if expects_ready => WaitingFor::new(
+                (Some(true), _) if self.policy.expects_ready => WaitingFor::new(
                     "Talos to confirm the upgrade",
                     "it can still roll back",
                     "it does not stay ready; see `talosctl get machinestatus`",
@@ -108,133 +170,60 @@ impl Run<'_> {
                     WaitingFor::new("Talos to uncordon it", "it is cordoned", API_TROUBLE)
                 }
                 (Some(true), _) => {
-                    progress::warn(format_args!("{}: {UNCONFIRMED}", wanted.node_ref.name));
+                    progress::warn(format_args!("{}: {UNCONFIRMED}", node.name()));
                     return Ok(());
                 }
                 (Some(false), _) => return Ok(()),
             };
-            watch.pause(waiting).await?;
+            wait.pause(waiting).await?;
         }
     }
 
-    /// A signal during the drain must not leave a node cordoned whose upgrade never began.
-    async fn drain(&self, member: &NodeRun<'_>, name: &str) -> Result<()> {
-        let _cleanup_guard = CleanupGuard::new();
-        let drained = interrupt::abortable(self.evict_pods(member, name)).await;
-        if interrupt::check().is_err() {
-            interrupt::shielded(self.observer.kubernetes.uncordon(name)).await.ok();
-            return Err(Error::interrupted());
-        }
-        drained?
-    }
-
-    async fn evict_pods(&self, member: &NodeRun<'_>, name: &str) -> Result<()> {
-        let drain = Drain::new(&self.observer.kubernetes, name, DrainReason::Reboot);
-        let mut watch = self.watch(member);
-        member.line.show("draining");
-        loop {
-            let waiting = match drain.round().await {
-                Ok(Ok(())) => return Ok(()),
-                Ok(Err(last)) => WaitingFor::new("its pods to leave", last, BUDGET_TROUBLE),
-                Err(error) => WaitingFor::new("the Kubernetes API", error, API_TROUBLE),
-            };
-            watch.pause(waiting).await?;
-        }
-    }
-
-    /// Returns the boot that it will end, or None if it needs no upgrade after all.
-    async fn order_upgrade(&self, member: &NodeRun<'_>) -> Result<Option<Vec<u8>>> {
-        let (mut watch, wanted, mut begun) = (self.watch(member), member.wanted, None);
-        loop {
-            let node_state = self.observer.compare(wanted).await?;
-            let (machine, running) = match (&node_state, begun.clone()) {
-                (NodeState::Configured(_, running), _) if running.is_on_trial => {
-                    watch.pause(WaitingFor::on_trial()).await?;
-                    continue;
-                }
-                (NodeState::Configured(machine, running), _) => (machine, running),
-                // The reply was lost, and the call was not.
-                (NodeState::Busy(_), Some(boot)) => return Ok(Some(boot)),
-                // An outage may have swallowed the call too. The boot id tells once it answers.
-                _ => {
-                    watch
-                        .pause(WaitingFor::new(
-                            "its Talos API",
-                            "it is not running",
-                            "it is down, or the network to it is; look at its console",
-                        ))
-                        .await?;
-                    continue;
-                }
-            };
-            let attempt = async {
-                let boot = machine.connection.boot_id().await?;
-                if begun.as_ref().is_some_and(|first| *first != boot)
-                    || wanted.difference(machine).is_none()
-                {
-                    return Ok(Ok(None));
-                }
-                // Any other change is `up`'s to make.
-                let changes = diff::changes(&running.config, &wanted.config, &[]);
-                let is_quiet = matches!(&running.dry_run, Some(Ok(applied)) if !applied.reboots);
-                if is_quiet && changes.iter().all(diff::Change::comes_with_image) {
-                    let applied = machine.connection.apply(&wanted.config.text()).await?;
-                    self.report_warnings(member, &applied);
-                }
-                if let Err(error) = self.observer.state.record_upgrade(&wanted.node_ref.name, &boot)
-                {
-                    return Ok(Err(error));
-                }
-                begun = Some(boot.clone());
-                member.line.show("pulling its installer");
-                // From or to Talos 1.7, the data is lost without it. On the newest it skips the
-                // check of etcd.
-                let preserve = wanted.image.release.version.minor() == Minor(1, 7)
-                    || machine.version.as_deref().is_some_and(|from| from.starts_with("v1.7."));
-                machine.connection.upgrade(&wanted.image.installer, preserve).await?;
-                Ok::<_, ApiError>(Ok(Some(boot)))
-            };
-            match attempt.await {
-                Ok(ordered) => return ordered,
-                Err(error) if error.is_transient() => {
-                    watch
-                        .pause(WaitingFor::new(
-                            "it to take the upgrade",
-                            error,
-                            "the network to it is unsteady",
-                        ))
-                        .await?
-                }
-                Err(error) => {
-                    return Err(Error::from(error)
-                        .context(format_args!("{} refuses the upgrade", wanted.node_ref)));
-                }
-            }
-        }
-    }
-
-    pub(super) async fn await_reboot(&self, member: &NodeRun<'_>, old_boot: &[u8]) -> Result<()> {
-        let mut watch = self.watch(member);
-        loop {
-            let last = match self.observer.observe_at_address(&member.wanted.node_ref).await {
-                NodeState::Configured(machine, _)
-                    if machine.connection.boot_id().await.is_ok_and(|boot| boot != old_boot) =>
-                {
-                    return Ok(());
-                }
-                NodeState::Busy(stage) => format!("it is {stage}"),
-                NodeState::Unreachable(unreachable) => unreachable.error,
-                _ => "it has not rebooted".into(),
-            };
-            let cause = "the new image does not install or boot; look at its console";
-            watch.pause(WaitingFor::new("its upgrade and reboot", last, cause)).await?;
-        }
+    fn end(&self, node: &NodeRun<'_>) -> Result<()> {
+        self.run.observer.state.end_upgrade(node.name())
     }
 }
 
-fn check_image(wanted: &DesiredNode, machine: &NodeInfo) -> Result<()> {
-    wanted.difference(machine).map_or(Ok(()), |difference| {
-        Err(Error::failed(format!("{} has rolled back: {difference}", wanted.node_ref))
+impl TalosUpgrade<'_> {
+    /// Sends the upgrade call, unless the node has no need of it any more. The outer error is the
+    /// node's. The inner one is that of writing the record in `.talosimg/`.
+    async fn send(
+        &self,
+        node: &NodeRun<'_>,
+        info: &NodeInfo,
+        running: &Running,
+        connection: &Connection,
+    ) -> Result<Result<()>, ApiError> {
+        let (desired, boot) = (node.desired, connection.boot_id().await?);
+        let has_rebooted = node.ending_boot.borrow().as_ref().is_some_and(|ending| *ending != boot);
+        if has_rebooted || info.upgrade_needed(desired).is_none() {
+            node.ending_boot.take();
+            return Ok(Ok(()));
+        }
+        // An upgrade applies only the changes that come with the image. `up` makes all others.
+        let changes = diff::changes(&running.config, &desired.config, &[]);
+        let needs_no_reboot = matches!(&running.dry_run, Some(Ok(applied)) if !applied.reboots);
+        if needs_no_reboot && changes.iter().all(diff::Change::comes_with_image) {
+            let applied = connection.apply(&desired.config.text()).await?;
+            self.run.report_warnings(node, &applied);
+        }
+        if let Err(error) = self.run.observer.state.record_upgrade(node.name(), &boot) {
+            return Ok(Err(error));
+        }
+        node.ending_boot.replace(Some(boot));
+        node.line.show("pulling its installer");
+        // An upgrade from or to Talos 1.7 wipes the node's data unless `preserve` is set. Leave it
+        // off otherwise, because on the newest Talos it skips the etcd check.
+        let preserve = desired.image.release.version.minor() == Minor(1, 7)
+            || info.version.as_deref().is_some_and(|from| from.starts_with("v1.7."));
+        connection.upgrade(&desired.image.installer, preserve).await?;
+        Ok(Ok(()))
+    }
+}
+
+fn check_image(node: &DesiredNode, info: &NodeInfo) -> Result<()> {
+    info.upgrade_needed(node).map_or(Ok(()), |difference| {
+        Err(Error::failed(format!("{node} has rolled back: {difference}"))
             .hint("the new image did not install or boot; see `talosctl dmesg` and its console"))
     })
 }

@@ -1,8 +1,9 @@
-//! One file for each command.
+//! One file for each command. A command only chains the stages.
 
 pub mod down;
-pub mod forget;
-pub mod look;
 pub mod plan;
 pub mod render;
+mod stages;
 pub mod status;
+pub mod up;
+pub mod upgrade;

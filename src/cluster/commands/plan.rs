@@ -1,46 +1,40 @@
-//! `plan`: what `up` would do.
+//! `plan`: shows what `up` would do.
 
 use std::sync::Arc;
 
-use super::look::{Outlook, PlanOptions};
-use crate::cluster::desired::Sources;
-use crate::cluster::load::images::FactoryAccess;
-use crate::cluster::observe::NodeState;
-use crate::cluster::plan::{self, Action, Plan};
+use super::stages::{self, Planned};
+use crate::cluster::load::{FactoryAccess, Loaded};
+use crate::cluster::observed::NodeState;
+use crate::cluster::plan::{self, Action, Plan, PlanOptions};
 use crate::error::{Error, Problems, Result};
 use crate::image::Fetcher;
 use crate::project::Project;
 
-/// The plan, and what it could not see.
+/// The inner result fails if the plan may be incomplete, because something could not be observed.
 pub async fn preview(
     project: &Project,
     fetcher: &Arc<Fetcher>,
-    intent: &PlanOptions,
+    options: &PlanOptions,
 ) -> Result<(Plan, Result<()>)> {
-    let sources = Sources::new(project, fetcher, FactoryAccess::Check).await?;
-    let Outlook { targets, desired, observed, plan, jobs, .. } =
-        Outlook::take(&sources, fetcher, intent).await?;
+    let loaded = Loaded::read(project, fetcher, FactoryAccess::Check).await?;
+    let Planned { targets, desired, observed, up, .. } = stages::plan_up(&loaded, options).await?;
     let mut unseen = Problems::default();
     unseen.keep(targets.is_complete());
-    let was_dialled = !jobs.iter().any(|job| job.guards_nodes);
-    for (node, node_state) in
-        desired.nodes.iter().zip(&observed.node_states).filter(|_| was_dialled)
-    {
-        let is_awaited = plan
+    let were_dialled = !observed.targets.must_precede_connections();
+    for (node, state) in desired.nodes.iter().zip(&observed.nodes.states).filter(|_| were_dialled) {
+        let is_awaited = up
+            .plan
             .steps
             .iter()
-            .any(|step| step.action == Action::Wait && step.name == node.node_ref.name.as_ref());
-        match node_state {
+            .any(|step| step.action == Action::Wait && step.subject.is_node(node.name()));
+        match state {
             NodeState::Foreign => unseen.add(plan::foreign(node)),
             NodeState::Unreachable(unreachable) if is_awaited => unseen.add(
-                Error::failed(format!(
-                    "{} does not answer, so the plan is not complete",
-                    node.node_ref
-                ))
-                .hint(unreachable.cause.unwrap_or("check that it is booted, and its address")),
+                Error::failed(format!("{node} does not answer, so the plan is not complete"))
+                    .hint(unreachable.cause.unwrap_or("check that it is booted, and its address")),
             ),
             _ => {}
         }
     }
-    Ok((plan, unseen.finish()))
+    Ok((up.plan, unseen.finish()))
 }

@@ -1,12 +1,13 @@
-//! `render`: each node's machine config as a file.
+//! `render`: writes each node's machine config to a file.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::cluster::desired::nodes::NodeRef;
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
-use crate::cluster::load::images::FactoryAccess;
+use crate::cluster::load::{FactoryAccess, Loaded};
 use crate::cluster::serve;
 use crate::error::{self, Error, Result};
 use crate::files::{self, Access};
@@ -31,7 +32,8 @@ pub struct RenderedNode {
     pub path: String,
 }
 
-/// `out` beside the project file, unless another cluster of that folder has its files there.
+/// The folder `out` beside the project file. If another cluster has its files there, this cluster
+/// gets a folder inside it.
 fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
     let out = project.dir().join("out");
     let talosconfig = Document::read(&out.join("talosconfig")).ok();
@@ -50,30 +52,31 @@ fn default_out(project: &Project, name: &Name) -> Result<PathBuf> {
     Ok(own)
 }
 
-/// A parallel run may save its new secrets first, and then the configs are made again from those.
-async fn draw_and_save(project: &Project, fetcher: &Fetcher) -> Result<DesiredCluster> {
+/// A parallel run may save its own new secrets first. The configs are then made again from those.
+async fn desire_and_save(project: &Project, fetcher: &Arc<Fetcher>) -> Result<DesiredCluster> {
     loop {
-        let desired = DesiredCluster::draw(project, fetcher, FactoryAccess::VersionOnly).await?;
-        desired.secrets_file.refuse_shared_if_unlocked(project)?;
-        match desired.save(fetcher).await {
-            Err(_) if desired.secrets_file.is_outdated() => continue,
+        let loaded = Loaded::read(project, fetcher, FactoryAccess::VersionOnly).await?;
+        let desired = loaded.desire_from_lock()?;
+        loaded.secrets_file.refuse_shared_if_unlocked(project)?;
+        match loaded.save(&desired).await {
+            Err(_) if loaded.secrets_file.is_outdated() => continue,
             saved => saved?,
         }
-        serve::begin_records(project, &desired, fetcher)?;
+        serve::begin_records(&loaded, &desired)?;
         return Ok(desired);
     }
 }
 
 pub async fn render(
     project: &Project,
-    fetcher: &Fetcher,
+    fetcher: &Arc<Fetcher>,
     out: Option<PathBuf>,
 ) -> Result<Rendered> {
-    let desired = draw_and_save(project, fetcher).await?;
+    let desired = desire_and_save(project, fetcher).await?;
     let out = out.map_or_else(|| default_out(project, &desired.cluster.name), Ok)?;
     let control_planes = desired.node_refs().into_iter().filter(NodeRef::is_control_plane);
     let endpoints: Vec<Address> = control_planes.filter_map(|node_ref| node_ref.address).collect();
-    let admin = desired.secrets_file.secrets.talos_admin()?;
+    let admin = desired.secrets.talos_admin()?;
     let talosconfig = yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints));
 
     let write = |name: &str, text: &str| {

@@ -1,11 +1,11 @@
-//! `status`: each node as it is now. It needs no Factory and no patch, so that it works when they do not.
+//! `status`: shows each node as it is now. It needs no Factory, and works with broken patches.
 
 use serde::Serialize;
 
-use crate::cluster::desired::nodes::{Allocations, NodeList, NodeRef};
-use crate::cluster::load::secrets_file::SecretsFile;
-use crate::cluster::observe::targets::Targets;
-use crate::cluster::observe::{NodeState, ON_TRIAL, Observer};
+use super::stages;
+use crate::cluster::desired::nodes::{NodeList, NodeRef};
+use crate::cluster::observe::Observer;
+use crate::cluster::observed::{NodeState, ON_TRIAL};
 use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::NodeReport;
@@ -25,25 +25,17 @@ pub struct NodeStatus {
     pub etcd: Option<&'static str>,
     /// None if the Kubernetes API cannot tell.
     pub ready: Option<bool>,
-    /// Why it is unreachable or not ready.
+    /// Why the node is unreachable or not ready.
     pub detail: Option<String>,
 }
 
 pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
     let node_list = NodeList::new(project)?;
-    let lock = project.lock_file().read()?;
-    let secrets_file = SecretsFile::open(project, lock.cluster.as_ref()).await?;
-    let mut known = Allocations::new(secrets_file.secrets.cluster_id(), lock.cluster.as_ref());
-    // Only the cloud knows a public address, and one that the lock has lost.
-    if node_list.entries.iter().any(|entry| {
-        entry.is_on_hetzner()
-            || entry.has_managed_machine()
-                && entry.node.ip != entry.ip
-                && !known.addresses.contains_key(&entry.name)
-    }) {
-        Targets::observe(project, &secrets_file, &mut known).await?;
+    let (secrets_file, mut allocations) = stages::load_secrets(project).await?;
+    if node_list.needs_targets_for_addresses(&allocations) {
+        stages::observe_targets(project, &secrets_file, &mut allocations).await?;
     }
-    let node_list = NodeList::knowing(project, known)?;
+    let node_list = NodeList::with_allocations(project, allocations)?;
     report(
         &Observer::new(project, &secrets_file.secrets, node_list.front()?)?,
         &node_list.node_refs(),
@@ -52,16 +44,17 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
 }
 
 pub async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {
-    let look = || concurrent::try_join(node_refs.iter().map(|node_ref| observer.look(node_ref)));
-    let mut node_states = look().await?;
-    if observer.recall_leases(node_refs, &node_states).await? {
-        node_states = look().await?;
+    let observe = || concurrent::try_join(node_refs.iter().map(|node| observer.observe(node)));
+    let mut observations = observe().await?;
+    if observer.recall_leases(node_refs, &observations).await? {
+        observations = observe().await?;
     }
+    let states: Vec<NodeState> = observations.into_iter().map(|(state, _)| state).collect();
     let may_have_api =
-        node_states.iter().any(|node_state| !matches!(node_state, NodeState::Maintenance(_)));
+        states.iter().any(|node_state| !matches!(node_state, NodeState::Maintenance(_)));
     let registered = if may_have_api { observer.kubernetes.nodes().await.ok() } else { None };
     let names: Vec<NodeName> = node_refs.iter().map(|node_ref| node_ref.name.clone()).collect();
-    let rows = node_refs.iter().zip(&node_states).map(|(node_ref, node_state)| {
+    let rows = node_refs.iter().zip(&states).map(|(node_ref, node_state)| {
         let node = registered.as_ref().map(|all| NodeReport::find(all, &node_ref.name, &names));
         row(observer, node_ref, node_state, node)
     });
@@ -75,7 +68,7 @@ fn row(
     node_state: &NodeState,
     node: Option<Option<&NodeReport>>,
 ) -> NodeStatus {
-    let (machine, running) = (node_state.machine(), node_state.running());
+    let (info, running) = (node_state.info(), node_state.running());
     let trouble = node.flatten().and_then(|node| node.trouble.clone().or(node.taint_trouble()));
     let (state, detail) = match node_state {
         NodeState::Unreachable(unreachable) => {
@@ -101,12 +94,10 @@ fn row(
     NodeStatus {
         name: node_ref.name.clone(),
         role: node_ref.role,
-        address: machine
-            .map(|machine| machine.connection.address.clone())
-            .or_else(|| observer.address_of(node_ref)),
+        address: info.map(|info| info.address.clone()).or_else(|| observer.address_of(node_ref)),
         state,
-        talos: machine.and_then(|machine| machine.version.clone()),
-        schematic: machine.and_then(|machine| machine.schematic),
+        talos: info.and_then(|info| info.version.clone()),
+        schematic: info.and_then(|info| info.schematic),
         etcd,
         ready: node.map(|node| node.is_some_and(|node| node.trouble.is_none())),
         kubernetes: node.flatten().map(|node| node.kubelet.clone()),

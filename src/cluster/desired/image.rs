@@ -1,9 +1,6 @@
 //! The image that a pool's nodes should run.
 
-use tokio::sync::OnceCell;
-
-use crate::cluster::observe::NodeInfo;
-use crate::error::{Location, Result};
+use crate::error::Location;
 use crate::image::factory::Factory;
 use crate::image::schematic::Schematic;
 use crate::image::{Definition, Release, Variant};
@@ -16,7 +13,6 @@ pub struct Image {
     pub variant: Variant,
     pub definition: Definition,
     pub installer: String,
-    installer_exists: OnceCell<Result<()>>,
 }
 
 impl Image {
@@ -27,7 +23,7 @@ impl Image {
         factory: &Factory,
     ) -> Self {
         let installer = release.installer(factory, variant);
-        Self { release, variant, definition, installer, installer_exists: OnceCell::new() }
+        Self { release, variant, definition, installer }
     }
 
     /// As a cloud knows it, in each of its architectures.
@@ -71,29 +67,5 @@ impl Image {
     pub fn boot_image_request(&self) -> BootImageRequest {
         let (release, arches) = (self.release.clone().into(), self.definition.arches.clone());
         BootImageRequest { release, arches, secureboot: self.variant.secureboot }
-    }
-
-    /// A node never reports a failed pull. All of the pool's nodes share one answer.
-    pub async fn check_installer(&self, factory: &Factory) -> Result<()> {
-        let check = || self.release.check_installer(factory, self.variant);
-        self.installer_exists.get_or_init(check).await.clone()
-    }
-
-    /// An image that did not come from a Factory is as good as the empty schematic.
-    pub fn is_run_by(&self, machine: &NodeInfo) -> bool {
-        machine.schematic.unwrap_or_else(|| Schematic::default().id()) == self.release.id
-    }
-
-    /// How what the machine runs differs, if it does.
-    pub fn difference(&self, machine: &NodeInfo) -> Option<String> {
-        let (id, version) = (self.release.id.0.short(8), self.release.version.to_string());
-        let schematic = (!self.is_run_by(machine)).then(|| match machine.schematic {
-            Some(running) => format!("schematic {} instead of {id}", running.0.short(8)),
-            None => format!("no schematic instead of {id}"),
-        });
-        let running = machine.version.as_ref().filter(|running| **running != version);
-        let talos = running.map(|running| format!("Talos {running} instead of {version}"));
-        let differences: Vec<String> = talos.into_iter().chain(schematic).collect();
-        (!differences.is_empty()).then(|| format!("it runs {}", differences.join(" and ")))
     }
 }

@@ -1,5 +1,14 @@
-//! Reads the files that a project names, and asks the Factory.
+//! The first stage: reads the files that the project names, and asks the Factory.
 
-pub mod images;
-pub mod patches;
-pub mod secrets_file;
+mod addons;
+mod images;
+mod loaded;
+mod manifests;
+mod patches;
+mod secrets_file;
+mod versions;
+
+pub use self::images::{FactoryAccess, image_of};
+pub use self::loaded::Loaded;
+pub use self::patches::Patches;
+pub use self::secrets_file::SecretsFile;

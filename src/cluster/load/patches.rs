@@ -1,13 +1,14 @@
-//! Reading the patches of the cluster, its pools and its nodes.
+//! Reads the patches of the cluster, its pools and its nodes.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use crate::cluster::desired::{NodeEntry, NodeList};
 use crate::error::{self, Result};
 use crate::project::Project;
 use crate::secret::Secret;
-use crate::talos::patch::Patch;
+use crate::talos::patch::{self, Patch};
 use crate::yaml::{Document, Value};
 use crate::{progress, sops};
 
@@ -15,13 +16,40 @@ use crate::{progress, sops};
 #[derive(Default)]
 pub struct Patches {
     files: HashMap<PathBuf, Result<Rc<Patch>>>,
-    /// The values in those that were encrypted.
+    /// The values in the patch files that were encrypted.
     pub encrypted: Vec<Secret>,
 }
 
 impl Patches {
-    /// Those that are listed at `path` below `cluster`.
-    pub async fn at(&mut self, project: &Project, path: &[&str]) -> Result<Vec<Rc<Patch>>> {
+    /// The cluster's patches, then the pool's, then the node's own.
+    pub async fn of_node(
+        &mut self,
+        project: &Project,
+        entry: &NodeEntry<'_>,
+    ) -> [Result<Vec<Rc<Patch>>>; 3] {
+        let path = entry.path();
+        [
+            self.at(project, &[]).await,
+            self.at(project, &path[..2]).await,
+            self.at(project, &path).await,
+        ]
+    }
+
+    /// Whether a patch gives the cluster another name than the project does. It skips the patches
+    /// that cannot be read, so that they do not stop `down`.
+    pub async fn rename_the_cluster(node_list: &NodeList<'_>) -> bool {
+        let mut reader = Self::default();
+        for entry in &node_list.entries {
+            let levels = reader.of_node(node_list.project, entry).await;
+            if levels.iter().flatten().any(|patches| patch::sets_cluster_name(patches)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The patches that are listed at `path` below `cluster`.
+    async fn at(&mut self, project: &Project, path: &[&str]) -> Result<Vec<Rc<Patch>>> {
         let mut patches = Vec::new();
         for item in project.document.items(&[&["cluster"], path, &["patches"]].concat()) {
             patches.push(match item.as_written() {

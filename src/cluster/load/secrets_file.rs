@@ -1,8 +1,8 @@
 //! The secrets file: the one thing that cannot be made again.
 
 use std::cell::RefCell;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use crate::cluster::state::State;
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::yaml::Document;
 use crate::{process, progress, sops};
 
 pub struct SecretsFile {
-    pub secrets: Secrets,
+    pub secrets: Rc<Secrets>,
     path: PathBuf,
     project_dir: PathBuf,
     /// The text of new secrets.
@@ -55,7 +55,7 @@ impl SecretsFile {
             ))
             .hint(restore)),
             None => Ok(Self {
-                secrets,
+                secrets: secrets.into(),
                 path,
                 project_dir: project.dir().into(),
                 unsaved: unsaved.into(),
@@ -78,31 +78,7 @@ impl SecretsFile {
         if project.lock_file().read()?.cluster.is_some() || state.bootstrap()?.is_some() {
             return Ok(());
         }
-        self.refuse_shared(project)
-    }
-
-    /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
-    pub fn refuse_shared(&self, project: &Project) -> Result<()> {
-        match project.clusters_sharing_secrets(&self.secrets.cluster_id())?.first() {
-            Some((name, other)) => Err(self.used_by(project, name, other.path.display())),
-            None => Ok(()),
-        }
-    }
-
-    /// The refusal of secrets that the cluster `other` uses, which was found at `place`.
-    pub fn used_by(&self, project: &Project, other: &dyn Display, place: impl Display) -> Error {
-        let name = project.file.cluster.as_ref().map_or("", |cluster| cluster.name.as_ref());
-        let path = self.path.display();
-        Error::input(format!(
-            "{path} holds the secrets of cluster {other} ({place}), so the new cluster {name} \
-             cannot use it"
-        ))
-        .at(project.document.locate_key(&["cluster", "name"]))
-        .hint(format!(
-            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove any `cluster` from \
-             {}. If you meant to rename {other}, put its name back: a cluster's name cannot change",
-            project.lock_file().path.display()
-        ))
+        project.check_secrets_are_own(&self.secrets.cluster_id())
     }
 
     pub async fn save(&self) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Finding a node that has booted from the network and has only a DHCP lease.
 
-use super::{NodeState, Observer};
+use super::Observer;
+use super::observer::Observation;
 use crate::cluster::desired::nodes::{Boot, NodeRef};
+use crate::cluster::observed::NodeState;
 use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::is_same_host;
 use crate::model::{Address, Host};
-use crate::talos::api::ApiError;
 
 impl Observer {
     /// Where it is dialled once it is configured.
@@ -19,32 +20,32 @@ impl Observer {
         self.state.lease(mac).map(|ip| Host::from(ip).into())
     }
 
-    /// A lease may have gone to another machine since, which is nobody's mistake.
-    pub(super) async fn observe_at_lease(&self, node_ref: &NodeRef, lease: &Address) -> NodeState {
-        let node_state = self.observe_at(node_ref, lease).await;
-        let machine = node_state.machine().zip(node_ref.mac);
-        if matches!(node_state, NodeState::Foreign)
-            || machine.is_some_and(|(machine, mac)| !machine.hardware.has_mac(mac))
-        {
-            return ApiError::NoAnswer(format!(
-                "another machine answers at its last lease, {lease}"
-            ))
-            .into();
+    /// The lease may have gone to another machine since, and then the node counts as unreachable.
+    pub(super) async fn observe_at_lease(
+        &self,
+        node_ref: &NodeRef,
+        lease: &Address,
+    ) -> Observation {
+        let (state, connection) = self.observe_at(node_ref, lease).await;
+        let has_other_mac =
+            state.info().zip(node_ref.mac).is_some_and(|(info, mac)| !info.hardware.has_mac(mac));
+        if has_other_mac || matches!(state, NodeState::Foreign) {
+            let why = format!("another machine answers at its last lease, {lease}");
+            return (NodeState::unreachable(why), None);
         }
-        node_state
+        (state, connection)
     }
 
-    /// Asks Kubernetes for leases that were lost or have changed unheard. Returns whether it found any.
+    /// Asks Kubernetes for the addresses of the unreachable nodes, because a running node can get
+    /// a new lease while our server is not listening. Returns whether it found any.
     pub async fn recall_leases(
         &self,
-        node_refs: &[NodeRef],
-        node_states: &[NodeState],
+        nodes: &[NodeRef],
+        observations: &[Observation],
     ) -> Result<bool> {
-        let silent = node_refs
-            .iter()
-            .zip(node_states)
-            .filter(|(_, node_state)| matches!(node_state, NodeState::Unreachable(_)));
-        Ok(concurrent::try_join(silent.map(|(node_ref, _)| self.recall_lease(node_ref)))
+        let unreachable = (nodes.iter().zip(observations))
+            .filter(|(_, (state, _))| matches!(state, NodeState::Unreachable(_)));
+        Ok(concurrent::try_join(unreachable.map(|(node, _)| self.recall_lease(node)))
             .await?
             .contains(&true))
     }
@@ -60,7 +61,12 @@ impl Observer {
         nodes.retain(|node| is_same_host(&node.name, node_ref.name.as_ref()));
         for ip in nodes.into_iter().flat_map(|node| node.addresses) {
             if Some(ip) != self.state.lease(mac)
-                && self.observe_at_lease(node_ref, &Host::from(ip).into()).await.running().is_some()
+                && self
+                    .observe_at_lease(node_ref, &Host::from(ip).into())
+                    .await
+                    .0
+                    .running()
+                    .is_some()
             {
                 return self.state.record_lease(mac, ip).map(|()| true);
             }

@@ -1,8 +1,8 @@
 //! Finding our nodes that have left the project.
 
 use super::Observer;
-use crate::cluster::apply::removal::Removal;
 use crate::cluster::desired::nodes::{Boot, NodeList, NodeRef};
+use crate::cluster::observed::Removal;
 use crate::cluster::state::{Reach, State};
 use crate::concurrent;
 use crate::error::{Error, Result};
@@ -16,15 +16,17 @@ const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// A node that someone made from a copy of one of our configs has the cluster's label too, but not
 /// with its own name. A node of a cluster that shares our secrets has both labels, so its machine's
 /// mark, its own project file or its config must give it away.
-pub async fn orphans(
+pub async fn find(
     node_list: &NodeList<'_>,
     registered: &[NodeReport],
     observer: &Observer,
 ) -> Result<Vec<Removal>> {
     let (listed, state) = (node_list.node_refs(), &observer.state);
     let mut theirs: Vec<NodeName> =
-        node_list.known.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
-    for (_, other) in node_list.project.clusters_sharing_secrets(&node_list.known.cluster_id)? {
+        node_list.allocations.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
+    for (_, other) in
+        node_list.project.clusters_sharing_secrets(&node_list.allocations.cluster_id)?
+    {
         // A mistake in that project must not stop this one. Its nodes' configs still tell.
         let entries = NodeList::new(&other).map(|node_list| node_list.entries).unwrap_or_default();
         theirs.extend(entries.into_iter().map(|entry| entry.name));
@@ -37,15 +39,14 @@ pub async fn orphans(
         .filter_map(|name| Some(NodeReport::find(registered, name, &names)?.name.as_str()))
         .collect();
     let has_left = |node: &&NodeReport| {
-        node.labels.get(CLUSTER_LABEL) == Some(&node_list.known.cluster_id)
+        node.labels.get(CLUSTER_LABEL) == Some(&node_list.allocations.cluster_id)
             && node.labels.get(NODE_LABEL).is_some_and(|label| label == node.short_name())
             && !staying.contains(&node.name.as_str())
     };
     let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
     let mut removals = Vec::new();
     for (target, found) in node_list.orphans() {
-        let address = found.dialled_at().map(Address::from);
-        let mut node_ref = node_ref(found.name.clone(), found.role, address);
+        let mut node_ref = NodeRef::of_machine(&found);
         if listed.iter().any(|other| is_same_host(other.name.as_ref(), found.name.as_ref())) {
             let name = &found.name;
             let message = format!("{name} has a machine on {target}, and is on another target now");
@@ -70,7 +71,7 @@ pub async fn orphans(
     let node_states =
         concurrent::join(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref)))
             .await;
-    for (node_ref, node_state) in node_refs.into_iter().zip(node_states) {
+    for (node_ref, (node_state, _)) in node_refs.into_iter().zip(node_states) {
         // A listed node leaves a Node behind when it registers under the other form of its name.
         let is_listed = |hostname: &str| {
             is_same_host(hostname, node_ref.name.as_ref())
@@ -88,7 +89,7 @@ pub async fn orphans(
 }
 
 /// Those that the state folder knows, for when Kubernetes cannot be asked. It does not keep roles.
-pub fn recorded_orphans(node_list: &NodeList, state: &State) -> Result<Vec<NodeRef>> {
+pub fn recorded(node_list: &NodeList, state: &State) -> Result<Vec<NodeRef>> {
     let is_listed = |name: &NodeName| {
         node_list.entries.iter().any(|entry| is_same_host(entry.name.as_ref(), name.as_ref()))
     };
@@ -98,11 +99,7 @@ pub fn recorded_orphans(node_list: &NodeList, state: &State) -> Result<Vec<NodeR
 
 fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> NodeRef {
     let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
-    NodeRef { boot, ..node_ref(name, role, address) }
-}
-
-pub fn node_ref(name: NodeName, role: Role, address: Option<Address>) -> NodeRef {
-    NodeRef { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
+    NodeRef { boot, ..NodeRef::unlisted(name, role, address) }
 }
 
 fn address_of(node: &NodeReport) -> Option<Address> {

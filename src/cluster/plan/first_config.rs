@@ -3,17 +3,16 @@
 use super::{Action, Plan};
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::desired::nodes::Boot;
-use crate::cluster::observe::NodeInfo;
+use crate::cluster::observed::NodeInfo;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
 use crate::talos::fit::{disk, links};
 
-pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()> {
-    let (name, hardware, address) =
-        (&node.node_ref.name, &machine.hardware, &machine.connection.address);
+pub fn add(plan: &mut Plan, node: &DesiredNode, info: &NodeInfo) -> Result<()> {
+    let (name, hardware, address) = (node.name(), &info.hardware, &info.address);
     let mut problems = Problems::default();
     problems.keep(links::check(&node.config, &hardware.links));
-    add_link_notes(plan, node, machine);
+    add_link_notes(plan, node, info);
     let wanted = node.image.variant.platform;
     match hardware.platform.filter(|platform| *platform != wanted) {
         // A metal ISO is the usual way to install any platform by hand.
@@ -51,7 +50,7 @@ pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()
                     ),
                 ),
             }
-            if let Some(difference) = node.image.difference(machine) {
+            if let Some(difference) = info.difference_from(&node.image) {
                 plan.note(
                     name,
                     format!("{difference}, and being installed already, it keeps that"),
@@ -68,13 +67,13 @@ pub fn add(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) -> Result<()
             .keep(target)
             .map(|disk| format!("at {address}; wipes {}", disk::describe(disk))),
     };
-    plan.step(Action::Configure, name, detail.unwrap_or_default(), Vec::new());
+    plan.step(Action::Configure, name, detail.unwrap_or_default());
     problems.finish()
 }
 
-pub fn add_link_notes(plan: &mut Plan, node: &DesiredNode, machine: &NodeInfo) {
-    for warning in links::warnings(&node.config, &node.patches, &machine.hardware.links) {
-        plan.note(&node.node_ref.name, warning.to_string());
+pub fn add_link_notes(plan: &mut Plan, node: &DesiredNode, info: &NodeInfo) {
+    for warning in links::warnings(&node.config, &node.patches, &info.hardware.links) {
+        plan.note(node.name(), warning.to_string());
     }
 }
 
@@ -86,5 +85,5 @@ pub fn add_boot(plan: &mut Plan, node: &DesiredNode) {
         ),
         None => "with our nocloud seed, then configure it".into(),
     };
-    plan.step(Action::Boot, &node.node_ref.name, detail, Vec::new());
+    plan.step(Action::Boot, node.name(), detail);
 }

@@ -1,8 +1,10 @@
 //! The changes that a configured node is never given.
 
 use crate::cluster::desired::DesiredNode;
+use crate::cluster::observed::{NodeInfo, Running};
 use crate::error::{Error, Problems, Result};
 use crate::talos::config::MachineConfig;
+use crate::talos::fit::links;
 use crate::talos::identity::{self, ChangedSecret, Difference};
 
 /// Rewriting such a config in our shape would change far more than any diff makes clear.
@@ -69,4 +71,34 @@ pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()>
         );
     }
     problems.finish()
+}
+
+pub fn foreign(node: &DesiredNode) -> Error {
+    Error::failed(format!("{} is configured with other secrets, and is left alone", node.node_ref))
+        .hint("check its address, and that `certs.os` in the secrets file has not changed; to take it \
+               into this cluster, reset it with its own talosconfig")
+}
+
+pub fn check_mac(node: &DesiredNode, info: &NodeInfo) -> Result<()> {
+    let Some(mac) = node.node_ref.mac.filter(|mac| !info.hardware.has_mac(*mac)) else {
+        return Ok(());
+    };
+    let (address, has) = (&info.address, links::describe(&info.hardware.links));
+    Err(Error::input(format!(
+        "the machine at {address} has no link with the MAC {mac}. It has: {has}"
+    ))
+    .hint("correct the node's address or its `mac`"))
+}
+
+pub fn check_hostname(node: &DesiredNode, running: &Running) -> Result<()> {
+    let other = match running.config.hostname() {
+        Some(configured) => Some(configured).filter(|name| Some(*name) != node.config.hostname()),
+        None => {
+            running.hostname.as_deref().filter(|name| Some(*name) != node.config.short_hostname())
+        }
+    };
+    other.map_or(Ok(()), |other| {
+        Err(Error::input(format!("the node that answers there is {other}"))
+            .hint("correct the address; to rename a node, reset it first"))
+    })
 }

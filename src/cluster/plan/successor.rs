@@ -1,36 +1,52 @@
 //! A node that is to be replaced: could it be made again?
 
-use super::{Plan, check_hostname, check_mac, first_config, foreign, guards, later_config};
-use crate::cluster::apply::removal::wipe_of;
+use super::{Plan, first_config, guards, later_config};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
-use crate::cluster::observe::NodeState;
-use crate::error::{Problems, Result};
+use crate::cluster::observed::NodeState;
+use crate::error::{Error, Problems, Result};
+use crate::model::NodeName;
+use crate::suggest;
 use crate::talos::api::Wipe;
 use crate::talos::fit::{disk, links};
 
+/// The node of `--replace`, unless the cluster has none of that name or cannot do without it.
+pub fn replaceable<'a>(desired: &'a DesiredCluster, name: &NodeName) -> Result<&'a DesiredNode> {
+    let node = desired.node(name).ok_or_else(|| {
+        Error::input(format!("the cluster has no node `{name}`"))
+            .hint(suggest::choice(name.as_ref(), desired.nodes.iter().map(DesiredNode::name)))
+    })?;
+    if node.is_control_plane() && desired.control_planes().count() == 1 {
+        return Err(Error::input(format!(
+            "{name} is the only control plane, so without it etcd would have no quorum and no data"
+        ))
+        .hint("add another control plane first"));
+    }
+    Ok(node)
+}
+
 /// Judges the new config by the machine that answers in its place now. The cloud judges the
 /// hardware of a machine that `up` makes anew.
-pub fn check(desired: &DesiredCluster, node: &DesiredNode, node_state: &NodeState) -> Result<()> {
-    let (mut problems, keeps_machine) = (Problems::default(), node.provision.is_none());
-    match node_state {
-        NodeState::Foreign if keeps_machine => return Err(foreign(node).into_input()),
-        NodeState::Maintenance(machine) if keeps_machine => {
-            problems.keep(check_mac(node, machine));
-            problems.keep(first_config::add(&mut Plan::default(), node, machine));
+pub fn check(desired: &DesiredCluster, node: &DesiredNode, state: &NodeState) -> Result<()> {
+    let (mut problems, keeps_machine) = (Problems::default(), node.machine.is_none());
+    match state {
+        NodeState::Foreign if keeps_machine => return Err(guards::foreign(node).into_input()),
+        NodeState::Maintenance(info) if keeps_machine => {
+            problems.keep(guards::check_mac(node, info));
+            problems.keep(first_config::add(&mut Plan::default(), node, info));
         }
         // With another MAC this is the old machine, and its successor has yet to boot.
-        NodeState::Configured(machine, running) if check_mac(node, machine).is_ok() => {
+        NodeState::Configured(info, running) if guards::check_mac(node, info).is_ok() => {
             if keeps_machine {
-                problems.keep(check_hostname(node, running));
+                problems.keep(guards::check_hostname(node, running));
                 problems.keep(guards::check_cluster_name(&running.config, &node.config));
-                problems.keep(links::check(&node.config, &machine.hardware.links));
+                problems.keep(links::check(&node.config, &info.hardware.links));
             }
-            if keeps_machine && wipe_of(&node.node_ref) == Wipe::SystemDisk {
-                problems.keep(disk::resolve(&node.config, &machine.hardware.disks));
+            if keeps_machine && node.node_ref.wipe() == Wipe::SystemDisk {
+                problems.keep(disk::resolve(&node.config, &info.hardware.disks));
             }
             // Another Talos version may take what this one refuses.
             if let Some(Err(error)) = &running.dry_run
-                && machine.version == Some(node.image.release.version.to_string())
+                && info.version == Some(node.image.release.version.to_string())
             {
                 problems.add(later_config::refusal(desired, node, error));
             }

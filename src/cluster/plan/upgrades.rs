@@ -1,8 +1,8 @@
 //! Which nodes are due for an upgrade, and whether they may have it.
 
-use super::{Action, Plan, Step, check_hostname, check_mac, guards};
+use super::{Action, Plan, Step, guards};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
-use crate::cluster::observe::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, Observed, Running};
+use crate::cluster::observed::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running};
 use crate::error::{Error, Problems, Result};
 use crate::kubernetes::{Cordon, NodeReport};
 use crate::model::{Minor, TalosVersion};
@@ -14,31 +14,27 @@ use crate::talos::{identity, releases};
 const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
 
 /// How it differs, if an upgrade would mend that.
-pub fn due(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Option<String> {
-    node.difference(machine).filter(|_| running.is_installed())
+pub fn due(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Option<String> {
+    info.upgrade_needed(node).filter(|_| running.is_installed())
 }
 
 /// Control planes come first.
 pub fn upgrades(
     desired: &DesiredCluster,
-    observed: &Observed,
+    observed: &ObservedNodes,
+    registered: &[NodeReport],
     is_chosen: impl Fn(&DesiredNode) -> bool,
 ) -> Result<Plan> {
     let (mut plan, mut problems) = (Plan::default(), Problems::default());
-    let mut nodes: Vec<_> = desired
-        .nodes
-        .iter()
-        .zip(&observed.node_states)
-        .filter(|(node, _)| is_chosen(node))
-        .collect();
-    nodes.sort_by_key(|(node, _)| !node.node_ref.is_control_plane());
-    for (node, node_state) in nodes {
-        let (name, NodeState::Configured(machine, running)) = (&node.node_ref.name, node_state)
-        else {
+    let mut nodes: Vec<_> =
+        desired.nodes.iter().zip(&observed.states).filter(|(node, _)| is_chosen(node)).collect();
+    nodes.sort_by_key(|(node, _)| !node.is_control_plane());
+    for (node, state) in nodes {
+        let (name, NodeState::Configured(info, running)) = (node.name(), state) else {
             continue;
         };
-        let identity = check_mac(node, machine)
-            .and_then(|()| check_hostname(node, running))
+        let identity = guards::check_mac(node, info)
+            .and_then(|()| guards::check_hostname(node, running))
             .and_then(|()| guards::check_cluster_name(&running.config, &node.config));
         if problems.keep(identity.map_err(|error| error.context(&node.node_ref))).is_none() {
             continue;
@@ -46,18 +42,23 @@ pub fn upgrades(
         if !node.has_own_installer() {
             plan.note(name, "a patch names its installer, so it is left to talosctl");
         }
-        let Some(difference) = due(node, machine, running) else { continue };
+        let Some(difference) = due(node, info, running) else { continue };
         if running.is_on_trial {
             problems.add(Error::input(ON_TRIAL).hint(END_TRIAL).context(name));
         }
-        for check in [check_path(node, machine, running), check_kernel_args(node, running)] {
+        for check in [check_path(node, info, running), check_kernel_args(node, running)] {
             problems.keep(check.map_err(|error| error.context(name)));
         }
-        if node.node_ref.is_control_plane() {
+        if node.is_control_plane() {
             problems.keep(check_etcd_size(observed.etcd_members.as_deref()));
         }
-        plan.step(Action::Upgrade, name, difference, Vec::new());
+        plan.step(Action::Upgrade, name, difference);
     }
+    add_left_cordoned(
+        &mut plan.steps,
+        desired.nodes.iter().filter(|node| is_chosen(node)),
+        registered,
+    );
     problems.finish().map(|()| plan)
 }
 
@@ -83,12 +84,12 @@ pub fn add_left_cordoned<'a>(
     for DesiredNode { node_ref, config, .. } in nodes {
         let mut reports =
             registered.iter().filter(|node| Some(&*node.name) == config.kubernetes_name());
-        let name = node_ref.name.to_string();
+        let name = &node_ref.name;
         if reports.any(|node| node.cordon == Some(Cordon::Ours))
-            && steps.iter().all(|step| step.name != name)
+            && steps.iter().all(|step| !step.subject.is_node(name))
         {
-            let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes".into();
-            steps.push(Step { action: Action::Upgrade, name, detail, diff: Vec::new() });
+            let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes";
+            steps.push(Step::new(Action::Upgrade, name, detail));
         }
     }
 }
@@ -119,13 +120,13 @@ fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
         .hint("run `talosimg up` first"))
 }
 
-fn check_path(node: &DesiredNode, machine: &NodeInfo, running: &Running) -> Result<()> {
+fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<()> {
     let to = &node.image.release.version;
-    let from = machine.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
+    let from = info.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
     if let Some(from) = &from
         && to.minor() < from.minor()
         && NEWER_ETCD.contains(&from.minor())
-        && node.node_ref.is_control_plane()
+        && node.is_control_plane()
         && !node.config.pins_etcd_image()
     {
         return Err(Error::input(format!(

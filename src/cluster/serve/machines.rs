@@ -1,4 +1,4 @@
-//! Who is served: the project's nodes, and guests that the command line names.
+//! The machines that are served: the project's nodes, and any that the command line adds.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::ServeOptions;
-use crate::cluster::desired::DesiredNode;
-use crate::cluster::desired::image::Image;
 use crate::cluster::desired::nodes::Boot;
+use crate::cluster::desired::nodes::pick;
+use crate::cluster::desired::{DesiredNode, Image, NodeEntry, NodeList};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{self, Definition, Fetcher, LockEntries, Overrides};
 use crate::model::{Digest, Mac, NodeName};
@@ -22,7 +21,13 @@ use crate::progress;
 use crate::project::{DhcpMode, Project, ServeSpec};
 use crate::secret::Secret;
 
-/// `MAC` or `MAC=IP`.
+pub struct ServeOptions {
+    pub spec: ServeSpec,
+    pub extras: ExtraMachines,
+    pub serve_configs: bool,
+}
+
+/// A machine that is served although it is no node of the project, given as `MAC` or `MAC=IP`.
 #[derive(Clone)]
 pub struct ExtraMachine {
     mac: Mac,
@@ -32,7 +37,7 @@ pub struct ExtraMachine {
 #[derive(Default)]
 pub struct ExtraMachines {
     pub any: bool,
-    /// If there are some, no other machine is served.
+    /// If any are listed, no other machine is served.
     pub listed: Vec<ExtraMachine>,
     pub image_names: Vec<String>,
     pub image_flags: Overrides,
@@ -42,8 +47,8 @@ pub struct ServedMachines<'a> {
     pub nodes: Vec<&'a DesiredNode>,
     /// False inside `up`, which watches the nodes itself.
     pub is_standalone: bool,
-    guests: Vec<&'a ExtraMachine>,
-    guest_image: Option<Definition>,
+    extras: Vec<&'a ExtraMachine>,
+    extra_image: Option<Definition>,
     pub options: &'a ServeOptions,
 }
 
@@ -57,7 +62,21 @@ impl FromStr for ExtraMachine {
     }
 }
 
-/// The node's name, and a mark that changes with anything that it is served.
+/// The nodes that our server boots or seeds. It refuses a pool whose target is misspelt, because
+/// that pool's installed nodes would otherwise be booted like unknown machines.
+pub fn served_entries(project: &Project) -> Result<Vec<NodeEntry<'_>>> {
+    if project.file.cluster.is_none() {
+        return Ok(Vec::new());
+    }
+    let node_list = NodeList::new(project)?;
+    error::all(node_list.spec.pools.iter().map(|(name, pool)| {
+        pick("target", pool.target.as_ref(), &project.file.targets)
+            .map_err(|error| error.at(node_list.locate(&["pools", name.as_ref()])))
+    }))?;
+    Ok(node_list.entries.into_iter().filter(|entry| entry.boot() != Boot::Elsewhere).collect())
+}
+
+/// The node's name, and a digest of everything that the server gives it.
 pub fn entry(
     DesiredNode { node_ref, image, network, config, .. }: &DesiredNode,
     with_config: bool,
@@ -80,19 +99,19 @@ impl<'a> ServedMachines<'a> {
         all: &'a [DesiredNode],
         options: &'a ServeOptions,
     ) -> Result<Self> {
-        let ExtraMachines { any, listed, image_names, image_flags } = &options.guests;
+        let ExtraMachines { any, listed, image_names, image_flags } = &options.extras;
         let is_listed =
-            |node: &DesiredNode| listed.iter().any(|guest| Some(guest.mac) == node.node_ref.mac);
+            |node: &DesiredNode| listed.iter().any(|extra| Some(extra.mac) == node.node_ref.mac);
         let served = all.iter().filter(|node| node.node_ref.boot != Boot::Elsewhere);
         let nodes: Vec<&DesiredNode> =
             served.filter(|node| listed.is_empty() || is_listed(node)).collect();
         let is_node =
-            |guest: &&ExtraMachine| nodes.iter().any(|node| node.node_ref.mac == Some(guest.mac));
-        let (named, guests): (Vec<&ExtraMachine>, Vec<&ExtraMachine>) =
+            |extra: &&ExtraMachine| nodes.iter().any(|node| node.node_ref.mac == Some(extra.mac));
+        let (named, extras): (Vec<&ExtraMachine>, Vec<&ExtraMachine>) =
             listed.iter().partition(is_node);
-        let has_guests = !guests.is_empty() || *any && listed.is_empty();
+        let has_extras = !extras.is_empty() || *any && listed.is_empty();
         let (refusal, hint) = match () {
-            () if nodes.is_empty() && !has_guests => (
+            () if nodes.is_empty() && !has_extras => (
                 "there is no machine to serve",
                 "add --any or --mac, or list nodes under a target of `type: pxe` (`talosimg init \
                  --for metal`)",
@@ -100,23 +119,24 @@ impl<'a> ServedMachines<'a> {
             () if nodes.is_empty() && options.serve_configs => {
                 ("--serve-configs needs a project's nodes", "see `talosimg init --for metal`")
             }
-            () if named.iter().any(|guest| guest.ip.is_some()) => {
+            () if named.iter().any(|extra| extra.ip.is_some()) => {
                 ("--mac gives an address to one of the project's nodes", "set its `ip` instead")
             }
-            () if !has_guests && (!image_names.is_empty() || !image_flags.is_empty()) => (
+            () if !has_extras && (!image_names.is_empty() || !image_flags.is_empty()) => (
                 "the project's nodes get their pool's image, whatever the command line says",
                 "change that image in the project, or add --any to give this one to other machines",
             ),
             () => {
-                let image = has_guests.then(|| sole_image(project, image_names, image_flags));
-                let guest_image = image.transpose()?;
-                return Ok(Self { nodes, is_standalone: true, guests, guest_image, options });
+                let image = has_extras.then(|| sole_image(project, image_names, image_flags));
+                let extra_image = image.transpose()?;
+                return Ok(Self { nodes, is_standalone: true, extras, extra_image, options });
             }
         };
         Err(Error::input(refusal).hint(hint))
     }
 
-    /// Serving only seeds takes no privilege and no download.
+    /// Drops the network-boot nodes unless one is awaited, because serving only seeds needs no
+    /// privilege and no download.
     pub fn keep_for_up(&mut self, awaited: &[&DesiredNode]) {
         let boots = awaited.iter().any(|node| node.node_ref.boot == Boot::Network);
         self.nodes.retain(|node| boots || node.node_ref.boot == Boot::Seed);
@@ -128,11 +148,11 @@ impl<'a> ServedMachines<'a> {
     }
 
     fn serves_anyone(&self) -> bool {
-        self.guest_image.is_some() && self.guests.is_empty()
+        self.extra_image.is_some() && self.extras.is_empty()
     }
 
     pub fn bind(&self, spec: &ServeSpec) -> Result<Ports> {
-        let boots_machines = self.guest_image.is_some() || self.booted_nodes().next().is_some();
+        let boots_machines = self.extra_image.is_some() || self.booted_nodes().next().is_some();
         let endpoint = Endpoint::new(spec)?;
         let ((), ports) =
             error::both(self.check_addresses(&endpoint), Ports::bind(endpoint, boots_machines))?;
@@ -151,14 +171,14 @@ impl<'a> ServedMachines<'a> {
         }
         for node in self.booted_nodes().filter(|_| is_static) {
             if !node.network.as_ref().is_some_and(|own| own.address.addr().is_ipv4()) {
-                refuse(lacks(&node.node_ref.name), "give it an `ip`");
+                refuse(lacks(node.name()), "give it an `ip`");
             }
         }
-        for (at, ExtraMachine { mac, ip }) in self.guests.iter().enumerate() {
+        for (at, ExtraMachine { mac, ip }) in self.extras.iter().enumerate() {
             let is_taken = |ip: Ipv4Addr| {
                 let mut nodes = self.nodes.iter().filter_map(|node| node.network.as_ref());
                 ip == endpoint.subnet.addr()
-                    || self.guests[..at].iter().any(|other| other.ip == Some(ip))
+                    || self.extras[..at].iter().any(|other| other.ip == Some(ip))
                     || nodes.any(|own| own.address.addr() == ip)
             };
             match *ip {
@@ -184,8 +204,8 @@ impl<'a> ServedMachines<'a> {
         problems.finish()
     }
 
-    /// Fetches all that will be offered.
-    pub async fn stock(
+    /// Downloads every file that the server will offer.
+    pub async fn fetch(
         &self,
         endpoint: &Endpoint,
         fetcher: &Arc<Fetcher>,
@@ -193,28 +213,28 @@ impl<'a> ServedMachines<'a> {
     ) -> Result<BootConfig> {
         let mut pools: Vec<&Rc<Image>> = self.booted_nodes().map(|node| &node.image).collect();
         pools.dedup_by(|one, other| Rc::ptr_eq(one, other));
-        let mut orders: Vec<BootImageRequest> =
+        let mut requests: Vec<BootImageRequest> =
             pools.iter().map(|image| image.boot_image_request()).collect();
-        if let Some(definition) = &self.guest_image {
-            orders
+        if let Some(definition) = &self.extra_image {
+            requests
                 .push(BootImageRequest::resolve(fetcher, definition.clone(), lock_entries).await?);
         }
-        let firmwares = orders.iter().flat_map(BootImageRequest::firmwares);
+        let firmwares = requests.iter().flat_map(BootImageRequest::firmwares);
         let loaders =
             Loaders::find(firmwares, self.options.spec.ipxe_dir.as_deref(), fetcher).await?;
         let mut images = Vec::new();
-        for order in &orders {
-            images.push(order.fetch(fetcher, &loaders, lock_entries).await?);
+        for request in &requests {
+            images.push(request.fetch(fetcher, &loaders, lock_entries).await?);
         }
-        let guest_image = images.get(pools.len());
+        let extra_image = images.get(pools.len());
         let nodes = self.nodes.iter().map(|node| {
             let pool = pools.iter().position(|image| Rc::ptr_eq(image, &node.image));
             self.machine(node, pool.and_then(|at| images.get(at)), endpoint)
         });
-        let guests = self.guests.iter().map(|guest| Machine {
-            machine_id: MachineId { node: None, mac: Some(guest.mac) },
-            image: guest_image.cloned(),
-            network: guest.ip.map(|ip| StaticNetwork {
+        let extras = self.extras.iter().map(|extra| Machine {
+            machine_id: MachineId { node: None, mac: Some(extra.mac) },
+            image: extra_image.cloned(),
+            network: extra.ip.map(|ip| StaticNetwork {
                 address: IpNet::new_assert(IpAddr::V4(ip), endpoint.subnet.prefix_len()),
                 gateway: None,
                 dns: Vec::new(),
@@ -223,8 +243,8 @@ impl<'a> ServedMachines<'a> {
             ..Machine::default()
         });
         Ok(BootConfig {
-            machines: nodes.chain(guests).collect(),
-            anyone: guest_image.filter(|_| self.serves_anyone()).cloned(),
+            machines: nodes.chain(extras).collect(),
+            anyone: extra_image.filter(|_| self.serves_anyone()).cloned(),
             loaders,
             is_installed: Box::new(|_, _| false),
             withholds_config: Box::new(|_| false),
@@ -238,14 +258,14 @@ impl<'a> ServedMachines<'a> {
         image: Option<&Arc<BootImage>>,
         endpoint: &Endpoint,
     ) -> Machine {
-        let (name, serves_config) = (&node.node_ref.name, self.options.serve_configs);
+        let (name, serves_config) = (node.name(), self.options.serve_configs);
         let is_uki = image.is_some_and(|image| image.arches_booted_as_uki().next().is_some());
-        let is_unheard = image.is_some() && endpoint.dhcp == DhcpMode::Off;
+        let hears_no_lease = image.is_some() && endpoint.dhcp == DhcpMode::Off;
         let waiting = match () {
             () if image.is_some() && node.image.variant.secureboot => {
                 Some("a UKI's command line is fixed")
             }
-            () if is_unheard => Some("only our own DHCP can name its secret URL"),
+            () if hears_no_lease => Some("only our own DHCP can name its secret URL"),
             () => None,
         };
         if let Some(why) = waiting.filter(|_| serves_config) {
@@ -255,7 +275,7 @@ impl<'a> ServedMachines<'a> {
         } else if serves_config && is_uki {
             progress::warn(format_args!("{name} gets its config only if it boots by iPXE"));
         }
-        if is_unheard
+        if hears_no_lease
             && (node.node_ref.address.is_none() || is_uki && node.network.is_some())
             && node.node_ref.maintenance_address.is_none()
         {

@@ -1,34 +1,34 @@
-//! Resetting one node, and finding out whether that worked.
+//! Resets one node, and finds out whether that worked.
 
 use std::time::{Duration, Instant};
 
-use super::look;
-use crate::cluster::desired::nodes::{Boot, NodeRef};
-use crate::cluster::observe::{NodeInfo, NodeState, Observer, Running};
+use crate::cluster::desired::nodes::NodeRef;
+use crate::cluster::observe::Observer;
+use crate::cluster::observed::{NodeInfo, NodeState, Running};
 use crate::cluster::state::Installed;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::progress::{self, Task};
-use crate::talos::api::{Stage, Wipe};
+use crate::talos::api::{Connection, Stage, Wipe};
 
-/// How long a node may be silent before a call whose reply was lost counts as lost too.
-const DOUBT: Duration = Duration::from_secs(60);
-/// How long we watch a node that will not come back where we can see it.
-const SHORT_WATCH: Duration = Duration::from_secs(3);
+/// After a reset call got no reply, the call counts as lost once the node was silent for this long.
+const LOST_CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The wait for a node that will not come back at an address that we know.
+const SHORT_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reset {
-    /// It waits in maintenance mode.
+    /// The node waits in maintenance mode.
     Done,
-    /// It accepted the reset and went silent. Talos can still fail after that.
+    /// The node accepted the reset and went silent. Talos can still fail after that.
     Unconfirmed,
-    /// It accepted the reset, and came back with its config.
+    /// The node accepted the reset, and came back with its config.
     Failed,
-    /// It is silent, or another machine has its place.
+    /// The node is silent, or another machine has its address.
     Unreached,
 }
 
-/// What becomes of the machine, which decides how long its return is waited for.
+/// What becomes of the machine. It decides how long the run waits for the node to come back.
 #[derive(Clone, Copy, PartialEq)]
 pub enum AfterReset {
     Destroyed,
@@ -41,24 +41,19 @@ pub enum AfterReset {
 struct Before {
     boot: Vec<u8>,
     installed: Installed,
-    /// How long it is waited for once it is silent.
-    patience: Duration,
+    /// How long the run waits for the node once it is silent.
+    silence_limit: Duration,
 }
 
-/// One that boots from the network can start from nothing. Any other must keep Talos.
-pub fn wipe_of(node_ref: &NodeRef) -> Wipe {
-    if node_ref.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
-}
-
-/// Whether it will wait in maintenance mode at an address that we dial.
-fn will_be_seen(node_ref: &NodeRef, machine: &NodeInfo, running: &Running) -> bool {
-    let dialled = machine.connection.address.host.ip();
+/// Whether the node will wait in maintenance mode at an address that we dial.
+fn will_be_seen(node_ref: &NodeRef, info: &NodeInfo, running: &Running) -> bool {
+    let dialled = info.address.host.ip();
     let loses_address = dialled.is_some_and(|ip| running.config.has_static_address(ip));
-    wipe_of(node_ref) == Wipe::Data && (!loses_address || node_ref.maintenance_address.is_some())
+    node_ref.wipe() == Wipe::Data && (!loses_address || node_ref.maintenance_address.is_some())
 }
 
 impl Reset {
-    /// Warns of a reset that was not seen through, and fails for one that failed.
+    /// Warns of a reset whose end was not seen, and fails for a reset that failed.
     pub fn report(self, node_ref: &NodeRef) -> Result<()> {
         let doubt = match self {
             Self::Done => return Ok(()),
@@ -81,7 +76,7 @@ impl Reset {
     }
 }
 
-/// `timeout` bounds the wait for it to go down, and again the wait for it to come back.
+/// `timeout` limits the wait for the node to go down, and again the wait for it to come back.
 pub async fn reset(
     observer: &Observer,
     node_ref: &NodeRef,
@@ -89,37 +84,39 @@ pub async fn reset(
     timeout: Duration,
     task: &Task,
 ) -> Result<Reset> {
-    let mut deadline = Deadline::after(timeout * 2 + DOUBT, format_args!("{node_ref} to reset"))
-        .longest_pause(Duration::from_secs(1));
+    let mut deadline =
+        Deadline::after(timeout * 2 + LOST_CALL_TIMEOUT, format_args!("{node_ref} to reset"))
+            .longest_pause(Duration::from_secs(1));
     let (mut before, mut was_accepted) = (None::<Before>, false);
     let mut silent_since = None::<Instant>;
     let mut known =
         observer.state.installed(&node_ref.name, None)?.map(|installed| installed.machine);
     loop {
-        let node_state = match look(observer, node_ref).await {
-            NodeState::Unreachable(_) if was_accepted => observer.look(node_ref).await?,
-            node_state => node_state,
+        let observation = match observer.observe_for_removal(node_ref).await {
+            // After the reset it may wait at another address.
+            (NodeState::Unreachable(_), _) if was_accepted => observer.observe(node_ref).await?,
+            observation => observation,
         };
-        match node_state {
-            NodeState::Configured(machine, running) => {
+        match observation {
+            (NodeState::Configured(info, running), Some(connection)) => {
                 silent_since = None;
-                let Ok(boot) = machine.connection.boot_id().await else {
+                let Ok(boot) = connection.boot_id().await else {
                     deadline.pause().await?;
                     continue;
                 };
                 if !was_accepted {
-                    let patience = match after {
+                    let silence_limit = match after {
                         AfterReset::Destroyed => Duration::ZERO,
-                        AfterReset::Released if !will_be_seen(node_ref, &machine, &running) => {
-                            SHORT_WATCH
+                        AfterReset::Released if !will_be_seen(node_ref, &info, &running) => {
+                            SHORT_WAIT
                         }
                         AfterReset::Released | AfterReset::Reinstalled => timeout,
                     };
                     let installed =
-                        Installed { machine: machine.hardware.fingerprint(), mac: node_ref.mac };
+                        Installed { machine: info.hardware.fingerprint(), mac: node_ref.mac };
                     known = Some(installed.machine.clone());
-                    before = Some(Before { boot, installed, patience });
-                    was_accepted = send(observer, node_ref, &machine, task).await?;
+                    before = Some(Before { boot, installed, silence_limit });
+                    was_accepted = send(observer, node_ref, &connection, task).await?;
                 } else if before.as_ref().is_none_or(|before| before.boot != boot) {
                     before.iter().try_for_each(|before| {
                         observer.state.record_installed(&node_ref.name, &before.installed)
@@ -127,21 +124,22 @@ pub async fn reset(
                     return Ok(Reset::Failed);
                 }
             }
-            NodeState::Busy(stage) => was_accepted |= stage == Stage::Resetting,
-            NodeState::Maintenance(there)
+            (NodeState::Busy(stage), _) => was_accepted |= stage == Stage::Resetting,
+            (NodeState::Maintenance(there), _)
                 if known.as_ref().is_none_or(|old| *old == there.hardware.fingerprint()) =>
             {
                 return observer.state.forget(&node_ref.name).map(|()| Reset::Done);
             }
-            NodeState::Unreachable(_) | NodeState::Foreign | NodeState::Maintenance(_) => {
-                let (patience, outcome) = match (&before, was_accepted) {
-                    (Some(before), true) => (before.patience, Reset::Unconfirmed),
-                    (None, true) => (SHORT_WATCH, Reset::Unconfirmed),
+            // The node is silent, or another machine has its address.
+            _ => {
+                let (silence_limit, outcome) = match (&before, was_accepted) {
+                    (Some(before), true) => (before.silence_limit, Reset::Unconfirmed),
+                    (None, true) => (SHORT_WAIT, Reset::Unconfirmed),
                     // The outage that swallowed the reply may have swallowed the call too.
-                    (Some(_), false) => (DOUBT.min(timeout), Reset::Unreached),
+                    (Some(_), false) => (LOST_CALL_TIMEOUT.min(timeout), Reset::Unreached),
                     (None, false) => return Ok(Reset::Unreached),
                 };
-                if silent_since.get_or_insert_with(Instant::now).elapsed() >= patience {
+                if silent_since.get_or_insert_with(Instant::now).elapsed() >= silence_limit {
                     return Ok(outcome);
                 }
             }
@@ -154,13 +152,14 @@ pub async fn reset(
 async fn send(
     observer: &Observer,
     node_ref: &NodeRef,
-    machine: &NodeInfo,
+    connection: &Connection,
     task: &Task,
 ) -> Result<bool> {
     task.step("resetting");
-    // First, since afterwards a silent node could not be told from one that is off.
+    // Forget the node before the call. Afterwards, a wiped node that is silent could not be told
+    // from an installed node that is switched off.
     observer.state.forget(&node_ref.name)?;
-    match machine.connection.reset(wipe_of(node_ref)).await {
+    match connection.reset(node_ref.wipe()).await {
         Ok(()) => Ok(true),
         Err(error) if error.is_transient() => Ok(false),
         Err(error) => Err(Error::from(error).context(format_args!("cannot reset {node_ref}"))),

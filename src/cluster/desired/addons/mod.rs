@@ -1,28 +1,25 @@
 //! Add-ons: Helm releases, and for presets the machine config that they need.
 
-mod helm;
 mod values;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub use self::helm::{Change, Installer, survey};
 use self::values::Context;
 use super::DesiredNode;
 use super::nodes::{NodeEntry, NodeList};
-use crate::error::{self, Error, IoContext, Problems, Result};
+use crate::error::{self, Error, Result};
 use crate::model::{Digest, Name, is_dns_name};
-use crate::project::{AddonSpec, Cni, Project, Role};
+use crate::project::{AddonSpec, Cni, Role};
 use crate::secret::Secret;
+use crate::suggest;
 use crate::talos::config::Cluster;
 use crate::talos::patch::Patch;
 use crate::yaml::{self, Document, Value};
-use crate::{sops, suggest};
 
 macro_rules! presets {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../../images/addons/", $name, ".yaml")))),*] };
@@ -49,34 +46,48 @@ struct Preset {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Chart {
+pub struct Chart {
     #[serde(skip)]
-    name: String,
-    chart: String,
-    repo: Option<String>,
-    version: Option<String>,
-    namespace: String,
-    privileged: bool,
+    pub name: String,
+    pub chart: String,
+    pub repo: Option<String>,
+    pub version: Option<String>,
+    pub namespace: String,
+    pub privileged: bool,
     /// The name of the Secret that holds its cloud token.
-    secret: Option<String>,
+    pub secret: Option<String>,
     #[serde(rename = "values")]
     _values: Option<IgnoredAny>,
 }
 
-struct Addon<'a> {
-    name: &'a str,
+pub struct Addon<'a> {
+    pub name: &'a str,
     spec: &'a AddonSpec,
     preset: Option<(Preset, Document)>,
 }
 
 pub struct Addons<'a>(Vec<Addon<'a>>);
 
+/// What the load stage has read from the files that add-ons name, by add-on.
+#[derive(Default)]
+pub struct AddonFiles<'a> {
+    pub values: BTreeMap<&'a str, Value>,
+    pub charts: BTreeMap<&'a str, LocalChart>,
+}
+
+pub struct LocalChart {
+    /// Absolute, because helm runs in another folder.
+    pub path: String,
+    /// It covers the names and contents of all of the chart's files.
+    pub digest: String,
+}
+
 pub struct Release {
-    chart: Chart,
-    values: Secret,
-    secret: BTreeMap<&'static str, Secret>,
+    pub chart: Chart,
+    pub values: Secret,
+    pub secret: BTreeMap<&'static str, Secret>,
     /// Of all of the above, and of a local chart's files.
-    digest: String,
+    pub digest: String,
     /// Nodes may not get healthy without it. Any other may have hooks that need them to be.
     pub is_early: bool,
 }
@@ -88,8 +99,7 @@ impl Release {
 
     /// Whether it is a cloud controller for that node. A cloud's own knows only its own machines.
     pub fn initialises(&self, node: &DesiredNode) -> bool {
-        CONTROLLERS.contains(&self.name())
-            && (self.name() == "talos-ccm" || node.provision.is_some())
+        CONTROLLERS.contains(&self.name()) && (self.name() == "talos-ccm" || node.machine.is_some())
     }
 }
 
@@ -174,24 +184,22 @@ impl<'a> Addons<'a> {
         written.map(|patch| Patch::new([patch]).map(Rc::new)).collect()
     }
 
-    pub async fn releases(
+    pub fn iter(&self) -> impl Iterator<Item = &Addon<'a>> {
+        self.0.iter()
+    }
+
+    pub fn releases(
         &self,
-        project: &Project,
-        node_list: &NodeList<'_>,
+        node_list: &NodeList,
         cluster: &Cluster,
+        files: &AddonFiles,
     ) -> Result<Vec<Release>> {
-        let at = |addon: &Addon, error: Error| error.at(node_list.locate(&["addons", addon.name]));
-        let (mut own_values, mut problems) = (BTreeMap::new(), Problems::default());
-        for addon in &self.0 {
-            let own = addon.own_values(project).await.map_err(|error| at(addon, error));
-            own_values.extend(problems.keep(own).flatten().map(|own| (addon.name, own)));
-        }
-        let releases = self.0.iter().map(|addon| {
-            let (spec, own_values) = (addon.spec, &own_values);
+        error::all(self.0.iter().map(|addon| {
+            let (project, spec, own_values) = (node_list.project, addon.spec, &files.values);
             let context = Context { project, node_list, cluster, addons: self, spec, own_values };
-            addon.release(&context).map_err(|error| at(addon, error))
-        });
-        error::both(error::all(releases), problems.finish()).map(|(releases, ())| releases)
+            let release = addon.release(&context, files.charts.get(addon.name));
+            release.map_err(|error| error.at(node_list.locate(&["addons", addon.name])))
+        }))
     }
 }
 
@@ -227,16 +235,18 @@ impl Addon<'_> {
         }
     }
 
-    fn release(&self, context: &Context) -> Result<Release> {
-        let Context { project, node_list, own_values, .. } = context;
-        let (mut chart, values) = match &self.preset {
-            Some((recipe, document)) => {
-                (recipe.release.clone(), document.value(&["release", "values"]))
-            }
-            None => (Chart { namespace: self.name.into(), ..Chart::default() }, None),
-        };
-        chart.name = self.name.into();
-        let files = self.customise(&mut chart, project.dir())?;
+    fn release(&self, context: &Context, local: Option<&LocalChart>) -> Result<Release> {
+        let Context { node_list, own_values, .. } = context;
+        let mut chart = self.chart();
+        let is_pinned = chart.version.is_some() || chart.chart.ends_with(".tgz");
+        if let Some(local) = local {
+            (chart.chart, chart.version) = (local.path.clone(), None);
+        } else if !chart.is_local() && !is_pinned {
+            return Err(Error::input(format!("{} needs its `version`", self.name))
+                .hint("without one, each run could install another"));
+        }
+        let values =
+            self.preset.as_ref().and_then(|(_, document)| document.value(&["release", "values"]));
         let (derived, secret) = context.for_preset(self.name)?;
         let mut values = values.unwrap_or(Value::Map(Vec::new()));
         values::merge(&mut values, derived.into());
@@ -247,7 +257,10 @@ impl Addon<'_> {
         let exposed: Vec<_> =
             secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();
         // A local chart counts by its files, so that another checkout does not upgrade it.
-        let source = if files.is_empty() { &chart.chart } else { &files };
+        let source = local
+            .map(|local| &local.digest)
+            .filter(|digest| !digest.is_empty())
+            .unwrap_or(&chart.chart);
         let inputs = serde_json::json!([
             source,
             chart.repo,
@@ -256,13 +269,17 @@ impl Addon<'_> {
             values.expose(),
             exposed
         ]);
-        let digest = Digest::of(format!("{} {inputs}", node_list.known.cluster_id)).short(32);
+        let digest = Digest::of(format!("{} {inputs}", node_list.allocations.cluster_id)).short(32);
         Ok(Release { chart, values, secret, digest, is_early: self.preset.is_some() })
     }
 
-    /// Returns the digests of a local chart's files.
-    fn customise(&self, chart: &mut Chart, dir: &Path) -> Result<String> {
-        let spec = self.spec;
+    /// The preset's chart, with the project's keys laid over it.
+    pub fn chart(&self) -> Chart {
+        let (spec, name) = (self.spec, self.name.to_owned());
+        let mut chart = match &self.preset {
+            Some((preset, _)) => Chart { name, ..preset.release.clone() },
+            None => Chart { namespace: name.clone(), name, ..Chart::default() },
+        };
         if let Some(own) = &spec.chart {
             (chart.chart, chart.repo) = (own.clone(), None);
         }
@@ -270,59 +287,13 @@ impl Addon<'_> {
         chart.version = spec.version.clone().or(chart.version.take());
         chart.namespace = spec.namespace.as_ref().map_or(chart.namespace.clone(), Name::to_string);
         chart.privileged = spec.privileged.unwrap_or(chart.privileged);
-        if chart.repo.is_some() || chart.chart.contains("://") {
-            let is_pinned = chart.version.is_some() || chart.chart.ends_with(".tgz");
-            let unpinned = || {
-                Error::input(format!("{} needs its `version`", self.name))
-                    .hint("without one, each run could install another")
-            };
-            return is_pinned.then(String::new).ok_or_else(unpinned);
-        }
-        let path = std::path::absolute(dir.join(&chart.chart)).cannot("find", dir)?;
-        if !path.is_file() && !path.join("Chart.yaml").is_file() {
-            return Err(Error::input(format!(
-                "there is no chart at {}",
-                dir.join(&chart.chart).display()
-            ))
-            .hint("give a folder or archive, an oci:// reference, or a name with its `repo`"));
-        }
-        (chart.chart, chart.version) = (path.display().to_string(), None);
-        digests(&path, 0)
-    }
-
-    async fn own_values(&self, project: &Project) -> Result<Option<Value>> {
-        let values = match project.document.value(&["cluster", "addons", self.name, "values"]) {
-            Some(Value::String(name)) => {
-                let path = project.dir().join(name);
-                Document::parse_all(&path, sops::read(&path).await?)?
-                    .first()
-                    .and_then(|document| document.value(&[]))
-            }
-            inline => inline,
-        };
-        match values {
-            None | Some(Value::Null) => Ok(None),
-            Some(Value::Map(_)) => Ok(values),
-            Some(_) => Err(Error::input(format!("the values of {} are not a map", self.name))
-                .hint("give a file's path, or the values themselves")),
-        }
+        chart
     }
 }
 
-fn digests(path: &Path, depth: usize) -> Result<String> {
-    // Links can form a circle.
-    if !path.is_dir() || depth > 16 {
-        return Ok(Digest::of(std::fs::read(path).cannot("read", path)?).to_string());
+impl Chart {
+    /// Whether `chart` is a path, and not the name of a chart in a repository or registry.
+    pub fn is_local(&self) -> bool {
+        self.repo.is_none() && !self.chart.contains("://")
     }
-    let mut names: Vec<_> = std::fs::read_dir(path)
-        .cannot("read", path)?
-        .flatten()
-        .map(|entry| entry.file_name())
-        .collect();
-    names.retain(|name| name != ".git");
-    names.sort();
-    names
-        .iter()
-        .map(|name| Ok(format!("{}({})", name.display(), digests(&path.join(name), depth + 1)?)))
-        .collect()
 }

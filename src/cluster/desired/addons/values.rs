@@ -61,7 +61,8 @@ impl Context<'_> {
         if !secret.is_empty() {
             // The controllers read their Secret once, so a new one must restart them.
             let exposed: Vec<&str> = secret.values().map(Secret::expose).collect();
-            let digest = Digest::of(format!("{} {exposed:?}", self.node_list.known.cluster_id));
+            let digest =
+                Digest::of(format!("{} {exposed:?}", self.node_list.allocations.cluster_id));
             let pods = if name.ends_with("-csi") { &mut values["controller"] } else { &mut values };
             pods["podAnnotations"] =
                 json!({"talosimg/secret": format!("sha256-{}", digest.short(16))});

@@ -46,7 +46,7 @@ impl Allocations {
 
 impl NodeList<'_> {
     pub fn owner(&self) -> Owner {
-        Owner { name: self.spec.name.clone(), id: self.known.cluster_id.clone() }
+        Owner { name: self.spec.name.clone(), id: self.allocations.cluster_id.clone() }
     }
 
     /// Hetzner hands out the lowest free address to whatever else joins, so ours start halfway up.
@@ -75,7 +75,7 @@ impl NodeList<'_> {
     /// None until Hetzner has assigned it.
     pub fn public_endpoint(&self) -> Option<IpAddr> {
         let (target, _) = self.entries.iter().find(|entry| entry.is_on_hetzner())?.target?;
-        self.known
+        self.allocations
             .outputs
             .get(&format!("{target}/endpoint"))
             .filter(|_| self.has_public_endpoint())?
@@ -86,16 +86,16 @@ impl NodeList<'_> {
     /// The region and zone of a Proxmox node. Its zone is where its VM is now.
     pub fn topology(&self, entry: &NodeEntry) -> Option<(String, String)> {
         let (target, TargetSpec::Proxmox(spec)) = entry.target? else { return None };
-        let seen = self.known.outputs.get(&format!("{target}/region")).cloned();
+        let seen = self.allocations.outputs.get(&format!("{target}/region")).cloned();
         let region =
             spec.region.as_ref().map(Name::to_string).or(seen).unwrap_or(target.to_string());
-        let zone = self.known.machine(entry).map(|found| found.place.clone());
+        let zone = self.allocations.machine(entry).map(|found| found.place.clone());
         Some((region, zone.or(entry.place.map(Name::to_string))?))
     }
 
     pub fn lacks_region(&self, entry: &NodeEntry) -> bool {
         matches!(entry.target, Some((target, TargetSpec::Proxmox(spec)))
-            if spec.region.is_none() && !self.known.outputs.contains_key(&format!("{target}/region")))
+            if spec.region.is_none() && !self.allocations.outputs.contains_key(&format!("{target}/region")))
     }
 
     /// Our machines that no node of the project stands for, each with its target.
@@ -106,7 +106,7 @@ impl NodeList<'_> {
                 entry.name == found.name && entry.target.is_some_and(|(own, _)| own == target)
             })
         };
-        self.known.machines.iter().filter(|machine| !is_listed(machine)).cloned().collect()
+        self.allocations.machines.iter().filter(|machine| !is_listed(machine)).cloned().collect()
     }
 
     /// A live machine's address comes first, then the lock's, then the lowest free one. It leaves
@@ -116,8 +116,8 @@ impl NodeList<'_> {
         let reserved = [self.spec.endpoint.vip, network.gateway, self.shared_address()];
         let mut taken: BTreeSet<IpAddr> = reserved.into_iter().flatten().collect();
         taken.extend(self.entries.iter().filter_map(|entry| entry.ip));
-        taken.extend(self.known.machines.iter().filter_map(|(_, found)| found.ip));
-        taken.extend(self.known.sharing_secrets.iter().filter_map(|(_, found)| found.ip));
+        taken.extend(self.allocations.machines.iter().filter_map(|(_, found)| found.ip));
+        taken.extend(self.allocations.sharing_secrets.iter().filter_map(|(_, found)| found.ip));
         let upper_half = self.upper_half();
         let range_of = |entry: &NodeEntry| {
             let range = entry.pool.ip_range.or(upper_half.filter(|_| entry.is_on_hetzner()));
@@ -126,14 +126,18 @@ impl NodeList<'_> {
             })
         };
         for entry in &mut self.entries {
-            let found = self.known.machine(entry);
+            let found = self.allocations.machine(entry);
             entry.public = found.and_then(|found| found.public);
             if entry.is_on_proxmox() {
                 entry.mac = Some(owner.mac(&entry.name, 0));
             }
             if let Some(range) = range_of(entry) {
-                let locked =
-                    self.known.addresses.get(&entry.name).copied().filter(|&ip| range.contains(ip));
+                let locked = self
+                    .allocations
+                    .addresses
+                    .get(&entry.name)
+                    .copied()
+                    .filter(|&ip| range.contains(ip));
                 entry.ip = found
                     .and_then(|found| found.ip)
                     .or_else(|| locked.filter(|&ip| taken.insert(ip)));
@@ -141,11 +145,11 @@ impl NodeList<'_> {
         }
         // A machine that has left the project may still have its address.
         let is_listed = |name: &NodeName| self.entries.iter().any(|entry| entry.name == *name);
-        let mut kept = std::mem::take(&mut self.known.addresses);
+        let mut kept = std::mem::take(&mut self.allocations.addresses);
         kept.retain(|name, _| {
             !is_listed(name)
-                && (!self.known.is_complete
-                    || self.known.machines.iter().any(|(_, found)| found.name == *name))
+                && (!self.allocations.is_complete
+                    || self.allocations.machines.iter().any(|(_, found)| found.name == *name))
         });
         taken.extend(kept.values());
         let edges = self.node_subnet().map(|subnet| [subnet.0.network(), subnet.0.broadcast()]);
@@ -167,15 +171,15 @@ impl NodeList<'_> {
             kept.insert(entry.name.clone(), ip);
             self.entries[at].ip = Some(ip);
         }
-        self.known.addresses = kept;
+        self.allocations.addresses = kept;
         let used = self
             .entries
             .iter()
             .filter(|entry| entry.has_managed_machine())
             .filter_map(|entry| Some(entry.target?.0));
-        let holding = self.known.machines.iter().map(|(target, _)| target);
+        let holding = self.allocations.machines.iter().map(|(target, _)| target);
         let targets: Vec<Name> = used.chain(holding).cloned().collect();
-        self.known.targets.extend(targets);
+        self.allocations.targets.extend(targets);
         Ok(())
     }
 }

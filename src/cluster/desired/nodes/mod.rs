@@ -15,7 +15,9 @@ use crate::netboot::MachineId;
 use crate::project::{
     BootMode, ClusterSpec, InstallDisk, MachineSpec, NodeSpec, PoolSpec, Project, Role, TargetSpec,
 };
+use crate::provider::Machine;
 use crate::suggest;
+use crate::talos::api::Wipe;
 
 /// Far more than Talos is run with, and few enough that a slip of the finger stays harmless.
 const MOST_IN_A_PLACE: u32 = 1000;
@@ -65,6 +67,20 @@ impl NodeRef {
         model::first_label(self.name.as_ref())
     }
 
+    /// A node that the project no longer lists, so that only these facts are known.
+    pub fn unlisted(name: NodeName, role: Role, address: Option<Address>) -> Self {
+        Self { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
+    }
+
+    pub fn of_machine(machine: &Machine) -> Self {
+        Self::unlisted(machine.name.clone(), machine.role, machine.dialled_at().map(Address::from))
+    }
+
+    /// How much a reset wipes. Only a node that boots from the network can start from an empty disk.
+    pub fn wipe(&self) -> Wipe {
+        if self.boot == Boot::Network { Wipe::SystemDisk } else { Wipe::Data }
+    }
+
     pub fn machine_id(&self) -> MachineId {
         MachineId { node: Some(self.name.clone()), mac: self.mac }
     }
@@ -87,7 +103,7 @@ pub struct NodeList<'a> {
     pub project: &'a Project,
     pub spec: &'a ClusterSpec,
     pub entries: Vec<NodeEntry<'a>>,
-    pub known: Allocations,
+    pub allocations: Allocations,
 }
 
 impl NodeEntry<'_> {
@@ -146,15 +162,15 @@ impl NodeEntry<'_> {
 impl<'a> NodeList<'a> {
     /// With addresses and MACs that are good only for checking it.
     pub fn new(project: &'a Project) -> Result<Self> {
-        Self::knowing(project, Allocations::default())
+        Self::with_allocations(project, Allocations::default())
     }
 
-    pub fn knowing(project: &'a Project, known: Allocations) -> Result<Self> {
+    pub fn with_allocations(project: &'a Project, allocations: Allocations) -> Result<Self> {
         let spec = project.file.cluster.as_ref().ok_or_else(|| {
             Error::input("the project has no `cluster`")
                 .hint("`talosimg init --for proxmox` writes an example")
         })?;
-        let mut node_list = Self { project, spec, entries: Vec::new(), known };
+        let mut node_list = Self { project, spec, entries: Vec::new(), allocations };
         let pools =
             error::all(spec.pools.iter().map(|(name, pool)| node_list.entries_of(name, pool)))?;
         node_list.entries = pools.into_iter().flatten().collect();
@@ -232,6 +248,17 @@ impl<'a> NodeList<'a> {
 
     pub fn is_on_hetzner(&self) -> bool {
         self.entries.iter().any(NodeEntry::is_on_hetzner)
+    }
+
+    /// Whether only a target can tell the address of some node.
+    pub fn needs_targets_for_addresses(&self, locked: &Allocations) -> bool {
+        // The lock has no public addresses, and may have lost one that talosimg chose.
+        self.entries.iter().any(|entry| {
+            entry.is_on_hetzner()
+                || entry.has_managed_machine()
+                    && entry.node.ip != entry.ip
+                    && !locked.addresses.contains_key(&entry.name)
+        })
     }
 
     pub fn node_subnet(&self) -> Option<Subnet> {

@@ -21,7 +21,7 @@ use super::Account;
 use super::catalogue::{BalancerType, ServerType};
 use super::sweep::warn_if_builder;
 use crate::error::{self, Error, Result};
-use crate::model::NodeName;
+use crate::model::{NodeName, Subject};
 use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
 /// Each listing is of the whole project, since a stranger's name or address gets in our way too.
@@ -140,8 +140,9 @@ impl Inventory for Servers {
     }
 
     fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
-        let notes = self.firewall_note().map(|note| (self.owner.name.to_string(), note));
-        Ok(TargetPlan { jobs: self.jobs(order)?, notes: notes.into_iter().collect() })
+        let notes =
+            self.firewall_note().map(|note| (Subject::Cluster(self.owner.name.clone()), note));
+        Ok(TargetPlan { changes: self.jobs(order)?, notes: notes.into_iter().collect() })
     }
 
     /// Hetzner tells neither a token's rights nor a project's limits.

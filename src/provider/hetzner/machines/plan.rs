@@ -394,7 +394,7 @@ impl Servers {
         let price = monthly(&kind.prices, place)
             .map(|price| price + self.address_price("primary_ips", place).unwrap_or_default());
         Ok(Some(ResourceChange {
-            is_machine: true,
+            subject: (&machine.name).into(),
             image: Some((identity.clone(), place.into())),
             ..self.priced(job, price)
         }))

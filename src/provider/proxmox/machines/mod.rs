@@ -210,8 +210,8 @@ impl Inventory for Vms {
             let Some(design) = problems.keep(design.map_err(|error| error.context(name))) else {
                 continue;
             };
-            jobs.jobs.extend(self.job(&design));
-            let mut note = |text| jobs.notes.push((name.to_string(), text));
+            jobs.changes.extend(self.job(&design));
+            let mut note = |text| jobs.notes.push((name.into(), text));
             match own {
                 Some(vm) if vm.host != machine.place.as_ref() => {
                     note(format!("its VM is on {} now, and stays there", vm.host))

@@ -1,4 +1,4 @@
-//! Adding a cluster to the user's own talosconfig or kubeconfig, and losing nothing that is there.
+//! Adds a cluster to the user's own talosconfig or kubeconfig, and keeps all that is there.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub struct UserFile {
     kind: ConfigKind,
     pub path: PathBuf,
     pub contents: Value,
-    /// Later files of `KUBECONFIG`, whose entries ours would hide.
+    /// The later files in `KUBECONFIG`. An entry of ours would hide theirs of the same name.
     others: Vec<Value>,
 }
 
@@ -35,12 +35,12 @@ impl UserFile {
             Error::input("there is no home folder").hint(format!("set {variable}"))
         })?;
         let others = paths.iter().skip(1).map(|path| read(path, kind)).collect::<Result<_>>()?;
-        // A link into the user's dotfiles stays a link.
+        // Write through a symbolic link, so that a link into the user's dotfiles stays a link.
         let path = path.canonicalize().unwrap_or(path);
         Ok(Self { kind, contents: read(&path, kind)?, path, others })
     }
 
-    /// Whether a cluster with another authority has that name.
+    /// Whether a cluster with another certificate authority already has this name.
     pub fn is_taken(&self, name: &str, authority: &str) -> bool {
         let is_other = |entry: &Value, path: &[&str]| {
             entry.at(path).and_then(Value::as_str) != Some(authority)
@@ -77,7 +77,7 @@ fn overlay(theirs: &mut Value, ours: &Value) {
             for (key, value) in entries {
                 match (key.text().as_str(), theirs.get_mut(&key.text())) {
                     ("namespace", Some(_)) => {}
-                    // kubectl refuses a user with both a file and data.
+                    // Replace the user whole: kubectl refuses one that has both a key file and key data.
                     ("user", Some(old)) => *old = value.clone(),
                     (_, Some(old)) => overlay(old, value),
                     (key, None) => theirs.set(key, value.clone()),

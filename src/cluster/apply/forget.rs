@@ -1,4 +1,4 @@
-//! Dropping from the lock and `.talosimg/` what `down` makes untrue.
+//! Removes from the lock and from `.talosimg/` what is no longer true after `down`.
 
 use crate::cluster::desired::nodes::NodeList;
 use crate::error::{self, Result};
@@ -6,8 +6,8 @@ use crate::files;
 use crate::model::Name;
 use crate::project::Project;
 
-/// It comes before the endpoint is deleted, so that no interruption leaves a released address in
-/// the lock. If the endpoint survives, `up` learns its address again.
+/// Call this before the endpoint is deleted, so that an interruption cannot leave a released
+/// address in the lock. If the endpoint survives, `up` learns its address again.
 pub fn endpoint(project: &Project, target: &Name) -> Result<()> {
     let update = project.lock_file().update(|lock| {
         if let Some(cluster) = &mut lock.cluster {
@@ -17,7 +17,8 @@ pub fn endpoint(project: &Project, target: &Name) -> Result<()> {
     update.map(drop)
 }
 
-/// The target is empty now. One that a pool still uses stays, so that `up --locked` can run again.
+/// Forgets a target that is empty now. A target that a pool still uses stays in the lock, so that
+/// `up --locked` can run again.
 pub fn target(project: &Project, node_list: &NodeList, target: &Name) -> Result<()> {
     if node_list.entries.iter().any(|entry| entry.target.is_some_and(|(own, _)| own == target)) {
         return Ok(());
@@ -31,7 +32,7 @@ pub fn target(project: &Project, node_list: &NodeList, target: &Name) -> Result<
     update.map(drop)
 }
 
-/// They name destroyed control planes, whose addresses a cloud gives to someone else.
+/// These files name the destroyed control planes, whose addresses a cloud may give to someone else.
 pub fn client_configs(project: &Project, node_list: &NodeList) -> Result<()> {
     if !node_list.control_planes().all(|entry| entry.has_managed_machine()) {
         return Ok(());

@@ -1,0 +1,206 @@
+//! `up`: removes replaced nodes and dead etcd members, creates machines, configures the nodes, and
+//! then prunes. After it has removed or created machines, it observes and plans again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::stages::{self, Planned};
+use super::status::{self, NodeStatus};
+use crate::cluster::apply::{self, ClientConfigs, Confirm, Consent, Remover, Run, UpSettings};
+use crate::cluster::desired::RunFacts;
+use crate::cluster::load::{FactoryAccess, Loaded};
+use crate::cluster::observed::Removal;
+use crate::cluster::plan::{self, Plan, PlanOptions};
+use crate::cluster::{observe, serve, state, targets};
+use crate::error::{self, Error, Result};
+use crate::image::Fetcher;
+use crate::netboot::Event;
+use crate::project::Project;
+use crate::{interrupt, progress};
+
+pub struct UpOptions {
+    /// Whether to add the cluster to the user's own kubeconfig and talosconfig.
+    pub merge: bool,
+    pub plan: PlanOptions,
+    /// The limit of each single wait.
+    pub timeout: Duration,
+}
+
+#[derive(Serialize)]
+pub struct UpReport {
+    #[serde(flatten)]
+    pub plan: Plan,
+    pub nodes: Vec<NodeStatus>,
+    pub talosconfig: String,
+    pub kubeconfig: String,
+}
+
+/// The inner result is that of single nodes. The failure of one does not stop the others.
+pub async fn up(
+    project: &Project,
+    fetcher: &Arc<Fetcher>,
+    options: &UpOptions,
+    approve: impl AsyncFn(&Plan) -> Result<()>,
+) -> Result<(UpReport, Result<()>)> {
+    let _sole_run = state::exclude_other_runs(project)?;
+    let mergeable = if options.merge { ClientConfigs::check_merge() } else { Ok(()) };
+    let (mut loaded, ()) =
+        error::both(Loaded::read(project, fetcher, FactoryAccess::Post).await, mergeable)?;
+    let mut first = stages::plan_up(&loaded, &options.plan).await?;
+    approve(&first.up.plan).await?;
+    // A `render` in another terminal may have made the secrets while the question was open.
+    if loaded.secrets_file.is_outdated() {
+        loaded = Loaded::read(project, fetcher, FactoryAccess::Post).await?;
+        let confirmed = first.up.plan;
+        first = stages::plan_up(&loaded, &options.plan).await?;
+        if first.up.plan.steps_beyond(&confirmed).next().is_some() {
+            approve(&first.up.plan).await?;
+        }
+    }
+
+    serve::begin_records(&loaded, &first.desired)?;
+    let serving =
+        serve::serve_for_up(&loaded, &first.desired, &first.observed.nodes, &first.observer.state);
+    let serving = Box::pin(serving).await?;
+    let consent = Consent::new(first.up.plan.clone(), approve);
+    let confirmed = Confirmed { loaded: &loaded, options, first: &first, consent: &consent };
+    let work = Box::pin(confirmed.apply());
+    let Some(serving) = &serving else { return work.await };
+    let report = |event: &Event| {
+        event.report();
+        Ok(())
+    };
+    // The server runs until the end, because a node may take another lease when it reboots.
+    let server_failure = async {
+        match serving.relay(report).await {
+            Err(error) => error.after_changes(),
+            Ok(()) => std::future::pending().await,
+        }
+    };
+    interrupt::until(server_failure, work).await
+}
+
+/// A run of `up` whose first plan the user has agreed to.
+struct Confirmed<'a> {
+    loaded: &'a Loaded<'a>,
+    options: &'a UpOptions,
+    first: &'a Planned,
+    consent: &'a dyn Confirm,
+}
+
+impl Confirmed<'_> {
+    async fn apply(&self) -> Result<(UpReport, Result<()>)> {
+        let Planned { desired, observer, observed, up, .. } = self.first;
+        let removes_first = !up.removals.first.is_empty();
+        if !removes_first && !observed.targets.has_changes_to_apply() {
+            return Box::pin(self.configure_and_prune(self.first)).await;
+        }
+        if removes_first {
+            apply::check_successors(self.loaded, desired, observer, &observed.nodes).await?;
+        }
+        // Machines are marked with the id of the secrets, so the secrets must be on disk first.
+        self.loaded.save(desired).await?;
+        let rest = async {
+            let planned = Box::pin(self.create_machines()).await?;
+            self.consent.confirm(&planned.up.plan).await?;
+            Box::pin(self.configure_and_prune(&planned)).await
+        };
+        rest.await.map_err(Error::after_changes)
+    }
+
+    /// The removals were decided in the first plan, so later plans have none.
+    async fn plan_again(&self) -> Result<Planned> {
+        let options =
+            PlanOptions { recreate: self.options.plan.recreate, ..PlanOptions::default() };
+        stages::plan_up(self.loaded, &options).await
+    }
+
+    async fn create_machines(&self) -> Result<Planned> {
+        let (Loaded { sources, fetcher, .. }, first) = (self.loaded, self.first);
+        // Publish first, so that no node is removed for a successor whose image cannot be uploaded.
+        targets::publish_images(
+            sources.project,
+            fetcher,
+            &first.desired,
+            &first.observed.targets.changes,
+            false,
+        )
+        .await?;
+        // An upload that was nearly done may have finished in spite of a signal.
+        interrupt::check()?;
+        self.remove(first, &first.up.removals.first).await?;
+        let after_removals = match first.up.removals.first.is_empty() {
+            true => None,
+            false => Some(self.plan_again().await?),
+        };
+        let Planned { targets, desired, observer, observed, .. } =
+            after_removals.as_ref().unwrap_or(first);
+        observed.nodes.absent.iter().try_for_each(|node| observer.state.forget(node))?;
+        let server_url = Some(observer.state.served()?.url).filter(|url| !url.is_empty());
+        let facts =
+            RunFacts { configured: observed.configured.clone(), replaced: None, server_url };
+        targets.apply(desired, &facts).await?;
+        self.plan_again().await
+    }
+
+    async fn configure_and_prune(&self, planned: &Planned) -> Result<(UpReport, Result<()>)> {
+        let (report, nodes) = self.configure(planned).await?;
+        let pruned = &self.first.up.removals.last;
+        let outcome = match nodes {
+            Ok(()) => self.remove(planned, pruned).await,
+            Err(error) if pruned.is_empty() => Err(error),
+            Err(error) => Err(error.and(Error::failed(
+                "nothing is pruned while the nodes that stay are not all healthy",
+            ))),
+        };
+        Ok((report, outcome))
+    }
+
+    async fn configure(&self, planned: &Planned) -> Result<(UpReport, Result<()>)> {
+        let Planned { targets, desired, observer, up, .. } = planned;
+        let (shown, may_recreate) = (&self.first.up.plan, self.options.plan.recreate);
+        let run = Run::new(self.loaded, desired, observer, targets, self.options.timeout)
+            .for_up(self.consent)?;
+        let client_configs = ClientConfigs::new(desired, &observer.state.dir)?;
+        let (mut observed, mut connections) = (&planned.observed.nodes, &planned.connections);
+        // With an empty plan the user was not asked, so the observation is still fresh.
+        let fresh;
+        if !shown.steps.is_empty() {
+            run.await_unreachable(observed, &up.plan, &up.phase).await?;
+            let (nodes, new_connections) = observe::nodes(observer, desired).await?;
+            fresh = (nodes.without(&planned.observed.orphans), new_connections);
+            (observed, connections) = (&fresh.0, &fresh.1);
+        }
+        let (plan, phase) = plan::nodes(desired, observed, may_recreate)?;
+        plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(progress::warn);
+        self.consent.confirm(&plan).await?;
+        run.dry_run_all(observed, connections).await?;
+        self.loaded.save(desired).await?;
+
+        let settings = UpSettings { merge: self.options.merge, may_recreate };
+        let bring_up = run.bring_up(observed, connections, &phase, &client_configs, &settings);
+        let outcome = Box::pin(bring_up).await.map_err(Error::after_changes)?;
+        let report = UpReport {
+            plan: shown.with_nodes(plan),
+            nodes: status::report(observer, &desired.node_refs()).await?,
+            talosconfig: client_configs.talosconfig.display().to_string(),
+            kubeconfig: client_configs.kubeconfig.display().to_string(),
+        };
+        Ok((report, outcome.map_err(Error::after_changes)))
+    }
+
+    async fn remove(&self, planned: &Planned, removals: &[Removal]) -> Result<()> {
+        let Planned { targets, desired, observer, observed, up, .. } = planned;
+        let remover = Remover {
+            observer,
+            targets,
+            control_planes: observe::control_planes(desired, &observed.orphans),
+            listed: desired.nodes.iter().map(|node| node.name().clone()).collect(),
+            timeout: self.options.timeout,
+        };
+        let has_cluster = up.phase.is_live || observer.state.bootstrap()?.is_some();
+        Box::pin(remover.remove_all(removals, has_cluster)).await
+    }
+}

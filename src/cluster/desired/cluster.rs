@@ -1,0 +1,110 @@
+//! The output of the desire stage. It is plain data.
+
+use std::fmt;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use super::Release;
+use super::image::Image;
+use super::nodes::NodeRef;
+use crate::model::{Host, Name, NodeName, Subject};
+use crate::netboot::{StaticNetwork, Token};
+use crate::project::{LockedCluster, MachineSpec};
+use crate::provider::{Machine, Network};
+use crate::secret::Secret;
+use crate::talos::Secrets;
+use crate::talos::config::{Cluster, MachineConfig};
+use crate::talos::patch::Patch;
+
+pub struct DesiredCluster {
+    pub cluster: Cluster,
+    /// Where users reach the Kubernetes API. None if that is only at a control plane's address.
+    pub user_endpoint: Option<Host>,
+    pub network: Network,
+    pub nodes: Vec<DesiredNode>,
+    /// Our machines that no node of the project stands for, each with its target.
+    pub orphan_machines: Vec<(Name, Machine)>,
+    /// Only `plan` and `up` fill this in, because releases need tokens that other commands do not.
+    pub releases: Vec<Release>,
+    /// Whether one of the add-ons is the network plug-in.
+    pub has_cni_addon: bool,
+    pub secrets: Rc<Secrets>,
+    /// True if this run generated the secrets, so that no node can have them yet.
+    pub has_new_secrets: bool,
+    /// The values in encrypted patches, which no output may show.
+    pub encrypted: Vec<Secret>,
+    /// What the lock should record about the cluster.
+    pub locked: LockedCluster,
+}
+
+pub struct DesiredNode {
+    pub node_ref: NodeRef,
+    pub pool: Name,
+    pub image: Rc<Image>,
+    pub config: MachineConfig,
+    /// The patches that went into `config`, so that errors can point into them.
+    pub patches: Vec<Rc<Patch>>,
+    /// The node's `ip`, in the form in which the boot server hands it out.
+    pub network: Option<StaticNetwork>,
+    /// Whether `up` runs the boot server for this node.
+    pub is_served: bool,
+    /// False if the install disk is only a default, which a cloud image ignores.
+    pub names_install_disk: bool,
+    /// None unless `up` creates the node's machine.
+    pub machine: Option<MachineRequest>,
+}
+
+pub struct MachineRequest {
+    pub target: Name,
+    pub place: Name,
+    pub spec: MachineSpec,
+    pub has_own_id: bool,
+    pub address: Option<IpNet>,
+    /// The machine that the target already has for this node.
+    pub existing: Option<Machine>,
+}
+
+impl DesiredCluster {
+    pub fn node(&self, name: &NodeName) -> Option<&DesiredNode> {
+        self.nodes.iter().find(|node| node.name() == name)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &DesiredNode> {
+        self.nodes.iter().filter(|node| node.is_control_plane())
+    }
+
+    pub fn node_refs(&self) -> Vec<NodeRef> {
+        self.nodes.iter().map(|node| node.node_ref.clone()).collect()
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::Cluster(self.cluster.name.clone())
+    }
+
+    /// The secret part of the URL at which the boot server offers this node its seed and config.
+    pub fn token(&self, node: &NodeName) -> Token {
+        Token::new(self.secrets.derive(&format!("url {node}")))
+    }
+}
+
+impl DesiredNode {
+    pub fn name(&self) -> &NodeName {
+        &self.node_ref.name
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.node_ref.is_control_plane()
+    }
+
+    /// False if a patch names another installer than that of the node's image.
+    pub fn has_own_installer(&self) -> bool {
+        self.config.installer() == Some(&self.image.installer)
+    }
+}
+
+impl fmt::Display for DesiredNode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.node_ref.fmt(f)
+    }
+}

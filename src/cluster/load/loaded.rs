@@ -1,0 +1,246 @@
+//! A loaded project: its [`Sources`], and the files and the Factory that a run goes back to.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::OnceCell;
+
+use super::images::{self, FactoryAccess};
+use super::patches::Patches;
+use super::secrets_file::SecretsFile;
+use super::{addons, manifests, versions};
+use crate::cluster::desired::addons::Addons;
+use crate::cluster::desired::{
+    Allocations, DesiredCluster, DesiredNode, Image, NodeEntry, NodeList, Release, Sources,
+    settings,
+};
+use crate::error::{self, Error, Problems, Result};
+use crate::image::{Fetcher, LockEntries};
+use crate::model::{KubernetesVersion, Minor, Name, TalosVersion};
+use crate::progress;
+use crate::project::Project;
+use crate::secret::Secret;
+use crate::talos::patch;
+
+pub struct Loaded<'a> {
+    pub sources: Sources<'a>,
+    pub secrets_file: SecretsFile,
+    pub fetcher: Arc<Fetcher>,
+    /// What this run will add to the lock. The boot server adds the files that it downloads.
+    pub lock_entries: RefCell<LockEntries>,
+    /// The Factory is asked only once about each installer.
+    installers: HashMap<String, OnceCell<Result<()>>>,
+}
+
+/// The part of [`Sources`] that depends on the pools' images.
+struct Pools {
+    images: BTreeMap<Name, Rc<Image>>,
+    contract: Minor,
+    kubernetes: KubernetesVersion,
+    manifests: Vec<(String, Secret)>,
+}
+
+impl<'a> Loaded<'a> {
+    /// Reports every problem that it finds, and writes nothing.
+    pub fn read(
+        project: &'a Project,
+        fetcher: &Arc<Fetcher>,
+        access: FactoryAccess,
+    ) -> LocalBoxFuture<'a, Result<Self>> {
+        Box::pin(Self::read_all(project, fetcher.clone(), access))
+    }
+
+    async fn read_all(
+        project: &'a Project,
+        fetcher: Arc<Fetcher>,
+        access: FactoryAccess,
+    ) -> Result<Self> {
+        let node_list = NodeList::new(project)?;
+        let (addons, mut reader, mut patches) =
+            (Addons::read(&node_list), Patches::default(), Vec::new());
+        for entry in &node_list.entries {
+            let of_addons = addons.as_ref().map_or(Ok(Vec::new()), |addons| addons.patches(entry));
+            let levels = [of_addons].into_iter().chain(reader.of_node(project, entry).await);
+            patches.push(error::all(levels).map(|levels| levels.concat()));
+        }
+        let mut lock_entries = LockEntries::default();
+        let pools = Box::pin(Pools::resolve(&node_list, &fetcher, access, &mut lock_entries)).await;
+        let subnets = match patches.iter().flatten().any(|own| patch::sets_subnets(own)) {
+            true => Ok(()),
+            false => node_list.check_subnets(),
+        };
+        let ((((), pools), addons), patches) =
+            error::both(error::both(error::both(subnets, pools), addons), error::all(patches))?;
+        let Pools { images, contract, kubernetes, manifests } = pools;
+        let secrets_file = SecretsFile::open(project, fetcher.pins.cluster()).await?;
+        Ok(Self {
+            installers: images
+                .values()
+                .map(|image| (image.installer.clone(), OnceCell::new()))
+                .collect(),
+            sources: Sources {
+                project,
+                secrets: secrets_file.secrets.clone(),
+
+                encrypted: reader.encrypted,
+                addons,
+                images,
+                contract,
+                kubernetes,
+                manifests,
+                patches,
+            },
+            secrets_file,
+            fetcher,
+            lock_entries: lock_entries.into(),
+        })
+    }
+
+    pub fn locked_allocations(&self) -> Allocations {
+        Allocations::new(self.sources.secrets.cluster_id(), self.fetcher.pins.cluster())
+    }
+
+    /// Runs the desire stage, and refuses a result that `--locked` forbids.
+    pub fn desire(&self, allocations: Allocations) -> Result<(DesiredCluster, NodeList<'a>)> {
+        let node_list = NodeList::with_allocations(self.sources.project, allocations)?;
+        let desired = self.sources.desire(&node_list, self.secrets_file.is_new())?;
+        self.fetcher.pins.check_frozen(&self.lock_entries_with(&desired), &[])?;
+        Ok((desired, node_list))
+    }
+
+    /// Asks no target, and takes the lock's word for the addresses and outputs of the targets.
+    pub fn desire_from_lock(&self) -> Result<DesiredCluster> {
+        let (desired, node_list) = self.desire(self.locked_allocations())?;
+        let unknown = [
+            (
+                node_list.has_public_endpoint() && node_list.public_endpoint().is_none(),
+                "the endpoint's public address",
+            ),
+            (
+                node_list.entries.iter().any(|entry| node_list.lacks_region(entry)),
+                "the Proxmox cluster's name, for the region label",
+            ),
+        ];
+        for (_, what) in unknown.into_iter().filter(|(is_unknown, _)| *is_unknown) {
+            progress::warn(format_args!(
+                "the configs lack {what}, which `talosimg up` has yet to learn"
+            ));
+        }
+        Ok(desired)
+    }
+
+    /// The refusals that only `plan` and `up` make, before they look at any node.
+    pub fn check_may_create(&self, node_list: &NodeList) -> Result<()> {
+        let (allocations, pins) = (&node_list.allocations, &self.fetcher.pins);
+        // The lock of a renamed cluster has its id too, so only the targets can tell.
+        if let Some((other, machine)) = allocations.sharing_secrets.first()
+            && allocations.machines.is_empty()
+            && allocations.is_complete
+            && (pins.cluster().is_none()
+                || node_list.control_planes().all(NodeEntry::has_managed_machine))
+        {
+            let place = format!("{} on {}", machine.name, machine.place);
+            return Err(node_list.project.secrets_used_by(other, place));
+        }
+        if node_list.has_public_endpoint() && node_list.public_endpoint().is_none() {
+            pins.check_may_add("public address for the endpoint, which is yet to be made")?;
+        }
+        Ok(())
+    }
+
+    pub async fn releases(
+        &self,
+        desired: &DesiredCluster,
+        node_list: &NodeList<'_>,
+    ) -> Result<Vec<Release>> {
+        let (files, read) = addons::read(&self.sources.addons, node_list).await;
+        let releases = self.sources.addons.releases(node_list, &desired.cluster, &files);
+        let (releases, ()) = error::both(releases, read)?;
+        refuse_unfindable_servers(desired, &releases).map(|()| releases)
+    }
+
+    /// A node never reports that it could not pull its installer, so the Factory is asked first.
+    pub async fn check_installer(&self, image: &Image) -> Result<()> {
+        let check = || image.release.check_installer(&self.fetcher.factory, image.variant);
+        match self.installers.get(&image.installer) {
+            Some(answer) => answer.get_or_init(check).await.clone(),
+            None => check().await,
+        }
+    }
+
+    /// Writes the secrets and the lock. Call it before any config or cluster id leaves this
+    /// process, so that none exists whose secrets could be lost.
+    pub async fn save(&self, desired: &DesiredCluster) -> Result<()> {
+        self.secrets_file.save().await?;
+        self.fetcher.pins.save(&self.lock_entries_with(desired), true)
+    }
+
+    fn lock_entries_with(&self, desired: &DesiredCluster) -> LockEntries {
+        let mut entries = self.lock_entries.borrow().clone();
+        entries.cluster(desired.locked.clone());
+        entries
+    }
+}
+
+impl Pools {
+    async fn resolve(
+        node_list: &NodeList<'_>,
+        fetcher: &Fetcher,
+        access: FactoryAccess,
+        lock_entries: &mut LockEntries,
+    ) -> Result<Self> {
+        let (project, mut problems, mut images) =
+            (node_list.project, Problems::default(), BTreeMap::new());
+        problems.keep(node_list.check());
+        for (name, spec) in &node_list.spec.pools {
+            let image = images::resolve_pool(project, spec, fetcher, access, lock_entries).await;
+            let image =
+                image.map_err(|error| error.at(node_list.locate(&["pools", name.as_ref()])));
+            images.extend(problems.keep(image).map(|image| (name.clone(), Rc::new(image))));
+        }
+        let nodes = (node_list.entries.iter()).filter_map(|entry| {
+            Some(settings::node(node_list, entry, images.get(entry.pool_name)?))
+        });
+        problems.keep(error::all(nodes));
+        let manifests =
+            problems.keep(manifests::read(project, node_list).await).unwrap_or_default();
+        let talos: Vec<&TalosVersion> =
+            images.values().map(|image| &image.release.version).collect();
+        let chosen = (!talos.is_empty())
+            .then(|| versions::choose(node_list, &talos, fetcher.pins.cluster()));
+        let chosen = chosen.and_then(|chosen| problems.keep(chosen));
+        problems.finish()?;
+        let (contract, kubernetes) =
+            chosen.ok_or_else(|| Error::input("the cluster has no pools"))?;
+        let count = node_list.control_planes().count();
+        if count.is_multiple_of(2) {
+            progress::warn(format_args!(
+                "{count} control planes survive no more failures than {}; use an odd number",
+                count - 1
+            ));
+        }
+        Ok(Self { images, contract, kubernetes, manifests })
+    }
+}
+
+/// hcloud-ccm looks for a server with the Node's name.
+fn refuse_unfindable_servers(desired: &DesiredCluster, releases: &[Release]) -> Result<()> {
+    if releases.iter().all(|release| release.name() != "hcloud-ccm") {
+        return Ok(());
+    }
+    let servers = desired.nodes.iter().filter(|node| node.machine.is_some());
+    error::all(servers.map(|DesiredNode { node_ref, config, .. }| {
+        match config.kubernetes_name() {
+        Some(registered) if registered != node_ref.name.as_ref() => Err(Error::input(format!(
+            "{} registers in Kubernetes as {registered}, so hcloud-ccm would not find its server",
+            node_ref.name
+        ))
+        .hint("use a name with no dot, or patch `machine.kubelet.registerWithFQDN: true`")),
+        _ => Ok(()),
+    }
+    }))
+    .map(drop)
+}

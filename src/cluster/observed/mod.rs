@@ -1,0 +1,96 @@
+//! The plain data that the observe stage returns and the planner reads.
+//!
+//! Nothing here holds a connection. A list that could not be read is an `Err` or a `None`, and is
+//! never empty.
+
+mod etcd;
+mod nodes;
+
+pub use self::etcd::Membership;
+pub use self::nodes::{
+    END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running, Unreachable,
+};
+use super::desired::NodeRef;
+use crate::error::{Error, Result};
+use crate::kubernetes::NodeReport;
+use crate::model::{Name, NodeName};
+use crate::provider::{Machine, TargetPlan};
+
+/// The whole cluster at one moment.
+pub struct Observed {
+    /// What the targets must change to hold the desired machines.
+    pub targets: TargetPlan,
+    pub missing_images: Result<Vec<MissingImage>>,
+    pub nodes: ObservedNodes,
+    /// The nodes that are running with a config, or that `.talosimg/` records as installed.
+    pub configured: Vec<NodeName>,
+    /// The Nodes that Kubernetes lists. There are none while the cluster has no etcd.
+    pub registered: Result<Vec<NodeReport>>,
+    /// The last revision of each desired Helm release, in the same order.
+    pub releases: Result<Vec<Option<Revision>>>,
+    /// Our nodes that the project no longer lists.
+    pub orphans: Vec<Removal>,
+    /// The node of `--replace`.
+    pub replaced: Option<Replaced>,
+    /// It is read only if the run would remove a control plane.
+    pub etcd: Membership,
+    /// An `Err` if another project file in the same folder uses this cluster's secrets.
+    pub secrets_are_own: Result<()>,
+}
+
+/// An image that a new machine needs, and that its target does not have yet.
+#[derive(Clone)]
+pub struct MissingImage {
+    pub name: String,
+    pub place: String,
+}
+
+/// A node that can be taken out of the cluster.
+#[derive(Clone)]
+pub struct Removal {
+    pub node_ref: NodeRef,
+    /// The node's machine and that machine's target, if `up` created it.
+    pub machine: Option<(Name, Machine)>,
+}
+
+pub struct Replaced {
+    pub removal: Removal,
+    /// What answers at the node's address now. [`Observed::nodes`] has the node as absent.
+    pub state: NodeState,
+}
+
+/// Helm's record of a release's last revision.
+#[derive(Clone)]
+pub struct Revision {
+    /// The name of the Secret that holds the record.
+    pub secret: String,
+    pub number: u64,
+    pub status: String,
+    /// The digest of what the revision was made from. None if talosimg did not make it.
+    pub inputs: Option<String>,
+}
+
+/// What `down` has found.
+pub struct ObservedTeardown {
+    /// Each of our machines, with its target.
+    pub machines: Vec<(Name, Machine)>,
+    /// The target, kind and name of each resource that those machines share.
+    pub shared: Vec<(Name, &'static str, String)>,
+    /// The nodes whose machines talosimg did not create. Only `--reset` touches them.
+    pub unmanaged: Vec<NodeRef>,
+    /// Why `unmanaged` may lack nodes that have left the project.
+    pub node_list_error: Option<Error>,
+    /// Another cluster that has our secrets, if the targets hold only that one's machines.
+    pub other_cluster: Option<String>,
+    /// The members of our etcd that belong to another cluster with our secrets.
+    pub other_members: Vec<String>,
+}
+
+impl ObservedTeardown {
+    /// The control planes that `down` destroys or, with `resets`, wipes.
+    pub fn control_planes(&self, resets: bool) -> Vec<NodeRef> {
+        let managed = self.machines.iter().map(|(_, machine)| NodeRef::of_machine(machine));
+        let unmanaged = self.unmanaged.iter().filter(|_| resets).cloned();
+        unmanaged.chain(managed).filter(NodeRef::is_control_plane).collect()
+    }
+}

@@ -1,0 +1,103 @@
+//! Decides when nodes are removed, and refuses a removal that would break the cluster.
+
+use super::steps::{Action, Plan, Step};
+use crate::cluster::desired::{DesiredCluster, NodeRef};
+use crate::cluster::observed::{Membership, Observed, Removal};
+use crate::error::{Error, Result};
+use crate::talos::api::EtcdMember;
+
+pub struct Removals {
+    /// These go before any machine is created. They are the dead etcd members, which keep new
+    /// ones from joining, and the node of `--replace`.
+    pub first: Vec<Removal>,
+    /// These go once all of the nodes that stay are healthy.
+    pub last: Vec<Removal>,
+}
+
+impl Removals {
+    pub fn iter(&self) -> impl Iterator<Item = &Removal> {
+        self.first.iter().chain(&self.last)
+    }
+}
+
+pub fn add(
+    plan: &mut Plan,
+    desired: &DesiredCluster,
+    observed: &Observed,
+    prunes: bool,
+) -> Result<Removals> {
+    let replaced = observed.replaced.as_ref().map(|replaced| &replaced.removal);
+    let pruned = observed.orphans.iter().filter(|_| prunes).cloned();
+    let (mut first, last): (Vec<Removal>, _) = pruned.partition(|Removal { node_ref, .. }| {
+        node_ref.is_control_plane() && observed.etcd.is_dead_member(node_ref)
+    });
+    first.extend(replaced.cloned());
+    let removals = Removals { first, last };
+    removals.iter().try_for_each(|removal| check_endpoint_stays(desired, &removal.node_ref))?;
+    // The last ones are checked when their turn comes, because more members may have joined by then.
+    check_quorum(&observed.etcd, &removals.first)?;
+
+    plan.steps.splice(..0, replaced.map(|removal| step(removal, "to be made again")));
+    let (list, why) = match prunes {
+        true => (&mut plan.steps, "it has left the project"),
+        false => (&mut plan.pending, "it has left the project, which is for `talosimg up --prune`"),
+    };
+    list.extend(observed.orphans.iter().map(|removal| step(removal, why)));
+    Ok(removals)
+}
+
+fn step(Removal { node_ref, machine }: &Removal, why: &str) -> Step {
+    let end = match machine {
+        Some((_, machine)) => format!("destroys {} on {}", machine.id, machine.place),
+        None => node_ref.wipe().to_string(),
+    };
+    Step::new(Action::Remove, &node_ref.name, format!("{why}; {end}"))
+}
+
+/// The endpoint of a cluster that began with one control plane is that node's own address.
+fn check_endpoint_stays(desired: &DesiredCluster, leaving: &NodeRef) -> Result<()> {
+    let endpoint = &desired.cluster.endpoint;
+    let is_there =
+        |node: &NodeRef| node.address.as_ref().is_some_and(|address| address.host == *endpoint);
+    if is_there(leaving) && !desired.nodes.iter().any(|node| is_there(&node.node_ref)) {
+        return Err(Error::input(format!(
+            "{} has the cluster's endpoint, {endpoint}",
+            leaving.name
+        ))
+        .hint("keep a control plane at that address"));
+    }
+    Ok(())
+}
+
+/// Checks that etcd keeps its quorum while these nodes leave, one after the other. A control plane
+/// that was never configured can leave whatever the health of the others.
+pub fn check_quorum(etcd: &Membership, removals: &[Removal]) -> Result<()> {
+    let mut etcd = etcd.clone();
+    for node in
+        removals.iter().map(|removal| &removal.node_ref).filter(|node| node.is_control_plane())
+    {
+        if !etcd.unconfigured.contains(&node.name) {
+            check_quorum_without(&etcd, node)?;
+        }
+        etcd.members.retain(|member| member.hostname != node.short_name());
+    }
+    Ok(())
+}
+
+/// More than half of the voting members that stay must be healthy.
+pub fn check_quorum_without(etcd: &Membership, node: &NodeRef) -> Result<()> {
+    let voters = etcd.members.iter().filter(|member| !member.is_learner);
+    let staying: Vec<&EtcdMember> =
+        voters.filter(|member| member.hostname != node.short_name()).collect();
+    let healthy =
+        staying.iter().filter(|member| etcd.healthy_as(&member.hostname).is_some()).count();
+    if healthy > staying.len() / 2 {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "without {}, etcd would have {healthy} healthy of {} members, which is no quorum",
+        node.name,
+        staying.len()
+    ))
+    .hint("mend or add another control plane first"))
+}

@@ -1,0 +1,50 @@
+//! Keeps `.talosimg/` true about which nodes are installed, so that the server never boots one again.
+
+use super::machines;
+use crate::cluster::desired::{Boot, DesiredCluster, DesiredNode, NodeRef};
+use crate::cluster::load::Loaded;
+use crate::cluster::observed::NodeInfo;
+use crate::cluster::state::{Installed, Reach, State};
+use crate::error::{self, Error, Result};
+use crate::model::NodeName;
+use crate::project::Project;
+use crate::{process, suggest};
+
+/// Every command that can write the cluster into the lock calls this. `serve` can then tell a new
+/// cluster from a cluster whose state folder was lost.
+pub fn begin_records(loaded: &Loaded, desired: &DesiredCluster) -> Result<()> {
+    let served = desired.nodes.iter().filter(|node| node.node_ref.boot != Boot::Elsewhere);
+    let names: Vec<&NodeName> = served.map(DesiredNode::name).collect();
+    State::new(loaded.sources.project, desired.secrets.cluster_id())
+        .begin_records(loaded.fetcher.pins.cluster().is_none(), &names)
+}
+
+/// Records what a later run needs if the node is silent then, or has left the project.
+pub async fn record_installed(state: &State, node: &DesiredNode, info: &NodeInfo) -> Result<()> {
+    let (state, NodeRef { name, address, mac, boot, .. }) = (state.clone(), node.node_ref.clone());
+    let reach =
+        node.machine.is_none().then_some(Reach { address, netboots: boot == Boot::Network });
+    let installed = Installed { machine: info.hardware.fingerprint(), mac };
+    let registered_as = node.config.kubernetes_name().unwrap_or(name.as_ref()).to_owned();
+    // Syncing these files must not hold up the waits for the other nodes.
+    process::blocking(move || {
+        reach.iter().try_for_each(|reach| state.record_reach(&registered_as, reach))?;
+        state.record_installed(&name, &installed)
+    })
+    .await
+}
+
+/// Lets installed nodes boot from our server again.
+pub fn rearm(project: &Project, names: &[NodeName]) -> Result<()> {
+    let served: Vec<NodeName> =
+        machines::served_entries(project)?.into_iter().map(|entry| entry.name).collect();
+    error::all(names.iter().filter(|name| !served.contains(name)).map(|name| {
+        Err::<(), _>(
+            Error::input(format!("the project has no node `{name}` that is served"))
+                .hint(suggest::choice(name.as_ref(), &served)),
+        )
+    }))?;
+    // Without a cluster in the lock, no node can be installed.
+    let Some(cluster) = project.lock_file().read()?.cluster else { return Ok(()) };
+    names.iter().try_for_each(|name| State::new(project, cluster.id.clone()).rearm(name))
+}
