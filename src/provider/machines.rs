@@ -118,7 +118,7 @@ pub struct ResourceChange {
     /// Without tax, and with its currency.
     pub monthly: Option<(f64, String)>,
     /// No node may be dialled before it is done.
-    pub guards_nodes: bool,
+    pub precedes_connections: bool,
 }
 
 impl ResourceChange {
@@ -138,7 +138,7 @@ impl ResourceChange {
             differences: Vec::new(),
             image: None,
             monthly: None,
-            guards_nodes: false,
+            precedes_connections: false,
         }
     }
 }
@@ -167,7 +167,7 @@ impl TargetPlan {
 
     /// Whether some change, such as a firewall's, must be made before any node can be reached.
     pub fn must_precede_connections(&self) -> bool {
-        self.changes.iter().any(|change| change.guards_nodes)
+        self.changes.iter().any(|change| change.precedes_connections)
     }
 }
 

@@ -10,6 +10,8 @@ mod later_config;
 mod machines;
 mod nodes;
 mod removals;
+#[cfg(test)]
+mod scenarios;
 mod steps;
 mod successor;
 mod teardown;

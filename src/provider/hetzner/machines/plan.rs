@@ -235,7 +235,7 @@ impl Servers {
         };
         Ok(Some(ResourceChange {
             differences,
-            guards_nodes: self.sole(&self.servers).is_some(),
+            precedes_connections: self.sole(&self.servers).is_some(),
             ..job
         }))
     }

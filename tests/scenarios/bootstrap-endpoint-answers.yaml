@@ -1,0 +1,6 @@
+# The cluster runs on control planes that the project no longer lists.
+project: three-and-two.yaml
+observed:
+  endpointAnswers: true
+  otherNodes: {etcd: empty}
+expect: []

@@ -1,0 +1,6 @@
+# An image list that could not be read is not empty.
+project: three-and-two.yaml
+observed:
+  bootstrap: done
+  unreadable: [images]
+refuses: the list cannot be read

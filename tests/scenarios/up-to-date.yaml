@@ -1,0 +1,5 @@
+# A healthy cluster needs nothing.
+project: three-and-two.yaml
+observed:
+  bootstrap: done
+expect: []
