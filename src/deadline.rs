@@ -1,4 +1,4 @@
-//! Waiting for a condition: never for ever, and never without saying for what.
+//! Polls for a condition with a time limit. The error at the limit says what was being waited for.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ impl Deadline {
         }
     }
 
-    /// For a service that counts requests.
+    /// Starts with a longer pause, for a service that has a rate limit.
     pub fn first_pause(self, pause: Duration) -> Self {
         Self { pause, ..self }
     }
@@ -42,7 +42,7 @@ impl Deadline {
         Self { longest_pause, ..self }
     }
 
-    /// Sleeps before the next look, a little longer each time.
+    /// Sleeps before the next poll, a little longer each time. Fails once the time is up.
     pub async fn pause(&mut self) -> Result<()> {
         if self.started.elapsed() >= self.allowed {
             return Err(self.missed());
@@ -52,7 +52,7 @@ impl Deadline {
         Ok(())
     }
 
-    /// Bounds one long piece of work.
+    /// Runs one long piece of work, and fails if the time is up before it ends.
     pub async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let left = self.allowed.saturating_sub(self.started.elapsed());
         tokio::time::timeout(left, work).await.unwrap_or_else(|_| Err(self.missed()))

@@ -1,4 +1,4 @@
-//! Writing files so that a crash never leaves a half-written one under its final name.
+//! Writes files so that a crash never leaves a half-written one under its final name.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -12,7 +12,8 @@ use futures_util::{Stream, stream};
 use crate::error::{Error, IoContext, Result};
 use crate::{interrupt, progress};
 
-/// Longer than the Factory's slowest build plus a slow download.
+/// The lock's holder may be downloading, so this is longer than the Factory's slowest build plus a
+/// slow download.
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 const LOCK_POLL: Duration = Duration::from_millis(10);
 const LOCK_NOTICE: Duration = Duration::from_secs(2);
@@ -20,6 +21,7 @@ const LOCK_NOTICE: Duration = Duration::from_secs(2);
 const WRITE_BACK: u64 = 8 << 20;
 const LOCK_NAME: &str = "lock";
 
+/// Who may read a new file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
     #[default]
@@ -40,9 +42,9 @@ impl Access {
     }
 }
 
-/// A hidden folder beside a destination, in which one process at a time prepares it.
+/// A hidden folder beside a destination file, in which one process at a time prepares that file.
 ///
-/// Its name is fixed, so the next run clears whatever a killed one left.
+/// The folder's name is fixed, so the next run clears whatever a killed run left in it.
 pub struct StagingDir {
     dir: PathBuf,
     _lock: File,
@@ -54,11 +56,12 @@ impl StagingDir {
         destination.with_file_name(format!(".{name}.partial"))
     }
 
-    /// Whether a running or killed process has one.
+    /// Whether a running process has a staging folder for `destination`, or a killed one left it.
     pub fn exists_beside(destination: &Path) -> bool {
         Self::dir_for(destination).exists()
     }
 
+    /// Creates the staging folder for `destination`. Waits while another process holds it.
     pub fn beside(destination: &Path) -> Result<Self> {
         let dir = Self::dir_for(destination);
         let lock_path = dir.join(LOCK_NAME);
@@ -68,7 +71,8 @@ impl StagingDir {
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
                 made => made.cannot("write in", folder_of(destination))?,
             }
-            // The previous holder removes the folder as it leaves, so both steps can lose a race.
+            // The previous holder removes the folder when it finishes. That can happen before we
+            // open the lock file or while we wait for the lock, and then we start again.
             let file = match open_lock(&lock_path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound && !dir.is_symlink() => continue,
                 opened => opened.cannot("create", &lock_path)?,
@@ -87,9 +91,10 @@ impl StagingDir {
         }
     }
 
-    /// A new, empty file in the stage.
+    /// Creates an empty file in the staging folder.
     pub fn create(&self, name: &str, access: Access) -> Result<StagedFile> {
-        // The process id keeps a killed run's surviving child away from our files.
+        // A killed run's child process may still be writing. A subfolder named after our process id
+        // keeps it away from our files.
         let own = self.dir.join(std::process::id().to_string());
         create_dir(&own)?;
         let path = own.join(name);
@@ -129,15 +134,15 @@ pub struct StagedFile {
 }
 
 impl StagedFile {
-    /// Empties it for another attempt.
+    /// Empties the file for another attempt.
     pub fn reset(&self) -> Result<()> {
         self.file.set_len(0).cannot("write", &self.path)
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.file.write_all_at(bytes, offset).cannot("write", &self.path)?;
-        // This starts the write-back of each finished stretch, so that the final sync has little
-        // left to wait for. Linux drops only pages that are clean already.
+        // Start writing each finished range to disk, so that the final sync has little left to wait
+        // for. The advice loses no data, because Linux drops only pages that are already clean.
         #[cfg(target_os = "linux")]
         if offset / WRITE_BACK != (offset + bytes.len() as u64) / WRITE_BACK {
             let (start, length) = (offset / WRITE_BACK * WRITE_BACK, WRITE_BACK.try_into().ok());
@@ -149,7 +154,8 @@ impl StagedFile {
     pub fn commit(self, destination: &Path) -> Result<()> {
         self.file.sync_all().cannot("write", destination)?;
         fs::rename(&self.path, destination).cannot("write", destination)?;
-        // Not every file system can sync a folder, and a lost rename only means a rerun.
+        // Not every file system can sync a folder. The error is ignored, because a rename that is
+        // lost in a crash only means running the command again.
         File::open(folder_of(destination)).and_then(|folder| folder.sync_all()).ok();
         Ok(())
     }
@@ -163,13 +169,14 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
-    /// The file lives on after its stage is gone, and not even `kill -9` can leak it.
+    /// Keeps the file open, so it stays readable after its staging folder is removed. From then on
+    /// it has no name, so not even `kill -9` can leave it behind.
     pub fn new(draft: StagedFile) -> Result<Self> {
         let size = draft.file.metadata().cannot("read", &draft.path)?.len();
         Ok(Self { file: Arc::new(draft.file), size })
     }
 
-    /// Empty at the end.
+    /// Returns the chunk that starts at `offset`. The chunk is empty at the end of the file.
     pub fn chunk_at(&self, offset: u64) -> io::Result<Vec<u8>> {
         let mut chunk = vec![0; self.size.saturating_sub(offset).min(512 << 10) as usize];
         self.file.read_exact_at(&mut chunk, offset).map(|()| chunk)
@@ -185,12 +192,13 @@ impl SharedFile {
     }
 }
 
-/// Replaces a small file in one step.
+/// Replaces a small file atomically.
 pub fn write(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
     StagingDir::beside(destination)?.replace(destination, contents, access)
 }
 
-/// The same, unless it has those contents already and is no more open than `access` allows.
+/// Like [`write`], but leaves the file alone if it already has these contents and its permissions
+/// are no wider than `access` allows.
 pub fn update(destination: &Path, contents: &[u8], access: Access) -> Result<()> {
     let is_too_open = access == Access::OwnerOnly
         && fs::metadata(destination).is_ok_and(|old| old.mode() & 0o077 != 0);

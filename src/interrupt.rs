@@ -1,5 +1,5 @@
-//! Signals. SIGINT, SIGTERM and SIGHUP ask running work to stop and clean up. A second SIGINT or
-//! SIGTERM exits at once.
+//! Handles signals. SIGINT, SIGTERM and SIGHUP ask running work to stop and clean up. A second
+//! SIGINT or SIGTERM exits at once.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{Error, Result};
 use crate::progress;
 
-/// After this long, nobody is reading the output.
+/// How long a forced exit waits for its final messages. If they take longer, nobody is reading the
+/// output.
 const LAST_WORDS_DEADLINE: Duration = Duration::from_secs(1);
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
@@ -26,9 +27,11 @@ tokio::task_local! {
     static SHIELDED: ();
 }
 
-/// Starts listening. `last_words` is called with the exit code if a second signal ends the run.
+/// Starts listening for signals. If a second signal ends the run, `on_forced_exit` is called with
+/// the exit code.
 ///
-/// The listener has a thread of its own, since all others may be stuck writing to a full pipe.
+/// The listener has a thread of its own, because all other threads may be stuck writing to a full
+/// pipe.
 pub fn listen(last_words: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     let cannot = |cause| Error::failed(format!("cannot handle signals: {cause}"));
     let runtime =
@@ -39,11 +42,13 @@ pub fn listen(last_words: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     };
     let mut sigint = handler(SignalKind::interrupt())?;
     let mut sigterm = handler(SignalKind::terminate())?;
-    // With a handler in place, a file size limit fails the write instead of killing us.
+    // With a handler for SIGXFSZ, reaching the file size limit fails the write and does not kill
+    // the process.
     drop(handler(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     if !is_hangup_ignored() {
         let mut sighup = handler(SignalKind::hangup())?;
-        // A closing terminal and its shell each send one, so a hangup is never a second signal.
+        // A closing terminal and its shell each send SIGHUP, so SIGHUP never counts as a second
+        // signal.
         runtime.spawn(async move {
             sighup.recv().await;
             stop(129);
@@ -82,8 +87,8 @@ fn stop(exit_code: u8) {
     STOP.cancel();
 }
 
-/// Whether we run under `nohup`. Safe Rust cannot ask how a signal is handled, but a child
-/// inherits an ignored signal, and so outlives it.
+/// Whether the process runs under `nohup`. Safe Rust cannot ask how a signal is handled. A child
+/// process inherits an ignored signal, so this sends SIGHUP to a child and sees if it survives.
 fn is_hangup_ignored() -> bool {
     let probe = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).env_clear().output();
     probe.is_ok_and(|probe| probe.status.success())
@@ -98,12 +103,13 @@ fn is_shielded() -> bool {
     SHIELDED.try_with(|()| ()).is_ok()
 }
 
-/// For blocking loops, and before a change.
+/// Fails if a signal has arrived, except inside [`shielded`]. Call it in blocking loops, and before
+/// making a change.
 pub fn check() -> Result<()> {
     exit_code().filter(|_| !is_shielded()).map_or(Ok(()), |_| Err(Error::interrupted()))
 }
 
-/// Drops `work` at the first signal, so it suits only work that needs no undo.
+/// Drops `work` at the first signal. Use it only for work that needs no cleanup.
 pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;
@@ -112,7 +118,8 @@ pub async fn abortable<T>(work: impl Future<Output = T>) -> Result<T> {
     }
 }
 
-/// Runs a whole command. The first signal drops it, but only once nothing in it has a [`CleanupGuard`].
+/// Runs a whole command. After the first signal, the command is dropped as soon as no
+/// [`CleanupGuard`] exists.
 pub async fn command<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     until(
         async {
@@ -124,7 +131,8 @@ pub async fn command<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     .await
 }
 
-/// Drops `work` when `failure` has come and nothing has a [`CleanupGuard`].
+/// Runs `work`. After `failure` has completed, `work` is dropped as soon as no [`CleanupGuard`]
+/// exists.
 pub async fn until<T>(
     failure: impl Future<Output = Error>,
     work: impl Future<Output = Result<T>>,
@@ -158,13 +166,13 @@ impl Drop for CleanupGuard {
     }
 }
 
-/// Runs a short undo once, without noticing the first signal.
+/// Runs a short cleanup once. The first signal does not interrupt it.
 pub async fn shielded<T>(undo: impl Future<Output = T>) -> T {
     SHIELDED.scope((), undo).await
 }
 
-/// Runs an undo, inside which the first signal goes unnoticed. Whatever stops it, it is tried
-/// again for over a minute, since the alternative is a leak.
+/// Runs a cleanup that the first signal does not interrupt. After any error it is retried for over
+/// a minute, because giving up would leak a resource.
 pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
     let attempts = async {
         for seconds in [1, 4, 16, 60] {
@@ -181,7 +189,8 @@ pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
     shielded(attempts).await
 }
 
-/// Names something temporary for as long as it exists, for the second signal to report.
+/// Describes a temporary resource while that exists. A second signal reports it as possibly left
+/// behind.
 pub struct PendingCleanup(String);
 
 impl PendingCleanup {

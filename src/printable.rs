@@ -1,11 +1,11 @@
-//! Text as it may go to a terminal. Names and keys come from files and servers, and a control
+//! Makes text safe to print on a terminal. Names and keys come from files and servers. A control
 //! character in one could move the cursor, hide a line of a plan or set the window's title.
 
 use console::measure_text_width;
 
-/// Spells control characters out as `\u001b`, and keeps line breaks and tabs.
+/// Escapes control characters as in `\u001b`, except line breaks and tabs.
 ///
-/// JSON spells them in the same way, so a JSON document keeps its meaning.
+/// JSON uses the same escapes, so a JSON document keeps its meaning.
 pub fn lines(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for c in text.chars() {
@@ -18,12 +18,13 @@ pub fn lines(text: &str) -> String {
     printable
 }
 
-/// The same, for a cell or a label, which must stay on its line.
+/// Like [`lines`], but turns line breaks and tabs into spaces, for a table cell or a label.
 pub fn line(text: &str) -> String {
     lines(&text.replace(['\n', '\t'], " "))
 }
 
-/// How many columns of a terminal it takes. A Chinese character takes two, and an accent none.
+/// How many terminal columns `text` takes. A Chinese character takes two, and a combining accent
+/// takes none.
 pub fn width(text: &str) -> usize {
     measure_text_width(text)
 }

@@ -1,4 +1,5 @@
-//! The one way to run another program, and to leave the async runtime for blocking work.
+//! Runs other programs, and moves blocking work off the async runtime. Other modules do both only
+//! through this one.
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -25,7 +26,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// Hands stdout to `output` as it comes. A failure carries the end of stderr.
+    /// Runs the program, and passes its stdout to `output` as it arrives. If the program fails, the
+    /// error includes the end of its stderr.
     pub async fn run(&self, args: &[OsString], output: impl FnMut(&[u8])) -> Result<()> {
         self.run_with_input(args, &[], output).await
     }
@@ -80,7 +82,8 @@ impl Program {
             stderr.drain(..stderr.len().saturating_sub(STDERR_KEPT));
         };
         let stdin = child.stdin.take();
-        // A program that stops reading says why in its exit status.
+        // A write error is ignored, because a program that stops reading reports why in its exit
+        // status.
         let feed = async { stdin?.write_all(input).await.ok() };
         let (out, err) = (child.stdout.take(), child.stderr.take());
         let finished =

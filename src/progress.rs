@@ -1,4 +1,5 @@
-//! Everything on stderr but errors: bars on a terminal, plain lines elsewhere.
+//! Writes everything on stderr except errors. A terminal gets progress bars, and a log gets plain
+//! lines.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -12,7 +13,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 use crate::secret::env;
 use crate::{printable, terminal};
 
-/// How often a log without bars hears from a long step.
+/// How often a long step writes a progress line when there are no bars.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(120);
 /// The columns that a transfer needs to show its sizes beside its bar.
@@ -42,7 +43,8 @@ pub fn use_colour() -> bool {
     on_terminal() && env("NO_COLOR").is_none()
 }
 
-/// Rows and columns. The last column stays free, since some terminals wrap on reaching it.
+/// The terminal's rows and usable columns. The last column is left out, because some terminals wrap
+/// as soon as they reach it.
 pub fn screen() -> (usize, usize) {
     let (rows, columns) = console::Term::stderr().size();
     (rows.into(), usize::from(columns).saturating_sub(1))
@@ -57,7 +59,8 @@ fn reversed(text: &str) -> String {
     text.chars().rev().collect()
 }
 
-/// The two within `width`. A long label loses its start, since files differ at their end.
+/// Shortens a label and a status so that together they fit in `width` columns. A long label loses
+/// its start, because file names differ at their end.
 fn fit(label: &str, doing: &str, width: usize) -> (String, String) {
     let (label, doing) = (printable::line(label), printable::line(doing));
     let room = width.saturating_sub(printable::width(&doing)).max(width / 3);
@@ -79,7 +82,8 @@ fn restyle(bar: &ProgressBar, template: &str) {
     }
 }
 
-/// Keeps a terminal from looking stuck. A log hears nothing of it.
+/// Shows a spinner while `work` runs, so that the terminal does not look stuck. It writes nothing
+/// to a log.
 pub async fn while_doing<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
     let bar = live_line();
     restyle(&bar, "{spinner} {msg} ({elapsed})");
@@ -90,14 +94,14 @@ pub async fn while_doing<T>(doing: &'static str, work: impl Future<Output = T>) 
     work.await
 }
 
-/// Lines on a terminal that are drawn again as a whole.
+/// A block of terminal lines that is redrawn as a whole.
 pub struct Panel(ProgressBar);
 
 impl Panel {
     pub fn open() -> Option<Self> {
         let bar = has_bars().then(live_line)?;
         restyle(&bar, "{msg}");
-        // A draw that comes too soon after another is dropped.
+        // indicatif drops a draw that comes too soon after another. The next tick makes up for it.
         bar.enable_steady_tick(TICK);
         Some(Self(bar))
     }
@@ -109,12 +113,13 @@ impl Panel {
     }
 }
 
-/// Writes a line whatever the verbosity. A closed stderr must not stop the work.
+/// Writes a line even with `--quiet`. Write errors are ignored, because a closed stderr must not
+/// stop the work.
 pub fn line(text: impl Display) {
     coloured_line(&printable::lines(&text.to_string()));
 }
 
-/// For text whose only escape codes are our own.
+/// Writes a line without escaping it. Use it only for text whose escape codes are all our own.
 pub fn coloured_line(text: &str) {
     let text = format!("{text}\n");
     BARS.suspend(|| io::stderr().write_all(text.as_bytes()).ok());
@@ -140,7 +145,8 @@ pub fn note(text: impl Display) {
     }
 }
 
-/// For what several images or nodes of one run would each say.
+/// Whether this run has not printed `text` yet. Several images or nodes often cause the same
+/// message.
 fn is_news(text: &str) -> bool {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     SAID.lock().is_ok_and(|mut said| said.insert(text.into()))
@@ -162,7 +168,7 @@ pub fn warn(text: impl Display) {
     line(format_args!("warning: {text}"));
 }
 
-/// One piece of work that goes through named steps.
+/// Shows the progress of one piece of work that goes through named steps.
 pub struct Task {
     label: String,
     bar: ProgressBar,
@@ -199,7 +205,8 @@ impl Task {
         self.start(doing, Some(100), ("{spinner}", " {wide_bar} {percent}%", 16));
     }
 
-    /// The templates for before and after the text, and the columns that the latter needs.
+    /// `before` and `after` are the templates on either side of the text. `columns` is the width
+    /// that `after` needs.
     fn start(
         &self,
         doing: impl Display,
@@ -220,6 +227,7 @@ impl Task {
         self.bar.enable_steady_tick(TICK);
     }
 
+    /// Sets how far the current step has come.
     pub fn reach(&self, position: u64) {
         self.bar.set_position(position);
         if self.bar.is_hidden()
@@ -233,7 +241,7 @@ impl Task {
         }
     }
 
-    /// A line that stays in the log.
+    /// Writes a line with the task's label. Unlike the bar, the line stays on the screen.
     pub fn note(&self, text: impl Display) {
         note(format_args!("{}: {text}", self.label));
     }

@@ -26,7 +26,8 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// CI systems leave unset variables empty, and pasted ones end in a newline.
+/// Reads an environment variable. An empty one counts as unset, because CI systems pass unset
+/// variables that way. The value is trimmed, because a pasted one often ends in a newline.
 pub fn env(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())

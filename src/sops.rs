@@ -1,4 +1,5 @@
-//! Files that the user's `sops` encrypts. Their plain text exists only in memory.
+//! Reads and writes encrypted files by running the user's `sops`. Their plain text exists only in
+//! memory.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -15,7 +16,7 @@ const SOPS: Program = Program {
     harmless_exit: None,
 };
 
-/// Whether a new file of this name is meant to be encrypted.
+/// Whether the name, as in `secrets.sops.yaml`, asks for a new file to be encrypted.
 pub fn is_meant_for(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".sops"))
 }
@@ -40,12 +41,14 @@ pub async fn open(path: &Path) -> Result<Opened> {
     Ok(Opened { text, was_encrypted: true })
 }
 
-/// Encrypts by the rules in `.sops.yaml` for a file at `path`, which is not touched.
+/// Encrypts `plain` by the rules that `.sops.yaml` has for `path`. The file at `path` is neither
+/// read nor written.
 pub async fn encrypt(plain: &str, path: &Path) -> Result<String> {
     let path_argument = absolute(path)?;
     let mut args: Vec<OsString> =
         vec!["--encrypt".into(), "--filename-override".into(), path_argument.clone()];
-    // sops looks for its rules from the current folder, which may be outside the project.
+    // sops searches for its rules from the current folder, which may be outside the project. So
+    // search from the file's folder instead.
     let rules = Path::new(&path_argument)
         .ancestors()
         .map(|dir| dir.join(".sops.yaml"))

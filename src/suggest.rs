@@ -2,7 +2,7 @@
 
 const MAX_LISTED: usize = 30;
 
-/// The candidate that `typed` most likely stands for.
+/// Returns the candidate that the user most likely meant by `typed`.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Only the part after a shared prefix such as `siderolabs/` tells names apart.
     let fold = |name: &str| name.rsplit('/').next().unwrap_or(name).to_lowercase();

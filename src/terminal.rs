@@ -1,4 +1,4 @@
-//! The terminal that progress bars are drawn on. It may be closed at any time.
+//! The terminal that progress bars are drawn on. The user may close it at any time.
 
 use std::io;
 
@@ -11,8 +11,8 @@ pub fn draw_target() -> ProgressDrawTarget {
     ProgressDrawTarget::term_like_with_hz(Box::new(Stderr(Term::buffered_stderr())), DRAWS_A_SECOND)
 }
 
-/// indicatif panics if a write fails, which would end a clean-up half-way. Only `flush` writes,
-/// since the terminal is buffered, so that is where the error is dropped.
+/// Stderr without write errors. indicatif panics if a write fails, which would end a cleanup
+/// half-way. The terminal is buffered, so only `flush` writes and has an error to ignore.
 #[derive(Debug)]
 struct Stderr(Term);
 

@@ -1,4 +1,4 @@
-//! Reporting a problem that several nodes share once, with their names.
+//! Reports a problem that several nodes share only once, with all of their names.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::{Error, Problem};
 
 const MOST_NAMED: usize = 10;
 
-/// Joins the problems that differ only in which of `nodes` they were given as their context.
+/// Merges the problems whose messages are equal except for a leading `NODE: `.
 pub fn join(error: Error, nodes: impl IntoIterator<Item = impl ToString>) -> Error {
     let nodes: HashSet<String> = nodes.into_iter().map(|node| node.to_string()).collect();
     let mut groups: Vec<(Problem, Vec<String>)> = Vec::new();

@@ -1,4 +1,4 @@
-//! Errors that say what failed, where in which file, and what to do about it.
+//! The error type. An error says what failed, where in which file, and what to do about it.
 
 pub mod by_node;
 
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Ordered so that the greater kind decides the exit code when errors are joined.
+/// Decides the exit code. When errors are joined, the kind that is listed later wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// `plan --check` found something to do.
@@ -39,7 +39,7 @@ pub struct Problem {
 pub struct SourceText {
     pub name: String,
     pub text: String,
-    /// Errors name a line of such a file, and never show it.
+    /// If set, an error gives the line's number but never shows the line.
     pub holds_secrets: bool,
 }
 
@@ -50,7 +50,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// The line and column, both from 1.
+    /// The line and column, both counted from 1.
     pub fn position(&self) -> (usize, usize) {
         let before = self.source.text.get(..self.bytes.start).unwrap_or(&self.source.text);
         let line = before.rsplit('\n').next().unwrap_or_default();
@@ -94,12 +94,13 @@ impl Error {
         Self::new(Kind::Interrupted, &"interrupted").hint("run the command again to finish")
     }
 
-    /// A signal is how a server is meant to end, so there is nothing to say.
+    /// An interruption with no message, for a server. A signal is the normal way to stop one.
     pub fn stopped() -> Self {
         Self { kind: Kind::Interrupted, problems: Vec::new() }
     }
 
-    /// Sets the remedy, unless a more specific one is already there.
+    /// Says what to do about each problem. A problem that already has a hint keeps it, because the
+    /// earlier hint is more specific.
     pub fn hint(self, hint: impl Display) -> Self {
         self.with_hint(&hint)
     }
@@ -116,6 +117,7 @@ impl Error {
         self.hint(hint)
     }
 
+    /// Gives a location to each problem that has none.
     pub fn at(mut self, location: Option<Location>) -> Self {
         for problem in &mut self.problems {
             problem.location = problem.location.take().or_else(|| location.clone());
@@ -123,7 +125,7 @@ impl Error {
         self
     }
 
-    /// Says what the failure belongs to.
+    /// Puts `subject: ` before each message, to say what failed.
     pub fn context(self, subject: impl Display) -> Self {
         self.with_context(&subject)
     }
@@ -137,7 +139,7 @@ impl Error {
         self
     }
 
-    /// Blames the user's input for what would otherwise be a failure.
+    /// Turns a failure into an input error, for a failure that the user's input caused.
     pub fn into_input(mut self) -> Self {
         if self.kind == Kind::Failed {
             self.kind = Kind::Input;
@@ -145,7 +147,8 @@ impl Error {
         self
     }
 
-    /// Exit code 2 promises that nothing was changed.
+    /// Turns an input error into a failure. Use it once something was changed, because exit code 2
+    /// promises that nothing was.
     pub fn after_changes(self) -> Self {
         Self { kind: self.kind.max(Kind::Failed), ..self }
     }
@@ -160,7 +163,8 @@ impl Error {
         self
     }
 
-    /// Recovers one of ours that travelled through `Read` or `Write`.
+    /// Returns the [`Error`] that `error` wraps, if any. Ours are wrapped to pass through `Read` or
+    /// `Write`.
     pub fn inside(error: &io::Error) -> Option<Self> {
         error.get_ref()?.downcast_ref::<Self>().cloned()
     }
@@ -202,11 +206,13 @@ impl Problems {
         });
     }
 
+    /// Returns the value, or records the error.
     pub fn keep<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.add(error)).ok()
     }
 
-    /// Adds a lookup's error, unless it would bury bad input under an outage.
+    /// Adds the error of a network lookup. A failure is left out if there are problems already,
+    /// because an outage would otherwise hide the user's bad input.
     pub fn add_or_prefer_input(&mut self, lookup: Result<()>) {
         if let Err(error) = lookup
             && (self.0.is_none() || error.kind != Kind::Failed)
@@ -224,14 +230,14 @@ impl Problems {
     }
 }
 
-/// Every value, or every error.
+/// Returns every value, or else every error joined into one.
 pub fn all<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut problems = Problems::default();
     let values = results.into_iter().filter_map(|result| problems.keep(result)).collect();
     problems.finish().map(|()| values)
 }
 
-/// Both values, or every error.
+/// Returns both values, or else every error joined into one.
 pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
     match (first, second) {
         (Err(first), Err(second)) => Err(first.and(second)),
@@ -240,7 +246,7 @@ pub fn both<A, B>(first: Result<A>, second: Result<B>) -> Result<(A, B)> {
 }
 
 pub trait IoContext<T> {
-    /// Words the failure as "cannot `action` `path`".
+    /// Turns an I/O error into the message "cannot `action` `path`".
     fn cannot(self, action: &str, path: &Path) -> Result<T>;
 }
 

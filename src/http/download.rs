@@ -1,4 +1,4 @@
-//! A large body, read piece by piece and resumed where the server allows it.
+//! Downloads a large body in chunks, and resumes after a broken connection if the server allows it.
 
 use bytes::Bytes;
 use reqwest::Response;
@@ -26,7 +26,8 @@ impl Download {
         }
         let request = request.clone().header_deadline(HEADER_DEADLINE);
         let size = match response.content_length() {
-            // A body that ends when the connection does looks whole even if it was cut.
+            // Without a length, a body ends when the connection does, so a truncated body would
+            // look complete. Ask for the length with a HEAD request.
             None => announced_size(client, &request).await,
             size => size,
         };
@@ -63,7 +64,8 @@ impl Download {
         }
     }
 
-    /// The rest of the very same file. The Factory itself ignores `Range`; its CDN does not.
+    /// Requests the rest of the body, and accepts it only if the file has not changed. The Factory
+    /// itself ignores `Range`, but its CDN supports it.
     async fn resume(&mut self) -> Option<Response> {
         self.resumes += 1;
         let known = self.validator.clone().filter(|_| self.resumes <= MAX_RESUMES)?;

@@ -1,4 +1,5 @@
-//! Why a request failed, in the terms that decide what to do next.
+//! Why a request failed. The cause tells the caller whether to retry, and whether the request may
+//! have had an effect.
 
 use std::error::Error as _;
 use std::fmt;
@@ -20,18 +21,20 @@ pub enum Cause {
     /// No connection was made, so the request had no effect.
     Unreachable(String),
     Tls(String),
-    /// The connection broke or fell silent, so the request may have had its effect.
+    /// The connection broke or timed out, so the request may have had its effect.
     Lost(String),
+    /// The server answered with an error status.
     Refused(Reply),
     /// Repeating the request would not help.
     Invalid(String),
-    /// The user interrupted us.
+    /// A signal stopped the request.
     Stopped,
 }
 
 impl Cause {
     pub(super) fn of(error: &reqwest::Error) -> Self {
-        // The outer layers only repeat the URL, which may be a CDN's signed one.
+        // Report the innermost error. The outer ones only repeat the URL, which may be a signed URL
+        // of a CDN.
         let mut root = error.source();
         let mut is_tls = false;
         while let Some(layer) = root {
@@ -67,13 +70,13 @@ impl Failure {
         self.reply().map(|reply| reply.status)
     }
 
-    /// Whether the server may have done the work all the same.
+    /// Whether the server may have carried out the request despite the failure.
     pub fn is_in_doubt(&self) -> bool {
         matches!(*self.cause, Cause::Lost(_))
             || self.status().is_some_and(|status| status.is_server_error())
     }
 
-    /// Replaces a refusal's body with the service's own words from inside it.
+    /// Replaces the body of an error reply with the message that `extract` finds in it.
     pub fn reworded(mut self, words: impl FnOnce(&Reply) -> Option<String>) -> Self {
         if let Cause::Refused(reply) = &mut *self.cause
             && let Some(text) = words(reply)
@@ -110,7 +113,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// A server's words, made short and safe for a terminal.
+/// Makes a server's message short, and safe to print on a terminal.
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");

@@ -1,4 +1,4 @@
-//! The one HTTP client: deadlines, retries, proxies and TLS for every service.
+//! The HTTP client for every service, with deadlines, retries, proxies and TLS.
 
 mod download;
 mod failure;
@@ -29,9 +29,9 @@ use crate::secret::Secret;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const HEADER_DEADLINE: Duration = Duration::from_secs(60);
-/// The longest silence inside a body.
+/// How long a body may go without new bytes.
 const STALL_DEADLINE: Duration = Duration::from_secs(30);
-/// Proxmox closes idle connections after five seconds.
+/// How long an idle connection is reused. Proxmox closes one after five seconds.
 const IDLE_CONNECTION: Duration = Duration::from_secs(3);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_REDIRECTS: usize = 10;
@@ -55,7 +55,7 @@ pub struct Request {
 #[derive(Debug)]
 pub struct Reply {
     pub status: StatusCode,
-    /// The status line's own text, if it is not the usual one.
+    /// The status line's reason phrase, if it is not the standard one.
     pub reason: Option<String>,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -82,7 +82,8 @@ impl Request {
         self.header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
     }
 
-    /// For servers that do slow work before they answer.
+    /// Sets how long to wait for the reply's headers, for a server that does slow work before it
+    /// answers.
     pub fn header_deadline(mut self, deadline: Duration) -> Self {
         self.header_deadline = deadline;
         self
@@ -92,7 +93,8 @@ impl Request {
         self.body("application/json", body.to_string())
     }
 
-    /// Turns anything but a successful reply into a failure. The outer error is a silence.
+    /// Turns anything but a successful reply into a failure. The outer error of `sent` describes a
+    /// timeout.
     async fn judge(
         &self,
         sent: Result<reqwest::Result<reqwest::Response>, String>,
@@ -132,7 +134,7 @@ impl Reply {
 }
 
 impl Client {
-    /// Follows redirects, as downloads need.
+    /// A client that follows redirects, as downloads need.
     pub fn for_downloads() -> Result<Self> {
         Self::new(
             &Tls::default(),
@@ -140,12 +142,13 @@ impl Client {
         )
     }
 
-    /// Follows no redirect, which could take a token to another host.
+    /// A client that follows no redirect, because a redirect could send a token to another host.
     pub fn for_api(tls: &Tls) -> Result<Self> {
         Self::new(tls, reqwest::Client::builder().redirect(Policy::none()))
     }
 
-    /// Takes no proxy either, since the nodes' Talos API is dialled directly too.
+    /// Like [`Self::for_api`], but it also ignores proxies, because the nodes' Talos API is dialled
+    /// directly too.
     pub fn for_nodes(tls: &Tls) -> Result<Self> {
         Self::new(tls, reqwest::Client::builder().redirect(Policy::none()).no_proxy())
     }
@@ -162,12 +165,12 @@ impl Client {
             .map_err(|cause| Error::failed(format!("cannot set up HTTP: {cause}")))
     }
 
-    /// Sends a request that is safe to repeat, and repeats it after passing faults.
+    /// Sends a request that is safe to repeat, and retries it after a transient failure.
     pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
         self.send_with(request, Backoff::default(), Failure::is_transient).await
     }
 
-    /// The same, for a service with its own pace and its own idea of a passing fault.
+    /// Like [`Self::send`], for a service that needs other pauses or has other transient failures.
     pub async fn send_with(
         &self,
         request: &Request,
@@ -186,7 +189,8 @@ impl Client {
         interrupt::abortable(attempts).await.unwrap_or_else(|_| Err(request.fail(Cause::Stopped)))
     }
 
-    /// Once sent, the request is seen through even after a signal: an undo must know what it did.
+    /// Sends a request without retrying. A signal does not cancel a request that was already sent,
+    /// because a cleanup must know what the request did.
     pub async fn send_once(&self, request: &Request) -> Result<Reply, Failure> {
         interrupt::check().map_err(|_| request.fail(Cause::Stopped))?;
         let exchange = async {
@@ -202,7 +206,8 @@ impl Client {
         let sent = timeout(waited, self.prepare(request).send()).await;
         let mut judged = request.judge(sent.map_err(|_| format!("no answer in {waited:?}"))).await;
         match judged.as_mut().map_err(|failure| &mut *failure.cause) {
-            // A service that has answered before is worth more patience than a missing network.
+            // A service that has answered before is probably restarting. `Lost` gets more retries
+            // than `Unreachable`, which usually means that there is no network.
             Err(cause @ Cause::Unreachable(_)) if self.has_connected.load(Ordering::Relaxed) => {
                 *cause = Cause::Lost("it no longer accepts connections".into());
             }
@@ -222,7 +227,8 @@ impl Client {
     }
 }
 
-/// reqwest drops `Authorization` when a redirect leaves the host.
+/// Limits redirects, and refuses one from HTTPS to HTTP. reqwest itself drops `Authorization` when
+/// a redirect leaves the host.
 fn follow_safely(attempt: reqwest::redirect::Attempt) -> reqwest::redirect::Action {
     let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
     if attempt.previous().len() > MAX_REDIRECTS {
@@ -262,7 +268,7 @@ pub fn secret_header(value: &Secret, source: &str) -> Result<HeaderValue> {
     Ok(header)
 }
 
-/// A service's address, without credentials that would then show up in logs.
+/// Parses a service's base URL. Credentials in it are refused, because they would show up in logs.
 pub fn base_url(text: &str) -> Result<Url> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     match url {
@@ -273,7 +279,7 @@ pub fn base_url(text: &str) -> Result<Url> {
     }
 }
 
-/// `base` with each segment appended and escaped, keeping any path prefix.
+/// Escapes each segment and appends it to `base`, after any path that `base` already has.
 pub fn join<S: AsRef<str>>(base: &Url, segments: impl IntoIterator<Item = S>) -> Url {
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {

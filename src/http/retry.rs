@@ -1,4 +1,4 @@
-//! How often and how long to wait between attempts.
+//! Decides how often to retry a request, and how long to wait between attempts.
 
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
@@ -7,7 +7,7 @@ use super::{Cause, Failure, Reply, header};
 use crate::{interrupt, progress};
 
 const MAX_ATTEMPTS: u32 = 5;
-/// With no network, more attempts only delay the message.
+/// Without a network, more attempts would only delay the error.
 const MAX_ATTEMPTS_UNREACHABLE: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ impl Backoff {
         Self { first_pause, failures: 0 }
     }
 
-    /// Waits and returns true if another attempt is due.
+    /// If another attempt is allowed, waits for it and returns true.
     pub async fn pause_after(&mut self, failure: &Failure) -> bool {
         let attempts = match *failure.cause {
             Cause::Unreachable(_) if self.failures < MAX_ATTEMPTS_UNREACHABLE => {
@@ -40,12 +40,12 @@ impl Backoff {
         self.pause(failure, attempts, asked).await
     }
 
-    /// The same, for work of several requests.
+    /// Like [`Self::pause_after`], for work that makes several requests.
     pub async fn pause_after_error(&mut self, why: &impl Display) -> bool {
         self.pause(why, MAX_ATTEMPTS, None).await
     }
 
-    /// The same, for a fault that the caller found in what arrived.
+    /// Like [`Self::pause_after`], for a download that the caller found to be damaged.
     pub async fn pause_after_damage(&mut self, fault: &impl Display) -> bool {
         self.pause(fault, 3, None).await
     }
@@ -55,12 +55,12 @@ impl Backoff {
         if self.failures >= attempts {
             return false;
         }
-        // The jitter keeps parallel jobs from returning together.
+        // The jitter keeps parallel jobs from retrying at the same moment.
         let doubled =
             (self.first_pause * (1 << (self.failures - 1))).mul_f64(0.8 + 0.4 * fastrand::f64());
         let pause = asked.unwrap_or_default().max(doubled).min(LONGEST_PAUSE);
         progress::note(format_args!("{why}; retrying in {:.1} s", pause.as_secs_f64()));
-        // After a signal the next attempt is the one that reports it.
+        // A signal only ends the pause. The next attempt reports the signal.
         interrupt::abortable(tokio::time::sleep(pause)).await.ok();
         true
     }

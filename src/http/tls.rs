@@ -1,4 +1,4 @@
-//! Whom the client trusts.
+//! TLS settings: which servers the client trusts, and the client's own certificate.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -19,6 +19,7 @@ pub enum Trust {
     System,
     Authorities(Vec<CertificateDer<'static>>),
     Pin(CertificatePin),
+    /// Accepts any certificate.
     Anyone,
 }
 
@@ -106,13 +107,15 @@ impl std::fmt::Display for Untrusted {
 
 impl std::error::Error for Untrusted {}
 
-/// Whatever the trust, the server must prove that it holds its certificate's key.
+/// Checks a server's certificate according to a [`Trust`]. In every case the server must prove that
+/// it holds the certificate's key.
 #[derive(Debug)]
 struct Verifier {
     provider: Arc<CryptoProvider>,
     trust: Trust,
-    /// Made at the first handshake, so that a run from the cache neither pays for the system's
-    /// roots nor fails on a machine that has none.
+    /// Checks certificate chains. It is made at the first handshake, so a run that needs only the
+    /// cache never loads the system's roots. Such a run is faster, and works on a machine that has
+    /// no roots.
     chains: OnceLock<Result<Arc<dyn ServerCertVerifier>, String>>,
 }
 
@@ -144,7 +147,7 @@ impl ServerCertVerifier for Verifier {
             Trust::Pin(_) => {
                 Err(rustls::Error::General("the certificate is not the pinned one".into()))
             }
-            // A self-signed certificate, given as its own authority.
+            // The user gave the server's self-signed certificate as the CA.
             Trust::Authorities(authorities) if authorities.contains(leaf) => Ok(()),
             _ => (self.chains.get_or_init(|| self.load_roots().map_err(|cause| cause.to_string())))
                 .clone()

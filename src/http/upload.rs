@@ -1,4 +1,4 @@
-//! Sending a large file, with its exact length and never chunked.
+//! Uploads a large file. The request states its exact length and never uses chunked encoding.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,10 +13,12 @@ use crate::files::SharedFile;
 use crate::interrupt;
 use crate::progress::Task;
 
-/// A store may stop reading while it writes, and answers only once it has.
+/// How long an upload may make no progress. An image store may stop reading while it writes, and
+/// answers only after it has written everything.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
+/// A request's body: a file, with text before and after it.
 pub struct Upload<'a> {
     pub before: String,
     pub file: &'a SharedFile,
@@ -24,7 +26,7 @@ pub struct Upload<'a> {
 }
 
 impl Client {
-    /// One attempt, which a signal cuts off.
+    /// Makes one attempt at the upload. A signal cancels it.
     pub async fn upload(
         &self,
         request: &Request,

@@ -1,4 +1,4 @@
-//! The Factory's files and their names.
+//! One file that the Factory serves for a release.
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
-//! Air-gap bundles: a zstd tar with `manifest.json` first, then `blobs/SHA256` for each download.
-//! The format is a promise: later releases must import what this one exports.
+//! Exports and imports air-gap bundles. A bundle is a zstd-compressed tar that holds
+//! `manifest.json` first, and then `blobs/SHA256` for each download.
+//!
+//! The format must stay compatible: later releases must import what this one exports.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
@@ -38,7 +40,8 @@ impl Manifest {
         Self { version: VERSION, downloads, answers: cache.all() }
     }
 
-    /// All that the images need or the lock pins for them, and `more`, fetching what the cache lacks.
+    /// Lists the files that the images need, the other files that the lock pins for them, and
+    /// `more`. It downloads those that the cache lacks.
     pub async fn of_images(
         fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
@@ -139,7 +142,8 @@ fn file_name(url: &str) -> String {
     url.rsplit('/').next().unwrap_or(url).escape_debug().to_string()
 }
 
-/// Takes nothing from a bundle unless all of it is sound. No name in it is used as a path.
+/// Imports a bundle into the cache. Nothing is imported unless the whole bundle is intact. No name
+/// from the bundle is used as a path.
 pub fn import(cache: &Cache, path: &Path) -> Result<Manifest> {
     if disk::packing_of(&disk::read_head(path).map_err(Error::into_input)?) != Packing::Zstd {
         return Err(not_a_bundle().context(path.display()));

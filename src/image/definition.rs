@@ -1,4 +1,5 @@
-//! Which images a command is about: the project's, with flags laid over them.
+//! Selects the images that a command works on. They come from the project, and flags override their
+//! settings.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
 use crate::project::{ImageSpec, Project};
 use crate::suggest;
 
-/// What the command line says about images. Empty lists leave the project's choice.
+/// The image settings from the command line. An empty list keeps the project's setting.
 #[derive(Default)]
 pub struct Overrides {
     pub schematic: Option<String>,
@@ -37,12 +38,12 @@ impl Overrides {
 
 #[derive(Clone)]
 pub struct Definition {
-    /// None for an image made of flags alone.
+    /// None for an image that only flags describe.
     pub name: Option<Name>,
     pub origin: Origin,
     pub arches: Vec<Arch>,
     pub platforms: Vec<Platform>,
-    /// Empty for each platform's own.
+    /// If empty, each platform gets its own default format.
     pub formats: Vec<Format>,
     pub secureboot: bool,
     pub size: Option<ByteSize>,
@@ -59,9 +60,10 @@ pub enum Origin {
 pub struct FactoryImage {
     pub talos: VersionRequest,
     pub base: Base,
-    /// What has yet to be applied, because `base` is only an id.
+    /// The edits that are not applied yet, because `base` is only an id.
     pub edits: Vec<Edits>,
-    /// The image's name, if the schematic is just as the project has it.
+    /// The name under which the lock records the image. None if the project does not define the
+    /// image, or if flags change its schematic.
     pub locked_as: Option<Name>,
 }
 
@@ -74,7 +76,8 @@ impl Definition {
     }
 }
 
-/// The named images; with no names, all of the project's, or the one that the flags describe.
+/// Returns the definitions of the named images. With no names, it returns all of the project's
+/// images, or else the one image that the flags describe.
 pub fn select(
     project: Option<&Project>,
     names: &[String],
@@ -170,7 +173,7 @@ fn order(
     Ok(FactoryImage { talos, base, edits, locked_as })
 }
 
-/// Where an image stands in the project file, if it does.
+/// The project and the name of an image, if the project file defines it.
 struct Place<'a>(Option<(&'a Project, &'a Name)>);
 
 impl Place<'_> {
@@ -200,7 +203,7 @@ impl Place<'_> {
     }
 }
 
-/// The first list that is not empty, without its repeats.
+/// Returns the first list that is not empty, without duplicates.
 fn choose<T: Copy + PartialEq>(flags: &[T], project: &[T], default: &[T]) -> Vec<T> {
     let list = [flags, project].into_iter().find(|list| !list.is_empty()).unwrap_or(default);
     let is_first = |(at, item): &(usize, &T)| !list[..*at].contains(item);

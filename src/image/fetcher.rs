@@ -1,4 +1,4 @@
-//! Delivering an asset's bytes, verified, from the cache or else from the Factory.
+//! Delivers an asset's verified bytes, from the cache or else from the Factory.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -22,7 +22,7 @@ pub struct Fetcher {
     pub factory: Factory,
     pub cache: Arc<Cache>,
     pub pins: Pins,
-    /// What this run downloaded, which even `--refresh` need not fetch again.
+    /// The URLs that this run has downloaded. Even `--refresh` does not fetch them again.
     fetched: Mutex<HashSet<Url>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Source {
     pub url: Url,
     #[serde(flatten)]
     pub content: Fingerprint,
-    /// Whether nothing had to be fetched.
+    /// True if nothing had to be downloaded.
     #[serde(skip)]
     pub cached: bool,
 }
@@ -50,7 +50,7 @@ impl Fetcher {
         Arc::new(Self { factory, cache, pins, fetched: Mutex::default() })
     }
 
-    /// The bytes that the lock demands of `asset`, or else those that it last had.
+    /// The fingerprint that the lock pins for `asset`, or else that of its last download.
     pub fn expected(&self, asset: &Asset) -> Option<Fingerprint> {
         let url = asset.url(&self.factory);
         let is_current = self.factory.network != Network::Refresh
@@ -78,7 +78,7 @@ impl Fetcher {
                 ));
             }
             let stage = self.cache.stage(url.as_str())?;
-            // Whoever held the stage before us may have been downloading it.
+            // The process that held the staging folder before us may have downloaded the asset.
             if self.cached(asset).is_some() {
                 continue;
             }
@@ -96,7 +96,7 @@ impl Fetcher {
         }
     }
 
-    /// Returns whether the cached file was sound.
+    /// Delivers the cached file, and returns whether it was intact.
     fn read_cached(
         &self,
         asset: &Asset,
@@ -114,7 +114,8 @@ impl Fetcher {
             Ok(found) => Ok(found == content),
             Err(TransferError::Fatal(error)) => Err(error),
             Err(_) => {
-                // If these are the very bytes that were pinned, then the pin is wrong too.
+                // The file is not a valid image. If it has the pinned digest, then the pin is wrong
+                // too.
                 let digest = |feed| transfer::run(feed, &[], task, |_| Ok(())).ok();
                 if Feed::open(&path).ok().and_then(digest) == Some(content) {
                     self.pins.discard(asset, content)?;
@@ -153,7 +154,8 @@ impl Fetcher {
                         return Err(Error::failed(message).hint(hint));
                     }
                 }
-                // A Factory that lost the schematic, or another replica of it, says 404.
+                // A 404 may mean that the Factory has lost the schematic, or that another replica
+                // answered. So post the schematic again, once.
                 Err(TransferError::Network(failure))
                     if failure.status() == Some(StatusCode::NOT_FOUND) =>
                 {
@@ -175,7 +177,7 @@ impl Fetcher {
     }
 }
 
-/// One attempt at moving the bytes, which starts the drafts afresh.
+/// Makes one attempt at the transfer. It empties the staged files first.
 fn pass(
     feed: Feed,
     kind: FileKind,

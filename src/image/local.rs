@@ -1,4 +1,4 @@
-//! A disk that the user already has.
+//! Reads a disk image that the user already has.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,8 @@ use crate::http::Url;
 use crate::model::Fingerprint;
 use crate::progress::{self, Task};
 
-/// Refuses what its first bytes show to be unusable. The format is None while it is packed.
+/// Returns a disk's format, and refuses a file whose first bytes show that it is unusable. The
+/// format is None for a compressed file.
 pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
     if !fs::metadata(path).cannot("read", path).map_err(Error::into_input)?.is_file() {
         return Err(Error::input(format!("{} is not a regular file", path.display())));
@@ -62,12 +63,13 @@ fn identify(path: &Path, unpacked: &StagedFile) -> Result<DiskFormat> {
     Ok(format)
 }
 
-/// What is made of a private disk is private too.
+/// The permissions for an output. If only its owner can read the disk, the same holds for what is
+/// made from it.
 pub fn access(path: &Path) -> Access {
     Access::for_secrets(fs::metadata(path).is_ok_and(|file| file.mode() & 0o044 == 0))
 }
 
-/// Words a fault in a file of the user's.
+/// Turns a failure to read one of the user's files into an error.
 pub fn blame(fault: TransferError) -> Error {
     match fault {
         TransferError::Damaged(what) => damaged(what),

@@ -1,7 +1,8 @@
-//! From a schematic or a local disk to verified files.
+//! Turns a schematic or a local disk into verified image files.
 //!
-//! A [`Definition`] says what is wanted. It resolves to a [`Release`], whose files are [`Asset`]s,
-//! which [`Fetcher`] delivers from the cache or the Factory. `build` makes artifacts of them.
+//! A [`Definition`] says which image is wanted. It resolves to a [`Release`], whose files are
+//! [`Asset`]s. The [`Fetcher`] delivers those from the cache or the Factory, and `build` makes the
+//! output files from them.
 
 mod asset;
 pub mod build;

@@ -1,4 +1,4 @@
-//! The lock as one run sees it: what it pins, and what the run adds to it.
+//! One run's view of the lock file: what the lock pins, and what the run adds to it.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -15,13 +15,14 @@ use crate::project::{Lock, LockFile, LockedCluster, Project};
 #[derive(Default)]
 pub struct Pins {
     file: Option<LockFile>,
-    /// Under `--refresh`, only its cluster.
+    /// The pins that apply to this run. Under `--refresh`, only the cluster's entry does.
     binding: Lock,
     /// Each of the project's Factory images, with its `talos:`.
     images: Vec<(Name, VersionRequest)>,
-    /// `--locked`
+    /// Set by `--locked`.
     frozen: bool,
-    /// Pinned bytes that are no image, such as a proxy's page that an older talosimg took for one.
+    /// The pinned digests that are ignored because their bytes are not an image. For example, an
+    /// older talosimg may have pinned a proxy's error page.
     discarded: Mutex<BTreeSet<Digest>>,
 }
 
@@ -93,7 +94,7 @@ impl Pins {
         Some(pin)
     }
 
-    /// Stops demanding bytes that turned out not to be the file that they were pinned as.
+    /// Ignores a pin from now on, because its bytes turned out not to be the file that it names.
     pub fn discard(&self, asset: &Asset, content: Fingerprint) -> Result<()> {
         if self.frozen {
             let file = &asset.file;
@@ -124,7 +125,7 @@ impl Pins {
         Err(Self::frozen_error(file, &reason))
     }
 
-    /// For something that the lock will have to record later in the run.
+    /// Under `--locked`, refuses a run that would have to add `what` to the lock later.
     pub fn check_may_add(&self, what: &str) -> Result<()> {
         match self.file.as_ref().filter(|_| self.frozen) {
             Some(file) => Err(Self::frozen_error(file, &format!("has no {what}"))),
@@ -137,8 +138,9 @@ impl Pins {
             .hint("run the command without --locked, and commit the lock")
     }
 
-    /// Writes the findings to the lock, unless they concern none of the project's images.
-    /// After a failure only additions are written, so that no good pin is lost to it.
+    /// Writes the entries to the lock, unless they concern none of the project's images. After a
+    /// failure it writes them only if they add pins and replace none, so that a failure cannot lose
+    /// a good pin.
     pub fn save(&self, lock_entries: &LockEntries, all_went_well: bool) -> Result<()> {
         let edit = |lock: &mut Lock| {
             let mut merged = lock.clone();
@@ -160,7 +162,8 @@ impl Pins {
         Ok(())
     }
 
-    /// Images that share a `talos:` move together, even those that were not built.
+    /// Names each image whose Talos version changes. Images with the same `talos:` change together,
+    /// even those that this run did not build.
     fn announce_moves(&self, before: &Lock, after: &Lock) {
         for (name, request) in &self.images {
             if let Some((old, new)) = before.talos.get(request).zip(after.talos.get(request))

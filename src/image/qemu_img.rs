@@ -1,5 +1,7 @@
-//! Local disk conversion. Every call names the input's format: left to guess, qemu-img would take
-//! a raw disk that starts like a qcow2 for one, and read the files that it names.
+//! Converts disks locally with qemu-img.
+//!
+//! Every call names the input's format. If qemu-img had to guess, it would take a raw disk that
+//! starts like a qcow2 for a qcow2, and read the files that its header names.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,7 +20,8 @@ const QEMU_IMG: Program = Program {
     harmless_exit: None,
 };
 
-/// How qemu-img names a format, with the options that importers need.
+/// qemu-img's name for a format, with the options that the clouds and hypervisors need to import
+/// it.
 #[derive(Clone, Copy)]
 pub struct Driver {
     name: &'static str,
@@ -29,11 +32,11 @@ impl Driver {
     pub const RAW: Self = Self { name: "raw", options: None };
     pub const QCOW2: Self = Self { name: "qcow2", options: None };
 
-    /// None for the formats that are raw, packed or not disks.
+    /// The driver that writes `format`. None for a format that is raw, compressed or not a disk.
     pub fn writing(format: Format) -> Option<Self> {
         let (name, options) = match format {
             Format::Qcow2 => return Some(Self::QCOW2),
-            // Azure takes only fixed disks, whose size is not rounded to a geometry.
+            // Azure accepts only a fixed disk whose size is not rounded to a disk geometry.
             Format::Vhd => ("vpc", Some("subformat=fixed,force_size=on")),
             Format::Vhdx => ("vhdx", Some("subformat=dynamic")),
             Format::Vmdk => ("vmdk", None),
@@ -62,19 +65,21 @@ pub fn grow_raw(disk: &Path, size: ByteSize) -> Result<()> {
     process::wait(QEMU_IMG.run(&args, |_| ()))
 }
 
-/// A cut qcow2 converts without complaint, with zeros for what is missing.
+/// Refuses a damaged or truncated qcow2. qemu-img would convert a truncated one without an error,
+/// and fill in zeros for the missing part.
 pub fn check_qcow2(disk: &Path) -> Result<()> {
     #[derive(serde::Deserialize)]
     struct Extent {
         length: u64,
         data: bool,
-        /// Absent for compressed clusters, which fail to convert if they are cut.
+        /// Absent for compressed clusters. Those need no check, because converting a truncated one
+        /// fails.
         offset: Option<u64>,
     }
     let leaks_are_harmless = Program { harmless_exit: Some(3), ..QEMU_IMG };
     process::wait(leaks_are_harmless.run(&arguments(&["check", "-f", "qcow2"], &[disk])?, |_| ()))?;
 
-    // That check misses a cut inside the last cluster.
+    // `qemu-img check` misses a file that ends inside its last cluster.
     let mut json = Vec::new();
     let map = arguments(&["map", "--output=json", "-f", "qcow2"], &[disk])?;
     process::wait(QEMU_IMG.run(&map, |output| json.extend_from_slice(output)))?;
@@ -87,7 +92,8 @@ pub fn check_qcow2(disk: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Absolute paths cannot be taken for an option or for a protocol such as `nbd:`.
+/// Makes the paths absolute, so that qemu-img cannot take one for an option or for a protocol such
+/// as `nbd:`.
 fn arguments(words: &[&str], paths: &[&Path]) -> Result<Vec<OsString>> {
     let paths = paths.iter().map(|path| Ok(std::path::absolute(path).cannot("find", path)?.into()));
     words.iter().map(|word| Ok(word.into())).chain(paths).collect()

@@ -1,4 +1,5 @@
-//! Turning an order into an exact version and schematic id.
+//! A release is one schematic at one Talos version. This module checks it, and registers it with
+//! the Factory.
 
 use super::Variant;
 use super::factory::{Factory, Network};
@@ -17,9 +18,9 @@ pub struct Release {
     pub id: SchematicId,
     /// The id of the schematic as the user wrote it.
     pub written: SchematicId,
-    /// None if only the Factory knows what is in it.
+    /// None if the user gave only an id, and its contents are not known.
     pub schematic: Option<Schematic>,
-    /// Whether the user gave the contents, so that they can be posted.
+    /// Whether the user gave the schematic's contents, so that they can be posted to the Factory.
     pub is_postable: bool,
 }
 
@@ -27,9 +28,10 @@ pub struct Release {
 #[derive(Clone, Copy, PartialEq)]
 pub enum PostPolicy {
     Always,
-    /// For a run that may turn out to have nothing to do, and should then only have read.
+    /// For a run that may turn out to have nothing to do. Such a run should only read.
     IfUnknown,
-    /// For a dry run, since whoever has a schematic's id can read it.
+    /// For a dry run. Posting would disclose the schematic, because anyone who has its id can then
+    /// read it.
     Never,
 }
 
@@ -37,7 +39,7 @@ impl Release {
     /// Checks the version and every name against the Factory's listings. It only reads.
     pub async fn check_offered(&mut self, factory: &Factory) -> Result<()> {
         match self.compare_with_listings(factory).await {
-            // A listing that the cache lacks is no reason to stop.
+            // With `--offline`, a listing that the cache lacks only skips the check.
             Err(error) if factory.network == Network::Offline && error.kind == Kind::Failed => {
                 Ok(())
             }
@@ -65,7 +67,8 @@ impl Release {
         problems.finish().map_err(|refusal| factory.doubt(refusal))
     }
 
-    /// Posts the schematic, without which its id and installer are 404, and takes the Factory's id.
+    /// Posts the schematic, and takes the id that the Factory gives it. Until it is posted, the
+    /// Factory answers 404 for its files and its installer.
     pub async fn register(&mut self, factory: &Factory, post_policy: PostPolicy) -> Result<()> {
         if let Some(schematic) = self.schematic.as_ref().filter(|_| self.is_postable)
             && factory.network != Network::Offline
@@ -83,7 +86,9 @@ impl Release {
         Ok(())
     }
 
-    /// Pinned downloads can come from the cache while this Factory has never seen the schematic.
+    /// Posts the schematic unless the cache shows that this Factory has it, and only warns on
+    /// failure. Pinned downloads can come from the cache although this Factory has never seen the
+    /// schematic, but nodes still need its installer.
     pub async fn introduce(&self, factory: &Factory, post_policy: PostPolicy) {
         if self.is_postable
             && factory.registered(self.written).is_none()
@@ -93,7 +98,7 @@ impl Release {
         }
     }
 
-    /// The checks that need no network.
+    /// Checks that the Talos version supports each variant and the schematic. It needs no network.
     pub fn check_fit(&self, variants: impl IntoIterator<Item = Variant>) -> Result<()> {
         let mut problems = Problems::default();
         for Variant { platform, arch, secureboot } in variants {
@@ -110,7 +115,8 @@ impl Release {
         problems.finish()
     }
 
-    /// The image that keeps this schematic across installs and upgrades.
+    /// The reference of the installer image, which keeps this schematic across installs and
+    /// upgrades.
     pub fn installer(&self, factory: &Factory, variant: Variant) -> String {
         format!(
             "{}/{}/{}:{}",
@@ -121,7 +127,7 @@ impl Release {
         )
     }
 
-    /// Has the Factory build the installer, if it has not yet.
+    /// Checks that the installer exists. The Factory builds it now if it has not done so yet.
     pub async fn check_installer(&self, factory: &Factory, variant: Variant) -> Result<()> {
         let installer = self.installer(factory, variant);
         if factory.network == Network::Offline {
@@ -149,7 +155,7 @@ impl Release {
         format!("{platform}installer{}", variant.secureboot_suffix())
     }
 
-    /// A schematic that we cannot read may hold secrets too.
+    /// The permissions for the release's files. An unknown schematic is treated as holding secrets.
     pub fn access(&self) -> Access {
         Access::for_secrets(self.schematic.as_ref().is_none_or(Schematic::holds_secrets))
     }

@@ -10,7 +10,7 @@ use crate::model::VersionRequest;
 use crate::progress;
 
 impl Release {
-    /// Asks the Factory only for what the order, the lock and the cache leave open.
+    /// Asks the Factory only for what the request, the lock and the cache do not settle.
     pub async fn recall(order: &FactoryImage, factory: &Factory, pins: &Pins) -> Result<Self> {
         let version = match (&order.talos, pins.version(&order.talos)) {
             (VersionRequest::Exact(version), _) => version.clone(),

@@ -1,4 +1,4 @@
-//! One pass over a file's bytes that digests, copies and unpacks them at the same time.
+//! Hashes, copies and unpacks a file in one pass over its bytes.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
@@ -21,7 +21,7 @@ const QUEUED_CHUNKS: usize = 16;
 
 pub enum TransferError {
     Network(Failure),
-    /// The bytes arrived, and are not what they should be.
+    /// The bytes arrived, but are not a valid file.
     Damaged(String),
     Fatal(Error),
 }
@@ -49,7 +49,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// Empty at the end.
+    /// Returns the next chunk, which is empty at the end of the input.
     fn next(&mut self) -> Result<Bytes, TransferError> {
         interrupt::check()?;
         match self {
@@ -70,8 +70,8 @@ impl<'a> Feed<'a> {
     }
 }
 
-/// Reads all of `feed`. `consume` sees the bytes, while another thread digests them and writes
-/// them to `copies`. A bare I/O error from `consume` means that the bytes are damaged.
+/// Reads all of `input` and passes it to `consume`. Meanwhile another thread hashes the bytes and
+/// writes them to `copies`. A plain I/O error from `consume` means that the bytes are damaged.
 pub fn run(
     feed: Feed,
     copies: &[&StagedFile],
@@ -132,7 +132,8 @@ struct Reader<'a> {
     task: &'a Task,
     chunk: Bytes,
     position: u64,
-    /// Kept here because decoders reword the errors that pass through them.
+    /// The input's own error. It is kept here because decoders rewrite the errors that pass through
+    /// them.
     fault: Option<TransferError>,
 }
 

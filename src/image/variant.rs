@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::model::{Arch, Platform};
 
-/// One of the images that a release comes as.
+/// One of a release's images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
     pub platform: Platform,
@@ -17,7 +17,7 @@ impl Variant {
         if self.secureboot { "-secureboot" } else { "" }
     }
 
-    /// The kernel and the initramfs, which all platforms share.
+    /// The Factory's names for the kernel and the initramfs, which all platforms share.
     pub fn linux_files(&self) -> [String; 2] {
         [format!("kernel-{}", self.arch), format!("initramfs-{}.xz", self.arch)]
     }
@@ -31,7 +31,7 @@ impl Variant {
     }
 }
 
-/// As in the Factory's paths.
+/// Spells the variant as the Factory's file names do.
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}-{}{}", self.platform, self.arch, self.secureboot_suffix())

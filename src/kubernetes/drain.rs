@@ -1,4 +1,4 @@
-//! Moving the pods off a node, within their disruption budgets.
+//! Drains a node: evicts its pods, within their disruption budgets.
 
 use std::cell::OnceCell;
 
@@ -8,7 +8,9 @@ use super::{Cordon, Kubernetes, words};
 use crate::error::Result;
 use crate::http::{self, Method, Request, StatusCode};
 
-/// An annotation. Talos would undo a cordon that had its own, and a user's must outlast an upgrade.
+/// The annotation that marks a cordon as ours. Talos's annotation would not do, because Talos
+/// undoes cordons that have it. The mark also tells our cordon from a user's, which must outlast an
+/// upgrade.
 pub const CORDON_MARK: &str = "talosimg/cordoned";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,12 +23,14 @@ pub struct Drain<'a> {
     kubernetes: &'a Kubernetes,
     node: &'a str,
     reason: DrainReason,
-    /// Only the first round's pods count, since one that tolerates the cordon comes back for ever.
+    /// The pods that the first round found. Only these are evicted, because a pod that tolerates
+    /// the cordon would be replaced on the node again and again.
     uids: OnceCell<Vec<Value>>,
 }
 
-/// A DaemonSet's pod or a static one would only come back. One with no owner would not, and
-/// outlasts a reboot.
+/// Whether the drain evicts this pod. A DaemonSet's pod or a static pod stays, because it would
+/// come straight back. A pod with no owner is evicted only for a removal, because nothing would
+/// recreate it and it survives a reboot.
 fn must_leave(pod: &Value, reason: DrainReason) -> bool {
     let owners = pod["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
     !owners.iter().any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
@@ -39,11 +43,12 @@ impl<'a> Drain<'a> {
         Self { kubernetes, node, reason, uids: OnceCell::new() }
     }
 
-    /// The inner error says what is still to be waited for.
+    /// Cordons the node and makes one round of evictions. The inner error says what the drain is
+    /// still waiting for.
     pub async fn round(&self) -> Result<Result<(), String>> {
         let Some(node) = self.kubernetes.node(self.node).await? else { return Ok(Ok(())) };
         match (node.trouble, self.reason) {
-            // The pods of a dead node would never end.
+            // A dead node's pods would never terminate, so there is no point in waiting.
             (Some(_), DrainReason::Removal) => return Ok(Ok(())),
             (Some(trouble), DrainReason::Reboot) => {
                 return Ok(Err(format!("not Ready: {trouble}")));
@@ -82,7 +87,7 @@ impl<'a> Drain<'a> {
 }
 
 impl Kubernetes {
-    /// Anyone else's cordon stays.
+    /// Removes our own cordon from the node. Anyone else's cordon stays.
     pub async fn uncordon(&self, node: &str) -> Result<()> {
         match self.node(node).await?.and_then(|node| node.cordon) {
             Some(Cordon::Ours) => self.set_cordon(node, false).await,

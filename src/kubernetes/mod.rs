@@ -1,4 +1,5 @@
-//! The Kubernetes API, wherever it answers.
+//! A small client for the Kubernetes API. It tries the cluster's endpoint and each control plane,
+//! and uses whichever answers.
 
 mod drain;
 
@@ -26,33 +27,36 @@ const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 pub struct Kubernetes {
     client: Client,
-    /// None if it is private.
+    /// None if the endpoint is private, and so cannot be reached from here.
     pub endpoint: Option<Host>,
-    /// Control planes of ours that have left the project.
+    /// This cluster's control planes that are no longer in the project.
     pub orphans: Vec<Host>,
-    /// The endpoint may be out of reach from here, or a VIP that has yet to be elected.
+    /// These are tried beside the endpoint. The endpoint may be unreachable from here, or be a VIP
+    /// that no node holds yet.
     control_planes: RefCell<Vec<Host>>,
     last_answered: RefCell<Option<Host>>,
 }
 
+/// What Kubernetes says about one Node.
 #[derive(Clone)]
 pub struct NodeReport {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub kubelet: String,
     pub addresses: Vec<IpAddr>,
-    /// None if it is Ready.
+    /// Why the Node is not Ready. None if it is Ready.
     pub trouble: Option<String>,
     pub cordon: Option<Cordon>,
-    /// It can be Ready all the same, but no ordinary pod starts on it.
+    /// Whether the Node still waits for a cloud controller. It can be Ready meanwhile, but no
+    /// ordinary pod starts on it.
     pub awaits_controller: bool,
 }
 
-/// Who has closed a node to new pods.
+/// Who has cordoned a Node.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cordon {
     Ours,
-    /// Talos undoes its own, some time after the reboot.
+    /// Talos removes its own cordon some time after the reboot.
     Talos,
     Theirs,
 }
@@ -80,7 +84,9 @@ impl NodeReport {
         })
     }
 
-    /// The Node of the node `name`. `listed` are the project's nodes, which may share its first label.
+    /// Finds the Kubernetes Node of the Talos node `name`. `listed` holds all of the project's
+    /// nodes. Their names may share a first label, and a Node that belongs to one of the others is
+    /// skipped.
     pub fn find<'a>(nodes: &'a [Self], name: &NodeName, listed: &[NodeName]) -> Option<&'a Self> {
         let exact = |name: &NodeName| nodes.iter().find(|node| node.name == name.as_ref());
         let is_claimed = |node: &Self| {
@@ -123,8 +129,8 @@ impl NodeReport {
     }
 }
 
-/// A kubelet registers under the first label of its host name. With `registerWithFQDN` it uses the
-/// whole name, whose domain may come from DHCP.
+/// Whether two names can mean the same host. A kubelet registers under the first label of its host
+/// name. With `registerWithFQDN` it uses the whole name, whose domain may come from DHCP.
 pub fn is_same_host(one: &str, other: &str) -> bool {
     one == other || model::first_label(one) == other || one == model::first_label(other)
 }
@@ -151,7 +157,7 @@ impl Kubernetes {
         }
     }
 
-    /// Whether a server with our certificate is there, in whatever health.
+    /// Whether an API server of this cluster answers at `host`, ready or not.
     pub async fn answers_at(&self, host: &Host) -> bool {
         self.readiness_at(host).await.is_some()
     }
@@ -160,7 +166,8 @@ impl Kubernetes {
         self.readiness_at(host).await == Some(true)
     }
 
-    /// None if nothing of ours answers.
+    /// Whether the API server at `host` is ready. None if no API server of this cluster answers
+    /// there.
     async fn readiness_at(&self, host: &Host) -> Option<bool> {
         match self.send_to(host, &["readyz"], &|url| Request::new(Method::GET, url)).await.ok()? {
             Ok(_) => Some(true),
@@ -168,7 +175,8 @@ impl Kubernetes {
         }
     }
 
-    /// Whether the cluster exists, whatever the listed control planes show.
+    /// Whether the API answers at the endpoint or on an orphan. If so, the cluster exists, whatever
+    /// the project's control planes report.
     pub async fn answers_elsewhere(&self) -> bool {
         concurrent::join(
             self.endpoint.iter().chain(&self.orphans).map(|host| self.answers_at(host)),
@@ -177,13 +185,13 @@ impl Kubernetes {
         .contains(&true)
     }
 
-    /// A host at which the API is ready.
+    /// Returns a host at which the API is ready.
     pub async fn ready(&self) -> Result<Host> {
         let (host, _) = self.find(&["readyz"], &|url| Request::new(Method::GET, url)).await?;
         Ok(host)
     }
 
-    /// None if it has not registered.
+    /// None if the Node has not registered.
     pub async fn node(&self, name: &str) -> Result<Option<NodeReport>> {
         Ok(self.object(&["api", "v1", "nodes", name]).await?.as_ref().map(NodeReport::of))
     }
@@ -198,7 +206,7 @@ impl Kubernetes {
         reply.map(|reply| reply.json()).transpose()
     }
 
-    /// Of the objects that these labels select.
+    /// Lists the metadata of the objects that the label selector `labels` matches.
     pub async fn metadata(&self, path: &[&str], labels: &str) -> Result<Vec<Metadata>> {
         let request = |url| {
             Request::new(Method::GET, http::with_query(url, &[("labelSelector", labels)]))
@@ -214,7 +222,7 @@ impl Kubernetes {
         Ok(list.and_then(|list| list.items).unwrap_or_default())
     }
 
-    /// Creates or updates it.
+    /// Creates or updates the object, by server-side apply.
     pub async fn apply(&self, path: &[&str], object: &Value) -> Result<()> {
         let request = |url| {
             Request::new(
@@ -233,7 +241,7 @@ impl Kubernetes {
         }
     }
 
-    /// To one host only.
+    /// Sends a write. Unlike a read, it goes to only one host.
     async fn write(
         &self,
         path: &[&str],
@@ -251,7 +259,7 @@ impl Kubernetes {
         Ok(reply)
     }
 
-    /// Reads from whichever host answers first. No reply stands for 404.
+    /// Reads from whichever host answers first. The reply is None for a 404.
     async fn find(
         &self,
         path: &[&str],

@@ -1,3 +1,5 @@
+//! The CPU architectures that Talos runs on.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -1,3 +1,5 @@
+//! SHA-256 digests, and the identifiers that are made from them.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -18,7 +20,7 @@ impl Digest {
         self.0
     }
 
-    /// Its first bits, in the form of a random UUID.
+    /// Formats the digest's first 16 bytes as a version 4 UUID.
     pub fn as_uuid(&self) -> String {
         let mut bytes: [u8; 16] = std::array::from_fn(|at| self.0[at]);
         // Existing VMs have UUIDs whose variant digit is always 8, so its two free bits stay zero.
@@ -73,7 +75,7 @@ impl fmt::Display for SchematicId {
     }
 }
 
-/// What identifies the bytes of a file.
+/// The digest and size of a file's contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub sha256: Digest,

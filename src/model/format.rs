@@ -1,3 +1,5 @@
+//! The file formats of images.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -1,3 +1,5 @@
+//! Kubernetes versions, taints and the rules for labels.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -40,7 +42,7 @@ pub struct Taint {
     pub effect: &'static str,
 }
 
-/// Whether Kubernetes takes this as a label, or as a taint's key and value.
+/// Whether Kubernetes accepts this key and value for a label or a taint.
 pub fn is_label(key: &str, value: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
     super::is_dns_name(prefix)
@@ -73,7 +75,8 @@ impl fmt::Display for Taint {
 
 spelled_as_text!(Taint, {"type": "string"});
 
-/// The labels below kubernetes.io that a kubelet may set, beside those of its two own domains.
+/// The labels under kubernetes.io that a kubelet may set. It may also set any label under
+/// node.kubernetes.io or kubelet.kubernetes.io.
 const OPEN_LABELS: [&str; 10] = [
     "beta.kubernetes.io/arch",
     "beta.kubernetes.io/instance-type",
@@ -87,7 +90,8 @@ const OPEN_LABELS: [&str; 10] = [
     "topology.kubernetes.io/zone",
 ];
 
-/// What the NodeRestriction admission plug-in refuses. One such label blocks all of a node's.
+/// Whether the NodeRestriction admission plug-in forbids a kubelet to set this label. One forbidden
+/// label keeps all of the node's labels from being set.
 pub fn is_closed_to_kubelets(key: &str) -> bool {
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
     let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));

@@ -1,4 +1,4 @@
-//! The small types that flags, the project file and every layer above share.
+//! Small value types, such as versions, addresses and names, that every layer above shares.
 
 /// Gives a type with `FromStr` and `Display` the same spelling in YAML, JSON and the schema.
 macro_rules! spelled_as_text {
@@ -55,7 +55,7 @@ pub use self::size::ByteSize;
 pub use self::subject::Subject;
 pub use self::version::{Minor, TalosVersion, VersionRequest};
 
-/// The item that `text` names, whatever its case.
+/// Finds the item of `all` that `text` names, ignoring case. The error suggests the nearest name.
 fn named<T: Copy + std::fmt::Display>(kind: &str, text: &str, all: &[T]) -> Result<T, String> {
     all.iter().copied().find(|item| item.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
         let hint = crate::suggest::choice(text, all.iter().map(T::to_string));

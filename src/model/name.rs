@@ -1,3 +1,5 @@
+//! The names that the user gives to things in the project file.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,7 +9,8 @@ const MAX_LENGTH: usize = 40;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name(String);
 
-/// Letters and digits, with `-`, `_` or `.` between them: what every cloud takes in a label.
+/// Whether `text` is up to `longest` letters and digits, with `-`, `_` or `.` only between them.
+/// Every cloud accepts such text in a label.
 pub fn is_word(text: &str, longest: usize) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= longest
@@ -17,7 +20,7 @@ pub fn is_word(text: &str, longest: usize) -> bool {
 }
 
 impl Name {
-    /// The name of the image that stands in when a project lists none.
+    /// The name of the image that a project gets when it lists none.
     pub fn default_image() -> Self {
         Self("default".into())
     }

@@ -1,3 +1,5 @@
+//! MAC addresses, host names, IP addresses and subnets, as the user writes them.
+
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
@@ -50,7 +52,7 @@ impl Host {
         self.0.parse().ok()
     }
 
-    /// As in a URL.
+    /// Returns `HOST:PORT`, with an IPv6 address in brackets as in a URL.
     pub fn with_port(&self, port: u16) -> String {
         self.ip().map_or(format!("{self}:{port}"), |ip| SocketAddr::new(ip, port).to_string())
     }
@@ -65,7 +67,7 @@ pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_label)
 }
 
-/// What Kubernetes and etcd call a node that has this host name.
+/// The part of a host name before the first dot. Kubernetes and etcd use it as the node's name.
 pub fn first_label(host: &str) -> &str {
     host.split('.').next().unwrap_or(host)
 }
@@ -136,7 +138,8 @@ pub struct Address {
 const TALOS_PORT: u16 = 50000;
 
 impl Address {
-    /// If so, the host's other ports need not be this node's.
+    /// Whether the port differs from Talos's own, and so is forwarded. The host's other ports may
+    /// then lead to other machines.
     pub fn is_forwarded(&self) -> bool {
         self.port != TALOS_PORT
     }
@@ -207,7 +210,7 @@ impl fmt::Display for Subnet {
 
 spelled_as_text!(Subnet, {"type": "string"});
 
-/// An address with its subnet's prefix.
+/// An IP address with the prefix length of its subnet.
 #[derive(Clone, Copy, PartialEq)]
 pub struct LinkAddress(pub ipnet::IpNet);
 
@@ -229,7 +232,7 @@ impl fmt::Display for LinkAddress {
 
 spelled_as_text!(LinkAddress, {"type": "string"});
 
-/// With both of its ends.
+/// A range of IPv4 addresses that includes both of its ends.
 #[derive(Clone, Copy)]
 pub struct AddressRange(pub Ipv4Addr, pub Ipv4Addr);
 

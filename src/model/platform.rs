@@ -1,3 +1,5 @@
+//! Talos's platforms. `images/platforms.yaml` lists them.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -32,16 +34,18 @@ impl Platform {
         RECIPES.keys().map(|name| Self(name)).collect()
     }
 
-    /// The format that its cloud imports.
+    /// The image format that the platform's cloud imports.
     pub fn format(self) -> Format {
         RECIPES.get(self.0).map_or(Format::Raw, |recipe| recipe.format)
     }
 
+    /// The first Talos version that has the platform, unless all versions have it.
     pub fn since(self) -> Option<Minor> {
         RECIPES.get(self.0)?.since
     }
 
-    /// Registry names are lower case, so Equinix Metal goes by the old name that Talos still takes.
+    /// The platform's name in an installer reference. Registry names must be lower case, so Equinix
+    /// Metal uses its old name, which Talos still accepts.
     pub fn registry_name(self) -> &'static str {
         if self.0 == "equinixMetal" { "packet" } else { self.0 }
     }

@@ -1,7 +1,10 @@
+//! Sizes of disks and memory.
+
 use std::fmt;
 use std::str::FromStr;
 
-/// A size that the user wrote with a unit, rounded up to whole MiB as clouds want disks.
+/// A size that the user wrote with a unit. It is rounded up to whole MiB, because clouds need that
+/// for disks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteSize(u64);
 

@@ -1,3 +1,5 @@
+//! Talos versions, and the requests that choose one.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -39,7 +41,7 @@ impl VersionRequest {
         }
     }
 
-    /// Only an exact request admits a pre-release.
+    /// Whether `version` satisfies the request. A pre-release satisfies only an exact request.
     pub fn admits(&self, version: &TalosVersion) -> bool {
         match self {
             Self::Latest => version.is_stable(),

@@ -1,4 +1,5 @@
-//! How far each machine has come, so that repeats are told once and a stall is noticed.
+//! Tracks how far each machine has booted. It reports a repeated event only once, and notices a
+//! machine that has stalled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -9,7 +10,8 @@ use tokio::sync::mpsc::Sender;
 
 use super::{Event, EventKind, MachineId};
 
-/// Of machines without a name, since anyone can make up MACs.
+/// How many machines without a node name are tracked. There is a limit because anyone on the LAN
+/// can make up MACs.
 pub const MOST_STRANGERS: usize = 1024;
 const LOADS_IN_A_LOOP: u32 = 3;
 const UKI_TRANSFER: Duration = Duration::from_secs(150);
@@ -31,14 +33,14 @@ struct State {
 struct Row {
     touched: Instant,
     stage: Option<EventKind>,
-    /// Since when the next stage is awaited.
+    /// When the wait for the next stage began. None if no further stage is expected.
     waiting_since: Option<Instant>,
     loads: u32,
     lease: Option<IpAddr>,
     refusal: Option<String>,
 }
 
-/// How long the stage after this one may take, and why it usually does not come.
+/// Returns how long the stage after this one may take, and the usual reasons why it does not come.
 fn patience(stage: EventKind) -> (Duration, &'static str) {
     let (seconds, cause) = match stage {
         EventKind::Offered => (
@@ -74,7 +76,8 @@ impl Board {
     }
 
     pub fn record(&self, event: Event, now: Instant) {
-        // What cannot be told now is left unrecorded, so that its repeat is news.
+        // If the queue is full, the event is not recorded either. A repeat of it then still counts
+        // as new.
         let (Ok(mut state), Ok(room)) = (self.state.lock(), self.events.try_reserve()) else {
             return;
         };
@@ -101,10 +104,13 @@ impl Board {
 }
 
 impl State {
+    /// Updates the machine's progress. Returns the event to report, or None if it is not worth
+    /// reporting.
     fn take_in(&mut self, event: Event, now: Instant) -> Option<Event> {
         match event.event {
             EventKind::Unknown => return self.meet(event),
-            // Every laptop on the LAN asks for an address.
+            // Every laptop on the LAN asks for an address, so ignore the leases of machines that we
+            // have not seen boot.
             EventKind::Lease
                 if event.machine_id.node.is_none()
                     && !self.rows.contains_key(&event.machine_id) =>

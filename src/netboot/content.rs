@@ -1,4 +1,4 @@
-//! The bytes behind a served name.
+//! The bytes that the server sends for a name.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 #[derive(Clone)]
 pub enum Content {
     Memory(Bytes),
-    /// With its size. Being open, it outlives a pruning of the cache.
+    /// An open file and its size. Because it is open, it stays readable if the cache is pruned.
     File(Arc<File>, u64),
 }
 
@@ -23,7 +23,7 @@ impl Content {
         }
     }
 
-    /// Shorter only at the end.
+    /// Reads `length` bytes from `offset`. The result is shorter only at the end of the content.
     pub fn read(&self, offset: u64, length: usize) -> io::Result<Cow<'_, [u8]>> {
         let offset = offset.min(self.size());
         let length = (self.size() - offset).min(length as u64) as usize;

@@ -1,4 +1,4 @@
-//! What the server tells of the machines.
+//! The events that the server reports about machines.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -14,7 +14,7 @@ pub struct MachineId {
     pub mac: Option<Mac>,
 }
 
-/// Those up to `Installed` are the stages of a boot, in their order.
+/// The kinds up to `Installed` are the stages of a boot, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
@@ -22,14 +22,14 @@ pub enum EventKind {
     Loader,
     Script,
     Kernel,
-    /// It fetched a nocloud seed that has no config.
+    /// The machine fetched a nocloud seed that has no config.
     Seeded,
     Config,
     Maintenance,
     Installed,
     /// The booted system asked the DHCP server for an address.
     Lease,
-    /// An installed node tried the network, and is left to its disk.
+    /// An installed node tried to boot from the network, and is left to boot from its disk.
     Skipped,
     Unknown,
     Refused,
@@ -43,13 +43,16 @@ pub struct Event {
     pub machine_id: MachineId,
     pub address: Option<IpAddr>,
     pub detail: String,
-    /// Whether a further sign of life is due. After `Kernel` that depends on what can be seen.
+    /// Whether the server expects to hear from the machine again. After `Kernel`, that depends on
+    /// whether it can see the machine's DHCP request or its Talos API.
     #[serde(skip)]
     pub(super) expects_more: bool,
-    /// An offer to iPXE goes on with a boot, if that was just loaded.
+    /// Set for an offer to iPXE. If the machine has just loaded iPXE, the offer continues that boot
+    /// and does not start a new one.
     #[serde(skip)]
     pub(super) is_to_ipxe: bool,
-    /// An offer of all of Talos in one file, with no stage before its last byte.
+    /// Set for an offer of a UKI. That is all of Talos in one file, so the next stage comes only
+    /// after a long transfer.
     #[serde(skip)]
     pub(super) is_of_uki: bool,
 }

@@ -1,4 +1,4 @@
-//! An image's netboot files, verified and open before any is offered.
+//! Fetches an image's netboot files. All of them are verified and opened before any is offered.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,7 +17,8 @@ use crate::model::{Arch, Fingerprint, Format, Platform};
 use crate::progress::{self, Task};
 use crate::{concurrent, process};
 
-/// The kernel cuts off what is beyond 2047 bytes, and the address and config go last.
+/// The kernel truncates its command line at 2047 bytes. This limit leaves room for the address and
+/// config arguments, which come last.
 const LONGEST_COMMAND_LINE: usize = 1750;
 
 #[derive(Clone)]
@@ -31,9 +32,9 @@ pub struct BootImage(pub(super) BTreeMap<Arch, BootFiles>);
 
 pub struct BootFiles {
     pub arguments: Arguments,
-    /// None under Secure Boot, for which only the UKI is signed.
+    /// None under Secure Boot, because only the UKI is signed.
     pub linux: Option<Linux>,
-    /// If there is one, UEFI firmware gets it in place of iPXE.
+    /// If there is a UKI, UEFI firmware gets it instead of iPXE.
     pub uki: Option<Content>,
 }
 
@@ -78,7 +79,7 @@ impl BootImageRequest {
         Ok(Self { release, arches, secureboot })
     }
 
-    /// Those that need iPXE to boot it.
+    /// The kinds of firmware that need iPXE to boot this image.
     pub fn firmwares(&self) -> impl Iterator<Item = Firmware> {
         self.arches.iter().flat_map(|&arch| Firmware::of(arch)).filter(|_| !self.secureboot)
     }

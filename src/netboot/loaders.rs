@@ -1,5 +1,6 @@
-//! Stock iPXE binaries: from the user's folder, the pinned download, the distribution, or else
-//! whichever the cache last had, which is how they cross an air gap.
+//! Finds stock iPXE binaries. It tries the user's folder, the pinned download and the
+//! distribution's package, in that order. Last it tries the binaries that the cache saw most
+//! recently, which is how they cross an air gap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -77,7 +78,7 @@ impl Firmware {
         header.and_then(|at| file.get(at as usize..)).is_some_and(|rest| rest.starts_with(machine))
     }
 
-    /// The best of the files that `read` has.
+    /// Returns the most preferred loader that `read` finds and this firmware can run.
     fn pick(self, read: impl Fn(&Path) -> Option<Bytes>) -> Option<Bytes> {
         let names = if self == Self::Bios { &RECIPE.bios } else { &RECIPE.uefi };
         names.iter().filter_map(|name| read(name)).find(|file| self.can_run(file))
@@ -109,7 +110,8 @@ impl Loaders {
         self.0.get(&firmware).cloned()
     }
 
-    /// A missing one is only a warning, since machines whose ROM is iPXE need none.
+    /// Finds a loader for each firmware. A missing loader is only a warning, because a machine
+    /// whose ROM is iPXE needs none.
     pub async fn find(
         wanted: impl IntoIterator<Item = Firmware>,
         dir: Option<&Path>,
@@ -153,7 +155,7 @@ impl Loaders {
         }
     }
 
-    /// For a bundle.
+    /// Lists the loaders in the cache, for an air-gap bundle.
     pub fn in_cache(cache: &Cache) -> Vec<Downloaded> {
         let mut all: Vec<Downloaded> = cache.all();
         all.retain(|download| {
@@ -199,7 +201,8 @@ async fn download(url: http::Url, pin: Digest) -> Result<Vec<u8>> {
     }
 }
 
-/// Takes only the named files, and no link.
+/// Stores the archive's loaders in the cache. It takes only files with the known names, and no
+/// links.
 fn keep_members(archive: &[u8], pin: Digest, cache: &Cache) -> Result<()> {
     let mut members = BTreeMap::new();
     let read = crate::image::for_each_file(flate2::read::GzDecoder::new(archive), |name, file| {

@@ -1,7 +1,8 @@
-//! The LAN's boot and nocloud server. It is handed a finished [`BootConfig`], and reports [`Event`]s.
+//! The server that boots machines on a LAN and serves their nocloud seeds. It is given a finished
+//! [`BootConfig`], and reports [`Event`]s.
 //!
-//! A machine asks `dhcp` what to boot, loads iPXE by `tftp` or `http`, asks again, and runs its
-//! `script`. Both protocols serve only what `routes` names.
+//! A machine asks `dhcp` what to boot, and loads iPXE over `tftp` or `http`. iPXE asks `dhcp`
+//! again, and runs the machine's `script`. TFTP and HTTP serve only the names that `paths` lists.
 
 mod board;
 mod content;
@@ -41,19 +42,20 @@ pub use self::site::{BootConfig, Machine};
 pub use self::token::Token;
 use crate::error::{Error, Result};
 
-/// Beyond this a reader that does not keep up loses events, rather than the server its memory.
+/// If the reader falls further behind than this, events are dropped so that the server's memory
+/// stays bounded.
 const QUEUED_EVENTS: usize = 4096;
-/// After a socket error that may last, such as having no file descriptors left.
+/// The pause after a socket error that may persist, such as running out of file descriptors.
 const BREATHER: Duration = Duration::from_millis(50);
 
-/// What the protocols share.
+/// The state that the DHCP, TFTP and HTTP servers share.
 struct Service {
     endpoint: Endpoint,
     site: BootConfig,
     board: Board,
 }
 
-/// It stops when it is dropped.
+/// The running server. It stops when it is dropped.
 pub struct Server {
     service: Arc<Service>,
     events: tokio::sync::Mutex<(mpsc::Receiver<Event>, JoinSet<()>)>,
@@ -90,7 +92,7 @@ impl Server {
         &self.service.site
     }
 
-    /// For what only the Talos API can tell.
+    /// Records an event that the server cannot see itself, because it comes from the Talos API.
     pub fn record(&self, event: Event) {
         self.service.board.record(event, Instant::now());
     }

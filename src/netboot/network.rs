@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 #[derive(Clone)]
 pub struct StaticNetwork {
-    /// The machine's own, with its subnet's prefix.
+    /// The machine's address, with the prefix length of its subnet.
     pub address: IpNet,
     pub gateway: Option<IpAddr>,
     pub dns: Vec<IpAddr>,

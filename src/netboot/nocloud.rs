@@ -1,4 +1,4 @@
-//! The nocloud seed, and the SMBIOS serial that leads a VM to it.
+//! Writes the nocloud seed, and the SMBIOS serial that tells a VM where to fetch it.
 
 use base64::prelude::*;
 use serde_json::json;
@@ -8,11 +8,12 @@ use crate::model::Digest;
 
 use crate::yaml;
 
-/// What to set on a VM that is made by hand.
+/// The settings for a VM that the user creates by hand.
 pub struct Seed {
     pub machine_id: MachineId,
     pub url: String,
     pub serial: String,
+    /// The Proxmox command that sets the serial.
     pub qm: String,
 }
 
@@ -27,7 +28,8 @@ impl Seed {
         let token = machine.token.as_ref().filter(|_| machine.image.is_none())?;
         let (url, serial) =
             (endpoint.url(&paths::node_folder(token)), Self::serial(&endpoint.url(""), token));
-        // Setting the serial drops the VM's UUID, and Talos would then see only zeros.
+        // Setting the serial removes the VM's UUID, and Talos would then read only zeros. So set a
+        // UUID too.
         let uuid = Digest::of(format!("uuid {}", token.expose())).as_uuid();
         let encoded = BASE64_STANDARD.encode(&serial);
         let qm = format!("qm set VMID --smbios1 base64=1,serial={encoded},uuid={uuid}");
@@ -40,7 +42,8 @@ pub fn meta_data(machine: &Machine) -> String {
     yaml::emit(&machine.machine_id.node.as_ref().map_or(json!({}), fields).into())
 }
 
-/// Never empty, which Talos cannot decode. With no link in it, DHCP stays on.
+/// The seed's network config. It is never empty, because Talos cannot decode an empty one. If it
+/// lists no link, DHCP stays on.
 pub fn network_config(machine: &Machine) -> String {
     let mut config = json!({"version": 2});
     if let Some(network) = &machine.network {
@@ -54,7 +57,7 @@ pub fn network_config(machine: &Machine) -> String {
         if !network.dns.is_empty() {
             link["nameservers"] = json!({"addresses": network.dns});
         }
-        // nocloud images boot with net.ifnames=0.
+        // nocloud images boot with net.ifnames=0, so the first link is eth0.
         config["ethernets"] = json!({network.link.as_deref().unwrap_or("eth0"): link});
     }
     yaml::emit(&config.into())

@@ -1,5 +1,5 @@
-//! The table of served names. No part of a name is ever used as a path. The names are a promise:
-//! routers and VMs have them in their settings.
+//! The names that the server serves. They must never change, because routers and VMs have them in
+//! their settings.
 //!
 //! ```text
 //! boot/MAC/ARCH/   boot.ipxe  undionly.kpxe  snponly.efi  kernel  initramfs.xz  uki.efi
@@ -28,7 +28,8 @@ pub fn shared_loader(firmware: Firmware) -> String {
     format!("ipxe/{}/{}", firmware.arch(), firmware.loader_name())
 }
 
-/// A script that holds the config's URL must be as hard to guess as that is.
+/// The name of a machine's own script. A script that contains the config's URL must be as hard to
+/// guess as that URL, so its name has the token.
 pub fn own_script(machine: &Machine, mac: Mac, arch: Arch) -> String {
     match machine.token.as_ref().filter(|_| machine.config.is_some()) {
         Some(token) => format!("{}/boot-{arch}.ipxe", node_folder(token)),

@@ -1,4 +1,4 @@
-//! The server's sockets, each tied to the one interface.
+//! Opens the server's sockets. Each is bound to the chosen network interface.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -20,7 +20,7 @@ const BACKLOG: i32 = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Port {
     Dhcp,
-    /// Where firmware asks again after a proxy's offer.
+    /// The port on which firmware asks again after a proxy's offer.
     Pxe,
 }
 
@@ -37,9 +37,9 @@ impl Port {
 #[derive(Clone)]
 pub struct Endpoint {
     pub interface: String,
-    /// The one that machines are told.
+    /// The address that the server advertises to machines.
     pub address: Ipv4Addr,
-    /// The interface's own.
+    /// The interface's own address and subnet.
     pub subnet: Ipv4Net,
     pub http_port: u16,
     pub dhcp: DhcpMode,
@@ -53,7 +53,8 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// For nocloud alone it needs only HTTP, and so no privilege, unless it is to hand out addresses.
+    /// A server for nocloud alone needs only the HTTP port, and so no privileges. It also needs the
+    /// DHCP port if it hands out addresses.
     pub fn bind(mut endpoint: Endpoint, boots_machines: bool) -> Result<Self> {
         let dhcp_ports = match endpoint.dhcp {
             DhcpMode::Proxy if boots_machines => vec![Port::Dhcp, Port::Pxe],
@@ -64,7 +65,7 @@ impl Ports {
             }
         };
         let dhcp = error::all(dhcp_ports.into_iter().map(|port| {
-            // Only the wildcard address hears broadcasts.
+            // Only a socket on the wildcard address receives broadcasts.
             let socket = endpoint.udp(Ipv4Addr::UNSPECIFIED, port.number());
             socket
                 .map(|socket| (port, socket))
@@ -163,7 +164,8 @@ impl Endpoint {
         Ok(socket)
     }
 
-    /// At the advertised address, unless that is a NAT's.
+    /// Binds to the advertised address. If this host does not have that address, as behind NAT, it
+    /// binds to the wildcard address.
     fn bind_own<T>(&self, bind: impl Fn(Ipv4Addr) -> io::Result<T>) -> io::Result<T> {
         bind(self.address).or_else(|cause| match cause.kind() {
             ErrorKind::AddrNotAvailable => bind(Ipv4Addr::UNSPECIFIED),

@@ -1,11 +1,11 @@
-//! What a router's own DHCP server must say under `--dhcp off`.
+//! Describes the settings that a router's own DHCP server needs under `--dhcp off`.
 
 use super::loaders::Firmware;
 use super::{BootConfig, Endpoint, paths};
 use crate::model::Arch;
 use crate::project::DhcpMode;
 
-/// Empty if it need say nothing.
+/// Returns the instructions for the user. They are empty if the router needs no settings.
 pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
     let boots =
         site.anyone.is_some() || site.machines.iter().any(|machine| machine.image.is_some());

@@ -17,7 +17,7 @@ const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will fo
 pub struct Resource {
     pub content: Content,
     pub media_type: &'static str,
-    /// To be recorded once its last byte is sent.
+    /// The event to record once the content's last byte is sent.
     pub delivery: Option<Event>,
 }
 
@@ -26,7 +26,7 @@ impl Resource {
         Self { content: text.into().into(), media_type: "text/plain", delivery: None }
     }
 
-    /// UEFI goes by the media type, or failing that by the name.
+    /// UEFI recognises an executable by its media type, or else by its name.
     fn binary(content: Content, name: &str) -> Self {
         let media_type =
             if name.ends_with(".efi") { "application/efi" } else { "application/octet-stream" };
@@ -39,13 +39,14 @@ impl Resource {
 }
 
 impl Service {
-    /// TFTP's sender cannot be told from a forged one, so it gets only what anyone may have.
+    /// Finds a resource that holds no secret. TFTP serves only these, because the sender of a TFTP
+    /// request can be forged.
     pub(super) fn public_resource(&self, name: &str) -> Option<Resource> {
         let is_router_set = self.endpoint.dhcp == DhcpMode::Off;
         let entry = || Resource::text(script::entry(&self.endpoint.url("boot")));
         match name.splitn(5, '/').collect::<Vec<_>>()[..] {
             [ENTRY_SCRIPT] => Some(entry()),
-            // UEFI iPXE runs it unasked, which spares the router a rule for iPXE.
+            // iPXE on UEFI runs autoexec.ipxe by itself, so the router needs no rule for iPXE.
             ["autoexec.ipxe"] | ["ipxe", "amd64" | "arm64", "autoexec.ipxe"] if is_router_set => {
                 Some(entry())
             }
@@ -127,7 +128,8 @@ impl Service {
         Some(Resource::text(text).telling(machine.tell(EventKind::Script, "fetched its script")))
     }
 
-    /// Talos retries a missing seed file for minutes, so even a wrong token gets an empty seed.
+    /// Finds one of a node's own files. A wrong token gets an empty seed and not a 404, because
+    /// Talos retries a missing seed file for minutes.
     fn node_file(&self, token: &str, file: &str) -> Option<Resource> {
         let nobody = Machine::default();
         let machine = self.site.by_token(token).unwrap_or(&nobody);

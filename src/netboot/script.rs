@@ -1,4 +1,5 @@
-//! iPXE scripts. iPXE has no quoting, so what it would take for syntax is refused.
+//! Writes iPXE scripts. iPXE has no quoting, so a kernel argument that it would read as syntax is
+//! refused.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -10,7 +11,7 @@ use crate::model::Mac;
 pub const INSTALLED: &str = include_str!("../../pxe/installed.ipxe");
 const CONFIG_KEY: &str = "talos.config=";
 
-/// A kernel command line that means nothing to iPXE.
+/// A kernel command line that contains no iPXE syntax.
 #[derive(Clone)]
 pub struct Arguments(Vec<String>);
 
@@ -20,7 +21,8 @@ impl Arguments {
         error::all(words.map(inert)).map(Self)
     }
 
-    /// Talos knows every link by its MAC too.
+    /// Adds the `ip=` argument. It names the link as `enx` and its MAC, a name that Talos accepts
+    /// for every link.
     pub fn add_address(&mut self, network: &StaticNetwork, mac: Mac) {
         let field = |ip: IpAddr| if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() };
         let dns: String = network.dns.iter().take(2).map(|&ip| format!(":{}", field(ip))).collect();
@@ -46,7 +48,8 @@ impl fmt::Display for Arguments {
 }
 
 fn inert(word: &str) -> Result<String> {
-    // Talos decodes the query before it fills in its own variables, such as ${uuid}.
+    // Hide the `$` of Talos's own variables, such as ${uuid}, from iPXE. Talos decodes the query
+    // before it fills them in.
     let word = match word.split_once('?').filter(|_| word.starts_with(CONFIG_KEY)) {
         Some((url, query)) => format!("{url}?{}", query.replace("${", "%24{")),
         None => word.into(),
@@ -63,17 +66,19 @@ fn inert(word: &str) -> Result<String> {
         .hint("leave it out of an image that boots from the network"))
 }
 
-/// `folder` is the absolute URL of the machine's files: iPXE might ask the router for a relative one.
+/// The script that boots Talos. `folder` is the URL of the machine's files. It must be absolute,
+/// because iPXE might ask the router for a relative URL.
 pub fn boot(folder: &str, is_uki: bool, arguments: &Arguments) -> String {
     let template = match is_uki {
         true => include_str!("../../pxe/uki.ipxe"),
         false => include_str!("../../pxe/linux.ipxe"),
     };
-    // The user's text goes in last, so that nothing in it is replaced.
+    // Insert the user's arguments last, so that no placeholder inside them is replaced.
     template.replace("@FOLDER@", folder).replace("@ARGUMENTS@", &arguments.to_string())
 }
 
-/// `folder` is the URL above every machine's own.
+/// The script that sends any machine on to its own script. `folder` is the URL that contains every
+/// machine's folder.
 pub fn entry(folder: &str) -> String {
     include_str!("../../pxe/entry.ipxe").replace("@FOLDER@", folder)
 }

@@ -1,4 +1,4 @@
-//! Who is served, and with what.
+//! The server's configuration: which machines it serves, and what each one gets.
 
 use std::borrow::Cow;
 
@@ -15,9 +15,11 @@ pub struct BootConfig {
     /// The image for machines that are not listed.
     pub anyone: Option<Arc<BootImage>>,
     pub loaders: Loaders,
-    /// Asked each time, since other processes change the answer.
+    /// Whether a node is installed. It is called for each request, because other processes change
+    /// the answer.
     pub is_installed: Box<InstalledTest>,
-    /// For a node that may be installed. It is asked each time too.
+    /// Whether to withhold a node's config because the node may be installed. It is called for each
+    /// request too.
     pub withholds_config: Box<dyn Fn(&NodeName) -> bool + Send + Sync>,
     /// Whether the server is told when a node answers on its Talos API.
     pub hears_of_arrivals: bool,
@@ -26,7 +28,7 @@ pub struct BootConfig {
 #[derive(Clone, Default)]
 pub struct Machine {
     pub machine_id: MachineId,
-    /// None for one that boots from its own disk.
+    /// None for a machine that boots from its own disk.
     pub image: Option<Arc<BootImage>>,
     pub network: Option<StaticNetwork>,
     pub token: Option<Token>,
@@ -56,7 +58,7 @@ impl BootConfig {
             .is_some_and(|node| (self.is_installed)(node, machine.machine_id.mac))
     }
 
-    /// None unless it may be handed out now.
+    /// The machine's config, if it may be served now.
     pub(super) fn config_of<'a>(&self, machine: &'a Machine) -> Option<&'a Secret> {
         let (config, node) = machine.config.as_ref().zip(machine.machine_id.node.as_ref())?;
         (!self.is_installed(machine) && !(self.withholds_config)(node)).then_some(config)

@@ -1,4 +1,4 @@
-//! Seeded properties of the parsers and tables, which face anyone on the LAN.
+//! Property tests, with fixed seeds, of the parsers and lookups that anyone on the LAN can reach.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -56,7 +56,8 @@ fn service(dhcp: DhcpMode) -> Service {
     Service { endpoint, site, board: Board::new(mpsc::channel(1).0) }
 }
 
-/// A boot request of the listed machine, with further options, damage and a cut.
+/// Generates a boot request from the listed machine, with random extra options, corrupted bytes and
+/// truncation.
 fn dhcp_packet() -> impl Strategy<Value = Vec<u8>> {
     let option =
         (select(vec![0u8, 12, 50, 53, 54, 60, 77, 82, 93, 97, 175]), vec(any::<u8>(), 0..255));

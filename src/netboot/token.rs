@@ -2,7 +2,8 @@
 
 use crate::secret::Secret;
 
-/// 80 bits, which keeps the longest serial within the 64 characters of older SMBIOS.
+/// 16 characters hold 80 bits. They keep the longest serial within the 64 characters that older
+/// SMBIOS allows.
 const TOKEN_LENGTH: usize = 16;
 const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
 

@@ -1,5 +1,5 @@
-//! An administrator's credentials for the Talos or the Kubernetes API. They are minted from the
-//! secrets on each run, so none has to be kept.
+//! Issues an administrator's credentials for the Talos API or the Kubernetes API. Each run issues
+//! new ones from the secrets, so none has to be stored.
 
 use serde_json::json;
 
@@ -11,7 +11,8 @@ use crate::model::{Address, Host, KUBERNETES_PORT};
 use crate::yaml::Value;
 
 pub struct Admin {
-    /// The base64 of its PEM text, as both client configs hold it.
+    /// The CA certificate, as base64 of its PEM text. A talosconfig and a kubeconfig both hold it
+    /// in this form.
     pub authority: String,
     client: Pair,
 }

@@ -1,12 +1,15 @@
-//! Deciding whether to found a cluster, and where. Talos keeps no flag that says it was done, and
-//! a node that waits to join looks just like one in a new cluster.
+//! Decides whether to bootstrap a cluster, and on which node.
+//!
+//! This needs care for two reasons. Talos keeps no flag that says a cluster was bootstrapped. And a
+//! node that waits to join a cluster looks just like a node of a new one.
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::model::NodeName;
 
-/// Written before the call, so that it is only ever repeated on the same node.
+/// The stored record of the bootstrap. `Pending` is written before the call, so that a rerun
+/// repeats the call only on the same node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "lowercase")]
 pub enum Record {
@@ -14,13 +17,14 @@ pub enum Record {
     Done,
 }
 
-/// What one control plane shows of etcd.
+/// The state of etcd on one control plane.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Etcd {
     Unknown,
-    /// In maintenance mode or on its way from there; its disk may hold data all the same.
+    /// The node is in maintenance mode, or is just leaving it. Its disk may still hold etcd data.
     Unconfigured,
-    /// Its storage is mounted, and it waits to join or be bootstrapped.
+    /// The node's storage is mounted and has no etcd data. The node waits to join or to be
+    /// bootstrapped.
     Empty,
     HasData,
 }
@@ -28,19 +32,21 @@ pub enum Etcd {
 pub struct Evidence<'a> {
     pub record: Option<&'a Record>,
     pub control_planes: Vec<(&'a NodeName, Etcd)>,
-    /// The Kubernetes endpoint, or an etcd outside the project, answers with our keys.
+    /// Whether the Kubernetes endpoint, or an etcd member outside the project, answers with this
+    /// cluster's keys.
     pub answers_elsewhere: bool,
-    /// `--recreate`
+    /// Set by `--recreate`.
     pub may_recreate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum BootstrapDecision {
     Exists,
-    /// Nothing may be founded until every control plane has been seen.
+    /// Some control plane's state is unknown, so no node may be bootstrapped yet.
     Unknown,
-    /// On this node, if every control plane turns out to be empty.
+    /// This node will be bootstrapped if every control plane turns out to be empty.
     Expected(NodeName),
+    /// Every control plane is empty, so this node is to be bootstrapped now.
     Due(NodeName),
 }
 
@@ -50,7 +56,7 @@ pub fn decide(evidence: &Evidence) -> Result<BootstrapDecision> {
         return Ok(BootstrapDecision::Exists);
     }
     let names = || evidence.control_planes.iter().map(|(name, _)| *name);
-    // By name, so that the choice does not depend on the order in the project file.
+    // Choose by name, so that the choice does not depend on the order in the project file.
     let Some(first) = names().min().filter(|_| !any(Etcd::Unknown)) else {
         return Ok(BootstrapDecision::Unknown);
     };

@@ -1,4 +1,5 @@
-//! What differs between two machine configs, fit to be shown.
+//! Lists the differences between two machine configs, with secrets redacted so that they can be
+//! shown.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +10,8 @@ use crate::secret::Secret;
 use crate::yaml::Value;
 
 const REDACTED: &str = "[redacted]";
-/// A patch can put a secret anywhere, so a value below any such key is hidden.
+/// A value is redacted if its path contains one of these words. Fixed paths would not do, because a
+/// patch can put a secret anywhere.
 const TELLTALES: [&str; 12] = [
     "key",
     "token",
@@ -24,7 +26,8 @@ const TELLTALES: [&str; 12] = [
     "crt",
     ".pods[",
 ];
-/// What talosimg writes from keys of the project, and so is no secret even once it is removed.
+/// The paths that talosimg fills from keys of the project. Their values are not secret, so they are
+/// shown even when they are removed.
 const GENERATED: [&str; 8] = [
     "cluster.allowSchedulingOnControlPlanes",
     "cluster.apiServer.certSANs",
@@ -35,7 +38,8 @@ const GENERATED: [&str; 8] = [
     "machine.nodeLabels.",
     "machine.nodeTaints.",
 ];
-/// Shorter ones, such as `true` or `0644`, would hide unrelated text.
+/// Shorter values, such as `true` or `0644`, are not redacted from a message, because that would
+/// hide unrelated text.
 const SHORTEST_SECRET: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -45,7 +49,8 @@ pub struct Change {
     pub to: Option<String>,
 }
 
-/// Each scalar by its path. A list's items go by their names, or a plain item by itself.
+/// Maps each path to its scalars. In a path, a list item is identified by its `name`, or else by
+/// its index. A list of scalars has one path for all its items.
 fn flatten(config: &MachineConfig) -> BTreeMap<String, Vec<Value>> {
     fn walk(path: String, value: &Value, found: &mut BTreeMap<String, Vec<Value>>) {
         match value {
@@ -92,7 +97,8 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
         let is_secret = old.iter().chain(new).map(Value::text).any(|text| {
             looks_secret(path, &text) || encrypted.iter().any(|known| known.expose() == text)
         });
-        // The patch that it came from is gone, and may have been encrypted.
+        // A removed value came from a patch that is gone. That patch may have been encrypted, so
+        // the value is redacted.
         let is_untraceable =
             old.len() > new.len() && !GENERATED.iter().any(|own| path.starts_with(own));
         let shown = |values: &[Value], is_secret| {
@@ -109,7 +115,7 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
     paths.into_iter().filter_map(change).collect()
 }
 
-/// For a node's complaint, which may quote the config.
+/// Redacts the config's secrets from a node's error message, which may quote the config.
 pub fn redact(text: &str, config: &MachineConfig, encrypted: &[Secret]) -> String {
     let mut secrets: Vec<String> = encrypted.iter().map(|known| known.expose().into()).collect();
     for (path, values) in flatten(config) {

@@ -1,4 +1,4 @@
-//! What a change to a config does to a running node.
+//! Classifies what a config change does to a running node.
 
 use super::diff::Change;
 

@@ -49,7 +49,8 @@ fn config(context: &NodeContext, cluster: &Cluster, secrets: &Secrets) -> Result
     let mut config = patched(context, &context.node, cluster, secrets)?;
     if let Some(master) = context.node.master(cluster, &Links::of(&config)) {
         let on_master = Node { link: Link::Named(master), ..context.node.clone() };
-        // A patch may fail without the port's own entry. The checks then say what to change.
+        // A patch may fail now that the port has no entry of its own. In that case keep the first
+        // config, and the lint checks say what to change.
         config = patched(context, &on_master, cluster, secrets).unwrap_or(config);
     }
     config.join_name_servers();
@@ -67,7 +68,8 @@ fn patched(
     patch::apply(context.patches, &mut config).map(|()| config)
 }
 
-/// The API server of an IPv6-only node exits with the default subnets, which are IPv4.
+/// Whether the cluster needs IPv6 pod and service subnets. The API server of an IPv6-only node
+/// exits with the default subnets, which are IPv4.
 fn needs_ipv6_defaults(context: &NodeContext, cluster: &Cluster, secrets: &Secrets) -> bool {
     let nodes: Option<IpNet> = cluster.node_subnet.map(|subnet| subnet.0);
     nodes.is_some_and(|nodes| nodes.addr().is_ipv6())

@@ -1,6 +1,7 @@
-//! What a running cluster cannot change, as a config of either shape has it.
+//! Compares the settings and secrets that a running cluster cannot change.
 //!
-//! Talos 1.14 moves most of the v1alpha1 document into documents of their own.
+//! Talos 1.14 moves most of the v1alpha1 document into separate documents, so each setting is read
+//! from either shape.
 
 use std::rc::Rc;
 
@@ -9,7 +10,8 @@ use super::patch::{self, Patch};
 use crate::error::Location;
 use crate::yaml::Value;
 
-/// A setting's path in the v1alpha1 document, and the kind and key that succeed it.
+/// A setting's path in the v1alpha1 document, and the document kind and key that replace that path
+/// in Talos 1.14.
 type Setting = (&'static [&'static str], &'static str, &'static str);
 
 const NAME: Setting = (&["cluster", "clusterName"], "KubeClusterConfig", "clusterName");
@@ -17,7 +19,7 @@ const KUBELET_IMAGE: Setting = (&["machine", "kubelet", "image"], "KubeletConfig
 const API_SERVER_IMAGE: Setting =
     (&["cluster", "apiServer", "image"], "KubeAPIServerConfig", "image");
 
-/// What a cluster is founded with, and breaks without.
+/// The settings that are fixed when a cluster is created. Changing one breaks the cluster.
 const FIXED: [(&str, Setting); 5] = [
     ("endpoint", (&["cluster", "controlPlane", "endpoint"], "KubeClusterConfig", "endpoint")),
     ("name", NAME),
@@ -38,7 +40,7 @@ const KEY_DOCUMENTS: [&str; 5] = [
     "KubeServiceAccountConfig",
 ];
 
-/// Each authority, key and token of a config, with its name in the secrets file.
+/// The path of each CA, key and token in a config, with its name in the secrets file.
 const SECRETS: [(&[&str], &str); 11] = [
     (&["machine", "token"], "trustdinfo.token"),
     (&["machine", "ca"], "certs.os"),
@@ -56,15 +58,15 @@ const AESCBC: &str = "secrets.aescbcencryptionsecret";
 
 /// A secret that differs between two configs.
 pub struct ChangedSecret {
-    /// Its path in a config, or the kind of its document.
+    /// The secret's path in a config, or the kind of its document.
     pub field: String,
-    /// Its name in the secrets file.
+    /// The secret's name in the secrets file.
     pub source: Option<&'static str>,
     /// Where a patch sets the new value, if one does.
     pub patched_at: Option<Location>,
 }
 
-/// One that has a value in both configs, and not the same.
+/// A setting that both configs have, with different values.
 pub struct Difference {
     pub what: &'static str,
     pub from: String,
@@ -100,7 +102,8 @@ pub fn kubelet_version(config: &MachineConfig) -> Option<String> {
 pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Difference> {
     let compare =
         |(what, setting)| difference(what, [old, new].map(|config| read(config, setting)));
-    // Kubernetes has never started with subnets that cannot work, so nothing depends on them.
+    // If the old subnets cannot work, Kubernetes has never started with them. Nothing depends on
+    // them, so they may change.
     let matters =
         |changed: &Difference| !(changed.what.ends_with("subnets") && subnets::cannot_work(old));
     FIXED.into_iter().filter_map(compare).filter(matters).collect()
@@ -111,13 +114,13 @@ pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Di
     [KUBELET_IMAGE, API_SERVER_IMAGE].into_iter().find_map(compare)
 }
 
-/// A document of the 1.14 shape that defines the cluster, and that `new` would take away.
+/// Finds a Talos 1.14 document that defines the cluster, and that `old` has but `new` lacks.
 pub fn lost_document(old: &MachineConfig, new: &MachineConfig) -> Option<&'static str> {
     let mut kinds = ["KubeClusterConfig"].into_iter().chain(KEY_DOCUMENTS);
     kinds.find(|kind| old.document(kind).is_some() && new.document(kind).is_none())
 }
 
-/// `patches` are those that `new` was made with.
+/// Lists the secrets that differ. `patches` are the patches that `new` was made with.
 pub fn changed_secrets(
     old: &MachineConfig,
     new: &MachineConfig,
@@ -131,7 +134,8 @@ pub fn changed_secrets(
     let fields = SECRETS.into_iter().filter(|&(path, source)| {
         let [from, to] =
             [old, new].map(|config| parts(config, path).map(Option::unwrap_or_default));
-        // Beside the secretbox key, this one only lets the API server read older Secrets.
+        // Adding the AES-CBC key is harmless. Beside the secretbox key, it only lets the API server
+        // read older Secrets.
         let is_added_for_reading = source == AESCBC && from.concat().is_empty();
         from != to && !is_added_for_reading
     });

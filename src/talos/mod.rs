@@ -1,4 +1,5 @@
-//! What talosctl knows: secrets, machine configs, patches and the API. It is handed finished values.
+//! Everything about Talos itself: secrets, machine configs, patches and the API. It does the work
+//! of talosctl, on values that its callers have already resolved.
 
 mod admin;
 pub mod api;

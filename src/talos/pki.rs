@@ -1,4 +1,4 @@
-//! Keys and certificates, in the encodings that Talos parses.
+//! Makes keys and certificates, in the encodings that Talos parses.
 
 use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
@@ -14,10 +14,10 @@ use time::{Duration, OffsetDateTime};
 use crate::error::{Error, Result};
 use crate::secret::Secret;
 
-/// Nodes boot with wrong clocks.
+/// Certificates are valid from this long ago, because nodes often boot with a wrong clock.
 const BACKDATING: Duration = Duration::days(1);
 
-/// Each is the standard base64 of a whole PEM text.
+/// A certificate and its private key. Each is the standard base64 of a whole PEM text.
 #[derive(Clone, Deserialize)]
 pub struct Pair {
     #[serde(alias = "cert")]
@@ -45,7 +45,8 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     pem::parse(BASE64_STANDARD.decode(text.trim()).ok()?).ok().map(pem::Pem::into_contents)
 }
 
-/// Talos picks its parser by the PEM label, and older nodes know only these three.
+/// Generates a key. Talos picks its parser by the PEM label, and older nodes know only the three
+/// labels used here.
 pub fn new_key(kind: KeyKind) -> Result<Secret> {
     Ok(Secret::new(match kind {
         KeyKind::Ed25519 => {
@@ -111,7 +112,8 @@ impl Pair {
         Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })
     }
 
-    /// talosctl does not notice a mismatch; a node would, after it is installed.
+    /// Checks that the key belongs to the certificate. talosctl does not notice a mismatch, and a
+    /// node would fail only after it is installed.
     pub fn check(&self) -> Result<()> {
         let der = certificate(&self.crt)?;
         let (_, certificate) = x509_parser::parse_x509_certificate(&der)
@@ -124,7 +126,8 @@ impl Pair {
         Ok(())
     }
 
-    /// A client certificate for one role. Talos demands that it be good for nothing else.
+    /// Issues a client certificate for one role. Talos requires that it be valid only for client
+    /// authentication.
     pub fn issue_client(&self, role: &str, user: Option<&str>, kind: KeyKind) -> Result<Self> {
         let issuer = Issuer::from_ca_cert_der(&certificate(&self.crt)?, load_key(&self.key)?)
             .map_err(crypto_failed)?;

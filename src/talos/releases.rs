@@ -1,14 +1,16 @@
-//! What each Talos release goes with.
+//! Which config contract and which Kubernetes versions go with each Talos release.
 
 use crate::error::{Error, Result};
 use crate::model::{KubernetesVersion, Minor, TalosVersion};
 
 pub const OLDEST_CONTRACT: Minor = Minor(1, 7);
-/// Later Talos versions still take this shape of config, and would split it into many documents.
+/// Later Talos versions still accept this contract's config. Their own contracts would split it
+/// into many documents.
 pub const NEWEST_CONTRACT: Minor = Minor(1, 12);
 pub const NEWEST_KNOWN: Minor = Minor(1, 14);
 
-/// From which Talos minor and patch on, the default Kubernetes has which patch.
+/// For each Talos minor version, pairs of a Talos patch number and the patch number of the default
+/// Kubernetes from that Talos patch on.
 const DEFAULT_PATCHES: [(u64, &[(u64, u64)]); 7] = [
     (7, &[(0, 0), (2, 1), (6, 3), (7, 5)]),
     (8, &[(0, 1), (2, 2), (4, 4)]),
@@ -19,14 +21,17 @@ const DEFAULT_PATCHES: [(u64, &[(u64, u64)]); 7] = [
     (13, &[(0, 0), (3, 1), (5, 2), (9, 3)]),
 ];
 
-/// Talos 1.7 came with Kubernetes 1.30, and they have moved in step since.
+/// Talos 1.7 came with Kubernetes 1.30, and each Talos minor version since has come with the next
+/// one.
 fn newest_kubernetes(talos: Minor) -> Minor {
     Minor(1, talos.1 + 23)
 }
 
-/// None for a Talos that is newer than we know.
+/// The Kubernetes version that talosctl would choose. None for a Talos version that is newer than
+/// we know.
 pub fn default_kubernetes(talos: &TalosVersion) -> Option<KubernetesVersion> {
-    // The only default that we know for 1.14 is a pre-release, so it gets 1.13's last.
+    // The only default that we know for Talos 1.14 is a pre-release, so use the last default of
+    // Talos 1.13.
     let (minor, patch) = match talos.minor() {
         NEWEST_KNOWN => (Minor(1, 13), u64::MAX),
         minor => (minor, talos.patch()),

@@ -1,5 +1,5 @@
-//! A cluster's secrets, in talosctl's own file format. The aliases are the names that Terraform's
-//! provider gives the same values.
+//! Generates, reads and checks a cluster's secrets, in talosctl's own file format. The serde
+//! aliases are the names that Talos's Terraform provider gives the same values.
 
 use aws_lc_rs::hmac;
 use base64::prelude::*;
@@ -33,7 +33,7 @@ pub(super) struct Tokens {
     pub bootstraptoken: Secret,
     #[serde(alias = "secretbox_encryption_secret")]
     pub secretboxencryptionsecret: Option<Secret>,
-    /// In clusters from before Talos 1.3, which need it to read their old Secrets.
+    /// Only clusters from before Talos 1.3 have this key. They need it to read their old Secrets.
     #[serde(alias = "aescbc_encryption_secret")]
     pub aescbcencryptionsecret: Option<Secret>,
 }
@@ -71,7 +71,8 @@ fn is_token(token: &Secret) -> bool {
     token.expose().split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
 }
 
-/// Go's decoder skips line breaks.
+/// Checks that a key is base64 of one of these lengths. Line breaks are allowed, because Go's
+/// decoder skips them.
 fn check_key(key: &Secret, lengths: &[usize]) -> Result<()> {
     let found = match BASE64_STANDARD.decode(key.expose().replace('\n', "")) {
         Ok(bytes) if lengths.contains(&bytes.len()) => return Ok(()),
@@ -85,7 +86,7 @@ fn require(is_met: bool, message: impl std::fmt::Display) -> Result<()> {
     if is_met { Ok(()) } else { Err(Error::input(message)) }
 }
 
-/// Six and sixteen lower-case letters and digits.
+/// Generates a token of six and sixteen lower-case letters or digits, joined by a dot.
 fn token() -> Result<String> {
     let number = u128::from_le_bytes(secret::random()?);
     let digits: String = (0..22)
@@ -136,7 +137,8 @@ impl Secrets {
         secrets.check(document).map(|()| secrets)
     }
 
-    /// A node takes a damaged value, and fails only once it is installed.
+    /// Checks every value now. A node would accept a damaged value, and fail only after it is
+    /// installed.
     fn check(&self, document: &Document) -> Result<()> {
         let Certs { etcd, k8s, k8saggregator, k8sserviceaccount, os } = &self.certs;
         let Tokens { bootstraptoken, secretboxencryptionsecret, aescbcencryptionsecret } =
@@ -181,7 +183,8 @@ impl Secrets {
         for (section, name, check) in checks {
             problems.keep(check.map_err(|error| blame(error, section, name).hint(RESTORE)));
         }
-        // Talos only compares this token, so a cluster works with one of any form.
+        // Talos only compares this token, so a cluster works with a token of any form. An unusual
+        // form gets only a warning.
         if problems.is_empty() && !is_token(trustd) {
             let doubt = Error::input(format!("it is not {TOKEN_FORM}, as talosctl makes it"))
                 .hint("if it was cut short, restore the file from your backup");
@@ -190,12 +193,13 @@ impl Secrets {
         problems.finish()
     }
 
-    /// What tells this cluster from a namesake, in labels and in the lock.
+    /// The id that tells this cluster from another with the same name, in labels and in the lock.
     pub fn cluster_id(&self) -> String {
         Digest::of(&self.cluster.id).short(16)
     }
 
-    /// A secret for one purpose, which tells nothing of the others.
+    /// Derives a secret for one purpose. It reveals nothing about the cluster's secrets or about
+    /// those for other purposes.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.cluster.secret.expose().as_bytes());
         let tag = hmac::sign(&key, format!("talosimg {purpose}").as_bytes());

@@ -1,6 +1,6 @@
-//! A tree to typed values, with errors that point at the text.
+//! Deserializes a YAML tree into typed values, with errors that point into the source text.
 //!
-//! The wanted type decides what a scalar means, so `1.10` stays `1.10` where text is expected.
+//! The target type decides what a scalar means, so `1.10` stays `1.10` where text is expected.
 
 use std::fmt::{self, Display};
 use std::ops::Range;

@@ -1,5 +1,5 @@
-//! Writes YAML byte for byte as Go's library does. Schematic ids are hashes of this text, so no
-//! YAML crate's formatting may stand in for it.
+//! Writes YAML byte for byte as Go's library does. A schematic's id is the hash of this text, so no
+//! YAML crate with its own formatting can replace this module.
 
 use super::{Value, scalar};
 
@@ -17,7 +17,8 @@ pub fn emit(value: &Value) -> String {
 struct Emitter(String);
 
 impl Emitter {
-    /// Writes from the current column. Later lines get `indent`; its container has `outer`.
+    /// Writes `value` from the current column. Its later lines are indented by `indent`, and its
+    /// container is indented by `outer`.
     fn value(&mut self, value: &Value, indent: usize, outer: usize) {
         match value {
             Value::Null => self.0 += "null",
@@ -165,7 +166,8 @@ fn is_printable(c: char) -> bool {
 }
 
 fn double_quoted(text: &str) -> String {
-    // Go tests the start of the string for a byte order mark where it means each character.
+    // This copies a bug in Go's library. It means to test each character for a byte order mark, but
+    // always tests the string's first one.
     let escape_all = text.starts_with('\u{FEFF}');
     let mut quoted = String::from('"');
     for c in text.chars() {
@@ -186,7 +188,7 @@ fn double_quoted(text: &str) -> String {
     quoted + "\""
 }
 
-/// Go's shortest `%g`.
+/// Formats a float as Go's `%g` does with the shortest precision.
 fn float(number: f64) -> String {
     if number.is_nan() {
         return ".nan".into();

@@ -1,4 +1,4 @@
-//! YAML as users save it, read the way Talos's Go tools read it.
+//! Reads and writes YAML the way Talos's Go tools do, and remembers where each value was written.
 
 mod decode;
 mod emit;
@@ -36,7 +36,7 @@ pub enum Value {
     Map(Vec<(Value, Value)>),
 }
 
-/// One YAML or JSON document, with the place of every value.
+/// One YAML or JSON document, with the location of every value.
 #[derive(Clone)]
 pub struct Document {
     source: Arc<SourceText>,
@@ -48,7 +48,7 @@ impl Document {
         Self::parse(&path.display().to_string(), read_text(path)?)
     }
 
-    /// For a file with passwords, whose lines no error may show.
+    /// Reads a file that holds secrets. No error shows its lines.
     pub fn read_secret(path: &Path) -> Result<Self> {
         Self::parse_secret(path, read_text(path)?)
     }
@@ -57,7 +57,8 @@ impl Document {
         Self::of(SourceText { name: path.display().to_string(), text, holds_secrets: true })
     }
 
-    /// Every document that is not empty. Such files are patches and manifests, and may hold secrets.
+    /// Parses every document that is not empty. Files with several documents are patches and
+    /// manifests, so they are treated as holding secrets.
     pub fn parse_all(path: &Path, text: String) -> Result<Vec<Self>> {
         let source =
             Arc::new(SourceText { name: path.display().to_string(), text, holds_secrets: true });
@@ -74,7 +75,7 @@ impl Document {
         let source = Arc::new(source);
         let name = source.name.clone();
         let mut documents = tree::parse(&source)?;
-        // A closing `---` starts an empty document, which means nothing.
+        // A `---` at the end of the file starts an empty document, which is ignored.
         let first = documents.first().cloned();
         documents.retain(|document| !document.is_null());
         if let Some(second) = documents.get(1) {
@@ -100,8 +101,8 @@ impl Document {
         self.find(path).map(|(key, _)| self.place(key))
     }
 
-    /// Where `path` was written, in any item of the lists on the way. With a `value`, it is the
-    /// place of that scalar, at `path` or below it.
+    /// Finds where `path` was written, looking into every item of the lists on the way. With a
+    /// `value`, it finds that scalar at or below `path`.
     pub fn search(&self, path: &[&str], value: Option<&str>) -> Option<Location> {
         fn below<'a>(
             (key, node): (&'a Node, &'a Node),
@@ -132,7 +133,7 @@ impl Document {
         self.find(path).map(|(_, node)| Self { source: self.source.clone(), root: node.clone() })
     }
 
-    /// The text and place of each item of the list at `path`.
+    /// The text and location of each item of the list at `path`.
     pub fn locate_items(&self, path: &[&str]) -> Vec<(String, Location)> {
         self.items(path)
             .iter()
@@ -149,7 +150,8 @@ impl Document {
         items.map(|item| Self { source: self.source.clone(), root: item.clone() }).collect()
     }
 
-    /// The whole document, to be passed on to Talos, and its place.
+    /// The whole document and its location. Scalars keep their spelling, so the value can be passed
+    /// on to Talos.
     pub fn as_written(&self) -> (Value, Location) {
         (Value::as_written(&self.root), self.place(&self.root))
     }
@@ -159,8 +161,8 @@ impl Document {
         self.find(path).map(|(_, value)| Value::of(value))
     }
 
-    /// The whole document, with every scalar as the text that was written: a password `0123` is
-    /// not the number 83.
+    /// The whole document, with every scalar as the text that was written. So the password `0123`
+    /// does not become the number 83.
     pub fn as_text(&self) -> serde_json::Value {
         fn convert(node: &Node) -> serde_json::Value {
             match &node.content {

@@ -1,4 +1,4 @@
-//! YAML that is written as a block of text inside another file.
+//! Parses YAML that is written as a block of text inside another YAML file.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,7 +8,8 @@ use super::tree::{Content, Node};
 use crate::error::{Location, Result};
 
 impl Document {
-    /// Every document of `text`, which is the scalar at `place`. Their places are in that file.
+    /// Parses every document of `text`, which is the scalar at `place`. The documents' locations
+    /// point into the outer file.
     pub fn parse_nested(text: String, place: &Location) -> Result<Vec<Self>> {
         let lines = Lines::pair(&text, place);
         let mut documents = Self::parse_all(Path::new(""), text).map_err(|mut error| {
@@ -26,14 +27,16 @@ impl Document {
     }
 }
 
+/// Maps byte offsets in the nested text to byte offsets in the outer file.
 struct Lines {
-    /// Each line's bytes in the text, and where it starts in the file.
+    /// For each line, its range in the nested text and its start in the outer file.
     paired: Vec<(Range<usize>, usize)>,
     scalar: usize,
 }
 
 impl Lines {
-    /// Pairing ends at a line that the file spells in another way, such as with an escape.
+    /// Finds each line of `text` in the outer file. It stops at a line that the file spells
+    /// differently, for example with an escape.
     fn pair(text: &str, place: &Location) -> Self {
         let (mut paired, mut inner, mut outer) = (Vec::new(), 0, place.bytes.start);
         for line in text.split('\n') {

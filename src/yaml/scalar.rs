@@ -1,4 +1,4 @@
-//! What a plain scalar means to Go's YAML library, which mixes YAML 1.1 and 1.2.
+//! Resolves a plain scalar as Go's YAML library does, which mixes YAML 1.1 and 1.2.
 
 use super::Value;
 
@@ -61,7 +61,7 @@ fn integer(text: &str) -> Option<Value> {
     (value >= i64::MIN.into()).then_some(Value::Integer(value))
 }
 
-/// Rust's parser also takes `inf` and `nan`, which are not finite and so drop out.
+/// Rust's parser also accepts `inf` and `nan`, which YAML does not. The filter removes them.
 fn float(text: &str) -> Option<Value> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
 }

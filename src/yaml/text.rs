@@ -1,4 +1,4 @@
-//! Bytes to text, for files saved by any editor or shell.
+//! Reads a text file in any encoding that an editor or a shell usually saves.
 
 use std::fs::File;
 use std::io::Read;

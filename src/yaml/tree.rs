@@ -1,4 +1,5 @@
-//! Parser events to a tree, with aliases and merge keys expanded within limits.
+//! Builds a tree from the parser's events. It expands aliases and merge keys, within limits on size
+//! and depth.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -22,7 +23,7 @@ pub struct Node {
 
 #[derive(Clone)]
 pub enum Content {
-    /// Only a plain scalar can stand for anything but a string.
+    /// A scalar that is not `plain` is always a string.
     Scalar {
         text: String,
         plain: bool,
@@ -47,7 +48,7 @@ impl Node {
         self.plain_text().is_some_and(scalar::is_null)
     }
 
-    /// Its weight and its depth.
+    /// Returns the node's weight and its depth.
     fn measure(&self) -> (usize, usize) {
         let add = |(weight, depth): (usize, usize), child: &Node| {
             let (child_weight, child_depth) = child.measure();
@@ -141,7 +142,8 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Text that is copied from a web page has such spaces, and YAML reads them as letters.
+    /// Refuses a character that looks like a space at the edge of a key or value. Text copied from
+    /// a web page often has one, and YAML would read it as a letter.
     fn refuse_false_space(&self, text: &str, at: &Range<usize>) -> Result<()> {
         let after_key = text.split_once(':').filter(|(key, _)| !key.contains(' '));
         let starts = [Some(text), text.strip_prefix('-'), after_key.map(|(_, rest)| rest)];
@@ -194,7 +196,8 @@ impl<'a> Builder<'a> {
         Ok(entries)
     }
 
-    /// Our parser gives a block that the file's end cuts off a final newline. Go's does not.
+    /// Removes the newline that the parser adds to a block scalar when the file ends without one.
+    /// Go's parser adds none.
     fn as_go_ends_it<'t>(&self, text: &'t str, style: ScalarStyle, end: usize) -> &'t str {
         let source = &self.source.text;
         let is_cut_off = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. })

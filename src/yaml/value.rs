@@ -1,4 +1,4 @@
-//! Free-form YAML data.
+//! The methods of [`Value`].
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -11,11 +11,12 @@ impl Value {
         Self::convert(node, scalar::resolve)
     }
 
-    /// Keeps each scalar that would not be written back the same.
+    /// Like `of`, but a scalar that would be written back differently keeps its spelling.
     pub(super) fn as_written(node: &Node) -> Self {
         Self::convert(node, |text| match scalar::resolve(text) {
             value @ (Self::Null | Self::String(_)) => value,
-            // Talos panics when it copies a config that holds a timestamp, so it goes as text.
+            // Talos panics when it copies a config that holds a timestamp, so a timestamp becomes a
+            // string.
             Self::Timestamp(_) => text.into(),
             value if value.text() == text => value,
             _ => Self::Verbatim(text.into()),
@@ -49,7 +50,7 @@ impl Value {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    /// As a field that holds a switch would read it.
+    /// Reads the value as a boolean field would, so `yes` and `on` count too.
     pub fn as_bool(&self) -> Option<bool> {
         match self {
             Self::Bool(flag) => Some(*flag),
@@ -58,7 +59,8 @@ impl Value {
         }
     }
 
-    /// A text that two values share if they differ only in the order of their keys.
+    /// Returns a text for comparing values. Two values get the same text if they differ only in the
+    /// order of their keys.
     pub fn canonical(&self) -> String {
         match self {
             Self::List(items) => {
@@ -76,7 +78,7 @@ impl Value {
         }
     }
 
-    /// As a field that holds text would read it.
+    /// Reads the value as a string field would.
     pub fn text(&self) -> String {
         self.as_str().map_or_else(|| super::emit(self).trim_end().into(), String::from)
     }
@@ -126,7 +128,7 @@ impl Value {
         Some(entries.remove(at).1)
     }
 
-    /// Does nothing unless this is a map.
+    /// Sets a key of a map. It does nothing if this value is not a map.
     pub fn set(&mut self, key: &str, value: Self) {
         match (self.position(key), self) {
             (Some(at), Self::Map(entries)) => entries[at].1 = value,
@@ -173,7 +175,8 @@ impl Value {
     }
 }
 
-/// Runs of digits compare as numbers, and letters come last except straight after a digit.
+/// Go's order of string keys. Runs of digits compare as numbers. Letters sort after other
+/// characters, except straight after a digit.
 fn natural_order(left: &str, right: &str) -> Ordering {
     let Some(((at, a), b)) = left.char_indices().zip(right.chars()).find(|((_, a), b)| a != b)
     else {

@@ -1,4 +1,4 @@
-//! Making one file.
+//! Makes one output file.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub fn make(fetcher: &Fetcher, job: &Job, output: &Path) -> Result<Source> {
         return Ok(source);
     }
     let stage = StagingDir::beside(output)?;
-    // A parallel run may have made it while we waited for the stage.
+    // A parallel run may have made the file while we waited for the staging folder.
     if let Some(source) = up_to_date() {
         return Ok(source);
     }
@@ -42,7 +42,7 @@ pub fn make(fetcher: &Fetcher, job: &Job, output: &Path) -> Result<Source> {
     Ok(source)
 }
 
-/// Leaves the job's result in `stage`.
+/// Runs the job, and leaves its result in `staging`.
 pub fn prepare(
     fetcher: &Fetcher,
     job: &Job,
@@ -94,7 +94,7 @@ struct Workshop<'a> {
 
 impl Workshop<'_> {
     fn reformat(&self, raw: StagedFile, job: &Job) -> Result<StagedFile> {
-        // A vmdk records the name that it was made under.
+        // A vmdk contains the file name that it was created with, so use the final name.
         let (format, name) = (job.format, &job.file_name);
         match Driver::writing(format) {
             Some(driver) => self.convert(&raw, Driver::RAW, driver, name),

@@ -1,4 +1,4 @@
-//! `build`: check everything, then make the files side by side.
+//! Builds image files. It checks every definition first, and then makes the files in parallel.
 
 mod make;
 mod payload;
@@ -47,15 +47,15 @@ impl Job {
     }
 }
 
-/// Checked work, ready to run.
+/// The jobs of a build, checked and ready to run.
 pub struct Plan {
     pub jobs: Vec<Job>,
     pub lock_entries: LockEntries,
 }
 
 impl Plan {
-    /// Resolves and checks every definition. The Factory hears only of those for which
-    /// `is_at_hand` is false of some job.
+    /// Resolves and checks every definition. A definition is checked against the Factory only if
+    /// `is_available` is false for one of its jobs.
     pub async fn new(
         fetcher: &Fetcher,
         definitions: &[Definition],
@@ -111,7 +111,7 @@ async fn resolve(
     Ok(Arc::new(release))
 }
 
-/// Returns what was made, and what went wrong with the rest.
+/// Returns the artifacts that were made, and the errors of the jobs that failed.
 pub async fn build(
     fetcher: &Arc<Fetcher>,
     definitions: &[Definition],
@@ -147,7 +147,7 @@ pub async fn build(
     Ok((artifacts, problems.finish()))
 }
 
-/// Looks at each local disk, and for the programs that the jobs need.
+/// Inspects each local disk, and checks that qemu-img is installed if a job needs it.
 pub async fn check_tools(jobs: impl IntoIterator<Item = &Job>) -> Result<()> {
     if error::all(jobs.into_iter().map(needs_qemu_img))?.contains(&true) {
         qemu_img::require().await?;

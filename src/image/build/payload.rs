@@ -1,4 +1,5 @@
-//! The file that a cloud is sent: made only if one asks for it, and then only once.
+//! The file that is uploaded to a cloud. It is made when the first cloud asks for it, and then
+//! shared.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -24,7 +25,7 @@ const HASHES: [(&str, &Algorithm); 3] =
 pub struct Payload {
     fetcher: Arc<Fetcher>,
     pub job: Job,
-    /// What a local disk was when its identity was taken.
+    /// The digest that a local disk had when the image's id was computed.
     local_digest: Option<Digest>,
     prepared: OnceCell<Result<Prepared>>,
     hashes: [OnceCell<Result<String>>; HASHES.len()],
@@ -33,10 +34,10 @@ pub struct Payload {
 #[derive(Clone)]
 pub struct Prepared {
     pub file: SharedFile,
-    /// The size of the disk inside it.
+    /// The size of the disk that `file` holds.
     pub disk_bytes: u64,
     pub source: Source,
-    /// The disk inside it, if it is packed.
+    /// The raw disk, if `file` is compressed.
     unpacked: Option<SharedFile>,
 }
 
@@ -51,12 +52,13 @@ impl Payload {
         self.prepared.get_or_init(make).await.clone()
     }
 
-    /// What it was made from, if it was made.
+    /// What the file was made from. None if it has not been made.
     pub fn source(&self) -> Option<&Source> {
         self.prepared.get()?.as_ref().ok().map(|prepared| &prepared.source)
     }
 
-    /// The hex digest, by `sha256`, `sha384` or `sha512`, of the bytes that end up in the cloud.
+    /// The hex digest of the bytes that the cloud ends up storing. `name` is `sha256`, `sha384` or
+    /// `sha512`.
     pub async fn hash(&self, name: &str) -> Result<String> {
         let Some(((_, algorithm), cell)) =
             HASHES.iter().zip(&self.hashes).find(|((known, _), _)| *known == name)
@@ -87,7 +89,8 @@ fn prepare(fetcher: &Fetcher, job: &Job, local_digest: Option<Digest>) -> Result
         let raw = SharedFile::new(raw)?;
         return Ok(Prepared { file, disk_bytes: raw.size, source, unpacked: Some(raw) });
     }
-    // No cloud is told a format on the strength of a file's name.
+    // Check the format by the file's contents. A name is not enough to tell a cloud what the file
+    // is.
     let disk_bytes = match (job.format, disk::disk_format(&head)) {
         (Format::Raw, Ok(DiskFormat::Raw)) => file.size,
         (Format::Qcow2, Ok(DiskFormat::Qcow2)) => disk::qcow2_size(&head)?,

@@ -1,4 +1,4 @@
-//! Which files a definition comes to, and how each is made. No I/O.
+//! Decides which files a definition needs, and how each is made. It does no I/O.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub enum Input {
 pub enum Method {
     Copy,
     Unpack,
-    /// Unpack, then work on the disk locally.
+    /// Unpack the disk, grow it to this size if there is one, and convert it locally.
     Convert(Option<ByteSize>),
 }
 
@@ -69,7 +69,8 @@ pub fn from_factory(definition: &Definition, release: &Arc<Release>) -> Result<V
     error::all(jobs).map(|jobs| jobs.concat())
 }
 
-/// For each file of a format: how its name ends, the Factory's file, and what is done with that.
+/// Lists the files of a format. Each entry has the suffix of the output's name, the Factory's file,
+/// and the method that turns one into the other.
 fn parts(
     variant: Variant,
     format: Format,
@@ -78,8 +79,9 @@ fn parts(
     let Variant { platform, arch, secureboot } = variant;
     let copied = |suffix: &str, file| (suffix.to_owned(), file, Method::Copy);
     let disk = |ending: &str, method| (format!(".{format}"), format!("{variant}.{ending}"), method);
-    // The Factory gives qemu-img the options of the platform's own format. qemu-img refuses
-    // Azure's for a qcow2, and every other platform's for a VHD, even where they are empty.
+    // The Factory always passes qemu-img the options of the platform's own format. qemu-img refuses
+    // Azure's options for a qcow2. It refuses every other platform's options for a VHD, even if
+    // they are empty. So these cases are converted locally.
     let clashes = match format {
         Format::Qcow2 => platform.format() == Format::Vhd,
         Format::Vhd => platform.format() != Format::Vhd,
@@ -90,7 +92,7 @@ fn parts(
         return Ok(vec![disk("raw.xz", Method::Convert(size))]);
     }
     Ok(match format {
-        // Fetched as xz for its checksums, which these formats lack.
+        // These formats have no checksums, so fetch them as xz, which does.
         Format::Raw | Format::Qcow2 | Format::Vhd => {
             vec![disk(&format!("{format}.xz"), Method::Unpack)]
         }

@@ -1,4 +1,5 @@
-//! Knowing that an output is up to date without reading it.
+//! Stamps record what each output was made from. With one, a build can tell that the output is up
+//! to date without reading it.
 
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -16,7 +17,7 @@ use crate::image::factory::Network;
 use crate::image::{Fetcher, Source};
 use crate::model::Fingerprint;
 
-/// Raised whenever the same job would now write other bytes.
+/// Increase this whenever a change makes the same job write different bytes.
 const RECIPE_REVISION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +44,8 @@ impl Record for Stamp {
     }
 }
 
-/// Changes whenever the file does. No program can set the change time back.
+/// Returns a text that changes whenever the file does. It uses the change time, because no program
+/// can set that back.
 fn state(path: &Path) -> Result<String> {
     let file = fs::metadata(path).cannot("read", path)?;
     Ok(format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
@@ -53,7 +55,7 @@ fn key(output: &Path) -> Result<String> {
     Ok(fs::canonicalize(output).cannot("find", output)?.display().to_string())
 }
 
-/// Everything but the downloaded bytes that decides what `job` writes.
+/// Describes everything that decides what `job` writes, except the downloaded bytes.
 pub fn recipe(fetcher: &Fetcher, job: &Job) -> Result<String> {
     let input = match &job.input {
         Input::Asset(asset) => asset.url(&fetcher.factory).into(),
@@ -62,7 +64,7 @@ pub fn recipe(fetcher: &Fetcher, job: &Job) -> Result<String> {
     Ok(format!("{RECIPE_REVISION} {input} {} {:?}", job.format, job.method))
 }
 
-/// What `output` was made from, if making it again would change nothing.
+/// If `output` is up to date, returns what it was made from.
 pub fn current(fetcher: &Fetcher, job: &Job, output: &Path) -> Option<Source> {
     let mut stamp: Stamp = fetcher.cache.get(&key(output).ok()?)?;
     let expected = job.asset().and_then(|asset| fetcher.expected(asset));
@@ -81,7 +83,7 @@ pub fn current(fetcher: &Fetcher, job: &Job, output: &Path) -> Option<Source> {
     is_current.then_some(Source { url: stamp.url, content: stamp.content, cached: true })
 }
 
-/// Whether `output` exists, and is not known to be as we wrote it.
+/// Whether `output` exists, and either talosimg did not write it or it has changed since.
 pub fn is_foreign(fetcher: &Fetcher, output: &Path) -> bool {
     let (Ok(key), Ok(state)) = (key(output), state(output)) else { return false };
     fetcher.cache.get::<Stamp>(&key).is_none_or(|stamp| stamp.state != state)

@@ -1,4 +1,5 @@
-//! The download cache. It is private and disposable, and parallel processes share it.
+//! The download cache. Its layout is private, and it can be deleted at any time. Parallel processes
+//! share it.
 //!
 //! ```text
 //! v1/lock         shared while in use, exclusive to prune
@@ -58,6 +59,7 @@ impl Record for Downloaded {
     }
 }
 
+/// A reply of the Factory, kept for when it cannot be reached. `question` identifies the request.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answer {
     pub question: String,
@@ -81,7 +83,8 @@ pub struct Cache {
     _lock: File,
 }
 
-/// `chosen`, or else the user's cache folder.
+/// Returns the cache's folder: `chosen`, or else `TALOSIMG_CACHE_DIR`, or else a folder in the
+/// user's cache.
 pub fn locate(chosen: Option<&Path>) -> Result<PathBuf> {
     let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
     let xdg = env("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -152,14 +155,14 @@ impl Cache {
         self.put(&Downloaded { url: key.into(), content, secret: false })
     }
 
-    /// A damaged one counts as absent.
+    /// Reads a file that `put_bytes` stored. A damaged file counts as absent.
     pub fn recall(&self, key: &str) -> Option<Bytes> {
         let content = self.get::<Downloaded>(key)?.content;
         let bytes = self.has(content).then(|| fs::read(self.blob_path(content.sha256)))?.ok()?;
         (Digest::of(&bytes) == content.sha256).then(|| bytes.into())
     }
 
-    /// Room to prepare whatever `key` names, held by one process at a time.
+    /// Returns a staging folder for whatever `key` names. One process at a time can hold it.
     pub fn stage(&self, key: &str) -> Result<StagingDir> {
         StagingDir::beside(&self.blob_path(Digest::of(key)))
     }
@@ -169,7 +172,8 @@ fn read_record<R: Record>(path: &Path) -> Option<R> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-/// Pruning goes by modification time, since many systems keep no access time.
+/// Records a use in the file's modification time, which pruning reads. Many systems keep no access
+/// time.
 fn mark_used(path: &Path) {
     File::open(path).and_then(|file| file.set_modified(SystemTime::now())).ok();
 }

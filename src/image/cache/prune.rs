@@ -1,4 +1,4 @@
-//! Removing what has not been used for a while.
+//! Removes what has not been used for a while from the cache.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -13,12 +13,13 @@ use crate::model::Digest;
 
 #[derive(Default, Serialize)]
 pub struct Pruned {
-    /// How many downloads.
+    /// The number of downloads that were removed.
     pub removed: u64,
     pub size: u64,
 }
 
-/// Removes what killed runs left, and all that went unused for `idle` except `spared` blobs.
+/// Removes what killed runs left behind, and everything that has been unused for `idle`. The blobs
+/// in `spared` stay.
 pub fn prune(dir: &Path, idle: Duration, spared: &[Digest]) -> Result<Pruned> {
     let cache = Cache::lock(dir, File::try_lock)?;
     let mut pruned = Pruned::default();
@@ -31,7 +32,7 @@ pub fn prune(dir: &Path, idle: Duration, spared: &[Digest]) -> Result<Pruned> {
             let is_due = match folder {
                 _ if name.ends_with(".partial") => true,
                 BLOBS => is_idle && name.parse().is_ok_and(|digest| !spared.contains(&digest)),
-                // A record lives as long as its blob, which went first.
+                // A download's record stays as long as its blob does. The blobs were pruned first.
                 Downloaded::FOLDER => super::read_record::<Downloaded>(&path)
                     .is_none_or(|record| !cache.blob_path(record.content.sha256).exists()),
                 _ => is_idle,

@@ -1,4 +1,4 @@
-//! Reading tar archives as streams.
+//! Reads tar archives as streams.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use super::{Sink, damaged};
 use crate::error::Error;
 
-/// The tar crate holds long names and sparse maps in memory, however long they claim to be.
+/// Limits one entry's headers. The tar crate reads long names and sparse maps into memory, however
+/// long they claim to be.
 const MAX_HEADER_BYTES: u64 = 8 << 20;
 
 /// Calls `visit` with the name and contents of each file, then reads `input` to its end so that

@@ -1,7 +1,7 @@
-//! Disk files: recognising, unpacking and packing them.
+//! Recognises, unpacks and compresses disk files.
 //!
-//! In this module a bare `io::Error` means that the data is damaged. Any other failure travels as
-//! one of our own errors inside it.
+//! In this module a plain `io::Error` means that the data is damaged. For any other failure, the
+//! `io::Error` wraps one of our own errors.
 
 pub mod archive;
 mod pack;
@@ -21,9 +21,9 @@ pub use self::sniff::{
 };
 pub use self::sparse::{Outline, Sink};
 
-/// About sixty times a Talos disk.
+/// This is about sixty times the size of a Talos disk.
 const MAX_DISK_BYTES: u64 = 256 << 30;
-/// Room for the dictionary of `xz -9` and the window of `zstd --long`.
+/// This is enough for the dictionary of `xz -9` and the window of `zstd --long`.
 const MAX_DECODER_BYTES: u64 = 128 << 20;
 /// liblzma counts its own state, of some 64 KiB, along with the dictionary.
 const MAX_XZ_BYTES: u64 = MAX_DECODER_BYTES + (1 << 20);
@@ -62,7 +62,7 @@ pub fn zstd_decoder<R: BufRead>(input: R) -> io::Result<zstd::Decoder<'static, R
     Ok(decoder)
 }
 
-/// It decodes one xz stream, and leaves what follows in `input`.
+/// Returns a decoder that reads one xz stream, and leaves whatever follows it in `input`.
 pub fn xz_decoder<R: BufRead>(input: R) -> io::Result<XzDecoder<R>> {
     Ok(XzDecoder::new_stream(input, Stream::new_stream_decoder(MAX_XZ_BYTES, 0)?))
 }

@@ -1,4 +1,4 @@
-//! Compressing a raw disk, for the formats that otherwise come packed from the Factory.
+//! Compresses a raw disk locally, into the formats that otherwise come compressed from the Factory.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -16,7 +16,7 @@ use crate::progress::Task;
 
 const XZ_THREADS: usize = 4;
 
-/// Packs `raw` as raw.xz, raw.zst, tar.gz or else raw.gz.
+/// Compresses `raw` as raw.xz, raw.zst or tar.gz. Any other format gives raw.gz.
 pub fn pack(raw: &StagedFile, format: Format, packed: &StagedFile, task: &Task) -> Result<()> {
     let file = File::open(&raw.path).cannot("read", &raw.path)?;
     let size = file.metadata().cannot("read", &raw.path)?.len();
@@ -28,7 +28,8 @@ pub fn pack(raw: &StagedFile, format: Format, packed: &StagedFile, task: &Task) 
 fn encode(mut disk: impl Read, size: u64, format: Format, out: impl Write) -> io::Result<()> {
     match format {
         Format::RawXz => {
-            // The Factory's settings, which give the blocks that we unpack fastest.
+            // These are the Factory's settings. They give the blocks that our decoder unpacks
+            // fastest.
             let threads = std::thread::available_parallelism()?.get().min(XZ_THREADS) as u32;
             let stream =
                 MtStreamBuilder::new().preset(0).check(Check::Crc64).threads(threads).encoder()?;
@@ -43,7 +44,7 @@ fn encode(mut disk: impl Read, size: u64, format: Format, out: impl Write) -> io
             encoder.finish().map(drop)
         }
         Format::TarGz => {
-            // Google Cloud takes only this name, in the GNU format.
+            // Google Cloud accepts only a GNU tar whose file is called `disk.raw`.
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(tar::EntryType::Regular);
             header.set_size(size);

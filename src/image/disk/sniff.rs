@@ -1,4 +1,5 @@
-//! What a file is, by its first bytes. Names lie: Proxmox users keep xz files called `.img`.
+//! Recognises a file by its first bytes. Its name is not reliable: Proxmox users, for example, keep
+//! xz files called `.img`.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,11 +9,12 @@ use std::path::Path;
 use super::{Packing, TAR_MAGIC, check_size};
 use crate::error::{Error, IoContext, Result};
 
-/// Far enough in to see an ISO's signature.
+/// This is enough to include an ISO's signature.
 pub const HEAD_BYTES: u64 = 33 << 10;
 const QCOW2_EXTERNAL_DATA: u64 = 1 << 2;
 
-/// Anything here would otherwise pass for a raw disk, and then fail to boot.
+/// The offset, magic bytes and name of each format that is refused. Such a file would otherwise be
+/// taken for a raw disk, and then fail to boot.
 const NOT_DISKS: [(usize, &[u8], &str); 11] = [
     (0, b"KDMV", "a VMDK file"),
     (0, b"# Disk DescriptorFile", "a VMDK descriptor"),
@@ -48,14 +50,14 @@ pub fn packing_of(head: &[u8]) -> Packing {
     }
 }
 
-/// A proxy's or captive portal's answer, in HTML, XML or JSON.
+/// Whether the file is HTML, XML or JSON, as a proxy or a captive portal sends.
 pub fn is_web_page(head: &[u8]) -> bool {
     let start = &head[..head.len().min(64)];
     let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     is_text && matches!(start.trim_ascii_start(), [b'<' | b'{', ..])
 }
 
-/// Refuses a raw disk whose ends show that it is something else, or only part of one.
+/// Refuses a raw disk that ends with a VHD footer, or that is truncated.
 pub fn check_raw(disk: &File, head: &[u8]) -> Result<()> {
     let size = disk.metadata().map_err(Error::failed)?.len();
     let mut footer = [0; 8];
@@ -100,7 +102,8 @@ pub fn disk_format(head: &[u8]) -> Result<DiskFormat> {
     Err(not_a_disk(other))
 }
 
-/// qemu-img would copy any file that the header names into the image.
+/// Refuses a qcow2 that is encrypted, too large, or refers to another file. qemu-img would copy any
+/// file that the header names into the image.
 fn check_qcow2(head: &[u8]) -> Result<()> {
     let field = |at, bytes| qcow2_field(head, at, bytes);
     let refusal = if field(8, 8)? != 0 {
@@ -116,7 +119,7 @@ fn check_qcow2(head: &[u8]) -> Result<()> {
         .hint("if you trust it, make it self-contained with `qemu-img convert -O qcow2`"))
 }
 
-/// The size of the disk that a qcow2 stands for.
+/// The virtual size of a qcow2.
 pub fn qcow2_size(head: &[u8]) -> Result<u64> {
     qcow2_field(head, 24, 8)
 }

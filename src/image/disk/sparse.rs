@@ -1,4 +1,4 @@
-//! Writing a disk with holes where it is zero.
+//! Writes a disk as a sparse file, with holes where it is zero.
 
 use std::io::{self, Read};
 use std::sync::Mutex;
@@ -13,13 +13,15 @@ const PAGE: usize = 4096;
 const BUFFER: usize = 256 << 10;
 static ZEROS: [u8; PAGE] = [0; PAGE];
 
-/// An empty file to unpack into, or none to only check the data. Threads may share it.
+/// Receives unpacked data. It writes the data to an empty file, or only inspects it if there is no
+/// file. Threads may share it.
 pub struct Sink<'a> {
     draft: Option<&'a StagedFile>,
     outline: Mutex<Outline>,
 }
 
-/// Enough of a disk to tell what it is, even if it was written to no file.
+/// The facts that identify a disk's format. They are collected even if the disk is not written to a
+/// file.
 #[derive(Clone, Default)]
 pub struct Outline {
     pub head: Vec<u8>,
@@ -28,7 +30,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// The writes come in any order, and runs of zeros may be left out.
+    /// Takes note of one write. Writes may come in any order, and runs of zeros may be left out.
     fn take_in(&mut self, offset: u64, bytes: &[u8]) {
         let end = offset + bytes.len() as u64;
         if end > self.size {
@@ -84,7 +86,7 @@ impl<'a> Sink<'a> {
     pub fn fill(&self, input: &mut (impl Read + ?Sized), mut offset: u64) -> io::Result<u64> {
         let mut buffer = vec![0; BUFFER];
         loop {
-            // Whole buffers keep our pages in step with the file system's.
+            // Fill the whole buffer, so that our pages stay aligned with the file system's.
             let mut filled = 0;
             while filled < BUFFER
                 && let count @ 1.. = input.read(&mut buffer[filled..])?
@@ -99,7 +101,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Gives the file its length, which a final hole would not.
+    /// Sets the file's length. A hole at the end would otherwise leave the file too short.
     pub fn finish(&self, size: u64) -> io::Result<()> {
         check_size(size)?;
         self.note(size, &[]);

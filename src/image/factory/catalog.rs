@@ -1,4 +1,4 @@
-//! What the Factory offers: versions, extensions and overlays.
+//! Lists what the Factory offers: versions, extensions and overlays.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::image::cache::Answer;
 use crate::model::{TalosVersion, VersionRequest};
 use crate::progress;
 
-/// Each listing as this run first got it, so that all its images see the same one.
+/// Each listing as this run first received it, so that all images of the run see the same listing.
 pub type Listings = Mutex<HashMap<Url, Result<String>>>;
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Overlay {
 }
 
 impl Factory {
-    /// Oldest first.
+    /// Lists the Talos versions, oldest first.
     pub async fn versions(&self) -> Result<Vec<TalosVersion>> {
         let names: Vec<String> = self.listing(self.url(&["versions"])).await?;
         let mut versions: Vec<TalosVersion> = names.iter().flat_map(|name| name.parse()).collect();
@@ -68,7 +68,8 @@ impl Factory {
         ))
     }
 
-    /// An answer that may be out of date cannot prove the user wrong.
+    /// If a cached listing was used because of an outage, adds that outage to `refusal`. The
+    /// listing may be out of date, so it does not prove that the user's input is wrong.
     pub fn doubt(&self, refusal: Error) -> Error {
         self.outage.get().cloned().into_iter().fold(refusal, Error::and)
     }
@@ -100,7 +101,7 @@ impl Factory {
         parse(&body?, &url)
     }
 
-    /// Asks the Factory, and falls back on its last answer.
+    /// Asks the Factory for a listing. If that fails transiently, it uses the cached listing.
     async fn fetch_listing<T: DeserializeOwned>(&self, url: &Url) -> Result<String> {
         let remembered = self.cache.get::<Answer>(url.as_str());
         let reply = match (remembered, self.network) {
@@ -124,7 +125,7 @@ impl Factory {
     }
 }
 
-/// How long a listing that we already have is worth waiting for.
+/// How long to wait for a fresh listing when the cache has an older one.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Go writes an empty list as `null`.

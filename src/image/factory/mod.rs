@@ -1,4 +1,5 @@
-//! The Image Factory's API, with its answers remembered for when it cannot be reached.
+//! A client for the Image Factory's API. It caches the answers, and uses them when the Factory
+//! cannot be reached.
 
 mod auth;
 mod catalog;
@@ -41,7 +42,7 @@ pub struct Factory {
     client: Client,
     cache: Arc<Cache>,
     listings: catalog::Listings,
-    /// Why an old listing had to stand in, if one did.
+    /// The failure that made this run use a cached listing, if there was one.
     outage: OnceLock<Error>,
 }
 
@@ -65,7 +66,7 @@ impl Factory {
         })
     }
 
-    /// The Factory as the registry in an installer reference.
+    /// The Factory's host, as the registry part of an installer reference.
     pub fn registry(&self) -> &str {
         self.base.authority()
     }
@@ -108,27 +109,30 @@ impl Factory {
         self.cache.get::<Answer>(&self.registration(written))?.body.parse().ok().map(SchematicId)
     }
 
-    /// Whether `id` is, without posting, certain to be what posting `written` would return.
+    /// Whether posting the schematic `written` is certain to return `id`. It finds out without
+    /// posting.
     pub async fn knows(&self, written: SchematicId, id: SchematicId) -> Result<bool> {
         let lacks_owner = self.auth.is_some() && id == written;
         Ok(self.registered(written) == Some(id)
             || !lacks_owner && self.schematic(id).await?.is_some())
     }
 
-    /// With authentication the id depends on who asks.
+    /// The cache key for the id of a posted schematic. It says whether the request was
+    /// authenticated, because the id then depends on the user.
     fn registration(&self, written: SchematicId) -> String {
         let asker = if self.auth.is_some() { "authenticated" } else { "anonymous" };
         format!("{} {written} {asker}", self.url(&["schematics"]))
     }
 
-    /// What is behind an id, if the cache knows.
+    /// The schematic with this id, if the cache has it.
     pub fn remembered_schematic(&self, id: SchematicId) -> Option<Result<Schematic>> {
         let answer = self.cache.get::<Answer>(self.schematic_url(id).as_str())?;
         Some(parse_stored(id, answer.body))
     }
 
-    /// What is behind an id. None if the Factory lacks it or is too old to tell; an inner error if
-    /// the text has keys that are newer than we are.
+    /// Fetches the schematic with this id. None if the Factory lacks it, or is too old to return
+    /// schematics. The inner error means that the schematic has keys that this talosimg does not
+    /// know.
     pub async fn schematic(&self, id: SchematicId) -> Result<Option<Result<Schematic>>> {
         if let Some(schematic) = self.remembered_schematic(id) {
             return Ok(Some(schematic));
@@ -141,7 +145,8 @@ impl Factory {
             }
             Err(failure) => return Err(explain(failure)),
         };
-        // An id is the digest of its text, so a matching answer is good for ever.
+        // An id is the digest of the schematic's text, so an answer that matches it can be cached
+        // for ever.
         if Digest::of(&body) == id.0 {
             self.cache.put(&Answer { question: url.into(), body: body.clone() })?;
         }
@@ -161,7 +166,8 @@ impl Factory {
         let url = self.url(&["v2", name, &id.to_string(), "manifests", &version.to_string()]);
         let request = self.request(Method::GET, &url)?.header_deadline(BUILD_DEADLINE);
         let request = request.header(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
-        // Once it is built the Factory redirects to its registry, which wants a token of its own.
+        // Once the installer is built, the Factory redirects to its registry. The registry wants
+        // its own token, so the redirect is taken as success and not followed.
         match Client::for_api(&Tls::default())?.send(&request).await {
             Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => Ok(false),
             Err(failure) if !failure.status().is_some_and(|status| status.is_redirection()) => {
@@ -179,13 +185,14 @@ impl Factory {
         }
     }
 
-    /// Starts one attempt at a download. The outer error is ours, the inner the network's.
+    /// Starts one attempt at a download. The outer error comes from `--offline` or a signal, and
+    /// the inner error from the network.
     pub async fn download(&self, url: &Url) -> Result<Result<Download, Failure>> {
         let request = self.request(Method::GET, url)?.header_deadline(BUILD_DEADLINE);
         crate::interrupt::abortable(Download::start(&self.client, &request)).await
     }
 
-    /// The remembered answers that concern one release, to carry across an air gap.
+    /// The cached answers that concern one release, for an air-gap bundle.
     pub fn answers_about(
         &self,
         version: &TalosVersion,
@@ -206,7 +213,7 @@ fn not_a_factory(error: Error, url: &Url) -> Error {
     error.context(url).hint("check that --factory-url names an Image Factory")
 }
 
-/// Adds the remedy to a failed request.
+/// Turns a failed request to the Factory into an error with a hint.
 pub fn explain(failure: Failure) -> Error {
     let hint = match (&*failure.cause, failure.status()) {
         (Cause::Unreachable(_), _) => format!("check the network, or {ALTERNATIVES}"),

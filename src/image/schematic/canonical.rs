@@ -1,4 +1,5 @@
-//! The text that the Factory hashes. The order of the fields is part of every id.
+//! Writes a schematic as the text that the Factory hashes. Every id depends on the order of the
+//! fields here.
 
 use super::{Meta, Schematic};
 use crate::yaml::{self, Value};
@@ -57,7 +58,8 @@ fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Value::Map(set_fields(fields))
 }
 
-/// Unset fields are left out, so that a field added later leaves old ids alone.
+/// Leaves out the fields that are not set, so that adding a field to the format does not change
+/// existing ids.
 fn set_fields<const N: usize>(fields: [(&str, Value); N]) -> Vec<(Value, Value)> {
     let is_set = |value: &Value| match value {
         Value::Null | Value::Bool(false) | Value::Integer(0) => false,

@@ -1,4 +1,4 @@
-//! Refuses now what the Factory would refuse only at download time.
+//! Checks a schematic early. The Factory would report these mistakes only at download time.
 
 use super::Schematic;
 use crate::error::{Error, Problems, Result};
@@ -7,7 +7,7 @@ use crate::suggest;
 
 pub const OVERLAYS_SINCE: Minor = Minor(1, 7);
 
-/// Old names that the Factory still takes, and the extension that each stands for.
+/// Old extension names that the Factory still accepts, each with the current name.
 const ALIASES: [(&str, &str); 11] = [
     ("amdgpu-firmware", "amdgpu"),
     ("gasket", "gasket-driver"),
@@ -22,6 +22,7 @@ const ALIASES: [(&str, &str); 11] = [
     ("xe-guest-utilities", "xen-guest-agent"),
 ];
 
+/// Refuses `feature` if `version` is older than `since`.
 pub fn needs(feature: &str, since: Minor, version: &TalosVersion) -> Result<()> {
     if version.minor() >= since {
         return Ok(());
@@ -35,7 +36,7 @@ impl Schematic {
         !self.overlay.name.is_empty()
     }
 
-    /// The checks that need no network.
+    /// Checks that the schematic suits this Talos version and architecture. It needs no network.
     pub fn check_fit(&self, version: &TalosVersion, arch: Arch) -> Result<()> {
         let mut problems = Problems::default();
         let at_overlay = |error: Error| error.at(self.places.overlay.clone());

@@ -1,4 +1,4 @@
-//! What flags and project keys add to a schematic.
+//! The changes that flags and project keys make to a schematic.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::error::{Error, Location, Result};
 use crate::suggest;
 use crate::yaml::{self, Value};
 
-/// Text, with its place if it came from a file.
+/// A text, with its location if it came from a file.
 pub type Written = (String, Option<Location>);
 
 #[derive(Clone, Default)]
@@ -71,7 +71,7 @@ impl Edits {
     }
 }
 
-/// The overlay's image and name.
+/// Returns the overlay's image and name.
 fn split_overlay(reference: &str) -> Result<(String, String)> {
     if let Some((image, name)) = reference.rsplit_once(':').filter(|(_, name)| !name.is_empty()) {
         return Ok((image.into(), name.into()));

@@ -1,4 +1,4 @@
-//! Image Factory schematics: their fields, their canonical text and so their id.
+//! Parses, edits and checks Image Factory schematics, and computes their ids.
 
 mod canonical;
 pub mod check;
@@ -31,7 +31,8 @@ pub struct Schematic {
 struct Overlay {
     image: String,
     name: String,
-    /// Filled from the document afterwards, since serde has no timestamps.
+    /// `Schematic::parse` fills this from the document, because serde cannot represent YAML's
+    /// timestamps.
     #[serde(deserialize_with = "skip_map")]
     options: Vec<(Value, Value)>,
 }
@@ -75,7 +76,7 @@ struct DiskImage {
     sector_size: u64,
 }
 
-/// Where the parts that later checks may refuse were written.
+/// Where some values were written, so that later checks can point at them.
 #[derive(Clone, Default)]
 struct Places {
     extensions: HashMap<String, Location>,
@@ -115,7 +116,7 @@ impl Schematic {
         Ok(schematic)
     }
 
-    /// The id that a Factory without authentication gives it.
+    /// The id that a Factory without authentication gives this schematic.
     pub fn id(&self) -> SchematicId {
         SchematicId(Digest::of(self.canonical()))
     }

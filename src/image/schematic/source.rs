@@ -1,4 +1,4 @@
-//! What `--schematic` names: a file, a preset or an id.
+//! Loads what `--schematic` names: a file, a preset or an id.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/schematics");
 #[derive(Clone)]
 pub enum Base {
     Known(Box<Schematic>),
-    /// Only the Factory knows what is in it.
+    /// A schematic whose contents only the Factory knows.
     Id(SchematicId),
 }
 
@@ -27,7 +27,7 @@ impl Default for Base {
 }
 
 impl Base {
-    /// A preset wins over a file of the same bare name, so that a name means one thing everywhere.
+    /// A preset wins over a file with the same name, so that a name means the same in every folder.
     pub fn load(reference: &str, dir: &Path) -> Result<Self> {
         let known = |schematic| Self::Known(Box::new(schematic));
         if let Some(found) = presets().find(|(name, _)| *name == reference) {

@@ -1,4 +1,5 @@
-//! The tar archives that list their files' digests: an OVA, and the installer's container image.
+//! Checks the tar archives that list their files' digests: an OVA, and the installer's container
+//! image.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,7 +17,7 @@ const MAX_FILES: usize = 1000;
 #[derive(Default)]
 struct Contents {
     digests: BTreeMap<String, Digest>,
-    /// Empty if there is none.
+    /// Empty if the archive has no manifest.
     manifest: Vec<u8>,
 }
 
@@ -44,7 +45,7 @@ impl Contents {
     }
 }
 
-/// Its manifest has lines such as `SHA256(disk.vmdk)= HEX`.
+/// An OVA's manifest has lines such as `SHA256(disk.vmdk)= HEX`.
 pub fn check_ova(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
     require(has_at(head, TAR_MAGIC.start, b"ustar"), "it is not an OVA")?;
     let contents = Contents::read(whole, |name| name.ends_with(".mf"))?;
@@ -61,8 +62,8 @@ pub fn check_ova(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
     Ok(())
 }
 
-/// It is in the form that `docker load` takes. The config is named `sha256:HEX`, and each layer
-/// `HEX.tar.gz`, after its own digest.
+/// The installer has the format that `docker load` reads. Its config is named `sha256:HEX` and each
+/// layer `HEX.tar.gz`, where HEX is the file's own digest.
 pub fn check_installer(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]

@@ -1,7 +1,7 @@
-//! An initramfs: cpio archives one after another, each plain or compressed.
+//! Checks an initramfs, which is a series of cpio archives, each plain or compressed.
 //!
-//! Talos puts microcode first and plain, then its own archive, then the extensions. The last two
-//! are xz before Talos 1.8, and zstd since.
+//! Talos puts uncompressed microcode first, then its own archive, then the extensions. The last two
+//! use xz before Talos 1.8, and zstd since.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -28,7 +28,8 @@ pub fn check(input: &mut dyn BufRead) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads the decoder to its end, where it checks its checksum.
+/// Checks the archives in a compressed part. It reads to the part's end, where the decoder verifies
+/// its checksum.
 fn check_unpacked(decoder: impl Read) -> io::Result<()> {
     let input = &mut BufReader::with_capacity(128 << 10, decoder);
     check_archive(input)?;
@@ -38,7 +39,7 @@ fn check_unpacked(decoder: impl Read) -> io::Result<()> {
     Ok(())
 }
 
-/// Skips zeros, and returns the next byte without taking it.
+/// Skips zeros, and returns the next byte without consuming it.
 fn after_padding(input: &mut dyn BufRead) -> io::Result<Option<u8>> {
     loop {
         let buffer = input.fill_buf()?;
@@ -49,7 +50,7 @@ fn after_padding(input: &mut dyn BufRead) -> io::Result<Option<u8>> {
     }
 }
 
-/// One archive in the "newc" format, up to its trailer.
+/// Checks one archive in the "newc" format, up to its trailer.
 fn check_archive(input: &mut dyn Read) -> io::Result<()> {
     loop {
         let mut header = [0; CPIO_HEADER];

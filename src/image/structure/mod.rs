@@ -1,6 +1,7 @@
-//! Checks that a download has the structure of its kind, and matches the digests that it carries.
+//! Checks that a download has the structure of its file type, and matches any digests that it
+//! contains.
 //!
-//! Each check reads its file once, as a stream. As in `disk`, a bare `io::Error` means that the
+//! Each check reads its file once, as a stream. As in `disk`, a plain `io::Error` means that the
 //! data is damaged.
 
 mod archives;
@@ -13,13 +14,13 @@ use super::disk::{self, Packing, Sink, damaged};
 use crate::files::StagedFile;
 use crate::model::Arch;
 
-/// Far enough in to see an ISO's volume descriptor, and all of a program's headers.
+/// This is enough to include an ISO's volume descriptor, and all headers of a PE file.
 const HEAD_BYTES: u64 = 64 << 10;
 const ISO_DESCRIPTOR: usize = 16 * 2048;
 const SECTOR: u64 = 512;
-/// The first partition starts here.
+/// A disk's first partition starts at this offset, so no disk is smaller.
 const SMALLEST_DISK: u64 = 1 << 20;
-/// Every image is megabytes long, so a pin of fewer bytes than this is of something else.
+/// Every image is megabytes long, so a pin of fewer bytes than this cannot be a pin of an image.
 const SMALLEST_IMAGE: u64 = 32 << 10;
 
 /// What one of the Factory's files holds.
@@ -43,7 +44,7 @@ pub enum DiskKind {
 }
 
 impl FileKind {
-    /// By the Factory's name for the file.
+    /// Tells the kind from the Factory's name for the file.
     pub fn of(file: &str) -> Self {
         let arch = if file.contains("-arm64") { Arch::Arm64 } else { Arch::Amd64 };
         let endings = Vec::from_iter(file.split('.').skip(1));
@@ -75,7 +76,7 @@ impl FileKind {
     pub fn check(self, input: &mut dyn BufRead, unpacked: Option<&StagedFile>) -> io::Result<()> {
         let mut head = Vec::new();
         input.take(HEAD_BYTES).read_to_end(&mut head)?;
-        // These two only give a better name to what the checks below would refuse too.
+        // The checks below would refuse these two cases too, but with a less helpful message.
         require(!head.is_empty(), "it is empty")?;
         require(!disk::is_web_page(&head), "it is a web page")?;
         let whole = &mut head.as_slice().chain(input);
@@ -96,7 +97,8 @@ impl FileKind {
     }
 }
 
-/// The compression's checksums vouch for every byte, so this checks only what was compressed.
+/// Checks that the file holds the right kind of disk. The compression's checksums already show that
+/// no byte is damaged.
 fn check_disk(
     kind: DiskKind,
     packing: Packing,
@@ -111,7 +113,8 @@ fn check_disk(
             require(format == Some(disk::DiskFormat::Qcow2), "it does not hold a qcow2 disk")
         }
         DiskKind::Vhd => require(has_vhd_footer, "it does not hold a vhd disk"),
-        // A partition table is not demanded, since a board's overlay may write over any sector.
+        // The disk need not have a partition table, because a board's overlay may overwrite any
+        // sector.
         DiskKind::Raw => {
             let is_sectors = size >= SMALLEST_DISK && size % SECTOR == 0;
             let is_raw = format == Some(disk::DiskFormat::Raw) && !has_vhd_footer;
@@ -128,7 +131,8 @@ fn check_iso(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
     skip(whole, blocks * block_size)
 }
 
-/// A schematic can remove any argument, but Talos does not boot without these.
+/// Looks for either of two arguments that Talos does not boot without. No other argument is
+/// certain, because a schematic can remove any.
 fn check_command_line(head: &[u8]) -> io::Result<()> {
     let is_talos = |word: &str| word.starts_with("talos.platform=") || word == "slab_nomerge";
     let text = str::from_utf8(head).ok().filter(|_| (head.len() as u64) < HEAD_BYTES);
@@ -145,13 +149,13 @@ fn has_at(bytes: &[u8], at: usize, magic: &[u8]) -> bool {
     bytes.get(at..).is_some_and(|rest| rest.starts_with(magic))
 }
 
-/// A little-endian field of a header.
+/// Reads a little-endian field of a header.
 fn number(head: &[u8], at: usize, bytes: usize) -> io::Result<u64> {
     let field = head.get(at..at + bytes).ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok(field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
-/// Fails unless there are that many bytes.
+/// Skips that many bytes, and fails if the input has fewer.
 fn skip(input: &mut dyn Read, bytes: u64) -> io::Result<()> {
     match io::copy(&mut input.take(bytes), &mut io::sink())? == bytes {
         true => Ok(()),

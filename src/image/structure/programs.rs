@@ -1,4 +1,4 @@
-//! The Linux kernel and the UKI. Both are PE programs, which is what UEFI starts.
+//! Checks a Linux kernel or a UKI. Both are PE files, the executable format of UEFI.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -10,20 +10,21 @@ use crate::model::{Arch, Digest};
 
 const SECTION_HEADER: usize = 40;
 const MAX_SIGNATURE_BYTES: u64 = 1 << 20;
-/// In DER: SHA-256 with no parameters, and the start of a 32-byte string. The first such string
-/// in a signature is the program's digest.
+/// The DER bytes for "SHA-256 with no parameters", followed by the header of a 32-byte string. The
+/// first such string in a signature is the file's digest.
 const DIGEST_PREFIX: &[u8] = b"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
 
 pub fn check_kernel(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result<()> {
     let is_linux = match arch {
         Arch::Amd64 => has_at(head, 0x202, b"HdrS"),
-        // Newer ones unpack themselves, and have another header.
+        // Newer kernels decompress themselves, and have a different header.
         Arch::Arm64 => has_at(head, 0x38, b"ARM\x64") || has_at(head, 4, b"zimg"),
     };
     require(is_linux, &format!("it is not a Linux kernel for {arch}"))?;
     match (Program::parse(head), arch) {
         (Some(program), _) => program.check(head, whole),
-        // Without UEFI's header, only x86 says how long it is: in sectors, and then in paragraphs.
+        // Without a PE header, only an x86 kernel states its length. It gives the setup code in
+        // sectors, and the rest in 16-byte paragraphs.
         (None, Arch::Amd64) => {
             let (setup, system) = (number(head, 0x1F1, 1)?, number(head, 0x1F4, 4)?);
             skip(whole, (setup + 1) * 512 + system.saturating_sub(1) * 16)
@@ -43,14 +44,15 @@ pub fn check_uki(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result<()
     }
 }
 
-/// What the headers of a 64-bit PE program say.
+/// What the headers of a 64-bit PE file say.
 struct Program {
     machine: u64,
     has_linux: bool,
-    /// Where the headers and then each section lie in the file, in order.
+    /// The byte ranges of the headers and of each section, in file order.
     parts: Vec<Range<u64>>,
     signature: Option<Range<u64>>,
-    /// The checksum and the signature's place, which a signature cannot cover.
+    /// The two header fields that a signature cannot cover: the checksum, and the signature's own
+    /// location.
     unsigned_fields: [Range<usize>; 2],
 }
 
@@ -85,12 +87,13 @@ impl Program {
         })
     }
 
-    /// Checks that all of it is there, and that it has the digest in its signature, if it is signed.
-    /// Who signed it is for the firmware to judge.
+    /// Checks that the file is complete. If it is signed, also checks that it matches the digest in
+    /// its signature. The firmware decides whether to trust the signer.
     fn check(&self, head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
         let end = self.parts.iter().chain(&self.signature).map(|part| part.end).max().unwrap_or(0);
         let [checksum, entry] = &self.unsigned_fields;
-        // The digest is of the parts in order, which is one run of bytes unless they have gaps.
+        // The digest covers the parts in order. They can be hashed as one stream only if there are
+        // no gaps between them.
         let has_no_gap = self.parts.windows(2).all(|pair| pair[0].end == pair[1].start);
         let is_last = |place: &&Range<u64>| place.end == end && place.start >= entry.end as u64;
         let Some(place) = self.signature.as_ref().filter(is_last).filter(|_| has_no_gap) else {

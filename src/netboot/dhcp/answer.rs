@@ -1,4 +1,4 @@
-//! What to say to a request. No I/O.
+//! Decides how to answer a DHCP request. It does no I/O.
 
 use std::net::IpAddr;
 
@@ -13,10 +13,11 @@ use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, paths};
 use crate::project::DhcpMode;
 
 const LEASE_SECONDS: u32 = 24 * 3600;
-/// PXE discovery control: use the file in this offer. Some UEFI ignores an offer that says so.
+/// The PXE discovery control option that says to use the file in this offer. Only a BIOS gets it,
+/// because some UEFI firmware ignores an offer that has it.
 const SKIP_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
 
-/// The reply, and what is worth telling.
+/// Returns the reply to send, and the event to report.
 pub fn decide(
     request: &Request,
     port: Port,
@@ -64,7 +65,8 @@ pub fn decide(
     (Some(reply), Some(Event { is_to_ipxe, is_of_uki, ..offered }))
 }
 
-/// Firmware and iPXE identify themselves in other ways than Talos, and may get other addresses.
+/// Reports the address that a booted system requests. Requests from firmware and iPXE are not used,
+/// because they identify themselves differently from Talos and may get other addresses.
 fn taken_address(request: &Request, machine: &Machine) -> Option<Event> {
     let address = request.wanted_address().filter(|address| {
         request.kind == MessageType::Request && !address.is_broadcast() && !address.is_multicast()
@@ -76,7 +78,7 @@ fn taken_address(request: &Request, machine: &Machine) -> Option<Event> {
     )
 }
 
-/// Its name in the table, and in words.
+/// Chooses the file to boot. Returns its served name, and a description for the event.
 fn boot_file(
     request: &Request,
     Client { firmware, agent }: Client,
@@ -105,7 +107,7 @@ fn boot_file(
 fn name_file(reply: &mut Reply, name: &str, client: Client, port: Port, endpoint: &Endpoint) {
     let file = match client.agent {
         Agent::Pxe => name.into(),
-        // With a bare name, iPXE may ask the router.
+        // Give iPXE a full URL. With only a name, it may ask the router for the file.
         Agent::LesserIpxe => format!("tftp://{}/{name}", endpoint.address),
         Agent::HttpBoot | Agent::Ipxe => endpoint.url(name),
     };
@@ -114,7 +116,8 @@ fn name_file(reply: &mut Reply, name: &str, client: Client, port: Port, endpoint
         add(OptionCode::ClassIdentifier, b"HTTPClient");
         add(OptionCode::BootfileName, file.as_bytes());
     } else if endpoint.dhcp == DhcpMode::Proxy {
-        // From a full server, this would send firmware to port 4011.
+        // Only a proxy sends this option. From a full DHCP server, it would make firmware ask again
+        // on port 4011.
         add(OptionCode::ClassIdentifier, b"PXEClient");
         if (client.firmware, client.agent, port) == (Firmware::Bios, Agent::Pxe, Port::Dhcp) {
             add(OptionCode::VendorExtensions, &SKIP_DISCOVERY);
@@ -123,7 +126,7 @@ fn name_file(reply: &mut Reply, name: &str, client: Client, port: Port, endpoint
     reply.file = Some(file);
 }
 
-/// A listed machine's listed address, and no other.
+/// Leases a listed machine the address that is listed for it. No other address is ever leased.
 fn lease(request: &Request, machine: &Machine, endpoint: &Endpoint) -> Option<Reply> {
     let network = machine.network.as_ref()?;
     let IpNet::V4(own) = network.address else { return None };

@@ -1,4 +1,4 @@
-//! What kind of firmware is asking.
+//! Recognises which kind of firmware sent a DHCP request.
 
 use dhcproto::v4::OptionCode;
 
@@ -10,7 +10,8 @@ const IPXE_OPTION: u8 = 175;
 const FEATURE_HTTP: u8 = 0x13;
 const FEATURE_BZIMAGE: u8 = 0x18;
 const FEATURE_EFI: u8 = 0x24;
-/// The Pi's own bootloader claims to be an x86 BIOS.
+/// The MAC prefixes of the Raspberry Pi. They are needed because its bootloader claims to be an x86
+/// BIOS.
 const RASPBERRY_PI: [[u8; 3]; 7] = [
     [0xb8, 0x27, 0xeb],
     [0xdc, 0xa6, 0x32],
@@ -28,7 +29,7 @@ const NO_PI: &str = "a Raspberry Pi's bootloader cannot run iPXE; write `talosim
 pub enum Agent {
     Pxe,
     HttpBoot,
-    /// An iPXE that cannot fetch or start Talos, and so needs ours first.
+    /// An iPXE build that cannot fetch or start Talos, and so must load our iPXE first.
     LesserIpxe,
     Ipxe,
 }
@@ -40,12 +41,13 @@ pub struct Client {
 }
 
 impl Client {
-    /// None for an operating system. The error says why it cannot be booted.
+    /// None if the request comes from an operating system. An error says why this firmware cannot
+    /// be booted.
     pub fn of(request: &Request) -> Option<Result<Self, String>> {
         let class = request.option(OptionCode::ClassIdentifier);
         let number = match request.option(OptionCode::ClientSystemArchitecture).first_chunk() {
             Some(number) => u16::from_be_bytes(*number),
-            // The oldest ROMs say no more.
+            // The oldest ROMs send no architecture, and are x86 BIOS.
             None if class.starts_with(b"PXEClient") => 0,
             None => return None,
         };
@@ -67,14 +69,16 @@ impl Client {
     }
 }
 
-/// A Pi's MAC can be changed. From the Pi 4 on, its GUID starts with `RPi` and the model's digit.
+/// A Pi's MAC can be changed, so this checks the GUID too. From the Pi 4 on, the GUID starts with
+/// `RPi` and the model's digit.
 fn is_raspberry_pi(request: &Request) -> bool {
     let guid = request.option(OptionCode::ClientMachineIdentifier);
     matches!(guid, [0, b'R', b'P', b'i', b'0'..=b'9', ..])
         || RASPBERRY_PI.iter().any(|prefix| request.mac.octets().starts_with(prefix))
 }
 
-/// By its features: the version cannot tell a ROM from ours, since many builds say 1.0.0.
+/// Recognises iPXE, and tells from its features whether it can boot Talos. The version cannot tell
+/// a ROM's iPXE from ours, because many builds report 1.0.0.
 fn ipxe(request: &Request, firmware: Firmware) -> Option<Agent> {
     let mut features = Vec::new();
     let mut rest = request.option(IPXE_OPTION);

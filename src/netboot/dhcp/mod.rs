@@ -1,4 +1,4 @@
-//! DHCP: telling firmware what to boot, and hearing which address a booted machine takes.
+//! The DHCP server. It tells firmware what to boot, and notes which address a booted machine takes.
 
 pub(super) mod answer;
 mod client;
@@ -22,10 +22,12 @@ pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) 
         };
         let Some(request) = Request::parse(&buffer[..size]) else { continue };
         let (reply, event) = answer::decide(&request, port, &service.site, &service.endpoint);
-        // Before the reply, or the machine's next step could be recorded ahead of it.
+        // Record the event before replying. Otherwise the machine's next step could be recorded
+        // first.
         event.into_iter().for_each(|event| service.board.record(event, Instant::now()));
         if let Some(reply) = reply {
-            // UEFI asks from port 4011, and iPXE from 68.
+            // On the PXE port, reply to the sender's own port. UEFI sends from port 4011, and iPXE
+            // from port 68.
             let to = if port == Port::Pxe { sender } else { reply.destination(&request).into() };
             if let Err(cause) = socket.send_to(&reply.encode(&request), to).await {
                 tracing::debug!("cannot answer {} at {to}: {cause}", request.mac);

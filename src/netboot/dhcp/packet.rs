@@ -1,4 +1,5 @@
-//! DHCP messages, read so that no bad option hides another and no length can cause a panic.
+//! Parses and encodes DHCP messages. A bad option does not hide the other options, and no length
+//! field can cause a panic.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -13,7 +14,7 @@ use crate::netboot::ports::Port;
 const CLIENT_PORT: u16 = 68;
 /// Some ROMs and relays drop anything shorter.
 const SHORTEST_MESSAGE: usize = 300;
-/// With its closing zero.
+/// The size of the `file` field, including its closing zero.
 const FILE_FIELD: usize = 128;
 
 pub struct Request {
@@ -61,7 +62,7 @@ impl Request {
         })
     }
 
-    /// Empty if it is missing.
+    /// The option's data, which is empty if the option is missing.
     pub fn option(&self, code: impl Into<OptionCode>) -> &[u8] {
         let code = code.into();
         self.options.iter().find(|(own, _)| *own == code).map_or(&[], |(_, data)| data)
@@ -85,7 +86,8 @@ impl Reply {
         Self { kind, server, lease: None, file: None, options: Vec::new() }
     }
 
-    /// A client without an address answers no ARP, so only a broadcast reaches it.
+    /// Where to send the reply. A client without an address does not answer ARP, so only a
+    /// broadcast reaches it.
     pub fn destination(&self, request: &Request) -> SocketAddrV4 {
         let own = request.own_address.filter(|_| self.kind == MessageType::Ack);
         match request.relay {
@@ -105,7 +107,8 @@ impl Reply {
             or_zero(request.relay),
             &request.mac.octets(),
         );
-        // A relay has no address to send it to either.
+        // If the client has no address, set the broadcast flag, because a relay could not reach the
+        // client otherwise.
         let is_broadcast = self.lease.or(own).is_none();
         message.set_opcode(Opcode::BootReply);
         message.set_flags(if is_broadcast { request.flags.set_broadcast() } else { request.flags });

@@ -1,5 +1,7 @@
-//! HTTP for firmware, iPXE and Talos. It is our own so that files go out by `sendfile`, which a
-//! hundred machines at once need to be served from little memory.
+//! The HTTP server for firmware, iPXE and Talos.
+//!
+//! It is hand-written so that it can send files with `sendfile`. That lets it serve a hundred
+//! machines at once with little memory.
 
 pub(super) mod request;
 
@@ -20,12 +22,12 @@ use self::request::{Extent, Parsed, Request};
 use super::content::Content;
 use super::{BREATHER, Service};
 
-/// With TFTP's transfers, within the usual limit of 1024 open files.
+/// Together with TFTP's transfers, this stays within the usual limit of 1024 open files.
 const MOST_CONNECTIONS: usize = 512;
 const LONGEST_HEAD: usize = 8 << 10;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const STALL_DEADLINE: Duration = Duration::from_secs(60);
-/// A client that has taken nothing for this long gives way when the server is full.
+/// When the server is full, it may close a connection that has read nothing for this long.
 const CROWDED_STALL: Duration = Duration::from_secs(2);
 const CHUNK: u64 = 64 << 10;
 
@@ -39,10 +41,12 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
         };
         while connections.try_join_next().is_some() {}
         if connections.len() >= MOST_CONNECTIONS {
-            // A client that is idle or does not read makes room, so that it cannot keep machines out.
+            // Close a connection that is idle or does not read, so that such clients cannot keep
+            // machines out.
             crowding.notify_one();
             connections.join_next().await;
-            // If a connection ended by itself instead, no other has to.
+            // If a connection ended by itself meanwhile, take the notification back so that no
+            // other is closed.
             crowding.notified().now_or_never();
         }
         let (service, crowding) = (service.clone(), crowding.clone());
@@ -50,7 +54,8 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
             let mut client = Client { stream, crowding };
             if let Err(cause) = converse(&mut client, &service).await {
                 tracing::debug!("HTTP to {peer}: {cause}");
-                // A reset frees what the kernel still holds for it.
+                // Close with a reset, which frees the data that the kernel still holds for this
+                // client.
                 SockRef::from(&client.stream).set_linger(Some(Duration::ZERO)).ok();
             }
         });
@@ -59,7 +64,7 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
 
 struct Client {
     stream: TcpStream,
-    /// Tells one connection at a time to make room for a new one.
+    /// Tells one connection at a time to close, to make room for a new one.
     crowding: Arc<Notify>,
 }
 
@@ -73,7 +78,8 @@ async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
             parsed = request => parsed,
             () = client.crowding.notified() => return Ok(()),
         };
-        // A client that says no more may still be reading the last answer.
+        // A timeout closes the connection without a reset, because the client may still be reading
+        // the last response.
         match parsed.unwrap_or(Ok(Parsed::Incomplete))? {
             Parsed::Incomplete => return Ok(()),
             Parsed::Refused(status) => {
@@ -91,7 +97,7 @@ async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
     }
 }
 
-/// Incomplete if the client has left.
+/// Reads the next request. Returns `Incomplete` if the client has closed the connection.
 async fn next_request(stream: &mut TcpStream, received: &mut Vec<u8>) -> io::Result<Parsed> {
     loop {
         match request::parse(received) {
@@ -114,7 +120,7 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
         return send_head(client, "404 Not Found", 0, &headers).await;
     };
     let size = resource.content.size();
-    // A node's files change with its state, and may hold its keys.
+    // Forbid caching, because a node's files change with its state and may hold its keys.
     headers += &format!(
         "Content-Type: {}\r\nAccept-Ranges: bytes\r\nCache-Control: no-store\r\n",
         resource.media_type
@@ -137,7 +143,7 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
     let mut deliver = || {
         delivery.take().into_iter().for_each(|event| service.board.record(event, Instant::now()))
     };
-    // A short file is recorded first, since the machine's next request follows it at once.
+    // Record a short file before sending it, because the machine's next request follows at once.
     if size <= CHUNK {
         deliver();
     }
@@ -196,7 +202,8 @@ async fn send_some(
     let left = range.end - range.start;
     #[cfg(target_os = "linux")]
     if let Content::File(file, _) = content {
-        // A client that keeps up would otherwise hold the thread, and DHCP has only two seconds.
+        // Yield, because a fast client would otherwise hold the thread. A DHCP request must be
+        // answered within two seconds.
         tokio::task::yield_now().await;
         let count = left.min(2 << 20) as usize;
         let send =

@@ -1,4 +1,4 @@
-//! The head of an HTTP/1 request.
+//! Parses the head of an HTTP/1 request.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ const MOST_HEADERS: usize = 48;
 
 #[derive(Debug, PartialEq)]
 pub struct Request {
-    /// Without the leading slash and the query.
+    /// The request's path, without the leading slash and the query.
     pub name: String,
     pub wants_body: bool,
     pub keeps_alive: bool,
@@ -16,9 +16,9 @@ pub struct Request {
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
     Incomplete,
-    /// With the length of its head.
+    /// A complete request, and the length of its head.
     Whole(Request, usize),
-    /// A status line, after which the connection ends.
+    /// The status to answer with. The connection is closed afterwards.
     Refused(&'static str),
 }
 
@@ -49,7 +49,7 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     let has_body = header("transfer-encoding").is_some()
         || header("content-length").is_some_and(|length| length != "0");
     let target = head.path.unwrap_or_default();
-    // The absolute form, which every server must take.
+    // The target may be an absolute URL, which every server must accept.
     let path =
         target.strip_prefix("http://").map_or(target, |rest| rest.trim_start_matches(|c| c != '/'));
     let Some(name) =
@@ -62,14 +62,15 @@ pub fn parse(bytes: &[u8]) -> Parsed {
         wants_body,
         keeps_alive: head.version == Some(1)
             && header("connection").is_none_or(|value| !value.contains("close")),
-        // We give out no validator, so none can match.
+        // The server sends no validator, so `If-Range` can never match and the range is ignored.
         range: header("range").filter(|_| header("if-range").is_none()),
     };
     Parsed::Whole(request, length)
 }
 
 impl Request {
-    /// What is not one well-formed range gets the whole file, as RFC 9110 allows.
+    /// Which part of a file of this size to send. Anything but one well-formed range gets the whole
+    /// file, as RFC 9110 allows.
     pub fn extent(&self, size: u64) -> Extent {
         let bounds = || {
             let number = |text: &str| text.trim().parse::<u64>().ok();

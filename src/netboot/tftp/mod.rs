@@ -1,4 +1,4 @@
-//! Read-only TFTP.
+//! A read-only TFTP server.
 
 pub(super) mod packet;
 
@@ -14,7 +14,7 @@ use self::packet::{Feedback, Read, Refusal};
 use super::content::Content;
 use super::{BREATHER, Service};
 
-/// A request beyond these is dropped, and its sender asks again.
+/// With this many transfers running, a new request is dropped. Its sender will ask again.
 const MOST_TRANSFERS: usize = 256;
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 const ATTEMPTS: u32 = 6;
@@ -59,7 +59,8 @@ async fn answer(
     if let Some(agreement) = read.agreement(resource.content.size()) {
         agree(&socket, &agreement).await?;
     }
-    // Not at the last block's ACK, which may be lost, or come after the machine's next request.
+    // Record the delivery just before the last block is sent. That block's ACK may be lost, or
+    // arrive after the machine's next request.
     let deliver = || {
         resource.delivery.into_iter().for_each(|event| service.board.record(event, Instant::now()))
     };
@@ -83,7 +84,7 @@ async fn send(
     at_last_block: impl FnOnce(),
 ) -> io::Result<()> {
     let (block, mut at_last_block) = (read.block(), Some(at_last_block));
-    // A short block ends the file, so the last may be empty.
+    // A short block marks the end of the file, so the last block may be empty.
     let last = content.size() / block as u64 + 1;
     let (mut next, mut attempts, mut packet) = (1, 0, Vec::new());
     while next <= last {
@@ -106,8 +107,9 @@ async fn send(
     Ok(())
 }
 
-/// How many of the `count` blocks from `first` have arrived. An older ACK is passed over:
-/// answering it would double every packet from then on.
+/// Waits for an ACK, and returns how many of the `count` blocks from `first` have arrived. None
+/// means a timeout. An older ACK is ignored, because answering it would double every packet from
+/// then on.
 async fn acknowledged(socket: &UdpSocket, first: u64, count: u64) -> io::Result<Option<u64>> {
     let receive = async {
         let mut buffer = [0; 4];
@@ -120,7 +122,7 @@ async fn acknowledged(socket: &UdpSocket, first: u64, count: u64) -> io::Result<
                         return Ok(ahead + 1);
                     }
                 }
-                // UEFI does so after it has learnt the size.
+                // UEFI aborts the transfer when it only wanted the file's size.
                 Some(Feedback::GaveUp) => return Err(io::Error::other("the client ended it")),
                 None => {}
             }

@@ -8,7 +8,7 @@ const ERROR: u16 = 5;
 const OPTION_ACK: u16 = 6;
 
 const PLAIN_BLOCK: usize = 512;
-/// Fills an Ethernet frame. Firmware does not put fragments together.
+/// A block of this size fills an Ethernet frame. Firmware does not reassemble IP fragments.
 const LARGEST_BLOCK: usize = 1468;
 const LARGEST_WINDOW: usize = 16;
 
@@ -37,7 +37,7 @@ fn split(bytes: &[u8]) -> Option<(u16, &[u8])> {
 }
 
 impl Read {
-    /// None for what deserves no answer.
+    /// Returns None for a packet that gets no answer.
     pub fn parse(bytes: &[u8]) -> Option<Result<Self, Refusal>> {
         let mut fields = match split(bytes)? {
             (READ, rest) => rest.split(|&byte| byte == 0),
@@ -48,7 +48,7 @@ impl Read {
         if !mode.eq_ignore_ascii_case(b"octet") {
             return Some(Err(Refusal::NotBinary));
         }
-        // Some ROMs take the end of the DHCP options for a part of the name.
+        // Some ROMs append the DHCP end option, 0xFF, to the file name.
         let name = String::from_utf8_lossy(name.strip_suffix(b"\xff").unwrap_or(name));
         let name = name.trim_start_matches('/').into();
         let mut read = Self { name, block: None, window: None, asks_size: false };
@@ -72,7 +72,8 @@ impl Read {
         self.window.unwrap_or(1)
     }
 
-    /// None if it asked for no option that we know.
+    /// The packet that acknowledges the request's options. None if the request has no option that
+    /// we know.
     pub fn agreement(&self, size: u64) -> Option<Vec<u8>> {
         let options = [
             self.asks_size.then(|| format!("tsize\0{size}\0")),
@@ -105,7 +106,8 @@ impl Feedback {
     }
 }
 
-/// Block numbers wrap to 0, as firmware expects of a file as large as a UKI.
+/// Writes a data packet. Block numbers wrap around to 0, which firmware expects for a file as large
+/// as a UKI.
 pub fn data(packet: &mut Vec<u8>, block: u64, bytes: &[u8]) {
     packet.clear();
     packet.extend(DATA.to_be_bytes());

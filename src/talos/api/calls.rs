@@ -10,13 +10,14 @@ use super::messages::{self, ApplyRequest, Data, FileInfo, MembersRequest, PathRe
 use super::{ApiError, Connection};
 use crate::secret::Secret;
 
-/// A node that has not joined etcd does not refuse such a call; it hangs.
+/// The deadline for calls that ask etcd. It is short because a node that has not joined etcd hangs
+/// on such a call, and does not refuse it.
 const ETCD_DEADLINE: Duration = Duration::from_secs(6);
 const LONG_DEADLINE: Duration = Duration::from_secs(15 * 60);
 const ETCD_DATA: &str = "/var/lib/etcd";
 
 pub struct Applied {
-    /// It means nothing in maintenance mode.
+    /// Whether the node reboots for this config. It has no meaning in maintenance mode.
     pub reboots: bool,
     pub warnings: Vec<String>,
 }
@@ -36,10 +37,10 @@ pub struct EtcdMember {
     pub is_learner: bool,
 }
 
-/// Other disks are never touched.
+/// What a reset wipes. Disks other than the system disk are never touched.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wipe {
-    /// It comes back in maintenance mode.
+    /// Wipes the config and the data. The node comes back in maintenance mode.
     Data,
     SystemDisk,
 }
@@ -54,7 +55,8 @@ impl fmt::Display for Wipe {
 }
 
 impl Service {
-    /// etcd waits half an hour for a cluster to join, and then not again until a reboot.
+    /// Whether etcd has stopped waiting for a cluster to join. It waits for half an hour, and does
+    /// not try again until a reboot.
     pub fn has_given_up(&self) -> bool {
         self.state == "Failed" && self.last_event.to_ascii_lowercase().contains("pre stage")
     }
@@ -68,21 +70,25 @@ impl fmt::Display for Service {
 }
 
 impl Connection {
-    /// Not in maintenance mode before Talos 1.13.
+    /// The node's Talos version. Before Talos 1.13, a node in maintenance mode does not answer this
+    /// call.
     pub async fn version(&self) -> Result<String, ApiError> {
         let method = "/machine.MachineService/Version";
         let reply = self.unary::<messages::Versions>(method, (), CALL_DEADLINE).await?;
         Ok(reply.version.unwrap_or_default().tag)
     }
 
-    /// For a node in maintenance mode, which has no `try` mode before Talos 1.13.
+    /// Validates a config on a node in maintenance mode. It uses `auto` mode, because maintenance
+    /// mode has no `try` mode before Talos 1.13.
     pub async fn dry_run_first(&self, config: &Secret) -> Result<Applied, ApiError> {
         self.send_config(config, messages::MODE_AUTO, true).await
     }
 
-    /// For a configured node. In any mode but `try`, even a dry run cancels the rollback of a
-    /// config that is on trial. In that mode Talos refuses a change that needs a reboot, once it
-    /// has found the config valid.
+    /// Validates a config on a configured node, and learns whether it needs a reboot.
+    ///
+    /// It uses `try` mode, because in any other mode even a dry run cancels the pending rollback of
+    /// a config that someone applied in `try` mode. In `try` mode Talos refuses a change that needs
+    /// a reboot, but only after it has found the config valid.
     pub async fn dry_run(&self, config: &Secret) -> Result<Applied, ApiError> {
         match self.send_config(config, messages::MODE_TRY, true).await {
             Err(ApiError::Refused(_, text))
@@ -94,7 +100,7 @@ impl Connection {
         }
     }
 
-    /// Success only means that the node has accepted it.
+    /// Applies a config. Success means only that the node has accepted it.
     pub async fn apply(&self, config: &Secret) -> Result<Applied, ApiError> {
         self.send_config(config, messages::MODE_AUTO, false).await
     }
@@ -111,7 +117,8 @@ impl Connection {
         Ok(Applied { reboots: reply.mode == messages::MODE_REBOOT, warnings: reply.warnings })
     }
 
-    /// The node looks only at its own disk, so this founds a second cluster if there is one.
+    /// Bootstraps etcd on this node. The node checks only its own disk, so if a cluster exists
+    /// already, this creates a second one.
     pub async fn bootstrap(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Bootstrap";
         match self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
@@ -129,7 +136,7 @@ impl Connection {
         self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
     }
 
-    /// It neither drains the node nor leaves etcd.
+    /// Wipes the node and reboots it. The node is not drained, and does not leave etcd.
     pub async fn reset(&self, wipe: Wipe) -> Result<(), ApiError> {
         let labels = match wipe {
             Wipe::SystemDisk => Vec::new(),
@@ -150,7 +157,8 @@ impl Connection {
         .map(drop)
     }
 
-    /// It pulls the installer before it answers, and then drains, installs and reboots by itself.
+    /// Starts an upgrade. The node pulls the installer before it answers. It then drains, installs
+    /// and reboots by itself.
     pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), ApiError> {
         let request = messages::UpgradeRequest { image: installer.into(), preserve };
         self.unary::<messages::Acknowledgements>(
@@ -171,7 +179,7 @@ impl Connection {
         self.stream(method, Vec::new(), LONG_DEADLINE, &mut receive).await
     }
 
-    /// It also stops its etcd, and deletes the data.
+    /// Makes the node leave etcd. The node also stops its etcd and deletes etcd's data.
     pub async fn leave_etcd(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/EtcdLeaveCluster";
         self.unary::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
@@ -199,12 +207,13 @@ impl Connection {
         Ok(services.collect())
     }
 
-    /// As its own etcd has them.
+    /// The members according to this node's own etcd.
     pub async fn etcd_members(&self) -> Result<Vec<EtcdMember>, ApiError> {
         self.list_members(true).await
     }
 
-    /// As any control plane that it knows of has them, even one that the project lacks.
+    /// The members according to any control plane that this node knows, even one that is not in the
+    /// project.
     pub async fn etcd_members_anywhere(&self) -> Result<Vec<EtcdMember>, ApiError> {
         self.list_members(false).await
     }
@@ -235,14 +244,15 @@ impl Connection {
             }
             names.push(name);
         }
-        // The folder lists itself, so nothing at all is no proof that it is empty.
+        // A listing always includes the folder itself. So a reply with no entries is invalid, and
+        // does not prove that the folder is empty.
         if names.is_empty() {
             return Err(ApiError::malformed(format_args!("it does not list {ETCD_DATA}")));
         }
         Ok(names.iter().any(|name| name.trim_end_matches('/') != ETCD_DATA))
     }
 
-    /// It changes with each boot.
+    /// The kernel's boot id, which changes with each boot.
     pub async fn boot_id(&self) -> Result<Vec<u8>, ApiError> {
         self.read("/proc/sys/kernel/random/boot_id").await
     }

@@ -1,4 +1,4 @@
-//! The config that a node runs, and whether it has saved that one.
+//! Reads the config that a node runs, and the config that it has saved to disk.
 
 use prost::Message;
 
@@ -11,16 +11,17 @@ const CONFIGS: (&str, &str) = ("config", "MachineConfigs.config.talos.dev");
 const SAVED_FILE: &str = "/system/state/config.yaml";
 
 pub struct Configs {
-    /// As it was applied.
+    /// The running config, with the exact text that was applied.
     pub active: Secret,
     pub saved: Saved,
 }
 
 pub enum Saved {
     Text(Secret),
-    /// The node does not show it, and the active config is the one that it booted with.
+    /// The node does not show its saved config, but it still runs the config that it booted with.
     Same,
-    /// The node does not show it, and `try` mode has replaced the config that it booted with.
+    /// The node does not show its saved config, and `try` mode has replaced the config that it
+    /// booted with.
     Other,
 }
 
@@ -44,11 +45,14 @@ impl Connection {
             Some((_, text)) => Saved::Text(text),
             None if has_file => match self.read(SAVED_FILE).await {
                 Ok(bytes) => Saved::Text(Secret::new(String::from_utf8_lossy(&bytes))),
-                // It writes the file only during its first boot.
+                // The file may not exist yet, because the node writes it only during its first
+                // boot.
                 Err(ApiError::Refused(..)) => Saved::Same,
                 Err(error) => return Err(error),
             },
-            // Nothing was saved since the boot, so each update began or ended a trial.
+            // Nothing was saved since the boot, so each update either applied a config in `try`
+            // mode or rolled one back. Versions start at 1, so an even version means that such a
+            // config is active.
             None if metadata.version.parse().is_ok_and(|count: u64| count.is_multiple_of(2)) => {
                 Saved::Other
             }

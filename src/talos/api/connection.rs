@@ -1,4 +1,4 @@
-//! One gRPC connection to a node, and the ways in which it fails.
+//! One gRPC connection to a node, and its errors.
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,13 +28,13 @@ use crate::model::Address;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 pub const CALL_DEADLINE: Duration = Duration::from_secs(30);
-/// A refusal travels in a header, and may quote a whole config.
+/// An error status is sent in a header, and may quote a whole config.
 const LARGEST_STATUS: u32 = 16 << 20;
 const LARGEST_MESSAGE: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub enum ApiError {
-    /// No answer. A call that changes something may have had its effect all the same.
+    /// The node did not answer. A call that changes something may still have had its effect.
     NoAnswer(String),
     Certificate(CertificateError),
     Refused(Code, String),
@@ -73,7 +73,7 @@ impl ApiError {
 
 impl From<tonic::Status> for ApiError {
     fn from(status: tonic::Status) -> Self {
-        // tonic words a broken connection as a status too, and only then has a source.
+        // tonic reports a broken connection as a status too. Only that kind of status has a source.
         let is_ours = std::error::Error::source(&status).is_some();
         match status.code() {
             _ if is_ours => Self::NoAnswer("the connection was cut".into()),
@@ -89,7 +89,7 @@ impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NoAnswer(text) | Self::Refused(_, text) => {
-                // A node's words must not steer the terminal.
+                // Remove control characters, so that a node's message cannot control the terminal.
                 f.write_str(&text.trim().replace(|c: char| c.is_control() && c != '\n', " "))
             }
             Self::Certificate(cause) => write!(f, "its certificate is refused: {cause}"),
@@ -103,6 +103,7 @@ impl From<ApiError> for Error {
     }
 }
 
+/// Fails if a reply's metadata carries an error.
 pub(super) fn check(metadata: Option<Metadata>) -> Result<(), ApiError> {
     match metadata.filter(|metadata| !metadata.error.is_empty()) {
         Some(Metadata { error, status }) => {
@@ -130,7 +131,8 @@ impl tower_service::Service<hyper::Request<Body>> for Channel {
     }
 }
 
-/// It never reconnects, so every call on it reaches the machine that was checked.
+/// A connection to one node. It never reconnects, so every call reaches the machine whose identity
+/// was checked.
 #[derive(Clone)]
 pub struct Connection {
     grpc: Grpc<Channel>,

@@ -1,4 +1,5 @@
-//! Finding out whose node answers at an address.
+//! Connects to an address, and finds out whether the node there is ours, unconfigured or another
+//! cluster's.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,9 +17,9 @@ use crate::talos::Secrets;
 pub enum Contact {
     /// Each side has proved that it belongs to this cluster.
     Ours(Connection),
-    /// It waits for a config, and has proved nothing.
+    /// The node waits for a config. It has not proved its identity.
     Maintenance(Connection),
-    /// It is configured with other secrets.
+    /// The node is configured with another cluster's secrets.
     Foreign,
     Unknown(ApiError),
 }
@@ -28,7 +29,9 @@ pub struct Connector {
     anonymous: ClientConfig,
 }
 
-/// Under TLS 1.3 a node that wants a certificate only hangs up later, as a rebooting one would.
+/// Records whether the node asked for a client certificate, which only a configured node does. The
+/// handshake's result does not show that. Under TLS 1.3 such a node closes the connection only
+/// later, just as a rebooting node would.
 #[derive(Debug, Default)]
 struct WasAskedForCertificate(AtomicBool);
 
@@ -46,7 +49,7 @@ impl ResolvesClientCert for WasAskedForCertificate {
 fn for_grpc(tls: &Tls) -> Result<ClientConfig> {
     let mut config = tls.config()?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    // A resumed session would show no certificate.
+    // In a resumed session the node would not present its certificate.
     config.resumption = rustls::client::Resumption::disabled();
     Ok(config)
 }
@@ -61,7 +64,8 @@ impl Connector {
 
     pub async fn contact(&self, address: &Address) -> Contact {
         tracing::debug!("dialling the Talos API at {address}");
-        // An expired certificate is reported before an unknown issuer, so any may be a stranger's.
+        // rustls reports an expired certificate before an unknown issuer. So any certificate error
+        // may mean that the node is not ours, and needs the probe below.
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => return Contact::Ours(connection),
             Err(ApiError::Certificate(_)) => {}
@@ -84,11 +88,13 @@ impl Connector {
         }
     }
 
-    /// It may have taken our config since the first look.
+    /// Tells whether a configured node is ours or foreign. It connects again, because the node may
+    /// have received our config since the first attempt.
     async fn whose(&self, address: &Address) -> Contact {
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => Contact::Ours(connection),
-            // Every cluster's authority has the same name, so usually it is the signature.
+            // Every cluster's CA has the same name, so a foreign certificate usually fails on its
+            // signature.
             Err(ApiError::Certificate(
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
             )) => Contact::Foreign,

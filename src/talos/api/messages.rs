@@ -1,8 +1,9 @@
-//! The few fields of Talos's messages that we use. The numbers hold from Talos 1.7 to 1.14.
+//! Talos's protobuf messages, with only the fields that talosimg uses. The field numbers are the
+//! same from Talos 1.7 to 1.14.
 
 use prost::Message;
 
-/// Every unary reply is a list, with one entry for each node that was asked.
+/// Defines a unary reply. Each is a list, with one entry for each node that was asked.
 macro_rules! reply {
     ($list:ident of $entry:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
         #[derive(Message)]
@@ -34,7 +35,7 @@ pub trait Reply: Message + Default + 'static {
     fn into_entry(self) -> Option<(Option<Metadata>, Self::Entry)>;
 }
 
-/// A call can succeed and still carry its failure here.
+/// A call can succeed at the gRPC level and still report an error here.
 #[derive(Message)]
 pub struct Metadata {
     #[prost(string, tag = 2)]
@@ -62,7 +63,7 @@ pub struct Build {
     pub tag: String,
 }
 
-/// The default, 0, would reboot the node whatever the change.
+/// The mode must always be set, because the default of 0 reboots the node for any change.
 pub const MODE_AUTO: i32 = 1;
 pub const MODE_REBOOT: i32 = 0;
 pub const MODE_TRY: i32 = 4;
@@ -229,7 +230,7 @@ pub struct Resource {
 pub struct ResourceMetadata {
     #[prost(string, tag = 3)]
     pub id: String,
-    /// It counts the resource's updates from 1.
+    /// Starts at 1, and increases with each update of the resource.
     #[prost(string, tag = 4)]
     pub version: String,
 }
@@ -250,7 +251,7 @@ pub struct MachineConfigSpec {
     pub text: String,
 }
 
-/// An empty one would wipe every disk and switch the machine off.
+/// Take care: an empty request wipes every disk and switches the machine off.
 #[derive(Message)]
 pub struct ResetRequest {
     #[prost(bool, tag = 2)]

@@ -1,4 +1,4 @@
-//! The Talos API, over gRPC. Each node is dialled directly, never through another.
+//! A gRPC client for the Talos API. It dials each node directly, never through another node.
 
 mod calls;
 mod codec;

@@ -1,4 +1,4 @@
-//! What a node says about itself, from its resources' YAML.
+//! Reads a node's status and hardware from its Talos resources, which arrive as YAML.
 
 use std::fmt;
 
@@ -74,7 +74,8 @@ struct Condition {
 }
 
 impl Status {
-    /// Why it is not ready. Talos evaluates this only while it is booting or running.
+    /// Why the node is not ready. Talos evaluates the conditions only while the node is booting or
+    /// running.
     pub fn unmet(&self, needs_ready_node: bool) -> Option<String> {
         let unmet = self.status.unmet_conditions.iter();
         let reasons: Vec<String> = unmet
@@ -115,7 +116,7 @@ pub struct Link {
     pub alt_names: Vec<String>,
     #[serde(rename = "type")]
     pub medium: String,
-    /// Empty for real hardware.
+    /// Empty for a physical link.
     pub kind: String,
     pub hardware_addr: String,
     pub permanent_addr: String,
@@ -148,7 +149,8 @@ impl Hardware {
         addresses.any(|address| address.parse() == Ok(mac))
     }
 
-    /// Tells one machine from another. Cheap boards share UUIDs, and VMs behind NAT share MACs.
+    /// Identifies the machine. It uses both the UUID and the MACs, because cheap boards share UUIDs
+    /// and VMs behind NAT share MACs.
     pub fn fingerprint(&self) -> String {
         let physical = self.links.iter().filter(|link| link.is_physical());
         let mut marks: Vec<&str> = physical.map(|link| link.hardware_addr.as_str()).collect();
@@ -164,7 +166,8 @@ fn decode<T: DeserializeOwned>(spec: Spec, (_, kind): Kind) -> Result<T, ApiErro
 }
 
 impl Connection {
-    /// None if this Talos does not have the type.
+    /// Gets one resource, or lists them all if `id` is empty. None if this Talos version does not
+    /// have the type.
     pub(super) async fn specs(
         &self,
         kind: Kind,
@@ -211,13 +214,13 @@ impl Connection {
         Ok(document.as_text()[key].as_str().map(String::from))
     }
 
-    /// None if it does not say yet.
+    /// None if the node does not report this yet.
     pub async fn has_secure_boot(&self) -> Result<Option<bool>, ApiError> {
         Ok(self.field(SECURITY, "securitystate", "secureBoot").await?.map(|flag| flag == "true"))
     }
 
-    /// Whether a fatal error would still take it back to the image from before its last upgrade.
-    /// Talos deletes this key of the META partition once the node is running and ready.
+    /// Whether a fatal error would still roll the node back to the image from before its last
+    /// upgrade. Talos deletes this key of the META partition once the node is running and ready.
     pub async fn can_roll_back(&self) -> Result<bool, ApiError> {
         Ok(self.get(META_KEYS, "0x06").await?.is_some())
     }
@@ -227,17 +230,17 @@ impl Connection {
         decode(spec.ok_or(ApiError::NoAnswer("it is starting".into()))?, STATUSES)
     }
 
-    /// What `version` gives, for maintenance mode. Talos has it from 1.10.
+    /// The Talos version of a node in maintenance mode. Talos has this resource from 1.10.
     pub async fn version_in_maintenance(&self) -> Result<Option<String>, ApiError> {
         self.field(VERSIONS, "version", "version").await
     }
 
-    /// The first label of the one in use, wherever it came from.
+    /// The first label of the node's current host name, wherever that name came from.
     pub async fn hostname(&self) -> Result<Option<String>, ApiError> {
         self.field(HOSTNAMES, "hostname", "hostname").await
     }
 
-    /// None unless the running image came from an Image Factory.
+    /// The id of the running image's schematic. None unless the image came from an Image Factory.
     pub async fn schematic(&self) -> Result<Option<SchematicId>, ApiError> {
         #[derive(Deserialize)]
         struct Extension {
@@ -253,7 +256,8 @@ impl Connection {
         Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
     }
 
-    /// Those with the config and the data. From Talos 1.14 on, parts of /var may have their own.
+    /// The labels of the partitions that hold the config and the data. From Talos 1.14 on, parts of
+    /// /var may have partitions of their own.
     pub(super) async fn data_partitions(&self) -> Result<Vec<&'static str>, ApiError> {
         let mut labels = vec!["STATE", "EPHEMERAL"];
         for id in ["ETCD", "CRI", "KUBELET", "LOG"] {

@@ -1,4 +1,5 @@
-//! What is put right after the patches. Each change is to a config that could not work without it.
+//! Corrects a config after the patches are applied. Each correction is made only if the config
+//! could not work without it.
 
 use std::collections::HashSet;
 
@@ -9,8 +10,9 @@ use super::{MachineConfig, kind_of};
 use crate::yaml::Value;
 
 impl MachineConfig {
-    /// Talos rejects name servers in the v1alpha1 document beside a ResolverConfig. They go ahead
-    /// of the document's own, as they would in one list.
+    /// Moves the name servers of the v1alpha1 document into the ResolverConfig, if there is one.
+    /// Talos rejects a config that has both. The moved servers come first, as they would if a patch
+    /// had appended to one list.
     pub fn join_name_servers(&mut self) {
         let Some((main, others)) = self.0.split_first_mut() else { return };
         let Some(resolver) = others.iter_mut().find(|other| kind_of(other) == "ResolverConfig")
@@ -27,7 +29,8 @@ impl MachineConfig {
         resolver.set("nameservers", Value::List(moved.chain(own.to_vec()).collect()));
     }
 
-    /// The controller manager exits unless it can cut the pods' IPv6 range into a node's /64.
+    /// Sets the size of each node's IPv6 pod range if the default of /64 does not fit the pod
+    /// subnet. The controller manager would otherwise exit.
     pub fn fit_node_mask(&mut self) {
         let Some(masks) = Masks::of(self) else { return };
         let unfit = masks.ranges.iter().find(|range| {

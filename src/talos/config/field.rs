@@ -1,8 +1,8 @@
-//! Naming a part of a finished config, so that it can be traced to the patch that set it.
+//! Names a part of a finished config, so that the part can be traced to the patch that set it.
 
 use crate::yaml::Value;
 
-/// The kind of the v1alpha1 document, which names none.
+/// The kind that we use for the v1alpha1 document, which has no `kind` key.
 pub const MAIN: &str = "v1alpha1";
 
 /// The API version, kind and name that tell one document of a config from another.
@@ -30,14 +30,14 @@ impl DocumentId {
 #[derive(Clone)]
 pub struct Field {
     pub document: DocumentId,
-    /// Lists on the way add nothing to these.
+    /// The path to the field. It has no entries for list indices.
     keys: Vec<String>,
     /// A scalar at or below the keys, which tells one item of a list from the others.
     pub value: Option<String>,
 }
 
 impl Field {
-    /// In the v1alpha1 document.
+    /// A field of the v1alpha1 document.
     pub fn main(keys: &[&str]) -> Self {
         Self::of(&Value::Null, keys)
     }

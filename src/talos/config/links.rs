@@ -1,4 +1,5 @@
-//! The links that a finished config sets up, whether in `machine.network.interfaces` or in documents.
+//! Reads the network links that a finished config sets up, from `machine.network.interfaces` and
+//! from link documents.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -26,7 +27,7 @@ const DOCUMENTS: [(&str, Kind); 11] = [
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Settings for a link that this entry does not make.
+    /// The entry configures a link, but does not create it.
     Plain,
     Bond,
     Bridge,
@@ -34,20 +35,20 @@ pub enum Kind {
     Virtual,
 }
 
-/// How the config says which link it means.
+/// How the config refers to a link: by name, or by a device selector.
 #[derive(Clone, PartialEq)]
 pub enum Choice {
     Named(String),
     Selected(Value),
 }
 
-/// One entry or document. Several may be about the same link.
+/// One interface entry or link document. Several of them may configure the same link.
 pub struct Link<'a> {
     pub choice: Choice,
     pub kind: Kind,
     /// None for an entry of the v1alpha1 document.
     pub document: Option<&'a Value>,
-    /// As they were written.
+    /// The addresses, as the config spells them.
     pub addresses: Vec<String>,
     pub vip: Option<String>,
     pub has_dhcp4: bool,
@@ -60,7 +61,7 @@ pub struct Link<'a> {
 
 pub struct Links<'a> {
     all: Vec<Link<'a>>,
-    /// The indices of those that have ports.
+    /// The indices in `all` of the links that have ports.
     masters: Vec<usize>,
     aliases: Vec<&'a Value>,
 }
@@ -131,13 +132,14 @@ impl<'a> Link<'a> {
         self.addresses.iter().filter_map(|address| ip_of(address))
     }
 
-    /// Whether one of its addresses has `ip` in its subnet.
+    /// Whether `ip` is in the subnet of one of the link's addresses.
     pub fn is_in_subnet_of(&self, ip: IpAddr) -> bool {
         let mut subnets = self.addresses.iter().filter_map(|text| text.parse::<IpNet>().ok());
         subnets.any(|subnet| subnet.contains(&ip))
     }
 
-    /// Such a document does not set the link up, and leaves the default DHCP on.
+    /// Whether this is a VIP document. Such a document does not configure the link, and leaves the
+    /// default DHCP on.
     pub fn is_vip_document(&self) -> bool {
         self.document.is_some_and(|document| kind_of(document) == VIP_DOCUMENT)
     }
@@ -150,7 +152,7 @@ impl<'a> Link<'a> {
         self.has_fixed_address() || self.has_dhcp4 || self.has_dhcp6
     }
 
-    /// The entry or document itself.
+    /// The config field of the entry or document itself.
     pub fn field(&self) -> Field {
         let [machine, network, interfaces] = INTERFACES;
         match (self.document, self.choice.name()) {
@@ -162,7 +164,7 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// One of its addresses.
+    /// The config field of one of the link's addresses.
     pub fn field_of(&self, address: &str) -> Field {
         let key = if self.is_vip_document() { "name" } else { "addresses" };
         let list = self.document.map(|document| Field::of(document, &[key]));
@@ -216,13 +218,14 @@ impl<'a> Links<'a> {
         self.masters.iter().map(|&at| &self.all[at])
     }
 
-    /// The bond or bridge that has this link as a port, on whichever machine.
+    /// The bond or bridge that has this link as a port, as far as the config alone can tell.
     pub fn master_of(&self, link: &Choice) -> Option<&Link<'a>> {
         let mut others = self.masters().filter(|master| master.choice != *link);
         others.find(|master| master.ports.iter().any(|port| self.includes(port, link)))
     }
 
-    /// Like `master_of`, but `physical: true` counts only if no physical link is left over.
+    /// Whether every link that `link` refers to is a port. Unlike with `master_of`, `physical:
+    /// true` counts only if a bond or bridge takes every physical link.
     pub fn is_wholly_port(&self, link: &Choice) -> bool {
         match link.is_any_physical() {
             true => self.masters().any(|master| master.ports.contains(link)),
@@ -230,7 +233,8 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// A bond may be a bridge's port, and the bridge then holds the addresses.
+    /// The link that holds the addresses for `master`. That is the bridge if `master` is a bridge's
+    /// port, and otherwise `master` itself.
     pub fn topmost<'s>(&'s self, master: &'s Link<'a>) -> &'s Link<'a> {
         self.master_of(&master.choice).unwrap_or(master)
     }
@@ -246,7 +250,8 @@ impl<'a> Links<'a> {
         self.iter().filter(|vlan| vlan.parent.is_some() && vlan.parent.as_deref() == link.name())
     }
 
-    /// The VLAN on `parent` that has the subnet of the link's VIP, unless `parent` has it too.
+    /// The VLAN on `parent` whose subnet contains the VIP of `link`. None if a subnet of `parent`
+    /// contains the VIP too.
     pub fn vlan_for_vip(&self, link: &Link, parent: &Choice) -> Option<&Link<'a>> {
         let vip = ip_of(link.vip.as_deref()?)?;
         let has_subnet = |choice: &Choice| {
@@ -263,7 +268,7 @@ impl<'a> Links<'a> {
                 .any(|own| own.choice == *link && matches!(own.kind, Kind::Vlan | Kind::Virtual))
     }
 
-    /// Whether `port` is sure to take in `link`, or one of the links that it stands for.
+    /// Whether `port` is certain to match `link`, or one of the links that `link` selects.
     fn includes(&self, port: &Choice, link: &Choice) -> bool {
         let is_physical = |choice: &Choice| {
             let is_made = |own: &Link| own.choice == *choice && own.kind != Kind::Plain;
@@ -281,7 +286,8 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// An alias is chosen by a CEL expression. Only one that plainly names the MAC is understood.
+    /// Whether `name` is an alias for the link with this MAC. An alias selects its link by a CEL
+    /// expression, and this understands only an expression that plainly names the MAC.
     fn is_alias_of(&self, name: &str, mac: &str) -> bool {
         self.aliases.iter().any(|alias| {
             let text = |path: &[&str]| alias.at(path).map(Value::text).unwrap_or_default();
@@ -307,7 +313,7 @@ impl Choice {
         if let Self::Named(name) = self { Some(name) } else { None }
     }
 
-    /// The MAC, or the pattern of MACs, that it selects.
+    /// The MAC, or the pattern of MACs, that a selector matches.
     pub fn mac(&self) -> Option<String> {
         let Self::Selected(selector) = self else { return None };
         Some(selector.get("permanentAddr").or(selector.get("hardwareAddr"))?.text().to_lowercase())

@@ -22,7 +22,8 @@ use crate::secret::Secret;
 use crate::yaml::{self, Document, Value};
 
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
-/// Its own name, which a node that is made from a copy of its config does not have.
+/// The label that holds a node's own name. On a node that was made from a copy of another's config,
+/// the label differs from the node's name.
 pub const NODE_LABEL: &str = "talosimg/node";
 pub const BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -30,7 +31,7 @@ pub const BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-
 pub struct MachineConfig(pub(super) Vec<Value>);
 
 impl MachineConfig {
-    /// A node's own, whoever wrote it.
+    /// Parses the config that a node runs. Another tool may have written it.
     pub fn parse(text: &Secret) -> Result<Self> {
         let documents = Document::parse_all("the node's config".as_ref(), text.expose().into())?;
         let mut documents: Vec<Value> =
@@ -39,12 +40,13 @@ impl MachineConfig {
         Ok(Self(documents))
     }
 
-    /// Unless it is told to use the image's, an installer makes GRUB's command line from the config.
+    /// Whether the installer builds GRUB's command line from the config. It does unless the config
+    /// tells it to use the image's command line.
     pub fn makes_grub_command_line(&self) -> bool {
         self.get(&["machine", "install", "grubUseUKICmdline"]) != Some(&Value::Bool(true))
     }
 
-    /// Ahead of any that patches have added.
+    /// Adds kernel arguments before those that patches have added.
     pub fn add_kernel_args(&mut self, kernel_args: &[String]) {
         let machine = self.0.first_mut().and_then(|main| main.get_mut("machine"));
         let install = machine.and_then(|machine| machine.get_mut("install"));
@@ -67,7 +69,7 @@ impl MachineConfig {
         self.get(path).map_or(&[], Value::items)
     }
 
-    /// Whether the switch at `path` in the v1alpha1 document is on.
+    /// Whether the boolean at `path` in the v1alpha1 document is true.
     pub(super) fn is_on(&self, path: &[&str]) -> bool {
         self.get(path).and_then(Value::as_bool) == Some(true)
     }
@@ -91,7 +93,7 @@ impl MachineConfig {
         document.or(self.get(&["machine", "network", "hostname"]))?.as_str()
     }
 
-    /// Its name in etcd.
+    /// The first label of the host name, which is the node's member name in etcd.
     pub fn short_hostname(&self) -> Option<&str> {
         self.hostname().map(first_label)
     }
@@ -112,7 +114,8 @@ impl MachineConfig {
         self.get(&["cluster", "etcd", "image"]).is_some()
     }
 
-    /// Whether this config itself gives the node that address, and not DHCP or the platform.
+    /// Whether this config assigns `ip` to the node, as opposed to DHCP or the platform assigning
+    /// it.
     pub fn has_static_address(&self, ip: IpAddr) -> bool {
         Links::of(self).iter().any(|link| link.ips().any(|own| own == ip))
     }
@@ -135,7 +138,7 @@ impl MachineConfig {
     }
 }
 
-/// Empty for the v1alpha1 document.
+/// A document's `kind`. It is empty for the v1alpha1 document.
 pub(super) fn kind_of(document: &Value) -> &str {
     document.get("kind").and_then(Value::as_str).unwrap_or_default()
 }

@@ -24,7 +24,8 @@ impl Node {
         })
     }
 
-    /// The bond or bridge that has taken the node's link as a port, and so must get its addresses.
+    /// The name of the bond or bridge that has the node's link as a port. That link must get the
+    /// node's addresses instead.
     pub(in crate::talos) fn master(&self, cluster: &Cluster, all: &Links) -> Option<String> {
         let own_link = self.own_link(cluster, all)?;
         let (own, interface) = (&own_link.choice, self.interface.as_deref());
@@ -34,13 +35,15 @@ impl Node {
         if vlans.any(|vlan| vlan.choice != *own && vlan.choice.name() == interface) {
             return interface.map(String::from);
         }
-        // With a `mac` too, `interface` counts only if it names a bond or bridge that needs the address.
+        // If the node has a `mac` too, its `interface` counts only if it names a bond or bridge
+        // that has no address yet.
         let named = all.masters().filter(is_free).find(|master| {
             master.choice != *own && interface.is_some() && master.choice.name() == interface
         });
         let master = match named.or_else(|| all.master_of(own).filter(|_| !own.is_any_physical())) {
             Some(master) => all.topmost(master),
-            // Ports that are chosen by name may be other links than the one that the node uses.
+            // Ports that are listed by name may be other links than the node's. So move the address
+            // only if the ports take every physical link, or the machine has just one.
             None if all.is_wholly_port(own) || self.has_single_link => {
                 let master = all.topmost(all.master_of(&Choice::any_physical())?);
                 let is_sole = all.masters().all(|other| all.topmost(other).choice == master.choice);
@@ -48,7 +51,8 @@ impl Node {
             }
             None => return None,
         };
-        // A VIP whose subnet is on a VLAN stays where it is, and the checks name the VLAN.
+        // If the VIP's subnet is on a VLAN, nothing is moved. A lint check then tells the user
+        // which VLAN to use.
         let fits = named.is_some() || all.vlan_for_vip(own_link, &master.choice).is_none();
         master.choice.name().filter(|_| fits).map(String::from)
     }

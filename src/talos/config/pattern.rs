@@ -1,4 +1,4 @@
-//! The patterns in Talos's disk and link selectors.
+//! Matches the wildcard patterns in Talos's disk and link selectors.
 
 use wildmatch::WildMatchPattern;
 

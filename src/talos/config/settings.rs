@@ -1,4 +1,4 @@
-//! The finished values from which a base config is generated.
+//! The settings from which a node's base config is generated.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -27,7 +27,7 @@ pub struct Cluster {
     pub has_workers: bool,
     /// Set if Flannel must use the link in `node_subnet`, and not that of the default route.
     pub has_private_link: bool,
-    /// Each with its name.
+    /// The name and the text of each inline manifest.
     pub manifests: Vec<(String, Secret)>,
 }
 
@@ -45,7 +45,7 @@ pub struct Node {
     pub ip: Option<IpAddr>,
     /// Further links with a static address.
     pub more_links: Vec<(Mac, LinkAddress)>,
-    /// Where it is dialled, if that is not an address of its own.
+    /// The host at which the node is dialled, if that is not one of its own addresses.
     pub dialled_as: Option<Host>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,

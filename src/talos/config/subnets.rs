@@ -1,4 +1,5 @@
-//! The pod and service subnets of a finished config, and what Kubernetes makes of them.
+//! Reads the pod and service subnets of a finished config, and works out how Kubernetes will use
+//! them.
 
 use ipnet::IpNet;
 
@@ -12,27 +13,28 @@ pub const KUBELET: [&str; 4] = ["machine", "kubelet", "nodeIP", "validSubnets"];
 pub const MASK: &str = "node-cidr-mask-size";
 pub const IPV4_MASK: &str = "node-cidr-mask-size-ipv4";
 pub const IPV6_MASK: &str = "node-cidr-mask-size-ipv6";
-/// The controller manager cuts an IPv6 range into at most 2^16 parts.
+/// The controller manager divides an IPv6 subnet into at most 2^16 node ranges.
 const MOST_IPV6_BITS: u8 = 16;
-/// 256 addresses for a node, as with IPv4.
+/// This mask gives a node 256 addresses, as the IPv4 default does.
 const NARROWEST_IPV6_MASK: u8 = 120;
 
 pub fn is_ipv4(subnet: &IpNet) -> bool {
     subnet.addr().is_ipv4()
 }
 
-/// The list at `path`, without what is no subnet, such as an exclusion.
+/// The subnets in the list at `path`. Items that are not subnets, such as exclusions, are left out.
 pub fn listed(config: &MachineConfig, path: &[&str]) -> Vec<IpNet> {
     config.items(path).iter().map(Value::text).filter_map(|text| text.parse().ok()).collect()
 }
 
-/// Kubernetes takes one subnet, or one of each family.
+/// Whether two subnets have the same IP family. Kubernetes accepts one subnet, or one of each
+/// family.
 pub fn repeats_a_family(subnets: &[IpNet]) -> bool {
     subnets.len() > 2 || matches!(subnets, [first, second] if is_ipv4(first) == is_ipv4(second))
 }
 
-/// The subnet that the API server's address comes from, if it is of another family than the first
-/// service subnet. The API server then exits.
+/// Returns the subnet of the API server's address if its IP family differs from that of the first
+/// service subnet. The API server exits in that case.
 pub fn foreign_api_subnet(config: &MachineConfig) -> Option<IpNet> {
     let is_chosen = config.flag("apiServer", "advertise-address").is_some()
         || config.kubelet_flag("node-ip").is_some();
@@ -40,7 +42,7 @@ pub fn foreign_api_subnet(config: &MachineConfig) -> Option<IpNet> {
     (!is_chosen && is_ipv4(&own) != is_ipv4(&services)).then_some(own)
 }
 
-/// Whether Kubernetes cannot start with these subnets, so that changing them loses nothing.
+/// Whether Kubernetes cannot start with this config's subnets. If so, changing them loses nothing.
 pub fn cannot_work(config: &MachineConfig) -> bool {
     [PODS, SERVICES].iter().any(|path| repeats_a_family(&listed(config, path)))
         || foreign_api_subnet(config).is_some()
@@ -49,20 +51,21 @@ pub fn cannot_work(config: &MachineConfig) -> bool {
 /// How the controller manager divides the pods' subnets among the nodes.
 pub struct Masks {
     pub ranges: Vec<PodRange>,
-    /// A mask flag that it refuses for these families.
+    /// A mask flag that is set, but that the controller manager refuses for these IP families.
     pub stray_flag: Option<&'static str>,
 }
 
 pub struct PodRange {
     pub subnet: IpNet,
-    /// The prefix length of one node's part. None if the flag is no number.
+    /// The prefix length of each node's range. None if the flag's value is not a number.
     pub mask: Option<u8>,
-    /// The flag that sets it.
+    /// The flag that sets `mask`. None if `mask` is the default.
     pub flag: Option<&'static str>,
 }
 
 impl Masks {
-    /// None where it does not run, or leaves that to something else.
+    /// None if the controller manager does not run on this node, or does not allocate the nodes'
+    /// ranges.
     pub fn of(config: &MachineConfig) -> Option<Self> {
         let flag = |name| config.flag("controllerManager", name);
         let is_off = config.get(&["cluster", "controllerManager"]).is_none()
@@ -98,7 +101,7 @@ impl Masks {
 }
 
 impl PodRange {
-    /// The mask sizes that the controller manager takes for this subnet.
+    /// The mask sizes that the controller manager accepts for this subnet.
     pub fn valid_masks(&self) -> std::ops::RangeInclusive<u8> {
         let own = self.subnet.prefix_len();
         own..=if is_ipv4(&self.subnet) { 32 } else { (own + MOST_IPV6_BITS).min(128) }
@@ -108,13 +111,14 @@ impl PodRange {
         self.mask.is_some_and(|mask| self.valid_masks().contains(&mask))
     }
 
-    /// How many nodes get a part.
+    /// How many nodes can get a range.
     pub fn capacity(&self) -> Option<u64> {
         Some(1 << (self.mask.filter(|_| self.is_valid())? - self.subnet.prefix_len()))
     }
 }
 
-/// It depends on the subnet alone, since the size cannot change once nodes have their parts.
+/// Chooses a valid node mask for an IPv6 pod subnet. The choice depends only on the subnet, because
+/// the mask cannot change once nodes have their ranges.
 pub fn fitting_ipv6_mask(subnet: IpNet) -> Option<u8> {
     let own = subnet.prefix_len();
     (own < NARROWEST_IPV6_MASK).then(|| (own + MOST_IPV6_BITS).min(NARROWEST_IPV6_MASK))

@@ -45,7 +45,8 @@ impl MachineConfig {
     }
 }
 
-/// Null stands for a key that this config does not have.
+/// Removes the keys whose value is null. The generator uses null for a key that this config must
+/// not have.
 fn without_nulls(value: Json) -> Json {
     match value {
         Json::Object(fields) => fields
@@ -68,7 +69,7 @@ fn distinct(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
     hosts.into_iter().filter(|host| seen.insert(host.clone())).collect()
 }
 
-/// A worker gets the certificate alone.
+/// A CA as the config holds it. A worker gets the certificate without the key.
 fn authority(pair: &Pair, role: Role) -> Json {
     if role == Role::ControlPlane { pair.exposed() } else { json!({"crt": pair.crt, "key": ""}) }
 }
@@ -86,7 +87,8 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     if is_control_plane && cluster.has_workers && cluster.contract >= Minor(1, 8) {
         labels.insert(BALANCER_LABEL.into(), String::new());
     }
-    // Kubernetes lets a worker set taints only as it registers, so Talos's `nodeTaints` fail there.
+    // Kubernetes lets a worker set taints only when it registers, so Talos's `nodeTaints` fail on a
+    // worker.
     let registered = node.taints.iter().filter(|_| !is_control_plane);
     let registered =
         unless_empty(registered.map(
@@ -134,7 +136,8 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     })
 }
 
-/// A dual-stack kubelet needs an address of the other family too.
+/// The subnets from which the kubelet picks its addresses. In a dual-stack cluster it needs an
+/// address of the other family too.
 fn kubelet_subnets(cluster: &Cluster, nodes: Subnet) -> Vec<String> {
     let is_v4 = |subnet: &Subnet| subnet.0.addr().is_ipv4();
     let other = cluster.services.iter().find(|services| is_v4(services) != is_v4(&nodes));
@@ -202,7 +205,7 @@ fn cluster_section(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
 
 fn api_server(cluster: &Cluster, node: &Node, image: String) -> Json {
     let is_old = cluster.contract < HOSTNAME_DOCUMENT_SINCE;
-    // Newer nodes add the endpoint by themselves.
+    // From that contract on, Talos adds the endpoint to the certificate by itself.
     let endpoint = is_old.then(|| cluster.endpoint.clone());
     let others = cluster
         .sans
@@ -237,7 +240,8 @@ fn interfaces(cluster: &Cluster, node: &Node) -> Vec<Json> {
     interface(cluster, node).into_iter().chain(more).collect()
 }
 
-/// A VLAN or bridge on that link has the same MAC.
+/// Selects a link by its MAC. `physical` is needed because a VLAN or bridge on that link has the
+/// same MAC.
 fn by_mac(mac: Mac) -> Json {
     json!({"hardwareAddr": mac, "physical": true})
 }
@@ -245,7 +249,7 @@ fn by_mac(mac: Mac) -> Json {
 fn cni(cluster: &Cluster) -> Json {
     match (cluster.cni, cluster.node_subnet.filter(|_| cluster.has_private_link)) {
         (Cni::None, _) => json!({"name": "none"}),
-        // By itself Flannel takes the link of the default route, which the firewall guards.
+        // By default Flannel uses the link of the default route, where the firewall would block it.
         (Cni::Flannel, Some(nodes)) => {
             let reach =
                 format!("--iface-can-reach={}", nodes.0.hosts().next().unwrap_or(nodes.0.addr()));
@@ -259,7 +263,8 @@ fn everything(family: IpAddr) -> &'static str {
     if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
 }
 
-/// A gateway outside the subnet needs a route of its own first. IPv6 has one to link-local addresses.
+/// The default route. A gateway outside the subnet needs a route of its own first. A link-local
+/// IPv6 gateway does not, because that route always exists.
 fn routes(cluster: &Cluster, gateway: IpAddr) -> impl Iterator<Item = Json> {
     let is_on_link = cluster.node_subnet.is_some_and(|subnet| subnet.0.contains(&gateway))
         || matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local());
@@ -267,7 +272,8 @@ fn routes(cluster: &Cluster, gateway: IpAddr) -> impl Iterator<Item = Json> {
     to_gateway.into_iter().chain([json!({"network": everything(gateway), "gateway": gateway})])
 }
 
-/// In the old form, which works on every version and leaves DHCP on for the other links.
+/// The node's link as an entry of `machine.network.interfaces`. Unlike a link document, an entry
+/// works on every Talos version and leaves DHCP on for the other links.
 fn interface(cluster: &Cluster, node: &Node) -> Option<Json> {
     let vip = cluster.vip.filter(|_| node.role == Role::ControlPlane);
     let address = node

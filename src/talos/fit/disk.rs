@@ -1,4 +1,4 @@
-//! Resolving `machine.install` against the node's disks.
+//! Finds the disk that a config's `machine.install` selects among the node's disks.
 
 use indicatif::DecimalBytes;
 
@@ -8,7 +8,7 @@ use crate::talos::config::MachineConfig;
 use crate::talos::config::matches;
 use crate::yaml::Value;
 
-/// The selector, or else the path.
+/// The config's disk selector as text, or else its disk path.
 pub fn wanted(config: &MachineConfig) -> String {
     let install = |key| config.get(&["machine", "install", key]);
     let Some(Value::Map(fields)) = install("diskSelector") else {
@@ -18,7 +18,7 @@ pub fn wanted(config: &MachineConfig) -> String {
     format!("{{{}}}", shown.collect::<Vec<_>>().join(", "))
 }
 
-/// The one disk that Talos would install to.
+/// Returns the disk that Talos would install to. Fails unless exactly one disk matches.
 pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk> {
     let install = |key| config.get(&["machine", "install", key]);
     let is_writable = |disk: &&Disk| !disk.readonly && !disk.cdrom;
@@ -84,7 +84,8 @@ fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
         ("type", "nvme") => disk.transport == "nvme",
         ("type", "sd") => disk.transport == "mmc",
         ("type", "hdd") => disk.rotational,
-        // This is how an NVMe data disk gets wiped.
+        // As in Talos, `ssd` matches NVMe disks too. That is a common way to wipe a data disk by
+        // mistake.
         ("type", "ssd") => !disk.rotational,
         ("model", _) => matches(wanted, &disk.model),
         ("serial", _) => matches(wanted, &disk.serial),
@@ -96,7 +97,8 @@ fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
     }
 }
 
-/// Such as `>= 1TB`. As in Talos, `1T` is decimal and `1Ti` binary.
+/// Whether `size` meets a condition such as `>= 1TB`. As in Talos, `1T` is decimal and `1Ti` is
+/// binary.
 fn size_fits(size: u64, condition: &str) -> Option<bool> {
     let amount = condition.trim().trim_start_matches(['<', '>', '=']);
     let operator = condition.trim().strip_suffix(amount)?;

@@ -1,4 +1,4 @@
-//! Checking the links that a config names against the node's.
+//! Checks the links that a config names against the links that the node has.
 
 use crate::talos::config::matches;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use crate::talos::config::links::{Choice, Links};
 use crate::talos::patch::{self, Patch};
 use crate::yaml::Value;
 
-/// Documents that give a link the name in their `name`.
+/// The kinds of document that create a link or an alias, under the name in their `name` key.
 const MAKERS: [&str; 6] = [
     "BondConfig",
     "BridgeConfig",
@@ -19,7 +19,7 @@ const MAKERS: [&str; 6] = [
     "VLANConfig",
     "WireguardConfig",
 ];
-/// Documents that need a link, and the key that names it.
+/// The kinds of document that need an existing link, each with the key that names the link.
 const USERS: [(&str, &str); 7] = [
     ("BondConfig", "links"),
     ("BridgeConfig", "links"),
@@ -80,8 +80,8 @@ pub fn describe(links: &[Link]) -> String {
     listed.join(", ").replace(char::is_control, " ")
 }
 
-/// What may be wrong on this machine, each with the place in the patch that it comes from. One
-/// patch may serve unlike machines, so none of it is refused.
+/// Lists what may be wrong with the config on this machine, each with its location in a patch.
+/// These are only warnings, because one patch may serve machines with different hardware.
 pub fn warnings(config: &MachineConfig, patches: &[Rc<Patch>], links: &[Link]) -> Vec<Error> {
     let chosen = |choice: &Choice| -> Vec<&Link> {
         let fits = |link: &&Link| match choice {
@@ -145,7 +145,8 @@ fn is_selected(link: &Link, selector: &Value) -> bool {
     })
 }
 
-/// Talos configures every link that matches.
+/// Describes what is wrong with a device selector on this machine. Talos configures every link that
+/// matches, so a selector with an address must match only one.
 fn judge(selector: &Value, links: &[Link], has_address: bool) -> Option<String> {
     let matching: Vec<&Link> = links.iter().filter(|link| is_selected(link, selector)).collect();
     let shown = selector.text().replace('\n', ", ");

@@ -19,7 +19,7 @@ pub struct ProjectContext<'a> {
     pub has_default_subnets: bool,
     /// The names of the add-on presets that are cloud controllers, for a hint.
     pub controller_presets: Vec<&'a str>,
-    /// False only if no add-on can be an approver of the kubelets' certificates.
+    /// False only if it is certain that no add-on approves the kubelets' certificates.
     pub may_have_approver: bool,
     /// The values in encrypted patches, which no message may show.
     pub encrypted: &'a [Secret],
@@ -36,7 +36,7 @@ pub struct NodeContext<'a> {
     pub extensions: Vec<(&'a str, Option<Location>)>,
     /// The reason and a hint, if the provider knows that the machine has no TPM.
     pub missing_tpm: Option<(&'static str, &'static str)>,
-    /// False only if no add-on can be a cloud controller for this node.
+    /// False only if it is certain that no add-on is a cloud controller for this node.
     pub may_have_controller: bool,
     pub has_maintenance_address: bool,
     /// True if a seed or a kernel argument gives the node its `ip` before it has a config.

@@ -1,4 +1,4 @@
-//! Checks of the flags and settings that Talos keeps for itself.
+//! Checks for flags and settings that Talos reserves for itself.
 
 use std::ops::Range;
 
@@ -7,9 +7,10 @@ use super::{Finding, Subject, refusal};
 struct Component {
     name: &'static str,
     section: [&'static str; 2],
-    /// The switch with which Talos does not run it.
+    /// The path of the boolean that disables the component. Empty if there is none.
     off: &'static [&'static str],
-    /// The minor versions of Talos 1, and the flags that they deny.
+    /// Each entry has a range of minor versions of Talos 1, and the flags that those versions
+    /// reserve.
     denied: &'static [(Range<u64>, &'static str)],
 }
 

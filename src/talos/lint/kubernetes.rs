@@ -10,7 +10,8 @@ use crate::talos::config::Field;
 use crate::talos::config::MachineConfig;
 use crate::yaml::Value;
 
-/// Any manifest may hold a controller or an approver, for all we know.
+/// Whether the cluster has extra manifests. Their contents are not inspected, so any of them may
+/// hold a cloud controller or a certificate approver.
 fn has_manifests(subject: &Subject) -> bool {
     let lists = [
         &["cluster", "extraManifests"][..],
@@ -85,7 +86,7 @@ pub fn kubernetes_registry(subject: &Subject) -> Vec<Finding> {
     let is_only_registry = config.is_on(&["cluster", "discovery", "enabled"])
         && !config.is_on(&disabled("kubernetes"))
         && config.is_on(&disabled("service"));
-    // The gate is locked on from 1.34.
+    // From Kubernetes 1.34 on, this feature gate cannot be turned off.
     let gates = subject.control_plane.flag("apiServer", "feature-gates").unwrap_or_default();
     let is_allowed = kubernetes < Minor(1, 32)
         || kubernetes < Minor(1, 34) && gates.contains("AuthorizeNodeWithSelectors=false");
@@ -158,7 +159,8 @@ pub fn worker_taints(subject: &Subject) -> Vec<Finding> {
     keys.filter(|key| !registered.contains(key)).map(finding).collect()
 }
 
-/// None if the node does not register, or takes its name from elsewhere.
+/// The name under which the kubelet registers. None if it does not register, or if the config does
+/// not set its name.
 fn node_name(config: &MachineConfig) -> Option<&str> {
     let chosen = config.get(&["machine", "kubelet", "extraArgs", "hostname-override"]);
     let name = chosen.and_then(Value::as_str).or(config.kubernetes_name());

@@ -10,7 +10,8 @@ use crate::talos::config::Field;
 use crate::talos::config::kind_of;
 use crate::yaml::Value;
 
-/// The official extensions whose service, of the same name, waits for an ExtensionServiceConfig.
+/// The official extensions whose service waits for an ExtensionServiceConfig. Each service has the
+/// name of its extension.
 const WAITING_EXTENSIONS: [&str; 9] = [
     "bird2",
     "cloudflared",
@@ -22,7 +23,8 @@ const WAITING_EXTENSIONS: [&str; 9] = [
     "tailscale",
     "zerotier",
 ];
-/// Each document, and a v1alpha1 field that Talos rejects beside it.
+/// Each entry is a document kind, and a v1alpha1 field that Talos rejects if the config also has
+/// that document.
 const OLD_FORMS: [(&str, [&str; 3]); 5] = [
     ("ResolverConfig", ["machine", "network", "searchDomains"]),
     ("ResolverConfig", ["machine", "network", "disableSearchDomain"]),
@@ -139,7 +141,8 @@ fn is_below_var(path: &str) -> bool {
     path.trim_start_matches('/').split('/').next() == Some("var")
 }
 
-/// A fresh node's /var is empty. A node that has run for a while may have the file.
+/// Warns about overwriting or appending to a file below /var, which is empty on a fresh node. It is
+/// only a warning, because a node that has run for a while may have the file.
 pub fn missing_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let mut earlier = HashSet::new();
     let finding = |file: &Value| {

@@ -1,7 +1,7 @@
-//! What configs are known to get wrong. Each check judges a node's finished config, since a later
-//! patch may put it right, and its finding is then traced to the line that caused it.
+//! Checks configs for known mistakes. Each check looks at a node's finished config, because a later
+//! patch may correct an earlier one. A finding is then traced to the line that caused it.
 //!
-//! A check refuses only what can never work, and warns about what works for some users.
+//! A check refuses only what can never work. It warns about what works for some users.
 
 mod context;
 mod flags;
@@ -60,7 +60,8 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     subnets::stray_mask_flag,
     subnets::pod_ranges,
 ];
-/// More of one kind on one node would only bury the others.
+/// The most findings that one check reports for one node. More would hide the other checks'
+/// findings.
 const MOST_OF_A_KIND: usize = 20;
 
 /// A node's finished config, and what a check may know beside it.
@@ -79,9 +80,10 @@ struct Subject<'a> {
 struct Finding {
     is_fatal: bool,
     error: Error,
-    /// The first of these that a patch sets is the cause.
+    /// The fields that may have caused the finding. The first one that a patch sets is reported as
+    /// the cause.
     fields: Vec<Field>,
-    /// The cause in the project file, if no patch is.
+    /// The location to report in the project file, if no patch sets one of `fields`.
     place: Option<Location>,
 }
 
@@ -133,12 +135,12 @@ impl Subject<'_> {
         self.context.talos
     }
 
-    /// The place of a key below `cluster` in the project file.
+    /// The location of a key below `cluster` in the project file.
     fn key(&self, path: &[&str]) -> Option<Location> {
         (self.project.locate)(path)
     }
 
-    /// The place of a key below the node's own.
+    /// The location of a key below this node's entry in the project file.
     fn node_key(&self, path: &[&str]) -> Option<Location> {
         self.key(&[&self.context.path, path].concat())
     }
@@ -159,7 +161,7 @@ impl Finding {
         self
     }
 
-    /// About a path of the v1alpha1 document.
+    /// Adds a path of the v1alpha1 document as a possible cause.
     fn at(self, path: &[&str]) -> Self {
         self.about(Field::main(path))
     }
@@ -173,7 +175,7 @@ impl Finding {
     }
 }
 
-/// The finding, if it applies.
+/// Returns the finding if `applies` is true.
 fn when(applies: bool, finding: impl FnOnce() -> Finding) -> Vec<Finding> {
     Vec::from_iter(applies.then(finding))
 }

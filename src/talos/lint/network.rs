@@ -1,4 +1,4 @@
-//! Checks that a node keeps its address, and can reach and be reached.
+//! Checks that a node keeps its address, can reach other hosts, and can be reached.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,7 @@ const TALOS_API: u16 = 50000;
 const TRUSTD: u16 = 50001;
 
 impl Subject<'_> {
-    /// Where it is dialled, if that is an IP address.
+    /// The address at which the node is dialled, if that is an IP address.
     pub(super) fn dialled_ip(&self) -> Option<IpAddr> {
         self.context.node.dialled_as.as_ref()?.ip()
     }
@@ -48,13 +48,15 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
     addressed.filter(|link| vlan_for_vip(links, link).is_none()).filter_map(finding).collect()
 }
 
-/// The VLAN that has the subnet of the link's VIP, on the link itself or on its bond or bridge.
+/// The VLAN whose subnet contains the link's VIP. The VLAN may be on the link itself, or on the
+/// link's bond or bridge.
 fn vlan_for_vip<'l, 'c>(links: &'l Links<'c>, link: &Link) -> Option<&'l Link<'c>> {
     let master = links.master_of(&link.choice).map(|master| &links.topmost(master).choice);
     links.vlan_for_vip(link, master.unwrap_or(&link.choice))
 }
 
-/// On the VLAN's parent the VIP may still answer, but Talos announces it on the wrong network.
+/// Finds a VIP on a VLAN's parent link whose subnet is on the VLAN. The VIP may still answer there,
+/// but Talos announces it on the wrong network.
 pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
     let finding = |link: &Link| {
         let (vip, vlan) = (link.vip.as_ref()?, vlan_for_vip(links, link)?);
@@ -72,7 +74,8 @@ pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
     links.iter().filter_map(finding).collect()
 }
 
-/// Only the machine can tell whether a name and a selector mean the same link.
+/// Warns if the node's link may be a bond's port. The config alone cannot show whether a name and a
+/// selector mean the same link.
 pub fn own_link_may_be_port(Subject { links, context, cluster, .. }: &Subject) -> Vec<Finding> {
     let own = context.node.own_link(cluster, links).filter(|own| own.kind == Kind::Plain);
     let own = own.map(|own| &own.choice).filter(|own| links.master_of(own).is_none());
@@ -159,7 +162,8 @@ pub fn no_ipv6_name_server(subject: &Subject) -> Vec<Finding> {
     })
 }
 
-/// The edges of an IPv4 subnet are refused with the project's other addresses.
+/// Warns about a node that has the first address of an IPv6 subnet. The first and last addresses of
+/// an IPv4 subnet are refused earlier, when the project's addresses are checked.
 pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
     let Some((ip, nodes)) = subject.context.node.ip.zip(subject.cluster.node_subnet) else {
         return Vec::new();
@@ -173,7 +177,8 @@ pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
     })
 }
 
-/// A seed or a kernel argument names the gateway, and cannot add the route that leads to it.
+/// Warns about a gateway outside the subnet of a node that boots with its address. A seed or a
+/// kernel argument can name the gateway, but cannot add the route that leads to it.
 pub fn unreachable_first_gateway(subject: &Subject) -> Vec<Finding> {
     let cluster = subject.cluster;
     let is_outside = cluster.gateway.zip(cluster.node_subnet).is_some_and(|(gateway, nodes)| {
@@ -225,7 +230,8 @@ pub fn closed_ports(subject: &Subject) -> Vec<Finding> {
     .collect()
 }
 
-/// Whether the rule lets anyone reach that TCP port at one of these addresses, where any are known.
+/// Whether the rule lets anyone reach this TCP port at one of the addresses in `own`. If `own` is
+/// empty, any IP family counts.
 fn opens(rule: &Value, port: u16, own: &[IpAddr]) -> bool {
     let items = |path: &[&str]| rule.at(path).map_or(&[][..], Value::items).iter();
     let covers = |range: String| {

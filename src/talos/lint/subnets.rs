@@ -1,4 +1,4 @@
-//! Checks of the pod and service subnets, as the patches leave them.
+//! Checks the pod and service subnets after the patches are applied.
 
 use ipnet::IpNet;
 
@@ -11,7 +11,7 @@ use crate::talos::config::subnets::{
 };
 use crate::talos::patch;
 
-/// Each list, with its key below the project's `network`.
+/// The key of each list below the project's `network`, and its path in a config.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
 /// The API server's older allocator keeps one bit for each address of a service subnet.
 const MOST_SERVICE_BITS: u8 = 20;
@@ -48,7 +48,7 @@ pub fn malformed_subnets(subject: &Subject) -> Vec<Finding> {
     LISTS.iter().filter(|_| subject.is_control_plane()).filter_map(finding).collect()
 }
 
-/// Whether a patch chose the list of that key, on this node or on the first control plane.
+/// Whether a patch sets the list of subnets for `key`, on this node or on the first control plane.
 fn is_patched(subject: &Subject, key: &str) -> bool {
     LISTS.iter().filter(|(own, _)| *own == key).any(|(_, path)| {
         patch::locate(subject.context.patches, &Field::main(path)).is_some()
@@ -56,7 +56,9 @@ fn is_patched(subject: &Subject, key: &str) -> bool {
     })
 }
 
-/// A patch's lists may work with a network plug-in that has address pools of its own.
+/// Checks that the pod and service subnets have the same IP families. For lists from a patch this
+/// is usually only a warning, because they may work with a network plug-in that has its own address
+/// pools.
 pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
     let [pods, services] = [PODS, SERVICES]
         .map(|path| Vec::from_iter(listed(subject.config, &path).iter().map(is_ipv4)));
@@ -78,7 +80,8 @@ pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
     })
 }
 
-/// Where no patch sets any subnet, an overlap is refused before the configs are made.
+/// Checks for overlaps after patching. If no patch sets a subnet, an overlap is already refused
+/// before the configs are made.
 pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
     let nodes = subject.cluster.node_subnet.map(|nodes| ("nodes", nodes.0));
     let all: Vec<_> = nodes.into_iter().chain(ranges(subject)).collect();
@@ -102,7 +105,8 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
-/// A kubelet finds the cluster's DNS server from its own config's service subnet.
+/// Checks that all nodes have the same service subnet. A kubelet derives the address of the
+/// cluster's DNS server from the subnet in its own config.
 pub fn unlike_subnets(subject: &Subject) -> Vec<Finding> {
     let first = |config| listed(config, &SERVICES).first().copied();
     let both = first(subject.config).zip(first(subject.control_plane));
@@ -136,7 +140,8 @@ pub fn address_inside_subnets(subject: &Subject) -> Vec<Finding> {
     };
     let mut findings = Vec::new();
     for link in subject.links.iter() {
-        // The node's `ip` is inside `network.nodes`, whose overlap is reported by itself.
+        // Skip the node's `ip`. It is inside `network.nodes`, and another check reports an overlap
+        // with that.
         let others = link.addresses.iter().filter(|address| links::ip_of(address) != node.ip);
         findings.extend(
             others.filter_map(|address| Some(inside(address)?.about(link.field_of(address)))),
@@ -175,7 +180,8 @@ pub fn api_server_family(subject: &Subject) -> Vec<Finding> {
     })
 }
 
-/// The API server lifts its limit only when it has stopped using the older allocator.
+/// Refuses a service subnet that is too wide. The API server drops that limit only once it no
+/// longer uses the older allocator.
 pub fn wide_service_subnets(subject: &Subject) -> Vec<Finding> {
     let version = subject.cluster.kubernetes.minor();
     let gates = subject.config.flag("apiServer", "feature-gates").unwrap_or_default();
@@ -249,7 +255,7 @@ pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
                      manager's `{flag}`, unless the network plug-in does not use these ranges"
                 ),
             )
-            // Flannel does not start on a node that has no IPv4 part.
+            // Flannel does not start on a node that has no IPv4 range.
             .fatal_if(is_ipv4(&subnet) && range.flag.is_none() && has_flannel(subject)),
             None => refusal(
                 format!(

@@ -1,4 +1,4 @@
-//! `$patch: delete`.
+//! The `$patch: delete` directive of a strategic merge patch.
 
 use super::may_be_absent;
 use super::shape::{self, Shape};
@@ -6,13 +6,14 @@ use crate::error::{Error, Result};
 use crate::yaml::Value;
 
 pub struct Deletion {
-    /// Empty for the whole document.
+    /// The path of the value to delete. It is empty to delete the whole document.
     pub keys: Vec<String>,
-    /// For a list: the first item with this field and value goes.
+    /// Set to delete from a list. The first item that has this field and value is deleted.
     item: Option<(String, String)>,
 }
 
-/// Takes the deletions out of a patch. Returns whether nothing is left of `value`.
+/// Moves the deletions out of a patch into `found`. Returns true if nothing else is left of
+/// `value`.
 pub fn extract(value: &mut Value, keys: &[String], found: &mut Vec<Deletion>) -> Result<bool> {
     if is_directive(value)? {
         found.push(Deletion { keys: keys.into(), item: None });
@@ -86,7 +87,8 @@ impl Deletion {
             parent = parent.get_mut(key).ok_or_else(|| missing(shape::shown(&path).into()))?;
         }
         let Some((field, wanted)) = &self.item else {
-            // A struct has all its fields, set or not.
+            // Deleting an unset field of a struct is not an error, because a Go struct always has
+            // all its fields.
             let was_there = parent.remove(last).is_some()
                 || shape == Shape::Struct
                 || may_be_absent(&self.keys);

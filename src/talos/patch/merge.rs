@@ -1,4 +1,4 @@
-//! Strategic merge.
+//! Merges a strategic merge patch into a config, as Talos does.
 
 use std::collections::HashMap;
 use std::mem::discriminant;
@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::suggest;
 use crate::yaml::Value;
 
-/// An error, and the keys that lead to its place in the patch.
+/// An error, with the keys that lead to its location in the patch.
 pub struct Misfit {
     pub error: Error,
     pub keys: Vec<String>,
@@ -100,7 +100,7 @@ fn merge_lists(
     Ok(())
 }
 
-/// Those of `keys` that a list's item has, with their values.
+/// Returns the `keys` that a list item has, each with its value.
 fn identifiers<'a>(
     item: &'a Value,
     keys: &'static [&'static str],
@@ -108,7 +108,7 @@ fn identifiers<'a>(
     keys.iter().filter_map(|key| Some((*key, item.get(key)?)))
 }
 
-/// Merges into the `existing` value, or else returns the one to add.
+/// Merges `value` into `existing`. If there is no existing value, returns the value to add, if any.
 fn merge_entry(
     existing: Option<&mut Value>,
     key: &str,
@@ -135,7 +135,7 @@ fn merge_entry(
         None if outer == Shape::Struct && (*value == Value::Null || value.as_str() == Some("")) => {
             Ok(None)
         }
-        // Through an empty map, so that the rules reach every level of what is new.
+        // Merge into an empty map, so that the merge rules apply at every level of the new value.
         None if outer == Shape::Struct && matches!(value, Value::Map(_)) => {
             let mut fresh = Value::Map(Vec::new());
             merge(&mut fresh, value, &path, shape).map(|()| Some(fresh))
@@ -144,7 +144,8 @@ fn merge_entry(
     }
 }
 
-/// Go cannot tell these from a field that was not set. `false` it can.
+/// Whether Talos skips this value in a merge, because Go cannot tell it from an unset field.
+/// `false` is not skipped, because Talos can tell that from unset.
 fn is_zero(value: &Value, shape: Shape) -> bool {
     match value.resolved() {
         Value::String(text) => text.is_empty(),

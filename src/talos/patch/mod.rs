@@ -1,4 +1,5 @@
-//! Config patches, with Talos's own semantics.
+//! Applies config patches as Talos does. A patch is a strategic merge patch or a list of RFC 6902
+//! operations.
 
 mod delete;
 mod merge;
@@ -15,7 +16,7 @@ use super::config::{BALANCER_LABEL, DocumentId, Field, MAIN, MachineConfig, subn
 use crate::error::{Error, Location, Result};
 use crate::yaml::{Document, Value};
 
-/// Each of these searches the config, so their number is bounded.
+/// Each document and each operation of a patch searches the config, so their numbers are limited.
 const MAX_DOCUMENTS: usize = 1000;
 const MAX_OPERATIONS: usize = 10_000;
 
@@ -25,14 +26,15 @@ pub struct Patch(Vec<Step>);
 struct Step {
     action: Action,
     location: Location,
-    /// None unless the user wrote it.
+    /// The step's source document. None for a patch that talosimg made.
     written: Option<Document>,
 }
 
 enum Action {
-    /// RFC 6902, on the v1alpha1 document.
+    /// An RFC 6902 operation on the v1alpha1 document.
     Operation(Value),
-    /// Deletions come before the same document's merge.
+    /// A strategic merge into one document. Its deletions are applied first, and then the rest is
+    /// merged.
     Strategic(DocumentId, Vec<Deletion>, Option<Value>),
 }
 
@@ -49,7 +51,7 @@ pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig
     })
 }
 
-/// Where the last of the patches that sets `field` does so.
+/// Finds where the last patch that sets `field` sets it.
 pub(super) fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
     patches.iter().flat_map(|patch| &patch.0).rev().find_map(|step| {
         let written = step.written.as_ref()?;
@@ -76,21 +78,22 @@ pub fn sets_cluster_name(patches: &[Rc<Patch>]) -> bool {
     locate(patches, &Field::main(&["cluster", "clusterName"])).is_some()
 }
 
-/// talosctl gives this label to every control plane, so many patches delete it. We leave it out
-/// where it would do harm, and such a patch must still work.
+/// Whether a patch may delete this path although the config lacks it. talosctl gives this label to
+/// every control plane, so many patches delete it. talosimg leaves the label out where it would do
+/// harm, and such a patch must still work.
 fn may_be_absent(keys: &[String]) -> bool {
     keys == ["machine", "nodeLabels", BALANCER_LABEL]
 }
 
 impl Patch {
-    /// A strategic patch of our own.
+    /// Makes a strategic merge patch from values that talosimg generated.
     pub fn new(documents: impl IntoIterator<Item = (Value, Location)>) -> Result<Self> {
         let steps =
             documents.into_iter().map(|(value, location)| Step::merge(value, location, None));
         Self::of(steps.collect::<Result<_>>()?)
     }
 
-    /// One that the user wrote.
+    /// Reads a patch that the user wrote.
     pub fn read(documents: Vec<Document>) -> Result<Self> {
         if let Some(extra) = documents.get(MAX_DOCUMENTS) {
             return Err(too_many("documents", MAX_DOCUMENTS).at(extra.locate(&[])));

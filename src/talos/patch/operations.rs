@@ -1,15 +1,17 @@
-//! RFC 6902, on YAML values so that scalars such as `0644` pass through as they were written.
+//! Applies RFC 6902 operations. It works on YAML values and not on JSON, so that a scalar such as
+//! `0644` keeps its spelling.
 
 use super::{Field, may_be_absent};
 use crate::error::{Error, Location, Result};
 use crate::yaml::{Document, MAX_DEPTH, Value};
 
-/// What `copy` and `move` may carry for one node. A map that is copied into itself doubles.
+/// How many bytes `copy` and `move` may handle for one node. There is a limit because a map that is
+/// copied into itself doubles each time.
 const MAX_CARRIED: usize = 4 << 20;
-/// Each value counts as its text plus this.
+/// Towards that limit, each value counts as the length of its text plus this.
 const VALUE_WEIGHT: usize = 16;
 
-/// `carried` counts the bytes that have been copied or moved so far.
+/// Applies one operation. `copied_bytes` counts the bytes that have been copied or moved so far.
 pub fn apply(document: &mut Value, operation: &Value, carried: &mut usize) -> Result<()> {
     let field = |name: &str| {
         operation.get(name).ok_or_else(|| Error::input(format!("an operation lacks `{name}`")))
@@ -74,7 +76,7 @@ pub fn apply(document: &mut Value, operation: &Value, carried: &mut usize) -> Re
 pub fn locate(operation: &Document, field: &Field) -> Option<Location> {
     let text = |key| operation.value(&[key]).map(|value| value.text());
     let (op, mut path) = (text("op").filter(|op| op != "test")?, keys_of(&text("path")?));
-    // A field names no list items.
+    // Drop the list indices, because the path of a `Field` has none.
     path.retain(|key| key != "-" && key.parse::<usize>().is_err());
     let keys = field.keys();
     if !path.iter().zip(&keys).all(|(own, wanted)| own == wanted) {
@@ -90,7 +92,7 @@ pub fn locate(operation: &Document, field: &Field) -> Option<Location> {
     }
 }
 
-/// Its weight and its depth.
+/// Returns the value's weight and its depth.
 fn measure(value: &Value) -> (usize, usize) {
     let entries = value.entries().iter().flat_map(|(key, value)| [key, value]);
     let own = VALUE_WEIGHT + if value.is_scalar() { value.text().len() } else { 0 };

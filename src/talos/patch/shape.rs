@@ -1,16 +1,17 @@
-//! Talos merges typed structs. This is as much of their types as decides the result.
+//! Describes the types of a config, as far as they affect a merge. Talos merges typed Go structs,
+//! so the result of a patch depends on them.
 //!
-//! A path is the keys from the document's kind down, joined by dots; list items add nothing to it.
+//! A path here is the document's kind and then the keys, joined by dots. It has no list indices.
 
 use crate::talos::config::MAIN;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
-    /// Fixed fields, of which an empty one changes nothing.
+    /// A struct with fixed fields. An empty value in a patch leaves the field unchanged.
     Struct,
-    /// Any keys, with text for values.
+    /// A map with any keys, whose values are strings.
     Texts,
-    /// Anything at all.
+    /// Any YAML.
     FreeForm,
 }
 
@@ -41,7 +42,7 @@ const REPLACED: [&str; 9] = [
 ];
 
 impl Shape {
-    /// The shape of the value at `path`, which lies in one of this shape.
+    /// The shape of the value at `path`, whose parent has this shape.
     pub fn inside(self, path: &str) -> Self {
         let ends = |endings: &[&str]| {
             endings
@@ -60,7 +61,8 @@ pub fn is_replaced(path: &str) -> bool {
     REPLACED.contains(&path)
 }
 
-/// The fields by which a list's items are matched, the first that an item has. Others append.
+/// The fields that identify an item of the list at `path`. An item is matched by the first of them
+/// that it has. An item with no match is appended.
 pub fn item_keys(path: &str) -> &'static [&'static str] {
     match path {
         "v1alpha1.machine.network.interfaces" => &["interface", "deviceSelector"],
@@ -71,7 +73,8 @@ pub fn item_keys(path: &str) -> &'static [&'static str] {
     }
 }
 
-/// The keys of the outer levels, where a slip in indentation shows. Talos checks the rest.
+/// The valid keys of the outer levels, where a mistake in indentation shows up. Talos checks the
+/// deeper levels itself.
 pub fn known_keys(path: &str) -> Option<&'static str> {
     Some(match path {
         "v1alpha1" => "version debug persist machine cluster",
@@ -91,7 +94,7 @@ pub fn known_keys(path: &str) -> Option<&'static str> {
     })
 }
 
-/// As the user would write it.
+/// The path as the user would write it, without the `v1alpha1.` prefix.
 pub fn shown(path: &str) -> &str {
     path.strip_prefix("v1alpha1.").unwrap_or(path)
 }

@@ -1,5 +1,5 @@
-//! Decoding one block, by handing it to liblzma as a stream of its own. That way liblzma makes
-//! every check on it that it would make in the whole file.
+//! Decodes one xz block by passing it to liblzma as a stream of its own. That way liblzma checks
+//! the block exactly as it would inside the whole file.
 
 use std::io;
 

@@ -1,4 +1,5 @@
-//! The xz container: just enough to find where blocks end and what must follow the last one.
+//! Parses just enough of the xz container to find where each block ends, and to know which bytes
+//! must follow the last block.
 
 use std::io::{self, BufRead, Read};
 
@@ -6,7 +7,7 @@ use crate::error::Error;
 use crate::image::disk::damaged;
 
 const MAGIC: &[u8] = b"\xFD7zXZ\0";
-/// Bounds the index that we hold in memory: sixteen times the blocks of the largest disk.
+/// Limits the index that is held in memory. The largest disk has a sixteenth as many blocks.
 const MAX_BLOCKS: u64 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +38,7 @@ impl StreamHeader {
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
-    /// Header, data and check, without the padding before the check.
+    /// The size of the header, data and check. The padding before the check does not count.
     pub unpadded: u64,
     pub unpacked: u64,
 }
@@ -49,7 +50,7 @@ pub struct BlockHeader {
 }
 
 impl BlockHeader {
-    /// `None` where the index starts instead, which is left unread.
+    /// Returns `None` if the index comes next, and leaves the index unread.
     pub fn read(input: &mut dyn BufRead, stream: StreamHeader) -> io::Result<Option<Self>> {
         let length = match input.fill_buf()?.first() {
             None => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -115,7 +116,7 @@ pub fn skip_padding(input: &mut dyn BufRead) -> io::Result<bool> {
     Ok(!input.fill_buf()?.is_empty())
 }
 
-/// The sizes of a stream's blocks, from which its ending follows byte for byte.
+/// The sizes of a stream's blocks. They determine every byte of the stream's index and footer.
 #[derive(Default)]
 pub struct Index {
     count: u64,
@@ -133,7 +134,7 @@ impl Index {
         Ok(())
     }
 
-    /// The index and the footer.
+    /// Returns the bytes of the index and the footer.
     pub fn ending(&self, stream: StreamHeader) -> Vec<u8> {
         let mut bytes = vec![0];
         put_number(self.count, &mut bytes);

@@ -1,9 +1,11 @@
-//! Unpacking xz about as fast as it can be read.
+//! Unpacks xz about as fast as it can be read.
 //!
-//! The Factory's xz is a series of independent 1 MiB blocks whose headers carry their sizes, and
-//! nineteen in twenty are the same few bytes that stand for zeros. So blocks are framed as they
-//! arrive: one that equals a block already decoded to zeros becomes a hole, and the others decode
-//! in parallel. A block without sizes, or too large to hold, is decoded as a stream.
+//! The Factory's xz is a series of independent 1 MiB blocks, and each block's header gives its
+//! sizes. Nineteen blocks in twenty hold only zeros, and compress to the same few bytes.
+//!
+//! So this module splits the input into blocks as it arrives. A block that equals a known all-zero
+//! block becomes a hole without being decoded. The other blocks are decoded in parallel. A block
+//! that has no sizes, or is too large to buffer, is decoded as a stream.
 
 mod block;
 mod frame;
@@ -18,7 +20,8 @@ use self::frame::{BlockHeader, Index, Sizes, StreamHeader};
 use super::{Sink, check_size, damaged};
 
 const MAX_WORKERS: usize = 4;
-/// With the workers and their queue, this bounds the memory held in blocks.
+/// The largest block that is buffered. Together with the number of workers and the length of their
+/// queue, it limits the memory that blocks take.
 const MAX_HELD_BLOCK: u64 = 2 << 20;
 /// Only a block this small is likely to be all zeros.
 const MAX_ZERO_BLOCK: usize = 16 << 10;
@@ -31,7 +34,7 @@ struct Block {
 }
 
 impl Block {
-    /// Returns whether it was all zeros.
+    /// Decodes the block into `sink`, and returns whether it was all zeros.
     fn decode(&self, sink: &Sink, buffer: &mut [u8]) -> io::Result<bool> {
         let mut decoder = BlockDecoder::new(self.stream, sink, self.offset, buffer)?;
         decoder.feed(&self.bytes)?;

@@ -1,4 +1,4 @@
-//! Our framing beside liblzma's own decoder, on generated disks.
+//! Compares our block decoder with liblzma's own decoder, on generated disks.
 
 use std::io::{BufReader, Read, Write};
 
@@ -12,7 +12,7 @@ use crate::image::disk::{self, Packing};
 #[derive(Clone, Debug)]
 enum Run {
     Zeros(usize),
-    /// Its blocks repeat too, and must not become holes.
+    /// These blocks repeat as zero blocks do, but must not become holes.
     Repeated(u8, usize),
     Random(u64, usize),
     Text(u64, usize),
