@@ -45,7 +45,7 @@ impl Deadline {
     /// Sleeps before the next poll, a little longer each time. Fails once the time is up.
     pub async fn pause(&mut self) -> Result<()> {
         if self.started.elapsed() >= self.allowed {
-            return Err(self.missed());
+            return Err(self.timed_out());
         }
         interrupt::abortable(tokio::time::sleep(self.pause)).await?;
         self.pause = self.pause.mul_f64(1.3).min(self.longest_pause);
@@ -55,10 +55,10 @@ impl Deadline {
     /// Runs one long piece of work, and fails if the time is up before it ends.
     pub async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let left = self.allowed.saturating_sub(self.started.elapsed());
-        tokio::time::timeout(left, work).await.unwrap_or_else(|_| Err(self.missed()))
+        tokio::time::timeout(left, work).await.unwrap_or_else(|_| Err(self.timed_out()))
     }
 
-    fn missed(&self) -> Error {
+    fn timed_out(&self) -> Error {
         Error::failed(format!(
             "gave up after {} of waiting for {}",
             HumanDuration(self.allowed),

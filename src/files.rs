@@ -18,7 +18,7 @@ const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 const LOCK_POLL: Duration = Duration::from_millis(10);
 const LOCK_NOTICE: Duration = Duration::from_secs(2);
 #[cfg(target_os = "linux")]
-const WRITE_BACK: u64 = 8 << 20;
+const WRITE_BACK_BYTES: u64 = 8 << 20;
 const LOCK_NAME: &str = "lock";
 
 /// Who may read a new file.
@@ -84,9 +84,9 @@ impl StagingDir {
                     return Err(Error::failed(format!("{} is a symbolic link", dir.display()))
                         .hint("remove it; talosimg needs that name for its unfinished files"));
                 }
-                let stage = Self { dir, _lock: file };
-                stage.clear();
-                return Ok(stage);
+                let staging = Self { dir, _lock: file };
+                staging.clear();
+                return Ok(staging);
             }
         }
     }
@@ -105,9 +105,9 @@ impl StagingDir {
     }
 
     pub fn replace(&self, destination: &Path, contents: &[u8], access: Access) -> Result<()> {
-        let mut draft = self.create("new", access)?;
-        draft.file.write_all(contents).cannot("write", destination)?;
-        draft.commit(destination)
+        let mut staged = self.create("new", access)?;
+        staged.file.write_all(contents).cannot("write", destination)?;
+        staged.commit(destination)
     }
 
     fn clear(&self) {
@@ -144,8 +144,9 @@ impl StagedFile {
         // Start writing each finished range to disk, so that the final sync has little left to wait
         // for. The advice loses no data, because Linux drops only pages that are already clean.
         #[cfg(target_os = "linux")]
-        if offset / WRITE_BACK != (offset + bytes.len() as u64) / WRITE_BACK {
-            let (start, length) = (offset / WRITE_BACK * WRITE_BACK, WRITE_BACK.try_into().ok());
+        if offset / WRITE_BACK_BYTES != (offset + bytes.len() as u64) / WRITE_BACK_BYTES {
+            let (start, length) =
+                (offset / WRITE_BACK_BYTES * WRITE_BACK_BYTES, WRITE_BACK_BYTES.try_into().ok());
             rustix::fs::fadvise(&self.file, start, length, rustix::fs::Advice::DontNeed).ok();
         }
         Ok(())
@@ -171,9 +172,9 @@ pub struct SharedFile {
 impl SharedFile {
     /// Keeps the file open, so it stays readable after its staging folder is removed. From then on
     /// it has no name, so not even `kill -9` can leave it behind.
-    pub fn new(draft: StagedFile) -> Result<Self> {
-        let size = draft.file.metadata().cannot("read", &draft.path)?.len();
-        Ok(Self { file: Arc::new(draft.file), size })
+    pub fn new(staged: StagedFile) -> Result<Self> {
+        let size = staged.file.metadata().cannot("read", &staged.path)?.len();
+        Ok(Self { file: Arc::new(staged.file), size })
     }
 
     /// Returns the chunk that starts at `offset`. The chunk is empty at the end of the file.

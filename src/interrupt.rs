@@ -16,12 +16,12 @@ use crate::progress;
 
 /// How long a forced exit waits for its final messages. If they take longer, nobody is reading the
 /// output.
-const LAST_WORDS_DEADLINE: Duration = Duration::from_secs(1);
+const FORCED_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
-static HOLDS: LazyLock<watch::Sender<usize>> = LazyLock::new(|| watch::Sender::new(0));
-static OWED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static GUARD_COUNT: LazyLock<watch::Sender<usize>> = LazyLock::new(|| watch::Sender::new(0));
+static PENDING_CLEANUPS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 tokio::task_local! {
     static SHIELDED: ();
@@ -32,7 +32,7 @@ tokio::task_local! {
 ///
 /// The listener has a thread of its own, because all other threads may be stuck writing to a full
 /// pipe.
-pub fn listen(last_words: impl FnOnce(u8) + Send + 'static) -> Result<()> {
+pub fn listen(on_forced_exit: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     let cannot = |cause| Error::failed(format!("cannot handle signals: {cause}"));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(cannot)?;
@@ -62,23 +62,23 @@ pub fn listen(last_words: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     };
     let listener = move || {
         stop(runtime.block_on(next_code()));
-        exit_at_once(runtime.block_on(next_code()), last_words)
+        exit_at_once(runtime.block_on(next_code()), on_forced_exit)
     };
     thread::Builder::new().spawn(listener).map(drop).map_err(cannot)
 }
 
-fn exit_at_once(exit_code: u8, last_words: impl FnOnce(u8) + Send + 'static) {
-    let (speaking, done) = mpsc::channel::<()>();
-    let speak = move || {
+fn exit_at_once(exit_code: u8, on_forced_exit: impl FnOnce(u8) + Send + 'static) {
+    let (reporting, done) = mpsc::channel::<()>();
+    let report = move || {
         progress::warn("stopped without cleaning up");
-        for what in OWED.lock().iter().flat_map(|owed| owed.iter()) {
+        for what in PENDING_CLEANUPS.lock().iter().flat_map(|pending| pending.iter()) {
             progress::warn(format_args!("may be left behind: {what}"));
         }
-        last_words(exit_code);
-        drop(speaking);
+        on_forced_exit(exit_code);
+        drop(reporting);
     };
-    thread::Builder::new().spawn(speak).ok();
-    done.recv_timeout(LAST_WORDS_DEADLINE).ok();
+    thread::Builder::new().spawn(report).ok();
+    done.recv_timeout(FORCED_EXIT_DEADLINE).ok();
     std::process::exit(exit_code.into());
 }
 
@@ -139,7 +139,7 @@ pub async fn until<T>(
 ) -> Result<T> {
     let stopped = async {
         let error = failure.await;
-        HOLDS.subscribe().wait_for(|&holds| holds == 0).await.ok();
+        GUARD_COUNT.subscribe().wait_for(|&count| count == 0).await.ok();
         error
     };
     tokio::select! {
@@ -155,28 +155,28 @@ pub struct CleanupGuard(());
 
 impl CleanupGuard {
     pub fn new() -> Self {
-        HOLDS.send_modify(|holds| *holds += 1);
+        GUARD_COUNT.send_modify(|count| *count += 1);
         Self(())
     }
 }
 
 impl Drop for CleanupGuard {
     fn drop(&mut self) {
-        HOLDS.send_modify(|holds| *holds -= 1);
+        GUARD_COUNT.send_modify(|count| *count -= 1);
     }
 }
 
 /// Runs a short cleanup once. The first signal does not interrupt it.
-pub async fn shielded<T>(undo: impl Future<Output = T>) -> T {
-    SHIELDED.scope((), undo).await
+pub async fn shielded<T>(cleanup: impl Future<Output = T>) -> T {
+    SHIELDED.scope((), cleanup).await
 }
 
 /// Runs a cleanup that the first signal does not interrupt. After any error it is retried for over
 /// a minute, because giving up would leak a resource.
-pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
+pub async fn clean_up<T>(cleanup: impl AsyncFn() -> Result<T>) -> Result<T> {
     let attempts = async {
         for seconds in [1, 4, 16, 60] {
-            match undo().await {
+            match cleanup().await {
                 Err(error) => {
                     progress::note(format_args!("{error}; cleaning up again in {seconds} s"))
                 }
@@ -184,7 +184,7 @@ pub async fn clean_up<T>(undo: impl AsyncFn() -> Result<T>) -> Result<T> {
             }
             tokio::time::sleep(Duration::from_secs(seconds)).await;
         }
-        undo().await
+        cleanup().await
     };
     shielded(attempts).await
 }
@@ -195,13 +195,13 @@ pub struct PendingCleanup(String);
 
 impl PendingCleanup {
     pub fn new(what: String) -> Self {
-        OWED.lock().map(|mut owed| owed.push(what.clone())).ok();
+        PENDING_CLEANUPS.lock().map(|mut pending| pending.push(what.clone())).ok();
         Self(what)
     }
 }
 
 impl Drop for PendingCleanup {
     fn drop(&mut self) {
-        OWED.lock().map(|mut owed| owed.retain(|what| *what != self.0)).ok();
+        PENDING_CLEANUPS.lock().map(|mut pending| pending.retain(|what| *what != self.0)).ok();
     }
 }

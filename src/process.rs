@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use crate::error::{Error, Result};
 use crate::interrupt;
 
-const STDERR_KEPT: usize = 2000;
+const MAX_STDERR_BYTES: usize = 2000;
 
 pub struct Program {
     pub name: &'static str,
@@ -79,7 +79,7 @@ impl Program {
         let mut stderr = Vec::new();
         let keep_end = |bytes: &[u8]| {
             stderr.extend_from_slice(bytes);
-            stderr.drain(..stderr.len().saturating_sub(STDERR_KEPT));
+            stderr.drain(..stderr.len().saturating_sub(MAX_STDERR_BYTES));
         };
         let stdin = child.stdin.take();
         // A write error is ignored, because a program that stops reading reports why in its exit
@@ -95,8 +95,8 @@ impl Program {
         if status.success() || status.code().is_some_and(|code| Some(code) == self.harmless_exit) {
             return Ok(());
         }
-        let said = String::from_utf8_lossy(&stderr);
-        Err(Error::failed(format!("{name} failed ({status}): {}", said.trim())))
+        let message = String::from_utf8_lossy(&stderr);
+        Err(Error::failed(format!("{name} failed ({status}): {}", message.trim())))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{printable, terminal};
 const PLAIN_INTERVAL: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(120);
 /// The columns that a transfer needs to show its sizes beside its bar.
-const WIDE: usize = 110;
+const WIDE_SCREEN: usize = 110;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
@@ -61,12 +61,12 @@ fn reversed(text: &str) -> String {
 
 /// Shortens a label and a status so that together they fit in `width` columns. A long label loses
 /// its start, because file names differ at their end.
-fn fit(label: &str, doing: &str, width: usize) -> (String, String) {
-    let (label, doing) = (printable::line(label), printable::line(doing));
-    let room = width.saturating_sub(printable::width(&doing)).max(width / 3);
+fn fit(label: &str, status: &str, width: usize) -> (String, String) {
+    let (label, status) = (printable::line(label), printable::line(status));
+    let room = width.saturating_sub(printable::width(&status)).max(width / 3);
     let label = reversed(&clip(&reversed(&label), room));
-    let doing = clip(&doing, width.saturating_sub(printable::width(&label)));
-    (label, doing)
+    let status = clip(&status, width.saturating_sub(printable::width(&label)));
+    (label, status)
 }
 
 fn live_line() -> ProgressBar {
@@ -84,10 +84,10 @@ fn restyle(bar: &ProgressBar, template: &str) {
 
 /// Shows a spinner while `work` runs, so that the terminal does not look stuck. It writes nothing
 /// to a log.
-pub async fn while_doing<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+pub async fn while_doing<T>(status: &'static str, work: impl Future<Output = T>) -> T {
     let bar = live_line();
     restyle(&bar, "{spinner} {msg} ({elapsed})");
-    bar.set_message(doing);
+    bar.set_message(status);
     if !bar.is_hidden() {
         bar.enable_steady_tick(TICK);
     }
@@ -147,19 +147,19 @@ pub fn note(text: impl Display) {
 
 /// Whether this run has not printed `text` yet. Several images or nodes often cause the same
 /// message.
-fn is_news(text: &str) -> bool {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    SAID.lock().is_ok_and(|mut said| said.insert(text.into()))
+fn is_first_time(text: &str) -> bool {
+    static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    PRINTED.lock().is_ok_and(|mut printed| printed.insert(text.into()))
 }
 
 pub fn note_once(text: String) {
-    if is_news(&text) {
+    if is_first_time(&text) {
         note(text);
     }
 }
 
 pub fn warn_once(text: String) {
-    if is_news(&text) {
+    if is_first_time(&text) {
         warn(text);
     }
 }
@@ -181,8 +181,8 @@ impl Task {
     }
 
     /// Starts a step of unknown length.
-    pub fn step(&self, doing: impl Display) {
-        self.start(doing, None, ("{spinner}", " ({elapsed})", 6));
+    pub fn step(&self, status: impl Display) {
+        self.start(status, None, ("{spinner}", " ({elapsed})", 6));
     }
 
     /// Shows that there is nothing more to wait for.
@@ -191,39 +191,39 @@ impl Task {
     }
 
     /// Starts a step that moves `total` bytes.
-    pub fn transfer(&self, doing: impl Display, total: Option<u64>) {
-        let (figures, columns) = match (total, screen().1 >= WIDE) {
+    pub fn transfer(&self, status: impl Display, total: Option<u64>) {
+        let (figures, columns) = match (total, screen().1 >= WIDE_SCREEN) {
             (Some(_), true) => (" {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}", 46),
             (Some(_), false) => (" {wide_bar} {percent}% {bytes_per_sec}", 29),
             (None, _) => (" {bytes} {bytes_per_sec}", 26),
         };
-        self.start(doing, total, ("{spinner}", figures, columns));
+        self.start(status, total, ("{spinner}", figures, columns));
     }
 
     /// Starts a step that counts to 100.
-    pub fn percentage(&self, doing: impl Display) {
-        self.start(doing, Some(100), ("{spinner}", " {wide_bar} {percent}%", 16));
+    pub fn percentage(&self, status: impl Display) {
+        self.start(status, Some(100), ("{spinner}", " {wide_bar} {percent}%", 16));
     }
 
     /// `before` and `after` are the templates on either side of the text. `columns` is the width
     /// that `after` needs.
     fn start(
         &self,
-        doing: impl Display,
+        status: impl Display,
         total: Option<u64>,
         (before, after, columns): (&str, &str, usize),
     ) {
         self.bar.set_length(total.unwrap_or(0));
         self.bar.reset();
         if self.bar.is_hidden() {
-            self.bar.set_message(doing.to_string());
-            return self.note(doing);
+            self.bar.set_message(status.to_string());
+            return self.note(status);
         }
         let width = screen().1.saturating_sub(columns + "* : ".len());
-        let (label, doing) = fit(&self.label, &doing.to_string(), width);
+        let (label, status) = fit(&self.label, &status.to_string(), width);
         restyle(&self.bar, &format!("{before} {{prefix}}: {{msg}}{after}"));
         self.bar.set_prefix(label);
-        self.bar.set_message(doing);
+        self.bar.set_message(status);
         self.bar.enable_steady_tick(TICK);
     }
 
@@ -253,15 +253,15 @@ mod tests {
 
     #[test]
     fn a_line_is_cut_to_its_room() {
-        for (label, doing, width, shown) in [
+        for (label, status, width, shown) in [
             ("cp-1", "ready", 20, "cp-1 ready"),
             ("talos-v1.12.6-metal-arm64.raw", "downloading", 27, "…metal-arm64.raw downloading"),
             ("cp-1", "waiting for its Talos API", 16, "cp-1 waiting for…"),
             ("磁盘镜像.raw", "\x1B[2J", 18, "…镜像.raw \\u001b[2J"),
             ("talos-arm64.raw", "waiting for the Factory", 15, "….raw waiting f…"),
         ] {
-            let (label, doing) = fit(label, doing, width);
-            assert_eq!(format!("{label} {doing}"), shown);
+            let (label, status) = fit(label, status, width);
+            assert_eq!(format!("{label} {status}"), shown);
         }
     }
 }

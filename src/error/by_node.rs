@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Error, Problem};
 
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 /// Merges the problems whose messages are equal except for a leading `NODE: `.
 pub fn join(error: Error, nodes: impl IntoIterator<Item = impl ToString>) -> Error {
@@ -30,7 +30,7 @@ pub fn join(error: Error, nodes: impl IntoIterator<Item = impl ToString>) -> Err
 }
 
 fn list(names: &[String]) -> String {
-    let (named, rest) = names.split_at(names.len().min(MOST_NAMED));
+    let (named, rest) = names.split_at(names.len().min(MAX_NAMED));
     match rest.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),

@@ -165,7 +165,7 @@ impl Error {
 
     /// Returns the [`Error`] that `error` wraps, if any. Ours are wrapped to pass through `Read` or
     /// `Write`.
-    pub fn inside(error: &io::Error) -> Option<Self> {
+    pub fn from_io(error: &io::Error) -> Option<Self> {
         error.get_ref()?.downcast_ref::<Self>().cloned()
     }
 }
@@ -258,7 +258,7 @@ impl<T> IoContext<T> for io::Result<T> {
 
 fn io_failure(cause: &io::Error, action: &str, path: &Path) -> Error {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    Error::inside(cause).unwrap_or_else(|| {
+    Error::from_io(cause).unwrap_or_else(|| {
         let error = Error::failed(format!("cannot {action} {}: {cause}", path.display()));
         match cause.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => error.hint(

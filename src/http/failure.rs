@@ -7,7 +7,7 @@ use std::fmt;
 use super::{Reply, StatusCode};
 use crate::error::Error;
 
-const BODY_SHOWN: usize = 400;
+const MAX_BODY_SHOWN: usize = 400;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -77,9 +77,9 @@ impl Failure {
     }
 
     /// Replaces the body of an error reply with the message that `extract` finds in it.
-    pub fn reworded(mut self, words: impl FnOnce(&Reply) -> Option<String>) -> Self {
+    pub fn reworded(mut self, extract: impl FnOnce(&Reply) -> Option<String>) -> Self {
         if let Cause::Refused(reply) = &mut *self.cause
-            && let Some(text) = words(reply)
+            && let Some(text) = extract(reply)
         {
             reply.body = text.into();
         }
@@ -117,7 +117,7 @@ impl fmt::Display for Failure {
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    line.chars().take(BODY_SHOWN).collect()
+    line.chars().take(MAX_BODY_SHOWN).collect()
 }
 
 impl From<Failure> for Error {

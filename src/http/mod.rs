@@ -95,7 +95,7 @@ impl Request {
 
     /// Turns anything but a successful reply into a failure. The outer error of `sent` describes a
     /// timeout.
-    async fn judge(
+    async fn check_response(
         &self,
         sent: Result<reqwest::Result<reqwest::Response>, String>,
     ) -> Result<reqwest::Response, Failure> {
@@ -204,8 +204,9 @@ impl Client {
     async fn open(&self, request: &Request) -> Result<reqwest::Response, Failure> {
         let waited = request.header_deadline;
         let sent = timeout(waited, self.prepare(request).send()).await;
-        let mut judged = request.judge(sent.map_err(|_| format!("no answer in {waited:?}"))).await;
-        match judged.as_mut().map_err(|failure| &mut *failure.cause) {
+        let mut checked =
+            request.check_response(sent.map_err(|_| format!("no answer in {waited:?}"))).await;
+        match checked.as_mut().map_err(|failure| &mut *failure.cause) {
             // A service that has answered before is probably restarting. `Lost` gets more retries
             // than `Unreachable`, which usually means that there is no network.
             Err(cause @ Cause::Unreachable(_)) if self.has_connected.load(Ordering::Relaxed) => {
@@ -214,7 +215,7 @@ impl Client {
             Err(Cause::Unreachable(_)) => {}
             _ => self.has_connected.store(true, Ordering::Relaxed),
         }
-        judged
+        checked
     }
 
     fn prepare(&self, request: &Request) -> reqwest::RequestBuilder {

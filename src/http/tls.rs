@@ -86,11 +86,11 @@ impl Tls {
 #[derive(Debug)]
 pub struct Untrusted {
     pub cause: rustls::Error,
-    shown: CertificatePin,
+    fingerprint: CertificatePin,
 }
 
 impl Untrusted {
-    pub fn inside(error: &rustls::Error) -> Option<&Self> {
+    pub fn from_rustls(error: &rustls::Error) -> Option<&Self> {
         if let rustls::Error::Other(other) = error { other.0.downcast_ref() } else { None }
     }
 }
@@ -101,7 +101,7 @@ impl std::fmt::Display for Untrusted {
             rustls::Error::General(text) => f.write_str(text),
             cause => cause.fmt(f),
         }?;
-        write!(f, "; its SHA-256 fingerprint is {}", self.shown)
+        write!(f, "; its SHA-256 fingerprint is {}", self.fingerprint)
     }
 }
 
@@ -140,10 +140,10 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let shown = CertificatePin(Digest::of(leaf));
-        let verdict = match &self.trust {
+        let fingerprint = CertificatePin(Digest::of(leaf));
+        let result = match &self.trust {
             Trust::Anyone => Ok(()),
-            Trust::Pin(pin) if *pin == shown => Ok(()),
+            Trust::Pin(pin) if *pin == fingerprint => Ok(()),
             Trust::Pin(_) => {
                 Err(rustls::Error::General("the certificate is not the pinned one".into()))
             }
@@ -156,8 +156,8 @@ impl ServerCertVerifier for Verifier {
                     chains.verify_server_cert(leaf, intermediates, name, ocsp, now).map(drop)
                 }),
         };
-        verdict.map(|()| ServerCertVerified::assertion()).map_err(|cause| {
-            rustls::Error::Other(rustls::OtherError(Arc::new(Untrusted { cause, shown })))
+        result.map(|()| ServerCertVerified::assertion()).map_err(|cause| {
+            rustls::Error::Other(rustls::OtherError(Arc::new(Untrusted { cause, fingerprint })))
         })
     }
 

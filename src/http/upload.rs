@@ -15,7 +15,7 @@ use crate::progress::Task;
 
 /// How long an upload may make no progress. An image store may stop reading while it writes, and
 /// answers only after it has written everything.
-const SILENCE_DEADLINE: Duration = Duration::from_secs(10 * 60);
+const UPLOAD_STALL_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A request's body: a file, with text before and after it.
@@ -56,11 +56,13 @@ impl Client {
                 if std::mem::replace(&mut position, sent.load(Ordering::Relaxed)) != position {
                     moved = Instant::now();
                     task.reach(position);
-                } else if moved.elapsed() > SILENCE_DEADLINE {
-                    break Err(format!("the upload stalled for {SILENCE_DEADLINE:?}"));
+                } else if moved.elapsed() > UPLOAD_STALL_DEADLINE {
+                    break Err(format!("the upload stalled for {UPLOAD_STALL_DEADLINE:?}"));
                 }
             };
-            read_whole(request.judge(answer).await?).await.map_err(|cause| request.fail(cause))
+            read_whole(request.check_response(answer).await?)
+                .await
+                .map_err(|cause| request.fail(cause))
         };
         interrupt::abortable(exchange).await.unwrap_or_else(|_| Err(request.fail(Cause::Stopped)))
     }

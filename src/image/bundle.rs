@@ -13,8 +13,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::build::Plan;
 use super::cache::{Answer, Cache, Downloaded, Record};
-use super::disk::{self, Packing, archive};
-use super::transfer::{self, Feed, TransferError};
+use super::disk::{self, Compression, archive};
+use super::transfer::{self, ByteSource, TransferError};
 use super::{Asset, Definition, Delivery, Fetcher, LockEntries, PostPolicy, Release, local};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, StagedFile, StagingDir};
@@ -96,10 +96,10 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
         return Err(Error::input("there are no downloads to export")
             .hint("run it in a project with Factory images, or after `talosimg build`"));
     }
-    let stage = StagingDir::beside(path)?;
-    let draft = stage.create("bundle", manifest.access())?;
+    let staging = StagingDir::beside(path)?;
+    let staged = staging.create("bundle", manifest.access())?;
     // The blobs are compressed already, so the fastest level loses nothing.
-    let mut encoder = zstd::Encoder::new(&draft.file, 1).cannot("write", path)?;
+    let mut encoder = zstd::Encoder::new(&staged.file, 1).cannot("write", path)?;
     encoder.include_checksum(true).cannot("write", path)?;
     let mut archive = tar::Builder::new(encoder);
     let json = serde_json::to_vec_pretty(manifest).map_err(Error::failed)?;
@@ -112,7 +112,7 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
         let add = |input: &mut dyn BufRead| {
             Ok(append(&mut archive, &name, content.size, input).cannot("write", path)?)
         };
-        match transfer::run(Feed::open(&blob)?, &[], &task, add) {
+        match transfer::run(ByteSource::open(&blob)?, &[], &task, add) {
             Ok(found) if found == *content => {}
             Err(TransferError::Fatal(error)) => return Err(error),
             _ => {
@@ -123,7 +123,7 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
         }
     }
     archive.into_inner().and_then(zstd::Encoder::finish).cannot("write", path)?;
-    draft.commit(path)
+    staged.commit(path)
 }
 
 fn append(
@@ -145,20 +145,21 @@ fn file_name(url: &str) -> String {
 /// Imports a bundle into the cache. Nothing is imported unless the whole bundle is intact. No name
 /// from the bundle is used as a path.
 pub fn import(cache: &Cache, path: &Path) -> Result<Manifest> {
-    if disk::packing_of(&disk::read_head(path).map_err(Error::into_input)?) != Packing::Zstd {
+    if disk::compression_of(&disk::read_head(path).map_err(Error::into_input)?) != Compression::Zstd
+    {
         return Err(not_a_bundle().context(path.display()));
     }
-    let stage = cache.stage("import")?;
-    let (task, feed) = (Task::new(path.display()), Feed::open(path)?);
-    task.transfer("checking", feed.size());
-    let mut import = Import { stage: &stage, manifest: None, blobs: BTreeMap::new() };
-    let read = transfer::run(feed, &[], &task, |input| {
+    let staging = cache.stage("import")?;
+    let (task, reader) = (Task::new(path.display()), ByteSource::open(path)?);
+    task.transfer("checking", reader.size());
+    let mut import = Import { staging: &staging, manifest: None, blobs: BTreeMap::new() };
+    let read = transfer::run(reader, &[], &task, |input| {
         archive::for_each_file(disk::zstd_decoder(input)?, |name, file| import.take(name, file))
     });
-    let manifest = read.map_err(local::blame).and_then(|_| import.complete());
+    let manifest = read.map_err(local::to_error).and_then(|_| import.complete());
     let manifest = manifest.map_err(|error| error.context(path.display()))?;
-    for (digest, draft) in import.blobs {
-        draft.commit(&cache.blob_path(digest))?;
+    for (digest, staged) in import.blobs {
+        staged.commit(&cache.blob_path(digest))?;
     }
     manifest.downloads.iter().try_for_each(|download| cache.put(download))?;
     manifest.answers.iter().try_for_each(|answer| cache.put(answer))?;
@@ -166,7 +167,7 @@ pub fn import(cache: &Cache, path: &Path) -> Result<Manifest> {
 }
 
 struct Import<'a> {
-    stage: &'a StagingDir,
+    staging: &'a StagingDir,
     manifest: Option<Manifest>,
     blobs: BTreeMap<Digest, StagedFile>,
 }
@@ -183,8 +184,8 @@ impl Import<'_> {
         let unlisted = || local::damaged(format_args!("its manifest does not list {name:?}"));
         let download = *manifest.blobs().get(name).ok_or_else(unlisted)?;
         let expected = download.content;
-        let draft = self.stage.create(&expected.sha256.to_string(), download.access())?;
-        let found = copy(&mut file.take(expected.size.saturating_add(1)), &draft)?;
+        let staged = self.staging.create(&expected.sha256.to_string(), download.access())?;
+        let found = copy(&mut file.take(expected.size.saturating_add(1)), &staged)?;
         if found != expected {
             let what = format!(
                 "{} has sha256 {}, not {}",
@@ -194,7 +195,7 @@ impl Import<'_> {
             );
             return Err(local::damaged(what).into());
         }
-        self.blobs.insert(expected.sha256, draft);
+        self.blobs.insert(expected.sha256, staged);
         Ok(())
     }
 
@@ -213,11 +214,11 @@ impl Import<'_> {
     }
 }
 
-fn copy(input: &mut impl Read, draft: &StagedFile) -> io::Result<Fingerprint> {
+fn copy(input: &mut impl Read, staged: &StagedFile) -> io::Result<Fingerprint> {
     let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 256 << 10]);
     while let count @ 1.. = input.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
-        (&draft.file).write_all(&buffer[..count]).cannot("write", &draft.path)?;
+        (&staged.file).write_all(&buffer[..count]).cannot("write", &staged.path)?;
         size += count as u64;
     }
     Ok(Fingerprint { sha256: hasher.into(), size })

@@ -121,13 +121,13 @@ fn define(
 ) -> Result<Definition> {
     let talos = [flags.talos.as_ref(), spec.talos.as_ref(), project.map(|p| &p.file.talos)];
     let talos = talos.into_iter().flatten().next().cloned().unwrap_or_default();
-    let place = Place(project.zip(name));
+    let entry = ProjectEntry(project.zip(name));
     let arches = choose(&flags.arches, &spec.arch.0, &[Arch::default()]);
     let platforms = choose(&flags.platforms, &spec.platform.0, &[Platform::METAL]);
     let origin = match &spec.from {
-        None => Origin::Factory(Box::new(order(talos, spec, &place, &flags.edits)?)),
+        None => Origin::Factory(Box::new(factory_image(talos, spec, &entry, &flags.edits)?)),
         Some(path) => {
-            let customised = spec.schematic.is_some() || !place.edits(spec).is_empty();
+            let customised = spec.schematic.is_some() || !entry.edits(spec).is_empty();
             let refusal = if customised || !flags.edits.is_empty() {
                 "a local disk is already built, so a schematic cannot be applied to it"
             } else if arches.len() > 1 || platforms.len() > 1 {
@@ -136,10 +136,10 @@ fn define(
                 ""
             };
             if !refusal.is_empty() {
-                let error = Error::input(refusal).at(place.locate("from"));
+                let error = Error::input(refusal).at(entry.locate("from"));
                 return Err(error.hint("remove those settings, or build from the Factory"));
             }
-            Origin::File(place.dir().join(path))
+            Origin::File(entry.dir().join(path))
         }
     };
     Ok(Definition {
@@ -153,30 +153,30 @@ fn define(
     })
 }
 
-fn order(
+fn factory_image(
     talos: VersionRequest,
     spec: &ImageSpec,
-    place: &Place,
+    entry: &ProjectEntry,
     flags: &Edits,
 ) -> Result<FactoryImage> {
-    let load = |reference| Base::load(reference, place.dir());
+    let load = |reference| Base::load(reference, entry.dir());
     let base = spec.schematic.as_deref().map_or(Ok(Base::default()), load);
-    let mut base = base.map_err(|error| error.at(place.locate("schematic")))?;
-    let mut edits = vec![place.edits(spec), flags.clone()];
+    let mut base = base.map_err(|error| error.at(entry.locate("schematic")))?;
+    let mut edits = vec![entry.edits(spec), flags.clone()];
     edits.retain(|edits| !edits.is_empty());
     if let Base::Known(schematic) = &mut base {
         for edits in edits.drain(..) {
             **schematic = edits.apply((**schematic).clone())?;
         }
     }
-    let locked_as = place.0.map(|(_, name)| name.clone()).filter(|_| flags.is_empty());
+    let locked_as = entry.0.map(|(_, name)| name.clone()).filter(|_| flags.is_empty());
     Ok(FactoryImage { talos, base, edits, locked_as })
 }
 
 /// The project and the name of an image, if the project file defines it.
-struct Place<'a>(Option<(&'a Project, &'a Name)>);
+struct ProjectEntry<'a>(Option<(&'a Project, &'a Name)>);
 
-impl Place<'_> {
+impl ProjectEntry<'_> {
     fn dir(&self) -> &Path {
         self.0.map_or(Path::new(""), |(project, _)| project.dir())
     }

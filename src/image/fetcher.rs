@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::cache::{Cache, Downloaded};
 use super::factory::{self, Factory, Network};
 use super::structure::FileKind;
-use super::transfer::{self, Feed, TransferError};
+use super::transfer::{self, ByteSource, TransferError};
 use super::{Asset, Pins, release};
 use crate::error::{Error, Result};
 use crate::files::{self, Access, StagedFile};
@@ -77,13 +77,13 @@ impl Fetcher {
                     asset.file
                 ));
             }
-            let stage = self.cache.stage(url.as_str())?;
+            let staging = self.cache.stage(url.as_str())?;
             // The process that held the staging folder before us may have downloaded the asset.
             if self.cached(asset).is_some() {
                 continue;
             }
             let access = asset.release.access();
-            let blob = stage.create(&asset.file, access)?;
+            let blob = staging.create(&asset.file, access)?;
             let content = self.download(asset, &blob, delivery, task)?;
             if let Some(pinned) = self.pins.download(asset).filter(|&pinned| pinned != content) {
                 return Err(changed(&url, pinned, content));
@@ -105,19 +105,19 @@ impl Fetcher {
         task: &Task,
     ) -> Result<bool> {
         let path = self.cache.blob_path(content.sha256);
-        let feed = match Feed::open(&path) {
+        let reader = match ByteSource::open(&path) {
             Err(_) if !path.exists() => return Ok(false),
-            feed => feed?,
+            reader => reader?,
         };
         task.transfer("reading the cached download", Some(content.size));
-        match pass(feed, asset.kind(), None, delivery, task) {
+        match transfer_once(reader, asset.kind(), None, delivery, task) {
             Ok(found) => Ok(found == content),
             Err(TransferError::Fatal(error)) => Err(error),
             Err(_) => {
                 // The file is not a valid image. If it has the pinned digest, then the pin is wrong
                 // too.
-                let digest = |feed| transfer::run(feed, &[], task, |_| Ok(())).ok();
-                if Feed::open(&path).ok().and_then(digest) == Some(content) {
+                let digest = |reader| transfer::run(reader, &[], task, |_| Ok(())).ok();
+                if ByteSource::open(&path).ok().and_then(digest) == Some(content) {
                     self.pins.discard(asset, content)?;
                 }
                 interrupt::check().map(|()| false)
@@ -142,7 +142,13 @@ impl Fetcher {
             let started = wait(self.factory.download(&url))?.map_err(TransferError::Network);
             let attempt = started.and_then(|download| {
                 task.transfer("downloading", download.size());
-                pass(Feed::Network(Box::new(download)), asset.kind(), Some(blob), delivery, task)
+                transfer_once(
+                    ByteSource::Network(Box::new(download)),
+                    asset.kind(),
+                    Some(blob),
+                    delivery,
+                    task,
+                )
             });
             match attempt {
                 Ok(content) => return Ok(content),
@@ -178,8 +184,8 @@ impl Fetcher {
 }
 
 /// Makes one attempt at the transfer. It empties the staged files first.
-fn pass(
-    feed: Feed,
+fn transfer_once(
+    reader: ByteSource,
     kind: FileKind,
     blob: Option<&StagedFile>,
     delivery: Delivery,
@@ -187,12 +193,12 @@ fn pass(
 ) -> Result<Fingerprint, TransferError> {
     let (copy, unpacked) = match delivery {
         Delivery::CacheOnly => (None, None),
-        Delivery::AsItIs(draft) => (Some(draft), None),
-        Delivery::Unpacked(draft) => (None, Some(draft)),
+        Delivery::AsItIs(staged) => (Some(staged), None),
+        Delivery::Unpacked(staged) => (None, Some(staged)),
     };
     let copies: Vec<&StagedFile> = blob.into_iter().chain(copy).collect();
     copies.iter().copied().chain(unpacked).try_for_each(StagedFile::reset)?;
-    transfer::run(feed, &copies, task, |input| kind.check(input, unpacked))
+    transfer::run(reader, &copies, task, |input| kind.check(input, unpacked))
 }
 
 fn changed(url: &Url, pinned: Fingerprint, found: Fingerprint) -> Error {

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::Source;
-use super::disk::{self, DiskFormat, Packing, Sink};
-use super::transfer::{self, Feed, TransferError};
+use super::disk::{self, Compression, DiskFormat, Sink};
+use super::transfer::{self, ByteSource, TransferError};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, StagedFile};
 use crate::http::Url;
@@ -20,8 +20,8 @@ pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
         return Err(Error::input(format!("{} is not a regular file", path.display())));
     }
     let head = disk::read_head(path).map_err(Error::into_input)?;
-    match disk::packing_of(&head) {
-        Packing::None => {
+    match disk::compression_of(&head) {
+        Compression::None => {
             disk::disk_format(&head).map(Some).map_err(|error| error.context(path.display()))
         }
         _ => Ok(None),
@@ -30,20 +30,21 @@ pub fn inspect(path: &Path) -> Result<Option<DiskFormat>> {
 
 pub fn fingerprint(path: &Path) -> Result<Fingerprint> {
     inspect(path)?;
-    let (task, feed) = (Task::new(path.display()), Feed::open(path)?);
-    task.transfer("digesting", feed.size());
-    transfer::run(feed, &[], &task, |_| Ok(())).map_err(blame)
+    let (task, reader) = (Task::new(path.display()), ByteSource::open(path)?);
+    task.transfer("digesting", reader.size());
+    transfer::run(reader, &[], &task, |_| Ok(())).map_err(to_error)
 }
 
-/// Unpacks or copies the disk into `draft`.
-pub fn unpack(path: &Path, draft: &StagedFile, task: &Task) -> Result<(Source, DiskFormat)> {
-    let packing = disk::packing_of(&disk::read_head(path)?);
-    let feed = Feed::open(path)?;
-    task.transfer(format_args!("reading {}", path.display()), feed.size());
-    let sink = Sink::new(Some(draft));
-    let unpacked = transfer::run(feed, &[], task, |input| disk::unpack(packing, input, &sink))
-        .map_err(blame)
-        .and_then(|content| Ok((content, identify(path, draft)?)));
+/// Unpacks or copies the disk into `staged`.
+pub fn unpack(path: &Path, staged: &StagedFile, task: &Task) -> Result<(Source, DiskFormat)> {
+    let compression = disk::compression_of(&disk::read_head(path)?);
+    let reader = ByteSource::open(path)?;
+    task.transfer(format_args!("reading {}", path.display()), reader.size());
+    let sink = Sink::new(Some(staged));
+    let unpacked =
+        transfer::run(reader, &[], task, |input| disk::unpack(compression, input, &sink))
+            .map_err(to_error)
+            .and_then(|content| Ok((content, identify(path, staged)?)));
     let (content, format) = unpacked.map_err(|error| error.context(path.display()))?;
     Ok((Source { url: url(path)?, content, cached: false }, format))
 }
@@ -70,7 +71,7 @@ pub fn access(path: &Path) -> Access {
 }
 
 /// Turns a failure to read one of the user's files into an error.
-pub fn blame(fault: TransferError) -> Error {
+pub fn to_error(fault: TransferError) -> Error {
     match fault {
         TransferError::Damaged(what) => damaged(what),
         TransferError::Network(failure) => failure.into(),

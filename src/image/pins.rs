@@ -16,7 +16,7 @@ use crate::project::{Lock, LockFile, LockedCluster, Project};
 pub struct Pins {
     file: Option<LockFile>,
     /// The pins that apply to this run. Under `--refresh`, only the cluster's entry does.
-    binding: Lock,
+    active: Lock,
     /// Each of the project's Factory images, with its `talos:`.
     images: Vec<(Name, VersionRequest)>,
     /// Set by `--locked`.
@@ -37,9 +37,9 @@ impl LockEntries {
         self.0.downloads.extend(other.downloads);
     }
 
-    pub fn release(&mut self, order: &FactoryImage, release: &Release) {
-        if let Some(name) = &order.locked_as {
-            self.0.talos.insert(order.talos.clone(), release.version.clone());
+    pub fn release(&mut self, request: &FactoryImage, release: &Release) {
+        if let Some(name) = &request.locked_as {
+            self.0.talos.insert(request.talos.clone(), release.version.clone());
             self.0.pin_schematic(name.clone(), release.written, release.id);
         }
     }
@@ -60,30 +60,30 @@ impl Pins {
             return if frozen { Err(error.hint("name one with -f")) } else { Ok(Self::default()) };
         };
         let file = project.lock_file();
-        let mut binding = file.read()?;
+        let mut active = file.read()?;
         if network == Network::Refresh {
-            binding.retain(&[]);
+            active.retain(&[]);
         }
-        let too_small = (binding.downloads.iter())
-            .filter(|(key, pin)| FileKind::of(key.file()).cannot_be_as_small_as(pin.size));
+        let too_small = (active.downloads.iter())
+            .filter(|(key, pin)| FileKind::of(key.file()).is_too_small(pin.size));
         let discarded = Mutex::new(too_small.map(|(_, pin)| pin.sha256).collect());
-        Ok(Self { file: Some(file), binding, images: project.file.releases(), frozen, discarded })
+        Ok(Self { file: Some(file), active, images: project.file.releases(), frozen, discarded })
     }
 
     pub fn cluster(&self) -> Option<&LockedCluster> {
-        self.binding.cluster.as_ref()
+        self.active.cluster.as_ref()
     }
 
     pub fn version(&self, request: &VersionRequest) -> Option<TalosVersion> {
-        self.binding.talos.get(request).filter(|version| request.admits(version)).cloned()
+        self.active.talos.get(request).filter(|version| request.admits(version)).cloned()
     }
 
     pub fn schematic(&self, image: &Name, written: SchematicId) -> Option<SchematicId> {
-        self.binding.schematic(image, written)
+        self.active.schematic(image, written)
     }
 
     pub fn download(&self, asset: &Asset) -> Option<Fingerprint> {
-        let pin = *self.binding.downloads.get(&asset.pin_key())?;
+        let pin = *self.active.downloads.get(&asset.pin_key())?;
         if self.discarded.lock().is_ok_and(|discarded| discarded.contains(&pin.sha256)) {
             progress::warn_once(format!(
                 "the lock pins {} bytes of something other than {}, so that pin does not count",
@@ -107,17 +107,17 @@ impl Pins {
 
     /// The names of all the files of `release` that are pinned.
     pub fn files_of(&self, release: &Release) -> Vec<String> {
-        let keys = self.binding.downloads.keys();
+        let keys = self.active.downloads.keys();
         keys.filter_map(|key| key.file_of(release.id, &release.version)).map(String::from).collect()
     }
 
     /// Under `--locked`, refuses a run that would change the lock.
     pub fn check_frozen(&self, lock_entries: &LockEntries, assets: &[&Asset]) -> Result<()> {
         let Some(file) = self.file.as_ref().filter(|_| self.frozen) else { return Ok(()) };
-        let mut updated = self.binding.clone();
+        let mut updated = self.active.clone();
         self.merge(lock_entries, &mut updated);
         let reason = match assets.iter().find(|asset| self.download(asset).is_none()) {
-            None if updated == self.binding => return Ok(()),
+            None if updated == self.active => return Ok(()),
             _ if !file.path.exists() => "does not exist".into(),
             Some(asset) => format!("has no pin for {}", asset.pin_key()),
             None => "does not match the project file".into(),

@@ -64,7 +64,7 @@ impl Release {
             let names: Vec<&str> = offered.iter().map(|offer| offer.name.as_str()).collect();
             problems.keep(schematic.check_overlay(&version, &names));
         }
-        problems.finish().map_err(|refusal| factory.doubt(refusal))
+        problems.finish().map_err(|refusal| factory.with_outage(refusal))
     }
 
     /// Posts the schematic, and takes the id that the Factory gives it. Until it is posted, the
@@ -89,7 +89,7 @@ impl Release {
     /// Posts the schematic unless the cache shows that this Factory has it, and only warns on
     /// failure. Pinned downloads can come from the cache although this Factory has never seen the
     /// schematic, but nodes still need its installer.
-    pub async fn introduce(&self, factory: &Factory, post_policy: PostPolicy) {
+    pub async fn register_if_new(&self, factory: &Factory, post_policy: PostPolicy) {
         if self.is_postable
             && factory.registered(self.written).is_none()
             && let Err(error) = self.clone().register(factory, post_policy).await

@@ -11,30 +11,30 @@ use crate::progress;
 
 impl Release {
     /// Asks the Factory only for what the request, the lock and the cache do not settle.
-    pub async fn recall(order: &FactoryImage, factory: &Factory, pins: &Pins) -> Result<Self> {
-        let version = match (&order.talos, pins.version(&order.talos)) {
+    pub async fn recall(request: &FactoryImage, factory: &Factory, pins: &Pins) -> Result<Self> {
+        let version = match (&request.talos, pins.version(&request.talos)) {
             (VersionRequest::Exact(version), _) => version.clone(),
             (_, Some(pinned)) => pinned,
-            (request, None) => {
-                let version = factory.newest(request).await?;
-                let of = request.minor().map(|minor| format!(" {minor}")).unwrap_or_default();
+            (wanted, None) => {
+                let version = factory.newest(wanted).await?;
+                let of = wanted.minor().map(|minor| format!(" {minor}")).unwrap_or_default();
                 progress::note_once(format!("Talos {version} is the latest stable{of} release"));
                 version
             }
         };
-        let schematic = match &order.base {
+        let schematic = match &request.base {
             Base::Known(schematic) => (**schematic).clone(),
-            &Base::Id(id) if order.edits.is_empty() => {
-                let schematic = factory.remembered_schematic(id).and_then(Result::ok);
+            &Base::Id(id) if request.edits.is_empty() => {
+                let schematic = factory.cached_schematic(id).and_then(Result::ok);
                 return Ok(Self { version, id, written: id, schematic, is_postable: false });
             }
             &Base::Id(id) => {
                 let stored = factory.schematic(id).await?.ok_or_else(|| unknown_id(id))??;
-                order.edits.iter().try_fold(stored, |schematic, edits| edits.apply(schematic))?
+                request.edits.iter().try_fold(stored, |schematic, edits| edits.apply(schematic))?
             }
         };
         let written = schematic.id();
-        let locked = order.locked_as.as_ref().and_then(|name| pins.schematic(name, written));
+        let locked = request.locked_as.as_ref().and_then(|name| pins.schematic(name, written));
         let id = locked.or_else(|| factory.registered(written)).unwrap_or(written);
         Ok(Self { version, id, written, schematic: Some(schematic), is_postable: true })
     }

@@ -32,12 +32,12 @@ impl From<Error> for TransferError {
     }
 }
 
-pub enum Feed<'a> {
+pub enum ByteSource<'a> {
     Network(Box<Download>),
     File(File, &'a Path),
 }
 
-impl<'a> Feed<'a> {
+impl<'a> ByteSource<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         Ok(Self::File(File::open(path).cannot("read", path)?, path))
     }
@@ -73,37 +73,38 @@ impl<'a> Feed<'a> {
 /// Reads all of `input` and passes it to `consume`. Meanwhile another thread hashes the bytes and
 /// writes them to `copies`. A plain I/O error from `consume` means that the bytes are damaged.
 pub fn run(
-    feed: Feed,
+    input: ByteSource,
     copies: &[&StagedFile],
     task: &Task,
     consume: impl FnOnce(&mut dyn BufRead) -> io::Result<()>,
 ) -> Result<Fingerprint, TransferError> {
-    run_boxed(feed, copies, task, Box::new(consume))
+    run_boxed(input, copies, task, Box::new(consume))
 }
 
 type Consumer<'a> = Box<dyn FnOnce(&mut dyn BufRead) -> io::Result<()> + 'a>;
 
 /// This function is not generic, so the thread code is compiled once for all callers.
 fn run_boxed(
-    feed: Feed,
+    input: ByteSource,
     copies: &[&StagedFile],
     task: &Task,
     consume: Consumer,
 ) -> Result<Fingerprint, TransferError> {
-    let (tap, chunks) = sync_channel(QUEUED_CHUNKS);
+    let (sender, chunks) = sync_channel(QUEUED_CHUNKS);
     thread::scope(|scope| {
         let no_thread = || Error::failed("a worker thread failed");
         let recorder = thread::Builder::new().spawn_scoped(scope, || record(chunks, copies));
         let recorder = recorder.map_err(|_| no_thread())?;
-        let mut reader = Reader { feed, tap, task, chunk: Bytes::new(), position: 0, fault: None };
+        let mut reader =
+            Reader { input, sender, task, chunk: Bytes::new(), position: 0, fault: None };
         let consumed = consume(&mut reader).and_then(|()| reader.skip_rest());
-        let Reader { tap, fault, .. } = reader;
-        drop(tap);
+        let Reader { sender, fault, .. } = reader;
+        drop(sender);
         let fingerprint = recorder.join().map_err(|_| no_thread())??;
         match (fault, consumed) {
             (Some(fault), _) => Err(fault),
             (None, Ok(())) => Ok(fingerprint),
-            (None, Err(error)) => Err(match Error::inside(&error) {
+            (None, Err(error)) => Err(match Error::from_io(&error) {
                 Some(ours) => TransferError::Fatal(ours),
                 None if error.kind() == io::ErrorKind::UnexpectedEof => {
                     TransferError::Damaged("it ends too early".into())
@@ -127,8 +128,8 @@ fn record(chunks: Receiver<Bytes>, copies: &[&StagedFile]) -> Result<Fingerprint
 }
 
 struct Reader<'a> {
-    feed: Feed<'a>,
-    tap: SyncSender<Bytes>,
+    input: ByteSource<'a>,
+    sender: SyncSender<Bytes>,
     task: &'a Task,
     chunk: Bytes,
     position: u64,
@@ -149,11 +150,11 @@ impl Reader<'_> {
 impl BufRead for Reader<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.chunk.is_empty() {
-            self.chunk = self.feed.next().map_err(|fault| {
+            self.chunk = self.input.next().map_err(|fault| {
                 self.fault.get_or_insert(fault);
                 io::ErrorKind::BrokenPipe
             })?;
-            self.tap.send(self.chunk.clone()).map_err(|_| io::ErrorKind::BrokenPipe)?;
+            self.sender.send(self.chunk.clone()).map_err(|_| io::ErrorKind::BrokenPipe)?;
             self.position += self.chunk.len() as u64;
             self.task.reach(self.position);
         }

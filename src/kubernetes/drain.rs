@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 
 use serde_json::{Value, json};
 
-use super::{Cordon, Kubernetes, words};
+use super::{Cordon, Kubernetes, status_message};
 use crate::error::Result;
 use crate::http::{self, Method, Request, StatusCode};
 
 /// The annotation that marks a cordon as ours. Talos's annotation would not do, because Talos
 /// undoes cordons that have it. The mark also tells our cordon from a user's, which must outlast an
 /// upgrade.
-pub const CORDON_MARK: &str = "talosimg/cordoned";
+pub const CORDON_ANNOTATION: &str = "talosimg/cordoned";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DrainReason {
@@ -31,7 +31,7 @@ pub struct Drain<'a> {
 /// Whether the drain evicts this pod. A DaemonSet's pod or a static pod stays, because it would
 /// come straight back. A pod with no owner is evicted only for a removal, because nothing would
 /// recreate it and it survives a reboot.
-fn must_leave(pod: &Value, reason: DrainReason) -> bool {
+fn must_evict(pod: &Value, reason: DrainReason) -> bool {
     let owners = pod["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
     !owners.iter().any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node")
         && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
@@ -61,7 +61,7 @@ impl<'a> Drain<'a> {
         let selector = [("fieldSelector", format!("spec.nodeName={}", self.node))];
         let on_node = |url| Request::new(Method::GET, http::with_query(url, &selector));
         let mut pods = self.kubernetes.items(&["api", "v1", "pods"], &on_node).await?;
-        pods.retain(|pod| must_leave(pod, self.reason));
+        pods.retain(|pod| must_evict(pod, self.reason));
         let uid = |pod: &Value| pod["metadata"]["uid"].clone();
         let first = self.uids.get_or_init(|| pods.iter().map(uid).collect());
         let mut left = Ok(());
@@ -77,7 +77,8 @@ impl<'a> Drain<'a> {
                 Ok(_) => left = left.and(Err(format!("pod {namespace}/{name} is ending"))),
                 Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => {}
                 Err(failure) => {
-                    let why = failure.reply().and_then(words).unwrap_or(failure.to_string());
+                    let why =
+                        failure.reply().and_then(status_message).unwrap_or(failure.to_string());
                     left = Err(format!("pod {namespace}/{name}: {why}"));
                 }
             }
@@ -97,7 +98,7 @@ impl Kubernetes {
 
     async fn set_cordon(&self, node: &str, is_on: bool) -> Result<()> {
         let patch = json!({
-            "metadata": {"annotations": {CORDON_MARK: is_on.then_some("true")}},
+            "metadata": {"annotations": {CORDON_ANNOTATION: is_on.then_some("true")}},
             "spec": {"unschedulable": is_on.then_some(true)},
         });
         let request = |url| {
@@ -123,7 +124,7 @@ mod tests {
             let owners = owner.map(|kind| json!([{"kind": kind}]));
             let pod = json!({"metadata": {"ownerReferences": owners}, "status": {"phase": phase}});
             let leaves =
-                [DrainReason::Reboot, DrainReason::Removal].map(|reason| must_leave(&pod, reason));
+                [DrainReason::Reboot, DrainReason::Removal].map(|reason| must_evict(&pod, reason));
             assert_eq!(leaves, [for_a_reboot, for_good], "{pod}");
         }
     }

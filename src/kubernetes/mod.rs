@@ -109,7 +109,8 @@ impl NodeReport {
         let Metadata { name, labels } =
             Metadata::deserialize(&node["metadata"]).unwrap_or_default();
         let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
-        let marks = [(drain::CORDON_MARK, Cordon::Ours), ("talos.dev/cordoned", Cordon::Talos)];
+        let marks =
+            [(drain::CORDON_ANNOTATION, Cordon::Ours), ("talos.dev/cordoned", Cordon::Talos)];
         let cordon = marks
             .into_iter()
             .find(|(mark, _)| node["metadata"]["annotations"][mark].is_string())
@@ -135,7 +136,7 @@ pub fn is_same_host(one: &str, other: &str) -> bool {
     one == other || model::first_label(one) == other || one == model::first_label(other)
 }
 
-fn words(reply: &Reply) -> Option<String> {
+fn status_message(reply: &Reply) -> Option<String> {
     reply.json::<Value>().ok()?["message"].as_str().map(String::from)
 }
 
@@ -187,7 +188,7 @@ impl Kubernetes {
 
     /// Returns a host at which the API is ready.
     pub async fn ready(&self) -> Result<Host> {
-        let (host, _) = self.find(&["readyz"], &|url| Request::new(Method::GET, url)).await?;
+        let (host, _) = self.read(&["readyz"], &|url| Request::new(Method::GET, url)).await?;
         Ok(host)
     }
 
@@ -202,7 +203,7 @@ impl Kubernetes {
     }
 
     pub async fn object(&self, path: &[&str]) -> Result<Option<Value>> {
-        let (_, reply) = self.find(path, &|url| Request::new(Method::GET, url)).await?;
+        let (_, reply) = self.read(path, &|url| Request::new(Method::GET, url)).await?;
         reply.map(|reply| reply.json()).transpose()
     }
 
@@ -217,7 +218,7 @@ impl Kubernetes {
     }
 
     async fn items(&self, path: &[&str], request: &dyn Fn(Url) -> Request) -> Result<Vec<Value>> {
-        let (_, reply) = self.find(path, request).await?;
+        let (_, reply) = self.read(path, request).await?;
         let list: Option<List> = reply.map(|reply| reply.json()).transpose()?;
         Ok(list.and_then(|list| list.items).unwrap_or_default())
     }
@@ -260,7 +261,7 @@ impl Kubernetes {
     }
 
     /// Reads from whichever host answers first. The reply is None for a 404.
-    async fn find(
+    async fn read(
         &self,
         path: &[&str],
         request: &dyn Fn(Url) -> Request,
@@ -295,6 +296,10 @@ impl Kubernetes {
     ) -> Result<Result<Reply, Failure>> {
         let base = http::base_url(&format!("https://{}", host.with_port(KUBERNETES_PORT)))?;
         let request = request(http::join(&base, path)).header_deadline(ANSWER_DEADLINE);
-        Ok(self.client.send_once(&request).await.map_err(|failure| failure.reworded(words)))
+        Ok(self
+            .client
+            .send_once(&request)
+            .await
+            .map_err(|failure| failure.reworded(status_message)))
     }
 }

@@ -21,7 +21,7 @@ impl FromStr for Arch {
         match text.to_ascii_lowercase().as_str() {
             "x86_64" | "x86-64" => Ok(Self::Amd64),
             "aarch64" => Ok(Self::Arm64),
-            _ => super::named("architecture", text, &Self::ALL),
+            _ => super::parse_name("architecture", text, &Self::ALL),
         }
     }
 }

@@ -47,7 +47,7 @@ impl FromStr for Format {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        super::named("format", text, &Self::ALL)
+        super::parse_name("format", text, &Self::ALL)
     }
 }
 

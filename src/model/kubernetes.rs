@@ -58,8 +58,11 @@ impl FromStr for Taint {
         let invalid = || format!("`{text}` is not a taint like gpu=true:NoSchedule");
         let (label, effect) = text.rsplit_once(':').ok_or_else(invalid)?;
         let (key, value) = label.split_once('=').unwrap_or((label, ""));
-        let effect =
-            super::named("taint effect", effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"])?;
+        let effect = super::parse_name(
+            "taint effect",
+            effect,
+            &["NoSchedule", "PreferNoSchedule", "NoExecute"],
+        )?;
         is_label(key, value)
             .then(|| Self { key: key.into(), value: value.into(), effect })
             .ok_or_else(invalid)
@@ -77,7 +80,7 @@ spelled_as_text!(Taint, {"type": "string"});
 
 /// The labels under kubernetes.io that a kubelet may set. It may also set any label under
 /// node.kubernetes.io or kubelet.kubernetes.io.
-const OPEN_LABELS: [&str; 10] = [
+const KUBELET_LABELS: [&str; 10] = [
     "beta.kubernetes.io/arch",
     "beta.kubernetes.io/instance-type",
     "beta.kubernetes.io/os",
@@ -98,5 +101,5 @@ pub fn is_closed_to_kubelets(key: &str) -> bool {
     (is_under("kubernetes.io") || is_under("k8s.io"))
         && !is_under("node.kubernetes.io")
         && !is_under("kubelet.kubernetes.io")
-        && !OPEN_LABELS.contains(&key)
+        && !KUBELET_LABELS.contains(&key)
 }

@@ -56,7 +56,7 @@ pub use self::subject::Subject;
 pub use self::version::{Minor, TalosVersion, VersionRequest};
 
 /// Finds the item of `all` that `text` names, ignoring case. The error suggests the nearest name.
-fn named<T: Copy + std::fmt::Display>(kind: &str, text: &str, all: &[T]) -> Result<T, String> {
+fn parse_name<T: Copy + std::fmt::Display>(kind: &str, text: &str, all: &[T]) -> Result<T, String> {
     all.iter().copied().find(|item| item.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
         let hint = crate::suggest::choice(text, all.iter().map(T::to_string));
         format!("unknown {kind} `{text}`; {hint}")

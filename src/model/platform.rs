@@ -12,12 +12,12 @@ use crate::yaml;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Recipe {
+struct PlatformInfo {
     format: Format,
     since: Option<Minor>,
 }
 
-static RECIPES: LazyLock<BTreeMap<String, Recipe>> =
+static PLATFORMS: LazyLock<BTreeMap<String, PlatformInfo>> =
     LazyLock::new(|| yaml::built_in(include_str!("../../images/platforms.yaml")));
 
 /// Where a Talos image boots. It decides how the node finds its network and config.
@@ -31,17 +31,17 @@ impl Platform {
     pub const OPENSTACK: Self = Self("openstack");
 
     pub fn all() -> Vec<Self> {
-        RECIPES.keys().map(|name| Self(name)).collect()
+        PLATFORMS.keys().map(|name| Self(name)).collect()
     }
 
     /// The image format that the platform's cloud imports.
     pub fn format(self) -> Format {
-        RECIPES.get(self.0).map_or(Format::Raw, |recipe| recipe.format)
+        PLATFORMS.get(self.0).map_or(Format::Raw, |info| info.format)
     }
 
     /// The first Talos version that has the platform, unless all versions have it.
     pub fn since(self) -> Option<Minor> {
-        RECIPES.get(self.0)?.since
+        PLATFORMS.get(self.0)?.since
     }
 
     /// The platform's name in an installer reference. Registry names must be lower case, so Equinix
@@ -59,7 +59,7 @@ impl FromStr for Platform {
             "proxmox" | "qemu" | "kvm" => "nocloud",
             "hetzner" => "hcloud",
             "linode" => "akamai",
-            _ => return super::named("platform", text, &Self::all()),
+            _ => return super::parse_name("platform", text, &Self::all()),
         };
         Err(format!("unknown platform `{text}`; Talos's platform for it is `{meant}`"))
     }

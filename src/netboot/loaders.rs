@@ -27,7 +27,7 @@ const LARGEST_LOADER: u64 = 8 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Recipe {
+struct IpxeSources {
     url: String,
     sha256: String,
     archive_folder: PathBuf,
@@ -36,7 +36,7 @@ struct Recipe {
     uefi: Vec<PathBuf>,
 }
 
-static RECIPE: LazyLock<Recipe> =
+static SOURCES: LazyLock<IpxeSources> =
     LazyLock::new(|| yaml::built_in(include_str!("../../pxe/ipxe.yaml")));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +61,7 @@ impl Firmware {
         if self == Self::Bios { "undionly.kpxe" } else { "snponly.efi" }
     }
 
-    pub(super) fn lacks_loader(self) -> String {
+    pub(super) fn missing_loader_message(self) -> String {
         format!(
             "there is no {} for {self}; install the package ipxe (on Fedora, ipxe-bootimgs), or \
              name a folder with --ipxe-dir",
@@ -80,7 +80,7 @@ impl Firmware {
 
     /// Returns the most preferred loader that `read` finds and this firmware can run.
     fn pick(self, read: impl Fn(&Path) -> Option<Bytes>) -> Option<Bytes> {
-        let names = if self == Self::Bios { &RECIPE.bios } else { &RECIPE.uefi };
+        let names = if self == Self::Bios { &SOURCES.bios } else { &SOURCES.uefi };
         names.iter().filter_map(|name| read(name)).find(|file| self.can_run(file))
     }
 
@@ -125,23 +125,23 @@ impl Loaders {
             return Err(Error::input(format!("{} has no iPXE for these machines", dir.display()))
                 .hint("it should hold undionly.kpxe, snponly.efi or arm64/snponly.efi"));
         }
-        let from_pin = |firmware: Firmware| cache.recall(&firmware.cache_key(pin));
+        let from_pin = |firmware: Firmware| cache.get_bytes(&firmware.cache_key(pin));
         found.fill(&wanted, from_pin);
         if found.0.len() < wanted.len() && fetcher.factory.network != Network::Offline {
-            match download(url, pin).await.and_then(|archive| keep_members(&archive, pin, cache)) {
+            match download(url, pin).await.and_then(|archive| cache_loaders(&archive, pin, cache)) {
                 Err(error) if error.kind == Kind::Interrupted => return Err(error),
                 Err(error) => progress::warn(error.context("cannot download iPXE")),
                 Ok(()) => found.fill(&wanted, from_pin),
             }
         }
         found.fill(&wanted, |firmware| {
-            RECIPE.distributions.iter().find_map(|dir| firmware.in_folder(dir))
+            SOURCES.distributions.iter().find_map(|dir| firmware.in_folder(dir))
         });
-        found.fill(&wanted, |firmware| cache.recall(&firmware.cache_key("last")));
+        found.fill(&wanted, |firmware| cache.get_bytes(&firmware.cache_key("last")));
         for firmware in wanted {
             match found.get(firmware) {
-                Some(file) => cache.keep(&firmware.cache_key("last"), &file)?,
-                None => progress::warn(firmware.lacks_loader()),
+                Some(file) => cache.put_bytes(&firmware.cache_key("last"), &file)?,
+                None => progress::warn(firmware.missing_loader_message()),
             }
         }
         Ok(found)
@@ -173,8 +173,8 @@ fn read_loader(file: impl Read) -> Option<Bytes> {
 
 fn pinned_download() -> Result<(http::Url, Digest)> {
     let setting = |name, default: &String| env(name).unwrap_or(default.clone());
-    let url = http::base_url(&setting("TALOSIMG_IPXE_URL", &RECIPE.url));
-    let pin = setting("TALOSIMG_IPXE_SHA256", &RECIPE.sha256).parse();
+    let url = http::base_url(&setting("TALOSIMG_IPXE_URL", &SOURCES.url));
+    let pin = setting("TALOSIMG_IPXE_SHA256", &SOURCES.sha256).parse();
     Ok((
         url.map_err(|error| error.context("TALOSIMG_IPXE_URL"))?,
         pin.map_err(|cause| Error::input(cause).context("TALOSIMG_IPXE_SHA256"))?,
@@ -203,21 +203,21 @@ async fn download(url: http::Url, pin: Digest) -> Result<Vec<u8>> {
 
 /// Stores the archive's loaders in the cache. It takes only files with the known names, and no
 /// links.
-fn keep_members(archive: &[u8], pin: Digest, cache: &Cache) -> Result<()> {
-    let mut members = BTreeMap::new();
+fn cache_loaders(archive: &[u8], pin: Digest, cache: &Cache) -> Result<()> {
+    let mut files = BTreeMap::new();
     let read = crate::image::for_each_file(flate2::read::GzDecoder::new(archive), |name, file| {
-        let name = Path::new(name).strip_prefix(&RECIPE.archive_folder).ok();
+        let name = Path::new(name).strip_prefix(&SOURCES.archive_folder).ok();
         if let Some(name) =
-            name.filter(|name| RECIPE.bios.iter().chain(&RECIPE.uefi).any(|known| known == name))
+            name.filter(|name| SOURCES.bios.iter().chain(&SOURCES.uefi).any(|known| known == name))
         {
-            members.extend(read_loader(file).map(|bytes| (name.to_owned(), bytes)));
+            files.extend(read_loader(file).map(|bytes| (name.to_owned(), bytes)));
         }
         Ok(())
     });
     read.map_err(|cause| Error::failed(format!("it is not a tar.gz archive: {cause}")))?;
     for firmware in [Arch::Amd64, Arch::Arm64].into_iter().flat_map(Firmware::of) {
-        if let Some(file) = firmware.pick(|name| members.get(name).cloned()) {
-            cache.keep(&firmware.cache_key(pin), &file)?;
+        if let Some(file) = firmware.pick(|name| files.get(name).cloned()) {
+            cache.put_bytes(&firmware.cache_key(pin), &file)?;
         }
     }
     Ok(())

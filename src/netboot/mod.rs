@@ -4,7 +4,7 @@
 //! A machine asks `dhcp` what to boot, and loads iPXE over `tftp` or `http`. iPXE asks `dhcp`
 //! again, and runs the machine's `script`. TFTP and HTTP serve only the names that `paths` lists.
 
-mod board;
+mod config;
 mod content;
 mod dhcp;
 mod event;
@@ -18,11 +18,11 @@ mod ports;
 mod router;
 mod routes;
 mod script;
-mod site;
 #[cfg(test)]
 mod tests;
 mod tftp;
 mod token;
+mod tracker;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use self::board::Board;
+pub use self::config::{BootConfig, Machine};
 pub use self::event::{Event, EventKind, MachineId};
 pub use self::images::{BootImage, BootImageRequest};
 pub use self::loaders::Loaders;
@@ -38,21 +38,21 @@ pub use self::network::StaticNetwork;
 pub use self::nocloud::Seed;
 pub use self::ports::{Endpoint, Ports};
 pub use self::router::router_settings;
-pub use self::site::{BootConfig, Machine};
 pub use self::token::Token;
+use self::tracker::Tracker;
 use crate::error::{Error, Result};
 
 /// If the reader falls further behind than this, events are dropped so that the server's memory
 /// stays bounded.
 const QUEUED_EVENTS: usize = 4096;
 /// The pause after a socket error that may persist, such as running out of file descriptors.
-const BREATHER: Duration = Duration::from_millis(50);
+const SOCKET_ERROR_PAUSE: Duration = Duration::from_millis(50);
 
 /// The state that the DHCP, TFTP and HTTP servers share.
 struct Service {
     endpoint: Endpoint,
-    site: BootConfig,
-    board: Board,
+    config: BootConfig,
+    tracker: Tracker,
 }
 
 /// The running server. It stops when it is dropped.
@@ -62,10 +62,10 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(ports: Ports, site: BootConfig) -> Self {
+    pub fn start(ports: Ports, config: BootConfig) -> Self {
         let Ports { endpoint, http, tftp, dhcp } = ports;
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
-        let service = Arc::new(Service { endpoint, site, board: Board::new(sender) });
+        let service = Arc::new(Service { endpoint, config, tracker: Tracker::new(sender) });
         let mut tasks = JoinSet::new();
         tasks.spawn(http::serve(http, service.clone()));
         if let Some(socket) = tftp {
@@ -78,7 +78,7 @@ impl Server {
         tasks.spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                watched.board.report_stalls(Instant::now());
+                watched.tracker.report_stalls(Instant::now());
             }
         });
         Self { service, events: (events, tasks).into() }
@@ -89,12 +89,12 @@ impl Server {
     }
 
     pub fn site(&self) -> &BootConfig {
-        &self.service.site
+        &self.service.config
     }
 
     /// Records an event that the server cannot see itself, because it comes from the Talos API.
     pub fn record(&self, event: Event) {
-        self.service.board.record(event, Instant::now());
+        self.service.tracker.record(event, Instant::now());
     }
 
     pub async fn next_event(&self) -> Result<Event> {

@@ -69,18 +69,18 @@ impl Ports {
             let socket = endpoint.udp(Ipv4Addr::UNSPECIFIED, port.number());
             socket
                 .map(|socket| (port, socket))
-                .map_err(|cause| refusal("UDP", port.number(), &cause))
+                .map_err(|cause| bind_error("UDP", port.number(), &cause))
         }));
         let tftp = boots_machines.then(|| endpoint.own_udp(TFTP_PORT)).transpose();
-        let tftp = tftp.map_err(|cause| refusal("UDP", TFTP_PORT, &cause));
-        let http = endpoint.listen().map_err(|cause| refusal("TCP", endpoint.http_port, &cause));
+        let tftp = tftp.map_err(|cause| bind_error("UDP", TFTP_PORT, &cause));
+        let http = endpoint.listen().map_err(|cause| bind_error("TCP", endpoint.http_port, &cause));
         let ((dhcp, tftp), http) = error::both(error::both(dhcp, tftp), http)?;
         endpoint.http_port = http.local_addr().map_err(Error::failed)?.port();
         Ok(Self { endpoint, http, tftp, dhcp })
     }
 }
 
-fn refusal(protocol: &str, port: u16, cause: &io::Error) -> Error {
+fn bind_error(protocol: &str, port: u16, cause: &io::Error) -> Error {
     let error = Error::input(format!("cannot listen on {protocol} port {port}: {cause}"));
     let finder = format!(
         "`sudo ss -lnp{} sport = :{port}` shows who has it",

@@ -6,9 +6,9 @@ use crate::model::Arch;
 use crate::project::DhcpMode;
 
 /// Returns the instructions for the user. They are empty if the router needs no settings.
-pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
+pub fn router_settings(endpoint: &Endpoint, config: &BootConfig) -> String {
     let boots =
-        site.anyone.is_some() || site.machines.iter().any(|machine| machine.image.is_some());
+        config.anyone.is_some() || config.machines.iter().any(|machine| machine.image.is_some());
     if endpoint.dhcp != DhcpMode::Off || !boots {
         return String::new();
     }
@@ -21,7 +21,7 @@ pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
         (Firmware::Uefi(Arch::Arm64), "arm64 UEFI (11)", "arm64", &[11]),
     ];
     for (firmware, client, tag, numbers) in kinds {
-        if site.loaders.get(firmware).is_some() {
+        if config.loaders.get(firmware).is_some() {
             let file = paths::shared_loader(firmware);
             rules += &format!("  {client:34}{file}\n");
             for number in numbers {
@@ -37,7 +37,7 @@ pub fn router_settings(endpoint: &Endpoint, site: &BootConfig) -> String {
          dhcp-boot=tag:ipxe,{script}\n",
         "iPXE (user class, option 77)"
     );
-    for machine in &site.machines {
+    for machine in &config.machines {
         let Some((mac, image)) = machine.machine_id.mac.zip(machine.image.as_ref()) else {
             continue;
         };

@@ -33,7 +33,7 @@ impl Resource {
         Self { content, media_type, delivery: None }
     }
 
-    fn telling(self, event: Event) -> Self {
+    fn with_event(self, event: Event) -> Self {
         Self { delivery: Some(event), ..self }
     }
 }
@@ -66,92 +66,94 @@ impl Service {
     }
 
     fn refuse(&self, event: Event) -> Option<Resource> {
-        self.board.record(event, Instant::now());
+        self.tracker.record(event, Instant::now());
         None
     }
 
     fn loader(&self, arch: Arch, file: &str) -> Option<Resource> {
         let firmware = Firmware::of(arch).find(|firmware| firmware.loader_name() == file)?;
-        Some(Resource::binary(Content::Memory(self.site.loaders.get(firmware)?), file))
+        Some(Resource::binary(Content::Memory(self.config.loaders.get(firmware)?), file))
     }
 
     fn boot_file(&self, mac: Mac, arch: Arch, file: &str) -> Option<Resource> {
-        let Some(machine) = self.site.by_mac(mac) else {
-            return self.refuse(self.site.stranger(mac));
+        let Some(machine) = self.config.by_mac(mac) else {
+            return self.refuse(self.config.unknown_event(mac));
         };
         if file == ENTRY_SCRIPT {
             return self.script(&machine, arch, None);
         }
-        if self.site.is_installed(&machine) {
+        if self.config.is_installed(&machine) {
             return None;
         }
         let BootFiles { linux, uki, .. } = machine.image.as_ref()?.files(arch).ok()?;
         let last = |content: &Content, is_uki| {
-            Resource::binary(content.clone(), file).telling(self.booting(&machine, is_uki))
+            Resource::binary(content.clone(), file).with_event(self.booting(&machine, is_uki))
         };
         match file {
             "kernel" => linux.as_ref().map(|linux| Resource::binary(linux.kernel.clone(), file)),
             "initramfs.xz" => linux.as_ref().map(|linux| last(&linux.initramfs, false)),
             UKI => uki.as_ref().map(|uki| last(uki, true)),
             _ => {
-                let loaded = machine.tell(EventKind::Loader, "fetched the loader, iPXE");
-                self.loader(arch, file).map(|loader| loader.telling(loaded))
+                let loaded = machine.event(EventKind::Loader, "fetched the loader, iPXE");
+                self.loader(arch, file).map(|loader| loader.with_event(loaded))
             }
         }
     }
 
     fn booting(&self, machine: &Machine, is_uki: bool) -> Event {
         let hears_its_dhcp = self.endpoint.dhcp != DhcpMode::Off && machine.network.is_none();
-        let is_dialled = self.site.hears_of_arrivals && machine.machine_id.node.is_some();
+        let is_dialled = self.config.hears_of_arrivals && machine.machine_id.node.is_some();
         let what = if is_uki { "the UKI" } else { "the kernel and initramfs" };
-        let event = machine.tell(EventKind::Kernel, format_args!("fetched {what}"));
+        let event = machine.event(EventKind::Kernel, format_args!("fetched {what}"));
         Event { expects_more: hears_its_dhcp || is_dialled, ..event }
     }
 
     fn script(&self, machine: &Machine, arch: Arch, token: Option<&Token>) -> Option<Resource> {
-        if self.site.is_installed(machine) {
-            return Some(Resource::text(script::INSTALLED).telling(machine.left_to_its_disk()));
+        if self.config.is_installed(machine) {
+            return Some(Resource::text(script::INSTALLED).with_event(machine.skipped_event()));
         }
         let (mac, image) = (machine.machine_id.mac?, machine.image.as_ref()?);
         let files = match image.files(arch) {
             Ok(files) => files,
-            Err(why) => return self.refuse(machine.tell(EventKind::Refused, why)),
+            Err(why) => return self.refuse(machine.event(EventKind::Refused, why)),
         };
         let mut arguments = files.arguments.clone();
         machine.network.iter().for_each(|network| arguments.add_address(network, mac));
-        if let Some(token) = token.filter(|_| self.site.config_of(machine).is_some()) {
+        if let Some(token) = token.filter(|_| self.config.config_of(machine).is_some()) {
             arguments
                 .set_config(&self.endpoint.url(&format!("{}/config.yaml", node_folder(token))));
         }
         let folder = self.endpoint.url(&machine_folder(mac, arch));
         let text = script::boot(&folder, files.linux.is_none(), &arguments);
-        Some(Resource::text(text).telling(machine.tell(EventKind::Script, "fetched its script")))
+        Some(
+            Resource::text(text).with_event(machine.event(EventKind::Script, "fetched its script")),
+        )
     }
 
     /// Finds one of a node's own files. A wrong token gets an empty seed and not a 404, because
     /// Talos retries a missing seed file for minutes.
     fn node_file(&self, token: &str, file: &str) -> Option<Resource> {
         let nobody = Machine::default();
-        let machine = self.site.by_token(token).unwrap_or(&nobody);
-        let is_installed = self.site.is_installed(machine);
-        let config = self.site.config_of(machine).map(|config| {
-            let fetched = machine.tell(EventKind::Config, "fetched its machine config");
-            Resource::text(config.expose()).telling(fetched)
+        let machine = self.config.by_token(token).unwrap_or(&nobody);
+        let is_installed = self.config.is_installed(machine);
+        let config = self.config.config_of(machine).map(|config| {
+            let fetched = machine.event(EventKind::Config, "fetched its machine config");
+            Resource::text(config.expose()).with_event(fetched)
         });
         let empty = |event| Resource { delivery: event, ..Resource::text("") };
         match file {
             "meta-data" => Some(Resource::text(nocloud::meta_data(machine))),
             "network-config" => Some(Resource::text(nocloud::network_config(machine))),
-            "user-data" if machine.token.is_none() => Some(empty(Some(machine.tell(
+            "user-data" if machine.token.is_none() => Some(empty(Some(machine.event(
                 EventKind::Refused,
                 "asked for a nocloud seed that is no node's; set its SMBIOS serial again",
             )))),
             "user-data" => config.or_else(|| {
-                let seeded = machine.tell(EventKind::Seeded, "fetched its seed, with no config");
+                let seeded = machine.event(EventKind::Seeded, "fetched its seed, with no config");
                 Some(empty((!is_installed).then_some(seeded)))
             }),
             "config.yaml" if config.is_none() && machine.token.is_some() => {
-                self.refuse(machine.tell(EventKind::Refused, CONFIG_WITHHELD))
+                self.refuse(machine.event(EventKind::Refused, CONFIG_WITHHELD))
             }
             "config.yaml" => config,
             _ => {

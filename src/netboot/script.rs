@@ -18,7 +18,7 @@ pub struct Arguments(Vec<String>);
 impl Arguments {
     pub fn parse(line: &str) -> Result<Self> {
         let words = line.trim_end_matches('\n').split(' ').filter(|word| !word.is_empty());
-        error::all(words.map(inert)).map(Self)
+        error::all(words.map(check_argument)).map(Self)
     }
 
     /// Adds the `ip=` argument. It names the link as `enx` and its MAC, a name that Talos accepts
@@ -47,7 +47,7 @@ impl fmt::Display for Arguments {
     }
 }
 
-fn inert(word: &str) -> Result<String> {
+fn check_argument(word: &str) -> Result<String> {
     // Hide the `$` of Talos's own variables, such as ${uuid}, from iPXE. Talos decodes the query
     // before it fills them in.
     let word = match word.split_once('?').filter(|_| word.starts_with(CONFIG_KEY)) {

@@ -9,16 +9,16 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use tokio::sync::mpsc;
 
-use super::board::{Board, MOST_STRANGERS};
 use super::content::Content;
 use super::dhcp::answer;
 use super::dhcp::packet::Request;
-use super::http::request::{self, Extent, Parsed};
+use super::http::request::{self, ByteRange, Parsed};
 use super::images::{BootFiles, Linux};
 use super::loaders::Firmware;
 use super::ports::Port;
 use super::script::{self, Arguments};
-use super::tftp::packet::{Feedback, Read};
+use super::tftp::packet::{ClientPacket, ReadRequest};
+use super::tracker::{MAX_UNNAMED_MACHINES, Tracker};
 use super::*;
 use crate::model::{Arch, Mac};
 use crate::project::DhcpMode;
@@ -40,7 +40,7 @@ fn service(dhcp: DhcpMode) -> Service {
         token: Some(Token::new([1; 32])),
         config: Some(Secret::new(KEYS)),
     };
-    let site = BootConfig {
+    let config = BootConfig {
         machines: vec![machine],
         anyone: None,
         loaders: Loaders(
@@ -53,7 +53,7 @@ fn service(dhcp: DhcpMode) -> Service {
     let subnet: ipnet::Ipv4Net = "127.0.0.1/8".parse().unwrap();
     let endpoint =
         Endpoint { interface: "lo".into(), address: subnet.addr(), subnet, http_port: 8480, dhcp };
-    Service { endpoint, site, board: Board::new(mpsc::channel(1).0) }
+    Service { endpoint, config, tracker: Tracker::new(mpsc::channel(1).0) }
 }
 
 /// Generates a boot request from the listed machine, with random extra options, corrupted bytes and
@@ -111,7 +111,7 @@ proptest! {
     fn any_dhcp_packet_gets_a_sound_reply_or_none(bytes in dhcp_packet(), is_proxy: bool, port in select(vec![Port::Dhcp, Port::Pxe])) {
         let service = service(if is_proxy { DhcpMode::Proxy } else { DhcpMode::Static });
         let Some(request) = Request::parse(&bytes) else { return Ok(()) };
-        let Some(reply) = answer::decide(&request, port, &service.site, &service.endpoint).0 else { return Ok(()) };
+        let Some(reply) = answer::decide(&request, port, &service.config, &service.endpoint).0 else { return Ok(()) };
         let encoded = reply.encode(&request);
         prop_assert!((300..1472).contains(&encoded.len()));
         prop_assert_eq!(&encoded[28..34], MAC);
@@ -130,8 +130,8 @@ proptest! {
     ) {
         let mut bytes = [&[0, code][..], b"a\0octet\0", fields.join("\0").as_bytes()].concat();
         bytes.truncate(cut);
-        prop_assert!(Feedback::parse(&bytes).is_none() || matches!(code, 4 | 5));
-        if let Some(Ok(read)) = Read::parse(&bytes) {
+        prop_assert!(ClientPacket::parse(&bytes).is_none() || matches!(code, 4 | 5));
+        if let Some(Ok(read)) = ReadRequest::parse(&bytes) {
             prop_assert!(code == 1 && (8..=1468).contains(&read.block()) && (1..=16).contains(&read.window()));
         }
     }
@@ -152,7 +152,7 @@ proptest! {
     fn any_http_range_lies_inside_the_file(path in odd_name(), range in "(bytes=)?[0-9]{0,21}-?[0-9]{0,21}|bytes=[0-9]?-[0-9]?", size in 0..12u64) {
         let head = format!("GET /{path} HTTP/1.1\r\nRange: {range}\r\n\r\n");
         if let Parsed::Whole(request, _) = request::parse(head.as_bytes())
-            && let Extent::Part(part) = request.extent(size)
+            && let ByteRange::Part(part) = request.byte_range(size)
         {
             prop_assert!(part.start < part.end && part.end <= size);
         }
@@ -172,36 +172,38 @@ proptest! {
     }
 }
 
-fn stranger(number: usize) -> MachineId {
+fn unnamed_machine(number: usize) -> MachineId {
     let [.., high, low] = number.to_be_bytes();
     MachineId { node: None, mac: Some(Mac::from([2, 0, 0, 0, high, low])) }
 }
 
 #[test]
-fn the_board_forgets_the_oldest_strangers_and_lists_only_so_many() {
+fn the_tracker_forgets_the_oldest_unnamed_machines_and_lists_only_so_many() {
     let ((sender, mut events), start) = (mpsc::channel(9999), Instant::now());
-    let board = Board::new(sender);
+    let tracker = Tracker::new(sender);
     let node = MachineId { node: "cp-1".parse().ok(), mac: None };
-    board.record(Event::new(EventKind::Offered, node.clone(), ""), start);
-    for number in 0..2 * MOST_STRANGERS {
+    tracker.record(Event::new(EventKind::Offered, node.clone(), ""), start);
+    for number in 0..2 * MAX_UNNAMED_MACHINES {
         let now = start + Duration::from_millis(number as u64);
         for kind in [EventKind::Offered, EventKind::Unknown] {
-            board.record(Event::new(kind, stranger(number), ""), now);
+            tracker.record(Event::new(kind, unnamed_machine(number), ""), now);
         }
     }
-    board.report_stalls(start + Duration::from_secs(60));
-    let told: Vec<Event> = std::iter::from_fn(|| events.try_recv().ok()).collect();
-    let machine_id =
-        |kind| told.iter().filter(move |event| event.event == kind).map(|event| &event.machine_id);
-    assert_eq!(machine_id(EventKind::Unknown).count(), MOST_STRANGERS + 1);
-    let remembered = (MOST_STRANGERS..2 * MOST_STRANGERS).map(stranger).chain([node]);
+    tracker.report_stalls(start + Duration::from_secs(60));
+    let reported: Vec<Event> = std::iter::from_fn(|| events.try_recv().ok()).collect();
+    let machine_id = |kind| {
+        reported.iter().filter(move |event| event.event == kind).map(|event| &event.machine_id)
+    };
+    assert_eq!(machine_id(EventKind::Unknown).count(), MAX_UNNAMED_MACHINES + 1);
+    let remembered =
+        (MAX_UNNAMED_MACHINES..2 * MAX_UNNAMED_MACHINES).map(unnamed_machine).chain([node]);
     assert!(machine_id(EventKind::Stalled).cloned().eq(remembered));
 }
 
 #[test]
 fn each_stage_stalls_once_with_its_own_cause() {
     use EventKind::{Config, Kernel, Lease, Loader, Offered, Script};
-    for (story, cause) in [
+    for (sequence, cause) in [
         (&[Offered][..], Some("firewall on this host drops UDP")),
         (&[Offered, Loader], Some("Secure Boot refuses iPXE")),
         (&[Script], Some("too little memory")),
@@ -210,17 +212,17 @@ fn each_stage_stalls_once_with_its_own_cause() {
         (&[Kernel, Config], None),
     ] {
         let ((sender, mut events), start) = (mpsc::channel(9), Instant::now());
-        let board = Board::new(sender);
-        for &kind in story {
-            let event = Event::new(kind, stranger(1), "").at([127, 0, 0, 7].into());
-            board.record(Event { expects_more: kind <= Kernel, ..event }, start);
+        let tracker = Tracker::new(sender);
+        for &kind in sequence {
+            let event = Event::new(kind, unnamed_machine(1), "").at([127, 0, 0, 7].into());
+            tracker.record(Event { expects_more: kind <= Kernel, ..event }, start);
         }
         [29, 400, 800]
             .into_iter()
-            .for_each(|seconds| board.report_stalls(start + Duration::from_secs(seconds)));
+            .for_each(|seconds| tracker.report_stalls(start + Duration::from_secs(seconds)));
         let stalls: Vec<Event> =
-            std::iter::from_fn(|| events.try_recv().ok()).skip(story.len()).collect();
-        assert_eq!(stalls.len(), cause.iter().count(), "{story:?}");
+            std::iter::from_fn(|| events.try_recv().ok()).skip(sequence.len()).collect();
+        assert_eq!(stalls.len(), cause.iter().count(), "{sequence:?}");
         assert!(stalls.iter().zip(cause).all(|(stall, cause)| stall.detail.contains(cause)));
     }
 }

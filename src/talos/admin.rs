@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::Secrets;
-use super::pki::{self, KeyKind, Pair};
+use super::pki::{self, CertAndKey, KeyKind};
 use crate::error::Result;
 use crate::http::{Tls, Trust};
 use crate::model::{Address, Host, KUBERNETES_PORT};
@@ -14,7 +14,7 @@ pub struct Admin {
     /// The CA certificate, as base64 of its PEM text. A talosconfig and a kubeconfig both hold it
     /// in this form.
     pub authority: String,
-    client: Pair,
+    client: CertAndKey,
 }
 
 impl Secrets {
@@ -38,14 +38,14 @@ impl Admin {
     }
 
     pub fn talosconfig(&self, name: &str, endpoints: &[Address]) -> Value {
-        let Pair { crt, key } = &self.client;
+        let CertAndKey { crt, key } = &self.client;
         let context =
             json!({"endpoints": endpoints, "ca": self.authority, "crt": crt, "key": key.expose()});
         json!({"context": name, "contexts": {name: context}}).into()
     }
 
     pub fn kubeconfig(&self, name: &str, server: &Host) -> Value {
-        let (Pair { crt, key }, user) = (&self.client, format!("admin@{name}"));
+        let (CertAndKey { crt, key }, user) = (&self.client, format!("admin@{name}"));
         let server = format!("https://{}", server.with_port(KUBERNETES_PORT));
         json!({
             "apiVersion": "v1",

@@ -12,7 +12,7 @@ use crate::yaml::Value;
 const REDACTED: &str = "[redacted]";
 /// A value is redacted if its path contains one of these words. Fixed paths would not do, because a
 /// patch can put a secret anywhere.
-const TELLTALES: [&str; 12] = [
+const SECRET_WORDS: [&str; 12] = [
     "key",
     "token",
     "secret",
@@ -81,11 +81,11 @@ fn flatten(config: &MachineConfig) -> BTreeMap<String, Vec<Value>> {
 
 fn looks_secret(path: &str, text: &str) -> bool {
     let (path, text) = (path.to_ascii_lowercase(), text.to_ascii_lowercase());
-    let is_telltale = |name: &str| TELLTALES.iter().any(|word| name.contains(word));
-    is_telltale(&path) && !path.contains("taints")
+    let has_secret_word = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
+    has_secret_word(&path) && !path.contains("taints")
         || text.contains('\n')
         || text.contains("://") && text.contains(['@', '?'])
-        || text.rsplit_once('=').is_some_and(|(name, _)| is_telltale(name))
+        || text.rsplit_once('=').is_some_and(|(name, _)| has_secret_word(name))
 }
 
 /// `encrypted` holds the values that came out of encrypted files.

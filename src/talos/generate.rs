@@ -75,5 +75,5 @@ fn needs_ipv6_defaults(context: &NodeContext, cluster: &Cluster, secrets: &Secre
     nodes.is_some_and(|nodes| nodes.addr().is_ipv6())
         && !patch::sets_subnets(context.patches)
         && patched(context, &context.node, cluster, secrets)
-            .is_ok_and(|config| subnets::foreign_api_subnet(&config) == nodes)
+            .is_ok_and(|config| subnets::mismatched_api_subnet(&config) == nodes)
 }

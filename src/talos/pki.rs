@@ -19,7 +19,7 @@ const BACKDATING: Duration = Duration::days(1);
 
 /// A certificate and its private key. Each is the standard base64 of a whole PEM text.
 #[derive(Clone, Deserialize)]
-pub struct Pair {
+pub struct CertAndKey {
     #[serde(alias = "cert")]
     pub crt: String,
     pub key: Secret,
@@ -101,7 +101,7 @@ fn parameters(organisation: Option<&str>, lifetime: Duration) -> CertificatePara
     parameters
 }
 
-impl Pair {
+impl CertAndKey {
     pub fn new_authority(organisation: Option<&str>, kind: KeyKind) -> Result<Self> {
         let mut parameters = parameters(organisation, Duration::hours(87_600));
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

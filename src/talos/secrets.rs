@@ -6,7 +6,7 @@ use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::pki::{self, KeyKind, Pair};
+use super::pki::{self, CertAndKey, KeyKind};
 use crate::error::{Error, Problems, Result};
 use crate::model::Digest;
 use crate::progress;
@@ -45,13 +45,13 @@ pub(super) struct Trustd {
 
 #[derive(Deserialize)]
 pub(super) struct Certs {
-    pub etcd: Pair,
-    pub k8s: Pair,
+    pub etcd: CertAndKey,
+    pub k8s: CertAndKey,
     #[serde(alias = "k8s_aggregator")]
-    pub k8saggregator: Pair,
+    pub k8saggregator: CertAndKey,
     #[serde(alias = "k8s_serviceaccount")]
     pub k8sserviceaccount: Key,
-    pub os: Pair,
+    pub os: CertAndKey,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +98,8 @@ fn token() -> Result<String> {
 impl Secrets {
     /// The text of a new secrets file.
     pub fn generate() -> Result<Secret> {
-        let authority = |name, kind| Pair::new_authority(name, kind).map(|pair| pair.exposed());
+        let authority =
+            |name, kind| CertAndKey::new_authority(name, kind).map(|pair| pair.exposed());
         let bundle = json!({
             "cluster": {
                 "id": BASE64_URL_SAFE.encode(secret::random::<32>()?),
@@ -173,7 +174,7 @@ impl Secrets {
             ("certs", "k8sserviceaccount", pki::load_key(&k8sserviceaccount.key).map(drop)),
             ("certs", "os", os.check()),
         ];
-        let blame = |error: Error, section: &str, name: &str| {
+        let locate_error = |error: Error, section: &str, name: &str| {
             let mut keys = document.entries(&[section]).into_iter().map(|(key, _)| key.text());
             let name = keys.find(|key| key.replace('_', "") == name).unwrap_or(name.into());
             let place = document.locate_key(&[section, &name]).or(document.locate_key(&[section]));
@@ -181,14 +182,14 @@ impl Secrets {
         };
         let mut problems = Problems::default();
         for (section, name, check) in checks {
-            problems.keep(check.map_err(|error| blame(error, section, name).hint(RESTORE)));
+            problems.keep(check.map_err(|error| locate_error(error, section, name).hint(RESTORE)));
         }
         // Talos only compares this token, so a cluster works with a token of any form. An unusual
         // form gets only a warning.
         if problems.is_empty() && !is_token(trustd) {
-            let doubt = Error::input(format!("it is not {TOKEN_FORM}, as talosctl makes it"))
+            let warning = Error::input(format!("it is not {TOKEN_FORM}, as talosctl makes it"))
                 .hint("if it was cut short, restore the file from your backup");
-            progress::warn_once(blame(doubt, "trustdinfo", "token").to_string());
+            progress::warn_once(locate_error(warning, "trustdinfo", "token").to_string());
         }
         problems.finish()
     }

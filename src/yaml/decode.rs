@@ -16,19 +16,19 @@ use crate::error::{Error, Location, Result, SourceText};
 use crate::suggest;
 
 pub fn decode<T: DeserializeOwned>(root: &Node, source: &Arc<SourceText>) -> Result<T> {
-    T::deserialize(root).map_err(|Mismatch { error, bytes }| {
+    T::deserialize(root).map_err(|DecodeError { error, bytes }| {
         let bytes = bytes.unwrap_or(root.bytes.clone());
         error.at(Some(Location { source: source.clone(), bytes }))
     })
 }
 
 #[derive(Debug)]
-pub struct Mismatch {
+pub struct DecodeError {
     error: Error,
     bytes: Option<Range<usize>>,
 }
 
-impl Mismatch {
+impl DecodeError {
     fn with_hint(message: String, hint: String) -> Self {
         Self { error: Error::input(message).hint(hint), bytes: None }
     }
@@ -39,15 +39,15 @@ impl Mismatch {
     }
 }
 
-impl Display for Mismatch {
+impl Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl std::error::Error for Mismatch {}
+impl std::error::Error for DecodeError {}
 
-impl de::Error for Mismatch {
+impl de::Error for DecodeError {
     fn custom<T: Display>(message: T) -> Self {
         Self { error: Error::input(message), bytes: None }
     }
@@ -79,7 +79,7 @@ impl de::Error for Mismatch {
     }
 }
 
-type Decoded<T> = Result<T, Mismatch>;
+type Decoded<T> = Result<T, DecodeError>;
 
 impl Node {
     /// Gives an error this node's location, unless a node inside it has already given its own.
@@ -88,13 +88,13 @@ impl Node {
     }
 
     /// The error never quotes the value, because the value may be a secret.
-    fn expected(&self, wanted: &str, hint: &str) -> Mismatch {
+    fn expected(&self, wanted: &str, hint: &str) -> DecodeError {
         let found = match self.content {
             Content::Scalar { .. } => "a single value",
             Content::List(_) => "a list",
             Content::Map(_) => "a map",
         };
-        Mismatch::with_hint(format!("expected {wanted}, found {found}"), hint.into()).or_at(self)
+        DecodeError::with_hint(format!("expected {wanted}, found {found}"), hint.into()).or_at(self)
     }
 
     // The methods below are not generic, because serde compiles the generic ones for each type.
@@ -130,14 +130,14 @@ impl Node {
             entries.iter().cloned().partition(|(key, _)| key.text() == Some("type"));
         let Some((_, tag)) = tags.pop() else {
             return Err(
-                Mismatch::with_hint("the key `type` is missing".into(), choices).or_at(self)
+                DecodeError::with_hint("the key `type` is missing".into(), choices).or_at(self)
             );
         };
         Ok((tag, Self { content: Content::Map(rest), bytes: self.bytes.clone() }))
     }
 }
 
-impl<'de> IntoDeserializer<'de, Mismatch> for &Node {
+impl<'de> IntoDeserializer<'de, DecodeError> for &Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -146,7 +146,7 @@ impl<'de> IntoDeserializer<'de, Mismatch> for &Node {
 }
 
 impl<'de> de::Deserializer<'de> for &Node {
-    type Error = Mismatch;
+    type Error = DecodeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
         let text = match &self.content {
@@ -167,7 +167,7 @@ impl<'de> de::Deserializer<'de> for &Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-        match (self.text().and_then(scalar::old_bool), self.plain_text().map(scalar::resolve)) {
+        match (self.text().and_then(scalar::yaml11_bool), self.plain_text().map(scalar::resolve)) {
             (Some(flag), _) | (_, Some(Value::Bool(flag))) => visitor.visit_bool(flag),
             _ => Err(self.expected("true or false", "write `true` or `false`, without quotes")),
         }

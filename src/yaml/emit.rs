@@ -137,7 +137,7 @@ fn style(text: &str) -> Style {
         return if fits { Style::Literal } else { Style::Double };
     }
     let reads_as_other_type = !matches!(scalar::resolve(text), Value::String(_))
-        || scalar::old_bool(text).is_some()
+        || scalar::yaml11_bool(text).is_some()
         || scalar::is_sexagesimal(text)
         || text == "<<";
     if reads_as_other_type

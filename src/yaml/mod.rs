@@ -94,11 +94,11 @@ impl Document {
 
     /// Where the value at `path` was written.
     pub fn locate(&self, path: &[&str]) -> Option<Location> {
-        self.find(path).map(|(_, value)| self.place(value))
+        self.find(path).map(|(_, value)| self.location(value))
     }
 
     pub fn locate_key(&self, path: &[&str]) -> Option<Location> {
-        self.find(path).map(|(key, _)| self.place(key))
+        self.find(path).map(|(key, _)| self.location(key))
     }
 
     /// Finds where `path` was written, looking into every item of the lists on the way. With a
@@ -125,7 +125,7 @@ impl Document {
                     }),
             }
         }
-        below((&self.root, &self.root), path, value).map(|node| self.place(node))
+        below((&self.root, &self.root), path, value).map(|node| self.location(node))
     }
 
     /// The value at `path`, as a document of its own.
@@ -137,7 +137,7 @@ impl Document {
     pub fn locate_items(&self, path: &[&str]) -> Vec<(String, Location)> {
         self.items(path)
             .iter()
-            .filter_map(|item| Some((item.root.text()?.into(), self.place(&item.root))))
+            .filter_map(|item| Some((item.root.text()?.into(), self.location(&item.root))))
             .collect()
     }
 
@@ -153,7 +153,7 @@ impl Document {
     /// The whole document and its location. Scalars keep their spelling, so the value can be passed
     /// on to Talos.
     pub fn as_written(&self) -> (Value, Location) {
-        (Value::as_written(&self.root), self.place(&self.root))
+        (Value::as_written(&self.root), self.location(&self.root))
     }
 
     /// The free-form value at `path`.
@@ -198,7 +198,7 @@ impl Document {
         })
     }
 
-    fn place(&self, node: &Node) -> Location {
+    fn location(&self, node: &Node) -> Location {
         Location { source: self.source.clone(), bytes: node.bytes.clone() }
     }
 }

@@ -8,19 +8,19 @@ use super::tree::{Content, Node};
 use crate::error::{Location, Result};
 
 impl Document {
-    /// Parses every document of `text`, which is the scalar at `place`. The documents' locations
+    /// Parses every document of `text`, which is the scalar at `location`. The documents' locations
     /// point into the outer file.
-    pub fn parse_nested(text: String, place: &Location) -> Result<Vec<Self>> {
-        let lines = Lines::pair(&text, place);
+    pub fn parse_nested(text: String, location: &Location) -> Result<Vec<Self>> {
+        let lines = LineMap::pair(&text, location);
         let mut documents = Self::parse_all(Path::new(""), text).map_err(|mut error| {
             for location in error.problems.iter_mut().flat_map(|problem| &mut problem.location) {
                 let bytes = lines.outer(&location.bytes);
-                *location = Location { source: place.source.clone(), bytes };
+                *location = Location { source: location.source.clone(), bytes };
             }
             error
         })?;
         for document in &mut documents {
-            document.source = place.source.clone();
+            document.source = location.source.clone();
             lines.relocate(&mut document.root);
         }
         Ok(documents)
@@ -28,27 +28,27 @@ impl Document {
 }
 
 /// Maps byte offsets in the nested text to byte offsets in the outer file.
-struct Lines {
+struct LineMap {
     /// For each line, its range in the nested text and its start in the outer file.
     paired: Vec<(Range<usize>, usize)>,
     scalar: usize,
 }
 
-impl Lines {
+impl LineMap {
     /// Finds each line of `text` in the outer file. It stops at a line that the file spells
     /// differently, for example with an escape.
-    fn pair(text: &str, place: &Location) -> Self {
-        let (mut paired, mut inner, mut outer) = (Vec::new(), 0, place.bytes.start);
+    fn pair(text: &str, location: &Location) -> Self {
+        let (mut paired, mut inner, mut outer) = (Vec::new(), 0, location.bytes.start);
         for line in text.split('\n') {
             let words = line.trim_start_matches(' ');
             let start = inner + line.len() - words.len();
             inner += line.len() + 1;
-            let rest = place.source.text.get(outer..place.bytes.end).unwrap_or_default();
+            let rest = location.source.text.get(outer..location.bytes.end).unwrap_or_default();
             let Some(at) = rest.find(words) else { break };
             paired.push((start..start + words.len(), outer + at));
             outer += at + words.len();
         }
-        Self { paired, scalar: place.bytes.start }
+        Self { paired, scalar: location.bytes.start }
     }
 
     fn outer(&self, bytes: &Range<usize>) -> Range<usize> {

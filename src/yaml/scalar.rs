@@ -7,7 +7,7 @@ pub fn is_null(text: &str) -> bool {
 }
 
 /// YAML 1.1's booleans. They count only where a boolean is expected.
-pub fn old_bool(text: &str) -> Option<bool> {
+pub fn yaml11_bool(text: &str) -> Option<bool> {
     match text {
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),

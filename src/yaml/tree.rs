@@ -89,12 +89,12 @@ impl<'a> Builder<'a> {
             let bytes = offset(&span.start)..offset(&span.end);
             match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    self.spend((NODE_WEIGHT + value.len(), depth), &bytes)?;
+                    self.count_against_limits((NODE_WEIGHT + value.len(), depth), &bytes)?;
                     let plain = self.is_plain(style, tag.as_deref(), &bytes)?;
                     if matches!(style, ScalarStyle::Plain { .. }) {
-                        self.refuse_false_space(&value, &bytes)?;
+                        self.refuse_lookalike_space(&value, &bytes)?;
                     }
-                    let text = self.as_go_ends_it(&value, style, bytes.end).into();
+                    let text = self.trim_added_newline(&value, style, bytes.end).into();
                     break (Content::Scalar { text, plain }, anchor_id, bytes);
                 }
                 Event::SequenceStart { anchor_id, .. } => {
@@ -109,7 +109,7 @@ impl<'a> Builder<'a> {
                         return Err(self.error("this alias is inside its own anchor", &bytes));
                     };
                     let (weight, height) = anchored.measure();
-                    self.spend((weight, depth + height), &bytes)?;
+                    self.count_against_limits((weight, depth + height), &bytes)?;
                     return Ok(Some(anchored));
                 }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
         };
         let node = Node { content, bytes };
         if anchor != 0 {
-            self.spend(node.measure(), &node.bytes)?;
+            self.count_against_limits(node.measure(), &node.bytes)?;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(Some(node))
@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
         self.parser.next().transpose().map_err(|cause| {
             let at = offset(cause.marker());
             self.error(&format!("invalid YAML: {}", cause.info()), &(at..at)).hint(
-                match self.source.text.char_indices().find(|(_, c)| is_false_space(*c)) {
+                match self.source.text.char_indices().find(|(_, c)| is_lookalike_space(*c)) {
                     Some((at, space)) => format!(
                         "line {} holds {}; indent and separate with ordinary spaces",
                         self.source.text[..at].matches('\n').count() + 1,
@@ -144,13 +144,13 @@ impl<'a> Builder<'a> {
 
     /// Refuses a character that looks like a space at the edge of a key or value. Text copied from
     /// a web page often has one, and YAML would read it as a letter.
-    fn refuse_false_space(&self, text: &str, at: &Range<usize>) -> Result<()> {
+    fn refuse_lookalike_space(&self, text: &str, at: &Range<usize>) -> Result<()> {
         let after_key = text.split_once(':').filter(|(key, _)| !key.contains(' '));
         let starts = [Some(text), text.strip_prefix('-'), after_key.map(|(_, rest)| rest)];
         let firsts = starts.into_iter().flatten().filter_map(|rest| rest.chars().next());
         let before_comment = text.split_once('#').and_then(|(start, _)| start.chars().last());
         let mut edges = firsts.chain(text.chars().last()).chain(before_comment);
-        edges.find(|c| is_false_space(*c)).map_or(Ok(()), |space| {
+        edges.find(|c| is_lookalike_space(*c)).map_or(Ok(()), |space| {
             let message = format!("{} would be read as part of this key or value", name_of(space));
             Err(self
                 .error(&message, at)
@@ -159,7 +159,7 @@ impl<'a> Builder<'a> {
     }
 
     fn children(&mut self, depth: usize, bytes: &Range<usize>) -> Result<Vec<Node>> {
-        self.spend((NODE_WEIGHT, depth + 1), bytes)?;
+        self.count_against_limits((NODE_WEIGHT, depth + 1), bytes)?;
         std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
     }
 
@@ -198,7 +198,7 @@ impl<'a> Builder<'a> {
 
     /// Removes the newline that the parser adds to a block scalar when the file ends without one.
     /// Go's parser adds none.
-    fn as_go_ends_it<'t>(&self, text: &'t str, style: ScalarStyle, end: usize) -> &'t str {
+    fn trim_added_newline<'t>(&self, text: &'t str, style: ScalarStyle, end: usize) -> &'t str {
         let source = &self.source.text;
         let is_cut_off = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. })
             && end >= source.len()
@@ -217,7 +217,11 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn spend(&mut self, (weight, depth): (usize, usize), at: &Range<usize>) -> Result<()> {
+    fn count_against_limits(
+        &mut self,
+        (weight, depth): (usize, usize),
+        at: &Range<usize>,
+    ) -> Result<()> {
         self.weight += weight;
         if depth > MAX_DEPTH {
             Err(self.error(&format!("nested deeper than the limit of {MAX_DEPTH} levels"), at))
@@ -238,7 +242,7 @@ fn offset(marker: &Marker) -> usize {
     marker.byte_offset().unwrap_or_else(|| marker.index())
 }
 
-fn is_false_space(c: char) -> bool {
+fn is_lookalike_space(c: char) -> bool {
     c.is_whitespace() && !c.is_ascii() || matches!(c, '\u{200B}' | '\u{2060}' | '\u{FEFF}')
 }
 

@@ -55,7 +55,7 @@ impl Value {
         match self {
             Self::Bool(flag) => Some(*flag),
             Self::Verbatim(_) => self.resolved().as_bool(),
-            other => other.as_str().and_then(scalar::old_bool),
+            other => other.as_str().and_then(scalar::yaml11_bool),
         }
     }
 

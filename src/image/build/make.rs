@@ -24,20 +24,20 @@ pub fn make(fetcher: &Fetcher, job: &Job, output: &Path) -> Result<Source> {
     {
         return Ok(source);
     }
-    let stage = StagingDir::beside(output)?;
+    let staging = StagingDir::beside(output)?;
     // A parallel run may have made the file while we waited for the staging folder.
     if let Some(source) = up_to_date() {
         return Ok(source);
     }
     let recipe = stamp::recipe(fetcher, job)?;
-    let (source, draft) = prepare(fetcher, job, &stage, &task)?;
+    let (source, staged) = prepare(fetcher, job, &staging, &task)?;
     if stamp::is_foreign(fetcher, output) {
         progress::warn(format_args!(
             "replacing {}, which is not as talosimg left it",
             output.display()
         ));
     }
-    draft.commit(output)?;
+    staged.commit(output)?;
     stamp::record(fetcher, recipe, output, &source)?;
     Ok(source)
 }
@@ -46,35 +46,35 @@ pub fn make(fetcher: &Fetcher, job: &Job, output: &Path) -> Result<Source> {
 pub fn prepare(
     fetcher: &Fetcher,
     job: &Job,
-    stage: &StagingDir,
+    staging: &StagingDir,
     task: &Task,
 ) -> Result<(Source, StagedFile)> {
     let access = match &job.input {
         Input::Asset(asset) => asset.release.access(),
         Input::File(path) => local::access(path),
     };
-    let workshop = Workshop { stage, access, task };
-    let mut draft = stage.create("input", access)?;
+    let converter = Converter { staging, access, task };
+    let mut staged = staging.create("input", access)?;
     let source = match (&job.input, job.method) {
         (Input::Asset(asset), Method::Copy) => {
-            fetcher.deliver(asset, Delivery::AsItIs(&draft), task)?
+            fetcher.deliver(asset, Delivery::AsItIs(&staged), task)?
         }
-        (Input::Asset(asset), _) => fetcher.deliver(asset, Delivery::Unpacked(&draft), task)?,
+        (Input::Asset(asset), _) => fetcher.deliver(asset, Delivery::Unpacked(&staged), task)?,
         (Input::File(path), _) => {
-            let (source, format) = local::unpack(path, &draft, task)?;
+            let (source, format) = local::unpack(path, &staged, task)?;
             if format == DiskFormat::Qcow2 {
-                qemu_img::check_qcow2(&draft.path)
+                qemu_img::check_qcow2(&staged.path)
                     .map_err(|error| error.context(path.display()))?;
-                draft = workshop.convert(&draft, Driver::QCOW2, Driver::RAW, "raw")?;
+                staged = converter.convert(&staged, Driver::QCOW2, Driver::RAW, "raw")?;
             }
             source
         }
     };
     if let Method::Convert(size) = job.method {
-        size.map_or(Ok(()), |size| grow(&draft, size))?;
-        draft = workshop.reformat(draft, job)?;
+        size.map_or(Ok(()), |size| grow(&staged, size))?;
+        staged = converter.reformat(staged, job)?;
     }
-    Ok((source, draft))
+    Ok((source, staged))
 }
 
 fn grow(raw: &StagedFile, size: ByteSize) -> Result<()> {
@@ -86,13 +86,13 @@ fn grow(raw: &StagedFile, size: ByteSize) -> Result<()> {
     qemu_img::grow_raw(&raw.path, size)
 }
 
-struct Workshop<'a> {
-    stage: &'a StagingDir,
+struct Converter<'a> {
+    staging: &'a StagingDir,
     access: Access,
     task: &'a Task,
 }
 
-impl Workshop<'_> {
+impl Converter<'_> {
     fn reformat(&self, raw: StagedFile, job: &Job) -> Result<StagedFile> {
         // A vmdk contains the file name that it was created with, so use the final name.
         let (format, name) = (job.format, &job.file_name);
@@ -100,7 +100,7 @@ impl Workshop<'_> {
             Some(driver) => self.convert(&raw, Driver::RAW, driver, name),
             None if format == Format::Raw => Ok(raw),
             None => {
-                let packed = self.stage.create(name, self.access)?;
+                let packed = self.staging.create(name, self.access)?;
                 disk::pack(&raw, format, &packed, self.task).map(|()| packed)
             }
         }
@@ -113,7 +113,7 @@ impl Workshop<'_> {
         to: Driver,
         name: &str,
     ) -> Result<StagedFile> {
-        let converted = self.stage.create(name, self.access)?;
+        let converted = self.staging.create(name, self.access)?;
         qemu_img::convert((&disk.path, from), (&converted.path, to), self.task).map(|()| converted)
     }
 }

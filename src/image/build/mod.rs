@@ -60,20 +60,20 @@ impl Plan {
         fetcher: &Fetcher,
         definitions: &[Definition],
         post_policy: PostPolicy,
-        is_at_hand: impl Fn(&Job) -> bool,
+        is_available: impl Fn(&Job) -> bool,
     ) -> Result<Self> {
         let mut problems = Problems::default();
         let (mut jobs, mut lock_entries) = (Vec::new(), LockEntries::default());
         for definition in definitions {
             let planned = match &definition.origin {
                 Origin::File(path) => plan::from_file(definition, path),
-                Origin::Factory(order) => {
-                    resolve(fetcher, definition, order, post_policy, &is_at_hand).await.and_then(
-                        |release| {
-                            lock_entries.release(order, &release);
+                Origin::Factory(request) => {
+                    resolve(fetcher, definition, request, post_policy, &is_available)
+                        .await
+                        .and_then(|release| {
+                            lock_entries.release(request, &release);
                             plan::from_factory(definition, &release)
-                        },
-                    )
+                        })
                 }
             };
             jobs.extend(problems.keep(planned).into_iter().flatten());
@@ -90,14 +90,14 @@ impl Plan {
 async fn resolve(
     fetcher: &Fetcher,
     definition: &Definition,
-    order: &FactoryImage,
+    request: &FactoryImage,
     post_policy: PostPolicy,
-    is_at_hand: impl Fn(&Job) -> bool,
+    is_available: impl Fn(&Job) -> bool,
 ) -> Result<Arc<Release>> {
-    let mut release = Release::recall(order, &fetcher.factory, &fetcher.pins).await?;
+    let mut release = Release::recall(request, &fetcher.factory, &fetcher.pins).await?;
     let mut problems = Problems::default();
     let jobs = problems.keep(plan::from_factory(definition, &Arc::new(release.clone())));
-    let needs_factory = !jobs.is_some_and(|jobs| jobs.iter().all(is_at_hand));
+    let needs_factory = !jobs.is_some_and(|jobs| jobs.iter().all(is_available));
     let offered =
         if needs_factory { release.check_offered(&fetcher.factory).await } else { Ok(()) };
     problems.keep(release.check_fit(definition.variants()));
@@ -106,7 +106,7 @@ async fn resolve(
     if needs_factory {
         release.register(&fetcher.factory, post_policy).await?;
     } else {
-        release.introduce(&fetcher.factory, post_policy).await;
+        release.register_if_new(&fetcher.factory, post_policy).await;
     }
     Ok(Arc::new(release))
 }
@@ -118,8 +118,8 @@ pub async fn build(
     out: &Path,
 ) -> Result<(Vec<Artifact>, Result<()>)> {
     let is_current = |job: &Job| stamp::current(fetcher, job, &out.join(&job.file_name)).is_some();
-    let is_at_hand = |job: &Job| is_current(job) || job.is_cached(fetcher);
-    let plan = Plan::new(fetcher, definitions, PostPolicy::Always, is_at_hand).await?;
+    let is_available = |job: &Job| is_current(job) || job.is_cached(fetcher);
+    let plan = Plan::new(fetcher, definitions, PostPolicy::Always, is_available).await?;
     fetcher.pins.check_frozen(&plan.lock_entries, &plan.assets())?;
     let Plan { jobs, mut lock_entries } = plan;
     check_outputs(&jobs, out)?;

@@ -13,7 +13,7 @@ use super::make;
 use super::plan::Job;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{Access, SharedFile};
-use crate::image::disk::{self, DiskFormat, Packing, Sink};
+use crate::image::disk::{self, Compression, DiskFormat, Sink};
 use crate::image::{Fetcher, Source};
 use crate::model::{Digest, Format};
 use crate::progress::Task;
@@ -73,18 +73,18 @@ impl Payload {
 
 fn prepare(fetcher: &Fetcher, job: &Job, local_digest: Option<Digest>) -> Result<Prepared> {
     let task = Task::new(&job.file_name);
-    let stage = fetcher.cache.stage(&job.file_name)?;
-    let (source, draft) = make::prepare(fetcher, job, &stage, &task)?;
+    let staging = fetcher.cache.stage(&job.file_name)?;
+    let (source, staged) = make::prepare(fetcher, job, &staging, &task)?;
     if local_digest.is_some_and(|digest| digest != source.content.sha256) {
         return Err(Error::failed(format!("{} changed while it was being published", source.url)));
     }
-    let head = disk::read_head(&draft.path)?;
-    let path = draft.path.clone();
-    let file = SharedFile::new(draft)?;
+    let head = disk::read_head(&staged.path)?;
+    let path = staged.path.clone();
+    let file = SharedFile::new(staged)?;
     if job.format == Format::RawXz {
-        let raw = stage.create("unpacked", Access::OwnerOnly)?;
+        let raw = staging.create("unpacked", Access::OwnerOnly)?;
         let mut packed = BufReader::new(File::open(&path).cannot("read", &path)?);
-        disk::unpack(Packing::Xz, &mut packed, &Sink::new(Some(&raw)))
+        disk::unpack(Compression::Xz, &mut packed, &Sink::new(Some(&raw)))
             .cannot("unpack", &raw.path)?;
         let raw = SharedFile::new(raw)?;
         return Ok(Prepared { file, disk_bytes: raw.size, source, unpacked: Some(raw) });

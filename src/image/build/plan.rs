@@ -82,12 +82,15 @@ fn parts(
     // The Factory always passes qemu-img the options of the platform's own format. qemu-img refuses
     // Azure's options for a qcow2. It refuses every other platform's options for a VHD, even if
     // they are empty. So these cases are converted locally.
-    let clashes = match format {
+    let factory_cannot_convert = match format {
         Format::Qcow2 => platform.format() == Format::Vhd,
         Format::Vhd => platform.format() != Format::Vhd,
         _ => false,
     };
-    if size.is_some() || clashes || matches!(format, Format::Vmdk | Format::Vhdx | Format::Vdi) {
+    if size.is_some()
+        || factory_cannot_convert
+        || matches!(format, Format::Vmdk | Format::Vhdx | Format::Vdi)
+    {
         check_convertible(format, "--size")?;
         return Ok(vec![disk("raw.xz", Method::Convert(size))]);
     }

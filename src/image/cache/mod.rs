@@ -148,7 +148,7 @@ impl Cache {
     }
 
     /// Stores a small file that did not come from the Factory.
-    pub fn keep(&self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub fn put_bytes(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let content = Fingerprint { sha256: Digest::of(bytes), size: bytes.len() as u64 };
         files::update(&self.blob_path(content.sha256), bytes, Access::Umask)?;
         mark_used(&self.blob_path(content.sha256));
@@ -156,7 +156,7 @@ impl Cache {
     }
 
     /// Reads a file that `put_bytes` stored. A damaged file counts as absent.
-    pub fn recall(&self, key: &str) -> Option<Bytes> {
+    pub fn get_bytes(&self, key: &str) -> Option<Bytes> {
         let content = self.get::<Downloaded>(key)?.content;
         let bytes = self.has(content).then(|| fs::read(self.blob_path(content.sha256)))?.ok()?;
         (Digest::of(&bytes) == content.sha256).then(|| bytes.into())

@@ -17,7 +17,7 @@ pub fn for_each_file(
     mut visit: impl FnMut(&str, &mut dyn Read) -> io::Result<()>,
 ) -> io::Result<()> {
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
+    let mut archive = tar::Archive::new(Limited { input, allowance: &allowance });
     for entry in archive.entries()? {
         let mut entry = entry?;
         let kind = entry.header().entry_type();
@@ -58,12 +58,12 @@ pub(super) fn unpack_disk(input: impl Read, sink: &Sink) -> io::Result<u64> {
     Ok(size.ok_or_else(|| refuse("the archive holds no file"))?)
 }
 
-struct Metered<'a, R> {
+struct Limited<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64);

@@ -17,9 +17,10 @@ use liblzma::stream::Stream;
 
 pub use self::pack::pack;
 pub use self::sniff::{
-    DiskFormat, check_raw, disk_format, is_cut, is_web_page, packing_of, qcow2_size, read_head,
+    DiskFormat, check_raw, compression_of, disk_format, is_truncated, is_web_page, qcow2_size,
+    read_head,
 };
-pub use self::sparse::{Outline, Sink};
+pub use self::sparse::{DiskSummary, Sink};
 
 /// This is about sixty times the size of a Talos disk.
 const MAX_DISK_BYTES: u64 = 256 << 30;
@@ -30,7 +31,7 @@ const MAX_XZ_BYTES: u64 = MAX_DECODER_BYTES + (1 << 20);
 pub const TAR_MAGIC: std::ops::Range<usize> = 257..262;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
+pub enum Compression {
     None,
     Xz,
     Zstd,
@@ -39,12 +40,12 @@ pub enum Packing {
 }
 
 /// Decodes all of `input` into `sink`, checking every checksum on the way.
-pub fn unpack(packing: Packing, input: &mut dyn BufRead, sink: &Sink) -> io::Result<()> {
-    let size = match packing {
-        Packing::None => sink.fill(input, 0)?,
-        Packing::Xz => xz::unpack(input, sink)?,
-        Packing::Zstd => sink.fill(&mut zstd_decoder(input)?, 0).map_err(name_zstd_limit)?,
-        Packing::Gzip => {
+pub fn unpack(compression: Compression, input: &mut dyn BufRead, sink: &Sink) -> io::Result<()> {
+    let size = match compression {
+        Compression::None => sink.fill(input, 0)?,
+        Compression::Xz => xz::unpack(input, sink)?,
+        Compression::Zstd => sink.fill(&mut zstd_decoder(input)?, 0).map_err(name_zstd_limit)?,
+        Compression::Gzip => {
             let mut decoded = MultiGzDecoder::new(input);
             let mut head = Vec::new();
             decoded.by_ref().take(512).read_to_end(&mut head)?;

@@ -21,7 +21,7 @@ pub fn pack(raw: &StagedFile, format: Format, packed: &StagedFile, task: &Task) 
     let file = File::open(&raw.path).cannot("read", &raw.path)?;
     let size = file.metadata().cannot("read", &raw.path)?.len();
     task.transfer("compressing", Some(size));
-    let disk = BufReader::with_capacity(1 << 20, Watched { file, task, position: 0 });
+    let disk = BufReader::with_capacity(1 << 20, ProgressReader { file, task, position: 0 });
     encode(disk, size, format, &packed.file).cannot("write", &packed.path)
 }
 
@@ -63,13 +63,13 @@ fn encode(mut disk: impl Read, size: u64, format: Format, out: impl Write) -> io
     }
 }
 
-struct Watched<'a> {
+struct ProgressReader<'a> {
     file: File,
     task: &'a Task,
     position: u64,
 }
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         interrupt::check()?;
         let count = self.file.read(buffer)?;

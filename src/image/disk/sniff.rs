@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{Packing, TAR_MAGIC, check_size};
+use super::{Compression, TAR_MAGIC, check_size};
 use crate::error::{Error, IoContext, Result};
 
 /// This is enough to include an ISO's signature.
@@ -41,12 +41,12 @@ pub fn read_head(path: &Path) -> Result<Vec<u8>> {
     read.cannot("read", path).map(|_| head)
 }
 
-pub fn packing_of(head: &[u8]) -> Packing {
+pub fn compression_of(head: &[u8]) -> Compression {
     match head {
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Packing::Xz,
-        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Packing::Zstd,
-        [0x1F, 0x8B, 8, ..] => Packing::Gzip,
-        _ => Packing::None,
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Compression::Xz,
+        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Compression::Zstd,
+        [0x1F, 0x8B, 8, ..] => Compression::Gzip,
+        _ => Compression::None,
     }
 }
 
@@ -64,7 +64,7 @@ pub fn check_raw(disk: &File, head: &[u8]) -> Result<()> {
     if disk.read_exact_at(&mut footer, size.saturating_sub(512)).is_ok() && footer == *b"conectix" {
         return Err(not_a_disk("a VHD file"));
     }
-    if is_cut(head, size) {
+    if is_truncated(head, size) {
         return Err(Error::input("it is shorter than its partition table says")
             .hint("download or copy it again"));
     }
@@ -72,7 +72,7 @@ pub fn check_raw(disk: &File, head: &[u8]) -> Result<()> {
 }
 
 /// Whether a raw disk of this size ends before its partition table's backup.
-pub fn is_cut(head: &[u8], size: u64) -> bool {
+pub fn is_truncated(head: &[u8], size: u64) -> bool {
     [512, 4096].into_iter().any(|sector| {
         let backup_table = (head.get(sector..).filter(|header| header.starts_with(b"EFI PART")))
             .and_then(|header| header.get(32..)?.first_chunk())
@@ -96,7 +96,7 @@ pub fn disk_format(head: &[u8]) -> Result<DiskFormat> {
         Some((_, _, kind)) => kind,
         None if head.is_empty() => "empty",
         None if is_web_page(head) => "a web page",
-        None if packing_of(head) != Packing::None => "compressed twice",
+        None if compression_of(head) != Compression::None => "compressed twice",
         None => return Ok(DiskFormat::Raw),
     };
     Err(not_a_disk(other))

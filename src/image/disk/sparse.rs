@@ -16,22 +16,22 @@ static ZEROS: [u8; PAGE] = [0; PAGE];
 /// Receives unpacked data. It writes the data to an empty file, or only inspects it if there is no
 /// file. Threads may share it.
 pub struct Sink<'a> {
-    draft: Option<&'a StagedFile>,
-    outline: Mutex<Outline>,
+    staged: Option<&'a StagedFile>,
+    summary: Mutex<DiskSummary>,
 }
 
 /// The facts that identify a disk's format. They are collected even if the disk is not written to a
 /// file.
 #[derive(Clone, Default)]
-pub struct Outline {
+pub struct DiskSummary {
     pub head: Vec<u8>,
     pub size: u64,
     pub has_vhd_footer: bool,
 }
 
-impl Outline {
+impl DiskSummary {
     /// Takes note of one write. Writes may come in any order, and runs of zeros may be left out.
-    fn take_in(&mut self, offset: u64, bytes: &[u8]) {
+    fn record(&mut self, offset: u64, bytes: &[u8]) {
         let end = offset + bytes.len() as u64;
         if end > self.size {
             self.size = end;
@@ -52,23 +52,23 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(draft: Option<&'a StagedFile>) -> Self {
-        Self { draft, outline: Mutex::default() }
+    pub fn new(staged: Option<&'a StagedFile>) -> Self {
+        Self { staged, summary: Mutex::default() }
     }
 
-    pub fn outline(&self) -> Outline {
-        self.outline.lock().map(|outline| outline.clone()).unwrap_or_default()
+    pub fn summary(&self) -> DiskSummary {
+        self.summary.lock().map(|summary| summary.clone()).unwrap_or_default()
     }
 
     fn note(&self, offset: u64, bytes: &[u8]) {
-        self.outline.lock().map(|mut outline| outline.take_in(offset, bytes)).ok();
+        self.summary.lock().map(|mut summary| summary.record(offset, bytes)).ok();
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         interrupt::check()?;
         check_size(offset + bytes.len() as u64)?;
         self.note(offset, bytes);
-        let Some(draft) = self.draft else { return Ok(()) };
+        let Some(staged) = self.staged else { return Ok(()) };
         let mut done = 0;
         while done < bytes.len() {
             let run = |from: usize, zero: bool| -> usize {
@@ -77,7 +77,7 @@ impl<'a> Sink<'a> {
             };
             let start = done + run(done, true);
             done = start + run(start, false);
-            draft.write_at(offset + start as u64, &bytes[start..done])?;
+            staged.write_at(offset + start as u64, &bytes[start..done])?;
         }
         Ok(())
     }
@@ -105,7 +105,7 @@ impl<'a> Sink<'a> {
     pub fn finish(&self, size: u64) -> io::Result<()> {
         check_size(size)?;
         self.note(size, &[]);
-        let Some(draft) = self.draft else { return Ok(()) };
-        Ok(draft.file.set_len(size).cannot("write", &draft.path)?)
+        let Some(staged) = self.staged else { return Ok(()) };
+        Ok(staged.file.set_len(size).cannot("write", &staged.path)?)
     }
 }

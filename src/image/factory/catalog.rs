@@ -60,7 +60,7 @@ impl Factory {
             .or_else(|| newest(&TalosVersion::is_stable))
             .map(|version| format!("the nearest is {version}; "));
         let stable = if matches!(request, VersionRequest::Exact(_)) { "" } else { "stable " };
-        Err(self.doubt(
+        Err(self.with_outage(
             Error::input(format!("the Factory has no {stable}Talos {request}")).hint(format!(
                 "{}`talosimg factory versions` lists them",
                 nearby.unwrap_or_default()
@@ -70,7 +70,7 @@ impl Factory {
 
     /// If a cached listing was used because of an outage, adds that outage to `refusal`. The
     /// listing may be out of date, so it does not prove that the user's input is wrong.
-    pub fn doubt(&self, refusal: Error) -> Error {
+    pub fn with_outage(&self, refusal: Error) -> Error {
         self.outage.get().cloned().into_iter().fold(refusal, Error::and)
     }
 
@@ -103,11 +103,11 @@ impl Factory {
 
     /// Asks the Factory for a listing. If that fails transiently, it uses the cached listing.
     async fn fetch_listing<T: DeserializeOwned>(&self, url: &Url) -> Result<String> {
-        let remembered = self.cache.get::<Answer>(url.as_str());
-        let reply = match (remembered, self.network) {
+        let cached = self.cache.get::<Answer>(url.as_str());
+        let reply = match (cached, self.network) {
             (Some(answer), Network::Offline) => return Ok(answer.body),
             (Some(answer), Network::AsNeeded) => {
-                let request = self.request(Method::GET, url)?.header_deadline(PATIENCE);
+                let request = self.request(Method::GET, url)?.header_deadline(REFRESH_DEADLINE);
                 match self.client.send(&request).await {
                     Err(failure) if failure.is_transient() => {
                         progress::warn(format_args!("{failure}; using its last answer"));
@@ -126,7 +126,7 @@ impl Factory {
 }
 
 /// How long to wait for a fresh listing when the cache has an older one.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+const REFRESH_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Go writes an empty list as `null`.
 fn parse<T: DeserializeOwned>(body: &str, url: &Url) -> Result<Vec<T>> {

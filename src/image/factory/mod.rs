@@ -125,7 +125,7 @@ impl Factory {
     }
 
     /// The schematic with this id, if the cache has it.
-    pub fn remembered_schematic(&self, id: SchematicId) -> Option<Result<Schematic>> {
+    pub fn cached_schematic(&self, id: SchematicId) -> Option<Result<Schematic>> {
         let answer = self.cache.get::<Answer>(self.schematic_url(id).as_str())?;
         Some(parse_stored(id, answer.body))
     }
@@ -134,7 +134,7 @@ impl Factory {
     /// schematics. The inner error means that the schematic has keys that this talosimg does not
     /// know.
     pub async fn schematic(&self, id: SchematicId) -> Result<Option<Result<Schematic>>> {
-        if let Some(schematic) = self.remembered_schematic(id) {
+        if let Some(schematic) = self.cached_schematic(id) {
             return Ok(Some(schematic));
         }
         let url = self.schematic_url(id);

@@ -39,7 +39,7 @@ impl Schematic {
     /// Checks that the schematic suits this Talos version and architecture. It needs no network.
     pub fn check_fit(&self, version: &TalosVersion, arch: Arch) -> Result<()> {
         let mut problems = Problems::default();
-        let at_overlay = |error: Error| error.at(self.places.overlay.clone());
+        let at_overlay = |error: Error| error.at(self.locations.overlay.clone());
         if self.has_overlay() {
             problems.keep(needs("an overlay", OVERLAYS_SINCE, version).map_err(at_overlay));
             if arch != Arch::Arm64 {
@@ -59,7 +59,7 @@ impl Schematic {
         }
         if self.holds_secrets() {
             let fits = needs("embeddedMachineConfiguration", Minor(1, 12), version);
-            problems.keep(fits.map_err(|error| error.at(self.places.embedded_config.clone())));
+            problems.keep(fits.map_err(|error| error.at(self.locations.embedded_config.clone())));
         }
         problems.finish()
     }
@@ -74,7 +74,7 @@ impl Schematic {
         let mut problems = Problems::default();
         for name in missing {
             let error = not_offered("extension", name, version, offered);
-            problems.add(error.at(self.places.extensions.get(name).cloned()));
+            problems.add(error.at(self.locations.extensions.get(name).cloned()));
         }
         problems.finish()
     }
@@ -85,7 +85,7 @@ impl Schematic {
         if offered.contains(&name) {
             return Ok(());
         }
-        Err(not_offered("overlay", name, version, offered).at(self.places.overlay.clone()))
+        Err(not_offered("overlay", name, version, offered).at(self.locations.overlay.clone()))
     }
 }
 

@@ -33,12 +33,12 @@ impl Edits {
     }
 
     pub fn apply(&self, mut schematic: Schematic) -> Result<Schematic> {
-        let (custom, places) = (&mut schematic.customization, &mut schematic.places);
+        let (custom, locations) = (&mut schematic.customization, &mut schematic.locations);
         for (name, location) in &self.extensions {
             let name = name.trim();
             let name = if name.contains('/') { name.into() } else { format!("siderolabs/{name}") };
             if !custom.system_extensions.official_extensions.contains(&name) {
-                places.extensions.extend(location.clone().map(|place| (name.clone(), place)));
+                locations.extensions.extend(location.clone().map(|place| (name.clone(), place)));
                 custom.system_extensions.official_extensions.push(name);
             }
         }
@@ -57,7 +57,7 @@ impl Edits {
         if let Some((reference, location)) = &self.overlay {
             (overlay.image, overlay.name) =
                 split_overlay(reference).map_err(|error| error.at(location.clone()))?;
-            places.overlay = location.clone();
+            locations.overlay = location.clone();
         }
         for (key, value) in &self.overlay_options {
             if overlay.name.is_empty() {

@@ -23,7 +23,7 @@ pub struct Schematic {
     overlay: Overlay,
     customization: Customization,
     #[serde(skip)]
-    places: Places,
+    locations: Locations,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -78,7 +78,7 @@ struct DiskImage {
 
 /// Where some values were written, so that later checks can point at them.
 #[derive(Clone, Default)]
-struct Places {
+struct Locations {
     extensions: HashMap<String, Location>,
     overlay: Option<Location>,
     embedded_config: Option<Location>,
@@ -92,7 +92,7 @@ impl Schematic {
         let mut schematic: Self = document.decode()?;
         schematic.overlay.options = document.entries(&["overlay", "options"]);
         let list = ["customization", "systemExtensions", "officialExtensions"];
-        schematic.places = Places {
+        schematic.locations = Locations {
             extensions: document.locate_items(&list).into_iter().collect(),
             overlay: document.locate(&["overlay", "name"]),
             embedded_config: document

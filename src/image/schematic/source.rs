@@ -66,5 +66,5 @@ pub fn preset_names() -> Vec<&'static str> {
 fn preset((name, text): (&str, &str)) -> Result<Schematic> {
     let schematic = Schematic::parse(&Document::parse(name, text.into())?)?;
     // An error should not point into a file that the user does not have.
-    Ok(Schematic { places: Default::default(), ..schematic })
+    Ok(Schematic { locations: Default::default(), ..schematic })
 }

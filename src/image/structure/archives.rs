@@ -71,12 +71,12 @@ pub fn check_installer(head: &[u8], whole: &mut dyn Read) -> io::Result<()> {
         config: String,
         layers: Vec<String>,
     }
-    const OTHER: &str = "it is not a container image";
-    require(has_at(head, TAR_MAGIC.start, b"ustar"), OTHER)?;
+    const NOT_AN_IMAGE: &str = "it is not a container image";
+    require(has_at(head, TAR_MAGIC.start, b"ustar"), NOT_AN_IMAGE)?;
     let contents = Contents::read(whole, |name| name == "manifest.json")?;
     let [image]: [Image; 1] =
-        serde_json::from_slice(&contents.manifest).map_err(|_| damaged(OTHER))?;
-    require(!image.layers.is_empty(), OTHER)?;
+        serde_json::from_slice(&contents.manifest).map_err(|_| damaged(NOT_AN_IMAGE))?;
+    require(!image.layers.is_empty(), NOT_AN_IMAGE)?;
     image.layers.iter().chain([&image.config]).try_for_each(|name| {
         let stem = name.rsplit([':', '/']).next().and_then(|last| last.split('.').next());
         contents.check_file(name, stem.and_then(|stem| stem.parse().ok()))

@@ -10,13 +10,13 @@ use flate2::bufread::GzDecoder;
 use super::{require, skip};
 use crate::image::disk::{self, damaged};
 
-const OTHER: &str = "it is not an initramfs";
+const NOT_AN_INITRAMFS: &str = "it is not an initramfs";
 const CPIO_HEADER: usize = 110;
 const CPIO_TRAILER: &[u8] = b"TRAILER!!!\0";
 const MAX_NAME_BYTES: u64 = 4096;
 
 pub fn check(input: &mut dyn BufRead) -> io::Result<()> {
-    require(after_padding(input)?.is_some(), OTHER)?;
+    require(after_padding(input)?.is_some(), NOT_AN_INITRAMFS)?;
     while let Some(first) = after_padding(input)? {
         match first {
             0x28 => check_unpacked(disk::zstd_decoder(&mut *input)?.single_frame())?,
@@ -56,14 +56,16 @@ fn check_archive(input: &mut dyn Read) -> io::Result<()> {
         let mut header = [0; CPIO_HEADER];
         let (magic, fields) = header.split_at_mut(6);
         input.read_exact(magic)?;
-        require(matches!(&*magic, b"070701" | b"070702"), OTHER)?;
+        require(matches!(&*magic, b"070701" | b"070702"), NOT_AN_INITRAMFS)?;
         input.read_exact(fields)?;
         let field = |index: usize| {
             let digits = str::from_utf8(&fields[8 * index..][..8]).ok();
-            digits.and_then(|hex| u64::from_str_radix(hex, 16).ok()).ok_or_else(|| damaged(OTHER))
+            digits
+                .and_then(|hex| u64::from_str_radix(hex, 16).ok())
+                .ok_or_else(|| damaged(NOT_AN_INITRAMFS))
         };
         let (file_bytes, name_bytes) = (field(6)?, field(11)?);
-        require(name_bytes <= MAX_NAME_BYTES, OTHER)?;
+        require(name_bytes <= MAX_NAME_BYTES, NOT_AN_INITRAMFS)?;
         let mut name =
             vec![0; (CPIO_HEADER + name_bytes as usize).next_multiple_of(4) - CPIO_HEADER];
         input.read_exact(&mut name)?;

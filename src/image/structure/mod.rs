@@ -6,11 +6,11 @@
 
 mod archives;
 mod initramfs;
-mod programs;
+mod pe;
 
 use std::io::{self, BufRead, Read};
 
-use super::disk::{self, Packing, Sink, damaged};
+use super::disk::{self, Compression, Sink, damaged};
 use crate::files::StagedFile;
 use crate::model::Arch;
 
@@ -26,7 +26,7 @@ const SMALLEST_IMAGE: u64 = 32 << 10;
 /// What one of the Factory's files holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FileKind {
-    Disk(DiskKind, Packing),
+    Disk(DiskKind, Compression),
     Iso,
     Kernel(Arch),
     Initramfs,
@@ -48,11 +48,11 @@ impl FileKind {
     pub fn of(file: &str) -> Self {
         let arch = if file.contains("-arm64") { Arch::Arm64 } else { Arch::Amd64 };
         let endings = Vec::from_iter(file.split('.').skip(1));
-        let packing = match endings.last() {
-            Some(&"xz") => Packing::Xz,
-            Some(&"zst") => Packing::Zstd,
-            Some(&"gz") => Packing::Gzip,
-            _ => Packing::None,
+        let compression = match endings.last() {
+            Some(&"xz") => Compression::Xz,
+            Some(&"zst") => Compression::Zstd,
+            Some(&"gz") => Compression::Gzip,
+            _ => Compression::None,
         };
         match endings[..] {
             _ if file.starts_with("kernel-") => Self::Kernel(arch),
@@ -62,13 +62,13 @@ impl FileKind {
             ["efi"] => Self::Uki(arch),
             ["ova"] => Self::Ova,
             ["tar"] => Self::Installer,
-            ["qcow2", ..] => Self::Disk(DiskKind::Qcow2, packing),
-            ["vhd", ..] => Self::Disk(DiskKind::Vhd, packing),
-            _ => Self::Disk(DiskKind::Raw, packing),
+            ["qcow2", ..] => Self::Disk(DiskKind::Qcow2, compression),
+            ["vhd", ..] => Self::Disk(DiskKind::Vhd, compression),
+            _ => Self::Disk(DiskKind::Raw, compression),
         }
     }
 
-    pub fn cannot_be_as_small_as(self, bytes: u64) -> bool {
+    pub fn is_too_small(self, bytes: u64) -> bool {
         self != Self::CommandLine && bytes < SMALLEST_IMAGE
     }
 
@@ -81,16 +81,16 @@ impl FileKind {
         require(!disk::is_web_page(&head), "it is a web page")?;
         let whole = &mut head.as_slice().chain(input);
         match self {
-            Self::Disk(kind, packing) => {
-                let is_packed_so = disk::packing_of(&head) == packing;
-                require(is_packed_so, "it is not compressed as its name says")?;
-                check_disk(kind, packing, whole, &Sink::new(unpacked))
+            Self::Disk(kind, compression) => {
+                let matches_name = disk::compression_of(&head) == compression;
+                require(matches_name, "it is not compressed as its name says")?;
+                check_disk(kind, compression, whole, &Sink::new(unpacked))
             }
             Self::Iso => check_iso(&head, whole),
-            Self::Kernel(arch) => programs::check_kernel(&head, whole, arch),
+            Self::Kernel(arch) => pe::check_kernel(&head, whole, arch),
             Self::Initramfs => initramfs::check(whole),
             Self::CommandLine => check_command_line(&head),
-            Self::Uki(arch) => programs::check_uki(&head, whole, arch),
+            Self::Uki(arch) => pe::check_uki(&head, whole, arch),
             Self::Ova => archives::check_ova(&head, whole),
             Self::Installer => archives::check_installer(&head, whole),
         }
@@ -101,12 +101,12 @@ impl FileKind {
 /// no byte is damaged.
 fn check_disk(
     kind: DiskKind,
-    packing: Packing,
+    compression: Compression,
     input: &mut dyn BufRead,
     sink: &Sink,
 ) -> io::Result<()> {
-    disk::unpack(packing, input, sink)?;
-    let disk::Outline { head, size, has_vhd_footer } = sink.outline();
+    disk::unpack(compression, input, sink)?;
+    let disk::DiskSummary { head, size, has_vhd_footer } = sink.summary();
     let format = disk::disk_format(&head).ok();
     match kind {
         DiskKind::Qcow2 => {
@@ -119,7 +119,10 @@ fn check_disk(
             let is_sectors = size >= SMALLEST_DISK && size % SECTOR == 0;
             let is_raw = format == Some(disk::DiskFormat::Raw) && !has_vhd_footer;
             require(is_sectors && is_raw, "it does not hold a raw disk")?;
-            require(!disk::is_cut(&head, size), "its disk is shorter than its partition table says")
+            require(
+                !disk::is_truncated(&head, size),
+                "its disk is shorter than its partition table says",
+            )
         }
     }
 }
@@ -141,8 +144,8 @@ fn check_command_line(head: &[u8]) -> io::Result<()> {
     require(starts_as_one && line.split(' ').any(is_talos), "it is not a Talos command line")
 }
 
-fn require(is_so: bool, otherwise: &str) -> io::Result<()> {
-    if is_so { Ok(()) } else { Err(damaged(otherwise)) }
+fn require(condition: bool, message: &str) -> io::Result<()> {
+    if condition { Ok(()) } else { Err(damaged(message)) }
 }
 
 fn has_at(bytes: &[u8], at: usize, magic: &[u8]) -> bool {

@@ -21,13 +21,13 @@ const SKIP_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
 pub fn decide(
     request: &Request,
     port: Port,
-    site: &BootConfig,
+    config: &BootConfig,
     endpoint: &Endpoint,
 ) -> (Option<Reply>, Option<Event>) {
     let is_proxy = endpoint.dhcp == DhcpMode::Proxy;
-    let (machine, client) = match (site.by_mac(request.mac), Client::of(request)) {
+    let (machine, client) = match (config.by_mac(request.mac), Client::of(request)) {
         (Some(machine), Some(client)) if machine.image.is_some() => (machine, client),
-        (None, Some(_)) => return (None, Some(site.stranger(request.mac))),
+        (None, Some(_)) => return (None, Some(config.unknown_event(request.mac))),
         (Some(machine), None) if port == Port::Dhcp => {
             let reply = if is_proxy { None } else { lease(request, &machine, endpoint) };
             let is_denied = reply.as_ref().is_some_and(|reply| reply.kind == MessageType::Nak);
@@ -46,21 +46,21 @@ pub fn decide(
         _ => None,
     };
     let Some(mut reply) = reply else { return (None, None) };
-    if site.is_installed(&machine) {
-        return (None, Some(machine.left_to_its_disk()));
+    if config.is_installed(&machine) {
+        return (None, Some(machine.skipped_event()));
     }
     if reply.kind == MessageType::Nak {
         return (Some(reply), None);
     }
     let chosen =
-        client.and_then(|client| Ok((client, boot_file(request, client, &machine, site)?)));
+        client.and_then(|client| Ok((client, boot_file(request, client, &machine, config)?)));
     let (client, (name, what)) = match chosen {
         Ok(chosen) => chosen,
-        Err(why) => return (None, Some(machine.tell(EventKind::Refused, why))),
+        Err(why) => return (None, Some(machine.event(EventKind::Refused, why))),
     };
     name_file(&mut reply, &name, client, port, endpoint);
     let offered =
-        machine.tell(EventKind::Offered, format_args!("offered {what} ({})", client.firmware));
+        machine.event(EventKind::Offered, format_args!("offered {what} ({})", client.firmware));
     let (is_to_ipxe, is_of_uki) = (client.agent == Agent::Ipxe, name.ends_with(paths::UKI));
     (Some(reply), Some(Event { is_to_ipxe, is_of_uki, ..offered }))
 }
@@ -73,7 +73,7 @@ fn taken_address(request: &Request, machine: &Machine) -> Option<Event> {
     })?;
     Some(
         machine
-            .tell(EventKind::Lease, format_args!("took the address {address}"))
+            .event(EventKind::Lease, format_args!("took the address {address}"))
             .at(address.into()),
     )
 }
@@ -83,7 +83,7 @@ fn boot_file(
     request: &Request,
     Client { firmware, agent }: Client,
     machine: &Machine,
-    site: &BootConfig,
+    config: &BootConfig,
 ) -> Result<(String, &'static str), String> {
     let files = machine.image.as_ref().ok_or("it has no image")?.files(firmware.arch())?;
     let folder = paths::machine_folder(request.mac, firmware.arch());
@@ -97,10 +97,10 @@ fn boot_file(
         Firmware::Uefi(_) if files.uki.is_some() => {
             Ok((format!("{folder}/{}", paths::UKI), "the UKI"))
         }
-        _ if site.loaders.get(firmware).is_some() => {
+        _ if config.loaders.get(firmware).is_some() => {
             Ok((format!("{folder}/{}", firmware.loader_name()), "iPXE"))
         }
-        _ => Err(firmware.lacks_loader()),
+        _ => Err(firmware.missing_loader_message()),
     }
 }
 
@@ -108,7 +108,7 @@ fn name_file(reply: &mut Reply, name: &str, client: Client, port: Port, endpoint
     let file = match client.agent {
         Agent::Pxe => name.into(),
         // Give iPXE a full URL. With only a name, it may ask the router for the file.
-        Agent::LesserIpxe => format!("tftp://{}/{name}", endpoint.address),
+        Agent::LimitedIpxe => format!("tftp://{}/{name}", endpoint.address),
         Agent::HttpBoot | Agent::Ipxe => endpoint.url(name),
     };
     let mut add = |code, data: &[u8]| reply.options.push((code, data.into()));

@@ -30,7 +30,7 @@ pub enum Agent {
     Pxe,
     HttpBoot,
     /// An iPXE build that cannot fetch or start Talos, and so must load our iPXE first.
-    LesserIpxe,
+    LimitedIpxe,
     Ipxe,
 }
 
@@ -91,5 +91,5 @@ fn ipxe(request: &Request, firmware: Firmware) -> Option<Agent> {
         return Some(Agent::Ipxe);
     }
     let is_ipxe = !features.is_empty() || request.option(OptionCode::UserClass) == b"iPXE";
-    is_ipxe.then_some(Agent::LesserIpxe)
+    is_ipxe.then_some(Agent::LimitedIpxe)
 }

@@ -11,20 +11,20 @@ use tokio::net::UdpSocket;
 
 use self::packet::Request;
 use super::ports::Port;
-use super::{BREATHER, Service};
+use super::{SOCKET_ERROR_PAUSE, Service};
 
 pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) {
     let mut buffer = [0; 2048];
     loop {
         let Ok((size, sender)) = socket.recv_from(&mut buffer).await else {
-            tokio::time::sleep(BREATHER).await;
+            tokio::time::sleep(SOCKET_ERROR_PAUSE).await;
             continue;
         };
         let Some(request) = Request::parse(&buffer[..size]) else { continue };
-        let (reply, event) = answer::decide(&request, port, &service.site, &service.endpoint);
+        let (reply, event) = answer::decide(&request, port, &service.config, &service.endpoint);
         // Record the event before replying. Otherwise the machine's next step could be recorded
         // first.
-        event.into_iter().for_each(|event| service.board.record(event, Instant::now()));
+        event.into_iter().for_each(|event| service.tracker.record(event, Instant::now()));
         if let Some(reply) = reply {
             // On the PXE port, reply to the sender's own port. UEFI sends from port 4011, and iPXE
             // from port 68.

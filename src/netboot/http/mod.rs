@@ -18,41 +18,41 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use self::request::{Extent, Parsed, Request};
+use self::request::{ByteRange, Parsed, Request};
 use super::content::Content;
-use super::{BREATHER, Service};
+use super::{SOCKET_ERROR_PAUSE, Service};
 
 /// Together with TFTP's transfers, this stays within the usual limit of 1024 open files.
-const MOST_CONNECTIONS: usize = 512;
-const LONGEST_HEAD: usize = 8 << 10;
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEAD_BYTES: usize = 8 << 10;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const STALL_DEADLINE: Duration = Duration::from_secs(60);
 /// When the server is full, it may close a connection that has read nothing for this long.
-const CROWDED_STALL: Duration = Duration::from_secs(2);
+const STALL_WHEN_FULL: Duration = Duration::from_secs(2);
 const CHUNK: u64 = 64 << 10;
 
 pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
-    let (mut connections, crowding) = (JoinSet::new(), Arc::new(Notify::new()));
+    let (mut connections, eviction) = (JoinSet::new(), Arc::new(Notify::new()));
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
-            crowding.notify_one();
-            tokio::time::sleep(BREATHER).await;
+            eviction.notify_one();
+            tokio::time::sleep(SOCKET_ERROR_PAUSE).await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             // Close a connection that is idle or does not read, so that such clients cannot keep
             // machines out.
-            crowding.notify_one();
+            eviction.notify_one();
             connections.join_next().await;
             // If a connection ended by itself meanwhile, take the notification back so that no
             // other is closed.
-            crowding.notified().now_or_never();
+            eviction.notified().now_or_never();
         }
-        let (service, crowding) = (service.clone(), crowding.clone());
+        let (service, eviction) = (service.clone(), eviction.clone());
         connections.spawn(async move {
-            let mut client = Client { stream, crowding };
-            if let Err(cause) = converse(&mut client, &service).await {
+            let mut client = Client { stream, eviction };
+            if let Err(cause) = serve_connection(&mut client, &service).await {
                 tracing::debug!("HTTP to {peer}: {cause}");
                 // Close with a reset, which frees the data that the kernel still holds for this
                 // client.
@@ -65,10 +65,10 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
 struct Client {
     stream: TcpStream,
     /// Tells one connection at a time to close, to make room for a new one.
-    crowding: Arc<Notify>,
+    eviction: Arc<Notify>,
 }
 
-async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
+async fn serve_connection(client: &mut Client, service: &Service) -> io::Result<()> {
     client.stream.set_nodelay(true)?;
     let mut received = Vec::new();
     loop {
@@ -76,7 +76,7 @@ async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
         let parsed = tokio::select! {
             biased;
             parsed = request => parsed,
-            () = client.crowding.notified() => return Ok(()),
+            () = client.eviction.notified() => return Ok(()),
         };
         // A timeout closes the connection without a reset, because the client may still be reading
         // the last response.
@@ -101,7 +101,7 @@ async fn converse(client: &mut Client, service: &Service) -> io::Result<()> {
 async fn next_request(stream: &mut TcpStream, received: &mut Vec<u8>) -> io::Result<Parsed> {
     loop {
         match request::parse(received) {
-            Parsed::Incomplete if received.len() >= LONGEST_HEAD => {
+            Parsed::Incomplete if received.len() >= MAX_HEAD_BYTES => {
                 return Ok(Parsed::Refused("431 Request Header Fields Too Large"));
             }
             Parsed::Incomplete => {}
@@ -125,14 +125,14 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
         "Content-Type: {}\r\nAccept-Ranges: bytes\r\nCache-Control: no-store\r\n",
         resource.media_type
     );
-    let (status, range) = match request.extent(size) {
-        Extent::All => ("200 OK", 0..size),
-        Extent::Part(range) => {
+    let (status, range) = match request.byte_range(size) {
+        ByteRange::All => ("200 OK", 0..size),
+        ByteRange::Part(range) => {
             headers +=
                 &format!("Content-Range: bytes {}-{}/{size}\r\n", range.start, range.end - 1);
             ("206 Partial Content", range)
         }
-        Extent::Beyond => {
+        ByteRange::Unsatisfiable => {
             headers += &format!("Content-Range: bytes */{size}\r\n");
             return send_head(client, "416 Range Not Satisfiable", 0, &headers).await;
         }
@@ -141,7 +141,7 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
         (request.wants_body && range.end == size, client.stream.peer_addr()?.ip());
     let mut delivery = resource.delivery.filter(|_| is_whole).map(|event| event.at(peer));
     let mut deliver = || {
-        delivery.take().into_iter().for_each(|event| service.board.record(event, Instant::now()))
+        delivery.take().into_iter().for_each(|event| service.tracker.record(event, Instant::now()))
     };
     // Record a short file before sending it, because the machine's next request follows at once.
     if size <= CHUNK {
@@ -156,22 +156,22 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
 }
 
 async fn send_head(
-    Client { stream, crowding }: &mut Client,
+    Client { stream, eviction }: &mut Client,
     status: &str,
     length: u64,
     headers: &str,
 ) -> io::Result<()> {
     let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n{headers}\r\n");
-    unless_stalled(crowding, stream.write_all(head.as_bytes())).await
+    unless_stalled(eviction, stream.write_all(head.as_bytes())).await
 }
 
 async fn send_body(
-    Client { stream, crowding }: &mut Client,
+    Client { stream, eviction }: &mut Client,
     content: &Content,
     mut range: Range<u64>,
 ) -> io::Result<()> {
     while !range.is_empty() {
-        match unless_stalled(crowding, send_some(stream, content, &range)).await? {
+        match unless_stalled(eviction, send_some(stream, content, &range)).await? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
             sent => range.start += sent as u64,
         }
@@ -180,12 +180,12 @@ async fn send_body(
 }
 
 async fn unless_stalled<T>(
-    crowding: &Notify,
+    eviction: &Notify,
     send: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
     let stalled = async {
-        tokio::time::sleep(CROWDED_STALL).await;
-        timeout(STALL_DEADLINE - CROWDED_STALL, crowding.notified()).await.ok();
+        tokio::time::sleep(STALL_WHEN_FULL).await;
+        timeout(STALL_DEADLINE - STALL_WHEN_FULL, eviction.notified()).await.ok();
     };
     tokio::select! {
         biased;

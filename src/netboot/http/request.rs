@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-const MOST_HEADERS: usize = 48;
+const MAX_HEADERS: usize = 48;
 
 #[derive(Debug, PartialEq)]
 pub struct Request {
@@ -23,14 +23,14 @@ pub enum Parsed {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Extent {
+pub enum ByteRange {
     All,
     Part(Range<u64>),
-    Beyond,
+    Unsatisfiable,
 }
 
 pub fn parse(bytes: &[u8]) -> Parsed {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Request::new(&mut headers);
     let length = match head.parse(bytes) {
         Ok(httparse::Status::Complete(length)) => length,
@@ -71,7 +71,7 @@ pub fn parse(bytes: &[u8]) -> Parsed {
 impl Request {
     /// Which part of a file of this size to send. Anything but one well-formed range gets the whole
     /// file, as RFC 9110 allows.
-    pub fn extent(&self, size: u64) -> Extent {
+    pub fn byte_range(&self, size: u64) -> ByteRange {
         let bounds = || {
             let number = |text: &str| text.trim().parse::<u64>().ok();
             match self.range.as_ref()?.strip_prefix("bytes=")?.split_once('-')? {
@@ -84,9 +84,9 @@ impl Request {
             }
         };
         match bounds() {
-            None => Extent::All,
-            Some(range) if range.is_empty() => Extent::Beyond,
-            Some(range) => Extent::Part(range),
+            None => ByteRange::All,
+            Some(range) if range.is_empty() => ByteRange::Unsatisfiable,
+            Some(range) => ByteRange::Part(range),
         }
     }
 }

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
-use self::packet::{Feedback, Read, Refusal};
+use self::packet::{ClientPacket, ErrorCode, ReadRequest};
 use super::content::Content;
-use super::{BREATHER, Service};
+use super::{SOCKET_ERROR_PAUSE, Service};
 
 /// With this many transfers running, a new request is dropped. Its sender will ask again.
-const MOST_TRANSFERS: usize = 256;
+const MAX_TRANSFERS: usize = 256;
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 const ATTEMPTS: u32 = 6;
 
@@ -23,12 +23,12 @@ pub(super) async fn serve(socket: UdpSocket, service: Arc<Service>) {
     let (mut buffer, mut transfers) = ([0; 1024], JoinSet::new());
     loop {
         let Ok((size, peer)) = socket.recv_from(&mut buffer).await else {
-            tokio::time::sleep(BREATHER).await;
+            tokio::time::sleep(SOCKET_ERROR_PAUSE).await;
             continue;
         };
         while transfers.try_join_next().is_some() {}
         if let Some(read) =
-            Read::parse(&buffer[..size]).filter(|_| transfers.len() < MOST_TRANSFERS)
+            ReadRequest::parse(&buffer[..size]).filter(|_| transfers.len() < MAX_TRANSFERS)
         {
             let service = service.clone();
             transfers.spawn(async move {
@@ -41,35 +41,38 @@ pub(super) async fn serve(socket: UdpSocket, service: Arc<Service>) {
 }
 
 async fn answer(
-    read: Result<Read, Refusal>,
+    read: Result<ReadRequest, ErrorCode>,
     peer: SocketAddr,
     service: &Service,
 ) -> io::Result<()> {
     let socket = service.endpoint.own_udp(0)?;
     socket.connect(peer).await?;
     let found = read.and_then(|read| {
-        let resource = service.public_resource(&read.name).ok_or(Refusal::NotFound)?;
+        let resource = service.public_resource(&read.name).ok_or(ErrorCode::NotFound)?;
         Ok((read, resource))
     });
     let (read, resource) = match found {
         Ok(found) => found,
-        Err(refusal) => return socket.send(&refusal.encode()).await.map(drop),
+        Err(code) => return socket.send(&code.encode()).await.map(drop),
     };
     tracing::debug!("TFTP to {peer}: {}", read.name.escape_debug());
-    if let Some(agreement) = read.agreement(resource.content.size()) {
-        agree(&socket, &agreement).await?;
+    if let Some(option_ack) = read.option_ack(resource.content.size()) {
+        negotiate(&socket, &option_ack).await?;
     }
     // Record the delivery just before the last block is sent. That block's ACK may be lost, or
     // arrive after the machine's next request.
     let deliver = || {
-        resource.delivery.into_iter().for_each(|event| service.board.record(event, Instant::now()))
+        resource
+            .delivery
+            .into_iter()
+            .for_each(|event| service.tracker.record(event, Instant::now()))
     };
     send(&socket, &read, &resource.content, deliver).await
 }
 
-async fn agree(socket: &UdpSocket, agreement: &[u8]) -> io::Result<()> {
+async fn negotiate(socket: &UdpSocket, option_ack: &[u8]) -> io::Result<()> {
     for _ in 0..ATTEMPTS {
-        socket.send(agreement).await?;
+        socket.send(option_ack).await?;
         if acknowledged(socket, 0, 1).await?.is_some() {
             return Ok(());
         }
@@ -79,7 +82,7 @@ async fn agree(socket: &UdpSocket, agreement: &[u8]) -> io::Result<()> {
 
 async fn send(
     socket: &UdpSocket,
-    read: &Read,
+    read: &ReadRequest,
     content: &Content,
     at_last_block: impl FnOnce(),
 ) -> io::Result<()> {
@@ -91,7 +94,7 @@ async fn send(
         let count = (last + 1 - next).min(read.window() as u64);
         let bytes = content.read((next - 1) * block as u64, count as usize * block)?;
         if next + count > last {
-            at_last_block.take().into_iter().for_each(|tell| tell());
+            at_last_block.take().into_iter().for_each(|notify| notify());
         }
         let mut blocks = bytes.chunks(block);
         for number in next..next + count {
@@ -115,15 +118,15 @@ async fn acknowledged(socket: &UdpSocket, first: u64, count: u64) -> io::Result<
         let mut buffer = [0; 4];
         loop {
             let size = socket.recv(&mut buffer).await?;
-            match Feedback::parse(&buffer[..size]) {
-                Some(Feedback::Received(block)) => {
+            match ClientPacket::parse(&buffer[..size]) {
+                Some(ClientPacket::Ack(block)) => {
                     let ahead = u64::from(block.wrapping_sub(first as u16));
                     if ahead < count {
                         return Ok(ahead + 1);
                     }
                 }
                 // UEFI aborts the transfer when it only wanted the file's size.
-                Some(Feedback::GaveUp) => return Err(io::Error::other("the client ended it")),
+                Some(ClientPacket::Error) => return Err(io::Error::other("the client ended it")),
                 None => {}
             }
         }

@@ -13,7 +13,7 @@ const LARGEST_BLOCK: usize = 1468;
 const LARGEST_WINDOW: usize = 16;
 
 #[derive(Debug, PartialEq)]
-pub struct Read {
+pub struct ReadRequest {
     pub name: String,
     block: Option<usize>,
     window: Option<usize>,
@@ -21,32 +21,32 @@ pub struct Read {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Refusal {
+pub enum ErrorCode {
     NotFound,
     ReadOnly,
     NotBinary,
 }
 
-pub enum Feedback {
-    Received(u16),
-    GaveUp,
+pub enum ClientPacket {
+    Ack(u16),
+    Error,
 }
 
 fn split(bytes: &[u8]) -> Option<(u16, &[u8])> {
     bytes.split_first_chunk().map(|(number, rest)| (u16::from_be_bytes(*number), rest))
 }
 
-impl Read {
+impl ReadRequest {
     /// Returns None for a packet that gets no answer.
-    pub fn parse(bytes: &[u8]) -> Option<Result<Self, Refusal>> {
+    pub fn parse(bytes: &[u8]) -> Option<Result<Self, ErrorCode>> {
         let mut fields = match split(bytes)? {
             (READ, rest) => rest.split(|&byte| byte == 0),
-            (WRITE, _) => return Some(Err(Refusal::ReadOnly)),
+            (WRITE, _) => return Some(Err(ErrorCode::ReadOnly)),
             _ => return None,
         };
         let (name, mode) = (fields.next()?, fields.next()?);
         if !mode.eq_ignore_ascii_case(b"octet") {
-            return Some(Err(Refusal::NotBinary));
+            return Some(Err(ErrorCode::NotBinary));
         }
         // Some ROMs append the DHCP end option, 0xFF, to the file name.
         let name = String::from_utf8_lossy(name.strip_suffix(b"\xff").unwrap_or(name));
@@ -74,7 +74,7 @@ impl Read {
 
     /// The packet that acknowledges the request's options. None if the request has no option that
     /// we know.
-    pub fn agreement(&self, size: u64) -> Option<Vec<u8>> {
+    pub fn option_ack(&self, size: u64) -> Option<Vec<u8>> {
         let options = [
             self.asks_size.then(|| format!("tsize\0{size}\0")),
             self.block.map(|block| format!("blksize\0{block}\0")),
@@ -85,7 +85,7 @@ impl Read {
     }
 }
 
-impl Refusal {
+impl ErrorCode {
     pub fn encode(self) -> Vec<u8> {
         let (code, text): (u16, _) = match self {
             Self::NotFound => (1, "no such file\0"),
@@ -96,11 +96,11 @@ impl Refusal {
     }
 }
 
-impl Feedback {
+impl ClientPacket {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         match split(bytes)? {
-            (ACK, rest) => Some(Self::Received(split(rest)?.0)),
-            (ERROR, _) => Some(Self::GaveUp),
+            (ACK, rest) => Some(Self::Ack(split(rest)?.0)),
+            (ERROR, _) => Some(Self::Error),
             _ => None,
         }
     }

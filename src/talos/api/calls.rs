@@ -96,7 +96,7 @@ impl Connection {
             {
                 Ok(Applied { reboots: true, warnings: Vec::new() })
             }
-            verdict => verdict,
+            result => result,
         }
     }
 

@@ -64,7 +64,7 @@ impl ApiError {
 
     fn of_handshake(error: std::io::Error) -> Self {
         let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
-        match tls.and_then(Untrusted::inside).map(|untrusted| &untrusted.cause) {
+        match tls.and_then(Untrusted::from_rustls).map(|untrusted| &untrusted.cause) {
             Some(rustls::Error::InvalidCertificate(cause)) => Self::Certificate(cause.clone()),
             _ => Self::NoAnswer(format!("TLS failed: {error}")),
         }

@@ -83,14 +83,16 @@ impl Connector {
         };
         match probe.await {
             Ok(connection) => Contact::Maintenance(connection),
-            Err(_) if was_asked.0.load(Ordering::Relaxed) => self.whose(address).await,
+            Err(_) if was_asked.0.load(Ordering::Relaxed) => {
+                self.identify_configured(address).await
+            }
             Err(error) => Contact::Unknown(error),
         }
     }
 
     /// Tells whether a configured node is ours or foreign. It connects again, because the node may
     /// have received our config since the first attempt.
-    async fn whose(&self, address: &Address) -> Contact {
+    async fn identify_configured(&self, address: &Address) -> Contact {
         match Connection::open(address, self.verified.clone()).await {
             Ok(connection) => Contact::Ours(connection),
             // Every cluster's CA has the same name, so a foreign certificate usually fails on its

@@ -47,7 +47,7 @@ impl Field {
         Self { document: DocumentId::of(document), keys, value: None }
     }
 
-    pub fn holding(self, value: impl ToString) -> Self {
+    pub fn with_value(self, value: impl ToString) -> Self {
         Self { value: Some(value.to_string()), ..self }
     }
 

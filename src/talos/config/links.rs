@@ -37,14 +37,14 @@ pub enum Kind {
 
 /// How the config refers to a link: by name, or by a device selector.
 #[derive(Clone, PartialEq)]
-pub enum Choice {
+pub enum LinkRef {
     Named(String),
     Selected(Value),
 }
 
 /// One interface entry or link document. Several of them may configure the same link.
 pub struct Link<'a> {
-    pub choice: Choice,
+    pub reference: LinkRef,
     pub kind: Kind,
     /// None for an entry of the v1alpha1 document.
     pub document: Option<&'a Value>,
@@ -54,7 +54,7 @@ pub struct Link<'a> {
     pub has_dhcp4: bool,
     pub has_dhcp6: bool,
     pub has_default_route: bool,
-    pub ports: Vec<Choice>,
+    pub ports: Vec<LinkRef>,
     /// The link that a VLAN is on.
     pub parent: Option<String>,
 }
@@ -75,7 +75,7 @@ fn items<'a>(value: &'a Value, path: &[&str]) -> impl Iterator<Item = &'a Value>
     value.at(path).map_or(&[][..], Value::items).iter()
 }
 
-fn switch(value: &Value, path: &[&str]) -> Option<bool> {
+fn bool_at(value: &Value, path: &[&str]) -> Option<bool> {
     value.at(path)?.as_bool()
 }
 
@@ -85,24 +85,24 @@ fn has_default_route(link: &Value, destination: &str) -> bool {
 }
 
 impl<'a> Link<'a> {
-    fn of_entry(entry: &Value, choice: Choice, kind: Kind) -> Self {
-        let has_dhcp = switch(entry, &["dhcp"]) == Some(true);
+    fn of_entry(entry: &Value, reference: LinkRef, kind: Kind) -> Self {
+        let has_dhcp = bool_at(entry, &["dhcp"]) == Some(true);
         let names =
             items(entry, &["bond", "interfaces"]).chain(items(entry, &["bridge", "interfaces"]));
-        let selectors = items(entry, &["bond", "deviceSelectors"]).cloned().map(Choice::Selected);
+        let selectors = items(entry, &["bond", "deviceSelectors"]).cloned().map(LinkRef::Selected);
         Self {
             addresses: items(entry, &["addresses"])
                 .chain(entry.get("cidr"))
                 .map(Value::text)
                 .collect(),
             vip: entry.at(&["vip", "ip"]).map(Value::text),
-            has_dhcp4: has_dhcp && switch(entry, &["dhcpOptions", "ipv4"]) != Some(false),
-            has_dhcp6: has_dhcp && switch(entry, &["dhcpOptions", "ipv6"]) == Some(true),
+            has_dhcp4: has_dhcp && bool_at(entry, &["dhcpOptions", "ipv4"]) != Some(false),
+            has_dhcp6: has_dhcp && bool_at(entry, &["dhcpOptions", "ipv6"]) == Some(true),
             has_default_route: has_default_route(entry, "network"),
-            ports: names.map(|name| Choice::Named(name.text())).chain(selectors).collect(),
+            ports: names.map(|name| LinkRef::Named(name.text())).chain(selectors).collect(),
             document: None,
             parent: None,
-            choice,
+            reference,
             kind,
         }
     }
@@ -115,14 +115,14 @@ impl<'a> Link<'a> {
         // A VIP's document is named after the address, and any other after the link.
         let is_vip = name == VIP_DOCUMENT;
         Some(Self {
-            choice: Choice::Named(document.get(if is_vip { "link" } else { "name" })?.text()),
+            reference: LinkRef::Named(document.get(if is_vip { "link" } else { "name" })?.text()),
             document: Some(document),
             addresses: addresses.map(Value::text).collect(),
             vip: document.get("name").filter(|_| is_vip).map(Value::text),
             has_dhcp4: name == "DHCPv4Config",
             has_dhcp6: name == "DHCPv6Config",
             has_default_route: has_default_route(document, "destination"),
-            ports: ports.map(|name| Choice::Named(name.text())).collect(),
+            ports: ports.map(|name| LinkRef::Named(name.text())).collect(),
             parent: document.get("parent").map(Value::text),
             kind,
         })
@@ -155,10 +155,10 @@ impl<'a> Link<'a> {
     /// The config field of the entry or document itself.
     pub fn field(&self) -> Field {
         let [machine, network, interfaces] = INTERFACES;
-        match (self.document, self.choice.name()) {
+        match (self.document, self.reference.name()) {
             (Some(document), _) => Field::of(document, &["kind"]),
             (None, Some(name)) => {
-                Field::main(&[machine, network, interfaces, "interface"]).holding(name)
+                Field::main(&[machine, network, interfaces, "interface"]).with_value(name)
             }
             (None, None) => Field::main(&[machine, network, interfaces, "deviceSelector"]),
         }
@@ -168,7 +168,7 @@ impl<'a> Link<'a> {
     pub fn field_of(&self, address: &str) -> Field {
         let key = if self.is_vip_document() { "name" } else { "addresses" };
         let list = self.document.map(|document| Field::of(document, &[key]));
-        list.unwrap_or_else(|| Field::main(&INTERFACES)).holding(address)
+        list.unwrap_or_else(|| Field::main(&INTERFACES)).with_value(address)
     }
 }
 
@@ -176,31 +176,33 @@ impl<'a> Links<'a> {
     pub fn of(config: &'a MachineConfig) -> Self {
         let (mut all, mut bridged) = (Vec::new(), Vec::new());
         for entry in config.items(&INTERFACES) {
-            let selected = || entry.get("deviceSelector").cloned().map(Choice::Selected);
-            let named = entry.get("interface").map(|name| Choice::Named(name.text()));
-            let is_ignored = switch(entry, &["ignore"]) == Some(true);
-            let Some(choice) = named.or_else(selected).filter(|_| !is_ignored) else { continue };
+            let selected = || entry.get("deviceSelector").cloned().map(LinkRef::Selected);
+            let named = entry.get("interface").map(|name| LinkRef::Named(name.text()));
+            let is_ignored = bool_at(entry, &["ignore"]) == Some(true);
+            let Some(reference) = named.or_else(selected).filter(|_| !is_ignored) else { continue };
             let kind = match ["bond", "bridge", "wireguard"].map(|key| entry.get(key).is_some()) {
                 [true, ..] => Kind::Bond,
                 [_, true, _] => Kind::Bridge,
                 [.., true] => Kind::Virtual,
-                _ if switch(entry, &["dummy"]) == Some(true) => Kind::Virtual,
+                _ if bool_at(entry, &["dummy"]) == Some(true) => Kind::Virtual,
                 _ => Kind::Plain,
             };
-            bridged
-                .extend(entry.at(&["bridgePort", "master"]).map(|to| (to.text(), choice.clone())));
-            all.push(Link::of_entry(entry, choice.clone(), kind));
+            bridged.extend(
+                entry.at(&["bridgePort", "master"]).map(|to| (to.text(), reference.clone())),
+            );
+            all.push(Link::of_entry(entry, reference.clone(), kind));
             for vlan in items(entry, &["vlans"]) {
                 let id = vlan.get("vlanId").map(Value::text).unwrap_or_default();
                 let link =
-                    Link::of_entry(vlan, Choice::Named(format!("{choice}.{id}")), Kind::Vlan);
-                all.push(Link { parent: choice.name().map(String::from), ..link });
+                    Link::of_entry(vlan, LinkRef::Named(format!("{reference}.{id}")), Kind::Vlan);
+                all.push(Link { parent: reference.name().map(String::from), ..link });
             }
         }
         all.extend(config.documents().iter().filter_map(Link::of_document));
         for (name, port) in bridged {
-            let is_bridge =
-                |link: &&mut Link| link.kind == Kind::Bridge && link.choice.name() == Some(&name);
+            let is_bridge = |link: &&mut Link| {
+                link.kind == Kind::Bridge && link.reference.name() == Some(&name)
+            };
             if let Some(bridge) = all.iter_mut().find(is_bridge) {
                 bridge.ports.push(port);
             }
@@ -219,14 +221,14 @@ impl<'a> Links<'a> {
     }
 
     /// The bond or bridge that has this link as a port, as far as the config alone can tell.
-    pub fn master_of(&self, link: &Choice) -> Option<&Link<'a>> {
-        let mut others = self.masters().filter(|master| master.choice != *link);
+    pub fn master_of(&self, link: &LinkRef) -> Option<&Link<'a>> {
+        let mut others = self.masters().filter(|master| master.reference != *link);
         others.find(|master| master.ports.iter().any(|port| self.includes(port, link)))
     }
 
     /// Whether every link that `link` refers to is a port. Unlike with `master_of`, `physical:
     /// true` counts only if a bond or bridge takes every physical link.
-    pub fn is_wholly_port(&self, link: &Choice) -> bool {
+    pub fn is_wholly_port(&self, link: &LinkRef) -> bool {
         match link.is_any_physical() {
             true => self.masters().any(|master| master.ports.contains(link)),
             false => self.master_of(link).is_some(),
@@ -236,52 +238,53 @@ impl<'a> Links<'a> {
     /// The link that holds the addresses for `master`. That is the bridge if `master` is a bridge's
     /// port, and otherwise `master` itself.
     pub fn topmost<'s>(&'s self, master: &'s Link<'a>) -> &'s Link<'a> {
-        self.master_of(&master.choice).unwrap_or(master)
+        self.master_of(&master.reference).unwrap_or(master)
     }
 
     /// Whether any entry or document gives the link an address. A VIP's document does not count.
-    pub fn is_addressed(&self, link: &Choice) -> bool {
-        self.iter()
-            .any(|other| other.choice == *link && other.has_address() && !other.is_vip_document())
+    pub fn is_addressed(&self, link: &LinkRef) -> bool {
+        self.iter().any(|other| {
+            other.reference == *link && other.has_address() && !other.is_vip_document()
+        })
     }
 
     /// The VLANs on a link.
-    pub fn vlans_on(&self, link: &Choice) -> impl Iterator<Item = &Link<'a>> {
+    pub fn vlans_on(&self, link: &LinkRef) -> impl Iterator<Item = &Link<'a>> {
         self.iter().filter(|vlan| vlan.parent.is_some() && vlan.parent.as_deref() == link.name())
     }
 
     /// The VLAN on `parent` whose subnet contains the VIP of `link`. None if a subnet of `parent`
     /// contains the VIP too.
-    pub fn vlan_for_vip(&self, link: &Link, parent: &Choice) -> Option<&Link<'a>> {
+    pub fn vlan_for_vip(&self, link: &Link, parent: &LinkRef) -> Option<&Link<'a>> {
         let vip = ip_of(link.vip.as_deref()?)?;
-        let has_subnet = |choice: &Choice| {
-            self.iter().any(|other| other.choice == *choice && other.is_in_subnet_of(vip))
+        let has_subnet = |reference: &LinkRef| {
+            self.iter().any(|other| other.reference == *reference && other.is_in_subnet_of(vip))
         };
-        self.vlans_on(parent).find(|vlan| has_subnet(&vlan.choice) && !has_subnet(parent))
+        self.vlans_on(parent).find(|vlan| has_subnet(&vlan.reference) && !has_subnet(parent))
     }
 
     /// Whether the link is a VLAN, a tunnel or a dummy, which a machine does not boot with.
-    pub fn is_secondary(&self, link: &Choice) -> bool {
+    pub fn is_secondary(&self, link: &LinkRef) -> bool {
         link.name().is_some_and(|name| name.contains('.'))
             || self
                 .iter()
-                .any(|own| own.choice == *link && matches!(own.kind, Kind::Vlan | Kind::Virtual))
+                .any(|own| own.reference == *link && matches!(own.kind, Kind::Vlan | Kind::Virtual))
     }
 
     /// Whether `port` is certain to match `link`, or one of the links that `link` selects.
-    fn includes(&self, port: &Choice, link: &Choice) -> bool {
-        let is_physical = |choice: &Choice| {
-            let is_made = |own: &Link| own.choice == *choice && own.kind != Kind::Plain;
-            !self.is_secondary(choice) && !self.iter().any(is_made)
+    fn includes(&self, port: &LinkRef, link: &LinkRef) -> bool {
+        let is_physical = |reference: &LinkRef| {
+            let is_made = |own: &Link| own.reference == *reference && own.kind != Kind::Plain;
+            !self.is_secondary(reference) && !self.iter().any(is_made)
         };
         match (port, link.mac()) {
             _ if port == link => true,
             _ if port.is_any_physical() => is_physical(link),
-            (Choice::Named(_), _) if link.is_any_physical() => is_physical(port),
-            (Choice::Named(name), Some(mac)) => {
+            (LinkRef::Named(_), _) if link.is_any_physical() => is_physical(port),
+            (LinkRef::Named(name), Some(mac)) => {
                 *name == format!("enx{}", mac.replace(':', "")) || self.is_alias_of(name, &mac)
             }
-            (Choice::Selected(_), Some(mac)) => port.mac().is_some_and(|own| matches(&own, &mac)),
+            (LinkRef::Selected(_), Some(mac)) => port.mac().is_some_and(|own| matches(&own, &mac)),
             (_, None) => false,
         }
     }
@@ -299,7 +302,7 @@ impl<'a> Links<'a> {
     }
 }
 
-impl Choice {
+impl LinkRef {
     /// The selector that takes every physical link.
     pub fn any_physical() -> Self {
         Self::Selected(Value::Map(vec![("physical".into(), Value::Bool(true))]))
@@ -320,7 +323,7 @@ impl Choice {
     }
 }
 
-impl fmt::Display for Choice {
+impl fmt::Display for LinkRef {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Named(name) => f.write_str(name),

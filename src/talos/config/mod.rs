@@ -1,8 +1,8 @@
 //! A node's machine config. Only `talos` knows its paths and document kinds; other code asks by
 //! meaning, as with [`MachineConfig::installer`].
 
-mod amend;
 mod field;
+mod fixups;
 pub(super) mod links;
 mod own_link;
 mod pattern;

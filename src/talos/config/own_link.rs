@@ -1,6 +1,6 @@
 //! Finds the link that carries the node's own address, after patches have added bonds and bridges.
 
-use super::links::{self, Choice, Links};
+use super::links::{self, LinkRef, Links};
 use super::{Cluster, Link, Node};
 use crate::project::Role;
 
@@ -14,9 +14,9 @@ impl Node {
         let vip = cluster.vip.filter(|_| self.role == Role::ControlPlane);
         all.iter().filter(|link| link.document.is_none()).find(|link| {
             let is_ours = match &self.link {
-                Link::Named(name) => link.choice.name() == Some(name),
-                Link::Mac(mac) => link.choice.mac() == Some(mac.to_string()),
-                Link::Physical => link.choice.is_any_physical(),
+                Link::Named(name) => link.reference.name() == Some(name),
+                Link::Mac(mac) => link.reference.mac() == Some(mac.to_string()),
+                Link::Physical => link.reference.is_any_physical(),
                 Link::Dhcp(_) => false,
             };
             let has_vip = vip.is_some() && link.vip.as_deref().and_then(links::ip_of) == vip;
@@ -28,32 +28,33 @@ impl Node {
     /// node's addresses instead.
     pub(in crate::talos) fn master(&self, cluster: &Cluster, all: &Links) -> Option<String> {
         let own_link = self.own_link(cluster, all)?;
-        let (own, interface) = (&own_link.choice, self.interface.as_deref());
-        let is_free = |master: &&links::Link| !all.is_addressed(&master.choice);
+        let (own, interface) = (&own_link.reference, self.interface.as_deref());
+        let is_free = |master: &&links::Link| !all.is_addressed(&master.reference);
         let mut vlans =
-            all.masters().filter_map(|master| all.vlan_for_vip(own_link, &master.choice));
-        if vlans.any(|vlan| vlan.choice != *own && vlan.choice.name() == interface) {
+            all.masters().filter_map(|master| all.vlan_for_vip(own_link, &master.reference));
+        if vlans.any(|vlan| vlan.reference != *own && vlan.reference.name() == interface) {
             return interface.map(String::from);
         }
         // If the node has a `mac` too, its `interface` counts only if it names a bond or bridge
         // that has no address yet.
         let named = all.masters().filter(is_free).find(|master| {
-            master.choice != *own && interface.is_some() && master.choice.name() == interface
+            master.reference != *own && interface.is_some() && master.reference.name() == interface
         });
         let master = match named.or_else(|| all.master_of(own).filter(|_| !own.is_any_physical())) {
             Some(master) => all.topmost(master),
             // Ports that are listed by name may be other links than the node's. So move the address
             // only if the ports take every physical link, or the machine has just one.
             None if all.is_wholly_port(own) || self.has_single_link => {
-                let master = all.topmost(all.master_of(&Choice::any_physical())?);
-                let is_sole = all.masters().all(|other| all.topmost(other).choice == master.choice);
+                let master = all.topmost(all.master_of(&LinkRef::any_physical())?);
+                let is_sole =
+                    all.masters().all(|other| all.topmost(other).reference == master.reference);
                 Some(master).filter(|master| is_sole && is_free(master))?
             }
             None => return None,
         };
         // If the VIP's subnet is on a VLAN, nothing is moved. A lint check then tells the user
         // which VLAN to use.
-        let fits = named.is_some() || all.vlan_for_vip(own_link, &master.choice).is_none();
-        master.choice.name().filter(|_| fits).map(String::from)
+        let fits = named.is_some() || all.vlan_for_vip(own_link, &master.reference).is_none();
+        master.reference.name().filter(|_| fits).map(String::from)
     }
 }

@@ -14,7 +14,7 @@ pub const MASK: &str = "node-cidr-mask-size";
 pub const IPV4_MASK: &str = "node-cidr-mask-size-ipv4";
 pub const IPV6_MASK: &str = "node-cidr-mask-size-ipv6";
 /// The controller manager divides an IPv6 subnet into at most 2^16 node ranges.
-const MOST_IPV6_BITS: u8 = 16;
+const MAX_IPV6_BITS: u8 = 16;
 /// This mask gives a node 256 addresses, as the IPv4 default does.
 const NARROWEST_IPV6_MASK: u8 = 120;
 
@@ -35,7 +35,7 @@ pub fn repeats_a_family(subnets: &[IpNet]) -> bool {
 
 /// Returns the subnet of the API server's address if its IP family differs from that of the first
 /// service subnet. The API server exits in that case.
-pub fn foreign_api_subnet(config: &MachineConfig) -> Option<IpNet> {
+pub fn mismatched_api_subnet(config: &MachineConfig) -> Option<IpNet> {
     let is_chosen = config.flag("apiServer", "advertise-address").is_some()
         || config.kubelet_flag("node-ip").is_some();
     let (own, services) = (*listed(config, &KUBELET).first()?, *listed(config, &SERVICES).first()?);
@@ -45,14 +45,14 @@ pub fn foreign_api_subnet(config: &MachineConfig) -> Option<IpNet> {
 /// Whether Kubernetes cannot start with this config's subnets. If so, changing them loses nothing.
 pub fn cannot_work(config: &MachineConfig) -> bool {
     [PODS, SERVICES].iter().any(|path| repeats_a_family(&listed(config, path)))
-        || foreign_api_subnet(config).is_some()
+        || mismatched_api_subnet(config).is_some()
 }
 
 /// How the controller manager divides the pods' subnets among the nodes.
 pub struct Masks {
     pub ranges: Vec<PodRange>,
     /// A mask flag that is set, but that the controller manager refuses for these IP families.
-    pub stray_flag: Option<&'static str>,
+    pub refused_flag: Option<&'static str>,
 }
 
 pub struct PodRange {
@@ -83,7 +83,7 @@ impl Masks {
         };
         let is_set = |name: &&'static str| flag(name).is_some();
         let own_flag = |subnet: &IpNet| if is_ipv4(subnet) { IPV4_MASK } else { IPV6_MASK };
-        let stray_flag = match subnets[..] {
+        let refused_flag = match subnets[..] {
             [only] => [IPV4_MASK, IPV6_MASK]
                 .into_iter()
                 .filter(is_set)
@@ -96,7 +96,7 @@ impl Masks {
             let mask = name.and_then(flag).map_or(default, |text| text.parse().ok());
             PodRange { subnet: *subnet, mask, flag: name }
         };
-        Some(Self { ranges: subnets.iter().map(range).collect(), stray_flag })
+        Some(Self { ranges: subnets.iter().map(range).collect(), refused_flag })
     }
 }
 
@@ -104,7 +104,7 @@ impl PodRange {
     /// The mask sizes that the controller manager accepts for this subnet.
     pub fn valid_masks(&self) -> std::ops::RangeInclusive<u8> {
         let own = self.subnet.prefix_len();
-        own..=if is_ipv4(&self.subnet) { 32 } else { (own + MOST_IPV6_BITS).min(128) }
+        own..=if is_ipv4(&self.subnet) { 32 } else { (own + MAX_IPV6_BITS).min(128) }
     }
 
     pub fn is_valid(&self) -> bool {
@@ -121,5 +121,5 @@ impl PodRange {
 /// the mask cannot change once nodes have their ranges.
 pub fn fitting_ipv6_mask(subnet: IpNet) -> Option<u8> {
     let own = subnet.prefix_len();
-    (own < NARROWEST_IPV6_MASK).then(|| (own + MOST_IPV6_BITS).min(NARROWEST_IPV6_MASK))
+    (own < NARROWEST_IPV6_MASK).then(|| (own + MAX_IPV6_BITS).min(NARROWEST_IPV6_MASK))
 }

@@ -13,7 +13,7 @@ use crate::model::{DhcpLink, Host, KUBERNETES_PORT, Mac, Minor, Subnet, Taint, V
 use crate::project::{Cni, Role, TextOr};
 use crate::secret::Secret;
 use crate::talos::Secrets;
-use crate::talos::pki::Pair;
+use crate::talos::pki::CertAndKey;
 
 /// From this contract on, the host name is a document of its own, and several old switches are gone.
 const HOSTNAME_DOCUMENT_SINCE: Minor = Minor(1, 12);
@@ -70,13 +70,13 @@ fn distinct(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
 }
 
 /// A CA as the config holds it. A worker gets the certificate without the key.
-fn authority(pair: &Pair, role: Role) -> Json {
+fn authority(pair: &CertAndKey, role: Role) -> Json {
     if role == Role::ControlPlane { pair.exposed() } else { json!({"crt": pair.crt, "key": ""}) }
 }
 
 fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
     let is_control_plane = node.role == Role::ControlPlane;
-    let old_switch = (cluster.contract < HOSTNAME_DOCUMENT_SINCE).then_some(true);
+    let legacy_flag = (cluster.contract < HOSTNAME_DOCUMENT_SINCE).then_some(true);
     let (disk, selector) = match &node.install_disk {
         TextOr::Text(path) => (Some(path), None),
         TextOr::Map(selector) => (None, Some(selector)),
@@ -112,7 +112,7 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
             "disableManifestsDirectory": true,
         },
         "network": {
-            "hostname": old_switch.map(|_| &node.name),
+            "hostname": legacy_flag.map(|_| &node.name),
             "interfaces": unless_empty(interfaces(cluster, node)),
             "nameservers": unless_empty(&cluster.dns),
         },
@@ -121,12 +121,12 @@ fn machine(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Json {
             "diskSelector": selector,
             "image": node.installer,
             "wipe": false,
-            "grubUseUKICmdline": old_switch.is_none().then_some(true),
+            "grubUseUKICmdline": legacy_flag.is_none().then_some(true),
         },
         "features": {
-            "rbac": old_switch,
-            "stableHostname": old_switch,
-            "apidCheckExtKeyUsage": old_switch,
+            "rbac": legacy_flag,
+            "stableHostname": legacy_flag,
+            "apidCheckExtKeyUsage": legacy_flag,
             "diskQuotaSupport": true,
             "kubePrism": {"enabled": true, "port": 7445},
             "hostDNS": {"enabled": true, "forwardKubeDNSToHost": (cluster.contract >= Minor(1, 8)).then_some(true)},
@@ -143,7 +143,7 @@ fn kubelet_subnets(cluster: &Cluster, nodes: Subnet) -> Vec<String> {
     let other = cluster.services.iter().find(|services| is_v4(services) != is_v4(&nodes));
     [nodes.to_string()]
         .into_iter()
-        .chain(other.map(|other| everything(other.0.addr()).into()))
+        .chain(other.map(|other| default_route_network(other.0.addr()).into()))
         .collect()
 }
 
@@ -259,7 +259,7 @@ fn cni(cluster: &Cluster) -> Json {
     }
 }
 
-fn everything(family: IpAddr) -> &'static str {
+fn default_route_network(family: IpAddr) -> &'static str {
     if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
 }
 
@@ -269,7 +269,9 @@ fn routes(cluster: &Cluster, gateway: IpAddr) -> impl Iterator<Item = Json> {
     let is_on_link = cluster.node_subnet.is_some_and(|subnet| subnet.0.contains(&gateway))
         || matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let to_gateway = (!is_on_link).then(|| json!({"network": IpNet::from(gateway)}));
-    to_gateway.into_iter().chain([json!({"network": everything(gateway), "gateway": gateway})])
+    to_gateway
+        .into_iter()
+        .chain([json!({"network": default_route_network(gateway), "gateway": gateway})])
 }
 
 /// The node's link as an entry of `machine.network.interfaces`. Unlike a link document, an entry

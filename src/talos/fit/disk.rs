@@ -4,8 +4,7 @@ use indicatif::DecimalBytes;
 
 use crate::error::{Error, Result};
 use crate::talos::api::Disk;
-use crate::talos::config::MachineConfig;
-use crate::talos::config::matches;
+use crate::talos::config::{MachineConfig, matches};
 use crate::yaml::Value;
 
 /// The config's disk selector as text, or else its disk path.

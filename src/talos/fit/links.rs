@@ -1,17 +1,16 @@
 //! Checks the links that a config names against the links that the node has.
 
-use crate::talos::config::matches;
 use std::rc::Rc;
 
 use crate::error::{self, Error, Result};
 use crate::talos::api::Link;
-use crate::talos::config::MachineConfig;
-use crate::talos::config::links::{Choice, Links};
+use crate::talos::config::links::{LinkRef, Links};
+use crate::talos::config::{MachineConfig, matches};
 use crate::talos::patch::{self, Patch};
 use crate::yaml::Value;
 
 /// The kinds of document that create a link or an alias, under the name in their `name` key.
-const MAKERS: [&str; 6] = [
+const LINK_CREATORS: [&str; 6] = [
     "BondConfig",
     "BridgeConfig",
     "DummyLinkConfig",
@@ -20,7 +19,7 @@ const MAKERS: [&str; 6] = [
     "WireguardConfig",
 ];
 /// The kinds of document that need an existing link, each with the key that names the link.
-const USERS: [(&str, &str); 7] = [
+const LINK_USERS: [(&str, &str); 7] = [
     ("BondConfig", "links"),
     ("BridgeConfig", "links"),
     ("DHCPv4Config", "name"),
@@ -43,14 +42,18 @@ pub fn check(config: &MachineConfig, links: &[Link]) -> Result<()> {
         let ports = ["bond", "bridge"].iter().filter_map(|key| device.get(key)?.get("interfaces"));
         needed.extend(ports.flat_map(Value::items).map(Value::text));
         if let Some(selector) = device.get("deviceSelector").filter(|_| !is_on("ignore")) {
-            problems.extend(judge(selector, links, is_on("addresses") || is_on("vip")));
+            problems.extend(selector_problem(selector, links, is_on("addresses") || is_on("vip")));
         }
     }
     for document in config.documents() {
         let kind = document.get("kind").map(Value::text).unwrap_or_default();
-        made.extend(document.get("name").filter(|_| MAKERS.contains(&&*kind)).map(Value::text));
-        let used =
-            USERS.iter().find(|(user, _)| *user == kind).and_then(|(_, key)| document.get(key));
+        made.extend(
+            document.get("name").filter(|_| LINK_CREATORS.contains(&&*kind)).map(Value::text),
+        );
+        let used = LINK_USERS
+            .iter()
+            .find(|(user, _)| *user == kind)
+            .and_then(|(_, key)| document.get(key));
         match used {
             Some(Value::List(names)) => needed.extend(names.iter().map(Value::text)),
             name => needed.extend(name.map(Value::text)),
@@ -83,16 +86,16 @@ pub fn describe(links: &[Link]) -> String {
 /// Lists what may be wrong with the config on this machine, each with its location in a patch.
 /// These are only warnings, because one patch may serve machines with different hardware.
 pub fn warnings(config: &MachineConfig, patches: &[Rc<Patch>], links: &[Link]) -> Vec<Error> {
-    let chosen = |choice: &Choice| -> Vec<&Link> {
-        let fits = |link: &&Link| match choice {
-            Choice::Named(name) => is_called(link, name),
-            Choice::Selected(selector) => is_selected(link, selector),
+    let chosen = |reference: &LinkRef| -> Vec<&Link> {
+        let fits = |link: &&Link| match reference {
+            LinkRef::Named(name) => is_called(link, name),
+            LinkRef::Selected(selector) => is_selected(link, selector),
         };
         links.iter().filter(fits).collect()
     };
     let (configured, mut warnings) = (Links::of(config), Vec::new());
     for master in configured.masters() {
-        let (name, kind) = (master.choice.to_string(), master.kind);
+        let (name, kind) = (master.reference.to_string(), master.kind);
         let ports: Vec<&Link> = master.ports.iter().flat_map(chosen).collect();
         if ports.is_empty() && master.ports.iter().all(|port| port.name().is_none()) {
             let message = format!(
@@ -107,7 +110,7 @@ pub fn warnings(config: &MachineConfig, patches: &[Rc<Patch>], links: &[Link]) -
         let mut addressed = configured.iter().filter(|link| link.has_fixed_address());
         let is_port = |link: &&Link| ports.iter().any(|port| port.name == link.name);
         if let Some(port) =
-            addressed.find_map(|link| chosen(&link.choice).into_iter().find(is_port))
+            addressed.find_map(|link| chosen(&link.reference).into_iter().find(is_port))
         {
             let message =
                 format!("{} gets an address, and is a port of the {kind} {name}", port.name);
@@ -147,7 +150,7 @@ fn is_selected(link: &Link, selector: &Value) -> bool {
 
 /// Describes what is wrong with a device selector on this machine. Talos configures every link that
 /// matches, so a selector with an address must match only one.
-fn judge(selector: &Value, links: &[Link], has_address: bool) -> Option<String> {
+fn selector_problem(selector: &Value, links: &[Link], has_address: bool) -> Option<String> {
     let matching: Vec<&Link> = links.iter().filter(|link| is_selected(link, selector)).collect();
     let shown = selector.text().replace('\n', ", ");
     match matching.iter().filter(|link| link.is_physical()).count() {

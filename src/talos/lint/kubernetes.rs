@@ -6,8 +6,7 @@ use super::{Finding, Subject, refusal, warning, when};
 use crate::model::{Minor, is_closed_to_kubelets};
 use crate::project::Role;
 use crate::suggest;
-use crate::talos::config::Field;
-use crate::talos::config::MachineConfig;
+use crate::talos::config::{Field, MachineConfig};
 use crate::yaml::Value;
 
 /// Whether the cluster has extra manifests. Their contents are not inspected, so any of them may
@@ -75,7 +74,7 @@ pub fn repeated_exemption(subject: &Subject) -> Vec<Finding> {
             ),
             "lists append, and kube-system is there already",
         );
-        Some(finding.about(Field::main(&[plugins, below].concat()).holding(repeated)))
+        Some(finding.about(Field::main(&[plugins, below].concat()).with_value(repeated)))
     };
     subject.config.items(&plugins).iter().filter_map(finding).collect()
 }
@@ -169,13 +168,13 @@ fn node_name(config: &MachineConfig) -> Option<&str> {
 
 pub fn same_node_name(subject: &Subject) -> Vec<Finding> {
     let Some(name) = node_name(subject.config) else { return Vec::new() };
-    let twin = subject.earlier.iter().find(|(_, config)| node_name(config) == Some(name));
-    Vec::from_iter(twin.map(|(twin, _)| {
+    let other = subject.earlier.iter().find(|(_, config)| node_name(config) == Some(name));
+    Vec::from_iter(other.map(|(other, _)| {
         let finding = refusal(
             format!(
                 "the kubelet registers as `{name}`, and so does that of {}, so the two would be \
                  one Kubernetes node",
-                twin.node.name
+                other.node.name
             ),
             "make the host names differ before the first dot, or patch \
              `machine.kubelet.registerWithFQDN: true`",
@@ -190,14 +189,14 @@ pub fn same_node_name(subject: &Subject) -> Vec<Finding> {
 pub fn same_etcd_name(subject: &Subject) -> Vec<Finding> {
     let name = subject.config.short_hostname().filter(|_| subject.is_control_plane());
     let Some(name) = name else { return Vec::new() };
-    let twin = subject.earlier.iter().find(|(context, config)| {
+    let other = subject.earlier.iter().find(|(context, config)| {
         context.node.role == Role::ControlPlane && config.short_hostname() == Some(name)
     });
-    Vec::from_iter(twin.map(|(twin, _)| {
+    Vec::from_iter(other.map(|(other, _)| {
         refusal(
             format!(
                 "its etcd member is called `{name}`, and so is that of {}, so it could not join",
-                twin.node.name
+                other.node.name
             ),
             "make the control planes' host names differ before the first dot; `registerWithFQDN` \
              does not reach etcd",

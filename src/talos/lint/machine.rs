@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Finding, Subject, refusal, warning, when};
 use crate::error::Location;
 use crate::model::Minor;
-use crate::talos::config::Field;
-use crate::talos::config::kind_of;
+use crate::talos::config::{Field, kind_of};
 use crate::yaml::Value;
 
 /// The official extensions whose service waits for an ExtensionServiceConfig. Each service has the
@@ -118,7 +117,7 @@ pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
         let mut documents = subject.config.documents_of("ExtensionServiceConfig");
         documents.any(|document| document.get("name").and_then(Value::as_str) == Some(name))
     };
-    let finding = |(name, place): &(&str, Option<Location>)| {
+    let finding = |(name, location): &(&str, Option<Location>)| {
         warning(
             format!(
                 "the extension {name} waits for an ExtensionServiceConfig, and Talos reboots \
@@ -129,7 +128,7 @@ pub fn unconfigured_extensions(subject: &Subject) -> Vec<Finding> {
                  these nodes an image without it"
             ),
         )
-        .or_at(place.clone())
+        .or_location(location.clone())
     };
     (subject.context.extensions.iter())
         .filter(|(name, _)| WAITING_EXTENSIONS.contains(name) && !is_configured(name))
@@ -154,7 +153,7 @@ pub fn missing_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
                 format!("`op: {op}` needs the file {path}, which a fresh node lacks, so each of its boots fails"),
                 "use `op: create`, which also replaces a file that exists",
             )
-            .about(Field::main(&["machine", "files", "path"]).holding(path))
+            .about(Field::main(&["machine", "files", "path"]).with_value(path))
             .at(&["machine", "files"])
         })
     };
@@ -183,7 +182,7 @@ pub fn unwritable_files(Subject { config, .. }: &Subject) -> Vec<Finding> {
         let files = ["machine", "files"];
         Some(
             refusal(message, hint)
-                .about(Field::main(&["machine", "files", "path"]).holding(path))
+                .about(Field::main(&["machine", "files", "path"]).with_value(path))
                 .at(&files),
         )
     };

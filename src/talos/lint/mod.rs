@@ -51,18 +51,18 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     network::unreachable_first_gateway,
     network::closed_ports,
     subnets::malformed_subnets,
-    subnets::unlike_families,
+    subnets::mismatched_families,
     subnets::overlapping_subnets,
-    subnets::unlike_subnets,
+    subnets::mismatched_service_subnets,
     subnets::address_inside_subnets,
     subnets::api_server_family,
     subnets::wide_service_subnets,
-    subnets::stray_mask_flag,
+    subnets::refused_mask_flag,
     subnets::pod_ranges,
 ];
 /// The most findings that one check reports for one node. More would hide the other checks'
 /// findings.
-const MOST_OF_A_KIND: usize = 20;
+const MAX_FINDINGS_PER_CHECK: usize = 20;
 
 /// A node's finished config, and what a check may know beside it.
 struct Subject<'a> {
@@ -84,7 +84,7 @@ struct Finding {
     /// the cause.
     fields: Vec<Field>,
     /// The location to report in the project file, if no patch sets one of `fields`.
-    place: Option<Location>,
+    location: Option<Location>,
 }
 
 /// Prints the warnings, and returns the refusals with each node's name as their context.
@@ -99,7 +99,7 @@ pub(super) fn check(
         let (links, earlier) = (Links::of(config), &nodes[..at]);
         let subject = Subject { config, links, context, project, cluster, control_plane, earlier };
         for finding in
-            CHECKS.iter().flat_map(|check| check(&subject).into_iter().take(MOST_OF_A_KIND))
+            CHECKS.iter().flat_map(|check| check(&subject).into_iter().take(MAX_FINDINGS_PER_CHECK))
         {
             let list = if finding.is_fatal { &mut refusals } else { &mut warnings };
             list.add(subject.trace(finding).context(&context.node.name));
@@ -115,7 +115,7 @@ pub(super) fn check(
 }
 
 impl Subject<'_> {
-    fn trace(&self, Finding { mut error, fields, place, .. }: Finding) -> Error {
+    fn trace(&self, Finding { mut error, fields, location, .. }: Finding) -> Error {
         let is_encrypted =
             |value: &&String| self.project.encrypted.iter().any(|known| known.expose() == *value);
         for value in fields.iter().flat_map(|field| &field.value).filter(is_encrypted) {
@@ -124,7 +124,7 @@ impl Subject<'_> {
             }
         }
         let patched = fields.iter().find_map(|field| patch::locate(self.context.patches, field));
-        error.at(patched).at(place).at(self.node_key(&[]))
+        error.at(patched).at(location).at(self.node_key(&[]))
     }
 
     fn is_control_plane(&self) -> bool {
@@ -148,7 +148,7 @@ impl Subject<'_> {
 
 fn warning(message: impl Display, hint: impl Display) -> Finding {
     let error = Error::input(message).hint(hint);
-    Finding { is_fatal: false, error, fields: Vec::new(), place: None }
+    Finding { is_fatal: false, error, fields: Vec::new(), location: None }
 }
 
 fn refusal(message: impl Display, hint: impl Display) -> Finding {
@@ -166,8 +166,8 @@ impl Finding {
         self.about(Field::main(path))
     }
 
-    fn or_at(self, place: Option<Location>) -> Self {
-        Self { place, ..self }
+    fn or_location(self, location: Option<Location>) -> Self {
+        Self { location, ..self }
     }
 
     fn fatal_if(self, is_fatal: bool) -> Self {

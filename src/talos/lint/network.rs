@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Finding, Subject, warning, when};
 use crate::talos::config::Field;
-use crate::talos::config::links::{self, Choice, Kind, Link, Links};
+use crate::talos::config::links::{self, Kind, Link, LinkRef, Links};
 use crate::yaml::Value;
 
 const TALOS_API: u16 = 50000;
@@ -19,15 +19,18 @@ impl Subject<'_> {
 
 pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
     let finding = |link: &Link| {
-        let master = links.master_of(&link.choice)?;
+        let master = links.master_of(&link.reference)?;
         // Talos's validation sees only the ports that the v1alpha1 document lists by name.
         let is_rejected = link.document.is_none()
             && master.document.is_none()
-            && link.choice.name().is_some()
-            && master.ports.contains(&link.choice);
-        let (kind, name, top) = (master.kind, &master.choice, &links.topmost(master).choice);
+            && link.reference.name().is_some()
+            && master.ports.contains(&link.reference);
+        let (kind, name, top) = (master.kind, &master.reference, &links.topmost(master).reference);
         let finding = warning(
-            format!("the link {} gets an address, and is a port of the {kind} {name}", link.choice),
+            format!(
+                "the link {} gets an address, and is a port of the {kind} {name}",
+                link.reference
+            ),
             format!(
                 "put the address on {top}; for the node's own, set its `interface` to {top}, or to a link that is no port"
             ),
@@ -39,8 +42,8 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
         let finding = causes.fold(finding, Finding::about);
         // DHCP on a port gets no lease, which does no harm if the master has an address.
         let is_online = links.is_addressed(top)
-            || links.vlans_on(top).any(|vlan| links.is_addressed(&vlan.choice));
-        let is_cut_off = !is_online && links.is_wholly_port(&link.choice);
+            || links.vlans_on(top).any(|vlan| links.is_addressed(&vlan.reference));
+        let is_cut_off = !is_online && links.is_wholly_port(&link.reference);
         (is_rejected || link.has_fixed_address() || is_cut_off)
             .then(|| finding.fatal_if(is_rejected))
     };
@@ -51,8 +54,8 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
 /// The VLAN whose subnet contains the link's VIP. The VLAN may be on the link itself, or on the
 /// link's bond or bridge.
 fn vlan_for_vip<'l, 'c>(links: &'l Links<'c>, link: &Link) -> Option<&'l Link<'c>> {
-    let master = links.master_of(&link.choice).map(|master| &links.topmost(master).choice);
-    links.vlan_for_vip(link, master.unwrap_or(&link.choice))
+    let master = links.master_of(&link.reference).map(|master| &links.topmost(master).reference);
+    links.vlan_for_vip(link, master.unwrap_or(&link.reference))
 }
 
 /// Finds a VIP on a VLAN's parent link whose subnet is on the VLAN. The VIP may still answer there,
@@ -60,15 +63,18 @@ fn vlan_for_vip<'l, 'c>(links: &'l Links<'c>, link: &Link) -> Option<&'l Link<'c
 pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
     let finding = |link: &Link| {
         let (vip, vlan) = (link.vip.as_ref()?, vlan_for_vip(links, link)?);
-        let name = &vlan.choice;
+        let name = &vlan.reference;
         let finding = warning(
-            format!("the VIP {vip} goes on {}, but its subnet is on the VLAN {name}", link.choice),
+            format!(
+                "the VIP {vip} goes on {}, but its subnet is on the VLAN {name}",
+                link.reference
+            ),
             format!(
                 "put the VIP on {name}; for `endpoint.vip`, set the node's `interface` to {name}"
             ),
         );
         let causes = vlan.addresses.iter().map(|address| vlan.field_of(address));
-        let is_on_port = links.master_of(&link.choice).is_some();
+        let is_on_port = links.master_of(&link.reference).is_some();
         Some(causes.fold(finding.about(link.field_of(vip)), Finding::about).fatal_if(is_on_port))
     };
     links.iter().filter_map(finding).collect()
@@ -78,24 +84,24 @@ pub fn vip_outside_its_vlan(Subject { links, .. }: &Subject) -> Vec<Finding> {
 /// selector mean the same link.
 pub fn own_link_may_be_port(Subject { links, context, cluster, .. }: &Subject) -> Vec<Finding> {
     let own = context.node.own_link(cluster, links).filter(|own| own.kind == Kind::Plain);
-    let own = own.map(|own| &own.choice).filter(|own| links.master_of(own).is_none());
+    let own = own.map(|own| &own.reference).filter(|own| links.master_of(own).is_none());
     let Some(own) = own.filter(|own| {
-        !links.is_secondary(own) && links.masters().all(|master| master.choice != **own)
+        !links.is_secondary(own) && links.masters().all(|master| master.reference != **own)
     }) else {
         return Vec::new();
     };
-    let may_be_own = |port: &Choice| {
+    let may_be_own = |port: &LinkRef| {
         let can_be_told_apart =
             own.name().and(port.name()).is_some() || own.mac().and(port.mac()).is_some();
         !can_be_told_apart && !links.is_secondary(port)
     };
     let is_unused = |bond: &Link| {
-        !links.is_addressed(&bond.choice)
-            && links.master_of(&bond.choice).is_none()
-            && links.iter().all(|link| link.parent.as_deref() != bond.choice.name())
+        !links.is_addressed(&bond.reference)
+            && links.master_of(&bond.reference).is_none()
+            && links.iter().all(|link| link.parent.as_deref() != bond.reference.name())
     };
     let finding = |bond: &Link| {
-        let name = &bond.choice;
+        let name = &bond.reference;
         warning(
             format!("the node's address goes on a link that may be a port of the bond {name}"),
             format!("set `interface` to {name}, or else give the bond an address of its own"),
@@ -117,9 +123,9 @@ pub fn default_dhcp_stops(subject: &Subject) -> Vec<Finding> {
             || link.has_dhcp6 && dialled.is_some_and(|ip| ip.is_ipv6())
             || link.has_default_route && !link.addresses.is_empty();
         link.ips().any(|ip| Some(ip) == dialled)
-            || is_online && (moves || !links.is_secondary(&link.choice))
+            || is_online && (moves || !links.is_secondary(&link.reference))
     };
-    let mut usable = links.iter().filter(|link| !links.is_wholly_port(&link.choice));
+    let mut usable = links.iter().filter(|link| !links.is_wholly_port(&link.reference));
     when(subject.context.node.ip.is_none() && !usable.any(keeps_address), || {
         warning(
             "a link or DHCP document turns the default DHCP off on every link, so the node loses \
@@ -158,7 +164,7 @@ pub fn no_ipv6_name_server(subject: &Subject) -> Vec<Finding> {
         field
             .into_iter()
             .fold(finding.at(&path), Finding::about)
-            .or_at(subject.key(&["network", "dns"]))
+            .or_location(subject.key(&["network", "dns"]))
     })
 }
 
@@ -173,7 +179,7 @@ pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
             format!("{ip} is the network address of {nodes}, which the subnet's routers answer to"),
             "choose another, unless no router on the link is in that subnet",
         )
-        .or_at(subject.node_key(&["ip"]))
+        .or_location(subject.node_key(&["ip"]))
     })
 }
 
@@ -191,7 +197,7 @@ pub fn unreachable_first_gateway(subject: &Subject) -> Vec<Finding> {
              it has its config",
             "run the first `up` from inside that subnet",
         )
-        .or_at(subject.key(&["network", "gateway"]))
+        .or_location(subject.key(&["network", "gateway"]))
     })
 }
 

@@ -14,7 +14,7 @@ use crate::talos::patch;
 /// The key of each list below the project's `network`, and its path in a config.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
 /// The API server's older allocator keeps one bit for each address of a service subnet.
-const MOST_SERVICE_BITS: u8 = 20;
+const MAX_SERVICE_BITS: u8 = 20;
 
 fn family(is_ipv4: bool) -> &'static str {
     if is_ipv4 { "IPv4" } else { "IPv6" }
@@ -59,11 +59,11 @@ fn is_patched(subject: &Subject, key: &str) -> bool {
 /// Checks that the pod and service subnets have the same IP families. For lists from a patch this
 /// is usually only a warning, because they may work with a network plug-in that has its own address
 /// pools.
-pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
+pub fn mismatched_families(subject: &Subject) -> Vec<Finding> {
     let [pods, services] = [PODS, SERVICES]
         .map(|path| Vec::from_iter(listed(subject.config, &path).iter().map(is_ipv4)));
-    let is_judged = subject.is_control_plane() && malformed_subnets(subject).is_empty();
-    let Some(first) = services.first().filter(|_| is_judged && !pods.is_empty()) else {
+    let is_checked = subject.is_control_plane() && malformed_subnets(subject).is_empty();
+    let Some(first) = services.first().filter(|_| is_checked && !pods.is_empty()) else {
         return Vec::new();
     };
     let is_projects_own = LISTS.iter().all(|(key, _)| !is_patched(subject, key));
@@ -76,7 +76,7 @@ pub fn unlike_families(subject: &Subject) -> Vec<Finding> {
         .fatal_if(is_projects_own || has_flannel(subject) && !pods.contains(first))
         .at(&PODS)
         .at(&SERVICES)
-        .or_at(subject.key(&["network", "pods"]))
+        .or_location(subject.key(&["network", "pods"]))
     })
 }
 
@@ -91,7 +91,7 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
             other_key != key && Subnet(*other).overlaps(Subnet(*subnet))
         };
         findings.extend(all[..at].iter().filter(overlaps).map(|(other_key, other)| {
-            let cause = |subnet| Field::main(&PODS[..2]).holding(subnet);
+            let cause = |subnet| Field::main(&PODS[..2]).with_value(subnet);
             warning(
                 format!("the {key}' subnet {subnet} overlaps the {other_key}' subnet {other}"),
                 "choose a range that nothing else uses",
@@ -99,7 +99,7 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
             .fatal_if(!is_patched(subject, key) && !is_patched(subject, other_key))
             .about(cause(subnet))
             .about(cause(other))
-            .or_at(subject.key(&["network", key]))
+            .or_location(subject.key(&["network", key]))
         }));
     }
     findings
@@ -107,7 +107,7 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
 
 /// Checks that all nodes have the same service subnet. A kubelet derives the address of the
 /// cluster's DNS server from the subnet in its own config.
-pub fn unlike_subnets(subject: &Subject) -> Vec<Finding> {
+pub fn mismatched_service_subnets(subject: &Subject) -> Vec<Finding> {
     let first = |config| listed(config, &SERVICES).first().copied();
     let both = first(subject.config).zip(first(subject.control_plane));
     let has_own_dns = !subject.config.items(&["machine", "kubelet", "clusterDNS"]).is_empty();
@@ -150,7 +150,7 @@ pub fn address_inside_subnets(subject: &Subject) -> Vec<Finding> {
     let is_static = |ip| subject.links.iter().flat_map(Link::ips).any(|own| own == ip);
     let dialled = subject.dialled_ip().filter(|ip| !is_static(*ip));
     let dialled = dialled.and_then(|ip| inside(&ip.to_string()));
-    findings.extend(dialled.map(|finding| finding.or_at(subject.node_key(&["address"]))));
+    findings.extend(dialled.map(|finding| finding.or_location(subject.node_key(&["address"]))));
     findings
 }
 
@@ -159,7 +159,7 @@ pub fn api_server_family(subject: &Subject) -> Vec<Finding> {
     let Some(first) = services.first().filter(|_| subject.is_control_plane()) else {
         return Vec::new();
     };
-    let (other, foreign) = (family(!is_ipv4(first)), subnets::foreign_api_subnet(config));
+    let (other, foreign) = (family(!is_ipv4(first)), subnets::mismatched_api_subnet(config));
     // With no subnet to choose by, the kubelet takes any address of the services' family.
     let mut known = subject.links.iter().flat_map(Link::ips).chain(subject.dialled_ip()).peekable();
     let may_lack_family = listed(config, &KUBELET).is_empty()
@@ -175,8 +175,8 @@ pub fn api_server_family(subject: &Subject) -> Vec<Finding> {
         )
         .fatal_if(foreign.is_some() && foreign == subject.cluster.node_subnet.map(|nodes| nodes.0))
         .at(&SERVICES)
-        .about(Field::main(&KUBELET).holding(foreign.unwrap_or(*first)))
-        .or_at(subject.key(&["network", "services"]))
+        .about(Field::main(&KUBELET).with_value(foreign.unwrap_or(*first)))
+        .or_location(subject.key(&["network", "services"]))
     })
 }
 
@@ -196,14 +196,14 @@ pub fn wide_service_subnets(subject: &Subject) -> Vec<Finding> {
         return Vec::new();
     }
     let finding = |subnet: IpNet| {
-        let widest = subnet.max_prefix_len() - MOST_SERVICE_BITS;
+        let widest = subnet.max_prefix_len() - MAX_SERVICE_BITS;
         (subnet.prefix_len() < widest).then(|| {
             refusal(
                 format!("the service subnet {subnet} is wider than a /{widest}, so the API server exits"),
                 "narrow `network.services`, or use Kubernetes 1.34 or later with its default feature gates",
             )
-            .about(Field::main(&SERVICES).holding(subnet))
-            .or_at(subject.key(&["network", "services"]))
+            .about(Field::main(&SERVICES).with_value(subnet))
+            .or_location(subject.key(&["network", "services"]))
         })
     };
     listed(subject.config, &SERVICES).into_iter().filter_map(finding).collect()
@@ -222,8 +222,8 @@ fn flag_path(flag: &str) -> [&str; 4] {
     ["cluster", "controllerManager", "extraArgs", flag]
 }
 
-pub fn stray_mask_flag(subject: &Subject) -> Vec<Finding> {
-    Vec::from_iter(masks(subject).and_then(|masks| masks.stray_flag).map(|flag| {
+pub fn refused_mask_flag(subject: &Subject) -> Vec<Finding> {
+    Vec::from_iter(masks(subject).and_then(|masks| masks.refused_flag).map(|flag| {
         refusal(
             format!("the controller manager exits on `{flag}` with these pod ranges and flags"),
             format!(
@@ -266,8 +266,8 @@ pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
                 ),
             ),
         };
-        Some(finding.at(&flag_path(flag)).at(&PODS).or_at(subject.key(&["network", "pods"])))
+        Some(finding.at(&flag_path(flag)).at(&PODS).or_location(subject.key(&["network", "pods"])))
     };
-    let masks = masks(subject).filter(|masks| masks.stray_flag.is_none());
+    let masks = masks(subject).filter(|masks| masks.refused_flag.is_none());
     masks.iter().flat_map(|masks| &masks.ranges).filter_map(finding).collect()
 }

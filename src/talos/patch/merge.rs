@@ -9,18 +9,18 @@ use crate::suggest;
 use crate::yaml::Value;
 
 /// An error, with the keys that lead to its location in the patch.
-pub struct Misfit {
+pub struct PatchError {
     pub error: Error,
     pub keys: Vec<String>,
 }
 
-impl From<Error> for Misfit {
+impl From<Error> for PatchError {
     fn from(error: Error) -> Self {
         Self { error, keys: Vec::new() }
     }
 }
 
-pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Result<(), Misfit> {
+pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Result<(), PatchError> {
     match (&mut *left, right) {
         (_, Value::Null) => {}
         _ if shape::is_replaced(path) => *left = right.clone(),
@@ -49,16 +49,16 @@ fn merge_maps(
     more: &[(Value, Value)],
     path: &str,
     shape: Shape,
-) -> Result<(), Misfit> {
+) -> Result<(), PatchError> {
     let mut index: HashMap<String, usize> =
         entries.iter().enumerate().map(|(at, (key, _))| (key.text(), at)).collect();
     for (key, value) in more {
         let key = key.text();
         let at = index.get(&key).copied();
         let existing = at.map(|at| &mut entries[at].1).filter(|old| **old != Value::Null);
-        let fresh = merge_entry(existing, &key, value, path, shape).map_err(|mut misfit| {
-            misfit.keys.insert(0, key.clone());
-            misfit
+        let fresh = merge_entry(existing, &key, value, path, shape).map_err(|mut error| {
+            error.keys.insert(0, key.clone());
+            error
         })?;
         match (fresh, at) {
             (Some(fresh), Some(at)) => entries[at].1 = fresh,
@@ -77,7 +77,7 @@ fn merge_lists(
     more: &[Value],
     path: &str,
     shape: Shape,
-) -> Result<(), Misfit> {
+) -> Result<(), PatchError> {
     let is_typed = shape == Shape::Struct;
     let keys = if is_typed { shape::item_keys(path) } else { &[] };
     let mut index = HashMap::new();
@@ -115,7 +115,7 @@ fn merge_entry(
     value: &Value,
     parent: &str,
     outer: Shape,
-) -> Result<Option<Value>, Misfit> {
+) -> Result<Option<Value>, PatchError> {
     if let Some(known) =
         shape::known_keys(parent).filter(|known| !known.split(' ').any(|name| name == key))
     {
@@ -126,8 +126,8 @@ fn merge_entry(
     let path = format!("{parent}.{key}");
     let shape = outer.inside(&path);
     let value = match value {
-        Value::Null if outer == Shape::Texts => &Value::from(""),
-        scalar if outer == Shape::Texts && scalar.is_scalar() => &Value::String(scalar.text()),
+        Value::Null if outer == Shape::StringMap => &Value::from(""),
+        scalar if outer == Shape::StringMap && scalar.is_scalar() => &Value::String(scalar.text()),
         other => other,
     };
     match existing {
@@ -149,7 +149,7 @@ fn merge_entry(
 fn is_zero(value: &Value, shape: Shape) -> bool {
     match value.resolved() {
         Value::String(text) => text.is_empty(),
-        Value::Integer(0) | Value::Float(0.0) => shape != Shape::Texts,
+        Value::Integer(0) | Value::Float(0.0) => shape != Shape::StringMap,
         _ => false,
     }
 }

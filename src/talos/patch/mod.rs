@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use self::delete::Deletion;
-use self::merge::Misfit;
+use self::merge::PatchError;
 use self::shape::Shape;
 use super::config::{BALANCER_LABEL, DocumentId, Field, MAIN, MachineConfig, subnets};
 use crate::error::{Error, Location, Result};
@@ -40,10 +40,10 @@ enum Action {
 
 /// Applies the patches in their order.
 pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig) -> Result<()> {
-    let mut carried = 0;
+    let mut copied_bytes = 0;
     let mut steps = patches.iter().flat_map(|patch| &patch.0);
     steps.try_for_each(|step| {
-        step.action.apply(documents, &mut carried).map_err(|Misfit { error, keys }| {
+        step.action.apply(documents, &mut copied_bytes).map_err(|PatchError { error, keys }| {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
             let exact = step.written.as_ref().and_then(|written| written.search(&keys, None));
             error.at(exact).at(Some(step.location.clone()))
@@ -160,19 +160,23 @@ impl Action {
             return Err(Error::input("a document needs both `apiVersion` and `kind`, or neither")
                 .hint("it is `apiVersion: v1alpha1`"));
         }
-        let is_spent = delete::extract(&mut document, &[], &mut deletions)?;
+        let has_only_deletions = delete::extract(&mut document, &[], &mut deletions)?;
         if identity.kind() == MAIN && deletions.iter().any(|deletion| deletion.keys.is_empty()) {
             return Err(Error::input("the v1alpha1 document cannot be deleted"));
         }
-        Ok(Self::Strategic(identity, deletions, (!is_spent).then_some(document)))
+        Ok(Self::Strategic(identity, deletions, (!has_only_deletions).then_some(document)))
     }
 
-    fn apply(&self, documents: &mut Vec<Value>, carried: &mut usize) -> Result<(), Misfit> {
+    fn apply(
+        &self,
+        documents: &mut Vec<Value>,
+        copied_bytes: &mut usize,
+    ) -> Result<(), PatchError> {
         let (identity, deletions, rest) = match self {
             Self::Operation(operation) => {
                 let gone = || Error::input("an earlier patch has deleted the whole config");
                 let main = documents.first_mut().ok_or_else(gone)?;
-                return Ok(operations::apply(main, operation, carried)?);
+                return Ok(operations::apply(main, operation, copied_bytes)?);
             }
             Self::Strategic(identity, deletions, rest) => (identity, deletions, rest),
         };
@@ -188,7 +192,7 @@ impl Action {
             } else {
                 deletion
                     .apply(&mut documents[at], identity.kind())
-                    .map_err(|error| Misfit { error, keys: deletion.keys.clone() })?;
+                    .map_err(|error| PatchError { error, keys: deletion.keys.clone() })?;
             }
         }
         match (rest, position(documents)) {

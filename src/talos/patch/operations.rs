@@ -7,12 +7,12 @@ use crate::yaml::{Document, MAX_DEPTH, Value};
 
 /// How many bytes `copy` and `move` may handle for one node. There is a limit because a map that is
 /// copied into itself doubles each time.
-const MAX_CARRIED: usize = 4 << 20;
+const MAX_COPIED_BYTES: usize = 4 << 20;
 /// Towards that limit, each value counts as the length of its text plus this.
 const VALUE_WEIGHT: usize = 16;
 
 /// Applies one operation. `copied_bytes` counts the bytes that have been copied or moved so far.
-pub fn apply(document: &mut Value, operation: &Value, carried: &mut usize) -> Result<()> {
+pub fn apply(document: &mut Value, operation: &Value, copied_bytes: &mut usize) -> Result<()> {
     let field = |name: &str| {
         operation.get(name).ok_or_else(|| Error::input(format!("an operation lacks `{name}`")))
     };
@@ -39,10 +39,10 @@ pub fn apply(document: &mut Value, operation: &Value, carried: &mut usize) -> Re
     };
     let (weight, depth) = measure(&value);
     if matches!(op.as_str(), "copy" | "move") {
-        *carried += weight;
+        *copied_bytes += weight;
     }
-    if *carried > MAX_CARRIED {
-        let limit = MAX_CARRIED >> 20;
+    if *copied_bytes > MAX_COPIED_BYTES {
+        let limit = MAX_COPIED_BYTES >> 20;
         return Err(Error::input(format!(
             "the patches copy or move more than the limit of {limit} MiB"
         ))

@@ -10,12 +10,12 @@ pub enum Shape {
     /// A struct with fixed fields. An empty value in a patch leaves the field unchanged.
     Struct,
     /// A map with any keys, whose values are strings.
-    Texts,
+    StringMap,
     /// Any YAML.
     FreeForm,
 }
 
-const TEXTS: [&str; 7] =
+const STRING_MAPS: [&str; 7] =
     ["env", "extraArgs", "nodeAnnotations", "nodeLabels", "nodeTaints", "sysctls", "sysfs"];
 const FREE_FORM: [&str; 10] = [
     "admissionControl.configuration",
@@ -50,7 +50,7 @@ impl Shape {
                 .any(|ending| path.strip_suffix(ending).is_some_and(|rest| rest.ends_with('.')))
         };
         match self {
-            Self::Struct if path.starts_with(MAIN) && ends(&TEXTS) => Self::Texts,
+            Self::Struct if path.starts_with(MAIN) && ends(&STRING_MAPS) => Self::StringMap,
             Self::Struct if path.starts_with(MAIN) && ends(&FREE_FORM) => Self::FreeForm,
             shape => shape,
         }

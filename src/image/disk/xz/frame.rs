@@ -65,7 +65,7 @@ impl BlockHeader {
         }
         let sizes = || {
             let mut rest = &fields[2..];
-            let (packed, unpacked) = (take_number(&mut rest)?, take_number(&mut rest)?);
+            let (packed, unpacked) = (read_varint(&mut rest)?, read_varint(&mut rest)?);
             Some(Sizes { unpadded: length as u64 + packed + stream.check_bytes(), unpacked })
         };
         let sizes = if fields[1] & 0xC0 == 0xC0 { sizes() } else { None };
@@ -126,8 +126,8 @@ pub struct Index {
 impl Index {
     pub fn push(&mut self, sizes: Sizes) -> io::Result<()> {
         self.count += 1;
-        put_number(sizes.unpadded, &mut self.records);
-        put_number(sizes.unpacked, &mut self.records);
+        write_varint(sizes.unpadded, &mut self.records);
+        write_varint(sizes.unpacked, &mut self.records);
         if self.count > MAX_BLOCKS {
             return Err(Error::input("the xz file has more than the limit of 4 Mi blocks").into());
         }
@@ -137,7 +137,7 @@ impl Index {
     /// Returns the bytes of the index and the footer.
     pub fn ending(&self, stream: StreamHeader) -> Vec<u8> {
         let mut bytes = vec![0];
-        put_number(self.count, &mut bytes);
+        write_varint(self.count, &mut bytes);
         bytes.extend_from_slice(&self.records);
         bytes.resize(bytes.len().next_multiple_of(4), 0);
         bytes.extend(crc32(&bytes));
@@ -151,13 +151,13 @@ fn crc32(bytes: &[u8]) -> [u8; 4] {
     crc32fast::hash(bytes).to_le_bytes()
 }
 
-fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+fn read_varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
     let digits = bytes.split_off(..length)?;
     Some(digits.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7F)))
 }
 
-fn put_number(mut number: u64, out: &mut Vec<u8>) {
+fn write_varint(mut number: u64, out: &mut Vec<u8>) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;

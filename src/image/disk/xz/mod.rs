@@ -22,7 +22,7 @@ use super::{Sink, check_size, damaged};
 const MAX_WORKERS: usize = 4;
 /// The largest block that is buffered. Together with the number of workers and the length of their
 /// queue, it limits the memory that blocks take.
-const MAX_HELD_BLOCK: u64 = 2 << 20;
+const MAX_BUFFERED_BLOCK: u64 = 2 << 20;
 /// Only a block this small is likely to be all zeros.
 const MAX_ZERO_BLOCK: usize = 16 << 10;
 
@@ -97,9 +97,9 @@ impl Framer<'_> {
         let mut index = Index::default();
         while let Some(header) = BlockHeader::read(self.input, stream)? {
             let sizes = match header.sizes {
-                Some(sizes) if sizes.unpadded <= MAX_HELD_BLOCK => {
+                Some(sizes) if sizes.unpadded <= MAX_BUFFERED_BLOCK => {
                     check_size(self.offset.saturating_add(sizes.unpacked))?;
-                    self.held_block(stream, header.bytes, sizes).map(|()| sizes)?
+                    self.buffered_block(stream, header.bytes, sizes).map(|()| sizes)?
                 }
                 _ => self.streamed_block(stream, header.bytes)?,
             };
@@ -111,7 +111,7 @@ impl Framer<'_> {
         (found == expected).then_some(()).ok_or_else(|| damaged("bad xz index"))
     }
 
-    fn held_block(
+    fn buffered_block(
         &mut self,
         stream: StreamHeader,
         header: Vec<u8>,

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::files::{Access, StagingDir};
-use crate::image::disk::{self, Packing};
+use crate::image::disk::{self, Compression};
 
 #[derive(Clone, Debug)]
 enum Run {
@@ -74,11 +74,11 @@ fn compress(layout: &Layout) -> Vec<u8> {
 
 fn ours(packed: &[u8], read_size: usize) -> io::Result<Vec<u8>> {
     let dir = tempfile::tempdir().unwrap();
-    let stage = StagingDir::beside(&dir.path().join("disk")).unwrap();
-    let draft = stage.create("raw", Access::Umask).unwrap();
+    let staging = StagingDir::beside(&dir.path().join("disk")).unwrap();
+    let staged = staging.create("raw", Access::Umask).unwrap();
     let mut input = BufReader::with_capacity(read_size, packed);
-    disk::unpack(Packing::Xz, &mut input, &Sink::new(Some(&draft)))?;
-    std::fs::read(&draft.path)
+    disk::unpack(Compression::Xz, &mut input, &Sink::new(Some(&staged)))?;
+    std::fs::read(&staged.path)
 }
 
 fn plain(packed: &[u8]) -> Option<Vec<u8>> {
@@ -122,10 +122,10 @@ proptest! {
     #[test]
     fn both_decoders_reject_the_same_damage(
         layout in layout(),
-        blows in prop::collection::vec((0..7u8, any::<prop::sample::Index>(), 0..8u8), 8),
+        damages in prop::collection::vec((0..7u8, any::<prop::sample::Index>(), 0..8u8), 8),
     ) {
         let whole = compress(&layout);
-        for (kind, at, bit) in blows {
+        for (kind, at, bit) in damages {
             let mut packed = whole.clone();
             damage(&mut packed, kind, at.index(whole.len()), bit);
             prop_assert!(ours(&packed, 8192).ok() == plain(&packed), "damage of kind {kind}");

@@ -37,13 +37,13 @@ pub struct Machine {
 
 impl BootConfig {
     pub(super) fn by_mac(&self, mac: Mac) -> Option<Cow<'_, Machine>> {
-        let guest = || Machine {
+        let unlisted = || Machine {
             machine_id: MachineId { node: None, mac: Some(mac) },
             image: self.anyone.clone(),
             ..Machine::default()
         };
         let listed = self.machines.iter().find(|machine| machine.machine_id.mac == Some(mac));
-        listed.map(Cow::Borrowed).or_else(|| self.anyone.is_some().then(|| Cow::Owned(guest())))
+        listed.map(Cow::Borrowed).or_else(|| self.anyone.is_some().then(|| Cow::Owned(unlisted())))
     }
 
     pub(super) fn by_token(&self, text: &str) -> Option<&Machine> {
@@ -64,7 +64,7 @@ impl BootConfig {
         (!self.is_installed(machine) && !(self.withholds_config)(node)).then_some(config)
     }
 
-    pub(super) fn stranger(&self, mac: Mac) -> Event {
+    pub(super) fn unknown_event(&self, mac: Mac) -> Event {
         let detail = if self.machines.iter().any(|machine| machine.machine_id.node.is_some()) {
             let name = format!("node-{}", &mac.joined_by("")[6..]);
             format!(
@@ -79,16 +79,16 @@ impl BootConfig {
 }
 
 impl Machine {
-    pub(super) fn tell(&self, kind: EventKind, detail: impl ToString) -> Event {
+    pub(super) fn event(&self, kind: EventKind, detail: impl ToString) -> Event {
         Event::new(kind, self.machine_id.clone(), detail)
     }
 
-    pub(super) fn left_to_its_disk(&self) -> Event {
+    pub(super) fn skipped_event(&self) -> Event {
         let why = format!(
             "installed, so it is left to boot from its disk; `talosimg serve --rearm {}` undoes \
              that",
             self.machine_id
         );
-        self.tell(EventKind::Skipped, why)
+        self.event(EventKind::Skipped, why)
     }
 }

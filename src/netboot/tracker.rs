@@ -12,25 +12,25 @@ use super::{Event, EventKind, MachineId};
 
 /// How many machines without a node name are tracked. There is a limit because anyone on the LAN
 /// can make up MACs.
-pub const MOST_STRANGERS: usize = 1024;
+pub const MAX_UNNAMED_MACHINES: usize = 1024;
 const LOADS_IN_A_LOOP: u32 = 3;
 const UKI_TRANSFER: Duration = Duration::from_secs(150);
-const LOOP: &str = "it keeps loading iPXE and never its script. Usually the router names a boot \
+const LOOP_MESSAGE: &str = "it keeps loading iPXE and never its script. Usually the router names a boot \
                     file of its own, or this iPXE was built without HTTP";
 
-pub struct Board {
+pub struct Tracker {
     state: Mutex<State>,
     events: Sender<Event>,
 }
 
 #[derive(Default)]
 struct State {
-    rows: BTreeMap<MachineId, Row>,
+    machines: BTreeMap<MachineId, Progress>,
     unknown: BTreeSet<MachineId>,
-    strangers: usize,
+    unnamed: usize,
 }
 
-struct Row {
+struct Progress {
     touched: Instant,
     stage: Option<EventKind>,
     /// When the wait for the next stage began. None if no further stage is expected.
@@ -41,7 +41,7 @@ struct Row {
 }
 
 /// Returns how long the stage after this one may take, and the usual reasons why it does not come.
-fn patience(stage: EventKind) -> (Duration, &'static str) {
+fn stall_timeout(stage: EventKind) -> (Duration, &'static str) {
     let (seconds, cause) = match stage {
         EventKind::Offered => (
             30,
@@ -70,7 +70,7 @@ fn patience(stage: EventKind) -> (Duration, &'static str) {
     (Duration::from_secs(seconds), cause)
 }
 
-impl Board {
+impl Tracker {
     pub fn new(events: Sender<Event>) -> Self {
         Self { state: Mutex::default(), events }
     }
@@ -81,23 +81,23 @@ impl Board {
         let (Ok(mut state), Ok(room)) = (self.state.lock(), self.events.try_reserve()) else {
             return;
         };
-        if let Some(news) = state.take_in(event, now) {
-            room.send(news);
+        if let Some(event) = state.update(event, now) {
+            room.send(event);
         }
     }
 
     pub fn report_stalls(&self, now: Instant) {
         let Ok(mut state) = self.state.lock() else { return };
-        for (machine_id, row) in &mut state.rows {
-            let Some((stage, since)) = row.stage.zip(row.waiting_since) else { continue };
-            let (allowed, cause) = patience(stage);
+        for (machine_id, progress) in &mut state.machines {
+            let Some((stage, since)) = progress.stage.zip(progress.waiting_since) else { continue };
+            let (allowed, cause) = stall_timeout(stage);
             if now.duration_since(since) >= allowed
                 && self
                     .events
                     .try_send(Event::new(EventKind::Stalled, machine_id.clone(), cause))
                     .is_ok()
             {
-                row.waiting_since = None;
+                progress.waiting_since = None;
             }
         }
     }
@@ -106,53 +106,57 @@ impl Board {
 impl State {
     /// Updates the machine's progress. Returns the event to report, or None if it is not worth
     /// reporting.
-    fn take_in(&mut self, event: Event, now: Instant) -> Option<Event> {
+    fn update(&mut self, event: Event, now: Instant) -> Option<Event> {
         match event.event {
-            EventKind::Unknown => return self.meet(event),
+            EventKind::Unknown => return self.note_unknown(event),
             // Every laptop on the LAN asks for an address, so ignore the leases of machines that we
             // have not seen boot.
             EventKind::Lease
                 if event.machine_id.node.is_none()
-                    && !self.rows.contains_key(&event.machine_id) =>
+                    && !self.machines.contains_key(&event.machine_id) =>
             {
                 return None;
             }
             _ => {}
         }
-        let row = self.row(&event.machine_id, now);
+        let progress = self.progress(&event.machine_id, now);
         match event.event {
             EventKind::Lease => {
-                row.waiting_since.take_if(|_| row.stage == Some(EventKind::Kernel));
-                (std::mem::replace(&mut row.lease, event.address) != event.address).then_some(event)
+                progress.waiting_since.take_if(|_| progress.stage == Some(EventKind::Kernel));
+                (std::mem::replace(&mut progress.lease, event.address) != event.address)
+                    .then_some(event)
             }
             EventKind::Refused | EventKind::Skipped => {
-                let is_new = row.refusal.as_ref() != Some(&event.detail);
-                (row.refusal, row.waiting_since) = (Some(event.detail.clone()), None);
+                let is_new = progress.refusal.as_ref() != Some(&event.detail);
+                (progress.refusal, progress.waiting_since) = (Some(event.detail.clone()), None);
                 is_new.then_some(event)
             }
-            _ => row.advance(event, now),
+            _ => progress.advance(event, now),
         }
     }
 
-    fn meet(&mut self, event: Event) -> Option<Event> {
-        if self.unknown.len() > MOST_STRANGERS || !self.unknown.insert(event.machine_id.clone()) {
+    fn note_unknown(&mut self, event: Event) -> Option<Event> {
+        if self.unknown.len() > MAX_UNNAMED_MACHINES
+            || !self.unknown.insert(event.machine_id.clone())
+        {
             return None;
         }
-        if self.unknown.len() <= MOST_STRANGERS {
+        if self.unknown.len() <= MAX_UNNAMED_MACHINES {
             return Some(event);
         }
-        let detail = format!("over {MOST_STRANGERS} unknown machines asked; no more are listed");
+        let detail =
+            format!("over {MAX_UNNAMED_MACHINES} unknown machines asked; no more are listed");
         Some(Event { detail, ..event })
     }
 
-    fn row(&mut self, machine_id: &MachineId, now: Instant) -> &mut Row {
-        if machine_id.node.is_none() && !self.rows.contains_key(machine_id) {
-            self.strangers += 1;
-            if self.strangers > MOST_STRANGERS {
-                self.forget_oldest_stranger();
+    fn progress(&mut self, machine_id: &MachineId, now: Instant) -> &mut Progress {
+        if machine_id.node.is_none() && !self.machines.contains_key(machine_id) {
+            self.unnamed += 1;
+            if self.unnamed > MAX_UNNAMED_MACHINES {
+                self.forget_oldest_unnamed();
             }
         }
-        let row = self.rows.entry(machine_id.clone()).or_insert(Row {
+        let progress = self.machines.entry(machine_id.clone()).or_insert(Progress {
             touched: now,
             stage: None,
             waiting_since: None,
@@ -160,25 +164,26 @@ impl State {
             lease: None,
             refusal: None,
         });
-        row.touched = now;
-        row
+        progress.touched = now;
+        progress
     }
 
-    fn forget_oldest_stranger(&mut self) {
-        let strangers = self.rows.iter().filter(|(machine_id, _)| machine_id.node.is_none());
-        if let Some(machine_id) =
-            strangers.min_by_key(|(_, row)| row.touched).map(|(machine_id, _)| machine_id.clone())
+    fn forget_oldest_unnamed(&mut self) {
+        let unnamed = self.machines.iter().filter(|(machine_id, _)| machine_id.node.is_none());
+        if let Some(machine_id) = unnamed
+            .min_by_key(|(_, progress)| progress.touched)
+            .map(|(machine_id, _)| machine_id.clone())
         {
-            self.rows.remove(&machine_id);
-            self.strangers -= 1;
+            self.machines.remove(&machine_id);
+            self.unnamed -= 1;
         }
     }
 }
 
-impl Row {
+impl Progress {
     fn advance(&mut self, event: Event, now: Instant) -> Option<Event> {
-        let goes_on = event.is_to_ipxe && self.stage == Some(EventKind::Loader);
-        if goes_on || self.stage == Some(event.event) {
+        let continues_boot = event.is_to_ipxe && self.stage == Some(EventKind::Loader);
+        if continues_boot || self.stage == Some(event.event) {
             return None;
         }
         (self.stage, self.refusal) = (Some(event.event), None);
@@ -193,7 +198,7 @@ impl Row {
             self.lease = None;
         }
         if event.event == EventKind::Loader && self.loads == LOADS_IN_A_LOOP {
-            return Some(Event::new(EventKind::Stalled, event.machine_id, LOOP));
+            return Some(Event::new(EventKind::Stalled, event.machine_id, LOOP_MESSAGE));
         }
         Some(event)
     }

@@ -21,8 +21,8 @@ pub fn check_kernel(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result
         Arch::Arm64 => has_at(head, 0x38, b"ARM\x64") || has_at(head, 4, b"zimg"),
     };
     require(is_linux, &format!("it is not a Linux kernel for {arch}"))?;
-    match (Program::parse(head), arch) {
-        (Some(program), _) => program.check(head, whole),
+    match (PeFile::parse(head), arch) {
+        (Some(file), _) => file.check(head, whole),
         // Without a PE header, only an x86 kernel states its length. It gives the setup code in
         // sectors, and the rest in 16-byte paragraphs.
         (None, Arch::Amd64) => {
@@ -38,14 +38,14 @@ pub fn check_uki(head: &[u8], whole: &mut dyn Read, arch: Arch) -> io::Result<()
         Arch::Amd64 => 0x8664,
         Arch::Arm64 => 0xAA64,
     };
-    match Program::parse(head).filter(|program| program.machine == machine && program.has_linux) {
-        Some(program) => program.check(head, whole),
+    match PeFile::parse(head).filter(|file| file.machine == machine && file.has_linux) {
+        Some(file) => file.check(head, whole),
         None => require(false, &format!("it is not a UKI for {arch}")),
     }
 }
 
 /// What the headers of a 64-bit PE file say.
-struct Program {
+struct PeFile {
     machine: u64,
     has_linux: bool,
     /// The byte ranges of the headers and of each section, in file order.
@@ -56,7 +56,7 @@ struct Program {
     unsigned_fields: [Range<usize>; 2],
 }
 
-impl Program {
+impl PeFile {
     fn parse(head: &[u8]) -> Option<Self> {
         let field = |at, bytes| number(head, at, bytes).ok();
         let start = field(0x3C, 4)? as usize;
@@ -95,16 +95,16 @@ impl Program {
         // The digest covers the parts in order. They can be hashed as one stream only if there are
         // no gaps between them.
         let has_no_gap = self.parts.windows(2).all(|pair| pair[0].end == pair[1].start);
-        let is_last = |place: &&Range<u64>| place.end == end && place.start >= entry.end as u64;
-        let Some(place) = self.signature.as_ref().filter(is_last).filter(|_| has_no_gap) else {
+        let is_last = |range: &&Range<u64>| range.end == end && range.start >= entry.end as u64;
+        let Some(range) = self.signature.as_ref().filter(is_last).filter(|_| has_no_gap) else {
             return skip(whole, end);
         };
         let mut hasher = Sha256::new_with_prefix(&head[..checksum.start]);
         hasher.update(&head[checksum.end..entry.start]);
         skip(whole, entry.end as u64)?;
-        hash(&mut whole.take(place.start - entry.end as u64), &mut hasher)?;
+        hash(&mut whole.take(range.start - entry.end as u64), &mut hasher)?;
 
-        let size = place.end - place.start;
+        let size = range.end - range.start;
         let mut signature = vec![0; size.min(MAX_SIGNATURE_BYTES) as usize];
         whole.read_exact(&mut signature)?;
         skip(whole, size - signature.len() as u64)?;
