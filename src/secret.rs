@@ -36,7 +36,7 @@ pub fn env(name: &str) -> Option<String> {
 pub fn random<const N: usize>() -> crate::error::Result<[u8; N]> {
     let mut bytes = [0; N];
     let filled = aws_lc_rs::rand::fill(&mut bytes);
-    filled
-        .map(|()| bytes)
-        .map_err(|_| crate::error::Error::failed("the system gives no randomness"))
+    filled.map(|()| bytes).map_err(|_| {
+        crate::error::Error::failed("cannot get random bytes from the operating system")
+    })
 }

@@ -87,7 +87,7 @@ impl Error {
 
     pub fn differs() -> Self {
         Self::new(Kind::Differs, &"the cluster differs from the project")
-            .hint("the plan says which command mends that")
+            .hint("the plan says which command to run")
     }
 
     pub fn interrupted() -> Self {

@@ -210,7 +210,7 @@ impl Client {
             // A service that has answered before is probably restarting. `Lost` gets more retries
             // than `Unreachable`, which usually means that there is no network.
             Err(cause @ Cause::Unreachable(_)) if self.has_connected.load(Ordering::Relaxed) => {
-                *cause = Cause::Lost("it no longer accepts connections".into());
+                *cause = Cause::Lost("the server no longer accepts connections".into());
             }
             Err(Cause::Unreachable(_)) => {}
             _ => self.has_connected.store(true, Ordering::Relaxed),

@@ -117,8 +117,10 @@ pub fn export(cache: &Cache, manifest: &Manifest, path: &Path) -> Result<()> {
             Err(TransferError::Fatal(error)) => return Err(error),
             _ => {
                 crate::files::remove(&blob)?;
-                return Err(Error::failed(format!("the cached {url} was damaged, and is removed"))
-                    .hint("build that image again, then export"));
+                return Err(Error::failed(format!(
+                    "the cached {url} was damaged, so it was deleted"
+                ))
+                .hint("build that image again, then export"));
             }
         }
     }

@@ -97,7 +97,7 @@ pub fn select(
         .hint("name a project with -f, or pass a schematic file or preset with --schematic"));
     };
     if replaces_origin {
-        return Err(Error::input("--schematic and --from describe an image of their own")
+        return Err(Error::input("--schematic and --from describe a new image, so they cannot be used with an image's name")
             .hint("leave out either the flag or the image's name"));
     }
     let images = project.file.images();

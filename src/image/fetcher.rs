@@ -30,7 +30,7 @@ pub struct Fetcher {
 #[derive(Clone, Copy)]
 pub enum Delivery<'a> {
     CacheOnly,
-    AsItIs(&'a StagedFile),
+    Copied(&'a StagedFile),
     Unpacked(&'a StagedFile),
 }
 
@@ -73,7 +73,7 @@ impl Fetcher {
                 }
                 files::remove(&self.cache.blob_path(content.sha256))?;
                 progress::warn(format_args!(
-                    "the cached {} was damaged, and is removed",
+                    "the cached {} was damaged, so it was deleted",
                     asset.file
                 ));
             }
@@ -193,7 +193,7 @@ fn transfer_once(
 ) -> Result<Fingerprint, TransferError> {
     let (copy, unpacked) = match delivery {
         Delivery::CacheOnly => (None, None),
-        Delivery::AsItIs(staged) => (Some(staged), None),
+        Delivery::Copied(staged) => (Some(staged), None),
         Delivery::Unpacked(staged) => (None, Some(staged)),
     };
     let copies: Vec<&StagedFile> = blob.into_iter().chain(copy).collect();

@@ -56,7 +56,7 @@ fn identify(path: &Path, unpacked: &StagedFile) -> Result<DiskFormat> {
         disk::check_raw(&unpacked.file, &head)?;
         if unpacked.file.metadata().is_ok_and(|file| file.len() % 512 != 0) {
             progress::warn(format_args!(
-                "{} is not a whole number of sectors; it may be cut, or no disk",
+                "{} is not a whole number of sectors; it may be truncated, or not be a disk",
                 path.display()
             ));
         }

@@ -86,7 +86,7 @@ impl Pins {
         let pin = *self.active.downloads.get(&asset.pin_key())?;
         if self.discarded.lock().is_ok_and(|discarded| discarded.contains(&pin.sha256)) {
             progress::warn_once(format!(
-                "the lock pins {} bytes of something other than {}, so that pin does not count",
+                "the lock pins {} bytes of something other than {}, so that pin is ignored",
                 pin.size, asset.file
             ));
             return None;

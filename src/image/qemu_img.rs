@@ -14,8 +14,8 @@ use crate::progress::Task;
 
 const QEMU_IMG: Program = Program {
     name: "qemu-img",
-    install_hint: "this needs it for a local conversion; install qemu-utils (Debian, Ubuntu), \
-                   qemu-img (Fedora, Alpine, Arch) or qemu (Homebrew)",
+    install_hint: "talosimg needs it to convert a disk locally; install qemu-utils (Debian, \
+                   Ubuntu), qemu-img (Fedora, Alpine, Arch) or qemu (Homebrew)",
     deadline: Duration::from_secs(3600),
     harmless_exit: None,
 };

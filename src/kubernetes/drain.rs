@@ -74,7 +74,7 @@ impl<'a> Drain<'a> {
             let path = ["api", "v1", "namespaces", namespace, "pods", name, "eviction"];
             let evict = |url| Request::new(Method::POST, url).json(&eviction);
             match self.kubernetes.write(&path, &evict).await? {
-                Ok(_) => left = left.and(Err(format!("pod {namespace}/{name} is ending"))),
+                Ok(_) => left = left.and(Err(format!("pod {namespace}/{name} is terminating"))),
                 Err(failure) if failure.status() == Some(StatusCode::NOT_FOUND) => {}
                 Err(failure) => {
                     let why =

@@ -140,8 +140,11 @@ impl BootImageRequest {
                 let mut files = fetch(&self.linux(arch)).await?;
                 linux = files.next().zip(files.next());
                 if loaders.get(Firmware::Uefi(arch)).is_none() {
-                    let warn =
-                        |error: &Error| progress::warn(format_args!("no UKI either: {error}"));
+                    let warn = |error: &Error| {
+                        progress::warn(format_args!(
+                            "cannot fetch the UKI to use in place of iPXE: {error}"
+                        ))
+                    };
                     uki = fetch(&[self.uki(arch)])
                         .await
                         .inspect_err(warn)

@@ -83,7 +83,7 @@ impl Ports {
 fn bind_error(protocol: &str, port: u16, cause: &io::Error) -> Error {
     let error = Error::input(format!("cannot listen on {protocol} port {port}: {cause}"));
     let finder = format!(
-        "`sudo ss -lnp{} sport = :{port}` shows who has it",
+        "`sudo ss -lnp{} sport = :{port}` shows which program uses the port",
         if protocol == "TCP" { 't' } else { 'u' }
     );
     match cause.kind() {
@@ -102,7 +102,7 @@ fn bind_error(protocol: &str, port: u16, cause: &io::Error) -> Error {
              set on it"
         )),
         ErrorKind::AddrInUse => {
-            error.hint(format_args!("{finder}; stop that, or serve from another host"))
+            error.hint(format_args!("{finder}; stop that program, or serve from another host"))
         }
         _ => error,
     }

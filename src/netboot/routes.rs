@@ -11,8 +11,9 @@ use super::{Event, EventKind, Machine, Service, Token, nocloud, script};
 use crate::model::{Arch, Mac};
 use crate::project::DhcpMode;
 
-const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will for three hours; \
-                               that needs --serve-configs, and --rearm once it is installed";
+const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will keep asking for three \
+                               hours; to serve it, use --serve-configs, and also --rearm once it \
+                               is installed";
 
 pub struct Resource {
     pub content: Content,
@@ -146,7 +147,7 @@ impl Service {
             "network-config" => Some(Resource::text(nocloud::network_config(machine))),
             "user-data" if machine.token.is_none() => Some(empty(Some(machine.event(
                 EventKind::Refused,
-                "asked for a nocloud seed that is no node's; set its SMBIOS serial again",
+                "asked for a nocloud seed that belongs to no node; set its SMBIOS serial again",
             )))),
             "user-data" => config.or_else(|| {
                 let seeded = machine.event(EventKind::Seeded, "fetched its seed, with no config");

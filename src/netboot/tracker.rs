@@ -15,8 +15,8 @@ use super::{Event, EventKind, MachineId};
 pub const MAX_UNNAMED_MACHINES: usize = 1024;
 const LOADS_IN_A_LOOP: u32 = 3;
 const UKI_TRANSFER: Duration = Duration::from_secs(150);
-const LOOP_MESSAGE: &str = "it keeps loading iPXE and never its script. Usually the router names a boot \
-                    file of its own, or this iPXE was built without HTTP";
+const LOOP_MESSAGE: &str = "it keeps loading iPXE and never its script. Usually the router names a \
+                            boot file of its own, or this iPXE was built without HTTP";
 
 pub struct Tracker {
     state: Mutex<State>,

@@ -61,7 +61,7 @@ pub fn decide(evidence: &Evidence) -> Result<BootstrapDecision> {
         return Ok(BootstrapDecision::Unknown);
     };
     let recreate =
-        "if the old cluster is gone for good, `talosimg up --recreate` founds an empty one";
+        "if the old cluster is gone for good, `talosimg up --recreate` creates an empty one";
     let node = match evidence.record {
         Some(Record::Pending { node }) if names().any(|name| name == node) => node,
         Some(Record::Pending { node }) if !evidence.may_recreate => {
@@ -69,7 +69,8 @@ pub fn decide(evidence: &Evidence) -> Result<BootstrapDecision> {
                 "{node} may have been bootstrapped, and is no longer a control plane in the \
                  project"
             );
-            return Err(Error::input(message).hint(format!("put it back; or {recreate}")));
+            return Err(Error::input(message)
+                .hint(format!("put the node back in the project; or {recreate}")));
         }
         Some(Record::Done) if !evidence.may_recreate => {
             let message =

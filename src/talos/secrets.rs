@@ -59,7 +59,7 @@ pub(super) struct Key {
     pub key: Secret,
 }
 
-const RESTORE: &str = "restore the file from your backup; it cannot be made again";
+const RESTORE: &str = "restore the file from your backup; the secrets cannot be generated again";
 const TOKEN_FORM: &str = "6 and 16 lower-case letters or digits, joined by a dot";
 /// Where Terraform's outputs and attributes hold the secrets.
 const WRAPPERS: [&[&str]; 3] = [&["machine_secrets", "value"], &["machine_secrets"], &["value"]];
@@ -77,7 +77,7 @@ fn check_key(key: &Secret, lengths: &[usize]) -> Result<()> {
     let found = match BASE64_STANDARD.decode(key.expose().replace('\n', "")) {
         Ok(bytes) if lengths.contains(&bytes.len()) => return Ok(()),
         Ok(bytes) => format!("holds {} bytes", bytes.len()),
-        Err(_) => "is not whole base64".into(),
+        Err(_) => "is not valid base64".into(),
     };
     Err(Error::input(format!("it {found}, and should be the base64 of a 32-byte key")))
 }

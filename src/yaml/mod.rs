@@ -83,8 +83,9 @@ impl Document {
             let location = Location { source, bytes: second.bytes.clone() };
             return Err(error.at(Some(location)).hint("merge them, or remove the `---` between"));
         }
-        let empty =
-            || Error::input(format!("{name} is empty")).hint("if that is meant, write `{}`");
+        let empty = || {
+            Error::input(format!("{name} is empty")).hint("if it is meant to be empty, write `{}`")
+        };
         Ok(Self { root: documents.pop().or(first).ok_or_else(empty)?, source })
     }
 

@@ -226,7 +226,7 @@ impl<'a> Builder<'a> {
         if depth > MAX_DEPTH {
             Err(self.error(&format!("nested deeper than the limit of {MAX_DEPTH} levels"), at))
         } else if self.weight > MAX_WEIGHT {
-            Err(self.error("with its aliases expanded, the file passes the limit of 32 MiB", at))
+            Err(self.error("with its aliases expanded, the file exceeds the limit of 32 MiB", at))
         } else {
             Ok(())
         }

@@ -57,7 +57,7 @@ pub fn prepare(
     let mut staged = staging.create("input", access)?;
     let source = match (&job.input, job.method) {
         (Input::Asset(asset), Method::Copy) => {
-            fetcher.deliver(asset, Delivery::AsItIs(&staged), task)?
+            fetcher.deliver(asset, Delivery::Copied(&staged), task)?
         }
         (Input::Asset(asset), _) => fetcher.deliver(asset, Delivery::Unpacked(&staged), task)?,
         (Input::File(path), _) => {

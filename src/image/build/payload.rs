@@ -63,7 +63,9 @@ impl Payload {
         let Some(((_, algorithm), cell)) =
             HASHES.iter().zip(&self.hashes).find(|((known, _), _)| *known == name)
         else {
-            return Err(Error::failed(format!("cannot verify a hash of the kind `{name}`")));
+            return Err(Error::failed(format!(
+                "cannot verify a hash with the unknown algorithm `{name}`"
+            )));
         };
         let Prepared { file, unpacked, .. } = self.get().await?;
         let (file, algorithm) = (unpacked.unwrap_or(file), *algorithm);

@@ -74,7 +74,7 @@ fn name_zstd_limit(error: io::Error) -> io::Error {
 }
 
 fn decoder_limit() -> io::Error {
-    crate::error::Error::input("unpacking it would pass the limit of 128 MiB of decoder memory")
+    crate::error::Error::input("unpacking it would exceed the limit of 128 MiB of decoder memory")
         .hint("compress it with a smaller dictionary, or unpack it yourself")
         .into()
 }

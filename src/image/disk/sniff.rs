@@ -125,6 +125,7 @@ pub fn qcow2_size(head: &[u8]) -> Result<u64> {
 }
 
 fn qcow2_field(head: &[u8], at: usize, bytes: usize) -> Result<u64> {
-    let field = head.get(at..at + bytes).ok_or_else(|| Error::input("its qcow2 header is cut"))?;
+    let field =
+        head.get(at..at + bytes).ok_or_else(|| Error::input("its qcow2 header is truncated"))?;
     Ok(field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }

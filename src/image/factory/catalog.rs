@@ -110,7 +110,9 @@ impl Factory {
                 let request = self.request(Method::GET, url)?.header_deadline(REFRESH_DEADLINE);
                 match self.client.send(&request).await {
                     Err(failure) if failure.is_transient() => {
-                        progress::warn(format_args!("{failure}; using its last answer"));
+                        progress::warn(format_args!(
+                            "{failure}; using the Factory's last answer, from the cache"
+                        ));
                         self.outage.get_or_init(|| explain(failure));
                         return Ok(answer.body);
                     }

@@ -49,7 +49,9 @@ pub struct Factory {
 impl Factory {
     pub fn parse_url(text: &str) -> Result<Url> {
         http::base_url(text).map_err(|error| {
-            error.context("the Factory's URL").hint("put them in TALOSIMG_FACTORY_AUTH instead")
+            error
+                .context("the Factory's URL")
+                .hint("put the credentials in TALOSIMG_FACTORY_AUTH instead")
         })
     }
 

@@ -59,7 +59,7 @@ impl ApiError {
     }
 
     pub(super) fn malformed(what: impl fmt::Display) -> Self {
-        Self::Refused(Code::Internal, format!("the node's reply makes no sense: {what}"))
+        Self::Refused(Code::Internal, format!("the node's reply is malformed: {what}"))
     }
 
     fn of_handshake(error: std::io::Error) -> Self {

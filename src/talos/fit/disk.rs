@@ -54,7 +54,7 @@ pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk
     let listed = disks.iter().filter(|disk| !disk.dev_path.starts_with("/dev/loop"));
     let listed: String = listed.map(|disk| format!("\n{}", describe(disk))).collect();
     Err(Error::input(format!("the install disk {wanted} {problem}. The node has:{listed}"))
-        .hint("name one, best by its serial: `installDisk: {serial: ...}`"))
+        .hint("name one disk, preferably by its serial: `installDisk: {serial: ...}`"))
 }
 
 pub fn describe(disk: &Disk) -> String {

@@ -104,7 +104,9 @@ pub fn denied_flags(subject: &Subject) -> Vec<Finding> {
             let path = [top, section, "extraArgs", flag];
             findings.extend(config.get(&path).map(|_| {
                 refusal(
-                    format!("Talos {talos} keeps the flag `{flag}` for itself, so {name} would never start"),
+                    format!(
+                        "Talos {talos} reserves the flag `{flag}`, so {name} would never start"
+                    ),
                     format!("remove it from `{top}.{section}.extraArgs`"),
                 )
                 .at(&path)
@@ -119,7 +121,7 @@ pub fn protected_kubelet_settings(Subject { config, .. }: &Subject) -> Vec<Findi
         let path = ["machine", "kubelet", "extraConfig", name];
         config.get(&path).map(|_| {
             refusal(
-                format!("Talos keeps the kubelet's `{name}` for itself, and rejects the config"),
+                format!("Talos reserves the kubelet's `{name}`, and rejects a config that sets it"),
                 "remove it from `machine.kubelet.extraConfig`",
             )
             .at(&path)

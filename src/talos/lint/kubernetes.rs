@@ -29,7 +29,7 @@ pub fn no_cloud_controller(subject: &Subject) -> Vec<Finding> {
         warning(
             "with an external cloud provider and no controller, no ordinary pod is scheduled",
             format!(
-                "install one yourself, or add the add-on {}, which also makes this setting",
+                "install one yourself, or add the add-on {}, which also sets this option",
                 suggest::one_of(&subject.project.controller_presets)
             ),
         )
@@ -72,7 +72,7 @@ pub fn repeated_exemption(subject: &Subject) -> Vec<Finding> {
             format!(
                 "the namespace {repeated} is exempted from PodSecurity twice, which stops the API server"
             ),
-            "lists append, and kube-system is there already",
+            "a patch appends to the list of exemptions, which already has kube-system",
         );
         Some(finding.about(Field::main(&[plugins, below].concat()).with_value(repeated)))
     };
@@ -172,8 +172,8 @@ pub fn same_node_name(subject: &Subject) -> Vec<Finding> {
     Vec::from_iter(other.map(|(other, _)| {
         let finding = refusal(
             format!(
-                "the kubelet registers as `{name}`, and so does that of {}, so the two would be \
-                 one Kubernetes node",
+                "the kubelet registers as `{name}`, as does the kubelet of {}, so the two would \
+                 be one Kubernetes node",
                 other.node.name
             ),
             "make the host names differ before the first dot, or patch \
@@ -195,11 +195,11 @@ pub fn same_etcd_name(subject: &Subject) -> Vec<Finding> {
     Vec::from_iter(other.map(|(other, _)| {
         refusal(
             format!(
-                "its etcd member is called `{name}`, and so is that of {}, so it could not join",
+                "its etcd member is called `{name}`, as is the member of {}, so it could not join",
                 other.node.name
             ),
             "make the control planes' host names differ before the first dot; `registerWithFQDN` \
-             does not reach etcd",
+             has no effect on etcd",
         )
     }))
 }

@@ -43,7 +43,8 @@ pub fn clashing_hostname(Subject { config, .. }: &Subject) -> Vec<Finding> {
     when(config.get(&old).is_some() || config.is_on(&stable) || is_automatic, || {
         refusal(
             "the patch sets the host name in a way that clashes with the HostnameConfig document",
-            "remove that: talosimg names each node after its key, in the form that its Talos needs",
+            "remove that setting; talosimg names each node after its key in the project, in the \
+             form that the node's Talos version needs",
         )
         .at(&old)
         .at(&stable)
@@ -68,7 +69,7 @@ pub fn init_type(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let path = ["machine", "type"];
     when(config.get(&path).and_then(Value::as_str) == Some("init"), || {
         refusal(
-            "a node of type `init` founds a cluster by itself, even if there is one already",
+            "a node of type `init` bootstraps a cluster by itself, even if there is one already",
             "remove `machine.type`; the pool's `role` sets it",
         )
         .at(&path)

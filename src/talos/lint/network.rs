@@ -32,7 +32,7 @@ pub fn address_on_port(Subject { links, .. }: &Subject) -> Vec<Finding> {
                 link.reference
             ),
             format!(
-                "put the address on {top}; for the node's own, set its `interface` to {top}, or to a link that is no port"
+                "put the address on {top}; for the node's own, set its `interface` to {top}, or to a link that is not a port"
             ),
         );
         let addresses =
@@ -177,7 +177,7 @@ pub fn anycast_address(subject: &Subject) -> Vec<Finding> {
     when(ip.is_ipv6() && nodes.0.prefix_len() < 127 && ip == nodes.0.network(), || {
         warning(
             format!("{ip} is the network address of {nodes}, which the subnet's routers answer to"),
-            "choose another, unless no router on the link is in that subnet",
+            "choose another address, unless no router on the link is in that subnet",
         )
         .or_location(subject.node_key(&["ip"]))
     })

@@ -41,8 +41,7 @@ pub fn malformed_subnets(subject: &Subject) -> Vec<Finding> {
             "set `network.{key}`, or replace the whole list with one subnet or one of each family"
         );
         Some(
-            refusal(format!("`{}` {fault}, which Kubernetes does not start with", path[2]), hint)
-                .at(path),
+            refusal(format!("`{}` {fault}, so Kubernetes would not start", path[2]), hint).at(path),
         )
     };
     LISTS.iter().filter(|_| subject.is_control_plane()).filter_map(finding).collect()

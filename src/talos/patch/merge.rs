@@ -32,7 +32,7 @@ pub fn merge(left: &mut Value, right: &Value, path: &str, shape: Shape) -> Resul
                 || shape == Shape::FreeForm && differ_in_type(old, new) =>
         {
             return Err(Error::input(format!(
-                "`{}` has another type in the config than in the patch",
+                "`{}` has one type in the config and a different type in the patch",
                 shape::shown(path)
             ))
             .hint("write it as a list, a map or a single value, as the config has it")

@@ -158,7 +158,7 @@ impl Action {
         let (identity, mut deletions) = (DocumentId::of(&document), Vec::new());
         if document.get("kind").is_some() != document.get("apiVersion").is_some() {
             return Err(Error::input("a document needs both `apiVersion` and `kind`, or neither")
-                .hint("it is `apiVersion: v1alpha1`"));
+                .hint("for a document with a `kind`, write `apiVersion: v1alpha1`"));
         }
         let has_only_deletions = delete::extract(&mut document, &[], &mut deletions)?;
         if identity.kind() == MAIN && deletions.iter().any(|deletion| deletion.keys.is_empty()) {

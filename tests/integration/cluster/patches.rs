@@ -233,7 +233,7 @@ fn known_mistakes_are_named_with_their_file() {
             "clashes with the HostnameConfig",
         ),
         ("machine: {install: {extraKernelArgs: [quiet]}}", 2, "the image's `kernelArgs`"),
-        ("machine: {type: init}", 2, "founds a cluster"),
+        ("machine: {type: init}", 2, "bootstraps a cluster"),
         (
             "cluster: {apiServer: {admissionControl: [{name: PodSecurity, configuration: {exemptions: {namespaces: [kube-system]}}}]}}",
             2,

@@ -86,8 +86,8 @@ fn a_damaged_value_is_named() {
     let Some(sandbox) = Sandbox::with_talosctl() else { return };
     let original = sandbox.parsed(&["secrets.yaml"]).remove(0)[0].take();
     for (pointer, cut, code, phrase) in [
-        ("/cluster/secret", 7, 2, "cluster.secret: it is not whole base64"),
-        ("/secrets/secretboxencryptionsecret", 7, 2, "secretboxencryptionsecret: it is not whole"),
+        ("/cluster/secret", 7, 2, "cluster.secret: it is not valid base64"),
+        ("/secrets/secretboxencryptionsecret", 7, 2, "secretboxencryptionsecret: it is not valid"),
         (
             "/secrets/secretboxencryptionsecret",
             12,

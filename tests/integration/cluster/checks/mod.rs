@@ -140,7 +140,7 @@ fn a_finding_is_traced_to_its_line_in_any_form_of_patch() {
         ),
         (Some(("patches: [p.yaml, later.yaml]", nested)), "", "talosimg.yaml:13"),
     ] {
-        fixture.check(edit.as_slice(), patch, Refused(place, "founds a cluster"));
+        fixture.check(edit.as_slice(), patch, Refused(place, "bootstraps a cluster"));
     }
 }
 

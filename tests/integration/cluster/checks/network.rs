@@ -59,7 +59,7 @@ fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
             "",
             interfaces("{interface: br0, bridge: {interfaces: [eno2]}}"),
             "selected",
-            Warned("cp.yaml:1", "or to a link that is no port"),
+            Warned("cp.yaml:1", "or to a link that is not a port"),
         ),
         (&format!("{mac} interface: bond0,"), by_name.clone(), "bond0", Silent),
         ("interface: bond0,", by_name.clone(), "bond0", Silent),
