@@ -16,6 +16,7 @@ use crate::image::schematic::{BOOTLOADERS, ENROLL_MODES, Edits, Meta, preset_nam
 use crate::image::{Fetcher, Overrides, Pins};
 use crate::model::{Arch, VersionRequest};
 use crate::project::Project;
+use crate::provider;
 use crate::secret::env;
 use crate::yaml::{self, Value};
 
@@ -44,7 +45,9 @@ pub struct Global {
 
 impl Global {
     pub fn project(&self) -> Result<Option<Project>> {
-        Project::find(self.project.as_deref())
+        let project = Project::find(self.project.as_deref())?;
+        project.iter().try_for_each(provider::check_keys)?;
+        Ok(project)
     }
 
     pub fn cluster_project(&self) -> Result<Project> {

@@ -15,7 +15,7 @@ use crate::publish::select;
 pub enum Command {
     /// List the images that talosimg has published
     #[command(after_help = "Example:\n  talosimg images list --to hetzner")]
-    List(TargetFlags),
+    List(TargetFlags<false>),
     /// Delete our older images, and what killed runs left
     ///
     /// Images that are in use, protected or pinned by the project's lock are spared, and so is the
@@ -32,7 +32,7 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]
-        targets: TargetFlags,
+        targets: TargetFlags<false>,
     },
 }
 
@@ -40,7 +40,7 @@ impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.project()?;
         let (Self::List(flags) | Self::Prune { targets: flags, .. }) = &self;
-        let targets = select(project.as_ref(), &flags.to, &flags.overrides())?;
+        let targets = select(project.as_ref(), &flags.to, &flags.providers)?;
         let Self::Prune { keep, dry_run, yes, .. } = self else {
             let (entries, outcome) = inventory::list(&targets).await;
             global.print(&json!({"images": entries}), || listing(&entries))?;

@@ -22,6 +22,7 @@ mod targets;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -30,8 +31,8 @@ use tracing_subscriber::prelude::*;
 use self::failure::Promise;
 use self::flags::Global;
 use crate::error::{self, Error, IoContext, Kind, Result};
-use crate::project::{self, ProjectFile, Starter};
-use crate::{files, interrupt, progress};
+use crate::project::{self, IMAGES_STARTER, Starter};
+use crate::{files, interrupt, progress, provider};
 
 /// From a Talos Linux schematic to images and a running Kubernetes cluster
 #[derive(Parser)]
@@ -57,7 +58,7 @@ enum Command {
         /// The project's folder [default: the current one]
         dir: Option<PathBuf>,
         /// What the project is for
-        #[arg(long = "for", value_name = "KIND")]
+        #[arg(long = "for", value_name = "KIND", value_parser = starter_parser())]
         starter: Starter,
     },
     Schematic(schematic::Command),
@@ -96,6 +97,19 @@ enum Command {
         /// The folder to write them to
         dir: PathBuf,
     },
+}
+
+fn starter_parser() -> impl TypedValueParser<Value = Starter> {
+    let own = provider::TYPES.iter().filter_map(|provider_type| provider_type.starter());
+    let starters: Vec<Starter> = [IMAGES_STARTER].into_iter().chain(own).collect();
+    let names = starters.iter().map(|starter| PossibleValue::new(starter.name).help(starter.about));
+    PossibleValuesParser::new(names).try_map(move |name| {
+        starters
+            .iter()
+            .find(|starter| starter.name == name)
+            .copied()
+            .ok_or("there is no such starter")
+    })
 }
 
 pub fn run() -> ExitCode {
@@ -164,8 +178,11 @@ impl Command {
         }
         match self {
             Self::Init { dir, starter } => {
-                print_written(global, &project::init(&dir.unwrap_or_default(), starter)?)?;
-                let next = if matches!(starter, Starter::Images) { "build" } else { "plan" };
+                print_written(
+                    global,
+                    &project::init(&dir.unwrap_or_default(), starter, &provider::project_schema())?,
+                )?;
+                let next = if starter.name == IMAGES_STARTER.name { "build" } else { "plan" };
                 progress::note(format_args!("next: edit talosimg.yaml, and run `talosimg {next}`"));
                 Ok(())
             }
@@ -182,7 +199,7 @@ impl Command {
             Self::Upgrade(command) => Box::pin(command.run(global)).await,
             Self::Down(command) => Box::pin(command.run(global)).await,
             Self::Status => Box::pin(cluster::status(global)).await,
-            Self::Schema => output::json(&ProjectFile::schema()),
+            Self::Schema => output::json(&provider::project_schema()),
             Self::Man { dir } => {
                 files::create_dir(&dir)?;
                 let mut command = Arguments::command().disable_help_subcommand(true);

@@ -8,9 +8,7 @@ use super::table::{Room, table};
 use super::targets::TargetFlags;
 use crate::error::Result;
 use crate::image;
-use crate::model::Name;
-use crate::project::GlanceFormat;
-use crate::publish::{self, Naming, Options, Row, TargetOverrides};
+use crate::publish::{self, Naming, Options, Row};
 
 /// Put images in Hetzner, Proxmox and OpenStack, unless they are there already
 #[derive(Args)]
@@ -37,22 +35,7 @@ pub struct Command {
     #[command(flatten)]
     image: ImageFlags,
     #[command(flatten)]
-    targets: TargetFlags,
-    /// On Proxmox, also make a VM template
-    #[arg(long)]
-    template: bool,
-    /// The storage for a template's disks [default: the only one that takes disks]
-    #[arg(long, value_name = "STORAGE")]
-    proxmox_storage: Option<Name>,
-    /// The format to send to OpenStack [default: qcow2]
-    #[arg(long, value_name = "FORMAT")]
-    os_format: Option<GlanceFormat>,
-    /// Order Hetzner's temporary server only here; repeatable
-    #[arg(long, value_name = "LOCATION", value_delimiter = ',')]
-    hetzner_location: Vec<String>,
-    /// Order Hetzner's temporary server only of this type; repeatable
-    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
-    hetzner_server_type: Vec<String>,
+    targets: TargetFlags<true>,
     #[command(flatten)]
     network: NetworkFlags,
 }
@@ -66,17 +49,9 @@ impl Command {
         {
             return Err(publish::no_target());
         }
-        let flags = TargetOverrides {
-            locations: self.hetzner_location,
-            server_types: self.hetzner_server_type,
-            storage: self.proxmox_storage,
-            template: self.template,
-            format: self.os_format,
-            ..self.targets.overrides()
-        };
         let definitions =
             image::select(project.as_ref(), &self.image.names, &self.image.overrides()?);
-        let targets = publish::select(project.as_ref(), &self.targets.to, &flags);
+        let targets = publish::select(project.as_ref(), &self.targets.to, &self.targets.providers);
         let (definitions, targets) = crate::error::both(definitions, targets)?;
         let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let (labels, moved_labels) =

@@ -130,7 +130,7 @@ fn announce(global: &Global, server: &Server) -> Result<()> {
     let (endpoint, site) = (server.endpoint(), server.site());
     for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
         let text = format!(
-            "{}\n  SMBIOS serial  {}\n  on Proxmox     {}\n",
+            "{}\n  SMBIOS serial  {}\n  set it with    {}\n",
             seed.machine_id, seed.serial, seed.qm
         );
         let Seed { machine_id: MachineId { node, mac }, url, serial, qm } = seed;

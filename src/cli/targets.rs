@@ -1,48 +1,54 @@
-//! The flags that choose targets and say how to reach them.
+//! The flags that choose targets, and those that providers add.
 
-use std::path::PathBuf;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use clap::Args;
+use crate::provider::{self, Flags, ImageCommand};
+use crate::publish;
 
-use crate::model::{CertificatePin, Name};
-use crate::publish::TargetOverrides;
+const HEADING: &str = "Targets";
 
-#[derive(Args)]
-#[command(next_help_heading = "Targets")]
-pub struct TargetFlags {
-    /// hetzner, proxmox, openstack or one of the project's targets; repeatable [default: all of the project's]
-    #[arg(long, value_name = "TARGET", value_delimiter = ',')]
+/// These flags depend on the list of providers, so they cannot be derived.
+pub struct TargetFlags<const IS_PUBLISH: bool> {
     pub to: Vec<String>,
-    /// Trust this CA: a copy of /etc/pve/pve-root-ca.pem
-    #[arg(long, value_name = "FILE", conflicts_with = "proxmox_fingerprint")]
-    proxmox_ca: Option<PathBuf>,
-    /// Trust the certificate with this SHA-256 fingerprint
-    #[arg(long, value_name = "SHA256")]
-    proxmox_fingerprint: Option<CertificatePin>,
-    /// Work on this host only; repeatable [default: all]
-    #[arg(long, value_name = "HOST", value_delimiter = ',')]
-    proxmox_host: Vec<Name>,
-    /// The storage that holds images [default: local]
-    #[arg(long, value_name = "STORAGE")]
-    proxmox_import_storage: Option<Name>,
-    /// The cloud in clouds.yaml [env: OS_CLOUD]
-    #[arg(long, value_name = "NAME")]
-    os_cloud: Option<String>,
-    /// An OpenStack region; repeatable [env: OS_REGION_NAME]
-    #[arg(long, value_name = "REGION", value_delimiter = ',', alias = "os-region-name")]
-    os_region: Vec<String>,
+    pub providers: Flags,
 }
 
-impl TargetFlags {
-    pub fn overrides(&self) -> TargetOverrides {
-        TargetOverrides {
-            ca: self.proxmox_ca.clone(),
-            fingerprint: self.proxmox_fingerprint,
-            hosts: self.proxmox_host.clone(),
-            import_storage: self.proxmox_import_storage.clone(),
-            cloud: self.os_cloud.clone(),
-            regions: self.os_region.clone(),
-            ..TargetOverrides::default()
-        }
+impl<const IS_PUBLISH: bool> TargetFlags<IS_PUBLISH> {
+    const COMMAND: ImageCommand =
+        if IS_PUBLISH { ImageCommand::Publish } else { ImageCommand::Images };
+}
+
+impl<const IS_PUBLISH: bool> Args for TargetFlags<IS_PUBLISH> {
+    fn augment_args(command: Command) -> Command {
+        let help = format!(
+            "{} or one of the project's targets; repeatable [default: all of the project's]",
+            publish::bare_types().join(", ")
+        );
+        let to = Arg::new("to")
+            .long("to")
+            .value_name("TARGET")
+            .value_delimiter(',')
+            .action(ArgAction::Append)
+            .help(help);
+        let own =
+            provider::TYPES.iter().flat_map(|provider_type| provider_type.flags(Self::COMMAND));
+        command.args(
+            [to].into_iter().chain(own).map(|arg| arg.help_heading(HEADING).display_order(None)),
+        )
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const IS_PUBLISH: bool> FromArgMatches for TargetFlags<IS_PUBLISH> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let to = matches.get_many("to").into_iter().flatten().cloned().collect();
+        Ok(Self { to, providers: Flags::new(Self::COMMAND, matches.clone()) })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
 }

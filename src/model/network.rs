@@ -183,6 +183,11 @@ spelled_as_text!(Address, {"type": "string"});
 pub struct Subnet(pub ipnet::IpNet);
 
 impl Subnet {
+    /// For constants.
+    pub const fn ipv4([a, b, c, d]: [u8; 4], prefix: u8) -> Self {
+        Self(ipnet::IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, d)), prefix))
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.0.contains(&other.0) || other.0.contains(&self.0)
     }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::MachineSpec;
 use super::one_or_many::OneOrMany;
+use super::provider_keys::MachineSection;
 use super::text_or::TextOr;
 use crate::model::{
     Address, AddressRange, Host, KubernetesVersion, Mac, Name, NodeName, Subnet, Taint,
@@ -110,6 +110,15 @@ pub struct EndpointSpec {
     pub host: Option<Host>,
 }
 
+impl EndpointSpec {
+    /// How many of the kinds of endpoint that a cloud creates are set.
+    pub fn created_kinds(&self) -> usize {
+        let kinds =
+            [self.load_balancer.is_some(), self.floating_ip.is_some(), self.alias_ip.is_some()];
+        kinds.into_iter().filter(|is_set| *is_set).count()
+    }
+}
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NetworkSpec {
@@ -175,7 +184,9 @@ pub struct PoolSpec {
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
-    pub machine: MachineSpec,
+    /// What the machines are made of. The keys depend on the type of the target.
+    #[serde(rename = "machine")]
+    _machine: MachineSection,
     /// How many nodes to make on each Proxmox host or in each Hetzner location.
     pub count: BTreeMap<Name, u32>,
     /// Addresses for the nodes that have none, such as 192.0.2.50-192.0.2.69.
@@ -191,7 +202,9 @@ pub struct NodeSpec {
     pub host: Option<Name>,
     /// The Hetzner location that its server is made in.
     pub location: Option<Name>,
-    pub machine: MachineSpec,
+    /// What the machines are made of. The keys depend on the type of the target.
+    #[serde(rename = "machine")]
+    _machine: MachineSection,
     /// A static address to give the node.
     pub ip: Option<IpAddr>,
     /// HOST or HOST:PORT, where its Talos API is dialled under DHCP or behind NAT.

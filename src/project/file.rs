@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::one_or_many::OneOrMany;
-use super::{ClusterSpec, ServeSpec, TargetSpec};
+use super::{ClusterSpec, ServeSpec, TargetSection};
 use crate::model::{Arch, ByteSize, Format, Name, Platform, VersionRequest};
 
 /// A talosimg project.
@@ -29,7 +29,7 @@ pub struct ProjectFile {
     images: BTreeMap<Name, ImageSpec>,
     /// Where images are published and machines come from, by name.
     #[serde(default)]
-    pub targets: BTreeMap<Name, TargetSpec>,
+    pub targets: BTreeMap<Name, TargetSection>,
     pub serve: Option<ServeSpec>,
     pub cluster: Option<ClusterSpec>,
 }
@@ -88,10 +88,5 @@ impl ProjectFile {
             releases.extend(requests.map(|request| (name.clone(), request)));
         }
         releases
-    }
-
-    pub fn schema() -> serde_json::Value {
-        let settings = schemars::generate::SchemaSettings::draft07();
-        settings.into_generator().into_root_schema_for::<Self>().into()
     }
 }

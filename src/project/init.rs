@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
-use super::{FILE_NAME, ProjectFile};
+use super::FILE_NAME;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
 use crate::progress;
@@ -13,34 +13,29 @@ use crate::progress;
 const SCHEMA: &str = "talosimg.schema.json";
 const IGNORED: &str = include_str!("../../images/projects/gitignore");
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Starter {
-    /// Images only, with no cluster
-    Images,
-    /// A cluster of machines that are already booted
-    Existing,
-    /// A cluster of machines that boot from the network
-    Metal,
-    /// A cluster of Proxmox VMs
-    Proxmox,
-    /// A cluster on Hetzner Cloud
-    Hetzner,
+/// A project file that `init --for NAME` writes.
+#[derive(Clone, Copy)]
+pub struct Starter {
+    pub name: &'static str,
+    /// One line for `init --help`.
+    pub about: &'static str,
+    pub text: &'static str,
 }
 
+pub const IMAGES_STARTER: Starter = Starter {
+    name: "images",
+    about: "Images only, with no cluster",
+    text: include_str!("../../images/projects/images.yaml"),
+};
+
 /// Writes a starter project and returns the files that it made.
-pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
+pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Result<Vec<PathBuf>> {
     let project = dir.join(FILE_NAME);
     if fs::symlink_metadata(&project).is_ok() {
         return Err(Error::input(format!("{} already exists", project.display()))
             .hint("edit it, or name another folder"));
     }
-    let text = match starter {
-        Starter::Images => include_str!("../../images/projects/images.yaml"),
-        Starter::Existing => include_str!("../../images/projects/existing.yaml"),
-        Starter::Metal => include_str!("../../images/projects/metal.yaml"),
-        Starter::Proxmox => include_str!("../../images/projects/proxmox.yaml"),
-        Starter::Hetzner => include_str!("../../images/projects/hetzner.yaml"),
-    };
+    let text = starter.text;
     files::write(
         &project,
         format!("# yaml-language-server: $schema={SCHEMA}\n{text}").as_bytes(),
@@ -49,7 +44,7 @@ pub fn init(dir: &Path, starter: Starter) -> Result<Vec<PathBuf>> {
     let mut written = vec![project];
     let schema = dir.join(SCHEMA);
     if fs::symlink_metadata(&schema).is_err() {
-        files::write(&schema, format!("{:#}\n", ProjectFile::schema()).as_bytes(), Access::Umask)?;
+        files::write(&schema, format!("{json_schema:#}\n").as_bytes(), Access::Umask)?;
         written.push(schema);
     }
 

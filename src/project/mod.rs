@@ -4,10 +4,9 @@ mod cluster;
 mod file;
 mod init;
 mod lock;
-mod machine;
 mod one_or_many;
+mod provider_keys;
 mod serve;
-mod target;
 mod text_or;
 
 use std::fmt::Display;
@@ -15,17 +14,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use self::cluster::{
-    AddonSpec, BalancerSpec, ClusterSpec, Cni, EndpointSpec, InstallDisk, NodeSpec, PoolSpec, Role,
+    AddonSpec, BalancerSpec, ClusterSpec, Cni, EndpointSpec, InstallDisk, NetworkSpec, NodeSpec,
+    PoolSpec, Role,
 };
 pub use self::file::{ImageSpec, ProjectFile};
-pub use self::init::{Starter, ignore_secrets, init};
+pub use self::init::{IMAGES_STARTER, Starter, ignore_secrets, init};
 pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
-pub use self::machine::{BootMode, Firmware, MachineSpec, NicSpec};
+pub use self::one_or_many::OneOrMany;
+pub use self::provider_keys::{MachineSection, TargetSection};
 pub use self::serve::{DhcpMode, ServeSpec};
-pub use self::target::{
-    BuilderSpec, GlanceFormat, HetznerSpec, OpenStackSpec, Protocol, ProxmoxSpec, RescueSpec,
-    TargetSpec, Visibility,
-};
 pub use self::text_or::TextOr;
 use crate::error::{Error, IoContext, Result};
 use crate::files;

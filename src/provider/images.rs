@@ -7,15 +7,42 @@ use async_trait::async_trait;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::{Builders, ImageId};
-use crate::error::Result;
+use super::ImageId;
+use crate::error::{Error, Result};
 use crate::image::build::Payload;
 use crate::image::schematic::Schematic;
-use crate::model::{Arch, Format};
+use crate::model::{Arch, Format, Name, Platform};
 use crate::progress::Task;
 
 /// How long a run may hold something temporary. After that, any run may remove it.
 pub const EXPIRY: Duration = Duration::from_secs(2 * 3600);
+
+pub trait ImageProvider {
+    /// Reads the target's credentials. It sends nothing yet.
+    fn account(&self, scope: &ImageScope) -> Result<Box<dyn ImageAccount>>;
+}
+
+/// Why a run wants the target's images.
+pub enum ImageScope {
+    /// For `publish` and `images`, which follow the target's keys and flags.
+    AsConfigured,
+    /// For `up`, which needs an image only where it creates machines, and makes no templates.
+    ForMachinesAt(Vec<Name>),
+}
+
+/// A target whose credentials have been read.
+#[async_trait(?Send)]
+pub trait ImageAccount {
+    /// The Talos platform of the target's images, and the format in which they are uploaded.
+    fn takes(&self) -> (Platform, Format);
+
+    /// Refuses a name or labels that the cloud would refuse.
+    fn check_naming(&self, naming: &Relabel) -> Result<()>;
+
+    /// Finds the target's locations, and changes nothing. With `all_stores`, it includes every store
+    /// that may hold an image of ours, and not only those that `publish` would use.
+    async fn connect(&self, all_stores: bool) -> Result<ImageLocations>;
+}
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -40,6 +67,7 @@ impl Kind {
 }
 
 /// An image to be made.
+#[derive(Clone)]
 pub struct DesiredImage {
     pub identity: ImageId,
     pub has_guest_agent: bool,
@@ -138,8 +166,26 @@ pub trait ImageStore {
 
     async fn delete(&self, image: &PublishedImage) -> Result<Deletion>;
 
-    /// None if the store borrows nothing to make an image.
-    fn builders(&self) -> Option<Builders<'_>>;
+    /// The temporary resources that a killed run has left, and that are past their expiry.
+    async fn expired(&self) -> Result<Vec<TemporaryResource>>;
+
+    /// Deletes one of those that [`Self::expired`] has returned.
+    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()>;
+}
+
+/// Something that a store creates only to make an image, such as a server or an uploaded object.
+#[derive(Clone, Serialize)]
+pub struct TemporaryResource {
+    pub kind: &'static str,
+    pub id: String,
+    pub name: String,
+}
+
+impl TemporaryResource {
+    /// The error of a store that is asked to delete a kind of resource that it never creates.
+    pub fn not_found(&self) -> Error {
+        Error::failed(format!("the target has no temporary {} {}", self.kind, self.name))
+    }
 }
 
 pub enum Deletion {

@@ -1,15 +1,18 @@
-//! The second role of a cloud: a source of machines.
+//! The role of a target as a source of machines.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
 use ipnet::IpNet;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::addons::{AddonContext, AddonValues};
 use super::{DesiredImage, ImageId};
-use crate::error::Result;
-use crate::model::{Digest, Host, Mac, Name, NodeName, Subject};
-use crate::project::{EndpointSpec, MachineSpec, Role};
+use crate::error::{self, Result};
+use crate::model::{Digest, Host, Mac, Name, NodeName, Subject, Subnet};
+use crate::project::{EndpointSpec, Project, Role};
+use crate::yaml::Document;
 
 /// The cluster whose marks a resource must carry to be ours.
 #[derive(Clone)]
@@ -38,16 +41,84 @@ impl Owner {
     }
 }
 
-/// All that one target should hold.
-pub struct DesiredTarget {
-    pub machines: Vec<DesiredMachine>,
+/// The `machine` keys of a pool and of one of its nodes, which only the provider can decode.
+#[derive(Clone, Default)]
+pub struct MachineKeys {
+    pool: Option<Document>,
+    node: Option<Document>,
+}
+
+impl MachineKeys {
+    pub fn of(project: &Project, pool: &Name, node: Option<&NodeName>) -> Self {
+        let below_pool = |path: &[&str]| {
+            project.document.child(&[&["cluster", "pools", pool.as_ref()], path].concat())
+        };
+        Self {
+            pool: below_pool(&["machine"]),
+            node: node.and_then(|node| below_pool(&["nodes", node.as_ref(), "machine"])),
+        }
+    }
+
+    /// Returns the pool's keys, and then the node's.
+    pub fn decode<T: DeserializeOwned + Default>(&self) -> Result<[T; 2]> {
+        let decode =
+            |keys: &Option<Document>| keys.as_ref().map_or(Ok(T::default()), Document::decode);
+        Ok([decode(&self.pool)?, decode(&self.node)?])
+    }
+
+    /// A key that has no value counts as absent.
+    pub fn is_empty(&self) -> Result<bool> {
+        let levels: [BTreeMap<String, Option<IgnoredAny>>; 2] = self.decode()?;
+        Ok(levels.iter().flat_map(BTreeMap::values).all(Option::is_none))
+    }
+}
+
+/// All that one target should hold. A provider turns `Spec` into its own type with [`Self::decode`].
+pub struct DesiredTarget<Spec = MachineKeys> {
+    pub machines: Vec<DesiredMachine<Spec>>,
     pub network: Network,
+}
+
+impl DesiredTarget {
+    pub fn decode<Spec>(
+        &self,
+        spec_of: impl Fn(&MachineKeys) -> Result<Spec>,
+    ) -> Result<DesiredTarget<Spec>> {
+        let machines = self.machines.iter().cloned().map(|machine| {
+            let DesiredMachine {
+                name,
+                pool,
+                role,
+                place,
+                spec,
+                address,
+                images,
+                seed,
+                is_configured,
+                is_replaced,
+            } = machine;
+            let spec = spec_of(&spec)?;
+            Ok(DesiredMachine {
+                name,
+                pool,
+                role,
+                place,
+                spec,
+                address,
+                images,
+                seed,
+                is_configured,
+                is_replaced,
+            })
+        });
+        Ok(DesiredTarget { machines: error::all(machines)?, network: self.network.clone() })
+    }
 }
 
 #[derive(Clone)]
 pub struct Network {
-    /// It encloses `nodes`, where the cloud makes the network.
-    pub range: IpNet,
+    /// The project's `network.range`, which encloses `nodes`.
+    pub range: Option<Subnet>,
     pub nodes: Option<IpNet>,
     pub gateway: Option<IpAddr>,
     pub dns: Vec<IpAddr>,
@@ -56,15 +127,14 @@ pub struct Network {
     pub shared_address: Option<IpAddr>,
 }
 
-pub struct DesiredMachine {
+#[derive(Clone)]
+pub struct DesiredMachine<Spec = MachineKeys> {
     pub name: NodeName,
     pub pool: Name,
     pub role: Role,
     /// A host or a location.
     pub place: Name,
-    pub spec: MachineSpec,
-    /// Whether `vmid` is the node's own, and not the lowest for its pool.
-    pub has_own_id: bool,
+    pub spec: Spec,
     pub address: Option<IpNet>,
     /// One for each architecture that its image has.
     pub images: Vec<DesiredImage>,
@@ -171,46 +241,65 @@ impl TargetPlan {
     }
 }
 
-/// What one target held of a cluster when it was observed.
+#[async_trait(?Send)]
+pub trait MachineProvider {
+    /// Fails if the keys are not this provider's.
+    fn check_keys(&self, keys: &MachineKeys) -> Result<()>;
+
+    /// It is asked about every preset of a cluster that has nodes on the target, so that it can
+    /// also adapt general presets such as Cilium. It contacts no cloud.
+    fn addon_values(&self, preset: &str, context: &AddonContext) -> Result<AddonValues>;
+
+    /// Lists what the target holds of the cluster, and changes nothing. `nodes` are the names of
+    /// all of the project's nodes.
+    async fn observe(&self, owner: &Owner, nodes: &[NodeName]) -> Result<Box<dyn Inventory>>;
+}
+
+/// Values that only the cloud knows and that go into configs, such as an endpoint's address. The
+/// lock keeps them, so that `render` needs no cloud.
+pub type Outputs = BTreeMap<String, String>;
+
+/// What one target held of a cluster when it was observed, as plain data.
+pub struct TargetState {
+    pub machines: Vec<Machine>,
+    /// The kind and name of each of our resources that is not a machine.
+    pub shared: Vec<(&'static str, String)>,
+    pub outputs: Outputs,
+    /// An `Err` says why the target may hold machines of ours that were not seen.
+    pub completeness: Result<()>,
+    /// How many machines belong to a cluster that has our name and other secrets.
+    pub name_conflicts: usize,
+    /// The machines of clusters that have our secrets and another name, each with that name.
+    pub sharing_secrets: Vec<(String, Machine)>,
+}
+
+/// One listing of one target. Its methods act on that listing, and do not list again.
 #[async_trait(?Send)]
 pub trait Inventory {
-    fn machines(&self) -> Vec<Machine>;
+    fn state(&self) -> TargetState;
 
-    /// How many machines are of a cluster with our name and other secrets.
-    fn name_conflicts(&self) -> usize;
+    /// Compares the listing with `desired`. It does no I/O.
+    fn plan(&self, desired: &DesiredTarget) -> Result<TargetPlan>;
 
-    /// The machines of clusters with our secrets and another name, each with that name.
-    fn sharing_secrets(&self) -> Vec<(String, Machine)>;
+    /// Reports what is sure to stop the plan, such as missing rights. It changes nothing.
+    async fn check(&self, desired: &DesiredTarget) -> Result<()>;
 
-    /// Fails if there may be machines that were not seen.
-    fn is_complete(&self) -> Result<()>;
+    /// Makes every change of the plan except the restarts. One failure does not stop the others.
+    async fn apply(&self, desired: &DesiredTarget) -> Result<()>;
 
-    /// Values of the cloud's that go into machine configs.
-    fn outputs(&self) -> BTreeMap<String, String>;
+    /// Makes the restart that the plan has for this node. The rolling engine decides when.
+    async fn restart(&self, desired: &DesiredTarget, node: &NodeName) -> Result<()>;
 
-    /// The kind and name of all that is ours and no machine.
-    fn shared(&self) -> Vec<(&'static str, String)>;
-
-    /// No I/O.
-    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan>;
-
-    /// Reports what is sure to stop the plan, and changes nothing.
-    async fn check(&self, order: &DesiredTarget) -> Result<()>;
-
-    /// Does every job but the restarts. One failure does not stop the others.
-    async fn apply(&self, order: &DesiredTarget) -> Result<()>;
-
-    async fn restart(&self, order: &DesiredTarget, node: &NodeName) -> Result<()>;
-
-    /// Reports what is sure to stop the destruction of these.
+    /// Reports what is sure to stop [`Self::destroy`]. It changes nothing.
     async fn check_destroy(&self, machines: &[Machine]) -> Result<()>;
 
     async fn destroy(&self, machines: &[Machine]) -> Result<()>;
 
-    /// Reports what is sure to stop [`Inventory::dismantle`]. No I/O.
+    /// Reports what is sure to stop [`Self::destroy_shared`]. It does no I/O.
     fn check_destroy_shared(&self) -> Result<()>;
 
-    /// Removes what the machines shared, and returns what controllers in the cluster may have left.
+    /// Deletes the resources that the machines shared. Returns what controllers in the cluster may
+    /// have created, which is left and still billed.
     async fn destroy_shared(&self) -> Result<Vec<String>>;
 }
 

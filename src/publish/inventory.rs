@@ -3,7 +3,7 @@
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::target::{self, Place, Target};
+use super::target::{self, ImageTarget, Place};
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, SchematicId, TalosVersion};
@@ -27,7 +27,7 @@ pub struct Entry {
 
 /// A store whose whole listing is known, newest first.
 pub struct StoreContents<'a> {
-    pub target: &'a Target,
+    pub target: &'a ImageTarget,
     pub store: &'a dyn ImageStore,
     pub images: Vec<PublishedImage>,
 }
@@ -35,7 +35,7 @@ pub struct StoreContents<'a> {
 pub struct ImageStores<'a>(Vec<Place<'a>>);
 
 impl<'a> ImageStores<'a> {
-    pub async fn connect(targets: &'a [Target]) -> Self {
+    pub async fn connect(targets: &'a [ImageTarget]) -> Self {
         Self(target::connect(targets, true).await)
     }
 
@@ -85,7 +85,7 @@ impl StoreContents<'_> {
     }
 }
 
-pub async fn list(targets: &[Target]) -> (Vec<Entry>, Result<()>) {
+pub async fn list(targets: &[ImageTarget]) -> (Vec<Entry>, Result<()>) {
     let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
     let holdings = inventory.holdings(&mut problems).await;
     let entries =

@@ -9,4 +9,4 @@ mod target;
 
 pub use self::naming::Naming;
 pub use self::run::{Options, Row, Status, publish};
-pub use self::target::{Target, TargetOverrides, no_target, place_name, select};
+pub use self::target::{ImageTarget, bare_types, no_target, place_name, select};

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::inventory::{Entry, ImageStores, StoreContents};
 use super::naming::HELD;
-use super::target::Target;
+use super::target::ImageTarget;
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, Format, SchematicId};
 use crate::project::Lock;
-use crate::provider::{Contents, Deletion, Leftover, Operation, PublishedImage, State};
+use crate::provider::{Contents, Deletion, Operation, PublishedImage, State, TemporaryResource};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +36,7 @@ pub struct PruneDecision {
 pub struct Swept {
     pub target: String,
     #[serde(flatten)]
-    pub leftover: Leftover,
+    pub leftover: TemporaryResource,
     pub status: Status,
 }
 
@@ -105,7 +105,7 @@ fn judge(
 struct PrunePlan<'a> {
     holding: &'a StoreContents<'a>,
     images: Vec<(&'a PublishedImage, Status, &'static str)>,
-    leftovers: Vec<(Leftover, Status)>,
+    leftovers: Vec<(TemporaryResource, Status)>,
 }
 
 impl<'a> PrunePlan<'a> {
@@ -123,22 +123,17 @@ impl<'a> PrunePlan<'a> {
         if images.iter().any(|(_, status, _)| *status == Status::Planned) {
             store.check(Operation::Delete).await?;
         }
-        let expired = match store.builders() {
-            Some(builders) => builders.expired().await?,
-            None => Vec::new(),
-        };
+        let expired = store.expired().await?;
         let leftovers = expired.into_iter().map(|leftover| (leftover, Status::Planned)).collect();
         Ok(Self { holding, images, leftovers })
     }
 
     async fn carry_out(&mut self) -> Result<()> {
         let (store, mut problems) = (self.holding.store, Problems::default());
-        if let Some(builders) = store.builders() {
-            for (leftover, status) in &mut self.leftovers {
-                *status = problems
-                    .keep(builders.remove(leftover).await)
-                    .map_or(Status::Failed, |()| Status::Deleted);
-            }
+        for (leftover, status) in &mut self.leftovers {
+            *status = problems
+                .keep(store.delete_expired(leftover).await)
+                .map_or(Status::Failed, |()| Status::Deleted);
         }
         for (image, status, reason) in
             self.images.iter_mut().filter(|(_, status, _)| *status == Status::Planned)
@@ -171,7 +166,7 @@ fn report(sentences: &[PrunePlan]) -> Report {
 
 /// Deletes only if `approve`, shown the plan, says so.
 pub async fn prune(
-    targets: &[Target],
+    targets: &[ImageTarget],
     keep: usize,
     lock: &Lock,
     approve: impl AsyncFnOnce(&Report) -> Result<bool>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Options;
 use super::naming::Named;
-use super::target::Target;
+use super::target::ImageTarget;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
 use crate::image::{Definition, Fetcher, LockEntries, PostPolicy, local};
@@ -35,7 +35,7 @@ impl PublishRequest {
     pub async fn gather(
         fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
-        targets: &[Target],
+        targets: &[ImageTarget],
         options: &Options,
     ) -> Result<Self> {
         let (mut request, mut problems) = (Self::default(), Problems::default());
@@ -49,10 +49,10 @@ impl PublishRequest {
         &mut self,
         fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
-        target: &Target,
+        target: &ImageTarget,
         Options { naming, dry_run, .. }: &Options,
     ) -> Result<()> {
-        let (platform, format) = target.cloud.takes();
+        let (platform, format) = target.account.takes();
         let for_target = |definition: &Definition| Definition {
             platforms: vec![platform],
             formats: vec![format],
@@ -73,7 +73,7 @@ impl PublishRequest {
                 continue;
             }
             let named = naming.fill(&desired.identity)?;
-            target.cloud.check_naming(&named.all)?;
+            target.account.check_naming(&named.all)?;
             let local_digest = job.asset().is_none().then(|| desired.identity.digest());
             let key = (desired.identity.clone(), format!("{platform} {format}"));
             let payload = self

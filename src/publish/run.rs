@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::naming::Naming;
 use super::request::{Item, PublishRequest};
-use super::target::{self, Place, Target};
+use super::target::{self, ImageTarget, Place};
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{self, Job};
@@ -98,7 +98,7 @@ struct Run<'a> {
 pub async fn publish(
     fetcher: &Arc<Fetcher>,
     definitions: &[Definition],
-    targets: &[Target],
+    targets: &[ImageTarget],
     options: &Options,
 ) -> Result<(Vec<Row>, Result<()>)> {
     // Builders and half-made images must be deleted even if the caller is told to stop.
@@ -159,17 +159,15 @@ pub async fn publish(
 }
 
 /// What a killed run left is billed, so every run looks for it. A failure here stops nothing.
-async fn sweep(target: &Target, shelf: &StoreListing<'_>) {
+async fn sweep(target: &ImageTarget, shelf: &StoreListing<'_>) {
     let (store, mut problems) = (shelf.store, Problems::default());
     let place = target::place_name(&target.name, Some(&store.location()));
-    if let Some(builders) = store.builders() {
-        for leftover in problems.keep(builders.expired().await).unwrap_or_default() {
-            if problems.keep(builders.remove(&leftover).await).is_some() {
-                progress::note(format_args!(
-                    "{place}: deleted the expired {} {}",
-                    leftover.kind, leftover.name
-                ));
-            }
+    for leftover in problems.keep(store.expired().await).unwrap_or_default() {
+        if problems.keep(store.delete_expired(&leftover).await).is_some() {
+            progress::note(format_args!(
+                "{place}: deleted the expired {} {}",
+                leftover.kind, leftover.name
+            ));
         }
     }
     for image in shelf
@@ -238,7 +236,7 @@ impl Run<'_> {
 
     async fn fill(
         &self,
-        target: &Target,
+        target: &ImageTarget,
         shelf: &StoreListing<'_>,
         item: &Item,
         mut row: Row,

@@ -134,6 +134,14 @@ impl Document {
         self.find(path).map(|(_, node)| Self { source: self.source.clone(), root: node.clone() })
     }
 
+    /// The same map without that key.
+    pub fn without(mut self, key: &str) -> Self {
+        if let Content::Map(entries) = &mut self.root.content {
+            entries.retain(|(own, _)| own.text() != Some(key));
+        }
+        self
+    }
+
     /// The text and location of each item of the list at `path`.
     pub fn locate_items(&self, path: &[&str]) -> Vec<(String, Location)> {
         self.items(path)

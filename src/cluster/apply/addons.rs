@@ -23,7 +23,7 @@ impl Run<'_> {
             context: &context,
             cluster_id: &cluster_id,
         };
-        for release in self.desired.releases.iter().filter(|release| release.is_early == early) {
+        for release in self.desired.releases.iter().filter(|release| release.is_early() == early) {
             let mut deadline = Deadline::after(self.timeout, "").longest_pause(LONGEST_PAUSE);
             loop {
                 let last = match kubernetes.ready().await {

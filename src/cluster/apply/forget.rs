@@ -20,7 +20,7 @@ pub fn endpoint(project: &Project, target: &Name) -> Result<()> {
 /// Forgets a target that is empty now. A target that a pool still uses stays in the lock, so that
 /// `up --locked` can run again.
 pub fn target(project: &Project, node_list: &NodeList, target: &Name) -> Result<()> {
-    if node_list.entries.iter().any(|entry| entry.target.is_some_and(|(own, _)| own == target)) {
+    if node_list.entries.iter().any(|entry| entry.is_on(target)) {
         return Ok(());
     }
     let update = project.lock_file().update(|lock| {

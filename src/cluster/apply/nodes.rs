@@ -115,7 +115,7 @@ impl Run<'_> {
             problems.keep(client_configs.merge(&self.talos_endpoints(), &server));
         }
         // A chart that is not a preset may be a network plug-in.
-        let has_only_presets = self.desired.releases.iter().all(|release| release.is_early);
+        let has_only_presets = self.desired.releases.iter().all(|release| release.is_early());
         if !expects_ready && problems.is_empty() && has_only_presets {
             progress::warn(
                 "the nodes stay NotReady until you install a network plug-in, since the cluster \

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::consent::Confirm;
 use super::wait::{StatusLine, Wait, WaitingFor};
-use crate::cluster::desired::{Boot, DesiredCluster, DesiredNode, NodeRef, RunFacts};
+use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef, RunFacts};
 use crate::cluster::load::Loaded;
 use crate::cluster::observe::{Observation, Observer};
 use crate::cluster::observed::Unreachable;
@@ -13,7 +13,7 @@ use crate::cluster::plan::{Action, Plan};
 use crate::cluster::targets::Targets;
 use crate::error::{Error, Result};
 use crate::model::NodeName;
-use crate::provider::ResourceAction;
+use crate::provider::{Boot, ResourceAction};
 
 pub struct Run<'a> {
     pub(super) loaded: &'a Loaded<'a>,

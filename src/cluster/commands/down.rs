@@ -9,8 +9,7 @@ use crate::cluster::apply::teardown::Teardown;
 use crate::cluster::desired::{Allocations, NodeEntry, NodeList};
 use crate::cluster::load::Patches;
 use crate::cluster::observe::{self, Observer};
-use crate::cluster::plan;
-use crate::cluster::plan::Plan;
+use crate::cluster::plan::{self, Plan};
 use crate::cluster::state::{self, State};
 use crate::error::{self, Error, Result};
 use crate::project::Project;
@@ -43,7 +42,7 @@ pub async fn down(
     let (secrets_file, mut allocations) = stages::load_secrets(project).await?;
     let targets = stages::observe_targets(project, &secrets_file, &mut allocations).await?;
     let node_list = NodeList::with_allocations(project, allocations)?;
-    let mut observer = Observer::new(project, &secrets_file.secrets, node_list.front()?)?;
+    let mut observer = Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?;
     if resets && Patches::rename_the_cluster(&node_list).await {
         observer.cluster_name = None;
     }

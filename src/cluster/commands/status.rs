@@ -37,7 +37,7 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
     }
     let node_list = NodeList::with_allocations(project, allocations)?;
     report(
-        &Observer::new(project, &secrets_file.secrets, node_list.front()?)?,
+        &Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?,
         &node_list.node_refs(),
     )
     .await

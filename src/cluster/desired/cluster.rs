@@ -10,8 +10,8 @@ use super::image::Image;
 use super::nodes::NodeRef;
 use crate::model::{Host, Name, NodeName, Subject};
 use crate::netboot::{StaticNetwork, Token};
-use crate::project::{LockedCluster, MachineSpec};
-use crate::provider::{Machine, Network};
+use crate::project::LockedCluster;
+use crate::provider::{Machine, MachineKeys, Network};
 use crate::secret::Secret;
 use crate::talos::Secrets;
 use crate::talos::config::{Cluster, MachineConfig};
@@ -58,8 +58,7 @@ pub struct DesiredNode {
 pub struct MachineRequest {
     pub target: Name,
     pub place: Name,
-    pub spec: MachineSpec,
-    pub has_own_id: bool,
+    pub keys: MachineKeys,
     pub address: Option<IpNet>,
     /// The machine that the target already has for this node.
     pub existing: Option<Machine>,

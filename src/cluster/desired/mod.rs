@@ -14,6 +14,6 @@ mod targets;
 pub use self::addons::Release;
 pub use self::cluster::{DesiredCluster, DesiredNode};
 pub use self::image::Image;
-pub use self::nodes::{Allocations, Boot, NodeEntry, NodeList, NodeRef};
+pub use self::nodes::{Allocations, NodeEntry, NodeList, NodeRef};
 pub use self::sources::Sources;
 pub use self::targets::RunFacts;

@@ -8,14 +8,14 @@ use ipnet::IpNet;
 use super::addons::{self, Addons};
 use super::cluster::{DesiredCluster, DesiredNode, MachineRequest};
 use super::image::Image;
-use super::nodes::{Allocations, Boot, NodeEntry, NodeList};
+use super::nodes::{Allocations, NodeEntry, NodeList};
 use super::settings;
 use crate::error::{self, Error, Result};
 use crate::model::{Host, KubernetesVersion, Minor, Name};
 use crate::netboot::StaticNetwork;
 use crate::progress;
 use crate::project::{Cni, LockedCluster, Project, Role};
-use crate::provider::Network;
+use crate::provider::{Boot, Network};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, MachineConfig, Node};
 use crate::talos::lint::{NodeContext, ProjectContext};
@@ -48,7 +48,7 @@ impl Sources<'_> {
             node_list.allocations.clone();
         let (contract, kubernetes) = (self.contract, self.kubernetes.clone());
         let network = Network {
-            range: node_list.range().0,
+            range: node_list.spec.network.range,
             nodes: cluster.node_subnet.map(|subnet| subnet.0),
             gateway: cluster.gateway,
             dns: cluster.dns.clone(),
@@ -57,7 +57,7 @@ impl Sources<'_> {
         };
 
         Ok(DesiredCluster {
-            user_endpoint: node_list.front()?,
+            user_endpoint: node_list.user_endpoint()?,
             orphan_machines: node_list.orphans(),
             releases: Vec::new(),
             has_cni_addon: self.addons.has("cilium"),
@@ -74,12 +74,12 @@ impl Sources<'_> {
     fn cluster_settings(&self, node_list: &NodeList) -> Result<Cluster> {
         let (spec, network, has_cilium) =
             (node_list.spec, &node_list.spec.network, self.addons.has("cilium"));
-        let fronts = spec
+        let public_names = spec
             .endpoint
             .host
             .clone()
             .into_iter()
-            .chain(node_list.public_endpoint().map(Host::from));
+            .chain(node_list.public_endpoint().ip().map(Host::from));
         Ok(Cluster {
             name: spec.name.clone(),
             contract: self.contract,
@@ -90,7 +90,7 @@ impl Sources<'_> {
                 .sans
                 .iter()
                 .cloned()
-                .chain(fronts.filter(|_| node_list.is_on_hetzner()))
+                .chain(public_names.filter(|_| node_list.private_network().is_some()))
                 .collect(),
             node_subnet: node_list.node_subnet(),
             gateway: network.gateway,
@@ -101,7 +101,7 @@ impl Sources<'_> {
             cni: network.cni.unwrap_or(if has_cilium { Cni::None } else { Cni::Flannel }),
             has_kube_proxy: network.kube_proxy.unwrap_or(!has_cilium),
             has_workers: node_list.entries.iter().any(|entry| entry.pool.role == Role::Worker),
-            has_private_link: node_list.is_on_hetzner(),
+            has_private_link: node_list.private_network().is_some(),
             manifests: self.manifests.clone(),
         })
     }
@@ -112,8 +112,14 @@ impl Sources<'_> {
 
     fn node_settings(&self, node_list: &NodeList, entry: &NodeEntry) -> Result<Node> {
         let mut node = settings::node(node_list, entry, self.image(entry)?)?;
-        if let Some((_, target)) = entry.target.filter(|_| entry.is_on_hetzner()) {
-            node.link = Link::Dhcp(settings::hetzner_links(node_list, target, node.role)?);
+        if let Some(provider) = entry.provider() {
+            let links = provider.dhcp_links(
+                &node_list.spec.endpoint,
+                node_list.target_endpoint().as_ref(),
+                node.role,
+            );
+            let links = links.map_err(|error| error.at(node_list.locate(&["endpoint"])))?;
+            node.link = links.map_or(node.link, Link::Dhcp);
         }
         Ok(node)
     }
@@ -127,15 +133,17 @@ impl Sources<'_> {
             locate: &|path| node_list.locate(path),
             node_count: node_list.entries.len(),
             has_default_subnets: network.pods.0.is_empty() && network.services.0.is_empty(),
-            controller_presets: addons::CONTROLLERS.into(),
+            controller_presets: addons::controller_presets(),
             may_have_approver: self.addons.may_have_approver(),
             encrypted: &self.encrypted,
         };
         let configs = generate::configs(cluster, &contexts, &project, &self.secrets)?;
         let nodes = node_list.entries.iter().zip(contexts).zip(configs);
-        error::all(nodes.map(|((entry, context), config)| {
-            self.desired_node(node_list, cluster, entry, context, config)
-        }))
+        error::all(
+            nodes.map(|((entry, context), config)| {
+                self.desired_node(cluster, entry, context, config)
+            }),
+        )
     }
 
     fn context<'c>(
@@ -146,17 +154,8 @@ impl Sources<'_> {
     ) -> Result<NodeContext<'c>> {
         let image = self.image(entry)?;
         let secureboot = image.variant.secureboot;
-        let missing_tpm = if entry.is_on_hetzner() {
-            Some((
-                "Hetzner's servers have no TPM and take no `secureboot` image",
-                "use a `nodeID`, `kms` or `static` key in place of `tpm`",
-            ))
-        } else {
-            (entry.is_on_proxmox() && !entry.machine.tpm.unwrap_or(secureboot)).then_some((
-                "the VM gets no TPM",
-                "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
-            ))
-        };
+        let missing_tpm =
+            entry.facts.missing_tpm.filter(|tpm| !(tpm.unless_secureboot && secureboot));
         Ok(NodeContext {
             node: self.node_settings(node_list, entry)?,
             patches,
@@ -164,17 +163,15 @@ impl Sources<'_> {
             talos: image.release.version.minor(),
             secureboot,
             extensions: image.official_extensions(self.project),
-            missing_tpm,
+            missing_tpm: missing_tpm.map(|tpm| (tpm.cause, tpm.hint)),
             may_have_controller: self.addons.may_have_controller(entry),
             has_maintenance_address: entry.node.maintenance_address.is_some(),
-            boots_with_ip: entry.ip.is_some()
-                && (entry.is_on_proxmox() || entry.boot() != Boot::Elsewhere),
+            boots_with_ip: entry.ip.is_some() && entry.facts.boots_with_ip,
         })
     }
 
     fn desired_node(
         &self,
-        node_list: &NodeList,
         cluster: &Cluster,
         entry: &NodeEntry,
         NodeContext { node, patches, .. }: NodeContext,
@@ -193,7 +190,7 @@ impl Sources<'_> {
                 image.release.id.0.short(8)
             )),
         }
-        let provision = entry.target.zip(entry.place).filter(|_| entry.has_managed_machine());
+        let placed = entry.target.as_ref().zip(entry.place).filter(|_| entry.has_managed_machine());
         Ok(DesiredNode {
             node_ref: entry.node_ref(),
             pool: entry.pool_name.clone(),
@@ -211,12 +208,11 @@ impl Sources<'_> {
                 Boot::Seed => entry.has_managed_machine() || self.project.file.serve.is_some(),
             },
             names_install_disk: entry.install_disk().is_some() || entry.boot() == Boot::Network,
-            machine: provision.map(|((target, _), place)| MachineRequest {
-                target: target.clone(),
+            machine: placed.map(|(target, place)| MachineRequest {
+                target: target.name.clone(),
                 place: place.clone(),
-                spec: entry.machine.clone(),
-                existing: node_list.allocations.machine(entry).cloned(),
-                has_own_id: entry.node.machine.vmid.is_some(),
+                keys: entry.machine.clone(),
+                existing: entry.existing.clone(),
                 address,
             }),
             image,

@@ -1,15 +1,16 @@
 //! Resolves each pool's image to a Talos version, a schematic id and an installer.
 
-use crate::cluster::desired::Image;
-use crate::cluster::desired::nodes::{pick, pool_machine};
+use crate::cluster::desired::{Image, NodeList};
 use crate::error::{self, Error, Kind, Result};
 use crate::image::factory::Factory;
 use crate::image::{
     self, Definition, Fetcher, LockEntries, Origin, Overrides, PostPolicy, Release, Variant,
 };
-use crate::model::{Name, Platform};
+use crate::model::Name;
 use crate::progress;
-use crate::project::{BootMode, PoolSpec, Project, TargetSpec};
+use crate::project::{PoolSpec, Project};
+use crate::provider::MachineKeys;
+use crate::provider::pick;
 use crate::talos::releases::OLDEST_CONTRACT;
 
 /// How much to ask of the Factory.
@@ -32,31 +33,20 @@ pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
 }
 
 pub async fn resolve_pool(
-    project: &Project,
-    pool: &PoolSpec,
+    NodeList { project, targets, .. }: &NodeList<'_>,
+    (pool_name, pool): (&Name, &PoolSpec),
     fetcher: &Fetcher,
     access: FactoryAccess,
     lock_entries: &mut LockEntries,
 ) -> Result<Image> {
-    let (definition, (target, spec)) = error::both(
-        image_of(project, pool),
-        pick("target", pool.target.as_ref(), &project.file.targets),
-    )?;
+    let (definition, (_, target)) =
+        error::both(image_of(project, pool), pick("target", pool.target.as_ref(), targets))?;
     let Definition { name, origin, arches, secureboot, .. } = definition.clone();
-    let platform = match spec {
-        TargetSpec::Existing(existing) => existing.platform.unwrap_or(Platform::METAL),
-        TargetSpec::Pxe(_) => Platform::METAL,
-        TargetSpec::Proxmox(_) if pool_machine(pool, Some(spec)).boot == Some(BootMode::Pxe) => {
-            Platform::METAL
-        }
-        TargetSpec::Proxmox(_) => Platform::NOCLOUD,
-        TargetSpec::Hetzner(_) => Platform::HCLOUD,
-        TargetSpec::OpenStack(_) => {
-            return Err(Error::input(format!("target `{target}` only takes images")).hint(
-                "machines that are already booted join through a target of `type: existing`",
-            ));
-        }
-    };
+    let nodes = target.provider.nodes().ok_or_else(|| {
+        Error::input(format!("target `{}` only takes images", target.name))
+            .hint("machines that are already booted join through a target of `type: existing`")
+    })?;
+    let platform = nodes.platform(&MachineKeys::of(project, pool_name, None))?;
     let Origin::Factory(order) = origin else {
         let image = name.unwrap_or_else(Name::default_image);
         return Err(Error::input(format!(

@@ -1,7 +1,7 @@
 //! A loaded project: its [`Sources`], and the files and the Factory that a run goes back to.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,15 +14,16 @@ use super::secrets_file::SecretsFile;
 use super::{addons, manifests, versions};
 use crate::cluster::desired::addons::Addons;
 use crate::cluster::desired::{
-    Allocations, DesiredCluster, DesiredNode, Image, NodeEntry, NodeList, Release, Sources,
-    settings,
+    Allocations, DesiredCluster, Image, NodeEntry, NodeList, Release, Sources, settings,
 };
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Fetcher, LockEntries};
 use crate::model::{KubernetesVersion, Minor, Name, TalosVersion};
 use crate::progress;
 use crate::project::Project;
+use crate::provider::{PresetKind, PublicAddress};
 use crate::secret::Secret;
+use crate::talos::config::REGISTER_WITH_FQDN;
 use crate::talos::patch;
 
 pub struct Loaded<'a> {
@@ -114,17 +115,10 @@ impl<'a> Loaded<'a> {
     /// Asks no target, and takes the lock's word for the addresses and outputs of the targets.
     pub fn desire_from_lock(&self) -> Result<DesiredCluster> {
         let (desired, node_list) = self.desire(self.locked_allocations())?;
-        let unknown = [
-            (
-                node_list.has_public_endpoint() && node_list.public_endpoint().is_none(),
-                "the endpoint's public address",
-            ),
-            (
-                node_list.entries.iter().any(|entry| node_list.lacks_region(entry)),
-                "the Proxmox cluster's name, for the region label",
-            ),
-        ];
-        for (_, what) in unknown.into_iter().filter(|(is_unknown, _)| *is_unknown) {
+        let endpoint = (node_list.public_endpoint() == PublicAddress::Pending)
+            .then_some("the endpoint's public address");
+        let of_nodes = node_list.entries.iter().filter_map(|entry| entry.facts.missing_output);
+        for what in endpoint.into_iter().chain(BTreeSet::from_iter(of_nodes)) {
             progress::warn(format_args!(
                 "the configs lack {what}, which `talosimg up` has yet to learn"
             ));
@@ -145,7 +139,7 @@ impl<'a> Loaded<'a> {
             let place = format!("{} on {}", machine.name, machine.place);
             return Err(node_list.project.secrets_used_by(other, place));
         }
-        if node_list.has_public_endpoint() && node_list.public_endpoint().is_none() {
+        if node_list.public_endpoint() == PublicAddress::Pending {
             pins.check_may_add("public address for the endpoint, which is yet to be made")?;
         }
         Ok(())
@@ -159,7 +153,7 @@ impl<'a> Loaded<'a> {
         let (files, read) = addons::read(&self.sources.addons, node_list).await;
         let releases = self.sources.addons.releases(node_list, &desired.cluster, &files);
         let (releases, ()) = error::both(releases, read)?;
-        refuse_unfindable_servers(desired, &releases).map(|()| releases)
+        refuse_unfindable_machines(desired, &releases).map(|()| releases)
     }
 
     /// A node never reports that it could not pull its installer, so the Factory is asked first.
@@ -196,7 +190,8 @@ impl Pools {
             (node_list.project, Problems::default(), BTreeMap::new());
         problems.keep(node_list.check());
         for (name, spec) in &node_list.spec.pools {
-            let image = images::resolve_pool(project, spec, fetcher, access, lock_entries).await;
+            let image =
+                images::resolve_pool(node_list, (name, spec), fetcher, access, lock_entries).await;
             let image =
                 image.map_err(|error| error.at(node_list.locate(&["pools", name.as_ref()])));
             images.extend(problems.keep(image).map(|image| (name.clone(), Rc::new(image))));
@@ -226,21 +221,24 @@ impl Pools {
     }
 }
 
-/// hcloud-ccm looks for a server with the Node's name.
-fn refuse_unfindable_servers(desired: &DesiredCluster, releases: &[Release]) -> Result<()> {
-    if releases.iter().all(|release| release.name() != "hcloud-ccm") {
+/// Some cloud controllers look for a machine that has the Node's name.
+fn refuse_unfindable_machines(desired: &DesiredCluster, releases: &[Release]) -> Result<()> {
+    let finds_by_name = |release: &&Release| {
+        matches!(release.kind, Some(PresetKind::Controller { finds_machines_by_name: true, .. }))
+    };
+    let Some(controller) = releases.iter().find(finds_by_name).map(Release::name) else {
         return Ok(());
-    }
-    let servers = desired.nodes.iter().filter(|node| node.machine.is_some());
-    error::all(servers.map(|DesiredNode { node_ref, config, .. }| {
-        match config.kubernetes_name() {
-        Some(registered) if registered != node_ref.name.as_ref() => Err(Error::input(format!(
-            "{} registers in Kubernetes as {registered}, so hcloud-ccm would not find its server",
-            node_ref.name
+    };
+    let checks = desired.nodes.iter().filter(|node| node.machine.is_some()).map(|node| match node
+        .config
+        .kubernetes_name()
+    {
+        Some(registered) if registered != node.name().as_ref() => Err(Error::input(format!(
+            "{} registers in Kubernetes as {registered}, so {controller} would not find its server",
+            node.name()
         ))
-        .hint("use a name with no dot, or patch `machine.kubelet.registerWithFQDN: true`")),
+        .hint(format!("use a name with no dot, or patch `{REGISTER_WITH_FQDN}: true`"))),
         _ => Ok(()),
-    }
-    }))
-    .map(drop)
+    });
+    error::all(checks).map(drop)
 }

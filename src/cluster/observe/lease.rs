@@ -2,12 +2,13 @@
 
 use super::Observer;
 use super::observer::Observation;
-use crate::cluster::desired::nodes::{Boot, NodeRef};
+use crate::cluster::desired::nodes::NodeRef;
 use crate::cluster::observed::NodeState;
 use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::is_same_host;
 use crate::model::{Address, Host};
+use crate::provider::Boot;
 
 impl Observer {
     /// Where it is dialled once it is configured.

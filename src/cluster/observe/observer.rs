@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use futures_util::future::LocalBoxFuture;
 
 use super::node::{configured, in_maintenance};
-use crate::cluster::desired::{Boot, DesiredCluster, DesiredNode, NodeRef};
+use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef};
 use crate::cluster::observed::{NodeState, Running, Unreachable};
 use crate::cluster::state::State;
 use crate::error::Result;
 use crate::kubernetes::{Kubernetes, is_same_host};
 use crate::model::{Address, Host, NodeName};
 use crate::project::{Project, Role};
-use crate::provider::Machine;
+use crate::provider::{Boot, Machine};
 use crate::talos::api::{Connection, Connector, Contact};
 use crate::talos::{Secrets, diff, identity};
 

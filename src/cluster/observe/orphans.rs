@@ -1,7 +1,7 @@
 //! Finding our nodes that have left the project.
 
 use super::Observer;
-use crate::cluster::desired::nodes::{Boot, NodeList, NodeRef};
+use crate::cluster::desired::nodes::{NodeList, NodeRef};
 use crate::cluster::observed::Removal;
 use crate::cluster::state::{Reach, State};
 use crate::concurrent;
@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::kubernetes::{NodeReport, is_same_host};
 use crate::model::{Address, Host, NodeName};
 use crate::project::Role;
+use crate::provider::Boot;
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";

@@ -2,10 +2,10 @@
 
 use super::{Action, Plan};
 use crate::cluster::desired::DesiredNode;
-use crate::cluster::desired::nodes::Boot;
 use crate::cluster::observed::NodeInfo;
 use crate::error::{Error, Problems, Result};
 use crate::model::Platform;
+use crate::provider::Boot;
 use crate::talos::fit::{disk, links};
 
 pub fn add(plan: &mut Plan, node: &DesiredNode, info: &NodeInfo) -> Result<()> {

@@ -7,6 +7,7 @@ use crate::error::{Error, Problems, Result};
 use crate::kubernetes::{Cordon, NodeReport};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::api::EtcdMember;
+use crate::talos::config::ETCD_IMAGE;
 use crate::talos::diff::{self, Change};
 use crate::talos::{identity, releases};
 
@@ -132,7 +133,7 @@ fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<
         return Err(Error::input(format!(
             "the etcd of Talos {to} cannot read the data of {from}'s"
         ))
-        .hint("see `talosctl etcd downgrade`, or pin `cluster.etcd.image` in a patch"));
+        .hint(format!("see `talosctl etcd downgrade`, or pin `{ETCD_IMAGE}` in a patch")));
     }
     if let Some(from) = from
         && from.minor().1.abs_diff(to.minor().1) > 1

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::machines;
-use crate::cluster::desired::Boot;
 use crate::cluster::load;
 use crate::error::Result;
 use crate::image::bundle::Manifest;
 use crate::image::{self, Fetcher, LockEntries, Overrides};
 use crate::netboot::{BootImageRequest, Loaders};
 use crate::project::Project;
+use crate::provider::Boot;
 
 pub async fn bundle(project: &Project, fetcher: &Arc<Fetcher>) -> Result<Manifest> {
     let (mut requests, mut lock_entries) = (Vec::new(), LockEntries::default());

@@ -2,13 +2,14 @@
 
 use super::machines::{self, ExtraMachines, ServeOptions, ServedMachines};
 use super::server::{self, Serving};
-use crate::cluster::desired::{Boot, DesiredCluster, DesiredNode};
+use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::load::Loaded;
 use crate::cluster::observed::{NodeState, ObservedNodes};
 use crate::cluster::state::{self, State};
 use crate::error::{self, Error, Result};
 use crate::netboot::Seed;
 use crate::progress;
+use crate::provider::Boot;
 
 /// Starts the server if a node is yet to boot. It also starts it for a node that waits at a DHCP
 /// lease, because that node may get another lease with its config. A failure to start for only

@@ -7,8 +7,6 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::cluster::desired::nodes::Boot;
-use crate::cluster::desired::nodes::pick;
 use crate::cluster::desired::{DesiredNode, Image, NodeEntry, NodeList};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{self, Definition, Fetcher, LockEntries, Overrides};
@@ -19,6 +17,8 @@ use crate::netboot::{
 };
 use crate::progress;
 use crate::project::{DhcpMode, Project, ServeSpec};
+use crate::provider::Boot;
+use crate::provider::pick;
 use crate::secret::Secret;
 
 pub struct ServeOptions {

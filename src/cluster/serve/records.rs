@@ -1,13 +1,14 @@
 //! Keeps `.talosimg/` true about which nodes are installed, so that the server never boots one again.
 
 use super::machines;
-use crate::cluster::desired::{Boot, DesiredCluster, DesiredNode, NodeRef};
+use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef};
 use crate::cluster::load::Loaded;
 use crate::cluster::observed::NodeInfo;
 use crate::cluster::state::{Installed, Reach, State};
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
 use crate::project::Project;
+use crate::provider::Boot;
 use crate::{process, suggest};
 
 /// Every command that can write the cluster into the lock calls this. `serve` can then tell a new

@@ -3,11 +3,12 @@
 use std::fs::File;
 
 use super::machines::{self, ServedMachines};
-use crate::cluster::desired::{Boot, DesiredCluster};
+use crate::cluster::desired::DesiredCluster;
 use crate::cluster::load::Loaded;
 use crate::cluster::state::{Served, State};
 use crate::error::{self, Result};
 use crate::netboot::{Event, EventKind, Ports, Server};
+use crate::provider::Boot;
 
 pub struct Serving {
     pub(super) server: Server,

@@ -6,66 +6,78 @@ use std::sync::Arc;
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::MissingImage;
 use crate::concurrent;
-use crate::error::{self, Result};
+use crate::error::Result;
 use crate::image::{Definition, Fetcher};
 use crate::model::Name;
-use crate::project::{Project, TargetSpec};
-use crate::provider::{Cloud, ResourceAction, ResourceChange};
-use crate::publish::{self, Naming, Target};
+use crate::project::Project;
+use crate::provider::{self, Flags, ImageId, ImageScope, ResourceAction, ResourceChange};
+use crate::publish::{self, ImageTarget, Naming};
 
 const UPLOADS_AT_ONCE: usize = 4;
 
-/// Publishes the images that the jobs need, where they are needed. Returns a line for each that is,
-/// or in a dry run would be, uploaded.
+/// One image for one target.
+struct Upload<'a> {
+    target: &'a Name,
+    identity: &'a ImageId,
+    /// Any of the nodes that need the image.
+    node: &'a DesiredNode,
+    places: BTreeSet<Name>,
+}
+
+/// Publishes each image only in the places that need it. Returns the images that it uploaded, or
+/// in a dry run those that it would upload.
 pub async fn publish_images(
     project: &Project,
     fetcher: &Arc<Fetcher>,
     desired: &DesiredCluster,
-    jobs: &[ResourceChange],
+    changes: &[ResourceChange],
     dry_run: bool,
 ) -> Result<Vec<MissingImage>> {
-    let mut batches: Vec<(&Name, &_, &DesiredNode, BTreeSet<Name>)> = Vec::new();
-    for job in jobs.iter().filter(|job| job.action != ResourceAction::Blocked) {
-        let node = desired.nodes.iter().find(|node| job.subject.is_node(node.name()));
-        let Some(((node, provision), (identity, place))) =
-            node.and_then(|node| Some((node, node.machine.as_ref()?))).zip(job.image.as_ref())
-        else {
-            continue;
-        };
-        let place = place.parse::<Name>().ok();
-        match batches
-            .iter_mut()
-            .find(|(target, known, ..)| **target == provision.target && *known == identity)
-        {
-            Some((.., places)) => places.extend(place),
-            None => batches.push((&provision.target, identity, node, place.into_iter().collect())),
-        }
-    }
+    let targets = provider::targets_of(project, &Flags::default())?;
     let options =
         publish::Options { naming: Naming::default(), dry_run, parallel: UPLOADS_AT_ONCE };
-    let results =
-        concurrent::join(batches.into_iter().map(async |(target, identity, node, places)| {
-            let Some(mut spec) = project.file.targets.get(target).cloned() else {
-                return Ok(Vec::new());
-            };
-            if let TargetSpec::Proxmox(spec) = &mut spec {
-                (spec.only_hosts, spec.template) = (places.into_iter().collect(), false);
-            }
-            let targets = [Target {
-                name: target.to_string(),
-                cloud: Cloud::configure(&spec, project.dir())?,
-            }];
+    let results = uploads(desired, changes).into_iter().map(
+        async |Upload { target, identity, node, places }| {
+            let (_, target) = provider::pick("target", Some(target), &targets)?;
+            let targets = [ImageTarget::new(
+                target,
+                &ImageScope::ForMachinesAt(places.into_iter().collect()),
+            )?];
             let images =
                 [Definition { arches: vec![identity.arch], ..node.image.definition.clone() }];
             let (rows, outcome) = publish::publish(fetcher, &images, &targets, &options).await?;
+            outcome?;
             let new = rows.into_iter().filter(|row| row.status != publish::Status::Unchanged);
-            outcome.map(|()| {
-                new.map(|row| MissingImage {
-                    name: identity.title(),
-                    place: publish::place_name(&row.target, row.location.as_deref()),
-                })
-                .collect()
-            })
-        }));
-    Ok(error::all(results.await)?.concat())
+            let places = new.map(|row| publish::place_name(&row.target, row.location.as_deref()));
+            Ok(places
+                .map(|place| MissingImage { name: identity.title(), place })
+                .collect::<Vec<_>>())
+        },
+    );
+    Ok(concurrent::all(results).await?.concat())
+}
+
+fn uploads<'a>(desired: &'a DesiredCluster, changes: &'a [ResourceChange]) -> Vec<Upload<'a>> {
+    let mut uploads: Vec<Upload> = Vec::new();
+    for change in changes.iter().filter(|change| change.action != ResourceAction::Blocked) {
+        let Some(node) = desired.nodes.iter().find(|node| change.subject.is_node(node.name()))
+        else {
+            continue;
+        };
+        let Some((request, (identity, place))) = node.machine.as_ref().zip(change.image.as_ref())
+        else {
+            continue;
+        };
+        let (target, place) = (&request.target, place.parse::<Name>().ok());
+        match uploads
+            .iter_mut()
+            .find(|upload| upload.target == target && upload.identity == identity)
+        {
+            Some(upload) => upload.places.extend(place),
+            None => {
+                uploads.push(Upload { target, identity, node, places: place.into_iter().collect() })
+            }
+        }
+    }
+    uploads
 }

@@ -1,4 +1,6 @@
-//! The machines that `up` makes, on all of the project's targets.
+//! The inventories of all targets that create machines, used as one.
+//!
+//! The observe stage lists and plans through them, and the apply stage changes them.
 
 mod images;
 
@@ -10,13 +12,13 @@ use crate::concurrent;
 use crate::error::{self, Error, Result};
 use crate::model::{Name, NodeName};
 use crate::project::Project;
-use crate::provider::{Cloud, DesiredTarget, Inventory, Machine, Owner, TargetPlan};
+use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
 #[derive(Default)]
 pub struct Targets(pub Vec<(Name, Box<dyn Inventory>)>);
 
 impl Targets {
-    /// Adds what it finds to `known`.
+    /// Lists the targets that may hold machines of ours, and adds what it finds to `allocations`.
     pub async fn observe(
         project: &Project,
         has_new_secrets: bool,
@@ -38,20 +40,18 @@ impl Targets {
         let holds_ours = |name: &Name| {
             node_list.allocations.targets.contains(name) || allocations.targets.contains(name)
         };
-        let targets = project
-            .file
-            .targets
-            .iter()
-            .filter(|(name, spec)| spec.makes_machines() && holds_ours(name));
-        let estates = concurrent::join(targets.map(async |(name, spec)| {
-            let inventory =
-                async { Cloud::configure(spec, project.dir())?.inventory(&owner, &names).await };
-            Ok((name.clone(), inventory.await.map_err(|error: Error| error.context(name))?))
+        let observed = node_list.targets.values().filter(|target| holds_ours(&target.name));
+        let observed =
+            observed.filter_map(|target| Some((&target.name, target.provider.machines()?)));
+        let inventories = concurrent::all(observed.map(async |(name, machines)| {
+            let inventory = machines.observe(&owner, &names).await;
+            Ok((name.clone(), inventory.map_err(|error| error.context(name))?))
         }));
-        let targets = Self(error::all(estates.await)?);
+        let targets = Self(inventories.await?);
         allocations.is_complete = targets.is_complete().is_ok();
         for (target, inventory) in &targets.0 {
-            if has_new_secrets && inventory.name_conflicts() > 0 {
+            let state = inventory.state();
+            if has_new_secrets && state.name_conflicts > 0 {
                 return Err(Error::input(format!(
                     "{target} has machines of a cluster {}, and the project has no secrets",
                     owner.name
@@ -63,33 +63,25 @@ impl Targets {
             }
             allocations
                 .machines
-                .extend(inventory.machines().into_iter().map(|found| (target.clone(), found)));
-            allocations.sharing_secrets.extend(inventory.sharing_secrets());
-            allocations.outputs.retain(|key, _| !key.starts_with(&format!("{target}/")));
-            allocations.outputs.extend(
-                inventory
-                    .outputs()
-                    .into_iter()
-                    .map(|(key, value)| (format!("{target}/{key}"), value)),
-            );
+                .extend(state.machines.into_iter().map(|machine| (target.clone(), machine)));
+            allocations.sharing_secrets.extend(state.sharing_secrets);
+            allocations.replace_outputs(target, state.outputs);
         }
-
         Ok(targets)
     }
 
+    /// Fails if a target may hold machines of ours that were not seen.
     pub fn is_complete(&self) -> Result<()> {
-        error::all(
-            self.0.iter().map(|(name, inventory)| {
-                inventory.is_complete().map_err(|error| error.context(name))
-            }),
-        )
+        error::all(self.0.iter().map(|(name, inventory)| {
+            inventory.state().completeness.map_err(|error| error.context(name))
+        }))
         .map(drop)
     }
 
     /// The target, kind and name of each resource that our machines share.
     pub fn shared(&self) -> Vec<(Name, &'static str, String)> {
         let shared = self.0.iter().flat_map(|(target, inventory)| {
-            inventory.shared().into_iter().map(|(kind, name)| (target.clone(), kind, name))
+            inventory.state().shared.into_iter().map(|(kind, name)| (target.clone(), kind, name))
         });
         shared.collect()
     }
@@ -98,7 +90,7 @@ impl Targets {
         error::all(self.0.iter().map(|(_, inventory)| inventory.check_destroy_shared())).map(drop)
     }
 
-    fn orders<'a>(
+    fn with_desired<'a>(
         &'a self,
         desired: &'a DesiredCluster,
         facts: &'a RunFacts,
@@ -108,11 +100,11 @@ impl Targets {
             .map(move |(name, inventory)| (name, &**inventory, desired.target(name, facts)))
     }
 
-    /// No I/O.
+    /// It does no I/O.
     pub fn plan(&self, desired: &DesiredCluster, facts: &RunFacts) -> Result<TargetPlan> {
         let mut all = TargetPlan::default();
         for TargetPlan { changes, notes } in error::all(
-            self.orders(desired, facts).map(|(_, inventory, order)| inventory.plan(&order)),
+            self.with_desired(desired, facts).map(|(_, inventory, target)| inventory.plan(&target)),
         )? {
             all.changes.extend(changes);
             all.notes.extend(notes);
@@ -121,55 +113,60 @@ impl Targets {
     }
 
     pub async fn check(&self, desired: &DesiredCluster, facts: &RunFacts) -> Result<()> {
-        let checks = self.orders(desired, facts).map(async |(name, inventory, order)| {
-            inventory.check(&order).await.map_err(|error| error.context(name))
+        let checks = self.with_desired(desired, facts).map(async |(name, inventory, target)| {
+            inventory.check(&target).await.map_err(|error| error.context(name))
         });
         concurrent::all(checks).await.map(drop)
     }
 
     pub async fn apply(&self, desired: &DesiredCluster, facts: &RunFacts) -> Result<()> {
         let work = self
-            .orders(desired, facts)
-            .map(async |(_, inventory, order)| inventory.apply(&order).await);
+            .with_desired(desired, facts)
+            .map(async |(_, inventory, target)| inventory.apply(&target).await);
         concurrent::all(work).await.map(drop)
     }
 
     pub async fn restart(&self, desired: &DesiredCluster, node: &DesiredNode) -> Result<()> {
         let facts =
             RunFacts { configured: vec![node.node_ref.name.clone()], ..RunFacts::default() };
-        let is_its = |target: &Name| node.machine.as_ref().is_some_and(|own| own.target == *target);
-        for (_, inventory, order) in
-            self.orders(desired, &facts).filter(|(target, ..)| is_its(target))
+        let holds_node =
+            |target: &Name| node.machine.as_ref().is_some_and(|own| own.target == *target);
+        for (_, inventory, target) in
+            self.with_desired(desired, &facts).filter(|(target, ..)| holds_node(target))
         {
             inventory
-                .restart(&order, &node.node_ref.name)
+                .restart(&target, &node.node_ref.name)
                 .await
                 .map_err(|error| error.context(&node.node_ref.name))?;
         }
         Ok(())
     }
 
-    fn shares<'a>(
+    fn with_own_machines<'a>(
         &'a self,
         machines: &'a [(Name, Machine)],
     ) -> impl Iterator<Item = (&'a dyn Inventory, Vec<Machine>)> {
         self.0.iter().map(move |(target, inventory)| {
-            let own =
-                machines.iter().filter(|(own, _)| own == target).map(|(_, found)| found.clone());
+            let own = machines
+                .iter()
+                .filter(|(own, _)| own == target)
+                .map(|(_, machine)| machine.clone());
             (&**inventory, own.collect())
         })
     }
 
     pub async fn check_destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
         self.is_complete()?;
-        let checks =
-            self.shares(machines).map(async |(inventory, own)| inventory.check_destroy(&own).await);
+        let checks = self
+            .with_own_machines(machines)
+            .map(async |(inventory, own)| inventory.check_destroy(&own).await);
         concurrent::all(checks).await.map(drop)
     }
 
     pub async fn destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
-        let work =
-            self.shares(machines).map(async |(inventory, own)| inventory.destroy(&own).await);
+        let work = self
+            .with_own_machines(machines)
+            .map(async |(inventory, own)| inventory.destroy(&own).await);
         concurrent::all(work).await.map(drop)
     }
 }

@@ -156,15 +156,25 @@ impl Api {
         kind: &str,
         filters: &[(&str, String)],
     ) -> Result<Vec<T>> {
-        let (mut items, mut page) = (Vec::new(), 1);
+        let pages = Box::pin(self.pages(kind, filters)).await?;
+        pages.iter().try_fold(Vec::new(), |mut items, page| {
+            items.extend(field::<Vec<T>>(page, kind)?);
+            Ok(items)
+        })
+    }
+
+    /// This is not generic, so that it is compiled once and not for each kind of resource.
+    async fn pages(&self, kind: &str, filters: &[(&str, String)]) -> Result<Vec<Value>> {
+        let (mut pages, mut page) = (Vec::new(), 1);
         for _ in 0..MAX_PAGES {
             let paging = [("page", page.to_string()), ("per_page", "50".into())];
             let reply =
                 self.send(&self.request(Method::GET, kind, &[filters, &paging].concat())).await?;
-            items.extend(field::<Vec<T>>(&reply, kind)?);
-            match reply["meta"]["pagination"]["next_page"].as_u64() {
+            let next = reply["meta"]["pagination"]["next_page"].as_u64();
+            pages.push(reply);
+            match next {
                 Some(next) => page = next,
-                None => return Ok(items),
+                None => return Ok(pages),
             }
         }
         Err(Error::failed(format!("Hetzner's list of {kind} has no end")))

@@ -6,17 +6,18 @@ use serde::Deserialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
+use super::account::selector;
+use super::account::{Named, ROLE};
 use super::api::{Api, ApiError, deadline};
 use super::catalogue::Offer;
+use super::keys::RescueSpec;
 use super::rescue::{self, ThrowAwayKey};
-use super::{Named, ROLE, selector};
 use crate::deadline::Deadline;
 use crate::error::{Error, Problems, Result};
 use crate::http::Method;
 use crate::image::build::Payload;
 use crate::interrupt::{self, PendingCleanup};
 use crate::progress::{self, Task};
-use crate::project::RescueSpec;
 use crate::provider::{EXPIRY, Labels};
 
 const RUN: &str = "talosimg/run";

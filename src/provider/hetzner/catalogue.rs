@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use time::OffsetDateTime;
 
-use crate::project::BuilderSpec;
+use super::keys::BuilderSpec;
 
 #[derive(Deserialize)]
 pub struct ServerType {

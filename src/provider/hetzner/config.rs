@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::keys::HetznerSpec;
 use crate::error::{Error, Result};
-use crate::project::HetznerSpec;
 use crate::secret::{Secret, env};
 use crate::{suggest, yaml};
 
@@ -52,4 +52,13 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
         Error::input(format!("{} has no context `{desired}`", path.display()))
             .hint(suggest::choice(&desired, config.contexts.iter().map(|context| &context.name)))
     })
+}
+
+/// The token for `user`, which runs inside the cluster. `variable` is the user's `tokenEnv`.
+pub fn cluster_token(spec: &HetznerSpec, variable: Option<&str>, user: &str) -> Result<Secret> {
+    crate::provider::common::token::for_cluster(
+        variable.unwrap_or("TALOSIMG_HCLOUD_CLUSTER_TOKEN"),
+        token(spec).ok(),
+        user,
+    )
 }

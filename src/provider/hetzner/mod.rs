@@ -1,73 +1,110 @@
 //! Hetzner Cloud, where an image is a snapshot. Replies are decoded only as far as they are used,
 //! and every enum is left open, because the API drops and adds fields often.
 
+mod account;
+mod addons;
 mod api;
 mod builder;
 mod catalogue;
 mod config;
+mod keys;
 mod machines;
+mod nodes;
 mod rescue;
 mod snapshots;
 mod sweep;
 
-use serde::Deserialize;
+use std::rc::Rc;
 
-use self::api::Api;
-pub use self::config::token;
-pub use self::sweep::{Builders, Leftover};
-use super::{ImageLocation, ImageLocations, Labels};
-use crate::error::{self, Error, Result};
-use crate::model::is_label;
-use crate::project::HetznerSpec;
+use async_trait::async_trait;
+use schemars::{JsonSchema, SchemaGenerator};
 
-const PREFIX: &str = "talosimg/";
-const ROLE: &str = "talosimg/role";
-/// A snapshot belongs to its project, and serves every location.
-const LOCATION: &str = "global";
+use self::account::Account;
+use self::keys::{HetznerSpec, PublishFlags, ServerSpec};
+use super::addons::{AddonContext, AddonValues, Preset};
+use super::flags::{ImageCommand, NoFlags};
+use super::images::{ImageAccount, ImageProvider, ImageScope};
+use super::machines::{Inventory, MachineKeys, MachineProvider, Owner};
+use super::nodes::NodeProvider;
+use super::traits::{KeySchemas, ParseContext, Provider, ProviderType};
+use crate::error::Result;
+use crate::model::NodeName;
+use crate::project::Starter;
+use crate::secret;
+use crate::yaml::Document;
 
-#[derive(Clone)]
-pub struct Account {
-    api: Api,
-    spec: HetznerSpec,
-}
+pub struct Hetzner;
 
-#[derive(Deserialize)]
-struct Named {
-    id: u64,
-    name: String,
-    labels: Labels,
-}
+impl ProviderType for Hetzner {
+    fn name(&self) -> &'static str {
+        "hetzner"
+    }
 
-impl Account {
-    pub fn new(spec: &HetznerSpec) -> Result<Self> {
-        if !spec.rescue.disk.starts_with('/') {
-            return Err(Error::input("`rescue.disk` is not an absolute path")
-                .hint("it is usually /dev/sda"));
+    fn schemas(&self, generator: &mut SchemaGenerator) -> KeySchemas {
+        KeySchemas {
+            target: HetznerSpec::json_schema(generator),
+            machine: Some(generator.subschema_for::<ServerSpec>()),
         }
-        Ok(Self { api: Api::new(&config::token(spec)?)?, spec: spec.clone() })
     }
 
-    pub fn sites(&self) -> ImageLocations {
-        vec![(
-            LOCATION.into(),
-            Ok(ImageLocation { store: Box::new(self.clone()), derived: Vec::new() }),
-        )]
+    fn flags(&self, command: ImageCommand) -> Vec<clap::Arg> {
+        command.args::<NoFlags, PublishFlags>()
     }
-}
 
-fn selector(labels: &[(&str, &str)]) -> (&'static str, String) {
-    let terms: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    ("label_selector", terms.join(","))
-}
+    fn parse(&self, keys: &Document, context: &ParseContext) -> Result<Rc<dyn Provider>> {
+        let (NoFlags {}, publish) = context.flags.get()?;
+        Ok(Rc::new(keys.decode::<HetznerSpec>()?.with_flags(publish)))
+    }
 
-pub fn check_labels(labels: &Labels) -> Result<()> {
-    let checks = labels.iter().map(|(key, value)| {
-        let is_valid = is_label(key, value) && !key.starts_with("hetzner.cloud/");
-        is_valid.then_some(()).ok_or_else(|| {
-            Error::input(format!("Hetzner does not take the label `{key}={value}`")).hint(
-                "use up to 63 letters and digits on each side, with `-`, `_` or `.` between them",
-            )
+    fn is_in_environment(&self) -> bool {
+        ["HCLOUD_TOKEN", "HCLOUD_CONTEXT"].into_iter().any(|name| secret::env(name).is_some())
+    }
+
+    fn starter(&self) -> Option<Starter> {
+        Some(Starter {
+            name: "hetzner",
+            about: "A cluster on Hetzner Cloud",
+            text: include_str!("starter.yaml"),
         })
-    });
-    error::all(checks).map(drop)
+    }
+
+    fn presets(&self) -> &'static [Preset] {
+        &addons::PRESETS
+    }
+}
+
+impl Provider for HetznerSpec {
+    fn images(&self) -> Option<&dyn ImageProvider> {
+        Some(self)
+    }
+
+    fn nodes(&self) -> Option<&dyn NodeProvider> {
+        Some(self)
+    }
+
+    fn machines(&self) -> Option<&dyn MachineProvider> {
+        Some(self)
+    }
+}
+
+impl ImageProvider for HetznerSpec {
+    /// A snapshot serves every location, so the scope makes no difference.
+    fn account(&self, _: &ImageScope) -> Result<Box<dyn ImageAccount>> {
+        Ok(Box::new(Account::new(self)?))
+    }
+}
+
+#[async_trait(?Send)]
+impl MachineProvider for HetznerSpec {
+    fn check_keys(&self, keys: &MachineKeys) -> Result<()> {
+        self.server(keys).map(drop)
+    }
+
+    fn addon_values(&self, preset: &str, context: &AddonContext) -> Result<AddonValues> {
+        addons::values(self, preset, context)
+    }
+
+    async fn observe(&self, owner: &Owner, _: &[NodeName]) -> Result<Box<dyn Inventory>> {
+        Ok(Box::new(Account::new(self)?.servers(owner).await?))
+    }
 }

@@ -16,7 +16,7 @@ use crate::image::build::Payload;
 use crate::interrupt;
 use crate::progress::Task;
 
-const SCRIPT: &str = include_str!("../../../images/hetzner-write.sh");
+const SCRIPT: &str = include_str!("write-image.sh");
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(15);
 const OUTPUT_KEPT: usize = 2000;
 

@@ -8,15 +8,18 @@ use serde::Deserialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
+use super::account::selector;
+use super::account::{Account, LOCATION, PREFIX, ROLE};
 use super::api::deadline;
 use super::builder::{BuildRequest, Builder};
 use super::catalogue::{self, ServerType};
-use super::{Account, Builders, LOCATION, PREFIX, ROLE, selector};
+use super::sweep;
 use crate::error::{self, Error, Result};
 use crate::http::Method;
 use crate::image::build::Payload;
 use crate::model::Arch;
 use crate::progress::Task;
+use crate::provider::images::TemporaryResource;
 use crate::provider::{
     Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage, Relabel,
     State,
@@ -237,7 +240,11 @@ impl ImageStore for Account {
         self.api.delete(&format!("images/{}", image.id)).await.map(|()| Deletion::Deleted)
     }
 
-    fn builders(&self) -> Option<Builders<'_>> {
-        Some(Builders(&self.api))
+    async fn expired(&self) -> Result<Vec<TemporaryResource>> {
+        sweep::expired(&self.api).await
+    }
+
+    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()> {
+        sweep::delete(&self.api, resource).await
     }
 }

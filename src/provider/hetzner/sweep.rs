@@ -1,27 +1,15 @@
 //! Reporting and removing the builders that `kill -9` left.
 
-use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::account::selector;
+use super::account::{Named, ROLE};
 use super::api::Api;
 use super::builder::{EXPIRES, PARTS};
-use super::{Named, ROLE, selector};
 use crate::error::Result;
 use crate::progress;
 use crate::provider::Labels;
-
-/// All builders of a project, whichever run made them.
-pub struct Builders<'a>(pub(super) &'a Api);
-
-/// A builder's server or key.
-#[derive(Clone, Serialize)]
-pub struct Leftover {
-    pub kind: &'static str,
-    pub id: String,
-    pub name: String,
-    #[serde(skip)]
-    collection: &'static str,
-}
+use crate::provider::images::TemporaryResource;
 
 /// Says so if this server or key is a builder's. The caller must have no builder of its own.
 pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
@@ -34,30 +22,26 @@ pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
     }
 }
 
-impl Builders<'_> {
-    /// One that has not expired may be a parallel job's, so it only gets a warning.
-    pub async fn expired(&self) -> Result<Vec<Leftover>> {
-        let now = OffsetDateTime::now_utc().unix_timestamp();
-        let mut leftovers = Vec::new();
-        for (collection, kind) in PARTS {
-            for Named { id, name, labels } in
-                self.0.list(collection, &[selector(&[(ROLE, "builder")])]).await?
-            {
-                if labels
-                    .get(EXPIRES)
-                    .and_then(|at| at.parse().ok())
-                    .is_some_and(|at: i64| at < now)
-                {
-                    leftovers.push(Leftover { kind, id: id.to_string(), name, collection });
-                } else {
-                    warn_if_builder(&name, &labels);
-                }
+/// A builder that has not expired may belong to a parallel job, so it only gets a warning.
+pub async fn expired(api: &Api) -> Result<Vec<TemporaryResource>> {
+    let now = OffsetDateTime::now_utc().unix_timestamp();
+    let mut expired = Vec::new();
+    for (collection, kind) in PARTS {
+        for Named { id, name, labels } in
+            api.list(collection, &[selector(&[(ROLE, "builder")])]).await?
+        {
+            if labels.get(EXPIRES).and_then(|at| at.parse().ok()).is_some_and(|at: i64| at < now) {
+                expired.push(TemporaryResource { kind, id: id.to_string(), name });
+            } else {
+                warn_if_builder(&name, &labels);
             }
         }
-        Ok(leftovers)
     }
+    Ok(expired)
+}
 
-    pub async fn remove(&self, Leftover { collection, id, .. }: &Leftover) -> Result<()> {
-        self.0.delete(&format!("{collection}/{id}")).await
-    }
+pub async fn delete(api: &Api, resource: &TemporaryResource) -> Result<()> {
+    let part = PARTS.iter().find(|(_, kind)| *kind == resource.kind);
+    let (collection, _) = part.ok_or_else(|| resource.not_found())?;
+    api.delete(&format!("{collection}/{}", resource.id)).await
 }

@@ -8,16 +8,17 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
+use super::keys::Visibility;
 use super::keystone::{Session, explain};
 use crate::error::{Error, Result};
 use crate::http::{self, Method, Request, Url};
 use crate::image::build::Payload;
 use crate::model::Format;
 use crate::progress::Task;
-use crate::project::Visibility;
+use crate::provider::images::TemporaryResource;
 use crate::provider::{
-    Builders, Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage,
-    Relabel, State,
+    Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage, Relabel,
+    State,
 };
 
 pub const TAG: &str = "talosimg";
@@ -191,7 +192,11 @@ impl ImageStore for Glance {
         self.remove(&image.id).await
     }
 
-    fn builders(&self) -> Option<Builders<'_>> {
-        None
+    async fn expired(&self) -> Result<Vec<TemporaryResource>> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()> {
+        Err(resource.not_found())
     }
 }

@@ -1,131 +1,78 @@
 //! OpenStack: Keystone to log in, Glance for images, and Nova only to ask which are in use.
 
+mod account;
 mod config;
 mod glance;
+mod keys;
 mod keystone;
 mod upload;
 
 use std::rc::Rc;
 
-use self::config::{CloudConfig, Settings};
-use self::glance::Glance;
-use self::keystone::Session;
-use super::{ImageLocation, ImageLocations, Relabel};
-use crate::error::{self, Error, Result};
-use crate::model::Format;
-use crate::project::{GlanceFormat, OpenStackSpec, Visibility};
-use crate::{concurrent, http, suggest};
+use schemars::{JsonSchema, SchemaGenerator};
 
-/// Fields of an image that are not free-form properties.
-const CORE_FIELDS: &str = "checksum container_format created_at direct_url disk_format file id \
-                           locations min_disk min_ram name os_hash_algo os_hash_value os_hidden \
-                           owner protected schema self size status stores tags updated_at \
-                           virtual_size visibility";
+use self::account::Account;
+use self::keys::{OpenStackSpec, PublishFlags, TargetFlags};
+use super::addons::Preset;
+use super::flags::ImageCommand;
+use super::images::{ImageAccount, ImageProvider, ImageScope};
+use super::machines::MachineProvider;
+use super::nodes::NodeProvider;
+use super::traits::{KeySchemas, ParseContext, Provider, ProviderType};
+use crate::error::Result;
+use crate::project::Starter;
+use crate::secret;
+use crate::yaml::Document;
 
-pub struct Account {
-    pub format: Format,
-    visibility: Visibility,
-    regions: Vec<Region>,
-}
+pub struct OpenStack;
 
-/// A region can have settings of its own, down to another Keystone.
-struct Region {
-    name: Option<String>,
-    settings: Settings,
-    session: Rc<Session>,
-}
-
-impl Account {
-    pub fn new(spec: &OpenStackSpec) -> Result<Self> {
-        let config = CloudConfig::load(spec.cloud.as_deref())?;
-        let mut names: Vec<Option<&str>> =
-            spec.regions.iter().map(|name| Some(name.as_str())).collect();
-        names.sort();
-        names.dedup();
-        if names.is_empty() {
-            names.push(config.default_region()?);
-        }
-        let regions = error::all(names.into_iter().map(|name| {
-            let settings = config.in_region(name)?;
-            Ok(Region {
-                name: name.map(String::from),
-                session: Session::new(&settings)?.into(),
-                settings,
-            })
-        }))?;
-        let format = match spec.format {
-            GlanceFormat::Qcow2 => Format::Qcow2,
-            GlanceFormat::Raw => Format::Raw,
-        };
-        Ok(Self { format, visibility: spec.visibility, regions })
+impl ProviderType for OpenStack {
+    fn name(&self) -> &'static str {
+        "openstack"
     }
 
-    pub async fn sites(&self) -> Result<ImageLocations> {
-        let site = async |region: &Region| match self.glance(region).await {
-            Ok(glance) => (
-                glance.region.clone(),
-                Ok(ImageLocation { store: Box::new(glance), derived: Vec::new() }),
-            ),
-            Err(error) => (region.name.clone().unwrap_or_default(), Err(error)),
-        };
-        Ok(concurrent::join(self.regions.iter().map(site)).await)
+    fn schemas(&self, generator: &mut SchemaGenerator) -> KeySchemas {
+        KeySchemas { target: OpenStackSpec::json_schema(generator), machine: None }
     }
 
-    async fn glance(&self, Region { name, settings, session }: &Region) -> Result<Glance> {
-        let token = session.token().await?;
-        let project = token.project()?.to_owned();
-        let offered = token.endpoints("image", settings);
-        let regions = || offered.iter().map(|(region, _)| region);
-        let region = match (name, &offered[..]) {
-            (Some(name), _) | (None, [(name, _)]) => name.clone(),
-            (None, []) => String::new(),
-            (None, _) => {
-                return Err(Error::input("the cloud has several regions").hint(format!(
-                    "set --os-region, OS_REGION_NAME or `regions:`; {}",
-                    suggest::choice("", regions())
-                )));
-            }
-        };
-        let url_of = |kind: &str| {
-            let listed =
-                token.endpoints(kind, settings).into_iter().find(|(other, _)| *other == region);
-            settings
-                .get(&format!("{kind}_endpoint_override"))
-                // The official client fills this in from the token.
-                .map(|url| url.replace("%(project_id)s", &project))
-                .or(listed.map(|(_, url)| url))
-        };
-        let images = url_of("image").ok_or_else(|| {
-            Error::input(format!("the catalog has no image service in region `{region}`"))
-                .hint(suggest::choice(&region, regions()))
-        })?;
-        let compute = url_of("compute").map(|url| http::base_url(&url)).transpose()?;
-        Ok(Glance {
-            session: session.clone(),
-            base: http::base_url(images.trim_end_matches('/').trim_end_matches("/v2"))?,
-            compute,
-            region,
-            project,
-            format: self.format,
-            visibility: self.visibility,
-        })
+    fn flags(&self, command: ImageCommand) -> Vec<clap::Arg> {
+        command.args::<TargetFlags, PublishFlags>()
+    }
+
+    fn parse(&self, keys: &Document, context: &ParseContext) -> Result<Rc<dyn Provider>> {
+        let (target, publish) = context.flags.get()?;
+        Ok(Rc::new(keys.decode::<OpenStackSpec>()?.with_flags(target, publish)))
+    }
+
+    fn is_in_environment(&self) -> bool {
+        ["OS_CLOUD", "OS_AUTH_URL"].into_iter().any(|name| secret::env(name).is_some())
+    }
+
+    fn starter(&self) -> Option<Starter> {
+        None
+    }
+
+    fn presets(&self) -> &'static [Preset] {
+        &[]
     }
 }
 
-pub fn check_naming(naming: &Relabel) -> Result<()> {
-    if naming.name.as_ref().is_some_and(|name| name.chars().count() > 255) {
-        return Err(Error::input("Glance takes names of up to 255 characters"));
+impl Provider for OpenStackSpec {
+    fn images(&self) -> Option<&dyn ImageProvider> {
+        Some(self)
     }
-    let is_reserved = |key: &&String| {
-        key.starts_with("os_glance")
-            || key.len() > 255
-            || CORE_FIELDS.split_whitespace().any(|field| field == *key)
-    };
-    let refuse = |key| {
-        Err::<(), _>(
-            Error::input(format!("Glance does not take `{key}` as a property"))
-                .hint("choose another label"),
-        )
-    };
-    error::all(naming.set.keys().filter(is_reserved).map(refuse)).map(drop)
+
+    fn nodes(&self) -> Option<&dyn NodeProvider> {
+        None
+    }
+
+    fn machines(&self) -> Option<&dyn MachineProvider> {
+        None
+    }
+}
+
+impl ImageProvider for OpenStackSpec {
+    fn account(&self, _: &ImageScope) -> Result<Box<dyn ImageAccount>> {
+        Ok(Box::new(Account::new(self)?))
+    }
 }

@@ -17,7 +17,8 @@ use crate::image::build::Payload;
 use crate::interrupt::{self, PendingCleanup};
 use crate::model::{Arch, Digest};
 use crate::progress::Task;
-use crate::provider::{DesiredImage, ImageStore, PublishedImage, State};
+use crate::provider::ImageStore;
+use crate::provider::{DesiredImage, PublishedImage, State};
 
 struct Attempt<'a> {
     glance: &'a Glance,

@@ -1,7 +1,12 @@
 //! Proxmox VE, with an API token and nothing else.
 
+mod addons;
 mod api;
+mod cluster;
+mod keys;
+mod machine_keys;
 mod machines;
+mod nodes;
 mod privileges;
 mod properties;
 mod sites;
@@ -9,110 +14,103 @@ mod template;
 mod templates;
 mod volumes;
 
-use std::path::Path;
+use std::rc::Rc;
 
-use self::api::Api;
-use crate::error::{Error, Result, both};
-use crate::http::header::HeaderValue;
-use crate::http::{self, Client, Tls, Trust, Url};
-use crate::model::is_dns_name;
-use crate::progress;
-use crate::project::ProxmoxSpec;
-use crate::secret::{Secret, env};
+use async_trait::async_trait;
+use schemars::{JsonSchema, SchemaGenerator};
 
-#[derive(Clone)]
-pub struct Cluster {
-    api: Api,
-    spec: ProxmoxSpec,
-}
+use self::cluster::Cluster;
+use self::keys::{ProxmoxSpec, PublishFlags, TargetFlags};
+use self::machine_keys::VmSpec;
+use self::nodes::ProxmoxTarget;
+use super::addons::{AddonContext, AddonValues, Preset};
+use super::flags::ImageCommand;
+use super::images::{ImageAccount, ImageProvider, ImageScope};
+use super::machines::{Inventory, MachineKeys, MachineProvider, Owner};
+use super::nodes::NodeProvider;
+use super::traits::{KeySchemas, ParseContext, Provider, ProviderType};
+use crate::error::Result;
+use crate::model::NodeName;
+use crate::project::Starter;
+use crate::secret;
+use crate::yaml::Document;
 
-impl Cluster {
-    pub fn new(spec: &ProxmoxSpec, dir: &Path) -> Result<Self> {
-        let (((url, token), trust), ()) =
-            both(both(both(url(spec), token(spec)), trust(spec, dir)), check_nics(spec))?;
-        Ok(Self {
-            api: Api::new(Client::for_api(&Tls::trusting(trust))?, url, token),
-            spec: spec.clone(),
+pub struct Proxmox;
+
+impl ProviderType for Proxmox {
+    fn name(&self) -> &'static str {
+        "proxmox"
+    }
+
+    fn schemas(&self, generator: &mut SchemaGenerator) -> KeySchemas {
+        KeySchemas {
+            target: ProxmoxSpec::json_schema(generator),
+            machine: Some(generator.subschema_for::<VmSpec>()),
+        }
+    }
+
+    fn flags(&self, command: ImageCommand) -> Vec<clap::Arg> {
+        command.args::<TargetFlags, PublishFlags>()
+    }
+
+    fn parse(&self, keys: &Document, context: &ParseContext) -> Result<Rc<dyn Provider>> {
+        let (target, publish) = context.flags.get()?;
+        let spec = keys.decode::<ProxmoxSpec>()?.with_flags(target, publish)?;
+        Ok(Rc::new(ProxmoxTarget { name: context.name.clone(), dir: context.dir.into(), spec }))
+    }
+
+    fn is_in_environment(&self) -> bool {
+        secret::env("PROXMOX_VE_ENDPOINT").is_some()
+    }
+
+    fn starter(&self) -> Option<Starter> {
+        Some(Starter {
+            name: "proxmox",
+            about: "A cluster of Proxmox VMs",
+            text: include_str!("starter.yaml"),
         })
     }
 
-    pub fn check_name(&self, name: Option<&str>) -> Result<()> {
-        match name.filter(|name| self.spec.template && !is_dns_name(name)) {
-            Some(name) => Err(Error::input(format!("`{name}` cannot be a template's name"))
-                .hint("it must be a DNS name: letters, digits, `-` and `.`")),
-            None => Ok(()),
-        }
+    fn presets(&self) -> &'static [Preset] {
+        &addons::PRESETS
     }
 }
 
-fn url(spec: &ProxmoxSpec) -> Result<Url> {
-    let text = spec.url.clone().or_else(|| env("PROXMOX_VE_ENDPOINT")).ok_or_else(|| {
-        Error::input("there is no Proxmox URL")
-            .hint("set PROXMOX_VE_ENDPOINT or `url:`, like https://pve1:8006")
-    })?;
-    // People paste it from a browser, or from another tool's settings.
-    let bare = text.split('#').next().unwrap_or_default().trim_end_matches('/');
-    let url = http::base_url(bare.trim_end_matches("/api2/json"))
-        .map_err(|error| error.hint("use an API token instead"))?;
-    if url.scheme() != "https" {
-        return Err(Error::input("plain HTTP would show the token to the network")
-            .hint("start the URL with https://"));
+impl Provider for ProxmoxTarget {
+    fn images(&self) -> Option<&dyn ImageProvider> {
+        Some(self)
     }
-    Ok(url)
-}
 
-/// The API's whole URL, and whether its certificate goes unchecked.
-pub fn api_for_controllers(spec: &ProxmoxSpec) -> Result<(Url, bool)> {
-    Ok((http::join(&url(spec)?, ["api2", "json"]), is_insecure(spec)))
-}
-
-pub fn token_variable(spec: &ProxmoxSpec) -> &str {
-    spec.token_env.as_deref().unwrap_or("PROXMOX_VE_API_TOKEN")
-}
-
-fn is_insecure(spec: &ProxmoxSpec) -> bool {
-    let by_variable = env("PROXMOX_VE_INSECURE")
-        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "t" | "true"));
-    spec.ca.is_none() && spec.fingerprint.is_none() && (spec.insecure || by_variable)
-}
-
-fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
-    let variable = token_variable(spec);
-    let hint = format!("set {variable} to USER@REALM!NAME=SECRET");
-    let token = Secret::from_env(variable)
-        .ok_or_else(|| Error::input("there is no Proxmox token").hint(&hint))?;
-    let token = token.expose().trim_start_matches("PVEAPIToken=");
-    if !token.split_once('=').is_some_and(|(id, _)| id.contains('@') && id.contains('!')) {
-        return Err(Error::input(format!("{variable} is not a whole API token")).hint(hint));
+    fn nodes(&self) -> Option<&dyn NodeProvider> {
+        Some(self)
     }
-    http::secret_header(&Secret::new(format!("PVEAPIToken={token}")), variable)
-}
 
-fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
-    match (&spec.ca, spec.fingerprint, spec.insecure) {
-        (Some(ca), None, false) => Trust::ca_file(&dir.join(ca))
-            .map_err(|error| error.hint("copy /etc/pve/pve-root-ca.pem from any of the hosts")),
-        (None, Some(pin), false) => Ok(Trust::Pin(pin)),
-        (None, None, _) if is_insecure(spec) => {
-            progress::warn_once(
-                "Proxmox's certificate is not checked; prefer its CA or fingerprint".into(),
-            );
-            Ok(Trust::Anyone)
-        }
-        (None, None, _) => Ok(Trust::System),
-        _ => {
-            Err(Error::input("`ca`, `fingerprint` and `insecure` exclude each other")
-                .hint("keep one"))
-        }
+    fn machines(&self) -> Option<&dyn MachineProvider> {
+        Some(self)
     }
 }
 
-fn check_nics(spec: &ProxmoxSpec) -> Result<()> {
-    let mut vlans = spec.machine.nics.iter().flatten().filter_map(|nic| nic.vlan);
-    match vlans.find(|vlan| !properties::is_vlan(*vlan)) {
-        Some(vlan) => {
-            Err(Error::input(format!("{vlan} is not a VLAN")).hint("choose one from 1 to 4094"))
+impl ImageProvider for ProxmoxTarget {
+    fn account(&self, scope: &ImageScope) -> Result<Box<dyn ImageAccount>> {
+        let mut spec = self.spec.clone();
+        if let ImageScope::ForMachinesAt(hosts) = scope {
+            (spec.only_hosts, spec.template) = (hosts.clone(), false);
         }
-        None => Ok(()),
+        Ok(Box::new(Cluster::new(&spec, &self.dir)?))
+    }
+}
+
+#[async_trait(?Send)]
+impl MachineProvider for ProxmoxTarget {
+    fn check_keys(&self, keys: &MachineKeys) -> Result<()> {
+        self.spec.vm(keys).map(drop)
+    }
+
+    fn addon_values(&self, preset: &str, context: &AddonContext) -> Result<AddonValues> {
+        addons::values(self, preset, context)
+    }
+
+    async fn observe(&self, owner: &Owner, nodes: &[NodeName]) -> Result<Box<dyn Inventory>> {
+        Ok(Box::new(Cluster::new(&self.spec, &self.dir)?.vms(owner, nodes).await?))
     }
 }

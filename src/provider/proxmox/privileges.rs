@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::api::{self, Api};
+use super::machine_keys::NicSpec;
 use crate::error::{Error, Problems, Result};
-use crate::project::NicSpec;
 
 pub const VM_PRIVILEGES: [&str; 8] = [
     "VM.Allocate",

@@ -1,7 +1,7 @@
 //! Property strings that templates and VMs share.
 
+use super::machine_keys::NicSpec;
 use crate::model::Mac;
-use crate::project::NicSpec;
 
 /// A value as the project file spells it.
 pub fn word(value: impl serde::Serialize) -> String {

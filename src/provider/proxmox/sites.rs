@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Cluster;
 use super::api::Api;
+use super::cluster::Cluster;
 use super::templates::Templates;
 use super::volumes::Volumes;
 use crate::error::{self, Error, Result};
-use crate::model::{Minor, Name};
-use crate::provider::{ImageLocation, ImageLocations, ImageStore};
+use crate::model::{Format, Minor, Name, Platform, is_dns_name};
+use crate::provider::ImageStore;
+use crate::provider::images::{ImageAccount, Relabel};
+use crate::provider::{ImageLocation, ImageLocations};
 use crate::{concurrent, suggest};
 
 /// The first release that imports a disk through the API alone.
@@ -224,6 +227,25 @@ impl Cluster {
             Err(_) => {
                 survey || !is_shared(import) || self.spec.template && !disks.is_some_and(is_shared)
             }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageAccount for Cluster {
+    fn takes(&self) -> (Platform, Format) {
+        (Platform::NOCLOUD, Format::Qcow2)
+    }
+
+    async fn connect(&self, all_stores: bool) -> Result<ImageLocations> {
+        self.sites(all_stores).await
+    }
+
+    fn check_naming(&self, naming: &Relabel) -> Result<()> {
+        match naming.name.as_deref().filter(|name| self.spec.template && !is_dns_name(name)) {
+            Some(name) => Err(Error::input(format!("`{name}` cannot be a template's name"))
+                .hint("it must be a DNS name: letters, digits, `-` and `.`")),
+            None => Ok(()),
         }
     }
 }

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::api::{self, Api, ApiError};
+use super::machine_keys::NicSpec;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::project::NicSpec;
 use crate::provider::{Deletion, DesiredImage, ImageId};
 
 pub const TAG: &str = "talosimg";

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::api::{self, ApiError, persist};
+use super::machine_keys::NicSpec;
 use super::privileges::{self, VM_PRIVILEGES};
 use super::properties::split_tags;
 use super::sites::{self, Storage};
@@ -16,9 +17,9 @@ use crate::error::{Error, Problems, Result};
 use crate::image::build::Payload;
 use crate::interrupt::{self, PendingCleanup};
 use crate::progress::Task;
-use crate::project::NicSpec;
+use crate::provider::images::TemporaryResource;
 use crate::provider::{
-    Builders, Deletion, DesiredImage, ImageStore, Kind, Operation, PublishedImage, Relabel, State,
+    Deletion, DesiredImage, ImageStore, Kind, Operation, PublishedImage, Relabel, State,
 };
 
 pub struct Templates {
@@ -256,7 +257,11 @@ impl ImageStore for Templates {
         }
     }
 
-    fn builders(&self) -> Option<Builders<'_>> {
-        None
+    async fn expired(&self) -> Result<Vec<TemporaryResource>> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()> {
+        Err(resource.not_found())
     }
 }

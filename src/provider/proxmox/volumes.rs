@@ -18,9 +18,9 @@ use crate::http::header::{CONTENT_TYPE, HeaderValue};
 use crate::http::{Method, Upload};
 use crate::image::build::Payload;
 use crate::progress::Task;
+use crate::provider::images::TemporaryResource;
 use crate::provider::{
-    Builders, Deletion, DesiredImage, ImageId, ImageStore, Kind, Operation, PublishedImage,
-    Relabel, State,
+    Deletion, DesiredImage, ImageId, ImageStore, Kind, Operation, PublishedImage, Relabel, State,
 };
 
 #[derive(Clone)]
@@ -202,7 +202,11 @@ impl ImageStore for Volumes {
         .await
     }
 
-    fn builders(&self) -> Option<Builders<'_>> {
-        None
+    async fn expired(&self) -> Result<Vec<TemporaryResource>> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()> {
+        Err(resource.not_found())
     }
 }

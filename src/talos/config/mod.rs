@@ -21,6 +21,9 @@ use crate::model::first_label;
 use crate::secret::Secret;
 use crate::yaml::{self, Document, Value};
 
+/// Config paths that the hints of other modules name.
+pub const REGISTER_WITH_FQDN: &str = "machine.kubelet.registerWithFQDN";
+pub const ETCD_IMAGE: &str = "cluster.etcd.image";
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// The label that holds a node's own name. On a node that was made from a copy of another's config,
 /// the label differs from the node's name.

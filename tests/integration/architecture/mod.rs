@@ -41,6 +41,7 @@ const CLUSTER_LAYERS: &[Layer] = &[
     Open(&["serve"]),
     Open(&["load"]),
     Open(&["observe"]),
+    Open(&["targets"]),
     Open(&["plan"]),
     Open(&["observed"]),
     Open(&["desired"]),
@@ -51,7 +52,7 @@ const CLUSTER_LAYERS: &[Layer] = &[
 const NOT_CLOUDS: &[&str] = &["common", "existing", "pxe"];
 
 /// The files that may name any cloud: the list of providers, and the list of Talos's platforms.
-const MAY_NAME_CLOUDS: &[&str] = &["src/provider/list.rs", "src/model/platform.rs"];
+const MAY_NAME_CLOUDS: &[&str] = &["src/provider/mod.rs", "src/model/platform.rs"];
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Violation {
@@ -76,19 +77,16 @@ fn assert_src_passes(check: fn(&Crate) -> Vec<Violation>) {
 }
 
 #[test]
-#[ignore = "src/ is being moved to this layout"]
 fn no_import_points_up_or_forms_a_circle() {
     assert_src_passes(imports::check);
 }
 
 #[test]
-#[ignore = "src/ is being moved to this layout"]
 fn only_the_talos_module_knows_config_paths() {
     assert_src_passes(names::check_config_paths);
 }
 
 #[test]
-#[ignore = "src/ is being moved to this layout"]
 fn no_cloud_is_named_outside_its_folder() {
     assert_src_passes(names::check_cloud_names);
 }

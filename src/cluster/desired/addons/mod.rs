@@ -1,5 +1,6 @@
 //! Add-ons: Helm releases, and for presets the machine config that they need.
 
+mod presets;
 mod values;
 
 use std::collections::BTreeMap;
@@ -9,34 +10,27 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub use self::presets::controller_presets;
+use self::presets::{APPROVER, TALOS_CCM};
 use self::values::Context;
 use super::DesiredNode;
 use super::nodes::{NodeEntry, NodeList};
 use crate::error::{self, Error, Result};
 use crate::model::{Digest, Name, is_dns_name};
 use crate::project::{AddonSpec, Cni, Role};
+use crate::provider::{AddonValues, Preset, PresetKind};
 use crate::secret::Secret;
 use crate::suggest;
 use crate::talos::config::Cluster;
 use crate::talos::patch::Patch;
 use crate::yaml::{self, Document, Value};
 
-macro_rules! presets {
-    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../../images/addons/", $name, ".yaml")))),*] };
-}
-
-/// In the order in which they are installed.
-const PRESETS: [(&str, &str); 9] = presets!("cilium" "talos-ccm" "proxmox-ccm" "hcloud-ccm" "metrics-server" "kubelet-csr-approver" "proxmox-csi" "hcloud-csi" "local-path");
-pub const CONTROLLERS: [&str; 3] = ["talos-ccm", "proxmox-ccm", "hcloud-ccm"];
-const APPROVER: &str = "kubelet-csr-approver";
-/// The entry of an add-on that another brings along.
+/// The keys of an add-on that the project does not list, and that another add-on needs.
 static UNLISTED: LazyLock<AddonSpec> = LazyLock::new(AddonSpec::default);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Preset {
-    /// The type of target whose nodes it is for.
-    target: Option<String>,
+struct PresetFile {
     release: Chart,
     #[serde(rename = "patch")]
     _patch: Option<IgnoredAny>,
@@ -63,7 +57,15 @@ pub struct Chart {
 pub struct Addon<'a> {
     pub name: &'a str,
     spec: &'a AddonSpec,
-    preset: Option<(Preset, Document)>,
+    preset: Option<ParsedPreset>,
+}
+
+struct ParsedPreset {
+    kind: PresetKind,
+    /// The type of target whose nodes the preset is for. None if it is for all nodes.
+    target_type: Option<&'static str>,
+    chart: Chart,
+    document: Document,
 }
 
 pub struct Addons<'a>(Vec<Addon<'a>>);
@@ -86,10 +88,10 @@ pub struct Release {
     pub chart: Chart,
     pub values: Secret,
     pub secret: BTreeMap<&'static str, Secret>,
-    /// Of all of the above, and of a local chart's files.
+    /// None unless the add-on is a preset.
+    pub kind: Option<PresetKind>,
+    /// A digest of the chart, the values, the Secret and a local chart's files.
     pub digest: String,
-    /// Nodes may not get healthy without it. Any other may have hooks that need them to be.
-    pub is_early: bool,
 }
 
 impl Release {
@@ -97,9 +99,17 @@ impl Release {
         &self.chart.name
     }
 
-    /// Whether it is a cloud controller for that node. A cloud's own knows only its own machines.
+    /// Presets are installed before the nodes are healthy, because the nodes may need them. Any
+    /// other chart waits, because its hooks may need healthy nodes.
+    pub fn is_early(&self) -> bool {
+        self.kind.is_some()
+    }
+
+    /// Whether this is a cloud controller for that node. A cloud's own controller knows only that
+    /// cloud's machines.
     pub fn initialises(&self, node: &DesiredNode) -> bool {
-        CONTROLLERS.contains(&self.name()) && (self.name() == "talos-ccm" || node.machine.is_some())
+        matches!(self.kind, Some(PresetKind::Controller { .. }))
+            && (self.name() == TALOS_CCM || node.machine.is_some())
     }
 }
 
@@ -108,21 +118,23 @@ impl<'a> Addons<'a> {
         let mut entries: BTreeMap<&str, &AddonSpec> =
             node_list.spec.addons.iter().map(|(name, spec)| (name.as_ref(), spec)).collect();
         let needs_approver =
-            entries.contains_key("metrics-server") && !entries.contains_key("talos-ccm");
+            entries.contains_key("metrics-server") && !entries.contains_key(TALOS_CCM);
         if needs_approver {
             entries.entry(APPROVER).or_insert(&UNLISTED);
         }
-        let rank = |name: &str| PRESETS.iter().position(|(preset, _)| *preset == name);
+        let presets = presets::all();
+        let rank = |name: &str| presets.iter().position(|(preset, _)| preset.name == name);
         let mut addons = error::all(entries.into_iter().map(|(name, spec)| {
-            // Projects have listed a chart of their own under this name, in a namespace of its own.
+            // A project from before this preset existed may list its own chart under this name.
+            // That chart must keep its namespace.
             let is_own_chart = name == APPROVER && spec.chart.is_some() && !needs_approver;
-            let text = rank(name).filter(|_| !is_own_chart).map(|at| PRESETS[at].1);
-            let document = text
-                .map(|text| Document::parse(&format!("the preset {name}"), text.into()))
-                .transpose()?;
-            let preset = document
-                .map(|document| Ok::<_, Error>((document.decode()?, document)))
-                .transpose()?;
+            let preset = rank(name).filter(|_| !is_own_chart).map(|index| {
+                let (Preset { kind, text, .. }, target_type) = presets[index];
+                let document = Document::parse(&format!("the preset {name}"), text.into())?;
+                let chart = document.decode::<PresetFile>()?.release;
+                Ok::<_, Error>(ParsedPreset { kind, target_type, chart, document })
+            });
+            let preset = preset.transpose()?;
             let addon = Addon { name, spec, preset };
             addon
                 .check(node_list)
@@ -130,46 +142,46 @@ impl<'a> Addons<'a> {
                 .map_err(|error| error.at(node_list.locate(&["addons", name])))
         }))?;
         addons.sort_by_key(|addon| {
-            addon.preset.as_ref().and(rank(addon.name)).unwrap_or(PRESETS.len())
+            addon.preset.as_ref().and(rank(addon.name)).unwrap_or(presets.len())
         });
         let addons = Self(addons);
-        let controllers: Vec<&str> =
-            CONTROLLERS.into_iter().filter(|name| addons.has(name)).collect();
-        match controllers[..] {
-            _ if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) => {
-                Err(node_list.refuse(
-                    &["network", "cni"],
-                    "Cilium and Flannel would fight over the pods",
-                    "remove `cni`",
-                ))
-            }
-            ["talos-ccm", "hcloud-ccm"] => Err(node_list.refuse(
-                &["addons"],
-                "talos-ccm and hcloud-ccm would both initialise the nodes",
-                "keep hcloud-ccm",
-            )),
-            _ => Ok(addons),
+        if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) {
+            return Err(node_list.refuse(
+                &["network", "cni"],
+                "Cilium and Flannel would fight over the pods",
+                "remove `cni`",
+            ));
         }
+        let excludes_talos_ccm = |addon: &&Addon| {
+            matches!(addon.kind(), Some(PresetKind::Controller { excludes_talos_ccm: true, .. }))
+        };
+        if let Some(Addon { name, .. }) =
+            addons.iter().find(excludes_talos_ccm).filter(|_| addons.has(TALOS_CCM))
+        {
+            let message = format!("{TALOS_CCM} and {name} would both initialise the nodes");
+            return Err(node_list.refuse(&["addons"], message, format!("keep {name}")));
+        }
+        Ok(addons)
     }
 
     pub fn has(&self, preset: &str) -> bool {
         self.0.iter().any(|addon| addon.name == preset)
     }
 
-    /// A chart that is no preset may be one, for all we know.
+    /// Whether an add-on may be a cloud controller for that node. Any chart that is no preset may be.
     pub fn may_have_controller(&self, entry: &NodeEntry) -> bool {
-        self.0.iter().any(|addon| {
-            addon.preset.is_none() || CONTROLLERS.contains(&addon.name) && addon.is_for(entry)
-        })
+        self.0
+            .iter()
+            .any(|addon| addon.preset.is_none() || addon.is_controller() && addon.is_for(entry))
     }
 
     pub fn may_have_approver(&self) -> bool {
-        self.has("talos-ccm")
+        self.has(TALOS_CCM)
             || self.has(APPROVER)
             || self.0.iter().any(|addon| addon.preset.is_none())
     }
 
-    /// They come before the project's own.
+    /// The presets' patches for that node. They are applied before the project's own.
     pub fn patches(&self, entry: &NodeEntry) -> Result<Vec<Rc<Patch>>> {
         let keys = &["patch", "controlPlanePatch"]
             [..if entry.pool.role == Role::ControlPlane { 2 } else { 1 }];
@@ -178,7 +190,7 @@ impl<'a> Addons<'a> {
             .iter()
             .filter(|addon| addon.is_for(entry))
             .filter_map(|addon| addon.preset.as_ref());
-        let written = documents.flat_map(|(_, document)| {
+        let written = documents.flat_map(|ParsedPreset { document, .. }| {
             keys.iter().filter_map(|key| document.value(&[key]).zip(document.locate(&[key])))
         });
         written.map(|patch| Patch::new([patch]).map(Rc::new)).collect()
@@ -194,9 +206,18 @@ impl<'a> Addons<'a> {
         cluster: &Cluster,
         files: &AddonFiles,
     ) -> Result<Vec<Release>> {
+        let may_have_controller =
+            node_list.entries.iter().any(|entry| self.may_have_controller(entry));
         error::all(self.0.iter().map(|addon| {
-            let (project, spec, own_values) = (node_list.project, addon.spec, &files.values);
-            let context = Context { project, node_list, cluster, addons: self, spec, own_values };
+            let (spec, own_values) = (addon.spec, &files.values);
+            let context = Context {
+                node_list,
+                cluster,
+                addons: self.iter().map(|addon| addon.name).collect(),
+                may_have_controller,
+                spec,
+                own_values,
+            };
             let release = addon.release(&context, files.charts.get(addon.name));
             release.map_err(|error| error.at(node_list.locate(&["addons", addon.name])))
         }))
@@ -204,9 +225,19 @@ impl<'a> Addons<'a> {
 }
 
 impl Addon<'_> {
+    fn kind(&self) -> Option<PresetKind> {
+        self.preset.as_ref().map(|preset| preset.kind)
+    }
+
+    fn is_controller(&self) -> bool {
+        matches!(self.kind(), Some(PresetKind::Controller { .. }))
+    }
+
     fn is_for(&self, entry: &NodeEntry) -> bool {
-        let kind = self.preset.as_ref().and_then(|(recipe, _)| recipe.target.as_ref());
-        kind.is_none_or(|kind| entry.target.is_some_and(|(_, target)| target.type_name() == kind))
+        let target_type = self.preset.as_ref().and_then(|preset| preset.target_type);
+        target_type.is_none_or(|name| {
+            entry.target.as_ref().is_some_and(|target| target.provider_type.name() == name)
+        })
     }
 
     fn check(&self, node_list: &NodeList) -> Result<()> {
@@ -215,7 +246,7 @@ impl Addon<'_> {
             is_dns_name(text) && !text.contains(|c: char| c == '.' || c.is_ascii_uppercase())
         };
         if self.preset.is_none() && spec.chart.is_none() {
-            let hint = suggest::choice(name, PRESETS.map(|(preset, _)| preset));
+            let hint = suggest::choice(name, presets::all().iter().map(|(preset, _)| preset.name));
             return Err(
                 Error::input(format!("`{name}` is no preset, and has no `chart`")).hint(hint)
             );
@@ -246,8 +277,9 @@ impl Addon<'_> {
                 .hint("without one, each run could install another"));
         }
         let values =
-            self.preset.as_ref().and_then(|(_, document)| document.value(&["release", "values"]));
-        let (derived, secret) = context.for_preset(self.name)?;
+            self.preset.as_ref().and_then(|preset| preset.document.value(&["release", "values"]));
+        let kind = self.kind();
+        let AddonValues { values: derived, secret } = context.derive(self.name, kind)?;
         let mut values = values.unwrap_or(Value::Map(Vec::new()));
         values::merge(&mut values, derived.into());
         if let Some(own) = own_values.get(self.name) {
@@ -270,14 +302,14 @@ impl Addon<'_> {
             exposed
         ]);
         let digest = Digest::of(format!("{} {inputs}", node_list.allocations.cluster_id)).short(32);
-        Ok(Release { chart, values, secret, digest, is_early: self.preset.is_some() })
+        Ok(Release { chart, values, secret, digest, kind })
     }
 
     /// The preset's chart, with the project's keys laid over it.
     pub fn chart(&self) -> Chart {
         let (spec, name) = (self.spec, self.name.to_owned());
         let mut chart = match &self.preset {
-            Some((preset, _)) => Chart { name, ..preset.release.clone() },
+            Some(preset) => Chart { name, ..preset.chart.clone() },
             None => Chart { namespace: name.clone(), name, ..Chart::default() },
         };
         if let Some(own) = &spec.chart {

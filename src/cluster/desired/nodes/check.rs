@@ -5,10 +5,11 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Boot, NodeEntry, NodeList};
+use super::{NodeEntry, NodeList};
 use crate::error::{Problems, Result};
 use crate::model::{self, Subnet};
 use crate::project::Role;
+use crate::provider::Boot;
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
 impl NodeList<'_> {
@@ -16,7 +17,7 @@ impl NodeList<'_> {
         let mut problems = Problems::default();
         problems.keep(self.endpoint());
         self.check_addresses(&mut problems);
-        self.check_machines(&mut problems);
+        self.check_target_keys(&mut problems);
         self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
         problems.finish()
     }
@@ -116,11 +117,7 @@ impl NodeList<'_> {
         }
         for (ip, owner, path) in [
             (self.spec.endpoint.vip, "the VIP", ["endpoint", "vip"]),
-            (
-                self.shared_address().filter(|_| self.is_on_hetzner()),
-                "the endpoint",
-                ["endpoint", "aliasIp"],
-            ),
+            (self.shared_address(), "the endpoint", ["endpoint", "aliasIp"]),
         ] {
             if let Some(ip) = ip {
                 claim(format!("the address {ip}"), owner.into(), &path, problems);
@@ -145,7 +142,7 @@ impl NodeList<'_> {
             for (key, what) in claims {
                 what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
             }
-            for address in entry.machine.nics.iter().flatten().filter_map(|nic| nic.ip) {
+            for (_, address) in &entry.facts.more_links {
                 problems.keep(self.check_is_host(address.0.addr(), address.0, &at("machine")));
                 claim(
                     format!("the address {}", address.0.addr()),

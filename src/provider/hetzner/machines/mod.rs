@@ -1,14 +1,11 @@
 //! A cluster's servers and what they share, as a source of machines.
 
 mod borrowed;
-mod firewall;
 mod plan;
 mod resources;
 mod servers;
 mod shared;
 mod user_data;
-
-use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -17,11 +14,15 @@ use self::resources::{
     Balancer, Bare, CLUSTER_NAME, Firewall, FloatingIp, Group, Location, NODE, Network, Resource,
     Rule, Server,
 };
-use super::Account;
+use super::account::Account;
 use super::catalogue::{BalancerType, ServerType};
+use super::keys::ServerSpec;
+use super::nodes::ENDPOINT_OUTPUT;
 use super::sweep::warn_if_builder;
 use crate::error::{self, Error, Result};
 use crate::model::{NodeName, Subject};
+use crate::provider::common::firewall;
+use crate::provider::machines::TargetState;
 use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
 /// Each listing is of the whole project, since a stranger's name or address gets in our way too.
@@ -65,7 +66,8 @@ impl Account {
             account: self.clone(),
             owner: owner.clone(),
             pricing: pricing.unwrap_or_default(),
-            rules: firewall::rules(&self.spec).await,
+            rules: (firewall::rules(&self.spec.allow_from.0, &self.spec.rules).await)
+                .map(|rules| rules.into_iter().map(Rule::from).collect()),
             servers,
             networks,
             firewalls,
@@ -93,6 +95,17 @@ impl Servers {
         self.ours(all).next()
     }
 
+    fn decode(&self, desired: &DesiredTarget) -> Result<DesiredTarget<ServerSpec>> {
+        desired.decode(|keys| self.account.spec.server(keys))
+    }
+
+    fn public_endpoint(&self) -> Option<String> {
+        let floating = self.in_use(&self.floating_ips).map(|floating| floating.details.ip.clone());
+        let balanced =
+            self.in_use(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
+        floating.or(balanced.map(|ip| ip.to_string()))
+    }
+
     fn server(&self, node: &NodeName) -> Option<&Resource<Server>> {
         self.ours(&self.servers)
             .find(|server| server.labels.get(NODE).is_some_and(|own| own == node.as_ref()))
@@ -101,52 +114,44 @@ impl Servers {
 
 #[async_trait(?Send)]
 impl Inventory for Servers {
-    fn machines(&self) -> Vec<Machine> {
-        self.ours(&self.servers).filter_map(Resource::machine).collect()
-    }
-
-    fn sharing_secrets(&self) -> Vec<(String, Machine)> {
-        let others = self.servers_sharing_secrets();
-        others.filter_map(|(cluster, server)| Some((cluster.into(), server.machine()?))).collect()
-    }
-
-    fn name_conflicts(&self) -> usize {
-        let others = self.servers.iter().filter(|server| !server.is_of(&self.owner));
-        others
-            .filter(|server| {
-                server.labels.get(CLUSTER_NAME).is_some_and(|name| name == self.owner.name.as_ref())
-            })
-            .count()
-    }
-
-    /// A listing is whole or an error.
-    fn is_complete(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn outputs(&self) -> BTreeMap<String, String> {
-        let floating = self.in_use(&self.floating_ips).map(|floating| floating.details.ip.clone());
-        let balanced =
-            self.in_use(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
-        floating
-            .or(balanced.map(|ip| ip.to_string()))
-            .map(|ip| ("endpoint".into(), ip))
-            .into_iter()
-            .collect()
-    }
-
-    fn shared(&self) -> Vec<(&'static str, String)> {
-        self.parts().into_iter().map(|part| (part.kind, part.name.into())).collect()
+    fn state(&self) -> TargetState {
+        let is_name_conflict = |server: &&Resource<Server>| {
+            !server.is_of(&self.owner)
+                && server
+                    .labels
+                    .get(CLUSTER_NAME)
+                    .is_some_and(|name| name == self.owner.name.as_ref())
+        };
+        let sharing_secrets = self
+            .servers_sharing_secrets()
+            .filter_map(|(cluster, server)| Some((cluster.into(), server.machine()?)));
+        TargetState {
+            machines: self.ours(&self.servers).filter_map(Resource::machine).collect(),
+            shared: self.parts().into_iter().map(|part| (part.kind, part.name.into())).collect(),
+            outputs: self
+                .public_endpoint()
+                .map(|ip| (ENDPOINT_OUTPUT.into(), ip))
+                .into_iter()
+                .collect(),
+            // A listing that lacks a page has failed already.
+            completeness: Ok(()),
+            name_conflicts: self.servers.iter().filter(is_name_conflict).count(),
+            sharing_secrets: sharing_secrets.collect(),
+        }
     }
 
     fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
         let notes =
             self.firewall_note().map(|note| (Subject::Cluster(self.owner.name.clone()), note));
-        Ok(TargetPlan { changes: self.jobs(order)?, notes: notes.into_iter().collect() })
+        Ok(TargetPlan {
+            changes: self.jobs(&self.decode(order)?)?,
+            notes: notes.into_iter().collect(),
+        })
     }
 
     /// Hetzner tells neither a token's rights nor a project's limits.
     async fn check(&self, order: &DesiredTarget) -> Result<()> {
+        let order = &self.decode(order)?;
         self.jobs(order)?;
         self.check_snapshots(order).await
     }
@@ -155,6 +160,7 @@ impl Inventory for Servers {
         if order.machines.is_empty() {
             return Ok(());
         }
+        let order = &self.decode(order)?;
         let shared = self.apply_shared(order).await?;
         self.apply_servers(order, &shared).await
     }

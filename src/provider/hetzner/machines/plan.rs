@@ -9,8 +9,10 @@ use super::resources::{Firewall, Group, IP, POOL, Resource, Server};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Name, is_word};
 use crate::project::{BalancerSpec, Role};
-use crate::provider::hetzner::ROLE;
+use crate::provider::hetzner::account::ROLE;
 use crate::provider::hetzner::catalogue::{BalancerType, ServerType, monthly};
+use crate::provider::hetzner::keys::ServerSpec;
+use crate::provider::hetzner::nodes;
 use crate::provider::{DesiredMachine, DesiredTarget, ImageId, ResourceAction, ResourceChange};
 use crate::suggest;
 
@@ -23,7 +25,7 @@ fn fixed(what: impl std::fmt::Display) -> Error {
 }
 
 impl Servers {
-    pub(super) fn jobs(&self, order: &DesiredTarget) -> Result<Vec<ResourceChange>> {
+    pub(super) fn jobs(&self, order: &DesiredTarget<ServerSpec>) -> Result<Vec<ResourceChange>> {
         if order.machines.is_empty() {
             return Ok(Vec::new());
         }
@@ -38,7 +40,7 @@ impl Servers {
     }
 
     /// The one that all locations are in.
-    pub(super) fn zone(&self, order: &DesiredTarget) -> Result<&str> {
+    pub(super) fn zone(&self, order: &DesiredTarget<ServerSpec>) -> Result<&str> {
         let endpoint = &order.network.endpoint;
         let others = [
             endpoint.load_balancer.as_ref().and_then(|spec| spec.location.as_ref()),
@@ -117,16 +119,19 @@ impl Servers {
         }
     }
 
-    fn shared_jobs(&self, order: &DesiredTarget, zone: &str) -> Result<Vec<ResourceChange>> {
+    fn shared_jobs(
+        &self,
+        order: &DesiredTarget<ServerSpec>,
+        zone: &str,
+    ) -> Result<Vec<ResourceChange>> {
         let (name, network) = (self.owner.name.as_ref(), &order.network);
+        let range = nodes::range(network.range);
         let mut jobs = vec![self.firewall_job(), self.balancer_job(order)];
         jobs.push(match self.in_use(&self.networks) {
             None => self
-                .creation(&self.networks, "network", name, format!(" {} in {zone}", network.range))
+                .creation(&self.networks, "network", name, format!(" {range} in {zone}"))
                 .map(Some),
-            Some(found) if found.details.ip_range != network.range => {
-                Err(fixed("the network's `range`"))
-            }
+            Some(found) if found.details.ip_range != range => Err(fixed("the network's `range`")),
             Some(found) => {
                 let is_there =
                     found.details.subnets.iter().any(|subnet| {
@@ -184,7 +189,10 @@ impl Servers {
     }
 
     /// The group of each server that is yet to be made: the first of its pool's with room.
-    pub(super) fn placements<'a>(&self, order: &'a DesiredTarget) -> BTreeMap<&'a str, String> {
+    pub(super) fn placements<'a>(
+        &self,
+        order: &'a DesiredTarget<ServerSpec>,
+    ) -> BTreeMap<&'a str, String> {
         let mut sizes: BTreeMap<String, usize> = self
             .ours(&self.groups)
             .map(|group| (group.name.clone(), group.details.servers.len()))
@@ -268,7 +276,7 @@ impl Servers {
         })
     }
 
-    fn balancer_job(&self, order: &DesiredTarget) -> Result<Option<ResourceChange>> {
+    fn balancer_job(&self, order: &DesiredTarget<ServerSpec>) -> Result<Option<ResourceChange>> {
         let (name, found) = (
             self.owner.name.as_ref(),
             self.sole(&self.balancers).map(|balancer| &balancer.details),
@@ -344,7 +352,7 @@ impl Servers {
 
     pub(super) fn design<'a>(
         &self,
-        machine: &'a DesiredMachine,
+        machine: &'a DesiredMachine<ServerSpec>,
     ) -> Result<(&ServerType, &'a ImageId)> {
         let typed = machine.spec.server_type.as_ref().map_or("", AsRef::as_ref);
         let kind = self.types.iter().find(|kind| kind.name == typed).ok_or_else(|| {
@@ -360,7 +368,7 @@ impl Servers {
         Ok((kind, &image.identity))
     }
 
-    fn server_job(&self, machine: &DesiredMachine) -> Result<Option<ResourceChange>> {
+    fn server_job(&self, machine: &DesiredMachine<ServerSpec>) -> Result<Option<ResourceChange>> {
         let (name, place) = (machine.name.as_ref(), machine.place.as_ref());
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
         if let Some(found) = self.server(&machine.name).filter(|_| !machine.is_replaced) {
@@ -402,7 +410,7 @@ impl Servers {
 
     fn refuse_changes(
         &self,
-        machine: &DesiredMachine,
+        machine: &DesiredMachine<ServerSpec>,
         found: &Resource<Server>,
         ip: &str,
     ) -> Result<()> {
@@ -433,7 +441,7 @@ impl Servers {
 }
 
 /// Where the endpoint lives: as written, or with the first control plane.
-pub fn home<'a>(order: &'a DesiredTarget, written: Option<&'a Name>) -> &'a str {
+pub fn home<'a>(order: &'a DesiredTarget<ServerSpec>, written: Option<&'a Name>) -> &'a str {
     let first = order.machines.iter().find(|machine| machine.role == Role::ControlPlane);
     written.or(first.map(|machine| &machine.place)).map_or("", AsRef::as_ref)
 }

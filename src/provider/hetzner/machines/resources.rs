@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::project::Role;
-use crate::provider::hetzner::ROLE;
+use crate::provider::common::firewall::InboundRule;
+use crate::provider::hetzner::account::ROLE;
 use crate::provider::{Labels, Machine, Owner};
 
 pub const CLUSTER: &str = "talosimg/cluster";
@@ -200,4 +201,16 @@ pub struct Volume {
 pub struct Location {
     pub name: String,
     pub network_zone: String,
+}
+
+impl From<InboundRule> for Rule {
+    fn from(InboundRule { protocol, port, sources, description }: InboundRule) -> Self {
+        Self {
+            direction: "in".into(),
+            protocol: protocol.into(),
+            port,
+            source_ips: sources,
+            description,
+        }
+    }
 }

@@ -10,8 +10,9 @@ use super::{Servers, user_data};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
-use crate::provider::hetzner::ROLE;
+use crate::provider::hetzner::account::ROLE;
 use crate::provider::hetzner::api::ApiError;
+use crate::provider::hetzner::keys::ServerSpec;
 use crate::provider::{DesiredMachine, DesiredTarget, Machine, PublishedImage};
 
 const REQUESTS_AT_ONCE: usize = 8;
@@ -54,7 +55,7 @@ impl Servers {
     /// None if its image is not published yet.
     fn snapshot_for<'a>(
         &self,
-        machine: &DesiredMachine,
+        machine: &DesiredMachine<ServerSpec>,
         ready: &'a [(PublishedImage, f64)],
     ) -> Result<Option<&'a PublishedImage>> {
         let (kind, identity) = self.design(machine)?;
@@ -72,9 +73,10 @@ impl Servers {
         }
     }
 
-    pub(super) async fn check_snapshots(&self, order: &DesiredTarget) -> Result<()> {
-        let is_new =
-            |machine: &&DesiredMachine| machine.is_replaced || self.server(&machine.name).is_none();
+    pub(super) async fn check_snapshots(&self, order: &DesiredTarget<ServerSpec>) -> Result<()> {
+        let is_new = |machine: &&DesiredMachine<ServerSpec>| {
+            machine.is_replaced || self.server(&machine.name).is_none()
+        };
         let new: Vec<_> = order.machines.iter().filter(is_new).collect();
         let ready =
             if new.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
@@ -87,7 +89,7 @@ impl Servers {
     /// It stays off until it is behind the firewall and has its private address.
     async fn create_server(
         &self,
-        machine: &DesiredMachine,
+        machine: &DesiredMachine<ServerSpec>,
         group: Option<&u64>,
         shared: &Shared,
         snapshots: &[(PublishedImage, f64)],
@@ -122,7 +124,11 @@ impl Servers {
         )
     }
 
-    pub(super) async fn apply_servers(&self, order: &DesiredTarget, shared: &Shared) -> Result<()> {
+    pub(super) async fn apply_servers(
+        &self,
+        order: &DesiredTarget<ServerSpec>,
+        shared: &Shared,
+    ) -> Result<()> {
         let (api, placements, mut problems) =
             (&self.account.api, self.placements(order), Problems::default());
         let snapshots =
@@ -141,14 +147,14 @@ impl Servers {
             }
         }
         let create = async |machine| {
-            let machine: &DesiredMachine = machine;
+            let machine: &DesiredMachine<ServerSpec> = machine;
             let group =
                 placements.get(machine.name.as_ref()).and_then(|group| shared.groups.get(group));
             let (id, reply) = self.create_server(machine, group, shared, &snapshots).await?;
             Ok(((machine, id), reply))
         };
         detached.extend(self.stage("creating", missing, &mut problems, create).await?);
-        let attach = async |(machine, id): (&DesiredMachine, u64)| {
+        let attach = async |(machine, id): (&DesiredMachine<ServerSpec>, u64)| {
             let body = json!({"network": shared.network, "ip": machine.address.map(|address| address.addr())});
             Ok((
                 id,

@@ -11,9 +11,12 @@ use crate::error::{Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
 use crate::provider::DesiredTarget;
+use crate::provider::hetzner::account::ROLE;
+use crate::provider::hetzner::account::selector;
 use crate::provider::hetzner::api::deadline;
+use crate::provider::hetzner::keys::ServerSpec;
+use crate::provider::hetzner::nodes;
 use crate::provider::hetzner::rescue::ThrowAwayKey;
-use crate::provider::hetzner::{ROLE, selector};
 
 const API_PORT: u16 = 6443;
 
@@ -73,12 +76,12 @@ impl Servers {
         Ok(id)
     }
 
-    pub(super) async fn apply_shared(&self, order: &DesiredTarget) -> Result<Shared> {
+    pub(super) async fn apply_shared(&self, order: &DesiredTarget<ServerSpec>) -> Result<Shared> {
         let (name, desired) = (self.owner.name.as_ref(), &order.network);
         let firewall = self.apply_firewall().await?;
         let subnet =
             json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": desired.nodes});
-        let body = json!({"ip_range": desired.range, "subnets": [subnet]});
+        let body = json!({"ip_range": nodes::range(desired.range), "subnets": [subnet]});
         let network =
             self.ensure(self.in_use(&self.networks), ("networks", "network"), name, body).await?;
         let (placements, mut groups) = (self.placements(order), BTreeMap::new());
@@ -146,7 +149,7 @@ impl Servers {
     /// It gets its service last, so that a private one never leads anywhere from outside.
     async fn apply_balancer(
         &self,
-        order: &DesiredTarget,
+        order: &DesiredTarget<ServerSpec>,
         spec: &BalancerSpec,
         network: u64,
     ) -> Result<()> {

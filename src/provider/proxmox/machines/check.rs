@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::settings::{Design, SYSTEM_DISK, parts};
 use super::{Vms, create};
 use crate::error::{Error, Problems, Result};
-use crate::project::BootMode;
+use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};
 use crate::provider::proxmox::privileges::{self, VM_PRIVILEGES};
 use crate::provider::{DesiredTarget, Machine, ResourceAction};
 use crate::suggest;
@@ -19,7 +19,7 @@ fn names(listed: &[Value], key: &str) -> Vec<String> {
 }
 
 impl Vms {
-    pub(super) async fn check_order(&self, order: &DesiredTarget) -> Result<()> {
+    pub(super) async fn check_order(&self, order: &DesiredTarget<VmSpec>) -> Result<()> {
         let (mut problems, mut needs, mut asked) =
             (Problems::default(), Needs::new(), BTreeMap::new());
         for machine in &order.machines {
@@ -126,7 +126,8 @@ impl Vms {
                 problems.add(Error::input(message).hint(suggest::choice(pool.as_ref(), pools)));
             }
         }
-        if let Some(vmid) = machine.spec.vmid.filter(|_| machine.has_own_id && existing.is_none())
+        if let Some(vmid) =
+            machine.spec.vmid.filter(|_| machine.spec.has_own_vmid && existing.is_none())
             && self.own(&machine.name).is_none_or(|old| old.mark.vmid != u64::from(vmid))
             && !self.is_free(vmid.into()).await?
         {

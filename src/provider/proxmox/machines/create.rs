@@ -69,20 +69,18 @@ impl Vms {
     async fn free_vmid(&self, design: &Design<'_>) -> Result<u64> {
         let (machine, none) = (design.machine, || Error::failed("Proxmox has no free VMID"));
         let first = match machine.spec.vmid {
-            Some(own) if machine.has_own_id && !self.is_free(own.into()).await? => {
+            Some(own) if machine.spec.has_own_vmid && !self.is_free(own.into()).await? => {
                 return Err(taken(own));
             }
-            Some(own) if machine.has_own_id => return Ok(own.into()),
+            Some(own) if machine.spec.has_own_vmid => return Ok(own.into()),
             Some(lowest) => lowest.into(),
             None => api::number(&self.cluster.api.read("/cluster/nextid", Value::Null).await?)
                 .ok_or_else(none)?,
         };
         let is_promised = |vmid: u64| {
-            design
-                .order
-                .machines
-                .iter()
-                .any(|other| other.has_own_id && other.spec.vmid.map(u64::from) == Some(vmid))
+            design.order.machines.iter().any(|other| {
+                other.spec.has_own_vmid && other.spec.vmid.map(u64::from) == Some(vmid)
+            })
         };
         for vmid in
             (first..).take(MOST_TRIES).filter(|&vmid| vmid != CSI_OWNER && !is_promised(vmid))

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use crate::model::NodeName;
-use crate::project::{BootMode, Role};
+use crate::project::Role;
+use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};
 use crate::provider::proxmox::properties::word;
 use crate::provider::{DesiredMachine, Machine, Owner};
 
@@ -28,7 +29,7 @@ pub fn tags(owner: &Owner) -> [String; 2] {
 }
 
 impl Mark {
-    pub fn new(owner: &Owner, order: &DesiredMachine, vmid: u64) -> Self {
+    pub fn new(owner: &Owner, order: &DesiredMachine<VmSpec>, vmid: u64) -> Self {
         Self {
             node: order.name.clone(),
             cluster: owner.name.to_string(),

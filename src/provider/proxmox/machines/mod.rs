@@ -7,20 +7,20 @@ mod observe;
 mod settings;
 mod vm;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 
 use self::mark::Mark;
 use self::settings::{Design, Difference, SYSTEM_DISK, Settings};
 use self::vm::{Stock, Vm};
-use super::Cluster;
+use super::cluster::Cluster;
+use super::machine_keys::{BootMode, VmSpec};
+use super::nodes::REGION_OUTPUT;
 use super::sites::Host;
 use super::volumes::Volumes;
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
-use crate::project::BootMode;
+use crate::provider::machines::TargetState;
 use crate::provider::{
     DesiredMachine, DesiredTarget, Inventory, Machine, Owner, ResourceAction, ResourceChange,
     TargetPlan,
@@ -52,11 +52,15 @@ struct OwnVm {
 }
 
 impl Vms {
+    fn decode(&self, desired: &DesiredTarget) -> Result<DesiredTarget<VmSpec>> {
+        desired.decode(|keys| self.cluster.spec.vm(keys))
+    }
+
     fn own(&self, node: &NodeName) -> Option<&OwnVm> {
         self.ours.iter().find(|vm| vm.mark.node == *node)
     }
 
-    fn kept(&self, machine: &DesiredMachine) -> Option<&OwnVm> {
+    fn kept(&self, machine: &DesiredMachine<VmSpec>) -> Option<&OwnVm> {
         self.own(&machine.name).filter(|_| !machine.is_replaced)
     }
 
@@ -172,31 +176,23 @@ impl Vms {
 
 #[async_trait(?Send)]
 impl Inventory for Vms {
-    fn machines(&self) -> Vec<Machine> {
-        self.ours.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect()
-    }
-
-    fn sharing_secrets(&self) -> Vec<(String, Machine)> {
-        self.sharing_secrets.clone()
-    }
-
-    fn name_conflicts(&self) -> usize {
-        self.name_conflicts
-    }
-
-    fn is_complete(&self) -> Result<()> {
-        self.doubt.clone().map_or(Ok(()), Err)
-    }
-
-    fn outputs(&self) -> BTreeMap<String, String> {
-        self.region.iter().map(|region| ("region".into(), region.clone())).collect()
-    }
-
-    fn shared(&self) -> Vec<(&'static str, String)> {
-        Vec::new()
+    fn state(&self) -> TargetState {
+        TargetState {
+            machines: self.ours.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect(),
+            shared: Vec::new(),
+            outputs: self
+                .region
+                .iter()
+                .map(|region| (REGION_OUTPUT.into(), region.clone()))
+                .collect(),
+            completeness: self.doubt.clone().map_or(Ok(()), Err),
+            name_conflicts: self.name_conflicts,
+            sharing_secrets: self.sharing_secrets.clone(),
+        }
     }
 
     fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
+        let order = &self.decode(order)?;
         let (mut jobs, mut problems) = (TargetPlan::default(), Problems::default());
         for machine in &order.machines {
             let (name, own) = (&machine.name, self.kept(machine));
@@ -232,10 +228,11 @@ impl Inventory for Vms {
     }
 
     async fn check(&self, order: &DesiredTarget) -> Result<()> {
-        self.check_order(order).await
+        self.check_order(&self.decode(order)?).await
     }
 
     async fn apply(&self, order: &DesiredTarget) -> Result<()> {
+        let order = &self.decode(order)?;
         let results = concurrent::join(order.machines.iter().map(async |machine| {
             let design = Design::new(&self.owner, order, machine)?;
             match self.job(&design).map(|job| job.action) {
@@ -250,6 +247,7 @@ impl Inventory for Vms {
     }
 
     async fn restart(&self, order: &DesiredTarget, node: &NodeName) -> Result<()> {
+        let order = &self.decode(order)?;
         let machine = order.machines.iter().find(|machine| machine.name == *node);
         let (machine, own) = machine
             .zip(self.own(node))

@@ -12,8 +12,9 @@ use crate::error::{Error, Kind, Problems, Result};
 use crate::model::NodeName;
 use crate::provider::Owner;
 use crate::provider::proxmox::api::{self, Api};
+use crate::provider::proxmox::cluster::Cluster;
+use crate::provider::proxmox::privileges;
 use crate::provider::proxmox::properties::split_tags;
-use crate::provider::proxmox::{Cluster, privileges};
 
 /// Ours are made without disks, in a moment. Someone else's restore can take hours.
 const CREATION: Duration = Duration::from_secs(20);

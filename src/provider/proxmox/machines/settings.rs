@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::mark::{self, Mark};
 use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, ByteSize, Name};
-use crate::project::{BootMode, Firmware, MachineSpec};
+use crate::provider::proxmox::machine_keys::{BootMode, Firmware, VmSpec};
 use crate::provider::proxmox::properties;
 use crate::provider::{DesiredImage, DesiredMachine, DesiredTarget, Owner};
 
@@ -26,8 +26,8 @@ const SMALLEST_MEMORY: u64 = 1 << 30;
 
 pub struct Design<'a> {
     pub owner: &'a Owner,
-    pub order: &'a DesiredTarget,
-    pub machine: &'a DesiredMachine,
+    pub order: &'a DesiredTarget<VmSpec>,
+    pub machine: &'a DesiredMachine<VmSpec>,
     pub image: &'a DesiredImage,
 }
 
@@ -95,8 +95,8 @@ fn ipconfig(address: Option<IpNet>, gateway: Option<IpAddr>) -> String {
 impl<'a> Design<'a> {
     pub fn new(
         owner: &'a Owner,
-        order: &'a DesiredTarget,
-        machine: &'a DesiredMachine,
+        order: &'a DesiredTarget<VmSpec>,
+        machine: &'a DesiredMachine<VmSpec>,
     ) -> Result<Self> {
         let image = machine.images.iter().find(|image| image.identity.arch == Arch::Amd64);
         let image = image.ok_or_else(|| {
@@ -106,7 +106,7 @@ impl<'a> Design<'a> {
         Ok(Self { owner, order, machine, image })
     }
 
-    fn spec(&self) -> &'a MachineSpec {
+    fn spec(&self) -> &'a VmSpec {
         &self.machine.spec
     }
 
@@ -380,7 +380,7 @@ impl<'a> Design<'a> {
             problems.add(Error::input(what).hint(hint));
         };
         let is_made = found.contains_key(SYSTEM_DISK);
-        let own_id = self.spec().vmid.filter(|_| self.machine.has_own_id);
+        let own_id = self.spec().vmid.filter(|_| self.machine.spec.has_own_vmid);
         let fixed = [
             ("role", mark.role != desired.role),
             ("way to boot", mark.boot != desired.boot),

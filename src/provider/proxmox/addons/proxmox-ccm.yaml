@@ -1,4 +1,3 @@
-target: proxmox
 release:
   chart: oci://ghcr.io/sergelogvinov/charts/proxmox-cloud-controller-manager
   version: 0.2.27

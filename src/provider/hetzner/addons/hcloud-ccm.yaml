@@ -1,4 +1,3 @@
-target: hetzner
 release:
   chart: hcloud-cloud-controller-manager
   repo: https://charts.hetzner.cloud

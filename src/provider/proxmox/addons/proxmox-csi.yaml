@@ -1,4 +1,3 @@
-target: proxmox
 release:
   chart: oci://ghcr.io/sergelogvinov/charts/proxmox-csi-plugin
   version: 0.5.9

@@ -1,17 +1,14 @@
-//! The keys of `machine`. Doc comments here become the JSON Schema's descriptions.
+//! The keys of `machine` on Proxmox. Doc comments here become the JSON Schema's descriptions.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{ByteSize, LinkAddress, Name};
 
-/// What a machine is made of. A node's keys replace its pool's, and those its target's.
+/// What a Proxmox VM is made of.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct MachineSpec {
-    /// Hetzner's server type, such as cax11. All other keys are Proxmox's.
-    #[serde(rename = "type")]
-    pub server_type: Option<Name>,
+pub struct VmSpec {
     /// For each socket. Default: 2.
     pub cores: Option<u16>,
     /// Default: 1.
@@ -42,6 +39,9 @@ pub struct MachineSpec {
     pub on_boot: Option<bool>,
     /// Not on a single node. Default: disk.
     pub boot: Option<BootMode>,
+    /// Whether `vmid` is the node's own, and not the lowest one for its pool.
+    #[serde(skip)]
+    pub has_own_vmid: bool,
 }
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -104,12 +104,12 @@ pub enum BootMode {
     Pxe,
 }
 
-impl MachineSpec {
+impl VmSpec {
     pub fn over(&self, base: &Self) -> Self {
         macro_rules! merged {
-            ($($key:ident)*) => { Self { $($key: self.$key.clone().or(base.$key.clone())),* } };
+            ($($key:ident)*) => { Self { $($key: self.$key.clone().or(base.$key.clone()),)* has_own_vmid: false } };
         }
-        merged!(server_type cores sockets cpu memory disk extra_disks storage nics pci firmware tpm
+        merged!(cores sockets cpu memory disk extra_disks storage nics pci firmware tpm
             pool tags vmid on_boot boot)
     }
 

@@ -1,30 +1,62 @@
-//! The rules of the nodes' public side.
+//! Turns a target's `allowFrom` and `rules` into the inbound rules of the nodes' firewall.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::resources::Rule;
 use crate::error::{self, Error, Result};
 use crate::http::{self, Client, Method, Request};
-use crate::project::{HetznerSpec, Protocol};
+use crate::project::OneOrMany;
 use crate::secret::env;
 
-/// It has no IPv6 address, and nodes are dialled over IPv4.
+/// This service has no IPv6 address, so it reports the IPv4 address that we dial nodes from.
 const ADDRESS_SERVICE: &str = "https://ipv4.icanhazip.com";
 const CURRENT: &str = "current";
 
-pub async fn rules(spec: &HetznerSpec) -> Result<Vec<Rule>> {
-    if spec.allow_from.0.is_empty() {
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleSpec {
+    /// Default: tcp.
+    #[serde(default)]
+    pub protocol: Protocol,
+    /// Such as 443 or 30000-32767.
+    #[schemars(extend("type" = ["string", "integer", "null"]))]
+    pub port: Option<String>,
+    pub from: OneOrMany<String>,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Icmp,
+}
+
+pub struct InboundRule {
+    /// `tcp`, `udp` or `icmp`.
+    pub protocol: &'static str,
+    /// One port, or a range such as `30000-32767`.
+    pub port: Option<String>,
+    pub sources: BTreeSet<IpNet>,
+    pub description: Option<String>,
+}
+
+/// The rules for the Talos and Kubernetes APIs come first, and then the user's own.
+pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<InboundRule>> {
+    if allow_from.is_empty() {
         return Err(Error::input(
             "the target needs `allowFrom`, since a new node takes its config from whoever asks \
              first",
         )
         .hint("list your addresses, or write `allowFrom: [current]`"));
     }
-    let mut written =
-        spec.allow_from.0.iter().chain(spec.rules.iter().flat_map(|rule| &rule.from.0));
+    let mut written = allow_from.iter().chain(more.iter().flat_map(|rule| &rule.from.0));
     let current = match written.any(|source| source == CURRENT) {
         true => Some(current_address().await?),
         false => None,
@@ -42,19 +74,13 @@ pub async fn rules(spec: &HetznerSpec) -> Result<Vec<Rule>> {
         });
         error::all(parsed).map(BTreeSet::from_iter)
     };
-    let rule = |protocol: &str, port: Option<&str>, from: &[String], description: Option<&str>| {
+    let rule = |protocol, port: Option<&str>, from: &[String], description: Option<&str>| {
         let (port, description) = (port.map(String::from), description.map(String::from));
-        Ok(Rule {
-            direction: "in".into(),
-            protocol: protocol.into(),
-            port,
-            source_ips: sources(from)?,
-            description,
-        })
+        Ok(InboundRule { protocol, port, sources: sources(from)?, description })
     };
     let own = [("50000", "Talos API"), ("6443", "Kubernetes API")]
-        .map(|(port, what)| rule("tcp", Some(port), &spec.allow_from.0, Some(what)));
-    let more = spec.rules.iter().map(|more| {
+        .map(|(port, what)| rule("tcp", Some(port), allow_from, Some(what)));
+    let more = more.iter().map(|more| {
         let protocol = match more.protocol {
             Protocol::Tcp => "tcp",
             Protocol::Udp => "udp",
@@ -81,10 +107,11 @@ async fn current_address() -> Result<IpAddr> {
     // Nodes are dialled with no proxy, so it is our own address that counts.
     let reply =
         Client::for_nodes(&Default::default())?.send(&Request::new(Method::GET, url.clone())).await;
-    let said = reply.map_err(Error::from).and_then(|reply| {
+    let address = reply.map_err(Error::from).and_then(|reply| {
         let address = String::from_utf8_lossy(&reply.body).trim().parse::<Ipv4Addr>();
         address.map_err(|_| Error::failed(format!("{url} did not answer with an IPv4 address")))
     });
-    said.map(IpAddr::from)
+    address
+        .map(IpAddr::from)
         .map_err(|error| error.replace_hint("write your address in place of `current`"))
 }

@@ -1,4 +1,3 @@
-target: hetzner
 release:
   chart: hcloud-csi
   repo: https://charts.hetzner.cloud

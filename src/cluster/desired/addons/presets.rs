@@ -1,0 +1,48 @@
+//! The add-ons that a project can list by name alone: the general ones, and each provider's.
+
+use crate::provider::{self, Preset, PresetKind};
+
+pub const TALOS_CCM: &str = "talos-ccm";
+pub const APPROVER: &str = "kubelet-csr-approver";
+
+macro_rules! general {
+    ($name:literal, $kind:expr) => {
+        Preset {
+            name: $name,
+            kind: $kind,
+            text: include_str!(concat!("../../../../images/addons/", $name, ".yaml")),
+        }
+    };
+}
+
+const CONTROLLER: PresetKind =
+    PresetKind::Controller { excludes_talos_ccm: false, finds_machines_by_name: false };
+const GENERAL: [Preset; 5] = [
+    general!("cilium", PresetKind::Network),
+    general!("talos-ccm", CONTROLLER),
+    general!("metrics-server", PresetKind::Other),
+    general!("kubelet-csr-approver", PresetKind::Other),
+    general!("local-path", PresetKind::Other),
+];
+
+/// Every preset in the order in which they are installed, each with the type of target that it is for.
+pub fn all() -> Vec<(Preset, Option<&'static str>)> {
+    let own = provider::TYPES.iter().flat_map(|provider_type| {
+        provider_type.presets().iter().map(|preset| (*preset, Some(provider_type.name())))
+    });
+    let mut presets: Vec<_> = GENERAL.map(|preset| (preset, None)).into_iter().chain(own).collect();
+    presets.sort_by_key(|(preset, _)| match preset.kind {
+        PresetKind::Network => 0,
+        PresetKind::Controller { .. } => 1,
+        PresetKind::Other => 2,
+        PresetKind::Storage => 3,
+    });
+    presets
+}
+
+pub fn controller_presets() -> Vec<&'static str> {
+    let controllers = all()
+        .into_iter()
+        .filter(|(preset, _)| matches!(preset.kind, PresetKind::Controller { .. }));
+    controllers.map(|(preset, _)| preset.name).collect()
+}

@@ -1,0 +1,98 @@
+//! Checks that the keys of the nodes and of the cluster suit their targets.
+
+use super::NodeList;
+use super::entry::NodeEntry;
+use crate::error::{Problems, Result};
+use crate::provider::{Boot, KeyProblem};
+
+impl NodeList<'_> {
+    pub(super) fn check_target_keys(&self, problems: &mut Problems) {
+        for entry in self.entries.iter().filter(|entry| entry.target.is_some()) {
+            // The nodes of a `count` all have the same problems, so those are reported for the pool.
+            let (path, subject) = match entry.pool.nodes.contains_key(&entry.name) {
+                true => (&entry.path()[..], format!("node {}", entry.name)),
+                false => (&entry.path()[..2], format!("pool {}", entry.pool_name)),
+            };
+            let general = problems.keep(node_problems(entry)).unwrap_or_default();
+            for KeyProblem { key, message, hint } in entry.facts.problems.iter().chain(&general) {
+                problems.add(self.refuse(
+                    &[path, &[key]].concat(),
+                    format!("{subject} {message}"),
+                    hint,
+                ));
+            }
+        }
+        for KeyProblem { key, message, hint } in self.cluster_problems() {
+            problems.add(self.refuse(&[key], message, hint));
+        }
+    }
+
+    fn cluster_problems(&self) -> Vec<KeyProblem> {
+        let created_kinds = self.spec.endpoint.created_kinds();
+        let mut problems = KeyProblem::those_that_apply(&[
+            (
+                created_kinds > 1,
+                "endpoint",
+                "`loadBalancer`, `floatingIp` and `aliasIp` exclude each other",
+                "keep one",
+            ),
+            (
+                created_kinds > 0
+                    && self.control_planes().any(|entry| self.endpoint_at(entry).is_none()),
+                "endpoint",
+                "the control planes' target cannot create that kind of endpoint",
+                "use `vip` or `host`",
+            ),
+        ]);
+        for target in self.used_targets() {
+            let mut created_or_booted = self
+                .entries
+                .iter()
+                .filter(|entry| entry.has_managed_machine() || entry.boot() == Boot::Network);
+            let has_other_targets = created_or_booted.any(|entry| !entry.is_on(&target.name));
+            let own = target
+                .provider
+                .nodes()
+                .map(|nodes| nodes.check_cluster(self.spec, has_other_targets));
+            problems.extend(own.into_iter().flatten());
+        }
+        problems
+    }
+}
+
+/// The problems that do not depend on the type of the target.
+fn node_problems(entry: &NodeEntry) -> Result<Vec<KeyProblem>> {
+    let (node, is_managed) = (entry.node, entry.has_managed_machine());
+    Ok(KeyProblem::those_that_apply(&[
+        (
+            !is_managed && entry.place.is_some(),
+            "count",
+            "has a place, and its target makes no machines",
+            "`count`, `host` and `location` are only for targets that create machines",
+        ),
+        (
+            !is_managed && !entry.machine.is_empty()?,
+            "machine",
+            "has `machine` keys, and its target makes no machines",
+            "remove `machine`",
+        ),
+        (
+            is_managed && node.mac.is_some(),
+            "mac",
+            "has a `mac`, which its target chooses",
+            "remove it",
+        ),
+        (
+            is_managed && node.interface.as_ref().or(entry.pool.interface.as_ref()).is_some(),
+            "interface",
+            "has an `interface`, which its target chooses",
+            "remove it",
+        ),
+        (
+            entry.boot() == Boot::Network && entry.mac().is_none(),
+            "mac",
+            "boots from the network, and has no `mac`",
+            "add it, or leave the node out until `talosimg serve` has shown its MAC",
+        ),
+    ]))
+}

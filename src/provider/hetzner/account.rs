@@ -1,0 +1,72 @@
+//! A Hetzner project with its token, and the labels that mark what is ours in it.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+
+use super::api::Api;
+use super::config;
+use super::keys::HetznerSpec;
+use crate::error::{self, Error, Result};
+use crate::model::{Format, Platform, is_label};
+use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Labels, Relabel};
+
+pub const PREFIX: &str = "talosimg/";
+pub const ROLE: &str = "talosimg/role";
+/// A snapshot belongs to its project, and serves every location.
+pub const LOCATION: &str = "global";
+
+#[derive(Clone)]
+pub struct Account {
+    pub api: Api,
+    pub spec: HetznerSpec,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub id: u64,
+    pub name: String,
+    pub labels: Labels,
+}
+
+impl Account {
+    pub fn new(spec: &HetznerSpec) -> Result<Self> {
+        if !spec.rescue.disk.starts_with('/') {
+            return Err(Error::input("`rescue.disk` is not an absolute path")
+                .hint("it is usually /dev/sda"));
+        }
+        Ok(Self { api: Api::new(&config::token(spec)?)?, spec: spec.clone() })
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageAccount for Account {
+    fn takes(&self) -> (Platform, Format) {
+        (Platform::HCLOUD, Format::RawXz)
+    }
+
+    fn check_naming(&self, naming: &Relabel) -> Result<()> {
+        check_labels(&naming.set)
+    }
+
+    async fn connect(&self, _: bool) -> Result<ImageLocations> {
+        let location = ImageLocation { store: Box::new(self.clone()), derived: Vec::new() };
+        Ok(vec![(LOCATION.into(), Ok(location))])
+    }
+}
+
+pub fn selector(labels: &[(&str, &str)]) -> (&'static str, String) {
+    let terms: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    ("label_selector", terms.join(","))
+}
+
+fn check_labels(labels: &Labels) -> Result<()> {
+    let checks = labels.iter().map(|(key, value)| {
+        let is_valid = is_label(key, value) && !key.starts_with("hetzner.cloud/");
+        is_valid.then_some(()).ok_or_else(|| {
+            Error::input(format!("Hetzner does not take the label `{key}={value}`")).hint(
+                "use up to 63 letters and digits on each side, with `-`, `_` or `.` between them",
+            )
+        })
+    });
+    error::all(checks).map(drop)
+}

@@ -1,0 +1,120 @@
+//! Hetzner's own presets, and what the general presets need on Hetzner.
+
+use serde_json::{Value as Json, json};
+
+use super::keys::HetznerSpec;
+use super::{config, nodes};
+use crate::error::{Error, Result};
+use crate::model::Name;
+use crate::provider::addons::{AddonContext, AddonValues, Preset, PresetKind};
+use crate::secret::Secret;
+use crate::yaml::Value;
+
+pub const PRESETS: [Preset; 2] = [
+    Preset {
+        name: "hcloud-ccm",
+        kind: PresetKind::Controller { excludes_talos_ccm: true, finds_machines_by_name: true },
+        text: include_str!("hcloud-ccm.yaml"),
+    },
+    Preset { name: "hcloud-csi", kind: PresetKind::Storage, text: include_str!("hcloud-csi.yaml") },
+];
+
+/// The MTU of Hetzner's private networks.
+const MTU: u32 = 1450;
+
+pub fn values(spec: &HetznerSpec, preset: &str, context: &AddonContext) -> Result<AddonValues> {
+    let token = || config::cluster_token(spec, context.token_env, preset);
+    Ok(match preset {
+        "cilium" => AddonValues::without_secret(cilium(context)),
+        "local-path" if is_own_class_default(context) => {
+            AddonValues::without_secret(json!({"storageClass": {"defaultClass": false}}))
+        }
+        "hcloud-ccm" => {
+            let secret =
+                [("token", token()?), ("network", Secret::new(context.spec.name.to_string()))];
+            AddonValues { values: controller(spec, context)?, secret: secret.into() }
+        }
+        "hcloud-csi" => {
+            AddonValues { values: storage(context), secret: [("token", token()?)].into() }
+        }
+        _ => AddonValues::none(),
+    })
+}
+
+/// Hetzner's network routes the pods' traffic if the pod subnets lie inside it and hcloud-ccm
+/// creates the routes. The project's own `pods` must lie inside it too, so that a patch alone
+/// cannot switch the routing mode of a running Cilium.
+fn routes_pods(context: &AddonContext) -> bool {
+    let range = nodes::range(context.spec.network.range);
+    context.has("hcloud-ccm")
+        && context.has("cilium")
+        && context.has_all_nodes
+        && context.project_pods.iter().chain(context.pods).all(|pods| range.contains(&pods.0))
+}
+
+fn cilium(context: &AddonContext) -> Json {
+    let mut values = json!({"MTU": MTU});
+    if routes_pods(context) {
+        values["routingMode"] = "native".into();
+        values["ipv4NativeRoutingCIDR"] = json!(nodes::range(context.spec.network.range));
+    }
+    values
+}
+
+fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
+    let ipv4_pods = context.pods.iter().find(|pods| pods.0.addr().is_ipv4());
+    let has_ipv6_pods = context.pods.iter().any(|pods| pods.0.addr().is_ipv6());
+    if has_ipv6_pods && !spec.ipv6 {
+        return Err(Error::input(
+            "hcloud-ccm would find no IPv6 address for the nodes of IPv6 pods",
+        )
+        .hint("give the target `ipv6: true`"));
+    }
+    let settings = [
+        ("NETWORK_ROUTES_ENABLED", routes_pods(context).to_string()),
+        ("INSTANCES_ADDRESS_FAMILY", if has_ipv6_pods { "dualstack" } else { "ipv4" }.into()),
+        ("LOAD_BALANCERS_LOCATION", context.first_place.map(Name::to_string).unwrap_or_default()),
+        // The firewall closes the node ports on the public addresses.
+        ("LOAD_BALANCERS_USE_PRIVATE_IP", "true".into()),
+        ("LOAD_BALANCERS_DISABLE_PRIVATE_INGRESS", "true".into()),
+    ];
+    let env: Json = settings
+        .into_iter()
+        .map(|(key, value)| (format!("HCLOUD_{key}"), json!({"value": value})))
+        .collect();
+    let mut values = json!({"networking": {"clusterCIDR": ipv4_pods}, "env": env});
+    if !context.has_all_nodes {
+        // That controller would delete the Node of any machine that Hetzner does not know.
+        values["args"] = json!({"controllers": "*,-cloud-node-lifecycle"});
+    }
+    Ok(values)
+}
+
+fn storage(context: &AddonContext) -> Json {
+    match is_local_class_chosen(context) {
+        // Helm replaces a list whole, so this repeats the chart's own class.
+        true => {
+            json!({"storageClasses": [{"name": "hcloud-volumes", "defaultStorageClass": false, "reclaimPolicy": "Delete"}]})
+        }
+        false => json!({}),
+    }
+}
+
+/// hcloud-csi and local-path would both make their storage class the default. Hetzner's volumes
+/// outlive a node, so they win unless the project's values say otherwise.
+fn is_own_class_default(context: &AddonContext) -> bool {
+    match context.own_value("hcloud-csi", &["storageClasses"]) {
+        Some(classes) => {
+            classes.items().iter().any(|class| is_true(class.get("defaultStorageClass")))
+        }
+        None => context.has("hcloud-csi") && !is_local_class_chosen(context),
+    }
+}
+
+fn is_local_class_chosen(context: &AddonContext) -> bool {
+    is_true(context.own_value("local-path", &["storageClass", "defaultClass"]))
+}
+
+fn is_true(value: Option<&Value>) -> bool {
+    value.is_some_and(|value| value.text() == "true")
+}

@@ -1,0 +1,172 @@
+//! Nodes on Hetzner: their private network, their endpoint, and the keys that suit them.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::config;
+use super::keys::HetznerSpec;
+use crate::error::Result;
+use crate::model::{AddressRange, DhcpLink, Platform, Subnet, Vip};
+use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, Role};
+use crate::provider::machines::{MachineKeys, Outputs};
+use crate::provider::nodes::{
+    Endpoint, KeyProblem, MissingTpm, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork,
+    PublicAddress,
+};
+
+const DEFAULT_RANGE: Subnet = Subnet::ipv4([10, 0, 0, 0], 16);
+const DEFAULT_NODES: Subnet = Subnet::ipv4([10, 0, 1, 0], 24);
+
+/// The output that holds the endpoint's public address.
+pub const ENDPOINT_OUTPUT: &str = "endpoint";
+
+/// The range of the private network, given the project's `network.range`.
+pub fn range(written: Option<Subnet>) -> IpNet {
+    written.unwrap_or(DEFAULT_RANGE).0
+}
+
+fn network(spec: &NetworkSpec) -> PrivateNetwork {
+    let nodes = spec.nodes.unwrap_or(DEFAULT_NODES);
+    PrivateNetwork { nodes, assignable: upper_half(nodes) }
+}
+
+/// Hetzner gives the lowest free address to anything else that joins the network, such as a
+/// controller's load balancer. Our addresses therefore start halfway up.
+fn upper_half(nodes: Subnet) -> Option<AddressRange> {
+    let IpNet::V4(nodes) = nodes.0 else { return None };
+    let (first, last) = (nodes.network().to_bits(), nodes.broadcast().to_bits());
+    let middle = first + (last - first).div_ceil(2);
+    Some(AddressRange(middle.into(), last.saturating_sub(1).into()))
+}
+
+/// The private address of the load balancer or of the alias IP.
+fn shared_address(ClusterSpec { endpoint, network: spec, .. }: &ClusterSpec) -> Option<IpAddr> {
+    let chosen = network(spec)
+        .assignable
+        .filter(|_| endpoint.created_kinds() > 0)
+        .map(|range| range.0.into());
+    endpoint.alias_ip.as_ref().and_then(|alias| alias.ip).or(chosen)
+}
+
+impl NodeProvider for HetznerSpec {
+    fn platform(&self, _: &MachineKeys) -> Result<Platform> {
+        Ok(Platform::HCLOUD)
+    }
+
+    fn node(&self, NodeKeys { spec, place, machine, .. }: &NodeKeys) -> Result<NodeFacts> {
+        let problems = KeyProblem::those_that_apply(&[
+            (
+                place.is_none() || spec.host.is_some(),
+                "host",
+                "needs its Hetzner `location`",
+                "add `location: NAME`",
+            ),
+            (
+                self.server(machine)?.server_type.is_none(),
+                "machine",
+                "needs a server type",
+                "add `machine: {type: NAME}`",
+            ),
+            (
+                spec.maintenance_address.is_some(),
+                "maintenanceAddress",
+                "is dialled at its public address",
+                "remove `maintenanceAddress`",
+            ),
+        ]);
+        let missing_tpm = MissingTpm {
+            cause: "Hetzner's servers have no TPM and take no `secureboot` image",
+            hint: "use a `nodeID`, `kms` or `static` key in place of `tpm`",
+            unless_secureboot: false,
+        };
+        Ok(NodeFacts { problems, missing_tpm: Some(missing_tpm), ..NodeFacts::default() })
+    }
+
+    fn private_network(&self, spec: &NetworkSpec) -> Option<PrivateNetwork> {
+        Some(network(spec))
+    }
+
+    fn endpoint(&self, spec: &ClusterSpec, outputs: &Outputs) -> Option<Endpoint> {
+        let EndpointSpec { load_balancer, floating_ip, .. } = &spec.endpoint;
+        let is_public =
+            floating_ip.is_some() || load_balancer.as_ref().is_some_and(|balancer| balancer.public);
+        let public = match outputs.get(ENDPOINT_OUTPUT).and_then(|ip| ip.parse().ok()) {
+            _ if !is_public => PublicAddress::None,
+            Some(ip) => PublicAddress::Assigned(ip),
+            None => PublicAddress::Pending,
+        };
+        let hint = "add `endpoint: {loadBalancer: {}}`, or `floatingIp` or `aliasIp`";
+        Some(Endpoint { private: shared_address(spec), public, hint })
+    }
+
+    /// A cluster with a floating IP has an alias IP too, because the firewall keeps the nodes from
+    /// reaching the public address.
+    fn dhcp_links(
+        &self,
+        spec: &EndpointSpec,
+        endpoint: Option<&Endpoint>,
+        role: Role,
+    ) -> Result<Option<Vec<DhcpLink>>> {
+        let floating = spec.floating_ip.as_ref().map(|floating| &floating.token_env);
+        let variable = floating.or(spec.alias_ip.as_ref().map(|alias| &alias.token_env));
+        let user =
+            "the endpoint, which Talos moves with an API token in the control planes' configs,";
+        let token = variable
+            .filter(|_| role == Role::ControlPlane)
+            .map(|variable| config::cluster_token(self, variable.as_deref(), user));
+        let token = token.transpose()?;
+        let link = |name: &str, ip: Option<IpAddr>| DhcpLink {
+            name: name.into(),
+            vip: ip.zip(token.clone()).map(|(ip, token)| Vip { ip, hcloud_token: Some(token) }),
+        };
+        let public = link("eth0", endpoint.and_then(|endpoint| endpoint.public.ip()));
+        let private = link("eth1", endpoint.and_then(|endpoint| endpoint.private));
+        Ok(Some(
+            Some(public).filter(|link| link.vip.is_some()).into_iter().chain([private]).collect(),
+        ))
+    }
+
+    fn check_cluster(&self, spec: &ClusterSpec, has_other_targets: bool) -> Vec<KeyProblem> {
+        let (range, nodes) = (range(spec.network.range), network(&spec.network).nodes.0);
+        let is_private = matches!(range, IpNet::V4(range) if range.addr().is_private() && range.prefix_len() <= 24);
+        KeyProblem::those_that_apply(&[
+            (
+                spec.endpoint.vip.is_some(),
+                "endpoint",
+                "Hetzner's network cannot carry a `vip`",
+                "use `loadBalancer`, `floatingIp` or `aliasIp`",
+            ),
+            (
+                has_other_targets,
+                "pools",
+                "nodes on Hetzner share a private network that no other target can join",
+                "keep to one target, beside any of `type: existing`",
+            ),
+            (
+                spec.network.gateway.is_some(),
+                "network",
+                "Hetzner's DHCP sets the gateway",
+                "remove `gateway`",
+            ),
+            (
+                !is_private,
+                "network",
+                "`range` is not a private IPv4 range of /24 or more",
+                "the default is 10.0.0.0/16",
+            ),
+            (
+                !range.contains(&nodes),
+                "network",
+                "`nodes` is outside `range`",
+                "widen `range`, whose default is 10.0.0.0/16",
+            ),
+            (
+                shared_address(spec).is_some_and(|ip| !nodes.contains(&ip)),
+                "endpoint",
+                "the alias IP is outside `network.nodes`",
+                "leave `ip` out to have one chosen",
+            ),
+        ])
+    }
+}

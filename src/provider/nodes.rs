@@ -1,0 +1,139 @@
+//! The role of a target as the home of a cluster's nodes.
+//!
+//! These calls contact no cloud, so that `render` can use them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::machines::{Machine, MachineKeys, Outputs, Owner};
+use crate::error::Result;
+use crate::model::{AddressRange, DhcpLink, LinkAddress, Mac, Name, NodeName, Platform, Subnet};
+use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, NodeSpec, Role};
+
+pub trait NodeProvider {
+    /// The Talos platform of a pool's image.
+    fn platform(&self, machine: &MachineKeys) -> Result<Platform>;
+
+    fn node(&self, keys: &NodeKeys) -> Result<NodeFacts>;
+
+    /// None if the nodes are on the network that `cluster.network` describes.
+    fn private_network(&self, spec: &NetworkSpec) -> Option<PrivateNetwork>;
+
+    /// None if the target creates no endpoint, so that only `vip` and `host` are possible. Only the
+    /// control planes' target is asked.
+    fn endpoint(&self, spec: &ClusterSpec, outputs: &Outputs) -> Option<Endpoint>;
+
+    /// The links of a node that gets its addresses from the platform. None if the config gives it
+    /// its address. This may need a token, so only commands that make configs call it.
+    fn dhcp_links(
+        &self,
+        spec: &EndpointSpec,
+        endpoint: Option<&Endpoint>,
+        role: Role,
+    ) -> Result<Option<Vec<DhcpLink>>>;
+
+    /// The keys below `cluster` that cannot work with this target. `has_other_targets` says that
+    /// some of the cluster's nodes are created or booted through another target.
+    fn check_cluster(&self, spec: &ClusterSpec, has_other_targets: bool) -> Vec<KeyProblem>;
+}
+
+/// What the project and the target know about one node.
+pub struct NodeKeys<'a> {
+    pub name: &'a NodeName,
+    pub spec: &'a NodeSpec,
+    /// The node's `host` or `location`, or its key in the pool's `count`.
+    pub place: Option<&'a Name>,
+    pub machine: &'a MachineKeys,
+    pub owner: &'a Owner,
+    /// The machine that the target already has for the node.
+    pub existing: Option<&'a Machine>,
+    pub outputs: &'a Outputs,
+}
+
+/// What a target decides about one node.
+#[derive(Default)]
+pub struct NodeFacts {
+    pub boot: Boot,
+    /// The MAC of the node's first link, if the target chooses it.
+    pub mac: Option<Mac>,
+    /// The machine is known to have only one physical link.
+    pub has_single_link: bool,
+    /// The links after the first that have a static address.
+    pub more_links: Vec<(Mac, LinkAddress)>,
+    /// The machine has the node's `ip` before the node has a config.
+    pub boots_with_ip: bool,
+    /// Kubernetes labels. Those in the project file replace them.
+    pub labels: BTreeMap<String, String>,
+    /// Set if the machine may have no TPM.
+    pub missing_tpm: Option<MissingTpm>,
+    /// Describes an output that the node's config needs, and that only the cloud can tell.
+    pub missing_output: Option<&'static str>,
+    /// The node's keys that cannot work with this target. Each message follows the node's name.
+    pub problems: Vec<KeyProblem>,
+}
+
+/// What our boot server has to do with a node's first boot.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Boot {
+    /// The node boots without our server.
+    #[default]
+    Elsewhere,
+    Network,
+    /// The node boots from its disk, and may fetch a nocloud seed from our server.
+    Seed,
+}
+
+#[derive(Clone, Copy)]
+pub struct MissingTpm {
+    pub cause: &'static str,
+    pub hint: &'static str,
+    /// The machine does get a TPM if its image is for Secure Boot.
+    pub unless_secureboot: bool,
+}
+
+pub struct KeyProblem {
+    pub key: &'static str,
+    pub message: &'static str,
+    pub hint: &'static str,
+}
+
+impl KeyProblem {
+    /// Takes rows of a condition, a key, a message and a hint, and keeps those whose condition holds.
+    pub fn those_that_apply(
+        rows: &[(bool, &'static str, &'static str, &'static str)],
+    ) -> Vec<Self> {
+        let applying = rows.iter().filter(|(applies, ..)| *applies);
+        applying.map(|&(_, key, message, hint)| Self { key, message, hint }).collect()
+    }
+}
+
+/// A network that the target creates. The nodes talk to each other over it, and talosimg dials them
+/// at their public addresses.
+pub struct PrivateNetwork {
+    pub nodes: Subnet,
+    /// The addresses for the nodes whose pool has no `ipRange`.
+    pub assignable: Option<AddressRange>,
+}
+
+/// The endpoint of the Kubernetes API, as the control planes' target provides it.
+pub struct Endpoint {
+    /// Where the nodes reach it. None if the project asks for none of the target's endpoints.
+    pub private: Option<IpAddr>,
+    pub public: PublicAddress,
+    /// Tells a user with several control planes which endpoints the target offers.
+    pub hint: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PublicAddress {
+    None,
+    /// The cloud assigns the address when `up` creates the endpoint.
+    Pending,
+    Assigned(IpAddr),
+}
+
+impl PublicAddress {
+    pub fn ip(self) -> Option<IpAddr> {
+        if let Self::Assigned(ip) = self { Some(ip) } else { None }
+    }
+}

@@ -1,0 +1,65 @@
+//! The keys and flags of an OpenStack target. Doc comments here become the JSON Schema's descriptions.
+
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// An OpenStack project.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OpenStackSpec {
+    /// The cloud's name in clouds.yaml. Default: OS_CLOUD, then the OS_* variables.
+    pub cloud: Option<String>,
+    /// Default: the cloud's own region.
+    pub regions: Vec<String>,
+    /// Default: qcow2, which is far smaller to send. Ceph prefers raw.
+    pub format: GlanceFormat,
+    /// Of new images. Default: private.
+    pub visibility: Visibility,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum GlanceFormat {
+    #[default]
+    Qcow2,
+    Raw,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Visibility {
+    #[default]
+    Private,
+    Shared,
+    Community,
+    Public,
+}
+
+#[derive(Args, Default)]
+pub struct TargetFlags {
+    /// The cloud in clouds.yaml [env: OS_CLOUD]
+    #[arg(long, value_name = "NAME")]
+    os_cloud: Option<String>,
+    /// An OpenStack region; repeatable [env: OS_REGION_NAME]
+    #[arg(long, value_name = "REGION", value_delimiter = ',', alias = "os-region-name")]
+    os_region: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct PublishFlags {
+    /// The format to send to OpenStack [default: qcow2]
+    #[arg(long, value_name = "FORMAT")]
+    os_format: Option<GlanceFormat>,
+}
+
+impl OpenStackSpec {
+    pub fn with_flags(mut self, target: TargetFlags, publish: PublishFlags) -> Self {
+        self.cloud = target.os_cloud.or(self.cloud);
+        self.format = publish.os_format.unwrap_or(self.format);
+        if !target.os_region.is_empty() {
+            self.regions = target.os_region;
+        }
+        self
+    }
+}

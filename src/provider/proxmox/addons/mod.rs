@@ -1,0 +1,96 @@
+//! The presets for Proxmox's cloud controller and CSI driver.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::cluster;
+use super::keys::ProxmoxSpec;
+use super::nodes::ProxmoxTarget;
+use crate::error::{Error, Result};
+use crate::provider::addons::{AddonContext, AddonValues, Preset, PresetKind};
+use crate::provider::common::token;
+use crate::secret::Secret;
+use crate::{progress, yaml};
+
+pub const PRESETS: [Preset; 2] = [
+    Preset {
+        name: "proxmox-ccm",
+        kind: PresetKind::Controller { excludes_talos_ccm: false, finds_machines_by_name: false },
+        text: include_str!("proxmox-ccm.yaml"),
+    },
+    Preset {
+        name: "proxmox-csi",
+        kind: PresetKind::Storage,
+        text: include_str!("proxmox-csi.yaml"),
+    },
+];
+
+pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> Result<AddonValues> {
+    if PRESETS.iter().all(|own| own.name != preset) {
+        return Ok(AddonValues::none());
+    }
+    let (spec, region) = (&target.spec, target.region(context.outputs));
+    if !context.is_only_one_of_type {
+        return Err(Error::input(format!("{preset} serves one Proxmox target"))
+            .hint("for more, list its chart under another name"));
+    }
+    let mut secret = BTreeMap::from([("config.yaml", config(spec, preset, &region, context)?)]);
+    let mut values = json!({});
+    if let Some(ca) = &spec.ca {
+        secret.insert("ca.crt", Secret::new(yaml::read_text(&target.dir.join(ca))?));
+        values["extraVolumes"] = json!([{"name": "proxmox-ca", "secret": {"secretName": preset}}]);
+        // Go trusts every file in /etc/ssl/certs.
+        values["extraVolumeMounts"] = json!([{"name": "proxmox-ca", "mountPath": "/etc/ssl/certs/proxmox.crt", "subPath": "ca.crt", "readOnly": true}]);
+    }
+    if preset == "proxmox-csi" {
+        values["node"] = json!({"nodeSelector": {"topology.kubernetes.io/region": region}});
+        values["storageClass"] = spec
+            .storage
+            .iter()
+            .map(|storage| json!({"name": "proxmox", "storage": storage}))
+            .collect();
+    } else if context.has("talos-ccm") {
+        values["enabledControllers"] = json!(["cloud-node-lifecycle"]);
+        warn_of_foreign_provider_ids(context);
+    }
+    Ok(AddonValues { values, secret })
+}
+
+/// The file with which both charts reach the Proxmox API.
+fn config(
+    spec: &ProxmoxSpec,
+    preset: &str,
+    region: &str,
+    context: &AddonContext,
+) -> Result<Secret> {
+    if spec.fingerprint.is_some() {
+        return Err(Error::input(format!("{preset} cannot check a fingerprint"))
+            .hint("give the target `ca` instead"));
+    }
+    let variable = context.token_env.unwrap_or("TALOSIMG_PROXMOX_CLUSTER_TOKEN");
+    let token =
+        token::for_cluster(variable, Secret::from_env(cluster::token_variable(spec)), preset)?;
+    let (id, secret) =
+        token.expose().trim_start_matches("PVEAPIToken=").split_once('=').ok_or_else(|| {
+            Error::input(format!("the token for {preset} is not a whole API token"))
+                .hint("it is USER@REALM!NAME=SECRET")
+        })?;
+    let (url, insecure) = cluster::api_for_controllers(spec)?;
+    let config = json!({"clusters": [{"url": url, "insecure": insecure, "token_id": id, "token_secret": secret, "region": region}]});
+    Ok(Secret::new(yaml::emit(&config.into())))
+}
+
+/// proxmox-ccm skips a Node whose provider id does not begin with `proxmox`. Two values of
+/// talos-ccm can change who sets that id. A project that sets either one gets no warning.
+fn warn_of_foreign_provider_ids(context: &AddonContext) {
+    let is_set = |key| context.own_value("talos-ccm", &[key]).is_some();
+    if !is_set("transformations") && !is_set("enabledControllers") {
+        progress::warn_once(
+            "proxmox-ccm does nothing beside talos-ccm, which gives each Node a `talos://` \
+             provider id, and proxmox-ccm looks only at `proxmox://` ones. Keep one of the \
+             two; a Node that exists keeps its id until it is replaced"
+                .into(),
+        );
+    }
+}

@@ -1,0 +1,104 @@
+//! Nodes on Proxmox: how they boot, their MACs and labels, and the keys that suit them.
+
+use std::path::PathBuf;
+
+use super::keys::ProxmoxSpec;
+use super::machine_keys::{BootMode, VmSpec};
+use crate::error::Result;
+use crate::model::{DhcpLink, Name, Platform};
+use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, Role};
+use crate::provider::machines::{MachineKeys, Outputs};
+use crate::provider::nodes::{
+    Boot, Endpoint, KeyProblem, MissingTpm, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork,
+};
+
+/// The output that holds the Proxmox cluster's name.
+pub const REGION_OUTPUT: &str = "region";
+
+pub struct ProxmoxTarget {
+    pub name: Name,
+    /// The folder that `ca` is relative to.
+    pub dir: PathBuf,
+    pub spec: ProxmoxSpec,
+}
+
+impl ProxmoxTarget {
+    /// The target's `region`, or else the Proxmox cluster's name. The target's own name stands in
+    /// until that is known.
+    pub fn region(&self, outputs: &Outputs) -> String {
+        let written = self.spec.region.as_ref().map(Name::to_string);
+        written.or(outputs.get(REGION_OUTPUT).cloned()).unwrap_or(self.name.to_string())
+    }
+}
+
+impl NodeProvider for ProxmoxTarget {
+    fn platform(&self, machine: &MachineKeys) -> Result<Platform> {
+        Ok(match self.spec.vm(machine)?.boot.unwrap_or_default() {
+            BootMode::Pxe => Platform::METAL,
+            BootMode::Disk | BootMode::Nocloud => Platform::NOCLOUD,
+        })
+    }
+
+    fn node(&self, keys: &NodeKeys) -> Result<NodeFacts> {
+        let NodeKeys { name, spec, place, machine, owner, existing, outputs } = *keys;
+        let (vm, [_, own_keys]) = (self.spec.vm(machine)?, machine.decode::<VmSpec>()?);
+        let nics = vm.nics();
+        let more_links = nics
+            .iter()
+            .enumerate()
+            .skip(1)
+            .filter_map(|(index, nic)| Some((owner.mac(name, index), nic.ip?)));
+        // The zone is the host that the VM is on now, which may not be the one that created it.
+        let zone = existing.map(|machine| machine.place.clone()).or(place.map(Name::to_string));
+        let labels = zone.into_iter().flat_map(|zone| {
+            [
+                ("topology.kubernetes.io/region".into(), self.region(outputs)),
+                ("topology.kubernetes.io/zone".into(), zone),
+            ]
+        });
+        let lacks_region = self.spec.region.is_none() && !outputs.contains_key(REGION_OUTPUT);
+        Ok(NodeFacts {
+            boot: match vm.boot.unwrap_or_default() {
+                BootMode::Disk => Boot::Elsewhere,
+                BootMode::Nocloud => Boot::Seed,
+                BootMode::Pxe => Boot::Network,
+            },
+            mac: Some(owner.mac(name, 0)),
+            has_single_link: nics.len() == 1,
+            more_links: more_links.collect(),
+            boots_with_ip: true,
+            labels: labels.collect(),
+            missing_tpm: (vm.tpm != Some(true)).then_some(MissingTpm {
+                cause: "the VM gets no TPM",
+                hint: "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
+                unless_secureboot: vm.tpm.is_none(),
+            }),
+            missing_output: lacks_region.then_some("the Proxmox cluster's name, for the region label"),
+            problems: KeyProblem::those_that_apply(&[
+                (place.is_none() || spec.location.is_some(), "location", "needs its Proxmox `host`", "add `host: NAME`"),
+                (own_keys.boot.is_some(), "machine", "has a `boot` of its own", "set that on a pool, since it decides the image"),
+            ]),
+        })
+    }
+
+    fn private_network(&self, _: &NetworkSpec) -> Option<PrivateNetwork> {
+        None
+    }
+
+    fn endpoint(&self, _: &ClusterSpec, _: &Outputs) -> Option<Endpoint> {
+        None
+    }
+
+    fn dhcp_links(
+        &self,
+        _: &EndpointSpec,
+        _: Option<&Endpoint>,
+        _: Role,
+    ) -> Result<Option<Vec<DhcpLink>>> {
+        Ok(None)
+    }
+
+    fn check_cluster(&self, _: &ClusterSpec, _: bool) -> Vec<KeyProblem> {
+        Vec::new()
+    }
+}

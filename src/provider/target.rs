@@ -1,0 +1,103 @@
+//! Gives each of a project's targets to its provider.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use super::TYPES;
+use super::flags::Flags;
+use super::machines::MachineKeys;
+use super::traits::{ParseContext, Provider, ProviderType};
+use crate::error::{self, Error, Problems, Result};
+use crate::model::Name;
+use crate::project::Project;
+use crate::suggest;
+use crate::yaml::Document;
+
+/// A target, and the provider that has decoded its keys.
+#[derive(Clone)]
+pub struct Target {
+    pub name: Name,
+    pub provider_type: &'static dyn ProviderType,
+    pub provider: Rc<dyn Provider>,
+}
+
+#[derive(Deserialize)]
+struct Typed {
+    #[serde(rename = "type")]
+    type_name: Option<String>,
+}
+
+pub fn targets_of(project: &Project, flags: &Flags) -> Result<BTreeMap<Name, Target>> {
+    let targets = project.file.targets.keys().filter_map(|name| {
+        let keys = project.document.child(&["targets", name.as_ref()])?;
+        let context = ParseContext { name, dir: project.dir(), flags };
+        Some(parse(keys, &context).map(|target| (name.clone(), target)))
+    });
+    error::all(targets).map(BTreeMap::from_iter)
+}
+
+fn parse(keys: Document, context: &ParseContext) -> Result<Target> {
+    let choice = |typed: &str| suggest::choice(typed, TYPES.iter().map(|known| known.name()));
+    let Typed { type_name } = keys.decode()?;
+    let type_name = type_name.ok_or_else(|| {
+        Error::input("the key `type` is missing").at(keys.locate(&[])).hint(choice(""))
+    })?;
+    let &provider_type = TYPES.iter().find(|known| known.name() == type_name).ok_or_else(|| {
+        Error::input(format!("unknown value `{type_name}`"))
+            .at(keys.locate(&["type"]))
+            .hint(choice(&type_name))
+    })?;
+    let provider = provider_type.parse(&keys.without("type"), context)?;
+    Ok(Target { name: context.name.clone(), provider_type, provider })
+}
+
+/// One target with no keys for each type that holds images. It has the name of its type.
+pub fn bare_targets(flags: &Flags) -> Result<Vec<Target>> {
+    let keys = Document::parse("a target with no keys", "{}".into())?;
+    let mut targets = error::all(TYPES.iter().map(|&provider_type| {
+        let name = provider_type.name().parse().map_err(Error::input)?;
+        let provider =
+            provider_type.parse(&keys, &ParseContext { name: &name, dir: Path::new(""), flags })?;
+        Ok(Target { name, provider_type, provider })
+    }))?;
+    targets.retain(|target| target.provider.images().is_some());
+    Ok(targets)
+}
+
+/// Decodes every key that the project file leaves to providers, so that any command reports a wrong one.
+pub fn check_keys(project: &Project) -> Result<()> {
+    let targets = targets_of(project, &Flags::default())?;
+    let mut problems = Problems::default();
+    for (name, pool) in project.file.cluster.iter().flat_map(|cluster| &cluster.pools) {
+        // The cluster commands report a pool that has no target, or whose target makes no machines.
+        let target = pick("target", pool.target.as_ref(), &targets).ok();
+        let Some(machines) = target.and_then(|(_, target)| target.provider.machines()) else {
+            continue;
+        };
+        for node in [None].into_iter().chain(pool.nodes.keys().map(Some)) {
+            problems.keep(machines.check_keys(&MachineKeys::of(project, name, node)));
+        }
+    }
+    problems.finish()
+}
+
+/// A pool's image or target: the one that the pool names, or else the project's only one.
+pub fn pick<'a, T>(
+    kind: &str,
+    named: Option<&Name>,
+    all: &'a BTreeMap<Name, T>,
+) -> Result<(&'a Name, &'a T)> {
+    match named {
+        Some(name) => all.get_key_value(name).ok_or_else(|| {
+            Error::input(format!("the project has no {kind} `{name}`"))
+                .hint(suggest::choice(name.as_ref(), all.keys()))
+        }),
+        None => all.first_key_value().filter(|_| all.len() == 1).ok_or_else(|| {
+            Error::input(format!("the pool needs its `{kind}`"))
+                .hint(suggest::choice("", all.keys()))
+        }),
+    }
+}
