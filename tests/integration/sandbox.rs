@@ -1,7 +1,7 @@
 //! Gives each test an empty folder, an empty cache and its own Factory. No file or credential of
 //! the real user is visible.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -52,6 +52,14 @@ impl Sandbox {
             }
         }
         files
+    }
+
+    /// The files that were added, changed or deleted since `files` returned `before`.
+    pub fn changed_files(&self, before: &BTreeMap<PathBuf, Vec<u8>>) -> Vec<PathBuf> {
+        let now = self.files();
+        let paths = BTreeSet::from_iter(before.keys().chain(now.keys()));
+        let changed = paths.into_iter().filter(|path| before.get(*path) != now.get(*path));
+        changed.map(|path| path.strip_prefix(self.path("")).unwrap().into()).collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

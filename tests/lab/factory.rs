@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use serde_json::json;
 
@@ -209,7 +209,22 @@ fn platform_of(variant: &str) -> Option<&str> {
     (is_known && matches!(arch, "amd64" | "arm64")).then_some(platform)
 }
 
+/// Each xz file is compressed once for all tests, because that would be much of a short test's time.
 fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
+    type Files = HashMap<(String, u32), Vec<u8>>;
+    static COMPRESSED: LazyLock<Mutex<Files>> = LazyLock::new(Mutex::default);
+    let key = (path.to_owned(), rebuilds);
+    if let Some(file) = COMPRESSED.lock().unwrap().get(&key) {
+        return Ok(file.clone());
+    }
+    let file = generate_asset(path, rebuilds)?;
+    if path.ends_with(".xz") {
+        COMPRESSED.lock().unwrap().insert(key, file.clone());
+    }
+    Ok(file)
+}
+
+fn generate_asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
     let (folder, file) = path.rsplit_once('/').unwrap();
     let invalid = || Response::new(400, format!("invalid profile path: {file:?}"));
     let seed = |name: &str| format!("{folder}/{name} {rebuilds}");

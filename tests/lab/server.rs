@@ -18,6 +18,8 @@ pub struct Request {
     pub query: Vec<(String, String)>,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+    /// Whether a `Fault::Reply` answered the request in place of the handler.
+    is_intercepted: bool,
 }
 
 impl Request {
@@ -179,10 +181,15 @@ impl Server {
         self.shared.exchanges.lock().unwrap().clone().into()
     }
 
-    /// Removes every injected fault. Returns whether all of them had fired.
-    pub fn clear_faults(&self) -> bool {
+    /// Removes every injected fault. Returns for each, in the order of injection, whether it fired.
+    pub fn clear_faults(&self) -> Vec<bool> {
         let rules = std::mem::take(&mut *self.shared.rules.lock().unwrap());
-        rules.iter().all(|rule| rule.times == 0)
+        rules.iter().map(|rule| rule.times == 0).collect()
+    }
+
+    /// Like `take_log`, but leaves out the requests that got a `Fault::Reply` and so had no effect.
+    pub fn take_handled(&self) -> Vec<Request> {
+        self.take_log().into_iter().filter(|request| !request.is_intercepted).collect()
     }
 
     /// Clears the request log, and returns what was in it.
@@ -244,8 +251,9 @@ impl Shared {
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         let mut request = read_request(&mut stream)?;
-        self.log.lock().unwrap().push(request.clone());
         let fault = self.fault_for(&request);
+        request.is_intercepted = matches!(fault, Some(Fault::Reply(_)));
+        self.log.lock().unwrap().push(request.clone());
         if let Some(Fault::Before(hook)) = &fault {
             hook(&mut request);
         }
@@ -314,8 +322,14 @@ fn read_request(stream: &mut impl BufRead) -> io::Result<Request> {
     let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
     let header = |line: String| line.split_once(':').map(|(k, v)| (k.into(), v.trim().into()));
     let headers = lines.filter_map(header).collect();
-    let mut request =
-        Request { method: method.into(), path: path.into(), query, headers, body: Vec::new() };
+    let mut request = Request {
+        method: method.into(),
+        path: path.into(),
+        query,
+        headers,
+        body: Vec::new(),
+        is_intercepted: false,
+    };
     request.body = vec![0; request.header("content-length").map_or(0, |n| n.parse().unwrap())];
     stream.read_exact(&mut request.body)?;
     Ok(request)

@@ -5,6 +5,7 @@ mod after_down;
 mod cilium;
 mod hetzner;
 mod hetzner_quirks;
+mod node_faults;
 mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;

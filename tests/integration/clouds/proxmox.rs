@@ -3,11 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::suite::{ClusterAdapter, TestCluster, cluster_suite};
 use super::{CLUSTER_TOKEN, CloudFixture, UP};
-use crate::fault_injection::EachStep;
 use crate::lab::proxmox::{self as pve, Proxmox, Storage, Vm};
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::namespace::is_isolated;
@@ -440,23 +437,6 @@ fn a_network_booted_node_is_upgraded_and_installed_anew() {
     fixture.run(&replace("net-1")).succeeds();
     assert!(fixture.guest("net-1").machine().is_in_service());
     fixture.assert_converged();
-}
-
-/// An upgrade writes nothing to any cloud, so one cloud is enough for this test.
-#[test]
-fn an_upgrade_converges_after_a_fault_at_each_step() {
-    let prepare = || {
-        let fixture = CloudFixture::<Proxmox>::running(&Proxmox::TWO_NODES);
-        fixture.edit("v1.12.6", "v1.12.10");
-        fixture
-    };
-    let command = &format!("{UPGRADE} --parallel 2");
-    let faults = EachStep { command, methods: &["EtcdSnapshot", "Upgrade"], threads: 4 };
-    faults.inject_faults(prepare, |fixture| {
-        assert_eq!(fixture.guest("lab-web-pve1-1").machine().version, "v1.12.10");
-        assert_eq!(fixture.run("plan --json").json()["pending"], json!([]));
-        fixture.assert_has_nodes(2);
-    });
 }
 
 #[test]

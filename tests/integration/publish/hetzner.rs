@@ -51,9 +51,7 @@ fn set_up() -> Option<(Sandbox, Hetzner)> {
 #[track_caller]
 fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
     let (written, rest) = snapshot.contents.split_at(image.len());
-    assert!(
-        written == image && rest.iter().all(|&byte| byte == 0) && snapshot.status == "available"
-    );
+    assert!(written == image && rest == vec![0; rest.len()] && snapshot.status == "available");
 }
 
 fn add_ours(hetzner: &Hetzner, version: &str, arch: &str) -> u64 {

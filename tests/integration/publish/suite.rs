@@ -5,7 +5,9 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::fault_injection::{HttpCall, HttpFault, for_each_case};
+use crate::fault_injection::{
+    HttpCall, HttpFault, SeenStates, for_each_case, run_with_fault, take_writes,
+};
 use crate::lab::cloud::Cloud;
 use crate::sandbox::{Sandbox, columns, wait_until};
 
@@ -127,7 +129,8 @@ enum FaultKind {
     Sigterm,
 }
 
-/// Each call fails in turn, in each way. Nothing leaks, and nothing is made twice.
+/// Each call fails in each way. Nothing leaks, and nothing is made twice. talosimg must survive a
+/// transient error and a lost reply, so one run can take those at a whole group of calls.
 pub fn every_call_can_fail_and_a_rerun_converges<C: PublishAdapter>() {
     use FaultKind::{LostReply, PermanentError, Sigterm, TransientError};
 
@@ -135,10 +138,13 @@ pub fn every_call_can_fail_and_a_rerun_converges<C: PublishAdapter>() {
     sandbox.publish(&flags::<C>());
     let calls = HttpCall::take_all(&cloud, C::operation);
     assert!(calls.len() > 8);
-    let kinds = [TransientError, PermanentError, LostReply, Sigterm];
-    let cases = calls.iter().flat_map(|call| kinds.map(|kind| (call, kind)));
-    for_each_case(&Vec::from_iter(cases), C::THREADS, |&(call, kind)| {
+    let groups = HttpCall::groups(&calls).into_iter();
+    let survivable = groups.flat_map(|all| [(all.clone(), TransientError), (all, LostReply)]);
+    let fatal = calls.iter().flat_map(|call| [(vec![call], PermanentError), (vec![call], Sigterm)]);
+    let seen = SeenStates::default();
+    for_each_case(&Vec::from_iter(survivable.chain(fatal)), C::THREADS, |(calls, kind)| {
         let (sandbox, cloud) = start::<C>().unwrap();
+        let files = sandbox.files();
         // Exit code 2 is never allowed: it would blame the user's input for the cloud's failure.
         let (fault, allowed): (_, &[i32]) = match kind {
             TransientError => (HttpFault::Reply(C::transient_error()), &[0]),
@@ -146,9 +152,14 @@ pub fn every_call_can_fail_and_a_rerun_converges<C: PublishAdapter>() {
             LostReply => (HttpFault::LostReply, &[0]),
             Sigterm => (HttpFault::Signal(Signal::TERM), &[0, 143]),
         };
-        let (run, _) = call.run_with(fault, &cloud, &sandbox, &format!("publish {}", flags::<C>()));
+        let command = format!("publish {}", flags::<C>());
+        let run = run_with_fault(calls, fault, &cloud, &sandbox, &command);
         assert!(allowed.contains(&run.code), "exit {}\n{}", run.code, run.stderr);
         cloud.assert_nothing_unfinished();
+        let writes = take_writes(&cloud, C::operation);
+        if !seen.is_new(&run, writes, 0, sandbox.changed_files(&files)) {
+            return;
+        }
         let rows = sandbox.publish(&flags::<C>());
         assert!(run.code != 0 || rows.iter().all(|row| row["status"] == "unchanged"), "{rows:?}");
         cloud.assert_nothing_unfinished();

@@ -2,7 +2,7 @@
 //! nothing is made twice or left behind.
 
 use super::{CloudFixture, ClusterAdapter, first_node};
-use crate::fault_injection::{CallFilter, EachStep, EveryCall};
+use crate::fault_injection::{CallFilter, EveryCall};
 use crate::up::{PRUNE, UP, replace};
 
 fn every_call<C: ClusterAdapter>(command: &str, calls: CallFilter) -> EveryCall<'_> {
@@ -40,23 +40,23 @@ pub fn down_converges_after_a_fault_at_every_call<C: ClusterAdapter>() {
     );
 }
 
-fn with_two_nodes<C: ClusterAdapter>() -> CloudFixture<C> {
+pub fn with_two_nodes<C: ClusterAdapter>() -> CloudFixture<C> {
     CloudFixture::running(&C::TWO_NODES)
 }
 
 /// Two nodes are up, and the worker has left the project.
-fn with_a_worker_to_prune<C: ClusterAdapter>() -> CloudFixture<C> {
+pub fn with_a_worker_to_prune<C: ClusterAdapter>() -> CloudFixture<C> {
     let fixture = with_two_nodes();
     fixture.edit(C::TWO_NODES.keys.lines().last().unwrap(), "");
     fixture
 }
 
-fn assert_pruned<C: ClusterAdapter>(fixture: &CloudFixture<C>) {
+pub fn assert_pruned<C: ClusterAdapter>(fixture: &CloudFixture<C>) {
     assert_eq!(fixture.cloud.machines(), C::ONE_NODE.machines);
     fixture.assert_has_nodes(1);
 }
 
-fn assert_replaced<C: ClusterAdapter>(fixture: &CloudFixture<C>) {
+pub fn assert_replaced<C: ClusterAdapter>(fixture: &CloudFixture<C>) {
     fixture.assert_cloud_holds(&C::TWO_NODES);
     assert!(fixture.guest(&first_node::<C>("web")).machine().is_in_service());
     fixture.assert_has_nodes(2);
@@ -69,15 +69,8 @@ pub fn prune_converges_after_a_fault_at_every_call<C: ClusterAdapter>() {
 
 pub fn replace_converges_after_a_fault_at_every_call_that_writes<C: ClusterAdapter>() {
     let command = replace(&first_node::<C>("web"));
-    let faults = every_call::<C>(&command, CallFilter::Writes);
+    // Each thread brings up one cluster and reuses it, so fewer threads mean fewer clusters.
+    let threads = C::THREADS.div_ceil(3);
+    let faults = EveryCall { threads, ..every_call::<C>(&command, CallFilter::Writes) };
     faults.inject_faults(with_two_nodes::<C>, CloudFixture::api, assert_replaced);
-}
-
-/// These steps are calls to the node, and the cloud's calls come before and after them.
-pub fn prune_and_replace_converge_after_a_fault_at_each_step<C: ClusterAdapter>() {
-    EachStep { command: PRUNE, methods: &["Reset"], threads: 3 }
-        .inject_faults(with_a_worker_to_prune::<C>, assert_pruned);
-    let command = &replace(&first_node::<C>("web"));
-    EachStep { command, methods: &["Reset", "ApplyConfiguration"], threads: 3 }
-        .inject_faults(with_two_nodes::<C>, assert_replaced);
 }

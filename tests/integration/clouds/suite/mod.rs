@@ -94,7 +94,6 @@ macro_rules! cluster_suite {
             down_converges_after_a_fault_at_every_call,
             prune_converges_after_a_fault_at_every_call,
             replace_converges_after_a_fault_at_every_call_that_writes,
-            prune_and_replace_converge_after_a_fault_at_each_step,
             a_signal_at_each_call_leaves_nothing_temporary,
             no_command_changes_a_second_cluster,
             a_new_cluster_may_not_use_the_secrets_of_another
@@ -104,7 +103,7 @@ macro_rules! cluster_suite {
 pub(super) use cluster_suite;
 
 /// The name of a pool's first node in the first place.
-fn first_node<C: ClusterAdapter>(pool: &str) -> String {
+pub fn first_node<C: ClusterAdapter>(pool: &str) -> String {
     format!("lab-{pool}-{}-1", C::PLACES[0])
 }
 

@@ -4,7 +4,9 @@
 use rustix::process::Signal;
 
 use super::ClusterAdapter;
-use crate::fault_injection::{HttpCall, HttpFault, for_each_case};
+use crate::fault_injection::{
+    HttpCall, HttpFault, SeenStates, for_each_case, run_with_fault, take_writes,
+};
 use crate::up::UP;
 
 pub fn a_signal_at_each_call_leaves_nothing_temporary<C: ClusterAdapter>() {
@@ -17,16 +19,19 @@ pub fn a_signal_at_each_call_leaves_nothing_temporary<C: ClusterAdapter>() {
     let publishing = calls.iter().find(|call| call.operation.name.contains(C::PUBLISHING_CALL));
     let mut cases = Vec::from_iter(calls.iter().map(|call| (call, Signal::TERM, 143)));
     cases.push((publishing.unwrap(), Signal::INT, 130));
+    let seen = SeenStates::default();
     for_each_case(&cases, C::THREADS, |&(call, signal, code)| {
         let fixture = prepare().unwrap();
-        let (run, was_sent) =
-            call.run_with(HttpFault::Signal(signal), &fixture.cloud, &fixture, UP);
-        assert!(was_sent, "{run:?}");
-        run.exits(code).says("interrupted");
+        let files = fixture.files();
+        let run = run_with_fault(&[call], HttpFault::Signal(signal), &fixture.cloud, &fixture, UP);
+        let run = run.exits(code).says("interrupted");
         fixture.cloud.assert_nothing_temporary();
         let partial = fixture.shell("find . \"$TALOSIMG_CACHE_DIR\" -name '*.partial'");
         assert_eq!(partial.stdout, "");
-        fixture.run("down --yes").succeeds();
-        fixture.assert_cloud_is_empty();
+        let writes = take_writes(&fixture.cloud, C::operation);
+        if seen.is_new(&run, writes, fixture.lan.change_count(), fixture.changed_files(&files)) {
+            fixture.run("down --yes").succeeds();
+            fixture.assert_cloud_is_empty();
+        }
     });
 }

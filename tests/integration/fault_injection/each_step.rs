@@ -1,0 +1,72 @@
+//! Faults in the calls to the Talos API.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use super::{FaultKind, Fixture, Pool, assert_exit_2_changed_nothing, for_each_case};
+use crate::lab::talos::{Call, Fault};
+
+const ALL_FAULTS: [FaultKind; 3] = [FaultKind::Error, FaultKind::LostReply, FaultKind::Kill];
+
+/// Fails each node's first call of each of these methods of the Talos API, in each way.
+pub struct EachStep<'a> {
+    pub command: &'a str,
+    pub methods: &'a [&'static str],
+    pub threads: usize,
+}
+
+impl EachStep<'_> {
+    pub fn inject_faults<F: Fixture>(
+        &self,
+        prepare: impl Fn() -> F + Sync,
+        check: impl Fn(&F) + Sync,
+    ) {
+        let (command, pool) = (self.command, Pool::new(prepare));
+        let fixture = pool.take();
+        fixture.lan().take_calls();
+        fixture.run(command).succeeds();
+        let calls = fixture.lan().take_calls();
+        check(&fixture);
+        pool.finish(command, fixture);
+        let steps = self.methods.iter().flat_map(|&method| {
+            let calls = calls.iter().filter(|call| call.method == method);
+            let nodes = HashSet::<_>::from_iter(calls.map(|call| call.node)).len();
+            assert!(nodes > 0, "no node got {method}");
+            (1..=nodes).map(move |nth| (method, nth))
+        });
+        let cases = Vec::from_iter(steps.flat_map(|step| ALL_FAULTS.map(|kind| (step, kind))));
+        for_each_case(&cases, self.threads, |&((method, nth), kind)| {
+            let (fixture, mut nodes) = (pool.take(), HashSet::new());
+            let is_step = move |call: &Call| {
+                call.method == method && nodes.insert(call.node) && nodes.len() == nth
+            };
+            match kind {
+                FaultKind::Kill => assert!(fixture.kill_at(command, is_step)),
+                FaultKind::Error => self.run_with(&fixture, is_step, Fault::Refuse(13, "it broke")),
+                FaultKind::LostReply => self.run_with(&fixture, is_step, Fault::LoseReply),
+            }
+            fixture.run(command).succeeds();
+            check(&fixture);
+            pool.finish(command, fixture);
+        });
+    }
+
+    fn run_with(
+        &self,
+        fixture: &impl Fixture,
+        mut is_step: impl FnMut(&Call) -> bool + Send + 'static,
+        fault: Fault,
+    ) {
+        let (before, failed_call) = (fixture.change_count(), Arc::new(OnceLock::new()));
+        let record = failed_call.clone();
+        fixture.lan().before_each_call(move |call| {
+            (is_step(call) && record.set(call.clone()).is_ok()).then_some(fault)
+        });
+        let run = fixture.run(self.command);
+        fixture.lan().before_each_call(|_| None);
+        let call = failed_call.get().unwrap_or_else(|| panic!("the fault never fired: {run:?}"));
+        assert!([0, 1, 2].contains(&run.code), "{run:?}");
+        let refused = usize::from(matches!(fault, Fault::Refuse(..)) && call.changes_something());
+        assert_exit_2_changed_nothing(&run, fixture.change_count() - before - refused);
+    }
+}
