@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::vec;
 
-use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
+use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 
 use super::tree::{Content, Node};
@@ -118,23 +118,6 @@ impl Node {
         };
         Ok(Vec::from_iter(items.iter().filter(|item| !item.is_null())).into_iter())
     }
-
-    /// Splits a map into its `type`, which names an enum's variant, and its other entries. Serde's
-    /// own tagging would buffer the map and lose the locations.
-    fn split_tag(&self, variants: &[&str]) -> Decoded<(Self, Self)> {
-        let choices = suggest::choice("", variants);
-        let Content::Map(entries) = &self.content else {
-            return Err(self.expected("one word", &choices));
-        };
-        let (mut tags, rest): (Vec<_>, _) =
-            entries.iter().cloned().partition(|(key, _)| key.text() == Some("type"));
-        let Some((_, tag)) = tags.pop() else {
-            return Err(
-                DecodeError::with_hint("the key `type` is missing".into(), choices).or_at(self)
-            );
-        };
-        Ok((tag, Self { content: Content::Map(rest), bytes: self.bytes.clone() }))
-    }
 }
 
 impl<'de> IntoDeserializer<'de, DecodeError> for &Node {
@@ -223,12 +206,8 @@ impl<'de> de::Deserializer<'de> for &Node {
         variants: &[&str],
         visitor: V,
     ) -> Decoded<V::Value> {
-        if let Some(text) = self.text() {
-            return self.locate(visitor.visit_enum(text.into_deserializer()));
-        }
-        let (tag, fields) = self.split_tag(variants)?;
-        let variant = MapDeserializer::new([(&tag, &fields)].into_iter());
-        self.locate(visitor.visit_enum(MapAccessDeserializer::new(variant)))
+        let not_a_word = || self.expected("one word", &suggest::choice("", variants));
+        self.locate(visitor.visit_enum(self.text().ok_or_else(not_a_word)?.into_deserializer()))
     }
 
     serde::forward_to_deserialize_any! {
