@@ -8,11 +8,11 @@ default:
 build *flags:
     cargo run --release -- build {{ flags }}
 
-# Install the peers and run the tests, or those that match a word
+# Install the programs that the tests need, and run all tests or those that match a word
 test *filter:
     tests/run {{ filter }}
 
-# All that CI runs
+# Run everything that CI runs
 ci:
     .ci/run
 
@@ -21,7 +21,7 @@ fmt:
     cargo fmt
     source tests/setup && ruff format --no-cache .
 
-# Accept the program's current output as the expected one; read the diff afterwards
+# Accept talosimg's current output as the tests' snapshots; review the diff afterwards
 snapshots:
     INSTA_UPDATE=always tests/run
 
@@ -29,12 +29,12 @@ snapshots:
 schema:
     cargo run --quiet -- schema > docs/talosimg.schema.json
 
-# Measure talosimg beside its peers
+# Benchmark talosimg against other tools that do the same job
 bench *suites:
     cargo build --release --locked --bins --examples
     source tests/setup && tests/bench/bench.py {{ suites }}
 
-# Run a cluster's life on real Talos under QEMU, for example `just live https://factory.talos.dev`
+# Test against real Talos under QEMU, for example `just live https://factory.talos.dev`
 live *flags:
     cargo build --locked
     tests/live/live.py {{ flags }}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Drives `rehearse sandbox` as an outside script does, with the project files of its manual.
+"""Test `rehearse sandbox` as a user's script would drive it, with the projects in docs/sandbox.md.
 
 It needs the debug build of talosimg and of the example, which `cargo test` makes.
 """

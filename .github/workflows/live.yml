@@ -17,7 +17,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest and newest Talos in src/talos/releases.rs. Both also change their schematic.
+        # These are the oldest and the newest Talos in src/talos/releases.rs. In both jobs, the
+        # upgrade also changes the schematic.
         include:
           - {talos: v1.7, upgrade: v1.8}
           - {talos: v1.14, upgrade: v1.14}
@@ -54,12 +55,13 @@ jobs:
           sudo udevadm trigger --settle --name-match=kvm
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Run
-        # This limit ends the step before the job's does, so that the logs are still uploaded.
+        # This step times out before the job does, so that the next step can still upload the logs.
         timeout-minutes: 105
         env:
           TALOS: ${{ matrix.talos }}
           UPGRADE: ${{ matrix.upgrade }}
-          # Leaves the runner's small disk to the guests.
+          # These two settings keep the build small, because the guests need the runner's small
+          # disk.
           CARGO_PROFILE_DEV_DEBUG: "false"
           CARGO_INCREMENTAL: "0"
         run: >-

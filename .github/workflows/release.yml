@@ -15,7 +15,8 @@ jobs:
   build:
     strategy:
       matrix:
-        # Each is built natively, since the binary writes its own completions and manual pages.
+        # Each target is built natively, because the job runs the binary to generate its completions
+        # and manual pages.
         include:
           - {name: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl}
           - {name: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl}
@@ -49,7 +50,7 @@ jobs:
         run: file "$BINARY" | grep -E 'statically linked|static-pie linked'
       - name: Pack
         env:
-          # Keeps macOS's tar from adding ._ files.
+          # This variable keeps macOS's tar from adding ._ files.
           COPYFILE_DISABLE: "1"
         run: |
           mkdir -p "$PACKAGE/completions"

@@ -1,5 +1,7 @@
 #!/usr/bin/env python3
-"""Run talosimg beside its peers, on loopback or in namespaces of its own, and print Markdown tables.
+"""Benchmark talosimg against other tools, and print the results as Markdown tables.
+
+Every suite runs on loopback or in its own network namespaces.
 
 usage: bench.py [SUITE]...     suites: build, publish, cluster, hetzner, serve (default: all)
 """

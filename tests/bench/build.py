@@ -1,4 +1,4 @@
-"""`build --format raw` beside curl with xz and with zstd."""
+"""Compare `build --format raw` with curl piped into xz, and with curl piped into zstd."""
 
 import shlex
 import shutil

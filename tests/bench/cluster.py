@@ -1,4 +1,4 @@
-"""`render` beside talosctl, and `up` on few and on many stand-in nodes."""
+"""Compare `render` with talosctl, and time `up` on few and on many stand-in nodes."""
 
 import re
 import shlex

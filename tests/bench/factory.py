@@ -1,7 +1,8 @@
 """A disk with the size and sparseness of a Talos 1.11+ amd64 image, and a Factory that serves it.
 
-The disk does not boot. Its two large runs stand for the UKI and for the kernel with its initramfs,
-which are already compressed; the rest is zeros.
+The disk does not boot. It has two large stretches of random bytes, because a real disk has two
+parts that are already compressed: the UKI, and the kernel with its initramfs. Almost all of the
+rest is zeros.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from measure import WORK
 
 MIB = 1 << 20
 DISK_MIB = 4247
+# The offset and the length of each stretch of random bytes.
 RUNS_MIB = [(0, 0.02), (1, 0.1), (5.2, 95), (2102, 0.15), (2103, 0.1), (2110.3, 96), (4246.9, 0.1)]
 VERSION = "v1.12.6"
 # These commands use the same settings as the real Factory.
@@ -42,7 +44,7 @@ def write_raw(path: Path, scale: int) -> None:
 
 
 def disk(ending: str, scale: int = 1) -> Path:
-    """The disk in one of the Factory's formats, made once and kept."""
+    """Return the disk in one of the Factory's formats. The file is kept for later runs."""
     path = WORK / f"disk-x{scale}.{ending}"
     if not path.exists():
         WORK.mkdir(parents=True, exist_ok=True)
@@ -58,13 +60,13 @@ def disk(ending: str, scale: int = 1) -> Path:
 
 
 def kernel(size: int) -> bytes:
-    """Random bytes behind the header of an x86 kernel."""
+    """Return the header of an x86 kernel, followed by random bytes."""
     header = bytes(0x1F4) + (size // 16).to_bytes(4, "little") + bytes(10) + b"HdrS"
     return header + random.Random(2).randbytes(size)
 
 
 def initramfs(size: int) -> bytes:
-    """A cpio archive with one file of random bytes."""
+    """Return a cpio archive with one file of random bytes."""
     archive = b""
     for name, contents in [("rootfs.sqsh", random.Random(3).randbytes(size)), ("TRAILER!!!", b"")]:
         fields = [0, 0o100644, 0, 0, 1, 0, len(contents), 0, 0, 0, 0, len(name) + 1, 0]

@@ -1,4 +1,4 @@
-"""How much of Hetzner's hourly limit of 3600 requests one `up` takes."""
+"""Count the requests that one `up` sends to Hetzner, which allows 3600 in an hour."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Time whole commands. They take turns, so that a change in load affects all of them alike."""
+"""Time commands. They run in turns, so that a change in the machine's load affects all alike."""
 
 import os
 import statistics
@@ -40,7 +40,10 @@ class Case:
 
 
 def compare(title: str, cases: list[Case], rounds: int, env: dict[str, str]) -> None:
-    """One unmeasured round warms the page cache and checks each result."""
+    """Time the cases and print a table.
+
+    The first round is not timed. It warms the page cache and checks each case's result.
+    """
     (WORK / "run").mkdir(parents=True, exist_ok=True)
     env = {"PATH": os.environ["PATH"], "HOME": str(WORK / "run"), **env}
     for case in cases:

@@ -1,4 +1,4 @@
-"""`publish` to a real Glance, beside curl, xz and the official client."""
+"""Compare `publish` to a real Glance with curl, xz and the official OpenStack client."""
 
 import os
 import shlex

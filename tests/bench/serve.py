@@ -1,4 +1,7 @@
-"""`serve` beside dnsmasq and nginx, with 100 clients in another network namespace. It needs root."""
+"""Compare `serve` with dnsmasq and nginx, using 100 clients in another network namespace.
+
+This suite needs root.
+"""
 
 import filecmp
 import os

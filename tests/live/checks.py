@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 
 class Failure(Exception):
-    """A reason to end the run, in words for the user."""
+    """An error that ends the run. Its message is shown to the user."""
 
 
 class NoAnswer(Failure):

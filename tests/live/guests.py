@@ -24,7 +24,7 @@ class Guest:
         return f"52:54:00:77:01:{self.octet:02x}"
 
     def boot(self, network: Network, iso: Path, memory: int) -> None:
-        """Boots the ISO while the disk is empty, and the disk from then on."""
+        """Start the guest. It boots the ISO while its disk is empty, and the disk from then on."""
         disk = f"{self.name}.qcow2"
         network.run("qemu-img", "create", "-q", "-f", "qcow2", disk, "12G")
         network.add_tap(self.name)

@@ -1,4 +1,4 @@
-"""The guests' LAN, in namespaces that have no name and so end with their last process.
+"""The guests' LAN. Its namespaces have no name, so they disappear when their last process ends.
 
 slirp4netns carries traffic out through ordinary sockets. The LAN therefore reaches what this
 machine reaches, and this machine's own links, routes and firewall stay as they are.
@@ -57,7 +57,7 @@ class Network:
         self.run("ip", "link", "set", name, "master", "lan", "up")
 
     def serve_dhcp(self, addresses_by_mac: dict[str, str]) -> None:
-        # With --no-daemon dnsmasq keeps its user, which is the only one in the namespace.
+        # With --no-daemon, dnsmasq does not switch to another user. The namespace has no other.
         flags = ["--no-daemon", "--conf-file=/dev/null", "--no-hosts", "--leasefile-ro"]
         flags += ["--interface=lan", "--dhcp-authoritative", f"--dhcp-range={PREFIX}.0,static"]
         hosts = [f"--dhcp-host={mac},{address},24h" for mac, address in addresses_by_mac.items()]

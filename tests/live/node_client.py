@@ -1,4 +1,4 @@
-"""What a node says about itself to talosctl, which shares no code with talosimg."""
+"""Read a node's state with talosctl, which shares no code with talosimg."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from checks import NoAnswer
 from guests import Guest
 from network import Network
 
-# The key of the META partition that names the image to fall back to.
+# The key in the META partition under which Talos stores the image to roll back to.
 UPGRADE_KEY = 6
 
 
@@ -32,7 +32,7 @@ class NodeClient:
         return result.stdout
 
     def resources(self, kind: str) -> dict[str, dict]:
-        """Each resource's spec by its id. talosctl prints one JSON document after another."""
+        """Return each resource's spec by its id. talosctl prints one JSON document for each."""
         text, specs = self.talosctl("get", kind, "--output=json"), {}
         while text := text.lstrip():
             resource, end = json.JSONDecoder().raw_decode(text)
@@ -57,7 +57,7 @@ class NodeClient:
         return self.read("/proc/sys/kernel/random/boot_id")
 
     def takes_pods(self) -> bool:
-        """Whether its Kubernetes Node is Ready and not cordoned."""
+        """Whether the node's Kubernetes Node is Ready and not cordoned."""
         status = self.resources("nodestatuses").get(self.guest.name)
         return bool(status and status["nodeReady"] and not status["unschedulable"])
 

@@ -1,4 +1,4 @@
-"""A cluster's life, step by step, with each outcome read from the nodes."""
+"""The steps of the live suite. Each checks its outcome by asking the nodes."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from node_client import NodeClient
 
 SYSCTL = "vm.max_map_count"
 SYSCTL_FILE = "/proc/sys/vm/max_map_count"
-# How long Talos's controllers may take to show what has already happened.
+# How long Talos's controllers may take to report a change that has already happened.
 LAG_SECONDS = 120
 # How long Talos keeps a config that is applied in `try` mode.
 TRY_SECONDS = 90
@@ -28,7 +28,7 @@ class Scenario:
         self.confirmed = ["--yes", f"--timeout={options.timeout}m"]
         # The project's values that the steps change.
         self.talos, self.schematic, self.sysctl = options.talos, "default", "262144"
-        # What `build` says of the project's image.
+        # The artifact that `build --json` last printed for the project's image.
         self.image: dict = {}
 
     def run(self) -> None:
@@ -61,7 +61,10 @@ class Scenario:
             expect(f"{node.guest.name}: rebooted", node.boot_id() != before, False)
 
     def try_patch(self) -> None:
-        """A dry run can cancel the rollback of `try` mode, and `plan` makes dry runs."""
+        """Check that Talos still rolls back a `try` patch after `plan` has run.
+
+        `plan` makes dry runs, and a dry run can cancel that rollback.
+        """
         node, tried = self.nodes[0], "1048576"
         subject, read_sysctl = f"{node.guest.name}: {SYSCTL}", partial(node.read, SYSCTL_FILE)
         patch = json.dumps({"machine": {"sysctls": {SYSCTL: tried}}})
@@ -90,7 +93,7 @@ class Scenario:
 
     def reset(self) -> None:
         self.talosimg("down", "--reset", *self.confirmed)
-        # The ISO has the old schematic. A node with the new one has booted from its disk.
+        # The ISO has the old schematic, so a node that reports the new one has booted from disk.
         self.expect_maintenance(0)
 
     def expect_maintenance(self, seconds: int) -> None:

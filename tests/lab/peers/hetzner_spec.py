@@ -13,7 +13,7 @@ import jsonschema
 
 
 def bring_up_to_date(node):
-    """The API dropped `deprecated` after this description was saved."""
+    """Make the field `deprecated` optional. The API dropped it after the description was saved."""
     if isinstance(node, dict):
         if isinstance(node.get("required"), list) and "deprecated" in node["required"]:
             node["required"].remove("deprecated")

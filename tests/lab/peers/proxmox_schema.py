@@ -1,4 +1,4 @@
-"""Check recorded exchanges against Proxmox's API schema, which is a dialect of its own.
+"""Check recorded exchanges against Proxmox's API schema, which is not standard JSON Schema.
 
 usage: proxmox_schema.py SCHEMA.json.gz EXCHANGES.json
 """
