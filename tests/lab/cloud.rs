@@ -1,4 +1,5 @@
-//! What every stand-in cloud has in common. The promise suites and the sandbox build on this.
+//! The trait that every stand-in cloud implements. The promise suites and `rehearse sandbox` use a
+//! cloud through it.
 
 use std::ops::Deref;
 
@@ -15,7 +16,8 @@ pub trait Cloud: Deref<Target = Server> + Send + Sync + 'static {
     /// The files that talosimg needs beside the project, each with its text.
     fn files(&self) -> Vec<(&'static str, String)>;
 
-    /// Tells what a request does, so that a test can fail the same call in another run.
+    /// Names and classifies a request, so that a test can find the same call in another run and
+    /// fail it.
     fn operation(request: &Request) -> Operation
     where
         Self: Sized;
@@ -31,25 +33,27 @@ pub trait Cloud: Deref<Target = Server> + Send + Sync + 'static {
         Self: Sized;
 }
 
+/// What a request does, without the details that differ from run to run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
-    /// The same in every run, so it holds no id that the cloud hands out.
+    /// The name must be the same in every run, so it must not contain an id that the cloud assigns.
     pub name: String,
     pub kind: CallKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallKind {
-    /// The call changes nothing, and every run makes it equally often. A login counts as a read.
+    /// The call changes nothing, and every run makes it the same number of times. A login counts as
+    /// a read.
     Read,
-    /// The call reads until some work is done, so how often it is made differs from run to run.
+    /// The call is repeated until some work is done, so the number of calls differs between runs.
     Poll,
     Write,
 }
 
 impl Operation {
-    /// For a REST API, where every method but `GET` writes. A path segment with a digit in it
-    /// counts as an id, and becomes `*` in the name.
+    /// Classifies a request to a REST API, in which every method but `GET` writes. A path segment
+    /// that contains a digit counts as an id, and becomes `*` in the name.
     pub fn of_rest(request: &Request, is_poll: bool) -> Self {
         let has_digit = |segment: &str| segment.contains(|letter: char| letter.is_ascii_digit());
         let segments = request.path.split('/').map(|it| if has_digit(it) { "*" } else { it });

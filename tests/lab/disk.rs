@@ -1,4 +1,5 @@
-//! Small disk images that are sparse like those of Talos, and the Factory's ways to compress them.
+//! Small disk images that are sparse like Talos's, and functions that compress them as the Factory
+//! does.
 
 use std::io::Write;
 
@@ -48,7 +49,8 @@ pub fn gz(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Writes the names unchanged, even unsafe ones that the tar crate would refuse.
+/// Builds a tar archive. It writes the file names unchanged, even unsafe ones that the tar crate
+/// would refuse.
 pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, contents) in files {

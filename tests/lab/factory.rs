@@ -4,8 +4,8 @@
 //! images only for a schematic that was posted. It ignores `Range`, sends errors as plain text, and
 //! offers no digests, which are a paid feature.
 //!
-//! It takes the posted text as canonical. The canonical form is tested against ids that upstream
-//! has published.
+//! Unlike the real one, it does not convert a posted schematic to canonical form before it computes
+//! the id. Other tests check talosimg's canonical form against ids that upstream has published.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -209,7 +209,8 @@ fn platform_of(variant: &str) -> Option<&str> {
     (is_known && matches!(arch, "amd64" | "arm64")).then_some(platform)
 }
 
-/// Each xz file is compressed once for all tests, because that would be much of a short test's time.
+/// Returns the file at `path`. Each xz file is cached for all tests, because compressing it would
+/// take much of a short test's time.
 fn asset(path: &str, rebuilds: u32) -> Result<Vec<u8>, Response> {
     type Files = HashMap<(String, u32), Vec<u8>>;
     static COMPRESSED: LazyLock<Mutex<Files>> = LazyLock::new(Mutex::default);

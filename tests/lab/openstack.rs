@@ -19,8 +19,8 @@ use super::server::{Request, Response, Server, wait_until};
 /// Glance imports in the background, and SQLite fails the import if anyone else writes meanwhile.
 static IMPORTING: RwLock<()> = RwLock::new(());
 
-/// No import starts while the guard is held. Hold it whenever a test writes to Glance without the
-/// relay.
+/// Keeps imports from starting while the guard is held. A test must hold it whenever it writes to
+/// Glance without going through the relay.
 pub fn block_imports() -> RwLockReadGuard<'static, ()> {
     IMPORTING.read().unwrap()
 }
@@ -197,7 +197,7 @@ impl Lab {
 }
 
 impl OpenStack {
-    /// None unless `tests/run` has started the lab.
+    /// Creates a project and its user. Returns None unless `tests/run` has started the lab.
     pub fn new_project() -> Option<Self> {
         let dir = PathBuf::from(std::env::var_os("TALOSIMG_TEST_OPENSTACK")?);
         let settings = std::fs::read_to_string(dir.join("lab.env")).unwrap();

@@ -73,8 +73,8 @@ impl DhcpRequest {
         [bytes, vec![255]].concat()
     }
 
-    /// Panics outside the test's own network namespace, so that no DHCP packet reaches a real
-    /// network.
+    /// Broadcasts the request. Panics unless the test is in its own network namespace, so that no
+    /// DHCP packet reaches a real network.
     pub fn broadcast(&self) -> UdpSocket {
         assert!(std::env::var_os(INSIDE).is_some(), "DHCP outside a test's own namespace");
         let socket =
@@ -196,7 +196,7 @@ impl HttpResponse {
     }
 }
 
-/// Sends the path unchanged, even if it has `..` in it.
+/// Sends an HTTP request. The path is sent unchanged, even if it contains `..`.
 pub fn request(method: &str, url: &str, headers: &str) -> HttpResponse {
     let (host, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
     let mut stream = TcpStream::connect(host).unwrap();

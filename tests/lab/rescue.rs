@@ -60,7 +60,8 @@ impl Machine {
         self.home.path().join(name).exists()
     }
 
-    /// `programs` are shell scripts that take the place of the system's own.
+    /// Starts the SSH server. `programs` are shell scripts that replace the rescue system's
+    /// programs of the same name.
     pub fn boot(&mut self, authorized_keys: &str, programs: &[(&str, &str)]) {
         let (home, (uid, gid)) = (self.home.path().to_owned(), user());
         let write = |name: &str, text: &str| {

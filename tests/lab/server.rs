@@ -71,7 +71,8 @@ pub enum Fault {
     Reply(Response),
     /// Closes the connection after this fraction of the body.
     Truncate(f64),
-    /// Like `Truncate`, but without a `Content-Length` from which the client could notice.
+    /// Like `Truncate`, but the reply has no `Content-Length`, so HTTP does not show the client
+    /// that the body is incomplete.
     TruncateWithoutLength(f64),
     /// Stops sending after this fraction of the body, and waits until the client disconnects.
     Stall(f64),
@@ -181,7 +182,7 @@ impl Server {
         self.shared.exchanges.lock().unwrap().clone().into()
     }
 
-    /// Removes every injected fault. Returns for each, in the order of injection, whether it fired.
+    /// Removes every injected fault. Returns whether each one fired, in the order of injection.
     pub fn clear_faults(&self) -> Vec<bool> {
         let rules = std::mem::take(&mut *self.shared.rules.lock().unwrap());
         rules.iter().map(|rule| rule.times == 0).collect()
@@ -206,7 +207,7 @@ impl Server {
         self.shared.log.lock().unwrap().iter().filter(|request| matches(request)).count()
     }
 
-    /// From now on connections are refused.
+    /// Stops the server, so that it refuses all further connections.
     pub fn stop(&self) {
         if let Some(acceptor) = self.acceptor.lock().unwrap().take() {
             self.shared.stopping.store(true, Ordering::SeqCst);

@@ -9,7 +9,7 @@ use super::routes::{ApiError, ApiResult, INVALID, NOT_FOUND, labels_of};
 use super::{State, responses};
 use crate::lab::server::own_loopback_address;
 
-/// The name of each collection, and its singular.
+/// The name of each collection in the API, and the name of one of its items.
 pub const KINDS: [(&str, &str); 6] = [
     ("firewalls", "firewall"),
     ("floating_ips", "floating_ip"),

@@ -85,14 +85,15 @@ pub struct State {
     pub images: Vec<Image>,
     pub keys: Vec<Key>,
     pub servers: Vec<Server>,
-    /// Networks, firewalls and the like, each with its collection.
+    /// The resources that servers share, such as networks and firewalls. Each comes with the name
+    /// of its collection in the API.
     pub shared: Vec<(&'static str, Value)>,
     /// The LAN on which servers that were created from a snapshot boot as Talos nodes.
     pub lan: Option<Arc<Lan>>,
     pub action_time: Duration,
     /// How many items a page holds at most.
     pub page_size: usize,
-    /// How many requests may still be sent, and when that number was last refilled.
+    /// How many more requests the rate limit allows, and when that number was last refilled.
     pub rate_limit: Option<(u32, Instant)>,
     actions: Vec<Action>,
     last_id: u64,

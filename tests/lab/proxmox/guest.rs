@@ -1,4 +1,4 @@
-//! What happens when a VM starts: a stand-in Talos node boots as its settings say.
+//! Boots a stand-in Talos node when a VM starts, in the way that the VM's settings ask for.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -14,6 +14,8 @@ pub fn property<'a>(value: &'a str, name: &str) -> Option<&'a str> {
     value.split(',').find_map(|property| property.strip_prefix(name)?.strip_prefix('='))
 }
 
+/// Fetches the nocloud seed that an SMBIOS serial names, and returns the static address in it, if
+/// any. The outer None means that the serial names no seed, or that its server is not reachable.
 fn seed_address(serial: &str) -> Option<Option<Ipv4Addr>> {
     let url = serial.strip_prefix("ds=nocloud-net;s=")?;
     std::net::TcpStream::connect(url.split('/').nth(2)?).ok()?;

@@ -40,7 +40,7 @@ pub struct Storage {
 
 #[derive(Clone)]
 pub struct Volume {
-    /// None on shared storage.
+    /// The host that has the volume, or None if the volume is on shared storage.
     pub host: Option<String>,
     pub id: String,
     pub contents: Arc<Vec<u8>>,
@@ -55,7 +55,8 @@ pub struct Vm {
     pub pending: BTreeMap<String, String>,
     pub is_running: bool,
     pub is_under_ha: bool,
-    /// Whether HA has been asked to start the VM (true) or to stop it (false), and when.
+    /// The pending request to the high-availability manager, and when it was made. It asks to start
+    /// the VM (true) or to stop it (false).
     pub ha_request: Option<(bool, Instant)>,
     pub pool: Option<String>,
     pub guest: Option<Arc<Node>>,
@@ -86,7 +87,7 @@ pub struct State {
     pub release: &'static str,
     /// Each host, with its status.
     pub hosts: Vec<(&'static str, &'static str)>,
-    /// Whether the only host is in no Proxmox cluster.
+    /// Whether the stand-in is a single host that belongs to no Proxmox cluster.
     pub is_standalone: bool,
     pub storages: Vec<Storage>,
     pub bridges: Vec<&'static str>,
@@ -150,7 +151,7 @@ impl Proxmox {
         Self::start_at((server::own_loopback_address(), 0).into())
     }
 
-    /// The certificate is valid for the address and for pve1.lan.
+    /// Starts the stand-in with a certificate that is valid for this address and for pve1.lan.
     pub fn start_at(address: SocketAddr) -> Self {
         let storage = |name, content, is_shared| Storage { name, content, is_shared };
         let state = Arc::new(Mutex::new(State {
@@ -220,7 +221,7 @@ impl Proxmox {
     }
 }
 
-/// The reason is only in the status line, as it is before pve-http-server 5.2.
+/// An error whose reason is only in the status line, as in pve-http-server before 5.2.
 pub fn error_response(status: u16, reason: &str) -> Response {
     Response { reason: reason.into(), ..Response::json(status, &serde_json::json!({"data": null})) }
 }

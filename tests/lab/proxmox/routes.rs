@@ -71,8 +71,8 @@ impl State {
                 }
                 Ok(entries.into())
             }
-            // The real list lags by some seconds. This one is always empty, so that talosimg cannot
-            // rely on it.
+            // The real list is some seconds out of date. This list is always empty, so that
+            // talosimg cannot come to rely on it.
             ("GET", ["cluster", "resources"]) => Ok(json!([])),
             ("GET", ["cluster", "mapping", "pci"]) => {
                 let show = |(id, host): &(&str, &str)| json!({"id": id, "description": "", "map": [format!("id=8086:4680,node={host},path=0000:00:02.0")]});

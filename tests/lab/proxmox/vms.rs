@@ -10,10 +10,12 @@ use crate::lab::server::Response;
 
 const BUSY: &str = "can't lock file '/var/lock/qemu-server/lock.conf' - got timeout";
 const DISKS: [&str; 5] = ["scsi", "virtio", "efidisk", "tpmstate", "ide"];
-/// These options change at once on a running VM. A change to any other stays pending.
+/// A change to one of these options takes effect at once on a running VM. A change to any other
+/// option stays pending.
 const HOT_PLUGGABLE: [&str; 6] = ["description", "name", "onboot", "protection", "tags", "virtio"];
 const IMAGE_MIB: u64 = 4247;
 
+/// An option's name without its index, such as `scsi` for `scsi0`.
 fn family(key: &str) -> &str {
     key.trim_end_matches(char::is_numeric)
 }

@@ -1,4 +1,5 @@
-//! What each call does, and when it is refused.
+//! The Talos API calls that a stand-in node handles, and the conditions under which it refuses
+//! them.
 
 use std::time::{Duration, Instant};
 
@@ -94,8 +95,8 @@ impl Machine {
     fn apply(&mut self, request: &Reader, caller: Caller) -> Result<Writer, (u32, String)> {
         let (minor, mode, is_dry) = (self.minor(), request.number(4), request.number(5) == 1);
         let is_old_maintenance = caller == Caller::Anyone && minor <= 12;
-        // Any apply in another mode cancels the rollback of `try` mode. Talos does that even for a
-        // dry run, before it reads the config.
+        // Applying a config in any other mode cancels the rollback of `try` mode. Talos cancels it
+        // before it reads the config, and even for a dry run.
         if mode != MODE_TRY {
             self.boot.try_rollback = None;
         }

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The keys of `machine` that Talos can change without a reboot. Every key of `cluster` can change
-/// so too.
+/// The keys of `machine` that Talos can change without a reboot. No key of `cluster` needs a
+/// reboot.
 const IMMEDIATE: &str = "ca acceptedCAs time certSANs install network sysfs sysctls logging \
     controlPlane kubelet kernel registries pods seccompProfiles nodeAnnotations nodeLabels nodeTaints";
 const KUBELET_KEYS: &str = "image clusterDNS extraArgs extraMounts extraConfig \
@@ -23,8 +23,8 @@ pub fn texts(list: &Value) -> Vec<String> {
 }
 
 impl Config {
-    /// Checks only the keys of `machine.kubelet`, and whether this Talos knows `HostnameConfig`.
-    /// That is enough for tests to provoke a refusal.
+    /// Parses a config. It checks only the keys of `machine.kubelet`, and whether this Talos knows
+    /// `HostnameConfig`. Those two checks are enough for a test to make a node refuse a config.
     pub fn parse(text: String, minor: u32) -> Result<Self, String> {
         let documents = yaml_serde::Deserializer::from_str(&text).map(Value::deserialize);
         let documents: Vec<Value> =
@@ -96,7 +96,7 @@ impl Config {
             || self.main["machine"]["kubelet"]["extraArgs"]["cloud-provider"] == "external"
     }
 
-    /// The warnings that a real apply returns. A dry run returns none.
+    /// The warnings that Talos returns when it applies this config. A dry run returns none.
     pub fn warnings(&self) -> Vec<&'static str> {
         let has_extensions = self.main["machine"]["install"]["extensions"].is_array();
         Vec::from_iter(has_extensions.then_some(".machine.install.extensions is deprecated"))

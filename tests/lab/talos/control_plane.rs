@@ -1,5 +1,5 @@
-//! What a bootstrap starts: one etcd and one API server, with the PKI of the node's config. Each
-//! control plane forwards its port 6443 to that one server.
+//! The cluster that a bootstrap starts. It has one etcd and one API server, which use the PKI of
+//! the node's config. Each control plane forwards its port 6443 to that API server.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -98,8 +98,9 @@ impl Cluster {
         }
     }
 
-    /// Adds a control plane's address to the API server's certificate, because a real control plane
-    /// has its own server that names it. This works only with the stand-in API server.
+    /// Adds a control plane's address to the shared API server's certificate. In a real cluster,
+    /// each control plane has its own API server, whose certificate has that address. This works
+    /// only with the stand-in API server.
     pub fn add_to_certificate(&self, address: Ipv4Addr) {
         let mut names = self.names.lock().unwrap();
         if !names.contains(&address.to_string()) {
@@ -109,7 +110,8 @@ impl Cluster {
         }
     }
 
-    /// Adds a voting member. A new machine takes the place of a member with its name.
+    /// Adds a voting member to etcd. If a member already has this name, the machine takes over that
+    /// member.
     pub fn join(&self, hostname: &str) {
         let mut members = self.members.lock().unwrap();
         if !members.iter().any(|member| member.name == hostname) {
@@ -136,7 +138,8 @@ impl Cluster {
         member.id
     }
 
-    /// etcd takes one learner at a time, and every new member starts as a learner.
+    /// Whether this node may join etcd now. Every new member starts as a learner, and etcd allows
+    /// only one learner at a time.
     pub fn admits(&self, hostname: &str) -> bool {
         let members = self.members();
         members.iter().any(|member| member.name == hostname)
@@ -147,7 +150,7 @@ impl Cluster {
         self.members.lock().unwrap().clone()
     }
 
-    /// Returns whether there was such a member.
+    /// Removes the matching members from etcd, and returns whether there were any.
     pub fn remove(&self, matches: impl Fn(&Member) -> bool) -> bool {
         self.members.lock().unwrap().extract_if(.., |member| matches(member)).count() > 0
     }
@@ -399,7 +402,7 @@ impl Processes {
             .current_dir(&self.dir)
             .stdout(log.try_clone().unwrap())
             .stderr(log);
-        // A proxy in the environment must not carry their traffic off this machine.
+        // A proxy in the environment must not carry the child's traffic off this machine.
         self.children.push(command.env("NO_PROXY", "*").env("no_proxy", "*").spawn().unwrap());
     }
 }

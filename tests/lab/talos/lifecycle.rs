@@ -139,9 +139,9 @@ impl Node {
         api::serve(self.clone(), address, authority.server(&leaf, true)).await;
     }
 
-    /// The config of a control plane that can sign this worker's certificate. Before the bootstrap
-    /// no node holds the VIP, so a control plane is then reachable only if its own address is the
-    /// endpoint.
+    /// The config of a control plane that can sign this worker's certificate. Before the bootstrap,
+    /// no node holds the VIP. Until then, the worker can reach a control plane only if the endpoint
+    /// is that control plane's own address.
     fn reachable_control_plane(&self, config: &Config) -> Option<Config> {
         self.lan_state.nodes().iter().find_map(|node| {
             let machine = node.machine();

@@ -60,6 +60,7 @@ pub struct Machine {
     pub wiped: Vec<String>,
     /// The extra kernel arguments that the last install or upgrade took from the config.
     pub grub_args: Vec<String>,
+    /// The config that is saved on the disk.
     pub saved: Option<Config>,
     /// The index of the cluster whose etcd data is on the disk.
     pub etcd: Option<usize>,
@@ -78,7 +79,8 @@ pub struct Machine {
     /// such a config while it runs, its static pods fail.
     pub fatal_config_text: Option<&'static str>,
     pub boots: u32,
-    /// Runs before Talos at each boot, and is retried until it returns true.
+    /// Simulates the firmware. It runs before Talos at each boot, and is retried until it returns
+    /// true.
     pub firmware: Option<Arc<Firmware>>,
     /// The machine accepts a reset, but then boots with its config and data intact.
     pub fails_reset: bool,
@@ -99,13 +101,15 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Boot {
     pub stage: &'static str,
+    /// The config that the node is running with.
     pub active: Option<Config>,
     pub etcd_state: &'static str,
     pub is_registered: bool,
     pub has_cni: bool,
     is_bootstrapped: bool,
     must_reboot: bool,
-    /// For a config that was applied in `try` mode: when it is rolled back, and to which config.
+    /// If the active config was applied in `try` mode, the time of its rollback and the config that
+    /// the rollback restores.
     pub try_rollback: Option<(Instant, Config)>,
     /// How often the active config has been set since it was loaded.
     config_updates: u32,
@@ -161,7 +165,7 @@ struct LanState {
     has_lost_quorum: Mutex<bool>,
 }
 
-/// Some machines that can reach each other.
+/// A network of stand-in machines, which can all reach each other.
 pub struct Lan {
     lan_state: Arc<LanState>,
     runtime: Option<Runtime>,
@@ -332,7 +336,8 @@ impl Machine {
             .is_some_and(|(fatal_text, config)| config.text.contains(fatal_text))
     }
 
-    /// What Talos's controllers do by themselves.
+    /// Does what Talos's controllers do in the background. It rolls back an expired `try` config,
+    /// and drops an upgrade's fallback once the node is running and ready.
     fn reconcile(&mut self) {
         if let Some((_, before)) = self.boot.try_rollback.take_if(|(end, _)| *end <= Instant::now())
         {
@@ -372,6 +377,7 @@ impl Machine {
         unmet.map(|(_, name, reason)| (name, reason)).collect()
     }
 
+    /// Whether the node has registered with Kubernetes in this boot, and is not about to reboot.
     pub fn is_in_service(&self) -> bool {
         self.boot.is_registered && !self.boot.must_reboot
     }
@@ -400,6 +406,7 @@ impl Node {
         self.machine().links[0].1.clone()
     }
 
+    /// Switches the machine on, and returns at once. `power_on` also waits for maintenance mode.
     pub fn switch_on(self: &Arc<Self>) {
         *self.power.lock().unwrap() = Some(self.lan_state.runtime.spawn(self.clone().run()));
     }
@@ -420,8 +427,8 @@ impl Node {
         self.end_boot(true);
     }
 
-    /// Kubernetes does not notice a quick reboot. The Node becomes NotReady only if `stays_away` is
-    /// set.
+    /// Clears the state of the current boot. The Node becomes NotReady only if `stays_away` is set,
+    /// because Kubernetes does not notice a quick reboot.
     fn end_boot(&self, stays_away: bool) {
         let ended = std::mem::take(&mut self.machine().boot);
         if let Some(config) = ended.active.filter(|_| stays_away) {

@@ -42,7 +42,8 @@ impl Authority {
     /// Reads an authority from the `crt` and `key` of a machine config.
     pub fn new(pair: &Value) -> Self {
         let (text, key) = (decode(&pair["crt"]), pem::parse(decode(&pair["key"])).unwrap());
-        // The PEM label selects the parser, as it does in older Talos. So a wrong label fails.
+        // The PEM label selects the parser, as it does in older Talos, so that a key with a wrong
+        // label fails the test.
         let key = match key.tag() {
             "ED25519 PRIVATE KEY" => PrivateKeyDer::Pkcs8(key.into_contents().into()),
             "EC PRIVATE KEY" => PrivateKeyDer::Sec1(key.into_contents().into()),
@@ -65,7 +66,7 @@ impl Authority {
         }
     }
 
-    /// The certificate is valid for a day from `now`, which is the time on the node's clock.
+    /// Issues a certificate that is valid for a day from `now`, the time on the node's clock.
     pub fn issue(&self, user: &str, group: &str, names: Vec<String>, now: OffsetDateTime) -> Leaf {
         let mut parameters = CertificateParams::new(names).unwrap();
         (parameters.not_before, parameters.not_after) =
@@ -98,8 +99,8 @@ impl Authority {
     }
 }
 
-/// Talos requires the role `os:admin`, and a certificate that is valid only for client
-/// authentication.
+/// Whether Talos accepts this client certificate as an admin's. It must have the role `os:admin`,
+/// and be valid only for client authentication.
 pub fn is_admin(certificate: &[u8]) -> bool {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).unwrap();
     let usage = certificate.extended_key_usage().unwrap().map(|usage| usage.value);
