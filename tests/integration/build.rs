@@ -1,4 +1,4 @@
-//! `build` when all goes well.
+//! Tests of `build` with no injected faults.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -1,5 +1,5 @@
-//! `build` under failures of the Factory, the disk or the process. No partial file looks finished,
-//! and a rerun succeeds.
+//! Tests of `build` when the Factory, the disk or the process fails. No partial file may look
+//! finished, and a rerun must succeed.
 
 use rustix::process::Signal;
 

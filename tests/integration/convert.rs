@@ -162,7 +162,7 @@ fn an_xz_dictionary_may_be_as_large_as_the_limit() {
         sandbox.write("in.xz", &packed);
         sandbox.run("build --from in.xz")
     };
-    // In the block's header, 30 stands for 128 MiB, and 31 for 192 MiB.
+    // The xz block header encodes the dictionary size: 30 means 128 MiB, and 31 means 192 MiB.
     build_with(30).succeeds();
     assert!(sandbox.read("out/in.raw") == raw);
     build_with(31).exits(2).says("limit of 128 MiB");

@@ -1,4 +1,5 @@
-//! A download is cached and pinned only if it has the structure of its kind.
+//! talosimg caches a download and pins it in the lock only if the file has the structure that its
+//! format requires.
 
 use std::path::PathBuf;
 
@@ -39,7 +40,8 @@ fn valid_file(file: &str) -> Vec<u8> {
     project().factory.asset(&path(file))
 }
 
-/// The cases run in parallel, because each spends its time waiting between retries.
+/// Asserts that `build` refuses each damaged file, and neither caches nor pins it. The cases run in
+/// parallel, because each spends its time waiting between retries.
 fn assert_refused(
     cases: impl IntoIterator<Item = (&'static str, &'static str, Vec<u8>, &'static str)>,
 ) {

@@ -34,8 +34,8 @@ mod tables;
 mod terminal;
 mod up;
 
-/// Makes a module `suite` with one test for each name. The test calls the function of that name in
-/// the module `$promises`, for the stand-in `$cloud`.
+/// Defines a module `suite` with one test for each name. Each test calls the generic function of
+/// that name in the module `$promises`, with the stand-in `$cloud` as its type.
 macro_rules! tests_for {
     ($cloud:ty, $promises:path, $($name:ident),+) => {
         type SuiteCloud = $cloud;

@@ -5,8 +5,9 @@ use std::process::Command;
 use crate::lab::pxe::INSIDE;
 use crate::sandbox::{Run, installed, skip};
 
-/// Returns true inside a namespace that has only loopback. Outside, it reruns the calling test in
-/// such a namespace and returns false, and the caller must then return at once.
+/// Makes the calling test run in a network namespace that has only loopback. Inside that namespace,
+/// it returns true. Outside, it reruns the test in such a namespace and returns false. The caller
+/// must then return at once.
 pub fn is_isolated() -> bool {
     is_in_namespace("ip link set lo up && \"$@\"")
 }

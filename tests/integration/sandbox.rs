@@ -41,7 +41,8 @@ impl Sandbox {
         cloud.files().into_iter().for_each(|(name, text)| self.write(name, text));
     }
 
-    /// The contents of every file in the project's folder. Empty files, which are locks, are left out.
+    /// The contents of every file in the project's folder. Empty files are left out, because they
+    /// only serve as file locks.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let (mut files, mut pending) = (BTreeMap::new(), vec![self.path("")]);
         while let Some(path) = pending.pop() {
@@ -147,6 +148,7 @@ impl Sandbox {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// Runs a shell script in the sandbox. In the script, `$0` is the talosimg binary.
     pub fn shell(&self, script: &str) -> Run {
         self.program("sh").args(["-ec", script, BINARY]).output().unwrap().into()
     }
@@ -256,12 +258,14 @@ impl Run {
         self.exits(0)
     }
 
+    /// Asserts that stderr contains `phrase`.
     #[track_caller]
     pub fn says(self, phrase: &str) -> Self {
         assert!(self.stderr.contains(phrase), "{phrase:?} is not in:\n{}", self.stderr);
         self
     }
 
+    /// Asserts that neither stderr nor stdout contains `phrase`.
     #[track_caller]
     pub fn never_says(self, phrase: &str) -> Self {
         assert!(!format!("{}{}", self.stderr, self.stdout).contains(phrase), "{self:?}");
@@ -279,7 +283,8 @@ impl Run {
     }
 }
 
-/// A child process that is killed when this is dropped, so that it does not outlive a failed test.
+/// A running child process. Dropping this value kills it, so that it does not outlive a failed
+/// test.
 pub struct Running(Option<Child>);
 
 impl Running {

@@ -1,4 +1,4 @@
-//! Tables fit the terminal, and lose nothing.
+//! Every table fits the terminal's width, and no word of it is cut off.
 
 use serde_json::json;
 

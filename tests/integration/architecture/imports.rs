@@ -1,11 +1,15 @@
 //! The rules on imports.
 //!
-//! An import is judged where the two modules' paths part. For example, an import from
-//! `cluster::plan::guards` into `cluster::apply::health` counts as `apply` importing its sibling
-//! `plan`. A module may always use the items that its ancestors define, and an ancestor may use its
-//! descendants: a folder's `mod.rs` usually holds both the shared types and the entry point. A name
-//! that a module only imports or re-exports counts as an import from where it is defined too, so
-//! `mod.rs` cannot hide a circle among its children.
+//! An import is checked at the level where the two modules' paths differ. For example, if
+//! `cluster::apply::health` imports `cluster::plan::guards`, that counts as `apply` importing its
+//! sibling `plan`.
+//!
+//! A module may always use the items that its ancestors define, and an ancestor may use its
+//! descendants. That is allowed because a folder's `mod.rs` usually holds both the shared types and
+//! the entry point.
+//!
+//! If a module only imports or re-exports a name, using that name also counts as an import from the
+//! module that defines it. So `mod.rs` cannot hide a circle among its children.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -40,7 +44,8 @@ pub fn check(source: &Crate) -> Vec<Violation> {
             _ if is_cloud(from) && is_cloud(to) => {
                 add("import between clouds", format!("{from} imports {to}"));
             }
-            // A circle through layers has an import that points up, and that one is to blame.
+            // This import points down, so it is not reported. If it is part of a circle, another
+            // import in that circle points up and is reported.
             (Some((own, _)), Some((other, _))) if other > own => {}
             _ => {
                 if let Some(circle) = shortest_circle(&imports, import) {
@@ -64,7 +69,7 @@ fn listed_layer(layers: &[Layer], name: &str) -> Option<usize> {
     layers.iter().position(|(Layer::Open(names) | Layer::Independent(names))| names.contains(&name))
 }
 
-/// The line of the layer list that has this child of `parent`, and its number from the top.
+/// The layer that lists this child of `parent`, and that layer's index from the top.
 fn layer(parent: &[String], name: &str) -> Option<(usize, &'static Layer)> {
     let layers = layers_of(parent)?;
     let number = listed_layer(layers, name).or(parent.is_empty().then_some(layers.len() - 1))?;
@@ -109,7 +114,8 @@ fn sibling_imports(source: &Crate) -> Vec<Import<'_>> {
 
 /// What a path leads to.
 struct Resolved {
-    /// Each module that passes the name on, and last the module that the path ends in.
+    /// Each module that re-exports or imports the name, followed by the module that the path ends
+    /// in.
     modules: Vec<ModulePath>,
     is_module: bool,
 }
@@ -145,9 +151,11 @@ fn resolve(source: &Crate, own: &ModulePath, path: &WrittenPath, hops: u8) -> Op
     Some(Resolved { modules, is_module: true })
 }
 
-/// Follows the `use` by which a module has `name`. None if it has no such `use` of this crate.
+/// Resolves the `use` that brings `name` into module `own`. Returns None if there is no such `use`,
+/// or if it refers to another crate.
 fn look_up_import(source: &Crate, own: &ModulePath, name: &str, hops: u8) -> Option<Resolved> {
-    // The limit ends the search in `use tempfile::tempfile`, which seems to refer to itself.
+    // The limit on hops stops an endless search. For example, `use tempfile::tempfile` seems to
+    // refer to itself.
     let module = source.modules.get(own).filter(|_| hops < 6)?;
     let bound_as = |name| module.paths.iter().filter(move |path| path.binding.as_deref() == name);
     if let Some(path) = bound_as(Some(name)).next() {

@@ -48,7 +48,8 @@ const CLUSTER_LAYERS: &[Layer] = &[
     Open(&["state"]),
 ];
 
-/// Every other folder of `src/provider/` is a cloud, and the folder's name is the cloud's name.
+/// The folders of `src/provider/` that are not clouds. Every other folder there is a cloud, and the
+/// folder's name is the cloud's name.
 const NOT_CLOUDS: &[&str] = &["common", "existing", "pxe"];
 
 /// The files that may name any cloud: the list of providers, and the list of Talos's platforms.

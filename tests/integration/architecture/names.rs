@@ -3,8 +3,9 @@
 use super::source::{Crate, Token};
 use super::{MAY_NAME_CLOUDS, Violation};
 
-/// The keys below `machine` and `cluster` in Talos's v1alpha1 config. The project file has keys of
-/// those two names too, so only the key that follows tells a config path from a project's.
+/// The keys below `machine` and `cluster` in Talos's v1alpha1 config. The project file also has
+/// keys called `machine` and `cluster`. So only the key below them shows whether a path refers to
+/// Talos's config or to the project file.
 const MACHINE_KEYS: &str = "acceptedCAs baseRuntimeSpecOverrides ca certSANs controlPlane disks \
     env features files install kernel kubelet logging network nodeAnnotations nodeLabels \
     nodeTaints pods registries seccompProfiles sysctls sysfs systemDiskEncryption time token udev";
@@ -13,7 +14,8 @@ const CLUSTER_KEYS: &str = "acceptedCAs adminKubeconfig aescbcEncryptionSecret a
     coreDNS discovery etcd externalCloudProvider extraManifestHeaders extraManifests \
     inlineManifests network.dnsDomain network.podSubnets network.serviceSubnets proxy scheduler \
     secret secretboxEncryptionSecret serviceAccount token";
-/// These are config paths only as a whole string. Within a sentence they may mean a project's key.
+/// These count as config paths only if they are the whole string. Within a sentence, they may refer
+/// to a key of the project file.
 const WHOLE_PATHS: &[&str] = &["machine.", "cluster.", "machine.type", "cluster.network.cni"];
 
 /// A library whose name contains a cloud's, and which has nothing to do with that cloud.
@@ -58,7 +60,8 @@ fn config_path<'a>(tokens: &[Token], paths: &'a [String]) -> Option<&'a str> {
     whole.or(paths.iter().find(starts_in_first).map(String::as_str))
 }
 
-/// Talos names each kind of document like `HostnameConfig`.
+/// The first word in `text` that looks like the kind of a Talos config document, such as
+/// `HostnameConfig`.
 fn document_kind(text: &str) -> Option<&str> {
     let is_kind = |word: &&str| {
         word.strip_suffix("Config").is_some_and(|start| start.starts_with(char::is_uppercase))

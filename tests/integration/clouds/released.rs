@@ -20,8 +20,8 @@ pub fn projects(cloud: &str) -> Vec<PathBuf> {
 }
 
 impl Sandbox {
-    /// Starts the machines with today's `up`. Then replaces the files that it stored with those of
-    /// the release.
+    /// Starts the machines with today's `up`. Then replaces the files that `up` stored with those
+    /// that the release stored.
     pub(super) fn restore_release(&self, dir: &Path) {
         let copy = |from: &Path, to: &str| self.write(to, std::fs::read(from).unwrap());
         copy(&dir.join("talosimg.yaml"), "talosimg.yaml");

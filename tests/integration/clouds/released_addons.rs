@@ -1,5 +1,5 @@
-//! An add-on that an earlier release installed is upgraded only if that release gave it wrong
-//! values.
+//! `up` upgrades an add-on that an earlier talosimg installed only if that talosimg gave it wrong
+//! values. In this file, "the release" is that earlier talosimg.
 
 use std::path::Path;
 
@@ -16,7 +16,8 @@ fn can_run() -> bool {
     installed(&["helm", "etcd", "kube-apiserver", "kubectl"]) && is_isolated()
 }
 
-/// `helm.json` has the labels that the release left on each Helm release, by `NAMESPACE/NAME`.
+/// Restores the node's config and the add-ons' labels as the release left them, and returns the
+/// steps that `plan` then shows. `helm.json` has each Helm release's labels, by `NAMESPACE/NAME`.
 fn steps_after_release<C: Cloud>(
     fixture: &CloudFixture<C>,
     dir: &Path,

@@ -1,6 +1,6 @@
-//! Tests of two clusters in one folder that are not in `suite`: their local files, and clusters
-//! that share their secrets. Only talosimg 0.1.0 let clusters share secrets, so those tests cover
-//! only the two clouds that it supported.
+//! The tests of two clusters in one folder that are not part of `suite`. They cover the clusters'
+//! local files, and clusters that share their secrets. Only talosimg 0.1.0 let clusters share
+//! secrets, so those tests cover only the two clouds on which it made clusters.
 
 use super::CloudFixture;
 use super::hetzner::NAME_LABEL;
@@ -11,7 +11,7 @@ use crate::lab::hetzner::Hetzner;
 use crate::lab::proxmox::Proxmox;
 use crate::up::UP;
 
-/// Writes `name` as the cluster's name into the marks of everything that `cluster` made.
+/// Changes the cluster name to `name` in the marks of every resource that `cluster` made.
 type Relabel<C> = fn(cloud: &C, cluster: &str, name: &str);
 
 fn relabel_vms(cloud: &Proxmox, cluster: &str, name: &str) {

@@ -21,8 +21,8 @@ fn assert_same(sandbox: &Sandbox, patches: &[String]) -> bool {
         sandbox.shell(&format!("talosctl machineconfig patch base.yaml{flags} -o patched.yaml"));
     assert_eq!(ours.code == 0, theirs.code == 0, "{patches:#?}\n{}{}", ours.stderr, theirs.stderr);
     if ours.code == 0 {
-        // Talos adds and drops empty fields when it reads a config. Pass both results through it,
-        // so that they can be compared.
+        // Talos adds and drops empty fields when it reads a config. Pass both results through
+        // talosctl, so that they do not differ in those fields.
         let read = "talosctl machineconfig patch -p '{\"debug\": false}'";
         sandbox
             .shell(&format!(

@@ -8,7 +8,7 @@ use crate::lab::talos::{Call, Fault};
 
 const ALL_FAULTS: [FaultKind; 3] = [FaultKind::Error, FaultKind::LostReply, FaultKind::Kill];
 
-/// Fails each node's first call of each of these methods of the Talos API, in each way.
+/// Injects each `FaultKind` at each node's first call of each of the Talos API's `methods`.
 pub struct EachStep<'a> {
     pub command: &'a str,
     pub methods: &'a [&'static str],

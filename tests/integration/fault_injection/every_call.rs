@@ -16,7 +16,7 @@ pub enum CallFilter {
     Writes,
 }
 
-/// Fails each call to one HTTP API, in each way that can make a difference.
+/// Injects faults at each call that `command` makes to one HTTP API.
 pub struct EveryCall<'a> {
     pub command: &'a str,
     pub calls: CallFilter,
@@ -28,8 +28,9 @@ pub struct EveryCall<'a> {
 }
 
 impl EveryCall<'_> {
-    /// Every call gets an error, and every write also gets a kill and a lost reply. A kill at a
-    /// read or a poll would leave the same state as a kill at the write before it.
+    /// Lists the faults to inject. Every call that the filter selects gets an error. Every write
+    /// also gets a kill and a lost reply. Reads and polls get no kill, because it would leave the
+    /// same state as a kill at the write before them.
     fn cases<'a>(&self, calls: &'a [HttpCall]) -> Vec<(Vec<&'a HttpCall>, FaultKind)> {
         let is_chosen = |call: &&HttpCall| {
             self.calls == CallFilter::All || call.operation.kind != CallKind::Read
@@ -76,7 +77,8 @@ impl EveryCall<'_> {
                 assert!(run.code != 101, "{run:?}");
                 assert_exit_2_changed_nothing(&run, changes);
                 if run.code > 0 && changes == 0 && files.is_empty() {
-                    // The run left no trace, so the next case that takes this fixture is its rerun.
+                    // The run changed nothing, so the next case that takes this fixture also serves
+                    // as the rerun.
                     return pool.give_back(fixture);
                 }
                 if !seen.is_new(&run, writes, node_changes, files) && !is_repeatable(command) {
@@ -87,7 +89,7 @@ impl EveryCall<'_> {
             check(&fixture);
             pool.finish(command, fixture);
         });
-        // Any of the spare fixtures may still be waiting for its rerun.
+        // A fixture that is still in the pool may not have had its rerun yet.
         for fixture in pool.spare.into_inner().unwrap() {
             fixture.run(command).succeeds();
             check(&fixture);

@@ -1,4 +1,5 @@
-//! Lists the calls that a run makes to an HTTP API, and fails chosen ones in another run.
+//! Records the calls that one run makes to an HTTP API, so that another run can get a fault at some
+//! of them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -11,8 +12,9 @@ use crate::lab::cloud::{CallKind, Operation};
 use crate::lab::server::{Fault, Request, Response, Server};
 use crate::sandbox::{Run, Sandbox};
 
-/// One call of a run to an HTTP API. Parallel calls come in any order, so a call is known by its
-/// operation and by how many calls of that operation came before it.
+/// One call that a run makes to an HTTP API. Parallel calls arrive in any order, so a position in
+/// the log cannot identify a call. A call is identified by its operation, and by how many calls of
+/// that operation came before it.
 #[derive(Debug)]
 pub struct HttpCall {
     pub operation: Operation,
@@ -20,7 +22,7 @@ pub struct HttpCall {
     operation_of: fn(&Request) -> Operation,
 }
 
-/// What happens to an `HttpCall`.
+/// A fault to inject at an `HttpCall`.
 pub enum HttpFault {
     Reply(Response),
     LostReply,
@@ -28,8 +30,9 @@ pub enum HttpFault {
     Signal(Signal),
 }
 
-/// Tells the calls of a run from their repeats. A repeat polls the same URL as an earlier call, with
-/// no write in between. It runs the same code in the same state, so a fault there shows nothing new.
+/// Filters out repeated polls. A poll is a repeat if an earlier poll had the same URL, and no write
+/// came between them. A repeat runs the same code in the same state, so a fault there would test
+/// nothing new.
 struct RepeatFilter {
     operation_of: fn(&Request) -> Operation,
     polled: HashSet<(String, Vec<(String, String)>)>,
@@ -40,7 +43,8 @@ impl RepeatFilter {
         Self { operation_of, polled: HashSet::new() }
     }
 
-    /// Give this every request in order. Returns None for a repeat.
+    /// Returns the request's operation, or None for a repeat. It must be called for every request,
+    /// in order.
     fn operation(&mut self, request: &Request) -> Option<Operation> {
         let operation = (self.operation_of)(request);
         if operation.is_write() {
@@ -53,7 +57,7 @@ impl RepeatFilter {
 }
 
 impl HttpCall {
-    /// Takes the calls that `api` has logged, without the repeats of a poll.
+    /// Clears the log of `api`, and returns its calls without the repeated polls.
     pub fn take_all(api: &Server, operation_of: fn(&Request) -> Operation) -> Vec<Self> {
         let (log, mut filter) = (api.take_log(), RepeatFilter::new(operation_of));
         let operations = Vec::from_iter(log.iter().filter_map(|request| filter.operation(request)));
@@ -65,8 +69,9 @@ impl HttpCall {
         calls.collect()
     }
 
-    /// Leaves out most of a run's last listing, which repeats the reads of its first one. The first
-    /// and the last of these repeats stay, to test what the command does if that listing fails.
+    /// Drops most of the reads that come after a run's last write and also came before its first
+    /// write. Those reads list the same resources again. The first and the last of them are kept,
+    /// to test what the command does if that final listing fails.
     pub fn without_last_listing(mut calls: Vec<Self>) -> Vec<Self> {
         let first_write = calls.iter().position(|call| call.operation.is_write()).unwrap();
         let last_write = calls.iter().rposition(|call| call.operation.is_write()).unwrap();
@@ -80,11 +85,13 @@ impl HttpCall {
         calls
     }
 
-    /// Groups calls so that a fault that talosimg must survive can hit a whole group in one run.
+    /// Splits calls into groups. If talosimg must survive a fault, one run can get that fault at
+    /// every call of a group, which saves runs.
     ///
-    /// Recovering from one fault must not shift the count that identifies another call of its group.
-    /// A retry repeats the operation, so a group has each operation once. A lost write leads to
-    /// extra reads, so writes and reads are in separate groups.
+    /// A call is identified by a count of earlier calls, so recovering from one fault must not
+    /// change that count for another call in the group. A retry repeats the operation, so a group
+    /// has each operation only once. A write whose reply is lost causes extra reads, so writes and
+    /// reads go into separate groups.
     pub fn groups<'a>(calls: impl IntoIterator<Item = &'a Self>) -> Vec<Vec<&'a Self>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for call in calls {
@@ -94,9 +101,10 @@ impl HttpCall {
     }
 }
 
-/// Runs `command` with a fault at each of `calls`, and asserts that every fault fired. The one
-/// exception is a poll that is not the first of its operation, because this run may need fewer
-/// polls. The run must then succeed.
+/// Runs `command` with a fault at each of `calls`, and asserts that every fault fired.
+///
+/// There is one exception. A fault at the second or a later poll of an operation may be missed,
+/// because this run may need fewer polls than the recorded run. The run must then succeed.
 pub fn run_with_fault(
     calls: &[&HttpCall],
     fault: HttpFault,
@@ -132,8 +140,8 @@ pub fn run_with_fault(
     run
 }
 
-/// The names of the writes that have reached `api` since it was last asked, without those that an
-/// injected reply kept from taking effect.
+/// Clears the log of `api`, and returns the names of the writes in it. A write that got an injected
+/// reply is left out, because it had no effect.
 pub fn take_writes(api: &Server, operation_of: fn(&Request) -> Operation) -> Vec<String> {
     let operations = Vec::from_iter(api.take_handled().iter().map(operation_of));
     operations.into_iter().filter(Operation::is_write).map(|write| write.name).collect()

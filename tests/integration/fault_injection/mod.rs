@@ -1,4 +1,4 @@
-//! Makes each step of a command go wrong in turn, and checks that a rerun finishes the work.
+//! Injects a fault at each step of a command in turn, and checks that a rerun finishes the work.
 
 mod each_step;
 mod every_call;
@@ -26,7 +26,7 @@ enum FaultKind {
     Kill,
 }
 
-/// Runs every case, and names those that panic.
+/// Runs every case, on `threads` threads. Fails at the end with a list of the cases that panicked.
 pub fn for_each_case<T: std::fmt::Debug + Sync>(
     cases: &[T],
     threads: usize,
@@ -56,8 +56,8 @@ pub trait Fixture: Deref<Target = Sandbox> + Send {
         self.lan().change_count()
     }
 
-    /// Kills `command` while the first call that `is_fatal` picks is unanswered. Returns false if
-    /// the command ends without making such a call.
+    /// Runs `command`, and kills it while it waits for the reply to the first call for which
+    /// `is_fatal` is true. Returns false if the command ends without making such a call.
     fn kill_at(
         &self,
         command: &str,
@@ -86,13 +86,14 @@ fn assert_exit_2_changed_nothing(run: &Run, changes: usize) {
     assert!(run.code != 2 || changes == 0, "exit code 2 after {changes} changes: {run:?}");
 }
 
-/// `--replace` ends with the same healthy cluster that it starts with. No other command does.
+/// Whether `command` can be tested again on a fixture on which it has succeeded. Only `--replace`
+/// can, because it starts and ends with the same healthy cluster.
 fn is_repeatable(command: &str) -> bool {
     command.contains("--replace")
 }
 
-/// Hands out fixtures. Preparing one usually takes a whole `up`, so a case gives its fixture back
-/// if it has left the fixture in the state in which it got it.
+/// A pool of reusable fixtures. Preparing a fixture usually takes a whole `up`, so a case returns
+/// its fixture to the pool if the fixture ends in the state in which it started.
 struct Pool<F, P> {
     prepare: P,
     spare: Mutex<Vec<F>>,
@@ -112,7 +113,8 @@ impl<F: Fixture, P: Fn() -> F> Pool<F, P> {
         self.spare.lock().unwrap().push(fixture);
     }
 
-    /// Keeps a fixture on which `command` has succeeded, if the command can run on it again.
+    /// Takes a fixture on which `command` has succeeded. It goes back into the pool if the command
+    /// is repeatable, and is dropped otherwise.
     fn finish(&self, command: &str, fixture: F) {
         if is_repeatable(command) {
             self.give_back(fixture);

@@ -1,4 +1,4 @@
-//! talosimg's terminal closes while a Hetzner builder exists.
+//! Tests in which talosimg's terminal closes while a Hetzner builder server exists.
 
 use std::process::Stdio;
 

@@ -46,8 +46,8 @@ fn set_up() -> Option<(Sandbox, Hetzner)> {
     sandbox.with_hetzner().map(|hetzner| (sandbox, hetzner))
 }
 
-/// Asserts that the snapshot holds the image and then only zeros. The builder's disk held other
-/// data before.
+/// Asserts that the snapshot holds the image, followed only by zeros. The builder's disk starts
+/// full of other data, and none of it may remain.
 #[track_caller]
 fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
     let (written, rest) = snapshot.contents.split_at(image.len());

@@ -16,8 +16,8 @@ publish_suite!(OpenStack);
 impl PublishAdapter for OpenStack {
     const TARGET_FLAGS: &str = "--to openstack";
     const PUBLISH_FLAGS: &str = "--name talos";
-    /// Every Keystone token starts like this. The password is of no use here, because it is so
-    /// short that it can occur in any id.
+    /// Every Keystone token starts with this text. The test cannot look for the password, because
+    /// the password is so short that it can occur by chance in an id.
     const SECRET: &str = "gAAAAA";
     const THREADS: usize = 2;
 

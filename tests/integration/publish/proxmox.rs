@@ -274,7 +274,8 @@ fn prune_spares_clones_and_the_templates_that_they_are_linked_to() {
         sandbox.publish(&format!("{on} --template --talos {version}"));
     }
     let mut state = proxmox.state();
-    // A clone inherits tags and description, and so does a template that is made of it.
+    // A clone inherits the tags and the description. So does a template that is made from the
+    // clone.
     let clone = state.vms[&100].clone();
     state.vms.insert(200, clone);
     state.put_volume("pve1", "local-lvm:base-100-disk-1/vm-200-disk-0".into(), Arc::default());

@@ -22,24 +22,25 @@ pub trait PublishAdapter: Cloud + Sized {
     /// How many runs the suite starts at once. Use more for a cloud that keeps talosimg waiting.
     const THREADS: usize;
 
-    /// Starts the cloud and connects the sandbox to it. None if the test has to be skipped.
+    /// Starts the cloud and connects the sandbox to it. Returns None if the test has to be skipped.
     fn start_for(sandbox: &mut Sandbox) -> Option<Self>;
 
     /// Adds an image that talosimg did not publish.
     fn add_foreign_image(&self);
 
-    /// How many images the cloud holds, foreign ones included. Count what `publish` prints a row for.
+    /// How many images the cloud holds, including foreign ones. Count one image for each item that
+    /// `publish` would print as a row.
     fn image_count(&self) -> usize;
 
     /// Asserts that the cloud holds no temporary resource and no unfinished image.
     fn assert_nothing_unfinished(&self);
 
-    /// Asserts that the cloud holds the Factory's image exactly once, as `PUBLISH_FLAGS` ask.
-    /// `rows` are what `publish --json` printed.
+    /// Asserts that the cloud holds the Factory's image exactly once, in the form that
+    /// `PUBLISH_FLAGS` ask for. `rows` are the images that `publish --json` printed.
     fn assert_holds_once(&self, sandbox: &Sandbox, rows: &[Value]);
 }
 
-/// Makes a test of each promise for one cloud.
+/// Defines one test for each promise, for the given stand-in cloud.
 macro_rules! publish_suite {
     ($cloud:ty) => {
         crate::tests_for!(
@@ -129,8 +130,9 @@ enum FaultKind {
     Sigterm,
 }
 
-/// Each call fails in each way. Nothing leaks, and nothing is made twice. talosimg must survive a
-/// transient error and a lost reply, so one run can take those at a whole group of calls.
+/// Injects each kind of fault at each call. No resource may be left behind or made twice. talosimg
+/// must survive a transient error and a lost reply, so one run gets those faults at a whole group
+/// of calls.
 pub fn every_call_can_fail_and_a_rerun_converges<C: PublishAdapter>() {
     use FaultKind::{LostReply, PermanentError, Sigterm, TransientError};
 

@@ -110,7 +110,7 @@ fn replace_converges_after_a_fault_at_each_step() {
         return;
     }
     let methods = &["EtcdLeaveCluster", "Reset", "ApplyConfiguration"];
-    // Only one `up` at a time can have the DHCP port.
+    // Use one thread, because only one `up` at a time can bind the DHCP port.
     EachStep { command: &replace("cp-1"), methods, threads: 1 }
         .inject_faults(BareMetalFixture::running, |fixture| fixture.assert_runs_on(3, "v1.12.6"));
 }

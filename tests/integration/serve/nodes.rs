@@ -1,4 +1,4 @@
-//! A project's nodes, from their first broadcast to a cluster.
+//! Tests of `serve` and `up` with a project's nodes, from their first DHCP broadcast to a cluster.
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
@@ -92,8 +92,9 @@ fn up_takes_machines_from_a_dhcp_request_to_a_cluster() {
     );
     assert!(text(&plan["steps"][0]["detail"]).ends_with("wipes /dev/sda"));
 
-    // A foreign machine waits in maintenance mode. The server sees the worker's MAC request that
-    // machine's address, first from iPXE and then from an operating system.
+    // A foreign machine waits in maintenance mode. The boot server then gets two requests for that
+    // machine's address, both with the worker's MAC. The first is from iPXE, and the second is from
+    // an operating system.
     let foreign = fixture.lan.machine();
     foreign.power_on();
     let up = fixture.start_up();
@@ -263,7 +264,7 @@ fn a_hand_made_vm_gets_its_nocloud_seed() {
         "nodes: 127.0.0.0/8, gateway: 127.0.0.254, dns: 127.0.0.53",
     );
     sandbox.edit_project("web-1: {", &format!("web-1: {{address: {}, ", fixture.worker.lease()));
-    // Serving only seeds must work without the DHCP and TFTP ports.
+    // A server that only serves nocloud seeds must not need the DHCP and TFTP ports.
     let _taken = [67, 69].map(|port| std::net::UdpSocket::bind(("0.0.0.0", port)).unwrap());
     let server = Server::start(sandbox, "");
     let seed = server.wait_for_event("seed", "cp-1");

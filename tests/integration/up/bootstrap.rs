@@ -52,7 +52,7 @@ fn killed_after_any_step_a_rerun_converges_with_one_bootstrap() {
             count += usize::from(is_new(call));
             count > step
         });
-        // The reads after the bootstrap vary from run to run, so a late step may never come.
+        // The number of reads after the bootstrap varies, so a run may end before a late step.
         assert!(was_killed || step > 15);
         fixture.reorder();
         if step % 2 == 0 {

@@ -1,4 +1,5 @@
-//! The checks against the node itself, before a config is applied and after the node runs.
+//! The checks that `up` makes on the node itself, both before it applies a config and once the node
+//! is running.
 
 use super::ExistingFixture;
 use crate::lab::server::{Fault, Response};

@@ -1,4 +1,5 @@
-//! From maintenance mode to a cluster, and what the user sees on the way.
+//! The first `up`, which takes nodes from maintenance mode to a cluster, and the output that the
+//! user sees meanwhile.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -138,8 +139,8 @@ fn a_time_out_names_the_node_the_wait_and_the_likely_cause() {
     fixture.nodes[0].machine().has_time = true;
     fixture.up().succeeds();
 
-    // The certificate of maintenance mode is not valid yet either. That must not keep the config
-    // from being applied.
+    // The node's clock is ahead, so even its certificate in maintenance mode is not valid yet. `up`
+    // must still apply the config.
     let fixture = ExistingFixture::booted_with(1, 0, |_, machine| {
         machine.clock_skew = time::Duration::days(400)
     });

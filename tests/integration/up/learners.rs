@@ -75,7 +75,8 @@ fn replacing_a_control_plane_that_never_joined_removes_its_unnamed_learner() {
 fn an_unnamed_learner_is_not_removed_with_a_worker() {
     let fixture = ExistingFixture::running(1, 1);
     fixture.lan.cluster().add_unstarted_learner();
-    // The worker is removed and configured anew. Only then does the run wait for etcd, in vain.
+    // The run first removes the worker and configures it again. Only then does it wait for the
+    // learner, and time out.
     fixture.run("up --yes --replace web-1 --timeout 8s").exits(1).says("is still catching up");
     assert_eq!(fixture.take_changes()[0], "Reset 1");
     assert_eq!(fixture.etcd(), ["", "cp-1"]);

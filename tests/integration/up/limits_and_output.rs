@@ -1,4 +1,4 @@
-//! The open-file limit and escape codes, in the cluster commands.
+//! How the cluster commands handle a low limit on open files, and terminal escape codes in a patch.
 
 use super::{ExistingFixture, UP};
 

@@ -60,7 +60,7 @@ impl Fixture for ExistingFixture {
 }
 
 impl ExistingFixture {
-    /// The machines start switched off.
+    /// Makes a fixture whose machines are still switched off.
     fn with(kubernetes: Kubernetes, control_planes: usize, workers: usize) -> Self {
         let (sandbox, lan, vip) = (Sandbox::new(), Lan::new(kubernetes), own_loopback_address());
         let nodes: Vec<_> = (0..control_planes + workers).map(|_| lan.machine()).collect();
@@ -111,7 +111,7 @@ impl ExistingFixture {
         self.run(UP)
     }
 
-    /// For a run that the test expects to time out.
+    /// Runs an `up` that the test expects to time out.
     fn up_with_short_timeout(&self) -> Run {
         self.run("up --yes --timeout 4s")
     }

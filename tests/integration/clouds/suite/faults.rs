@@ -44,7 +44,7 @@ pub fn with_two_nodes<C: ClusterAdapter>() -> CloudFixture<C> {
     CloudFixture::running(&C::TWO_NODES)
 }
 
-/// Two nodes are up, and the worker has left the project.
+/// A running cluster of two nodes, whose worker has been deleted from the project file.
 pub fn with_a_worker_to_prune<C: ClusterAdapter>() -> CloudFixture<C> {
     let fixture = with_two_nodes();
     fixture.edit(C::TWO_NODES.keys.lines().last().unwrap(), "");

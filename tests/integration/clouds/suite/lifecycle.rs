@@ -1,4 +1,4 @@
-//! A cluster's life when nothing fails.
+//! Tests of `up`, `upgrade`, `--prune`, `--replace` and `down` with no injected faults.
 
 use std::sync::Arc;
 

@@ -20,21 +20,29 @@ use crate::lab::talos::Node;
 
 /// A stand-in cloud whose machines boot as stand-in Talos nodes.
 ///
-/// Its projects describe the cluster `lab` on Talos v1.12.6, with the pools `cp` and `web`. Each
-/// pool has a `count`, so that its nodes have names such as `lab-web-PLACE-1`. Where a project needs
-/// such addresses, it uses `NET.9` as the VIP, `NET.10` to `NET.19` for the nodes of `TWO_NODES`,
-/// and `203.0.113.7` as the address that the firewall lets in.
+/// The fixtures' projects must describe a cluster called `lab`, on Talos v1.12.6, with the pools
+/// `cp` and `web`. Each pool must have a `count`, so that its nodes get names such as
+/// `lab-web-PLACE-1`. A place is a key of `count`, such as a host or a zone.
+///
+/// The suite edits addresses in the project's text. If a project has any of these addresses, it
+/// must use `NET.9` as the VIP, `NET.10` to `NET.19` for the nodes of `TWO_NODES`, and
+/// `203.0.113.7` as the address that the firewall lets in. `CloudFixture` replaces `NET` with the
+/// first three octets of the test's subnet.
 pub trait ClusterAdapter: Cloud + Sized {
-    /// Two keys of a pool's `count`, such as two hosts or two zones.
+    /// Two places, such as two hosts or two zones.
     const PLACES: [&str; 2];
-    /// One control plane in the first place, with every kind of shared resource.
+    /// A cluster of one control plane in the first place. It should use every kind of shared
+    /// resource that talosimg creates in this cloud.
     const ONE_NODE: TestCluster;
-    /// `ONE_NODE` and a worker in the first place. The last line of the keys is the pool `web`.
+    /// `ONE_NODE` with a worker added in the first place. The last line of its `keys` must be the
+    /// pool `web`, because the suite deletes that line to prune the worker.
     const TWO_NODES: TestCluster;
-    /// The keys for three control planes, of which at least one is in the first place, and for
-    /// workers with `count: {FIRST: 1, SECOND: 1}`.
+    /// The project keys for three control planes and two workers. At least one control plane must
+    /// be in the first place. The workers' pool must have `count: {FIRST: 1, SECOND: 1}`, where
+    /// FIRST and SECOND are the two places.
     const FIVE_NODES: &str;
-    /// A part of the method and path of the one call that turns an upload into an image.
+    /// Text that identifies the one call that turns an upload into an image. The suite looks for it
+    /// in each call's method and path.
     const PUBLISHING_CALL: &str;
     /// How many runs the suite starts at once. Use more for a cloud that keeps talosimg waiting.
     const THREADS: usize;
@@ -42,12 +50,12 @@ pub trait ClusterAdapter: Cloud + Sized {
     /// Starts the cloud, and writes a project with `keys`, which come from the constants above.
     fn fixture(keys: &str) -> CloudFixture<Self>;
 
-    /// As `fixture`, for the tests that repeat a run for each call. The image is published
-    /// already, and the cloud is set up so that a run needs few calls and short waits.
+    /// Like `fixture`, but for the tests that repeat a run for each call. The image is already
+    /// published, and the cloud is set up so that a run needs few calls and short waits.
     fn quick_fixture(keys: &str) -> CloudFixture<Self>;
 
-    /// As `quick_fixture`, but `up` has to publish the image, and the cloud finishes all work at
-    /// once. None if the test has to be skipped.
+    /// Like `quick_fixture`, but `up` has to publish the image, and the cloud finishes all work at
+    /// once. Returns None if the test has to be skipped.
     fn unpublished_fixture(keys: &str) -> Option<CloudFixture<Self>>;
 
     /// Makes sure that `up` can get the image of this Talos version, with the empty schematic.
@@ -58,7 +66,8 @@ pub trait ClusterAdapter: Cloud + Sized {
     /// Adds a machine called `theirs`, which talosimg did not make.
     fn add_foreign_machine(&self);
 
-    /// Each machine as its name, a space, and its host or address. They are sorted.
+    /// A sorted list of the machines. Each entry is a machine's name, a space, and its host or
+    /// address.
     fn machines(&self) -> Vec<String>;
 
     /// How many things other than machines and images the cloud holds, such as disks and networks.
@@ -82,7 +91,7 @@ pub struct TestCluster {
     pub other_resources: usize,
 }
 
-/// Makes a test of each promise for one cloud.
+/// Defines one test for each promise, for the given stand-in cloud.
 macro_rules! cluster_suite {
     ($cloud:ty) => {
         crate::tests_for!(
@@ -108,7 +117,7 @@ pub fn first_node<C: ClusterAdapter>(pool: &str) -> String {
 }
 
 impl<C: ClusterAdapter> CloudFixture<C> {
-    /// A quick fixture whose cluster is up.
+    /// Makes a `quick_fixture`, and brings its cluster up.
     pub fn running(cluster: &TestCluster) -> Self {
         let fixture = C::quick_fixture(cluster.keys);
         fixture.up();

@@ -1,5 +1,5 @@
-//! SIGTERM arrives at each cloud call of a first `up`, which has to publish its image. SIGINT takes
-//! the same path through talosimg, so it is sent at only one call.
+//! Sends SIGTERM at each cloud call of a first `up`, which has to publish its image. SIGINT is sent
+//! at only one call, because talosimg handles both signals with the same code.
 
 use rustix::process::Signal;
 

@@ -1,4 +1,5 @@
-//! Two clusters, `lab` and `test`, in one folder and one cloud. No command on one changes the other.
+//! Two clusters, `lab` and `test`, share one folder and one cloud. A command on one cluster must
+//! not change the other.
 
 use super::{CloudFixture, ClusterAdapter};
 use crate::lab::talos::Call;
