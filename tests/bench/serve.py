@@ -50,13 +50,13 @@ def clients(command: str) -> str:
 
 
 def tftp_case(name: str, address: str, loader: Path, options: str = "") -> Case:
-    def all_whole() -> None:
+    def all_files_match() -> None:
         fetched = list((RUN / "out").iterdir())
         assert len(fetched) == CLIENTS
         assert all(filecmp.cmp(file, loader, shallow=False) for file in fetched)
 
     atftp = f"atftp --option 'blksize 1468' {options} -g -r {FOLDER}/snponly.efi -l out/@ {address}"
-    return Case(name, clients(atftp), lambda: clear_folders("out"), all_whole)
+    return Case(name, clients(atftp), lambda: clear_folders("out"), all_files_match)
 
 
 def http_case(name: str, address: str, image: Path, env: dict[str, str]) -> Case:

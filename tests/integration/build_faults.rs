@@ -188,7 +188,7 @@ fn a_kill_or_a_full_disk_at_each_file_operation_is_recovered_from() {
             } else {
                 fired += usize::from(run.code != 0);
             }
-            assert_only_whole_files(&sandbox);
+            assert_only_complete_files(&sandbox);
             sandbox.assert_holds_disk(&sandbox.build("")[0]);
             assert_eq!(sandbox.outputs().len(), 1, "{call} {nth}: {:?}", sandbox.outputs());
             assert_eq!(names_in(&sandbox.path("")), ["out", "talosimg.lock", "talosimg.yaml"]);
@@ -197,7 +197,7 @@ fn a_kill_or_a_full_disk_at_each_file_operation_is_recovered_from() {
     }
 }
 
-fn assert_only_whole_files(sandbox: &Sandbox) {
+fn assert_only_complete_files(sandbox: &Sandbox) {
     let is_final = |name: &String| !name.starts_with('.');
     let disk = sandbox.factory.disk(&format!("/image/{EMPTY_ID}/v1.12.10/metal-amd64.raw"));
     for name in sandbox.outputs().into_iter().filter(is_final) {

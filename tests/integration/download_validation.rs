@@ -148,9 +148,9 @@ fn real_kernels_and_an_iso_of_xorrisos_pass_unless_they_are_changed() {
     let sandbox = project();
     sandbox.write("efi.img", disk::random_bytes("efi", 1 << 20));
     sandbox.write("root/boot/vmlinuz", disk::random_bytes("vmlinuz", 100_000));
-    let as_talos_does = "xorrisofs -e --interval:appended_partition_2:all:: -append_partition 2 0xef \
+    let make_iso_like_talos = "xorrisofs -e --interval:appended_partition_2:all:: -append_partition 2 0xef \
         efi.img -partition_cyl_align all -partition_offset 16 -no-emul-boot -iso-level 3 -o made root";
-    sandbox.shell(as_talos_does).succeeds();
+    sandbox.shell(make_iso_like_talos).succeeds();
     let (iso, real) = (sandbox.read("made"), |name| std::fs::read(assets.join(name)).unwrap());
     let mut kernel = real("vmlinuz-amd64");
     let files = [

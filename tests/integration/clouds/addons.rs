@@ -104,7 +104,7 @@ fn presets_bring_their_config_and_get_their_own_token() {
     ) else {
         return;
     };
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     let run = fixture.run(&format!("{UP} -v")).succeeds().never_says("lab-cluster-secret");
     run.never_says("lab-pve-secret");
     let config = fixture.guest("cp-1").machine().saved.clone().unwrap();
@@ -163,7 +163,7 @@ fn one_storage_class_is_the_default() {
         return;
     }
     let mut fixture = CloudFixture::on_hetzner_with(Kubernetes::Real, super::hetzner::ONE);
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     let original = fixture.text("talosimg.yaml");
     for (hcloud, local, is_local_default) in [
         ("{}", "{}", false),
@@ -207,7 +207,7 @@ fn plan_warns_that_proxmox_ccm_skips_the_nodes_of_talos_ccm() {
 #[test]
 fn on_a_standalone_host_the_csi_driver_and_the_nodes_agree_on_the_region() {
     let Some(mut fixture) = fixture_with("{proxmox-csi: {}}") else { return };
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     let mut state = fixture.cloud.state();
     (state.hosts, state.is_standalone) = (vec![("pve2", "online")], true);
     drop(state);
@@ -226,7 +226,7 @@ fn presets_follow_the_pod_subnet_that_a_patch_sets() {
         return;
     }
     let mut fixture = CloudFixture::on_hetzner_with(Kubernetes::Real, super::hetzner::ONE);
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     fixture.edit(
         "  pools:",
         "  addons: {cilium: {}, hcloud-ccm: {}}\n  \
@@ -267,7 +267,7 @@ fn an_add_on_that_could_not_start_or_would_leak_a_token_is_refused() {
 impl Sandbox {
     /// Puts a `helm` wrapper on the PATH. The wrapper logs its arguments, and makes the real helm
     /// install the test chart in place of any other.
-    pub fn use_our_chart_for_all(&mut self) {
+    pub fn substitute_test_chart(&mut self) {
         let real = self.shell("command -v helm").succeeds().stdout;
         let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart");
         let script = format!(

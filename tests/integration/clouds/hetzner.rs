@@ -271,7 +271,7 @@ fn the_snapshot_is_published_and_the_add_ons_get_hetzners_network() {
         return;
     }
     let mut fixture = CloudFixture::on_hetzner_with(Kubernetes::Real, ONE);
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     fixture.cloud.state().images.retain(|image| image.description != "v1.12.6");
     fixture.write("talosimg.yaml", include_str!("../../fixtures/locations.yaml"));
     fixture.edit(

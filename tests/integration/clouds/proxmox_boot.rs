@@ -58,7 +58,7 @@ fn vms_bare_metal_and_existing_nodes_become_one_cluster_with_add_ons() {
     let (mut sandbox, cloud) =
         (crate::serve::sandbox(), Proxmox::start_at(([127, 0, 0, 1], 8006).into()));
     sandbox.set_env("PROXMOX_VE_API_TOKEN", pve::TOKEN);
-    sandbox.use_our_chart_for_all();
+    sandbox.substitute_test_chart();
     let fixture = CloudFixture::new(sandbox, cloud, Arc::new(Lan::new(Kubernetes::Real)), "");
     fixture.enable_clusters();
     for (name, text) in [

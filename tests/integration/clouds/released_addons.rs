@@ -44,7 +44,7 @@ fn steps_after_release<C: Cloud>(
 
 pub(super) fn hetzner() -> CloudFixture<Hetzner> {
     let mut fixture = CloudFixture::on_hetzner_with(Kubernetes::Real, "");
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     fixture
 }
 
@@ -52,7 +52,7 @@ pub(super) fn hetzner() -> CloudFixture<Hetzner> {
 /// release.
 pub(super) fn proxmox() -> CloudFixture<Proxmox> {
     let mut fixture = CloudFixture::on_proxmox_with(Kubernetes::Real, "");
-    fixture.sandbox.use_our_chart_for_all();
+    fixture.sandbox.substitute_test_chart();
     fixture.cloud = Proxmox::start_at(([127, 0, 8, 2], 8006).into());
     fixture.sandbox.set_env("PROXMOX_VE_ENDPOINT", fixture.cloud.url());
     fixture.enable_clusters();

@@ -54,7 +54,7 @@ fn assert_holds(snapshot: &hetzner::Image, image: &[u8]) {
     assert!(written == image && rest == vec![0; rest.len()] && snapshot.status == "available");
 }
 
-fn add_ours(hetzner: &Hetzner, version: &str, arch: &str) -> u64 {
+fn add_our_snapshot(hetzner: &Hetzner, version: &str, arch: &str) -> u64 {
     hetzner.state().add_snapshot(version, EMPTY_ID, arch)
 }
 
@@ -212,7 +212,7 @@ fn a_builder_that_a_killed_run_left_is_deleted_once_it_has_expired() {
 
     killed(2);
     hetzner.state().expire_builders();
-    add_ours(&hetzner, "v1.12.6", "amd64");
+    add_our_snapshot(&hetzner, "v1.12.6", "amd64");
     sandbox.run("publish").succeeds().says("deleted the expired server");
     assert_eq!(
         hetzner.state().servers.iter().map(|server| &*server.name).collect::<Vec<_>>(),
@@ -224,7 +224,7 @@ fn a_builder_that_a_killed_run_left_is_deleted_once_it_has_expired() {
 fn labels_and_names_are_set_only_on_request() {
     let Some((sandbox, hetzner)) = set_up() else { return };
     for (version, arch) in [("v1.11.5", "amd64"), ("v1.11.5", "arm64"), ("v1.12.6", "amd64")] {
-        add_ours(&hetzner, version, arch);
+        add_our_snapshot(&hetzner, version, arch);
     }
     let with = |key: &str| -> Vec<Option<String>> {
         hetzner.snapshots().iter().map(|image| image.labels.get(key).cloned()).collect()
@@ -254,8 +254,8 @@ fn prune_takes_only_our_older_unused_snapshots() {
     let Some((sandbox, hetzner)) = set_up() else { return };
     sandbox.build("--format iso");
     let versions = ["v1.12.6", "v1.8.4", "v1.9.5", "v1.10.0", "v1.11.4", "v1.11.5"];
-    let ids = versions.map(|version| add_ours(&hetzner, version, "amd64"));
-    add_ours(&hetzner, "v1.8.4", "arm64");
+    let ids = versions.map(|version| add_our_snapshot(&hetzner, version, "amd64"));
+    add_our_snapshot(&hetzner, "v1.8.4", "arm64");
     hetzner.state().add_image(
         "snapshot",
         "Packer's",
@@ -308,7 +308,7 @@ fn the_stand_in_and_our_calls_fit_the_official_client_and_description() {
     if !sandbox.has_python_module("hcloud, jsonschema") {
         return;
     }
-    add_ours(&hetzner, "v1.11.5", "amd64");
+    add_our_snapshot(&hetzner, "v1.11.5", "amd64");
     let id = text(&sandbox.publish("--label os=talos")[0]["id"]).to_owned();
     hetzner.state().add_server("node", id.parse().unwrap());
     sandbox.run("images prune --keep 1 --yes").succeeds();

@@ -44,8 +44,8 @@ fn tftp_negotiates_resends_and_never_writes() {
         "\0\x01/{FOLDER}/kernel\0OCTET\0tsize\x000\0BLKSIZE\x009000\0windowsize\x003\0new\x001\0"
     );
     let socket = tftp_socket(SERVER, read.as_bytes());
-    let (agreement, peer) = receive(&socket);
-    assert_eq!(agreement, b"\0\x06tsize\x00200000\0blksize\x001468\0windowsize\x003\0");
+    let (option_ack, peer) = receive(&socket);
+    assert_eq!(option_ack, b"\0\x06tsize\x00200000\0blksize\x001468\0windowsize\x003\0");
     let window_after = |block: u8| {
         socket.send_to(&[0, 4, 0, block], peer).unwrap();
         [(); 3].map(|()| receive(&socket).0[3])
@@ -121,9 +121,9 @@ fn http_does_head_ranges_and_several_requests_on_a_connection() {
 
 #[test]
 fn nothing_is_served_on_another_interface() {
-    let with_a_second = "ip link set lo up; ip link add lan type veth peer name far; \
+    let two_interfaces = "ip link set lo up; ip link add lan type veth peer name far; \
         ip addr add 192.0.2.1/24 dev lan; ip link set lan up; ip link set far up; \"$@\"";
-    if !is_in_namespace(with_a_second) {
+    if !is_in_namespace(two_interfaces) {
         return;
     }
     let sandbox = sandbox();
@@ -169,13 +169,13 @@ fn a_flood_neither_grows_the_servers_memory_nor_blocks_a_boot() {
         (0..700).map(|_| TcpStream::connect((SERVER, 8480)).unwrap()).collect::<Vec<_>>()
     };
     drop(flood(0));
-    let settled = kilobytes();
+    let baseline = kilobytes();
     drop(flood(1));
     let idle_connections = flood(2);
     assert_eq!(get(&DhcpRequest::ipxe(MAC, 7).exchange().file).status, 200);
     let open = std::fs::read_dir(format!("/proc/{}/fd", server.process.pid())).unwrap().count();
     assert!(open < 800, "{open} files are open");
-    assert!(kilobytes() < settled + 2048, "it grew from {settled} to {} kB", kilobytes());
+    assert!(kilobytes() < baseline + 2048, "it grew from {baseline} to {} kB", kilobytes());
     drop(idle_connections);
     crate::sandbox::wait_until("the abandoned transfers end", || {
         std::fs::read_dir(format!("/proc/{}/fd", server.process.pid())).unwrap().count() < 50

@@ -119,10 +119,10 @@ fn an_unreachable_control_plane_blocks_the_bootstrap() {
 
     // The node's etcd folder looks empty until its storage is mounted. That must not lead to a
     // bootstrap.
-    fixture.nodes[0].machine().has_time = false;
+    fixture.nodes[0].machine().is_time_synced = false;
     fixture.nodes[0].power_on();
     fixture.up_with_short_timeout().exits(1).says("Waiting for time sync");
-    fixture.nodes[0].machine().has_time = true;
+    fixture.nodes[0].machine().is_time_synced = true;
     fixture.up().succeeds();
     assert_eq!(fixture.lan.bootstraps(), 1);
 }

@@ -130,13 +130,13 @@ fn a_time_out_names_the_node_the_wait_and_the_likely_cause() {
         .says("waiting for the install")
         .says("cannot pull the installer");
 
-    let fixture = ExistingFixture::booted_with(1, 0, |_, machine| machine.has_time = false);
+    let fixture = ExistingFixture::booted_with(1, 0, |_, machine| machine.is_time_synced = false);
     fixture
         .up_with_short_timeout()
         .exits(1)
         .says("etcd is Waiting: Waiting for time sync")
         .says("time server");
-    fixture.nodes[0].machine().has_time = true;
+    fixture.nodes[0].machine().is_time_synced = true;
     fixture.up().succeeds();
 
     // The node's clock is ahead, so even its certificate in maintenance mode is not valid yet. `up`

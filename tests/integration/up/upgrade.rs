@@ -318,8 +318,9 @@ fn a_call_that_was_lost_in_an_outage_is_sent_again() {
         if call.node == worker && call.method == "Upgrade" {
             outage_began.get_or_insert_with(Instant::now);
         }
-        let is_out = outage_began.is_some_and(|began| began.elapsed() < Duration::from_secs(1));
-        (is_out && call.node == worker).then_some(Fault::Refuse(14, "no route to host"))
+        let is_unreachable =
+            outage_began.is_some_and(|began| began.elapsed() < Duration::from_secs(1));
+        (is_unreachable && call.node == worker).then_some(Fault::Refuse(14, "no route to host"))
     });
     fixture.run("upgrade --yes --timeout 20s").succeeds();
     fixture.assert_upgraded();

@@ -16,7 +16,7 @@ const HOT_PLUGGABLE: [&str; 6] = ["description", "name", "onboot", "protection",
 const IMAGE_MIB: u64 = 4247;
 
 /// An option's name without its index, such as `scsi` for `scsi0`.
-fn family(key: &str) -> &str {
+fn without_index(key: &str) -> &str {
     key.trim_end_matches(char::is_numeric)
 }
 
@@ -29,7 +29,7 @@ fn mebibytes(size: &str) -> u64 {
 fn normalised(key: &str, value: &str) -> String {
     let mut parts: Vec<String> =
         value.split(if key == "tags" { ';' } else { ',' }).map(String::from).collect();
-    match family(key) {
+    match without_index(key) {
         "tags" | "smbios" | "ipconfig" => parts.sort(),
         "net" => {
             parts[0] = parts[0]
@@ -54,9 +54,9 @@ impl Vm {
             self.config.remove(key);
         }
         for (key, value) in options {
-            let is_held = self.is_running && !HOT_PLUGGABLE.contains(&family(&key));
+            let is_pending = self.is_running && !HOT_PLUGGABLE.contains(&without_index(&key));
             let value = normalised(&key, &value);
-            if is_held { &mut self.pending } else { &mut self.config }.insert(key, value);
+            if is_pending { &mut self.pending } else { &mut self.config }.insert(key, value);
         }
         Ok(())
     }
@@ -67,7 +67,7 @@ impl State {
     /// privilege of its own.
     fn check_options(&self, host: &str, options: &Parameters) -> Result<(), Response> {
         for (name, value) in options {
-            let needed: &[&str] = match family(name) {
+            let needed: &[&str] = match without_index(name) {
                 "digest" | "delete" => &[],
                 "cores" | "cpu" | "sockets" => &["VM.Config.CPU"],
                 "memory" | "balloon" => &["VM.Config.Memory"],
@@ -263,7 +263,7 @@ impl State {
             .filter(|volume| volume.id.contains(&format!(":vm-{vmid}-")))
             .count();
         for ((name, disk), number) in
-            options.iter_mut().filter(|(name, _)| DISKS.contains(&family(name))).zip(made..)
+            options.iter_mut().filter(|(name, _)| DISKS.contains(&without_index(name))).zip(made..)
         {
             let (storage, rest) = disk.split_once(':').unwrap();
             if !self.storage_named(storage)?.content.contains("images") {

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::super::server::{Request, Response, Server, own_loopback_address};
 use super::config::{Config, texts};
-use super::pki::{self, Authority, Leaf, Renewable};
+use super::pki::{self, Authority, Leaf, ReplaceableCertificate};
 
 const ADMIN: (&str, &str) = ("lab", "system:masters");
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -33,7 +33,7 @@ pub struct Cluster {
     pub address: SocketAddr,
     authority: Authority,
     names: Mutex<Vec<String>>,
-    certificate: Arc<Renewable>,
+    certificate: Arc<ReplaceableCertificate>,
     members: Mutex<Vec<Member>>,
     stand_in: Option<Server>,
     /// The Node objects of the stand-in API server, by name.
@@ -81,7 +81,7 @@ impl Cluster {
         let authority = Authority::new(&cluster["ca"]);
         let leaf = issue(&authority, "kube-apiserver", "kube-master", names.clone());
         let mut tls = authority.server(&leaf, true);
-        let certificate = Arc::new(Renewable(tls.cert_resolver.into()));
+        let certificate = Arc::new(ReplaceableCertificate(tls.cert_resolver.into()));
         tls.cert_resolver = certificate.clone();
         let nodes = Nodes::default();
         let stand_in =

@@ -209,7 +209,7 @@ impl Node {
         sleep(STEP_DELAY).await;
         self.machine().boot.etcd_state = "Waiting";
         sleep(STEP_DELAY).await;
-        self.until(|machine| machine.has_time).await;
+        self.until(|machine| machine.is_time_synced).await;
         self.machine().boot.etcd_state = "Preparing";
         let index = until(|| {
             let (own, is_bootstrapped) = {

@@ -66,7 +66,7 @@ pub struct Machine {
     pub etcd: Option<usize>,
     pub install_time: Duration,
     pub clock_skew: time::Duration,
-    pub has_time: bool,
+    pub is_time_synced: bool,
     pub can_pull: bool,
     /// Whether the API server can start. Talos does not notice if it cannot, because it gives the
     /// server no probe.
@@ -218,7 +218,7 @@ impl Lan {
             etcd: None,
             install_time: Duration::from_millis(150),
             clock_skew: time::Duration::ZERO,
-            has_time: true,
+            is_time_synced: true,
             can_pull: true,
             can_start_api: true,
             has_secure_boot: false,
@@ -363,7 +363,7 @@ impl Machine {
             format!("{name:?} status is not available yet")
         };
         let conditions = [
-            (!self.has_time, "time", "time is not in sync".into()),
+            (!self.is_time_synced, "time", "time is not in sync".into()),
             (awaits_etcd, "services", "etcd not healthy".into()),
             (boot.stage != "running" && !awaits_etcd, "services", "kubelet not healthy".into()),
             (
@@ -427,11 +427,11 @@ impl Node {
         self.end_boot(true);
     }
 
-    /// Clears the state of the current boot. The Node becomes NotReady only if `stays_away` is set,
+    /// Clears the state of the current boot. The Node becomes NotReady only if `stays_off` is set,
     /// because Kubernetes does not notice a quick reboot.
-    fn end_boot(&self, stays_away: bool) {
+    fn end_boot(&self, stays_off: bool) {
         let ended = std::mem::take(&mut self.machine().boot);
-        if let Some(config) = ended.active.filter(|_| stays_away) {
+        if let Some(config) = ended.active.filter(|_| stays_off) {
             self.lan_state
                 .clusters
                 .lock()

@@ -26,9 +26,9 @@ pub struct Leaf {
 
 /// A server's certificate, which can be replaced while it runs.
 #[derive(Debug)]
-pub struct Renewable(pub Mutex<Arc<dyn ResolvesServerCert>>);
+pub struct ReplaceableCertificate(pub Mutex<Arc<dyn ResolvesServerCert>>);
 
-impl ResolvesServerCert for Renewable {
+impl ResolvesServerCert for ReplaceableCertificate {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         self.0.lock().unwrap().resolve(hello)
     }

@@ -10,7 +10,7 @@ fn interfaces(entries: &str) -> String {
 }
 
 /// The names of the links that have the control plane's address.
-fn holders(config: &Value) -> Vec<&str> {
+fn links_with_address(config: &Value) -> Vec<&str> {
     let entries = config[0]["machine"]["network"]["interfaces"].as_array().unwrap().iter();
     let holding = entries.filter(|entry| entry["addresses"][0] == "192.0.2.11/24");
     holding.map(|entry| entry["interface"].as_str().unwrap_or("selected")).collect()
@@ -32,7 +32,7 @@ fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
         "name: net0, selector: {match: 'mac(link.permanent_addr) == \"02:00:00:00:0a:01\"'}",
     );
     let (named, mac) = ("interface: eno1,", "mac: '02:00:00:00:0a:01',");
-    let unsure = Warned("cp.yaml:1", "may be a port of the bond bond0");
+    let maybe_port = Warned("cp.yaml:1", "may be a port of the bond bond0");
     for (keys, patch, holder, expected) in [
         (named, by_name.clone(), "bond0", Silent),
         (named, bond_document("eno1, eno2"), "bond0", Silent),
@@ -65,19 +65,19 @@ fn a_nodes_address_follows_its_link_into_a_bond_or_bridge() {
         ("interface: bond0,", by_name.clone(), "bond0", Silent),
         ("interface: eno3,", by_name.clone(), "eno3", Silent),
         ("mac: '02:00:00:00:0b:01',", by_mac.clone(), "selected", Silent),
-        (mac, by_name.clone(), "selected", unsure),
-        (named, by_mac.clone(), "eno1", unsure),
-        ("", by_mac, "selected", unsure),
+        (mac, by_name.clone(), "selected", maybe_port),
+        (named, by_mac.clone(), "eno1", maybe_port),
+        ("", by_mac, "selected", maybe_port),
     ] {
         fixture.0.write("cp.yaml", &patch);
         let keys = format!("cp-1: {{{keys} ");
         let config = fixture
             .check(&[STATIC_IPV4[0], STATIC_IPV4[1], ("cp-1: {", &keys)], "", expected)
             .config();
-        assert_eq!(holders(&config), [holder], "{keys}\n{patch}");
+        assert_eq!(links_with_address(&config), [holder], "{keys}\n{patch}");
     }
     fixture.0.write("cp.yaml", interfaces("{interface: br0, bridge: {interfaces: [eth0]}}"));
-    assert_eq!(holders(&fixture.check(&ON_PROXMOX, "", Silent).config()), ["br0"]);
+    assert_eq!(links_with_address(&fixture.check(&ON_PROXMOX, "", Silent).config()), ["br0"]);
 }
 
 #[test]

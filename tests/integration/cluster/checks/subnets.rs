@@ -79,17 +79,22 @@ fn the_first_service_range_has_the_api_servers_family() {
     let config = fixture.check(&STATIC_IPV6, advertised, Silent).config();
     assert_eq!(config[0]["cluster"]["network"]["serviceSubnets"], json!(["10.96.0.0/12"]));
 
-    let four = (
+    let ipv4_ranges = (
         "nodes: '2",
         "pods: [10.244.0.0/16, 'fd00:1::/56'], services: [10.96.0.0/12, 'fd00:2::/112'], nodes: '2",
     );
-    let six =
+    let ipv6_ranges =
         "pods: ['fd00:1::/56', 10.244.0.0/16], services: ['fd00:2::/112', 10.96.0.0/12], gateway:";
     for (base, edit, patch, expected) in [
-        (&STATIC_IPV6[..], Some(four), "", Refused("talosimg.yaml:7", "put IPv6 ranges first")),
+        (
+            &STATIC_IPV6[..],
+            Some(ipv4_ranges),
+            "",
+            Refused("talosimg.yaml:7", "put IPv6 ranges first"),
+        ),
         (
             &STATIC_IPV4,
-            Some(("gateway:", six)),
+            Some(("gateway:", ipv6_ranges)),
             "",
             Refused("talosimg.yaml:7", "put IPv4 ranges first"),
         ),
@@ -100,7 +105,7 @@ fn the_first_service_range_has_the_api_servers_family() {
             Refused("p.yaml:1", "put IPv6"),
         ),
         (&[], Some(("192.0.2.11", "'2001:db8::11'")), "", Warned("talosimg.yaml:7", "put IPv6")),
-        (&STATIC_IPV6, Some(("gateway:", six)), "", Silent),
+        (&STATIC_IPV6, Some(("gateway:", ipv6_ranges)), "", Silent),
     ] {
         fixture.check(&[base, edit.as_slice()].concat(), patch, expected);
     }
@@ -150,16 +155,16 @@ fn pod_ranges_get_a_mask_that_fits_or_a_message() {
 fn a_subnet_patch_does_not_hide_mismatched_families_or_an_overlap() {
     let Some(fixture) = RenderFixture::new() else { return };
     let network = |fields| format!("cluster: {{network: {{{fields}}}}}");
-    let unlike = "the same IP families";
+    let family_mismatch = "the same IP families";
     let on_worker = [
         ("network: {}", "network: {pods: 'fd00:1::/56', services: 10.96.0.0/12}"),
         ("web-1: {", "web-1: {patches: [{cluster: {network: {podSubnets: [10.244.0.0/16]}}}], "),
     ];
-    fixture.check(&on_worker, "", Refused("talosimg.yaml:7", unlike));
+    fixture.check(&on_worker, "", Refused("talosimg.yaml:7", family_mismatch));
     for (fields, expected) in [
-        ("podSubnets: ['fd00:1::/56']", Refused("p.yaml:1", unlike)),
-        ("podSubnets: ['fd00:1::/56'], cni: {name: none}", Warned("p.yaml:1", unlike)),
-        ("serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']", Warned("p.yaml:1", unlike)),
+        ("podSubnets: ['fd00:1::/56']", Refused("p.yaml:1", family_mismatch)),
+        ("podSubnets: ['fd00:1::/56'], cni: {name: none}", Warned("p.yaml:1", family_mismatch)),
+        ("serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']", Warned("p.yaml:1", family_mismatch)),
         (
             "podSubnets: [10.244.0.0/16, 'fd00:1::/56'], serviceSubnets: [10.96.0.0/12, 'fd00:2::/112']",
             Silent,
