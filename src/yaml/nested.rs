@@ -13,9 +13,9 @@ impl Document {
     pub fn parse_nested(text: String, location: &Location) -> Result<Vec<Self>> {
         let lines = LineMap::pair(&text, location);
         let mut documents = Self::parse_all(Path::new(""), text).map_err(|mut error| {
-            for location in error.problems.iter_mut().flat_map(|problem| &mut problem.location) {
-                let bytes = lines.outer(&location.bytes);
-                *location = Location { source: location.source.clone(), bytes };
+            for inner in error.problems.iter_mut().flat_map(|problem| &mut problem.location) {
+                let bytes = lines.outer(&inner.bytes);
+                *inner = Location { source: location.source.clone(), bytes };
             }
             error
         })?;
