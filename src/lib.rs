@@ -1,16 +1,18 @@
 //! The inside of the `talosimg` binary. There is no public Rust API.
 //!
-//! Imports point down this list:
+//! A module imports only from the modules below it in this list. `provider`, `netboot`, `talos` and
+//! `kubernetes` do not import each other. `docs/architecture.md` has the full map.
 //!
-//! - `cli`: arguments in, text or JSON out
-//! - `cluster`: observing, planning and applying
-//! - `publish`: images times targets, and pruning
-//! - `provider`: Hetzner, Proxmox and OpenStack
+//! - `cli`: parses arguments, and prints text or JSON
+//! - `cluster`: the cluster commands, with one folder for each stage of a run
+//! - `publish`: copies images to targets, and prunes them
+//! - `provider`: one folder for each type of target, behind common traits
 //! - `netboot`: DHCP, TFTP, HTTP and nocloud for a LAN
-//! - `talos`: secrets, configs, patches and the API; these last three do not import each other
+//! - `talos`: secrets, machine configs, patches and the Talos API
+//! - `kubernetes`: the Kubernetes API
 //! - `image`: schematics, the Image Factory, the cache and disk formats
 //! - `project`: `talosimg.yaml` and `talosimg.lock`
-//! - the rest: small shared modules, with `model` holding the types that all of them name
+//! - the rest: small shared modules, of which `model` holds the types that the others share
 
 mod cli;
 mod cluster;
