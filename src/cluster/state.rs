@@ -1,4 +1,6 @@
-//! `.talosimg/`: what is worth remembering about the cluster, and safe to lose.
+//! The state folder, `.talosimg/`. It records what talosimg has learnt about the cluster.
+//!
+//! Every command must also work safely after the folder has been lost.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -26,7 +28,8 @@ pub struct State {
     cluster: Option<String>,
 }
 
-/// A file about another cluster, from before the secrets were replaced, counts as missing.
+/// The content of a state file. If `cluster` is another cluster's id, the secrets have been
+/// replaced, and the file counts as missing.
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     version: u32,
@@ -38,15 +41,15 @@ struct Stored<T> {
 
 #[derive(Serialize, Deserialize)]
 pub struct Installed {
-    /// The fingerprint of its hardware.
+    /// The fingerprint of the machine's hardware.
     pub machine: String,
-    /// The one that the project listed.
+    /// The MAC that the project listed for the node.
     pub mac: Option<Mac>,
 }
 
-/// What it takes to reset a node once the project no longer lists it, and Kubernetes cannot tell.
+/// How to reach and reset a node. It is used once the project no longer lists the node.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Reach {
+pub struct NodeRecord {
     pub address: Option<Address>,
     pub netboots: bool,
 }
@@ -60,27 +63,27 @@ struct Lease {
 pub struct Served {
     pub url: String,
     pub configs: bool,
-    /// A mark of what each is given.
+    /// For each node, a digest of what the server gives it.
     pub nodes: BTreeMap<NodeName, String>,
 }
 
-/// A file that says all by being there.
+/// A file with no content. Only its presence matters.
 #[derive(Serialize, Deserialize)]
-struct Flag {}
+struct Marker {}
 
 #[derive(Serialize, Deserialize)]
 struct Upgrading {
     boot: String,
 }
 
-/// The sole right to change the cluster, for as long as the file is open.
+/// Takes the lock that every command needs to change the cluster. Closing the file releases it.
 pub fn exclude_other_runs(project: &Project) -> Result<File> {
     try_lock(project, "run.lock")?.ok_or_else(|| {
         Error::input("another talosimg is changing this cluster").hint("wait for it to end")
     })
 }
 
-/// None if another process serves the project's nodes.
+/// Takes the lock for serving the project's nodes. None if another process has it.
 pub fn exclude_other_servers(project: &Project) -> Result<Option<File>> {
     try_lock(project, "serve.lock")
 }
@@ -107,7 +110,8 @@ impl State {
         Self { dir: project.state_dir(), cluster: Some(cluster) }
     }
 
-    /// For facts about the LAN, which may be learnt before there are secrets.
+    /// The same folder without the cluster's id. Facts about the LAN can be learnt before the
+    /// cluster has secrets.
     fn of_any_cluster(&self) -> Self {
         Self { dir: self.dir.clone(), cluster: None }
     }
@@ -120,55 +124,58 @@ impl State {
         self.write(BOOTSTRAP, record)
     }
 
-    /// Comes before any other record of a run. If the cluster is older than this folder, the folder
-    /// was lost, and any of `nodes` may be installed without a record of that.
+    /// Call this before a run records anything else. If the cluster is older than this folder, the
+    /// folder was lost. Each of `nodes` is then marked as possibly installed.
     pub fn begin_records(&self, is_new_cluster: bool, nodes: &[&NodeName]) -> Result<()> {
-        if nodes.is_empty() || self.read::<Flag>(RECORDING)?.is_some() {
+        if nodes.is_empty() || self.read::<Marker>(RECORDING)?.is_some() {
             return Ok(());
         }
         keep_out_of_git(&self.dir)?;
-        // talosimg 0.1.0 wrote these, and not the flag.
+        // A folder from talosimg 0.1.0 has these records, but no `recording.json`.
         let has_records = self.bootstrap()?.is_some() || !self.served()?.url.is_empty();
         if !is_new_cluster && !has_records {
-            nodes.iter().try_for_each(|node| self.write(&unknown_file(node), &Flag {}))?;
+            nodes.iter().try_for_each(|node| self.write(&unknown_file(node), &Marker {}))?;
         }
-        self.write(RECORDING, &Flag {})
+        self.write(RECORDING, &Marker {})
     }
 
     /// Whether the node may have been installed before this folder was lost.
-    pub fn is_in_doubt(&self, node: &NodeName) -> Result<bool> {
-        Ok(self.read::<Flag>(&unknown_file(node))?.is_some())
+    pub fn may_be_installed(&self, node: &NodeName) -> Result<bool> {
+        Ok(self.read::<Marker>(&unknown_file(node))?.is_some())
     }
 
-    pub fn end_doubt(&self, node: &NodeName) -> Result<()> {
+    pub fn clear_may_be_installed(&self, node: &NodeName) -> Result<()> {
         files::remove(&self.dir.join(unknown_file(node)))
     }
 
-    /// A node that is listed with another MAC now is another machine.
+    /// The record that Talos is installed on the node. It does not count if the project now gives
+    /// the node another MAC, because that is another machine.
     pub fn installed(&self, node: &NodeName, mac: Option<Mac>) -> Result<Option<Installed>> {
         let installed: Option<Installed> = self.read(&installed_file(node))?;
         Ok(installed.filter(|known| known.mac.zip(mac).is_none_or(|(old, new)| old == new)))
     }
 
-    /// A rearmed node is still running what it had, and that does not count.
+    /// Records nothing for a rearmed node. That node still runs its old installation, which the
+    /// user wants to replace.
     pub fn record_installed(&self, node: &NodeName, installed: &Installed) -> Result<()> {
         match self.read(&rearmed_file(node))? {
-            Some(Flag {}) => Ok(()),
+            Some(Marker {}) => Ok(()),
             None => self.write(&installed_file(node), installed),
         }
     }
 
-    /// These take the node's name in Kubernetes. talosimg 0.1.0 kept only its first label, so
-    /// such a record counts only if `is_sole` says that no other Node has that label.
-    pub fn reach(&self, node: &NodeName, is_sole: bool) -> Result<Reach> {
-        let mut reach = self.read(&reach_file(node.as_ref()))?;
-        if reach.is_none() && is_sole {
-            reach = self.read(&reach_file(model::first_label(node.as_ref())))?;
+    /// `node` is the node's name in Kubernetes. talosimg 0.1.0 stored the record under the first
+    /// label of that name. Such a record is used only if `is_label_unique` says that no other Node
+    /// has the same first label.
+    pub fn node_record(&self, node: &NodeName, is_label_unique: bool) -> Result<NodeRecord> {
+        let mut record = self.read(&node_record_file(node.as_ref()))?;
+        if record.is_none() && is_label_unique {
+            record = self.read(&node_record_file(model::first_label(node.as_ref())))?;
         }
-        Ok(reach.unwrap_or_default())
+        Ok(record.unwrap_or_default())
     }
 
-    pub fn all_reaches(&self) -> Result<BTreeMap<NodeName, Reach>> {
+    pub fn node_records(&self) -> Result<BTreeMap<NodeName, NodeRecord>> {
         let (dir, mut all) = (self.dir.join("reach"), BTreeMap::new());
         let entries = match fs::read_dir(&dir) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(all),
@@ -179,21 +186,23 @@ impl State {
             let node =
                 file.to_str().and_then(|file| file.strip_suffix(".json")?.parse::<NodeName>().ok());
             if let Some(node) = node {
-                all.extend(self.read(&reach_file(node.as_ref()))?.map(|reach| (node, reach)));
+                all.extend(
+                    self.read(&node_record_file(node.as_ref()))?.map(|record| (node, record)),
+                );
             }
         }
         Ok(all)
     }
 
-    pub fn record_reach(&self, node: &str, reach: &Reach) -> Result<()> {
-        self.write(&reach_file(node), reach)
+    pub fn record_node(&self, node: &str, record: &NodeRecord) -> Result<()> {
+        self.write(&node_record_file(node), record)
     }
 
-    pub fn forget_reach(&self, node: &NodeName) -> Result<()> {
-        files::remove(&self.dir.join(reach_file(node.as_ref())))
+    pub fn forget_node_record(&self, node: &NodeName) -> Result<()> {
+        files::remove(&self.dir.join(node_record_file(node.as_ref())))
     }
 
-    /// The boot that an upgrade was ordered in, if no run has seen that through.
+    /// The node's boot id at the time when its upgrade began. None if no upgrade is unfinished.
     pub fn upgrading(&self, node: &NodeName) -> Result<Option<Vec<u8>>> {
         Ok(self.read(&upgrading_file(node))?.map(|Upgrading { boot }| boot.into_bytes()))
     }
@@ -206,7 +215,7 @@ impl State {
         files::remove(&self.dir.join(upgrading_file(node)))
     }
 
-    /// Its machine is gone or wiped.
+    /// Deletes the records of a node whose machine is destroyed or wiped.
     pub fn forget(&self, node: &NodeName) -> Result<()> {
         [installed_file(node), rearmed_file(node), upgrading_file(node), unknown_file(node)]
             .iter()
@@ -218,17 +227,18 @@ impl State {
     }
 
     pub fn rearm(&self, node: &NodeName) -> Result<()> {
-        self.write(&rearmed_file(node), &Flag {})?;
-        self.end_doubt(node)?;
+        self.write(&rearmed_file(node), &Marker {})?;
+        self.clear_may_be_installed(node)?;
         files::remove(&self.dir.join(installed_file(node)))
     }
 
-    /// The node has booted afresh.
+    /// Call this once the rearmed node has booted from our server again.
     pub fn end_rearm(&self, node: &NodeName) -> Result<()> {
         files::remove(&self.dir.join(rearmed_file(node)))
     }
 
-    /// Only a lead, which the node's MAC has to confirm, so a damaged one is none.
+    /// The machine's last DHCP address. A damaged record counts as none, because the address is
+    /// only a guess that the caller confirms by the MAC.
     pub fn lease(&self, mac: Mac) -> Option<IpAddr> {
         self.of_any_cluster().read(&lease_file(mac)).ok()?.map(|Lease { address }| address)
     }
@@ -237,7 +247,7 @@ impl State {
         self.of_any_cluster().write(&lease_file(mac), &Lease { address })
     }
 
-    /// What the last server was started with.
+    /// The settings with which the boot server was last started.
     pub fn served(&self) -> Result<Served> {
         Ok(self.of_any_cluster().read(SERVED)?.unwrap_or_default())
     }
@@ -275,7 +285,7 @@ fn installed_file(node: &NodeName) -> String {
     format!("installed/{node}.json")
 }
 
-fn reach_file(node: &str) -> String {
+fn node_record_file(node: &str) -> String {
     format!("reach/{node}.json")
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::machines::Outputs;
+use super::Outputs;
 use crate::model::{Name, Subnet};
 use crate::project::ClusterSpec;
 use crate::secret::Secret;

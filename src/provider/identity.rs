@@ -1,13 +1,17 @@
-//! An image's identity, and the names and labels that record it in a cloud. Those outlive any
-//! binary, so their spelling never changes.
+//! An image's identity, and the names and labels that record it in a cloud.
+//!
+//! Images stay in a cloud longer than any release of talosimg, so this spelling must never change.
 
-use super::Labels;
+use std::collections::BTreeMap;
+
 use crate::model::{Arch, Digest, SchematicId, TalosVersion};
 
-/// What stands for the version of a disk that the user supplied.
+pub type Labels = BTreeMap<String, String>;
+
+/// A disk that the user supplied has no Talos version. This word takes its place.
 const LOCAL: &str = "local";
 
-/// All that decides an image's bytes, given the platform that its target chooses.
+/// Everything that decides an image's bytes, except the platform, which the target chooses.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageId {
     pub contents: Contents,
@@ -51,7 +55,7 @@ impl ImageId {
         digest
     }
 
-    fn spelled(&self, prefix: &str, digits: usize) -> String {
+    fn name_with(&self, prefix: &str, digits: usize) -> String {
         let secureboot = if self.secureboot { "-secureboot" } else { "" };
         format!(
             "{prefix}-{}-{}{secureboot}-{}",
@@ -61,14 +65,14 @@ impl ImageId {
         )
     }
 
-    /// The default name, for people.
+    /// The image's default name. It is short, because people read it.
     pub fn title(&self) -> String {
-        self.spelled("talos", 8)
+        self.name_with("talos", 8)
     }
 
-    /// The whole identity as one word, for where there are no labels.
+    /// The whole identity as one word, for a store that has no labels.
     pub fn stem(&self) -> String {
-        self.spelled("talosimg", 64)
+        self.name_with("talosimg", 64)
     }
 
     pub fn from_stem(stem: &str) -> Option<Self> {
@@ -79,7 +83,7 @@ impl ImageId {
             .filter(|identity| identity.stem() == stem)
     }
 
-    /// The digest takes two labels, since Hetzner's hold 63 characters.
+    /// The digest is split over two labels, because a Hetzner label holds only 63 characters.
     pub fn labels(&self, prefix: &str) -> Labels {
         let digest = self.digest().to_string();
         let key = digest_key(&self.version_word());

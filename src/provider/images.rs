@@ -1,24 +1,24 @@
-//! The role of a cloud as a store of images.
+//! The traits of a target that stores images.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::ImageId;
+use super::{ImageId, Labels};
 use crate::error::{Error, Result};
 use crate::image::build::Payload;
 use crate::image::schematic::Schematic;
 use crate::model::{Arch, Format, Name, Platform};
 use crate::progress::Task;
 
-/// How long a run may hold something temporary. After that, any run may remove it.
+/// How long a run may keep a temporary resource. After that, any other run may delete it.
 pub const EXPIRY: Duration = Duration::from_secs(2 * 3600);
 
 pub trait ImageProvider {
-    /// Reads the target's credentials. It sends nothing yet.
+    /// Reads the target's credentials. It contacts no cloud.
     fn account(&self, scope: &ImageScope) -> Result<Box<dyn ImageAccount>>;
 }
 
@@ -44,8 +44,6 @@ pub trait ImageAccount {
     async fn connect(&self, all_stores: bool) -> Result<ImageLocations>;
 }
 
-pub type Labels = BTreeMap<String, String>;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -60,13 +58,13 @@ impl Kind {
         matches!(self, Self::Snapshot | Self::Image)
     }
 
-    /// A volume's name is what marks it as ours.
+    /// A volume cannot be renamed, because its name is what marks it as ours.
     pub fn takes_name(self) -> bool {
         self != Self::Volume
     }
 }
 
-/// An image to be made.
+/// An image that is to be published.
 #[derive(Clone)]
 pub struct DesiredImage {
     pub identity: ImageId,
@@ -91,11 +89,11 @@ impl DesiredImage {
 /// An image that carries our marks.
 #[derive(Clone)]
 pub struct PublishedImage {
-    /// What Terraform and the cloud's own tools take.
+    /// The id by which Terraform and the cloud's own tools refer to the image.
     pub id: String,
     pub name: String,
     pub identity: ImageId,
-    /// Only where a store can hold the same inputs in several formats.
+    /// Set only by a store that can hold the same image in several formats.
     pub format: Option<Format>,
     pub created: OffsetDateTime,
     pub state: State,
@@ -108,7 +106,7 @@ impl PublishedImage {
         self.created < OffsetDateTime::now_utc() - EXPIRY
     }
 
-    /// Half-made for so long that no run can still be at it.
+    /// Whether the image has been unfinished for so long that no run can still be working on it.
     pub fn is_abandoned(&self) -> bool {
         self.state == State::Unfinished && self.has_expired()
     }
@@ -118,13 +116,13 @@ impl PublishedImage {
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Ready,
-    /// Being made, or left half-made.
+    /// A run is still making the image, or was stopped while it did.
     Unfinished,
-    /// Once ready, and since withdrawn by someone else.
+    /// The image was ready, and someone else has since disabled it.
     Disabled,
 }
 
-/// A change to what a ready image is called and labelled.
+/// A change to the name and labels of an image that is ready.
 #[derive(Default, PartialEq)]
 pub struct Relabel {
     pub name: Option<String>,
@@ -145,13 +143,13 @@ pub trait ImageStore {
 
     fn location(&self) -> String;
 
-    /// Only ours, and all of them or an error.
+    /// Lists the images that carry our marks. If it cannot list all of them, it fails.
     async fn list(&self) -> Result<Vec<PublishedImage>>;
 
-    /// Reports what is sure to stop `intent`, and changes nothing.
+    /// Reports what is sure to stop `operation`, such as a missing right. It changes nothing.
     async fn check(&self, operation: Operation) -> Result<()>;
 
-    /// Returns a verified image, having removed everything temporary even if it fails.
+    /// Uploads the image and verifies it. It deletes its temporary resources even if it fails.
     async fn publish(
         &self,
         desired: &DesiredImage,
@@ -161,7 +159,7 @@ pub trait ImageStore {
 
     async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()>;
 
-    /// The ids of those that a machine was made from and still refers to.
+    /// The ids of the images that some machine was made from and still refers to.
     async fn in_use(&self, images: &[PublishedImage]) -> Result<HashSet<String>>;
 
     async fn delete(&self, image: &PublishedImage) -> Result<Deletion>;
@@ -169,7 +167,7 @@ pub trait ImageStore {
     /// The temporary resources that a killed run has left, and that are past their expiry.
     async fn expired(&self) -> Result<Vec<TemporaryResource>>;
 
-    /// Deletes one of those that [`Self::expired`] has returned.
+    /// Deletes one of the resources that [`Self::expired`] has returned.
     async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()>;
 }
 
@@ -194,7 +192,8 @@ pub enum Deletion {
     InUse,
 }
 
-/// A store, and those whose images are made from its own.
+/// A store that takes uploads, and the stores whose images are made from those uploads. For
+/// example, Proxmox makes templates from volumes.
 pub struct ImageLocation {
     pub store: Box<dyn ImageStore>,
     pub derived: Vec<Box<dyn ImageStore>>,
@@ -206,5 +205,5 @@ impl ImageLocation {
     }
 }
 
-/// Each location of a target, or why that one cannot be used.
+/// The name of each location of a target, with the location or the reason why it cannot be used.
 pub type ImageLocations = Vec<(String, Result<ImageLocation>)>;

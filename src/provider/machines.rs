@@ -1,4 +1,4 @@
-//! The role of a target as a source of machines.
+//! The traits of a target on which talosimg creates machines.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::addons::{AddonContext, AddonValues};
-use super::{DesiredImage, ImageId};
+use super::{DesiredImage, ImageId, Outputs};
 use crate::error::{self, Result};
 use crate::model::{Digest, Host, Mac, Name, NodeName, Subject, Subnet};
 use crate::project::{EndpointSpec, Project, Role};
@@ -28,9 +28,9 @@ impl Owner {
     }
 }
 
-/// These survive a rebuild, and so never change their recipe.
+/// A machine that is rebuilt must get the same MAC and UUID, so these formulas must never change.
 impl Owner {
-    /// Locally administered.
+    /// The first byte marks the MAC as locally administered, so no vendor's card has it.
     pub fn mac(&self, node: &NodeName, nic: usize) -> Mac {
         let [a, b, c, d, e, ..] = Digest::of(format!("{} {node} mac {nic}", self.id)).bytes();
         [0x02, a, b, c, d, e].into()
@@ -73,7 +73,8 @@ impl MachineKeys {
     }
 }
 
-/// All that one target should hold. A provider turns `Spec` into its own type with [`Self::decode`].
+/// Everything that one target should hold. [`Self::decode`] turns the `machine` keys into the
+/// provider's own type.
 pub struct DesiredTarget<Spec = MachineKeys> {
     pub machines: Vec<DesiredMachine<Spec>>,
     pub network: Network,
@@ -123,7 +124,7 @@ pub struct Network {
     pub gateway: Option<IpAddr>,
     pub dns: Vec<IpAddr>,
     pub endpoint: EndpointSpec,
-    /// The endpoint's private one.
+    /// The private address of the endpoint that the target creates.
     pub shared_address: Option<IpAddr>,
 }
 
@@ -132,20 +133,21 @@ pub struct DesiredMachine<Spec = MachineKeys> {
     pub name: NodeName,
     pub pool: Name,
     pub role: Role,
-    /// A host or a location.
+    /// The host or the location where the machine runs.
     pub place: Name,
     pub spec: Spec,
     pub address: Option<IpNet>,
-    /// One for each architecture that its image has.
+    /// The pool's image, once for each of its architectures.
     pub images: Vec<DesiredImage>,
-    /// The SMBIOS serial for its first boot.
+    /// The SMBIOS serial that tells the machine where to fetch its nocloud seed at first boot.
     pub seed: Option<String>,
     pub is_configured: bool,
-    /// Its machine is about to be destroyed, so it is planned for as if it had none.
+    /// True for the node of `--replace`. Its machine is about to be destroyed, so the plan must
+    /// treat the node as having none.
     pub is_replaced: bool,
 }
 
-/// A machine of ours.
+/// A machine that carries the cluster's marks.
 #[derive(Clone)]
 pub struct Machine {
     pub name: NodeName,
@@ -153,7 +155,7 @@ pub struct Machine {
     pub id: String,
     pub place: String,
     pub ip: Option<IpAddr>,
-    /// Where it is dialled, if not there.
+    /// The address at which talosimg dials the machine, if that is not `ip`.
     pub public: Option<IpAddr>,
 }
 
@@ -166,13 +168,15 @@ impl Machine {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ResourceAction {
     Create,
-    /// Also finishes one that is half-made, and changes one that is off.
+    /// Starts a machine that is off. This first finishes a half-made machine, or changes its
+    /// settings.
     Start,
-    /// It disturbs nothing.
+    /// Changes a resource without disturbing any node.
     Change,
-    /// It is left to [`Inventory::restart`].
+    /// Changes a machine with a restart. [`Inventory::apply`] leaves that to
+    /// [`Inventory::restart`].
     Restart,
-    /// It is not in the listing, and the listing is not whole.
+    /// The machine was not found, but the listing is incomplete, so it may exist.
     Blocked,
 }
 
@@ -181,13 +185,13 @@ pub struct ResourceChange {
     pub action: ResourceAction,
     pub subject: Subject,
     pub detail: String,
-    /// Each setting, from and to.
+    /// The name, the old value and the new value of each setting that changes.
     pub differences: Vec<(String, Option<String>, Option<String>)>,
-    /// What must be published first, and the place that needs it.
+    /// The image that must be published first, and the place that needs it.
     pub image: Option<(ImageId, String)>,
-    /// Without tax, and with its currency.
+    /// The monthly price without tax, and its currency.
     pub monthly: Option<(f64, String)>,
-    /// No node may be dialled before it is done.
+    /// True if no node may be dialled until this change is made, as for a firewall rule.
     pub precedes_connections: bool,
 }
 
@@ -246,18 +250,14 @@ pub trait MachineProvider {
     /// Fails if the keys are not this provider's.
     fn check_keys(&self, keys: &MachineKeys) -> Result<()>;
 
-    /// It is asked about every preset of a cluster that has nodes on the target, so that it can
-    /// also adapt general presets such as Cilium. It contacts no cloud.
+    /// The Helm values that a preset needs on this target. It is called for every preset of the
+    /// cluster, so that it can also adapt general presets such as Cilium. It contacts no cloud.
     fn addon_values(&self, preset: &str, context: &AddonContext) -> Result<AddonValues>;
 
     /// Lists what the target holds of the cluster, and changes nothing. `nodes` are the names of
     /// all of the project's nodes.
     async fn observe(&self, owner: &Owner, nodes: &[NodeName]) -> Result<Box<dyn Inventory>>;
 }
-
-/// Values that only the cloud knows and that go into configs, such as an endpoint's address. The
-/// lock keeps them, so that `render` needs no cloud.
-pub type Outputs = BTreeMap<String, String>;
 
 /// What one target held of a cluster when it was observed, as plain data.
 pub struct TargetState {

@@ -10,6 +10,7 @@ mod identity;
 mod images;
 mod machines;
 mod nodes;
+mod outputs;
 mod schema;
 mod target;
 mod traits;
@@ -22,18 +23,19 @@ mod pxe;
 
 pub use self::addons::{AddonContext, AddonValues, Preset, PresetKind};
 pub use self::flags::{Flags, ImageCommand};
-pub use self::identity::{Contents, ImageId};
+pub use self::identity::{Contents, ImageId, Labels};
 pub use self::images::{
     Deletion, DesiredImage, EXPIRY, ImageAccount, ImageLocation, ImageLocations, ImageScope,
-    ImageStore, Kind, Labels, Operation, PublishedImage, Relabel, State, TemporaryResource,
+    ImageStore, Kind, Operation, PublishedImage, Relabel, State, TemporaryResource,
 };
 pub use self::machines::{
-    DesiredMachine, DesiredTarget, Inventory, Machine, MachineKeys, Network, Outputs, Owner,
-    ResourceAction, ResourceChange, TargetPlan,
+    DesiredMachine, DesiredTarget, Inventory, Machine, MachineKeys, Network, Owner, ResourceAction,
+    ResourceChange, TargetPlan,
 };
 pub use self::nodes::{
     Boot, Endpoint, KeyProblem, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork, PublicAddress,
 };
+pub use self::outputs::Outputs;
 pub use self::schema::project_schema;
 pub use self::target::{Target, bare_targets, check_keys, pick, targets_of};
 pub use self::traits::ProviderType;

@@ -1,11 +1,12 @@
-//! The role of a target as the home of a cluster's nodes.
+//! The trait of a target that a cluster's nodes can be on.
 //!
-//! These calls contact no cloud, so that `render` can use them.
+//! Its methods contact no cloud, so that `render` can use them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::machines::{Machine, MachineKeys, Outputs, Owner};
+use super::Outputs;
+use super::machines::{Machine, MachineKeys, Owner};
 use crate::error::Result;
 use crate::model::{AddressRange, DhcpLink, LinkAddress, Mac, Name, NodeName, Platform, Subnet};
 use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, NodeSpec, Role};
@@ -16,11 +17,12 @@ pub trait NodeProvider {
 
     fn node(&self, keys: &NodeKeys) -> Result<NodeFacts>;
 
-    /// None if the nodes are on the network that `cluster.network` describes.
+    /// The private network that the target creates. None if the nodes are on the network that
+    /// `cluster.network` describes.
     fn private_network(&self, spec: &NetworkSpec) -> Option<PrivateNetwork>;
 
-    /// None if the target creates no endpoint, so that only `vip` and `host` are possible. Only the
-    /// control planes' target is asked.
+    /// The endpoint that the target offers. None if it offers none, so that only `vip` and `host`
+    /// are possible. Only the control planes' target is asked.
     fn endpoint(&self, spec: &ClusterSpec, outputs: &Outputs) -> Option<Endpoint>;
 
     /// The links of a node that gets its addresses from the platform. None if the config gives it
@@ -72,7 +74,7 @@ pub struct NodeFacts {
     pub problems: Vec<KeyProblem>,
 }
 
-/// What our boot server has to do with a node's first boot.
+/// How a node uses our boot server at its first boot.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Boot {
     /// The node boots without our server.
@@ -98,7 +100,8 @@ pub struct KeyProblem {
 }
 
 impl KeyProblem {
-    /// Takes rows of a condition, a key, a message and a hint, and keeps those whose condition holds.
+    /// Takes rows of a condition, a key, a message and a hint. Keeps the rows whose condition is
+    /// true.
     pub fn those_that_apply(
         rows: &[(bool, &'static str, &'static str, &'static str)],
     ) -> Vec<Self> {
@@ -117,7 +120,7 @@ pub struct PrivateNetwork {
 
 /// The endpoint of the Kubernetes API, as the control planes' target provides it.
 pub struct Endpoint {
-    /// Where the nodes reach it. None if the project asks for none of the target's endpoints.
+    /// Where the nodes reach the endpoint. None if the project does not ask the target for one.
     pub private: Option<IpAddr>,
     pub public: PublicAddress,
     /// Tells a user with several control planes which endpoints the target offers.

@@ -54,7 +54,8 @@ fn parse(keys: Document, context: &ParseContext) -> Result<Target> {
     Ok(Target { name: context.name.clone(), provider_type, provider })
 }
 
-/// One target with no keys for each type that holds images. It has the name of its type.
+/// One target with no keys for each type that holds images, named after its type. `--to TYPE` uses
+/// these when there is no project.
 pub fn bare_targets(flags: &Flags) -> Result<Vec<Target>> {
     let keys = Document::parse("a target with no keys", "{}".into())?;
     let mut targets = error::all(TYPES.iter().map(|&provider_type| {
@@ -67,7 +68,8 @@ pub fn bare_targets(flags: &Flags) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
-/// Decodes every key that the project file leaves to providers, so that any command reports a wrong one.
+/// Decodes every key that the project file leaves to providers, so that each command reports a
+/// wrong key.
 pub fn check_keys(project: &Project) -> Result<()> {
     let targets = targets_of(project, &Flags::default())?;
     let mut problems = Problems::default();

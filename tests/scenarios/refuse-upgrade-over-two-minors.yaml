@@ -5,4 +5,4 @@ observed:
   bootstrap: done
   nodes:
     web-1: {talos: v1.10.9}
-refuses: Talos moves one minor at a time
+refuses: Talos upgrades by one minor at a time

@@ -177,7 +177,11 @@ impl Run<'_> {
         }
         // A cloud controller's pod cannot start without the network plug-in.
         if let Some(trouble) = taint_trouble.filter(|_| expects_ready)
-            && self.desired.releases.iter().any(|release| release.initialises(node.desired))
+            && self
+                .desired
+                .releases
+                .iter()
+                .any(|release| release.initialises(node.desired.machine.is_some()))
         {
             return Err(WaitingFor::new("its cloud controller", trouble, CONTROLLER_TROUBLE));
         }

@@ -120,7 +120,10 @@ async fn reset_all(
                 if outcome == Reset::Unreached {
                     return Ok(None);
                 }
-                observer.state.forget_reach(&node_ref.name).map(|()| Some(node_ref.name.clone()))
+                observer
+                    .state
+                    .forget_node_record(&node_ref.name)
+                    .map(|()| Some(node_ref.name.clone()))
             });
         wiped.extend(concurrent::all(resets).await?.into_iter().flatten());
     }

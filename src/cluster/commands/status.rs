@@ -46,7 +46,7 @@ pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
 pub async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {
     let observe = || concurrent::try_join(node_refs.iter().map(|node| observer.observe(node)));
     let mut observations = observe().await?;
-    if observer.recall_leases(node_refs, &observations).await? {
+    if observer.refresh_leases(node_refs, &observations).await? {
         observations = observe().await?;
     }
     let states: Vec<NodeState> = observations.into_iter().map(|(state, _)| state).collect();

@@ -26,7 +26,7 @@ impl Image {
         Self { release, variant, definition, installer }
     }
 
-    /// As a cloud knows it, in each of its architectures.
+    /// The image as a cloud knows it, once for each of its architectures.
     pub fn variants(&self) -> Vec<DesiredImage> {
         let Release { version, id, schematic, .. } = &self.release;
         let identity = |&arch| ImageId {
@@ -41,7 +41,7 @@ impl Image {
             .collect()
     }
 
-    /// Those that GRUB would need. None if only the Factory knows them.
+    /// The kernel arguments that GRUB needs from the config. None if only the Factory knows them.
     pub fn kernel_args(&self) -> Option<&[String]> {
         match self.variant.secureboot {
             true => Some(&[]),
@@ -49,7 +49,7 @@ impl Image {
         }
     }
 
-    /// The official extensions by their short names, each with its place in the project file.
+    /// The official extensions by their short names, each with its location in the project file.
     pub fn official_extensions(&self, project: &Project) -> Vec<(&str, Option<Location>)> {
         let (file, name) =
             (&project.document, self.definition.name.as_ref().map_or("", AsRef::as_ref));

@@ -7,7 +7,7 @@ use crate::model::Platform;
 use crate::project::TextOr;
 use crate::talos::config::{Link, Node};
 
-/// The link is the one that the project names. A target with DHCP links replaces it later.
+/// The result has the link that the project names. A target with DHCP links replaces it later.
 pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<Node> {
     let NodeEntry { name, node, pool: defaults, .. } = entry;
     let refuse_disk = |what: &str| {
@@ -29,11 +29,12 @@ pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<No
         None if image.variant.platform == Platform::METAL && !entry.has_managed_machine() => {
             return Err(refuse_disk("has no `installDisk`"));
         }
-        // A cloud image is installed already and ignores the disk. A VM that we create has this one.
+        // A cloud image is already installed, and ignores this disk. A VM that talosimg creates has
+        // its disk at this path.
         None => TextOr::Text("/dev/sda".into()),
     };
     let interface = node.interface.clone().or(defaults.interface.clone());
-    // A node's taint replaces its pool's of the same key.
+    // A node's taint replaces its pool's taint with the same key.
     let inherited =
         defaults.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.key == taint.key));
     let link =

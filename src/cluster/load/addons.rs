@@ -58,15 +58,13 @@ async fn values(project: &Project, addon: &str) -> Result<Option<Value>> {
 }
 
 fn digests(path: &Path, depth: usize) -> Result<String> {
-    // Links can form a circle.
+    // The depth is limited, because symbolic links can form a loop.
     if !path.is_dir() || depth > 16 {
         return Ok(Digest::of(std::fs::read(path).cannot("read", path)?).to_string());
     }
-    let mut names: Vec<_> = std::fs::read_dir(path)
-        .cannot("read", path)?
-        .flatten()
-        .map(|entry| entry.file_name())
-        .collect();
+    let entries = std::fs::read_dir(path).cannot("read", path)?;
+    let names: std::io::Result<Vec<_>> = entries.map(|entry| Ok(entry?.file_name())).collect();
+    let mut names = names.cannot("read", path)?;
     names.retain(|name| name != ".git");
     names.sort();
     names

@@ -16,11 +16,11 @@ use crate::talos::releases::OLDEST_CONTRACT;
 /// How much to ask of the Factory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FactoryAccess {
-    /// Only a version that neither the project nor the lock gives.
+    /// Ask only for a Talos version that neither the project nor the lock gives.
     VersionOnly,
-    /// Also whether it offers what the images name.
+    /// Also ask whether the Factory offers the versions and extensions that the images name.
     Check,
-    /// Also post the schematics that it lacks.
+    /// Also post the schematics that the Factory does not know.
     Post,
 }
 
@@ -43,33 +43,38 @@ pub async fn resolve_pool(
         error::both(image_of(project, pool), pick("target", pool.target.as_ref(), targets))?;
     let Definition { name, origin, arches, secureboot, .. } = definition.clone();
     let nodes = target.provider.nodes().ok_or_else(|| {
-        Error::input(format!("target `{}` only takes images", target.name))
+        Error::input(format!("target `{}` only stores images, and cannot have nodes", target.name))
             .hint("machines that are already booted join through a target of `type: existing`")
     })?;
     let platform = nodes.platform(&MachineKeys::of(project, pool_name, None))?;
-    let Origin::Factory(order) = origin else {
+    let Origin::Factory(request) = origin else {
         let image = name.unwrap_or_else(Name::default_image);
         return Err(Error::input(format!(
             "image `{image}` is a local disk, and so has no installer"
         ))
         .hint("give the pool a Factory image"));
     };
-    let mut release = Release::recall(&order, &fetcher.factory, &fetcher.pins).await?;
-    // An installer reference serves both architectures.
+    let mut release = Release::recall(&request, &fetcher.factory, &fetcher.pins).await?;
+    // One installer reference serves both architectures, so any architecture will do here.
     let variant =
         Variant { platform, arch: arches.first().copied().unwrap_or_default(), secureboot };
     release.check_fit(arches.iter().map(|&arch| Variant { arch, ..variant }))?;
     image::schematic::check::needs("a cluster", OLDEST_CONTRACT, &release.version)?;
-    match consult(&mut release, &fetcher.factory, access).await {
-        // A running cluster can do without the Factory. A new node's installer is checked later.
+    match ask_factory(&mut release, &fetcher.factory, access).await {
+        // A running cluster must stay manageable while the Factory is down. The installer of a new
+        // node is checked later.
         Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
         consulted => consulted?,
     }
-    lock_entries.release(&order, &release);
+    lock_entries.release(&request, &release);
     Ok(Image::new(release, variant, definition, &fetcher.factory))
 }
 
-async fn consult(release: &mut Release, factory: &Factory, access: FactoryAccess) -> Result<()> {
+async fn ask_factory(
+    release: &mut Release,
+    factory: &Factory,
+    access: FactoryAccess,
+) -> Result<()> {
     if access != FactoryAccess::VersionOnly {
         release.check_offered(factory).await?;
     }

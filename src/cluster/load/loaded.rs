@@ -85,7 +85,6 @@ impl<'a> Loaded<'a> {
             sources: Sources {
                 project,
                 secrets: secrets_file.secrets.clone(),
-
                 encrypted: reader.encrypted,
                 addons,
                 images,
@@ -112,7 +111,8 @@ impl<'a> Loaded<'a> {
         Ok((desired, node_list))
     }
 
-    /// Asks no target, and takes the lock's word for the addresses and outputs of the targets.
+    /// Runs the desire stage without asking any target. The addresses and outputs come from the
+    /// lock.
     pub fn desire_from_lock(&self) -> Result<DesiredCluster> {
         let (desired, node_list) = self.desire(self.locked_allocations())?;
         let endpoint = (node_list.public_endpoint() == PublicAddress::Pending)
@@ -129,7 +129,8 @@ impl<'a> Loaded<'a> {
     /// The refusals that only `plan` and `up` make, before they look at any node.
     pub fn check_may_create(&self, node_list: &NodeList) -> Result<()> {
         let (allocations, pins) = (&node_list.allocations, &self.fetcher.pins);
-        // The lock of a renamed cluster has its id too, so only the targets can tell.
+        // A renamed cluster has the same id in its lock as before. Only the marks on the machines
+        // show that these secrets belong to a cluster of another name.
         if let Some((other, machine)) = allocations.sharing_secrets.first()
             && allocations.machines.is_empty()
             && allocations.is_complete
@@ -166,7 +167,7 @@ impl<'a> Loaded<'a> {
     }
 
     /// Writes the secrets and the lock. Call it before any config or cluster id leaves this
-    /// process, so that none exists whose secrets could be lost.
+    /// process. Otherwise a crash could leave a node or a machine whose secrets are lost.
     pub async fn save(&self, desired: &DesiredCluster) -> Result<()> {
         self.secrets_file.save().await?;
         self.fetcher.pins.save(&self.lock_entries_with(desired), true)

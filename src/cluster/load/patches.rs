@@ -12,7 +12,7 @@ use crate::talos::patch::{self, Patch};
 use crate::yaml::{Document, Value};
 use crate::{progress, sops};
 
-/// Each file is read, and decrypted, once.
+/// Reads patches, and remembers each file so that it is read and decrypted only once.
 #[derive(Default)]
 pub struct Patches {
     files: HashMap<PathBuf, Result<Rc<Patch>>>,

@@ -1,4 +1,4 @@
-//! The secrets file: the one thing that cannot be made again.
+//! Reads and creates the secrets file. It is the only file that cannot be made again if it is lost.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub struct SecretsFile {
     pub secrets: Rc<Secrets>,
     path: PathBuf,
     project_dir: PathBuf,
-    /// The text of new secrets.
+    /// The text of newly generated secrets, until it has been saved.
     unsaved: RefCell<Option<Secret>>,
 }
 
@@ -72,7 +72,8 @@ impl SecretsFile {
         self.is_new() && exists(&self.path)
     }
 
-    /// A project whose lock and state folder know nothing of its cluster is a new one.
+    /// Refuses a new cluster that has the secrets of another project. A cluster is new if neither
+    /// the lock nor the state folder knows it.
     pub fn refuse_shared_if_unlocked(&self, project: &Project) -> Result<()> {
         let state = State::new(project, self.secrets.cluster_id());
         if project.lock_file().read()?.cluster.is_some() || state.bootstrap()?.is_some() {

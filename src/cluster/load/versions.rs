@@ -7,7 +7,8 @@ use crate::progress;
 use crate::project::LockedCluster;
 use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN};
 
-/// The config contract and the Kubernetes version. Once locked, neither follows a Talos upgrade.
+/// Returns the config contract and the Kubernetes version. Once the lock has them, a Talos upgrade
+/// changes neither.
 pub fn choose(
     node_list: &NodeList,
     versions: &[&TalosVersion],

@@ -97,7 +97,7 @@ pub fn nodes<'a>(
             )
         };
         let mut observations = observe_all().await?;
-        if observer.recall_leases(&desired.node_refs(), &observations).await? {
+        if observer.refresh_leases(&desired.node_refs(), &observations).await? {
             observations = observe_all().await?;
         }
         let etcd_members = etcd_members(&observations).await;

@@ -1,4 +1,4 @@
-//! Finding a node that has booted from the network and has only a DHCP lease.
+//! Finds a node that has booted from the network and has only a DHCP lease.
 
 use super::Observer;
 use super::observer::Observation;
@@ -11,7 +11,7 @@ use crate::model::{Address, Host};
 use crate::provider::Boot;
 
 impl Observer {
-    /// Where it is dialled once it is configured.
+    /// Where the node is dialled once it is configured.
     pub fn address_of(&self, node_ref: &NodeRef) -> Option<Address> {
         node_ref.address.clone().or_else(|| self.lease_of(node_ref))
     }
@@ -21,7 +21,7 @@ impl Observer {
         self.state.lease(mac).map(|ip| Host::from(ip).into())
     }
 
-    /// The lease may have gone to another machine since, and then the node counts as unreachable.
+    /// Another machine may have been given the lease since. The node then counts as unreachable.
     pub(super) async fn observe_at_lease(
         &self,
         node_ref: &NodeRef,
@@ -39,25 +39,25 @@ impl Observer {
 
     /// Asks Kubernetes for the addresses of the unreachable nodes, because a running node can get
     /// a new lease while our server is not listening. Returns whether it found any.
-    pub async fn recall_leases(
+    pub async fn refresh_leases(
         &self,
         nodes: &[NodeRef],
         observations: &[Observation],
     ) -> Result<bool> {
         let unreachable = (nodes.iter().zip(observations))
             .filter(|(_, (state, _))| matches!(state, NodeState::Unreachable(_)));
-        Ok(concurrent::try_join(unreachable.map(|(node, _)| self.recall_lease(node)))
+        Ok(concurrent::try_join(unreachable.map(|(node, _)| self.refresh_lease(node)))
             .await?
             .contains(&true))
     }
 
-    pub async fn recall_lease(&self, node_ref: &NodeRef) -> Result<bool> {
+    pub async fn refresh_lease(&self, node_ref: &NodeRef) -> Result<bool> {
         let Some(mac) =
             node_ref.mac.filter(|_| node_ref.address.is_none() && node_ref.boot == Boot::Network)
         else {
             return Ok(false);
         };
-        // The MAC tells apart Nodes whose names are alike.
+        // Several Nodes may have similar names. `observe_at_lease` picks the right one by its MAC.
         let mut nodes = self.kubernetes.nodes().await.unwrap_or_default();
         nodes.retain(|node| is_same_host(&node.name, node_ref.name.as_ref()));
         for ip in nodes.into_iter().flat_map(|node| node.addresses) {

@@ -61,7 +61,8 @@ pub async fn configured(connection: &Connection, node: &NodeRef) -> Result<NodeS
         Some(etcd) if etcd.state == "Running" => Etcd::HasData,
         Some(etcd) => match connection.has_etcd_data().await {
             Ok(true) => Etcd::HasData,
-            // In any earlier state, its storage may not be mounted yet.
+            // Before etcd is "Preparing", its storage may not be mounted. An empty folder proves
+            // nothing then.
             Ok(false) if etcd.state == "Preparing" || etcd.has_given_up() => Etcd::Empty,
             _ => Etcd::Unknown,
         },

@@ -61,7 +61,8 @@ impl Observer {
     pub async fn observe(&self, node: &NodeRef) -> Result<Observation> {
         let at_address = self.observe_at_address(node).await;
         let (NodeState::Unreachable(unreachable), _) = &at_address else { return Ok(at_address) };
-        // A UKI takes no `ip=` argument, so its node waits at a DHCP lease.
+        // A UKI takes no `ip=` argument, so a node that boots one waits at the address of its DHCP
+        // lease.
         let lease = self
             .lease_of(node)
             .filter(|lease| node.address.as_ref().is_some_and(|own| own != lease));
@@ -123,8 +124,8 @@ impl Observer {
         (state, connection)
     }
 
-    /// For a node that is to be removed. Any other node at its address counts as foreign: an
-    /// autoscaler's node, for example, may have been given its old lease.
+    /// Observes a node that is to be removed. Any other node at its address counts as foreign. For
+    /// example, an autoscaler's node may have been given the same lease.
     pub async fn observe_for_removal(&self, node: &NodeRef) -> Observation {
         let observation = self.observe_at_address(node).await;
         match observation.0.running().is_some_and(|running| !self.is_node(node, running)) {

@@ -1,9 +1,9 @@
-//! Finding our nodes that have left the project.
+//! Finds the orphans: our nodes that the project no longer lists.
 
 use super::Observer;
 use crate::cluster::desired::nodes::{NodeList, NodeRef};
 use crate::cluster::observed::Removal;
-use crate::cluster::state::{Reach, State};
+use crate::cluster::state::{NodeRecord, State};
 use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::kubernetes::{NodeReport, is_same_host};
@@ -14,21 +14,28 @@ use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
-/// A node that someone made from a copy of one of our configs has the cluster's label too, but not
-/// with its own name. A node of a cluster that shares our secrets has both labels, so its machine's
-/// mark, its own project file or its config must give it away.
+/// A Node is ours if it has the cluster's label, and a node label with its own name. A node that
+/// someone made from a copy of our config fails the second test.
+///
+/// A node of another cluster with our secrets passes both tests. It is recognised by its machine's
+/// mark, by its own project file or by its config.
 pub async fn find(
     node_list: &NodeList<'_>,
     registered: &[NodeReport],
     observer: &Observer,
 ) -> Result<Vec<Removal>> {
     let (listed, state) = (node_list.node_refs(), &observer.state);
-    let mut theirs: Vec<NodeName> =
-        node_list.allocations.sharing_secrets.iter().map(|(_, found)| found.name.clone()).collect();
+    let mut theirs: Vec<NodeName> = node_list
+        .allocations
+        .sharing_secrets
+        .iter()
+        .map(|(_, machine)| machine.name.clone())
+        .collect();
     for (_, other) in
         node_list.project.clusters_sharing_secrets(&node_list.allocations.cluster_id)?
     {
-        // A mistake in that project must not stop this one. Its nodes' configs still tell.
+        // A mistake in the other project must not stop this one. Its nodes are then recognised by
+        // their configs, below.
         let entries = NodeList::new(&other).map(|node_list| node_list.entries).unwrap_or_default();
         theirs.extend(entries.into_iter().map(|entry| entry.name));
     }
@@ -46,34 +53,35 @@ pub async fn find(
     };
     let mut nodes: Vec<&NodeReport> = registered.iter().filter(has_left).collect();
     let mut removals = Vec::new();
-    for (target, found) in node_list.orphans() {
-        let mut node_ref = NodeRef::of_machine(&found);
-        if listed.iter().any(|other| is_same_host(other.name.as_ref(), found.name.as_ref())) {
-            let name = &found.name;
+    for (target, machine) in node_list.orphans() {
+        let mut node_ref = NodeRef::of_machine(&machine);
+        if listed.iter().any(|other| is_same_host(other.name.as_ref(), machine.name.as_ref())) {
+            let name = &machine.name;
             let message = format!("{name} has a machine on {target}, and is on another target now");
             return Err(Error::input(message).hint("give the new one another name"));
         }
-        let own = NodeReport::find(registered, &found.name, &names).map(|node| &node.name);
+        let own = NodeReport::find(registered, &machine.name, &names).map(|node| &node.name);
         let node = nodes.extract_if(.., |node| Some(&node.name) == own).next();
         node_ref.address = node_ref.address.or_else(|| address_of(node?));
-        removals.push(Removal { node_ref, machine: Some((target, found)) });
+        removals.push(Removal { node_ref, machine: Some((target, machine)) });
     }
     let mut node_refs = Vec::new();
     for node in nodes {
         let Ok(name) = node.name.parse() else { continue };
         let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
         let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
-        let name_conflicts =
+        let same_short_name =
             registered.iter().filter(|other| other.short_name() == node.short_name());
-        let mut reach = state.reach(&name, name_conflicts.count() == 1)?;
-        reach.address = reach.address.or_else(|| address_of(node));
-        node_refs.push(reached(name, role, reach));
+        let mut record = state.node_record(&name, same_short_name.count() == 1)?;
+        record.address = record.address.or_else(|| address_of(node));
+        node_refs.push(recorded_node(name, role, record));
     }
     let node_states =
         concurrent::join(node_refs.iter().map(|node_ref| observer.observe_at_address(node_ref)))
             .await;
     for (node_ref, (node_state, _)) in node_refs.into_iter().zip(node_states) {
-        // A listed node leaves a Node behind when it registers under the other form of its name.
+        // A node that changes between its short name and its full name leaves its old Node behind.
+        // That Node is no orphan, because the project still lists its machine.
         let is_listed = |hostname: &str| {
             is_same_host(hostname, node_ref.name.as_ref())
                 && listed.iter().any(|other| other.name.as_ref() == hostname)
@@ -89,16 +97,21 @@ pub async fn find(
     Ok(removals)
 }
 
-/// Those that the state folder knows, for when Kubernetes cannot be asked. It does not keep roles.
+/// The orphans that the state folder knows. Use it when Kubernetes cannot be asked. The folder does
+/// not record roles, so each one is returned as a worker.
 pub fn recorded(node_list: &NodeList, state: &State) -> Result<Vec<NodeRef>> {
     let is_listed = |name: &NodeName| {
         node_list.entries.iter().any(|entry| is_same_host(entry.name.as_ref(), name.as_ref()))
     };
-    let orphans = state.all_reaches()?.into_iter().filter(|(name, _)| !is_listed(name));
-    Ok(orphans.map(|(name, reach)| reached(name, Role::Worker, reach)).collect())
+    let orphans = state.node_records()?.into_iter().filter(|(name, _)| !is_listed(name));
+    Ok(orphans.map(|(name, record)| recorded_node(name, Role::Worker, record)).collect())
 }
 
-fn reached(name: NodeName, role: Role, Reach { address, netboots }: Reach) -> NodeRef {
+fn recorded_node(
+    name: NodeName,
+    role: Role,
+    NodeRecord { address, netboots }: NodeRecord,
+) -> NodeRef {
     let boot = if netboots { Boot::Network } else { Boot::Elsewhere };
     NodeRef { boot, ..NodeRef::unlisted(name, role, address) }
 }

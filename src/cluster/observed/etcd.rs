@@ -10,15 +10,17 @@ pub struct Membership {
     pub members: Vec<EtcdMember>,
     /// The control planes that were asked.
     pub control_planes: Vec<NodeRef>,
-    /// Those whose etcd is healthy and has listed its members.
+    /// The control planes whose etcd is healthy and has listed its members.
     pub healthy: Vec<NodeRef>,
     /// The nodes to be removed that wait in maintenance mode, and so run no etcd.
     pub unconfigured: Vec<NodeName>,
 }
 
 impl Membership {
-    /// The node's etcd member. A member that was added and never started has no name, and keeps all
-    /// others from joining, so it is taken for that of a control plane that has no named one.
+    /// The node's etcd member.
+    ///
+    /// A member that was added but never started has no name, and it keeps all others from joining.
+    /// It is taken to belong to a control plane that has no named member.
     pub fn member(&self, node: &NodeRef) -> Option<&EtcdMember> {
         // etcd knows only the first label of a name, which a worker may share with a control plane.
         let has_same_label =

@@ -32,7 +32,7 @@ pub struct Observed {
     pub orphans: Vec<Removal>,
     /// The node of `--replace`.
     pub replaced: Option<Replaced>,
-    /// It is read only if the run would remove a control plane.
+    /// etcd's membership. It is read only if the run would remove a control plane.
     pub etcd: Membership,
     /// An `Err` if another project file in the same folder uses this cluster's secrets.
     pub secrets_are_own: Result<()>,

@@ -17,7 +17,7 @@ pub const END_TRIAL: &str = "let the trial end, or reboot the node to make it ru
 
 #[derive(Default)]
 pub struct ObservedNodes {
-    /// In the order of the desired nodes.
+    /// The state of each node, in the order of the desired nodes.
     pub states: Vec<NodeState>,
     /// The nodes that our server can boot, and that do not answer and were never installed.
     pub unbooted: Vec<NodeName>,
@@ -27,7 +27,8 @@ pub struct ObservedNodes {
     pub record: Option<Record>,
     /// True if Kubernetes answers with our keys, although no listed control plane has etcd data.
     pub endpoint_answers: bool,
-    /// As the first healthy control plane lists them. None if no control plane does.
+    /// etcd's members, as the first healthy control plane lists them. None if no control plane
+    /// does.
     pub etcd_members: Option<Vec<EtcdMember>>,
 }
 

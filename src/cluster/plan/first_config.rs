@@ -1,4 +1,4 @@
-//! A machine in maintenance mode: is it the right one, and does the config fit it?
+//! Plans the first config for a machine in maintenance mode, and checks that it fits the hardware.
 
 use super::{Action, Plan};
 use crate::cluster::desired::DesiredNode;

@@ -1,4 +1,4 @@
-//! The changes that a configured node is never given.
+//! Refuses the changes that a configured node must never be given.
 
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::observed::{NodeInfo, Running};
@@ -7,7 +7,8 @@ use crate::talos::config::MachineConfig;
 use crate::talos::fit::links;
 use crate::talos::identity::{self, ChangedSecret, Difference};
 
-/// Rewriting such a config in our shape would change far more than any diff makes clear.
+/// Refuses a node whose config has the document shape of Talos 1.14. Rewriting it in the older
+/// shape would change much more than a diff can make clear.
 pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     identity::lost_document(old, new).map_or(Ok(()), |kind| {
         Err(Error::input(format!(
@@ -29,16 +30,17 @@ pub fn check_cluster_name(old: &MachineConfig, new: &MachineConfig) -> Result<()
     }
 }
 
-/// For a cluster that exists, or may.
-pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
+/// Refuses changes to the settings that are fixed once a cluster exists.
+pub fn refuse_fixed_settings(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     let mut problems = Problems::default();
     for Difference { what, from, to } in identity::changed_settings(old, new) {
         problems.add(
             Error::input(format!("a running cluster's {what} cannot change from {from} to {to}"))
-                .hint("put it back, or make a new cluster"),
+                .hint("restore the old value, or make a new cluster"),
         );
     }
-    // All components at once would skip Kubernetes's own order of upgrading.
+    // A new version in the config would upgrade all components at once. Kubernetes requires an
+    // order.
     if let Some(Difference { from, to, .. }) = identity::changed_kubernetes(old, new) {
         problems.add(
             Error::input(format!("it runs Kubernetes {from}, and the project has {to}")).hint(
@@ -49,7 +51,8 @@ pub fn refuse_fixed(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     problems.finish()
 }
 
-/// Another key makes stored Secrets unreadable, and another authority or token locks nodes out.
+/// A new encryption key would make the stored Secrets unreadable. A new certificate authority or
+/// token would lock nodes out.
 pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()> {
     let mut problems = Problems::default();
     for ChangedSecret { field, source, patched_at: patched } in

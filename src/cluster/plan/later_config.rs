@@ -1,4 +1,4 @@
-//! A node of ours: what would a changed config do to it?
+//! Plans a config change for a node that is already configured.
 
 use super::{Action, ClusterPhase, Plan, Step, first_config, guards, upgrades};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
@@ -39,9 +39,10 @@ pub fn add(
         problems.keep(guards::refuse_new_secrets(old, node));
     }
     if matches!(phase.bootstrap, BootstrapDecision::Exists | BootstrapDecision::Unknown) {
-        problems.keep(guards::refuse_fixed(old, new));
+        problems.keep(guards::refuse_fixed_settings(old, new));
     } else if !node.is_control_plane() {
-        // No control plane has etcd data, but a worker shows nothing of the cluster that it serves.
+        // No control plane of ours has etcd data. This worker may still belong to a running
+        // cluster, and only the name in its config shows that.
         problems.keep(guards::check_cluster_name(old, new));
     }
     if changes.iter().any(Change::may_affect_links) {

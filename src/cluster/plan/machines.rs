@@ -33,8 +33,9 @@ pub fn plan(images: &[MissingImage], targets: &TargetPlan) -> Plan {
     plan
 }
 
-/// A node whose machine is yet to be created or started cannot answer, so the plan need not say so.
-pub fn explain(targets: &TargetPlan, step: &Step) -> bool {
+/// Whether the targets' plan already explains this step. A node cannot answer before its machine is
+/// created or started, so the plan leaves out the wait for it.
+pub fn explains(targets: &TargetPlan, step: &Step) -> bool {
     use ResourceAction::{Blocked, Create, Start};
     matches!(step.action, Action::Wait | Action::Boot)
         && (targets.changes.iter()).any(|change| {

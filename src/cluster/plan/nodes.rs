@@ -29,7 +29,7 @@ pub fn nodes(
                     "{} has no machine yet, and another Talos node answers at its address",
                     node.node_ref
                 ))
-                .hint("give it a free one"),
+                .hint("give the node an address that is free"),
             ),
             NodeState::Foreign if desired.has_new_secrets => problems.add(
                 Error::input(format!(
@@ -41,8 +41,9 @@ pub fn nodes(
                      made",
                 ),
             ),
-            // Without it there can be no bootstrap, so nothing else is worth starting. If no control
-            // plane takes our certificate, our authority may be the one that is wrong.
+            // Without this control plane there can be no bootstrap, so the run starts nothing. It
+            // also stops if no control plane accepts our certificate, because our secrets may then
+            // be the wrong ones.
             NodeState::Foreign
                 if node.is_control_plane()
                     && (phase.bootstrap != BootstrapDecision::Exists || !has_own_control_plane) =>
@@ -55,9 +56,9 @@ pub fn nodes(
         let hardware = state.info().map(|info| &info.hardware);
         if let Some(hardware) =
             hardware.filter(|hardware| hardware.uuid.contains(|c| !"0-".contains(c)))
-            && let Some(twin) = machines.insert(hardware.fingerprint(), &node.node_ref)
+            && let Some(other) = machines.insert(hardware.fingerprint(), &node.node_ref)
         {
-            let message = format!("{twin} and {} are the same machine", node.node_ref);
+            let message = format!("{other} and {} are the same machine", node.node_ref);
             problems.add(Error::input(message).hint("remove one of them"));
         }
     }
@@ -66,7 +67,7 @@ pub fn nodes(
     Ok((plan, phase))
 }
 
-/// Adds at most one step.
+/// Adds the node's step to the plan, if it needs one.
 pub fn add_node(
     plan: &mut Plan,
     desired: &DesiredCluster,

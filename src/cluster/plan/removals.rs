@@ -7,10 +7,10 @@ use crate::error::{Error, Result};
 use crate::talos::api::EtcdMember;
 
 pub struct Removals {
-    /// These go before any machine is created. They are the dead etcd members, which keep new
-    /// ones from joining, and the node of `--replace`.
+    /// The nodes to remove before any machine is created: the node of `--replace`, and dead etcd
+    /// members, which keep new members from joining.
     pub first: Vec<Removal>,
-    /// These go once all of the nodes that stay are healthy.
+    /// The nodes to remove once all the nodes that stay are healthy.
     pub last: Vec<Removal>,
 }
 
@@ -34,7 +34,8 @@ pub fn add(
     first.extend(replaced.cloned());
     let removals = Removals { first, last };
     removals.iter().try_for_each(|removal| check_endpoint_stays(desired, &removal.node_ref))?;
-    // The last ones are checked when their turn comes, because more members may have joined by then.
+    // The quorum for `last` is checked when their turn comes, because more members may join before
+    // then.
     check_quorum(&observed.etcd, &removals.first)?;
 
     plan.steps.splice(..0, replaced.map(|removal| step(removal, "to be made again")));
@@ -99,5 +100,5 @@ pub fn check_quorum_without(etcd: &Membership, node: &NodeRef) -> Result<()> {
         node.name,
         staying.len()
     ))
-    .hint("mend or add another control plane first"))
+    .hint("first repair a control plane, or add one"))
 }

@@ -1,4 +1,4 @@
-//! A node that is to be replaced: could it be made again?
+//! Checks that the node of `--replace` can be created again, before the old one is removed.
 
 use super::{Plan, first_config, guards, later_config};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
@@ -24,8 +24,8 @@ pub fn replaceable<'a>(desired: &'a DesiredCluster, name: &NodeName) -> Result<&
     Ok(node)
 }
 
-/// Judges the new config by the machine that answers in its place now. The cloud judges the
-/// hardware of a machine that `up` makes anew.
+/// Checks the new config against the machine that now answers at the node's address. If `up`
+/// creates a new machine, its hardware is not known yet, and the provider checks what it can.
 pub fn check(desired: &DesiredCluster, node: &DesiredNode, state: &NodeState) -> Result<()> {
     let (mut problems, keeps_machine) = (Problems::default(), node.machine.is_none());
     match state {
@@ -34,7 +34,8 @@ pub fn check(desired: &DesiredCluster, node: &DesiredNode, state: &NodeState) ->
             problems.keep(guards::check_mac(node, info));
             problems.keep(first_config::add(&mut Plan::default(), node, info));
         }
-        // With another MAC this is the old machine, and its successor has yet to boot.
+        // If the MAC differs, this is the old machine and the new one has not booted yet. There is
+        // then nothing to check.
         NodeState::Configured(info, running) if guards::check_mac(node, info).is_ok() => {
             if keeps_machine {
                 problems.keep(guards::check_hostname(node, running));
@@ -44,7 +45,8 @@ pub fn check(desired: &DesiredCluster, node: &DesiredNode, state: &NodeState) ->
             if keeps_machine && node.node_ref.wipe() == Wipe::SystemDisk {
                 problems.keep(disk::resolve(&node.config, &info.hardware.disks));
             }
-            // Another Talos version may take what this one refuses.
+            // The refusal counts only on the same Talos version, because another version may accept
+            // the config.
             if let Some(Err(error)) = &running.dry_run
                 && info.version == Some(node.image.release.version.to_string())
             {

@@ -59,7 +59,7 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
 
     let mut plan = machines::plan(&images, &observed.targets);
     let steps = node_plan.steps.into_iter();
-    plan.steps.extend(steps.filter(|step| !machines::explain(&observed.targets, step)));
+    plan.steps.extend(steps.filter(|step| !machines::explains(&observed.targets, step)));
     plan.notes.extend(node_plan.notes);
     plan.pending = node_plan.pending;
     addons::add(&mut plan, &desired.releases, &revisions);

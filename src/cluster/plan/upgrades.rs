@@ -1,4 +1,4 @@
-//! Which nodes are due for an upgrade, and whether they may have it.
+//! Decides which nodes need a Talos upgrade, and refuses an upgrade that is unsafe.
 
 use super::{Action, Plan, Step, guards};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
@@ -11,15 +11,15 @@ use crate::talos::config::ETCD_IMAGE;
 use crate::talos::diff::{self, Change};
 use crate::talos::{identity, releases};
 
-/// The releases that bring a new minor of etcd.
+/// The Talos releases that bring a new minor version of etcd.
 const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
 
-/// How it differs, if an upgrade would mend that.
+/// Says how the node differs from its image, if an upgrade would remove that difference.
 pub fn due(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Option<String> {
     info.upgrade_needed(node).filter(|_| running.is_installed())
 }
 
-/// Control planes come first.
+/// The plan of `upgrade`. It lists the control planes first.
 pub fn upgrades(
     desired: &DesiredCluster,
     observed: &ObservedNodes,
@@ -63,7 +63,8 @@ pub fn upgrades(
     problems.finish().map(|()| plan)
 }
 
-/// Whether etcd can spare a control plane for its upgrade. None stands for unknown members.
+/// Checks that etcd keeps running while one control plane upgrades. None means that the members are
+/// unknown.
 pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
     match members {
         None => Err(Error::failed("etcd's members are unknown, so no control plane is upgraded")
@@ -76,7 +77,7 @@ pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
     }
 }
 
-/// A run that was stopped after a node's reboot has left that much of its upgrade undone.
+/// Adds a step for each node that a stopped upgrade has left cordoned.
 pub fn add_left_cordoned<'a>(
     steps: &mut Vec<Step>,
     nodes: impl Iterator<Item = &'a DesiredNode>,
@@ -95,7 +96,8 @@ pub fn add_left_cordoned<'a>(
     }
 }
 
-/// What the config has may be the schematic's, and so must stay while that cannot be read.
+/// The kernel arguments in the node's config may come from its schematic. So none may be removed
+/// while the schematic cannot be read.
 pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Result<()> {
     let drops_some =
         changes.iter().any(|change| change.is_to_kernel_args() && change.from.is_some());
@@ -108,7 +110,8 @@ pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Resul
     Ok(())
 }
 
-/// The installer takes them from the node's config, so that must have them first.
+/// The installer takes the kernel arguments from the node's config, so the config must be updated
+/// before the upgrade.
 fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
     let changes = diff::changes(&running.config, &node.config, &[]);
     keep_unknown_kernel_args(node, &changes)?;
@@ -131,7 +134,7 @@ fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<
         && !node.config.pins_etcd_image()
     {
         return Err(Error::input(format!(
-            "the etcd of Talos {to} cannot read the data of {from}'s"
+            "the etcd of Talos {to} cannot read the data that the etcd of Talos {from} wrote"
         ))
         .hint(format!("see `talosctl etcd downgrade`, or pin `{ETCD_IMAGE}` in a patch")));
     }
@@ -140,14 +143,15 @@ fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<
     {
         let next = Minor(1, if from < *to { from.minor().1 + 1 } else { from.minor().1 - 1 });
         return Err(Error::input(format!(
-            "Talos moves one minor at a time, and not from {from} to {to}"
+            "Talos upgrades by one minor at a time, so it cannot go from {from} to {to}"
         ))
         .hint(format!(
             "set `talos: v{}` and upgrade to that first",
             next.to_string().trim_start_matches('v')
         )));
     }
-    // The project's version is checked already, but the node may not run that yet.
+    // The project's Kubernetes version has been checked already, but the node may still run an
+    // older one.
     let kubernetes = identity::kubelet_version(&running.config).and_then(|tag| tag.parse().ok());
     kubernetes
         .map_or(Ok(()), |version| releases::check_kubernetes(&version, to))

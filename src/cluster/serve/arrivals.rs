@@ -41,7 +41,7 @@ pub async fn poll(
     let mut node_state = observer.observe(node_ref).await?.0;
     if looks_up_lease
         && matches!(node_state, NodeState::Unreachable(_))
-        && observer.recall_lease(node_ref).await?
+        && observer.refresh_lease(node_ref).await?
     {
         node_state = observer.observe(node_ref).await?.0;
     }
@@ -51,7 +51,7 @@ pub async fn poll(
     match node_state {
         NodeState::Maintenance(info) => {
             state.end_rearm(&node_ref.name)?;
-            state.end_doubt(&node_ref.name)?;
+            state.clear_may_be_installed(&node_ref.name)?;
             let address = &info.address;
             let detail = format!("in maintenance mode at {address}");
             let mut waiting = Event::new(EventKind::Maintenance, node_ref.machine_id(), detail);

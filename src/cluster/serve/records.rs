@@ -4,7 +4,7 @@ use super::machines;
 use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef};
 use crate::cluster::load::Loaded;
 use crate::cluster::observed::NodeInfo;
-use crate::cluster::state::{Installed, Reach, State};
+use crate::cluster::state::{Installed, NodeRecord, State};
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
 use crate::project::Project;
@@ -23,13 +23,13 @@ pub fn begin_records(loaded: &Loaded, desired: &DesiredCluster) -> Result<()> {
 /// Records what a later run needs if the node is silent then, or has left the project.
 pub async fn record_installed(state: &State, node: &DesiredNode, info: &NodeInfo) -> Result<()> {
     let (state, NodeRef { name, address, mac, boot, .. }) = (state.clone(), node.node_ref.clone());
-    let reach =
-        node.machine.is_none().then_some(Reach { address, netboots: boot == Boot::Network });
+    let record =
+        node.machine.is_none().then_some(NodeRecord { address, netboots: boot == Boot::Network });
     let installed = Installed { machine: info.hardware.fingerprint(), mac };
     let registered_as = node.config.kubernetes_name().unwrap_or(name.as_ref()).to_owned();
     // Syncing these files must not hold up the waits for the other nodes.
     process::blocking(move || {
-        reach.iter().try_for_each(|reach| state.record_reach(&registered_as, reach))?;
+        record.iter().try_for_each(|record| state.record_node(&registered_as, record))?;
         state.record_installed(&name, &installed)
     })
     .await

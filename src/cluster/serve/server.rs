@@ -49,7 +49,7 @@ pub async fn start(
         Box::new(move |node, mac| !matches!(records.installed(node, mac), Ok(None)));
     let records = state.clone();
     boot_config.withholds_config =
-        Box::new(move |node| !matches!(records.is_in_doubt(node), Ok(false)));
+        Box::new(move |node| !matches!(records.may_be_installed(node), Ok(false)));
     Ok(Serving {
         server: Server::start(ports, boot_config),
         state: Some((state.clone(), sole_server)),

@@ -78,7 +78,7 @@ async fn check_before_configs(
         concurrent::try_join(nodes.iter().map(|node| arrivals::poll(node, observer, true))).await?;
     for (node, _) in nodes.iter().zip(seen).filter(|(_, seen)| seen.is_none()) {
         let name = node.name();
-        if observer.state.is_in_doubt(name)? {
+        if observer.state.may_be_installed(name)? {
             progress::warn(format_args!(
                 "{name} gets no config, since it does not answer and the record of whether it is \
                  installed is lost; if it is not, run `talosimg serve --rearm {name}`"

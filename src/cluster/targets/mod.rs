@@ -100,7 +100,7 @@ impl Targets {
             .map(move |(name, inventory)| (name, &**inventory, desired.target(name, facts)))
     }
 
-    /// It does no I/O.
+    /// Joins the plans of all targets. It does no I/O.
     pub fn plan(&self, desired: &DesiredCluster, facts: &RunFacts) -> Result<TargetPlan> {
         let mut all = TargetPlan::default();
         for TargetPlan { changes, notes } in error::all(

@@ -8,7 +8,8 @@ use super::config;
 use super::keys::HetznerSpec;
 use crate::error::{self, Error, Result};
 use crate::model::{Format, Platform, is_label};
-use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Labels, Relabel};
+use crate::provider::Labels;
+use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
 
 pub const PREFIX: &str = "talosimg/";
 pub const ROLE: &str = "talosimg/role";

@@ -9,7 +9,8 @@ use super::keys::HetznerSpec;
 use crate::error::Result;
 use crate::model::{AddressRange, DhcpLink, Platform, Subnet, Vip};
 use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, Role};
-use crate::provider::machines::{MachineKeys, Outputs};
+use crate::provider::Outputs;
+use crate::provider::machines::MachineKeys;
 use crate::provider::nodes::{
     Endpoint, KeyProblem, MissingTpm, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork,
     PublicAddress,

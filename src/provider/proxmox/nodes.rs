@@ -7,7 +7,8 @@ use super::machine_keys::{BootMode, VmSpec};
 use crate::error::Result;
 use crate::model::{DhcpLink, Name, Platform};
 use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, Role};
-use crate::provider::machines::{MachineKeys, Outputs};
+use crate::provider::Outputs;
+use crate::provider::machines::MachineKeys;
 use crate::provider::nodes::{
     Boot, Endpoint, KeyProblem, MissingTpm, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork,
 };

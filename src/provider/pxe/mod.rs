@@ -5,10 +5,11 @@ use std::rc::Rc;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 
+use super::Outputs;
 use super::addons::Preset;
 use super::flags::ImageCommand;
 use super::images::ImageProvider;
-use super::machines::{MachineKeys, MachineProvider, Outputs};
+use super::machines::{MachineKeys, MachineProvider};
 use super::nodes::{Boot, Endpoint, KeyProblem, NodeFacts, NodeKeys, NodeProvider, PrivateNetwork};
 use super::traits::{KeySchemas, ParseContext, Provider, ProviderType};
 use crate::error::Result;

@@ -50,7 +50,7 @@ fn the_stages_of_cluster_have_an_order_and_none_may_be_left_out() {
 fn independent_modules_and_clouds_may_not_import_each_other() {
     let files = [
         ("src/talos/mod.rs", ""),
-        ("src/provider/list.rs", "use super::{one::One, two::Two};"),
+        ("src/provider/mod.rs", "use self::{one::One, two::Two};"),
         ("src/provider/common/mod.rs", ""),
         ("src/provider/one/mod.rs", "use crate::talos::Node; use super::common::Price;"),
         ("src/provider/two/api.rs", "use super::super::one::One;"),
@@ -147,10 +147,9 @@ fn comments_help_text_platforms_and_the_list_may_name_a_cloud() {
         fn draws(pxe: Existing) { aws_lc_rs::init(Platform::AWS).help("AWS") } // AWS
         const EXAMPLES: &str = "publish --to aws";"#;
     let files = [
-        ("src/provider/mod.rs", "mod aws;"),
+        ("src/provider/mod.rs", "mod aws; use self::aws::Aws;"),
         ("src/provider/aws/mod.rs", ""),
         ("src/provider/pxe/mod.rs", ""),
-        ("src/provider/list.rs", "use super::aws::Aws;"),
         ("src/cli/flags.rs", code),
     ];
     assert_eq!(run(check_cloud_names, &files), [""; 0]);

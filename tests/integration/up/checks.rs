@@ -40,7 +40,8 @@ fn another_platforms_installer_is_refused() {
 #[test]
 fn the_installer_must_exist_and_a_forgotten_schematic_is_posted_again() {
     let fixture = ExistingFixture::booted(1, 1);
-    fixture.factory.inject("/v2/", 4, Fault::Reply(Response::new(404, "")));
+    // Both pools have the same installer. It is looked up before and after the schematic is posted.
+    fixture.factory.inject("/v2/", 2, Fault::Reply(Response::new(404, "")));
     fixture.up().exits(2).says("the Factory has no installer").says("/metal-installer/");
     fixture.assert_no_changes();
     fixture.factory.state().schematics.clear();

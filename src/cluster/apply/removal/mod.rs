@@ -102,7 +102,7 @@ impl Remover<'_> {
             self.take_out_of_cluster(removal, &Task::new(&removal.node_ref.name)).await?;
         }
         self.observer.state.forget(&removal.node_ref.name)?;
-        self.observer.state.forget_reach(&removal.node_ref.name)?;
+        self.observer.state.forget_node_record(&removal.node_ref.name)?;
         self.targets.destroy(removal.machine.as_slice()).await
     }
 

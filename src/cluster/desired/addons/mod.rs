@@ -1,4 +1,4 @@
-//! Add-ons: Helm releases, and for presets the machine config that they need.
+//! Turns the add-ons into Helm releases, and into the config patches that presets need.
 
 mod presets;
 mod values;
@@ -13,7 +13,6 @@ use serde::de::IgnoredAny;
 pub use self::presets::controller_presets;
 use self::presets::{APPROVER, TALOS_CCM};
 use self::values::Context;
-use super::DesiredNode;
 use super::nodes::{NodeEntry, NodeList};
 use crate::error::{self, Error, Result};
 use crate::model::{Digest, Name, is_dns_name};
@@ -48,7 +47,7 @@ pub struct Chart {
     pub version: Option<String>,
     pub namespace: String,
     pub privileged: bool,
-    /// The name of the Secret that holds its cloud token.
+    /// The name of the Secret that holds the add-on's cloud token.
     pub secret: Option<String>,
     #[serde(rename = "values")]
     _values: Option<IgnoredAny>,
@@ -105,11 +104,11 @@ impl Release {
         self.kind.is_some()
     }
 
-    /// Whether this is a cloud controller for that node. A cloud's own controller knows only that
+    /// Whether this is a cloud controller for a node. A cloud's own controller knows only that
     /// cloud's machines.
-    pub fn initialises(&self, node: &DesiredNode) -> bool {
+    pub fn initialises(&self, has_managed_machine: bool) -> bool {
         matches!(self.kind, Some(PresetKind::Controller { .. }))
-            && (self.name() == TALOS_CCM || node.machine.is_some())
+            && (self.name() == TALOS_CCM || has_managed_machine)
     }
 }
 
@@ -148,7 +147,7 @@ impl<'a> Addons<'a> {
         if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) {
             return Err(node_list.refuse(
                 &["network", "cni"],
-                "Cilium and Flannel would fight over the pods",
+                "Cilium and Flannel cannot both run the pod network",
                 "remove `cni`",
             ));
         }
@@ -168,7 +167,8 @@ impl<'a> Addons<'a> {
         self.0.iter().any(|addon| addon.name == preset)
     }
 
-    /// Whether an add-on may be a cloud controller for that node. Any chart that is no preset may be.
+    /// Whether some add-on may be a cloud controller for that node. A chart that is not a preset
+    /// may be one, because talosimg cannot tell what it does.
     pub fn may_have_controller(&self, entry: &NodeEntry) -> bool {
         self.0
             .iter()
@@ -248,7 +248,7 @@ impl Addon<'_> {
         if self.preset.is_none() && spec.chart.is_none() {
             let hint = suggest::choice(name, presets::all().iter().map(|(preset, _)| preset.name));
             return Err(
-                Error::input(format!("`{name}` is no preset, and has no `chart`")).hint(hint)
+                Error::input(format!("`{name}` is not a preset, and has no `chart`")).hint(hint)
             );
         }
         if !is_label(name)
@@ -274,7 +274,7 @@ impl Addon<'_> {
             (chart.chart, chart.version) = (local.path.clone(), None);
         } else if !chart.is_local() && !is_pinned {
             return Err(Error::input(format!("{} needs its `version`", self.name))
-                .hint("without one, each run could install another"));
+                .hint("without a version, each run could install a different one"));
         }
         let values =
             self.preset.as_ref().and_then(|preset| preset.document.value(&["release", "values"]));
@@ -288,7 +288,8 @@ impl Addon<'_> {
         let values = Secret::new(yaml::emit(&values));
         let exposed: Vec<_> =
             secret.iter().map(|(key, value)| (key, Secret::expose(value))).collect();
-        // A local chart counts by its files, so that another checkout does not upgrade it.
+        // The digest covers a local chart's files and not its path. Otherwise a run from another
+        // checkout would upgrade the release.
         let source = local
             .map(|local| &local.digest)
             .filter(|digest| !digest.is_empty())

@@ -101,8 +101,8 @@ impl Context<'_> {
         machines.addon_values(preset, &context)
     }
 
-    /// In charts 1.18.0 and 1.18.1, Cilium's operator waits for the cloud controller to remove its taint, while
-    /// the controller waits for the pod network.
+    /// Charts 1.18.0 and 1.18.1 can deadlock. Cilium's operator waits for the cloud controller to
+    /// remove its taint, while the controller waits for the pod network.
     fn is_operator_blocked(&self) -> bool {
         let version = self.spec.version.as_deref().map(|version| version.trim_start_matches('v'));
         matches!(version, Some("1.18.0" | "1.18.1")) && self.may_have_controller

@@ -47,7 +47,8 @@ impl NodeList<'_> {
                     .or_else(|| locked.filter(|&ip| taken.insert(ip)));
             }
         }
-        // A machine that has left the project may still have its address.
+        // The machine of a node that has left the project may still use its address, so that stays
+        // reserved.
         let is_listed = |name: &NodeName| self.entries.iter().any(|entry| entry.name == *name);
         let mut kept = std::mem::take(&mut self.allocations.addresses);
         kept.retain(|name, _| {
@@ -69,7 +70,7 @@ impl NodeList<'_> {
                 return Err(self.refuse(
                     &path,
                     message,
-                    "widen it, or remove nodes that have left with `talosimg up --prune`",
+                    "widen `ipRange`, or remove nodes that have left with `talosimg up --prune`",
                 ));
             };
             kept.insert(entry.name.clone(), ip);

@@ -1,4 +1,4 @@
-//! What the project file does not say about a cluster.
+//! The facts about a cluster that are not in its project file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use crate::project::LockedCluster;
 use crate::provider::Machine;
 use crate::provider::Outputs;
 
-/// Facts that come from the secrets, the lock and the targets.
+/// These come from the secrets, the lock and the targets.
 #[derive(Clone, Default)]
 pub struct Allocations {
     pub cluster_id: String,

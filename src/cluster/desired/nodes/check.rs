@@ -1,4 +1,4 @@
-//! Checking names, addresses, subnets and labels against each other.
+//! Checks the names, addresses, subnets and labels against each other.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -22,7 +22,7 @@ impl NodeList<'_> {
         problems.finish()
     }
 
-    /// The project's own subnets, for a cluster whose patches do not replace them.
+    /// Checks the subnets in the project file. Skip it if a patch replaces them.
     pub fn check_subnets(&self) -> Result<()> {
         let mut problems = Problems::default();
         let (pods, services) = (self.pods(), self.services());
@@ -59,7 +59,8 @@ impl NodeList<'_> {
         problems.finish()
     }
 
-    /// A /31 and a /32 have neither a network nor a broadcast address, and nor has IPv6.
+    /// Refuses a subnet's network or broadcast address. A /31, a /32 and an IPv6 subnet have
+    /// neither.
     fn check_is_host(&self, ip: IpAddr, subnet: IpNet, path: &[&str]) -> Result<()> {
         let which = match ip {
             _ if ip.is_ipv6() || subnet.prefix_len() > 30 => return Ok(()),
@@ -71,7 +72,8 @@ impl NodeList<'_> {
         Err(self.refuse(path, message, "choose an address between the subnet's first and last"))
     }
 
-    /// Hosting providers hand out gateways outside the subnet, and the config then routes to them.
+    /// A gateway outside the subnet is allowed. Some hosting providers use one, and the config then
+    /// gets a route to it.
     fn check_gateway(&self, gateway: IpAddr) -> Result<()> {
         match self.node_subnet().filter(|nodes| nodes.0.addr().is_ipv4() != gateway.is_ipv4()) {
             Some(nodes) => Err(self.refuse(
@@ -157,7 +159,8 @@ impl NodeList<'_> {
                     "a static `ip` needs its subnet",
                     "add `network: {nodes: SUBNET, gateway: ADDRESS}`",
                 )),
-                // All of the pool's nodes would say the same.
+                // This error is reported for the pool, because each of its nodes would give the
+                // same one.
                 Some(ip) if node.ip.is_none() && entry.pool.ip_range.is_some() => {
                     if let Some(subnet) = self.node_subnet().filter(|nodes| !nodes.0.contains(&ip))
                     {

@@ -21,7 +21,7 @@ use crate::provider::{self, Flags, MachineKeys, NodeKeys, Owner, Target};
 
 /// The limit of one `count`. Real clusters are far smaller, and a mistyped count is refused quickly.
 const MAX_COUNT: u32 = 1000;
-/// The keys of a node that a `count` stands for.
+/// A node that comes from a `count` has no keys of its own.
 static COUNTED: LazyLock<NodeSpec> = LazyLock::new(NodeSpec::default);
 
 pub struct NodeList<'a> {
@@ -33,8 +33,8 @@ pub struct NodeList<'a> {
 }
 
 impl<'a> NodeList<'a> {
-    /// Without allocations, the addresses and MACs are not the cluster's real ones. They serve only
-    /// to check the project.
+    /// The addresses and MACs in this list are not the cluster's real ones. Use it only to check
+    /// the project.
     pub fn new(project: &'a Project) -> Result<Self> {
         Self::with_allocations(project, Allocations::default())
     }
@@ -157,7 +157,8 @@ impl<'a> NodeList<'a> {
 
     /// Whether only a target can tell the address of some node.
     pub fn needs_targets_for_addresses(&self, locked: &Allocations) -> bool {
-        // The lock has no public addresses, and may have lost one that talosimg chose.
+        // The lock does not keep public addresses. It may also lack an address that talosimg has
+        // assigned.
         self.entries.iter().any(|entry| {
             entry.private_network.is_some()
                 || entry.has_managed_machine()

@@ -51,8 +51,8 @@ impl NodeList<'_> {
     /// Where the nodes reach the Kubernetes API.
     pub fn endpoint(&self) -> Result<Host> {
         let spec = &self.spec.endpoint;
-        // Beside a private network, `host` leads to a public address that the firewall closes to
-        // the nodes.
+        // With a private network, the nodes cannot use `host`. It leads to a public address, which
+        // the firewall closes to them.
         let host = spec.host.clone().filter(|_| self.private_network().is_none());
         let given = self.shared_address().map(Host::from).or(host).or(spec.vip.map(Host::from));
         match (given, &self.control_planes().collect::<Vec<_>>()[..]) {

@@ -67,8 +67,8 @@ fn node_problems(entry: &NodeEntry) -> Result<Vec<KeyProblem>> {
         (
             !is_managed && entry.place.is_some(),
             "count",
-            "has a place, and its target makes no machines",
-            "`count`, `host` and `location` are only for targets that create machines",
+            "has a `count`, `host` or `location`, and its target makes no machines",
+            "those keys are only for targets that create machines",
         ),
         (
             !is_managed && !entry.machine.is_empty()?,
