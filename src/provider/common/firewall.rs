@@ -12,19 +12,23 @@ use crate::http::{self, Client, Method, Request};
 use crate::project::OneOrMany;
 use crate::secret::env;
 
-/// This service has no IPv6 address, so it reports the IPv4 address that we dial nodes from.
+/// This service has no IPv6 address, so it always reports our IPv4 address. That is the one we
+/// need, because we dial nodes over IPv4.
 const ADDRESS_SERVICE: &str = "https://ipv4.icanhazip.com";
+/// The source that stands for the public address of the computer that runs talosimg.
 const CURRENT: &str = "current";
 
+/// A firewall rule that lets traffic in.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
     /// Default: tcp.
     #[serde(default)]
     pub protocol: Protocol,
-    /// Such as 443 or 30000-32767.
+    /// A port such as 443, or a range such as 30000-32767. tcp and udp need it, and icmp has none.
     #[schemars(extend("type" = ["string", "integer", "null"]))]
     pub port: Option<String>,
+    /// The sources to let in: addresses, subnets or `current`.
     pub from: OneOrMany<String>,
     pub description: Option<String>,
 }
@@ -38,6 +42,7 @@ pub enum Protocol {
     Icmp,
 }
 
+/// A rule whose keys have been checked, and whose sources have been resolved to subnets.
 pub struct InboundRule {
     /// `tcp`, `udp` or `icmp`.
     pub protocol: &'static str,
@@ -47,7 +52,8 @@ pub struct InboundRule {
     pub description: Option<String>,
 }
 
-/// The rules for the Talos and Kubernetes APIs come first, and then the user's own.
+/// Returns the rules for the Talos and Kubernetes APIs, followed by the user's own. If any source
+/// is `current`, this asks a public service for our address.
 pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<InboundRule>> {
     if allow_from.is_empty() {
         return Err(Error::input(
@@ -104,7 +110,8 @@ pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<Inbou
 
 async fn current_address() -> Result<IpAddr> {
     let url = http::base_url(&env("TALOSIMG_ADDRESS_URL").unwrap_or(ADDRESS_SERVICE.into()))?;
-    // Nodes are dialled with no proxy, so it is our own address that counts.
+    // We dial nodes without a proxy, so ask without one too. Otherwise the service would report the
+    // proxy's address.
     let reply =
         Client::for_nodes(&Default::default())?.send(&Request::new(Method::GET, url.clone())).await;
     let address = reply.map_err(Error::from).and_then(|reply| {

@@ -1,10 +1,10 @@
-//! The API token that something inside the cluster gets for a cloud.
+//! The cloud API token for software that runs inside the cluster, such as a cloud controller.
 
 use crate::error::{Error, Result};
 use crate::secret::Secret;
 
-/// Reads the token for `user` from `variable`. It must differ from talosimg's `own` token, so that
-/// the one in the cluster can be revoked by itself.
+/// Reads the token from `variable`. It must differ from talosimg's own token, so that either can be
+/// revoked without the other. `consumer` names what needs the token, for the error.
 pub fn for_cluster(variable: &str, own: Option<Secret>, user: &str) -> Result<Secret> {
     let hint = "make a second API token, which can be revoked by itself";
     match Secret::from_env(variable) {

@@ -1,4 +1,4 @@
-//! A Hetzner project with its token, and the labels that mark what is ours in it.
+//! Access to one Hetzner project, and the labels that mark resources in it as ours.
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -11,9 +11,13 @@ use crate::model::{Format, Platform, is_label};
 use crate::provider::Labels;
 use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
 
+/// The start of the key of every label that talosimg reserves.
 pub const PREFIX: &str = "talosimg/";
+/// Its value is `image` on a snapshot, `builder` on a builder, and the node's role on a node's
+/// server.
 pub const ROLE: &str = "talosimg/role";
-/// A snapshot belongs to its project, and serves every location.
+/// The location that we report for snapshots. A snapshot belongs to the whole Hetzner project, and
+/// servers in every location can use it.
 pub const LOCATION: &str = "global";
 
 #[derive(Clone)]
@@ -22,6 +26,7 @@ pub struct Account {
     pub spec: HetznerSpec,
 }
 
+/// The fields that every kind of resource has.
 #[derive(Deserialize)]
 pub struct Named {
     pub id: u64,
@@ -55,6 +60,7 @@ impl ImageAccount for Account {
     }
 }
 
+/// The query parameter that lists only the resources with all of these labels.
 pub fn selector(labels: &[(&str, &str)]) -> (&'static str, String) {
     let terms: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     ("label_selector", terms.join(","))

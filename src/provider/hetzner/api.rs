@@ -1,4 +1,8 @@
-//! Hetzner's API conventions: error codes, paging, actions, and creating exactly once.
+//! The client for Hetzner's API. It handles error codes, paging and actions, and it creates a
+//! resource only once even if a reply is lost.
+//!
+//! An action is Hetzner's record of a change that runs in the background. The reply to a request
+//! lists the actions that it started, and the client polls those until they end.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,11 +17,11 @@ use crate::http::header::{AUTHORIZATION, HeaderValue};
 use crate::http::{self, Backoff, Client, Failure, Method, Reply, Request, Tls, Url};
 use crate::secret::{Secret, env};
 
-/// The rate limit refills by one request a second.
+/// The first pause of every retry and poll. Hetzner's rate limit refills by one request a second.
 const PACE: Duration = Duration::from_secs(1);
 const ACTIONS_A_REQUEST: usize = 25;
 const MAX_PAGES: usize = 1000;
-/// Try another type or location.
+/// The error codes which mean that another server type or location may work.
 const NO_CAPACITY: [&str; 4] =
     ["resource_unavailable", "placement_error", "maintenance", "unavailable"];
 
@@ -28,7 +32,8 @@ pub struct Api {
     auth: HeaderValue,
 }
 
-/// A failure with Hetzner's code for it, which is what to branch on.
+/// An error together with Hetzner's code for it. Callers branch on the code and not on the message.
+/// The code is empty if Hetzner sent none.
 pub struct ApiError {
     pub code: String,
     error: Error,
@@ -61,17 +66,20 @@ fn is_transient(failure: &Failure) -> bool {
     failure.is_transient() || code_of(failure) == "conflict"
 }
 
+/// Decodes the value under `key` in a reply.
 pub fn field<T: DeserializeOwned>(reply: &Value, key: &str) -> Result<T> {
     T::deserialize(&reply[key])
         .map_err(|cause| Error::failed(format!("Hetzner's reply has no usable `{key}`: {cause}")))
 }
 
+/// A deadline whose pauses respect Hetzner's rate limit.
 pub fn deadline(minutes: u64, waiting_for: impl std::fmt::Display) -> Deadline {
     Deadline::minutes(minutes, waiting_for).first_pause(PACE)
 }
 
 impl ApiError {
-    /// Whether another server type or location may do. The catalogue can lag behind this call.
+    /// Whether another server type or location may work. An invalid server type counts too, because
+    /// the catalogue can still list a type that Hetzner no longer creates.
     pub fn is_no_capacity(&self) -> bool {
         NO_CAPACITY.contains(&self.code.as_str())
             || self.code == "invalid_server_type"
@@ -130,7 +138,8 @@ impl Api {
         Request::new(method, url).header(AUTHORIZATION, self.auth.clone())
     }
 
-    /// For a request that is safe to repeat. It waits out whatever action has the resource locked.
+    /// Sends a request that is safe to repeat. If a running action has locked the resource, it
+    /// waits and tries again.
     async fn send(&self, request: &Request) -> Result<Value, ApiError> {
         let mut unlocked = deadline(30, "a running action to release its lock");
         loop {
@@ -143,7 +152,8 @@ impl Api {
         }
     }
 
-    /// One resource, such as `servers/1`, which the reply holds under `key`.
+    /// Reads one resource, such as `servers/1`, from the field `key` of the reply. Returns None if
+    /// the resource does not exist.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Option<T>> {
         match self.send(&self.request(Method::GET, path, &[])).await {
             Err(refusal) if refusal.code == "not_found" => Ok(None),
@@ -151,6 +161,7 @@ impl Api {
         }
     }
 
+    /// Reads every page of a collection, such as `servers`.
     pub async fn list<T: DeserializeOwned>(
         &self,
         kind: &str,
@@ -180,12 +191,14 @@ impl Api {
         Err(Error::failed(format!("Hetzner's list of {kind} has no end")))
     }
 
-    /// A change that comes to the same if it is made twice. Waits for its action.
+    /// Sends a request that is safe to repeat, and waits for its actions.
     pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<(), ApiError> {
         self.finish(&self.send(&self.request(method, path, &[]).json(body)).await?).await
     }
 
-    /// Starts an action. `if_done` is the code with which a repeat of it is refused.
+    /// Starts an action, and returns the reply without waiting. `done_code` is the error code that
+    /// Hetzner gives if the action was already done, which counts as success. It is empty if the
+    /// action has no such code.
     pub async fn start(&self, path: &str, body: &Value, if_done: &str) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::POST, path, &[]).json(body)).await {
             Err(refusal) if !if_done.is_empty() && refusal.code == if_done => Ok(Value::Null),
@@ -193,11 +206,13 @@ impl Api {
         }
     }
 
-    /// The same, and waits for it.
+    /// Starts an action as [`Self::start_action`] does, and waits for it.
     pub async fn act(&self, path: &str, body: &Value, if_done: &str) -> Result<(), ApiError> {
         self.finish(&self.start(path, body, if_done).await?).await
     }
 
+    /// Starts a deletion, and returns the reply without waiting. A resource that is already gone
+    /// counts as success.
     pub async fn start_delete(&self, path: &str) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::DELETE, path, &[])).await {
             Err(refusal) if refusal.code == "not_found" => Ok(Value::Null),
@@ -205,6 +220,7 @@ impl Api {
         }
     }
 
+    /// Deletes a resource and waits. Unlike [`Self::delete`], it keeps Hetzner's error code.
     pub async fn try_delete(&self, path: &str) -> Result<(), ApiError> {
         self.finish(&self.start_delete(path).await?).await
     }
@@ -213,8 +229,12 @@ impl Api {
         Ok(self.try_delete(path).await?)
     }
 
-    /// The API has no idempotency key. So once a reply is lost, `find` looks before every repeat.
-    /// Returns the resource's id, and the reply if there was one.
+    /// Creates a resource with a POST to `path`. `key` is the field of the reply that holds the
+    /// resource. Returns the resource's id and the reply, which is null if it was lost.
+    ///
+    /// The API has no idempotency key, so a blind retry could create a second resource. Once a
+    /// reply has been lost, this calls `find` after every failed attempt, to see if the resource
+    /// exists.
     pub async fn create(
         &self,
         (path, key): (&str, &str),
@@ -254,7 +274,8 @@ impl Api {
         self.finish_all(std::slice::from_ref(reply)).await?.pop().unwrap_or(Ok(()))
     }
 
-    /// How the actions of each reply ended.
+    /// Waits for the actions of all the replies, and returns one result for each reply. It stops
+    /// waiting for a reply as soon as one of its actions fails.
     pub async fn finish_all(&self, replies: &[Value]) -> Result<Vec<Result<(), ApiError>>> {
         let mut waits = Vec::new();
         for reply in replies {

@@ -1,4 +1,7 @@
-//! The temporary server that turns an image into a snapshot. Hetzner has no upload.
+//! The builder: a temporary server whose disk becomes a snapshot.
+//!
+//! Hetzner has no API to upload an image. So we write the image to the disk of a server, and take a
+//! snapshot of that disk.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -20,9 +23,12 @@ use crate::interrupt::{self, PendingCleanup};
 use crate::progress::{self, Task};
 use crate::provider::{EXPIRY, Labels};
 
+/// The label with the random id that tells one builder from another.
 const RUN: &str = "talosimg/run";
+/// The label with the Unix time after which any run may delete the builder.
 pub const EXPIRES: &str = "talosimg/expires";
-/// What a builder consists of, as (collection, name), in the order in which to delete it.
+/// The resources that make up a builder, in the order in which to delete them. Each entry has the
+/// API's collection, and the kind that users see.
 pub const PARTS: [(&str, &str); 2] = [("servers", "server"), ("ssh_keys", "key")];
 
 #[derive(Deserialize)]
@@ -50,18 +56,18 @@ pub struct Builder<'a> {
     task: &'a Task,
 }
 
-/// What to build with, and from.
+/// The image to write, and the choices for the builder that writes it.
 pub struct BuildRequest<'a> {
     pub offers: Vec<Offer>,
-    /// The server must have a system, although it never boots it.
+    /// Hetzner requires an image for a new server, although the builder never boots it.
     pub system_image: u64,
     pub rescue: &'a RescueSpec,
     pub payload: &'a Payload,
 }
 
 impl<'a> Builder<'a> {
-    /// Hands `then` a server that is off and whose disk is the image. Whatever happens, the server
-    /// and its key are deleted afterwards.
+    /// Creates a builder, writes the image to its disk and turns it off. It then calls `then` with
+    /// the server's id. Whatever happens, it deletes the server and its SSH key afterwards.
     pub async fn with_written_disk<T>(
         api: &'a Api,
         request: BuildRequest<'_>,
@@ -76,7 +82,8 @@ impl<'a> Builder<'a> {
         let _pending_cleanup =
             PendingCleanup::new(format!("the Hetzner server and SSH key {}", builder.name()));
 
-        // Well inside the expiry, so that no sweep takes a builder that is still at work.
+        // Give up 30 minutes before the expiry, so that no other run deletes a builder that is
+        // still in use.
         let work = async { then(builder.write(request).await?).await };
         let outcome =
             Deadline::minutes(EXPIRY.as_secs() / 60 - 30, "the builder").bound(work).await;
@@ -107,7 +114,8 @@ impl<'a> Builder<'a> {
         self.api.list(collection, &[selector(&[(ROLE, "builder"), (RUN, &self.run)])]).await
     }
 
-    /// Goes by the labels, so that it also finds what a lost reply made.
+    /// Finds the resources by their labels and not by id, so that it also deletes one whose
+    /// creation succeeded but whose reply was lost.
     async fn remove(&self, parts: &[(&str, &str)]) -> Result<()> {
         let mut problems = Problems::default();
         for (collection, _) in parts {
@@ -130,6 +138,7 @@ impl<'a> Builder<'a> {
         self.api.finish(&reply).await.map(|()| id)
     }
 
+    /// Returns the id of a server that is off and has the image on its disk.
     async fn write(&self, request: BuildRequest<'_>) -> Result<u64> {
         let key = ThrowAwayKey::generate()?;
         let key_id =
@@ -153,11 +162,12 @@ impl<'a> Builder<'a> {
         self.when_off(server).await.map(|_| server)
     }
 
+    /// Tries the offers in order, until Hetzner has capacity for one.
     async fn order_server(&self, request: &BuildRequest<'_>) -> Result<u64> {
         let mut last = Error::failed("nothing was on offer");
         for Offer { server_type, location, disk, .. } in &request.offers {
             self.task.step(format_args!("creating a {server_type} builder in {location}"));
-            // Without a key, Hetzner would e-mail the user a root password.
+            // Without an SSH key, Hetzner would email the user a root password.
             let body = json!({
                 "server_type": server_type,
                 "location": location,
@@ -177,7 +187,8 @@ impl<'a> Builder<'a> {
                     return Ok(server);
                 }
                 Err(refusal) if refusal.is_no_capacity() => {
-                    // If it was the action that failed, the server may exist.
+                    // The server may exist, if Hetzner accepted the request and its action then
+                    // failed.
                     self.remove(&PARTS[..1]).await?;
                     last = refusal.into();
                 }

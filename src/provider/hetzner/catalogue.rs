@@ -1,4 +1,6 @@
-//! Server types and their prices. No name is built in: Hetzner has retired the usual default twice.
+//! Hetzner's catalogue of server types and load balancer types, with their prices.
+//!
+//! No type's name is built into talosimg, because Hetzner has twice retired the usual default.
 
 use serde::Deserialize;
 use time::OffsetDateTime;
@@ -28,7 +30,7 @@ impl BalancerType {
         self.deprecation.is_some()
     }
 
-    /// It can no longer be ordered.
+    /// Whether Hetzner has stopped creating load balancers of this type.
     pub fn is_retired(&self) -> bool {
         let now = OffsetDateTime::now_utc();
         self.deprecation.as_ref().is_some_and(|end| end.unavailable_after <= now)
@@ -42,7 +44,7 @@ pub struct Price {
     price_monthly: Amount,
 }
 
-/// Without tax.
+/// The monthly price in that location, without tax.
 pub fn monthly(prices: &[Price], location: &str) -> Option<f64> {
     prices.iter().find(|price| price.location == location)?.price_monthly.net.parse().ok()
 }
@@ -52,6 +54,7 @@ struct Amount {
     net: String,
 }
 
+/// Whether a server type can be created in the location `name`.
 #[derive(Deserialize)]
 struct Availability {
     name: String,
@@ -65,18 +68,21 @@ struct Deprecation {
     unavailable_after: OffsetDateTime,
 }
 
+/// A server type in a location: one candidate for the builder.
 #[derive(Debug)]
 pub struct Offer {
     pub server_type: String,
     pub location: String,
     pub disk: f64,
-    /// Only a hint: the create call decides.
+    /// This only affects the order. The catalogue may be out of date, so we try such an offer too.
     sold_out: bool,
+    /// The hourly price.
     price: f64,
 }
 
-/// Every usable offer, best first. The smallest disk leads, because a snapshot fits no server with
-/// a smaller disk than its builder's.
+/// Returns every usable offer, best first. The smallest disk counts most, because a snapshot cannot
+/// be used on a server whose disk is smaller than the builder's. Availability counts next, and then
+/// the price.
 pub fn offers(
     types: &[ServerType],
     architecture: &str,

@@ -1,4 +1,5 @@
-//! The token, from where the hcloud CLI takes it.
+//! Finds the API token where the hcloud CLI looks for it: in the environment, or in its config
+//! file.
 
 use std::path::PathBuf;
 
@@ -22,13 +23,15 @@ struct Context {
     token: Secret,
 }
 
+/// Returns talosimg's own token for this target.
 pub fn token(spec: &HetznerSpec) -> Result<Secret> {
     let variable = spec.token_env.as_deref().unwrap_or("HCLOUD_TOKEN");
     let missing = || {
         Error::input("there is no Hetzner token")
             .hint(format!("set {variable} to a read and write API token"))
     };
-    // A target that says where its token is must not fall back on another project's.
+    // A target with `tokenEnv` or `context` must not fall back on the default token, because that
+    // one may belong to another Hetzner project.
     match (Secret::from_env(variable), &spec.token_env, &spec.context) {
         (_, Some(_), Some(_)) => {
             return Err(Error::input("`tokenEnv` and `context` exclude each other"));
@@ -40,7 +43,7 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
     let usual =
         || Some(std::env::home_dir()?.join(".config/hcloud/cli.toml")).filter(|path| path.exists());
     let path = env("HCLOUD_CONFIG").map(PathBuf::from).or_else(usual).ok_or_else(missing)?;
-    // The parser's own error would quote the line, and with it a token.
+    // Drop the parser's error, because it quotes the faulty line, which may hold a token.
     let config: CliConfig = toml::from_str(&yaml::read_text(&path)?)
         .map_err(|_| Error::input(format!("{} is not a valid hcloud config", path.display())))?;
     let desired =
@@ -54,7 +57,8 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
     })
 }
 
-/// The token for `user`, which runs inside the cluster. `variable` is the user's `tokenEnv`.
+/// Returns the token for `consumer`, which runs inside the cluster. `variable` is the value of the
+/// consumer's `tokenEnv` key.
 pub fn cluster_token(spec: &HetznerSpec, variable: Option<&str>, user: &str) -> Result<Secret> {
     crate::provider::common::token::for_cluster(
         variable.unwrap_or("TALOSIMG_HCLOUD_CLUSTER_TOKEN"),

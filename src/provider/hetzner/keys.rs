@@ -14,25 +14,26 @@ use crate::provider::machines::MachineKeys;
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HetznerSpec {
-    /// The variable that holds the API token. Default: HCLOUD_TOKEN.
+    /// The environment variable that holds the API token. Default: HCLOUD_TOKEN.
     pub token_env: Option<String>,
-    /// The hcloud CLI context to take the token from instead.
+    /// The hcloud CLI context that holds the API token. It cannot be used together with `tokenEnv`.
     pub context: Option<String>,
-    /// Limits the choice of the temporary server that writes an image.
+    /// Limits the types and locations of the builder, the temporary server that writes an image.
     pub builder: BuilderSpec,
-    /// How to reach the rescue system.
+    /// The SSH port and the disk to use in the builder's rescue system.
     pub rescue: RescueSpec,
-    /// Who may reach the nodes' Talos and Kubernetes APIs: addresses, subnets, or `current`, which asks a public service for yours. A cluster needs it.
+    /// The sources that may reach the nodes' Talos and Kubernetes APIs: addresses, subnets or
+    /// `current`. `current` asks a public service for your address. A cluster requires this key.
     pub allow_from: OneOrMany<String>,
-    /// What else the nodes' firewall lets in.
+    /// Further traffic that the nodes' firewall lets in.
     pub rules: Vec<RuleSpec>,
     /// Give new servers a public IPv6 address too.
     pub ipv6: bool,
-    /// The defaults of its pools.
+    /// The default `machine` keys for the pools on this target.
     pub machine: ServerSpec,
 }
 
-/// What a Hetzner server is made of.
+/// The settings of a Hetzner server.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSpec {
@@ -44,9 +45,9 @@ pub struct ServerSpec {
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BuilderSpec {
-    /// Default: all.
+    /// The locations that the builder may be in. Default: all.
     pub locations: Vec<String>,
-    /// Server types. Default: all.
+    /// The server types that the builder may have. Default: all.
     pub types: Vec<String>,
 }
 
@@ -67,15 +68,16 @@ impl Default for RescueSpec {
 
 #[derive(Args, Default)]
 pub struct PublishFlags {
-    /// Order Hetzner's temporary server only here; repeatable
+    /// Create Hetzner's temporary server only in this location; repeatable
     #[arg(long, value_name = "LOCATION", value_delimiter = ',')]
     hetzner_location: Vec<String>,
-    /// Order Hetzner's temporary server only of this type; repeatable
+    /// Create Hetzner's temporary server only with this server type; repeatable
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     hetzner_server_type: Vec<String>,
 }
 
 impl HetznerSpec {
+    /// A flag that was given replaces the matching list under `builder`.
     pub fn with_flags(mut self, flags: PublishFlags) -> Self {
         if !flags.hetzner_location.is_empty() {
             self.builder.locations = flags.hetzner_location;

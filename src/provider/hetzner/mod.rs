@@ -1,5 +1,7 @@
-//! Hetzner Cloud, where an image is a snapshot. Replies are decoded only as far as they are used,
-//! and every enum is left open, because the API drops and adds fields often.
+//! The Hetzner Cloud provider. It publishes images as snapshots, and creates a cluster's servers.
+//!
+//! Hetzner often adds and drops fields in its API. So we decode only the fields that we use, and
+//! keep values such as a status as strings and not as enums.
 
 mod account;
 mod addons;

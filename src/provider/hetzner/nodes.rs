@@ -1,4 +1,5 @@
-//! Nodes on Hetzner: their private network, their endpoint, and the keys that suit them.
+//! Describes nodes on Hetzner without contacting it: their private network, their links and their
+//! endpoint. It also reports the project keys that cannot work on Hetzner.
 
 use std::net::IpAddr;
 
@@ -22,7 +23,7 @@ const DEFAULT_NODES: Subnet = Subnet::ipv4([10, 0, 1, 0], 24);
 /// The output that holds the endpoint's public address.
 pub const ENDPOINT_OUTPUT: &str = "endpoint";
 
-/// The range of the private network, given the project's `network.range`.
+/// The range of the private network: the project's `network.range`, or else the default.
 pub fn range(written: Option<Subnet>) -> IpNet {
     written.unwrap_or(DEFAULT_RANGE).0
 }
@@ -32,8 +33,8 @@ fn network(spec: &NetworkSpec) -> PrivateNetwork {
     PrivateNetwork { nodes, assignable: upper_half(nodes) }
 }
 
-/// Hetzner gives the lowest free address to anything else that joins the network, such as a
-/// controller's load balancer. Our addresses therefore start halfway up.
+/// The addresses that talosimg may assign. They are the upper half of the subnet, because Hetzner
+/// gives the lowest free address to anything else that joins, such as a controller's load balancer.
 fn upper_half(nodes: Subnet) -> Option<AddressRange> {
     let IpNet::V4(nodes) = nodes.0 else { return None };
     let (first, last) = (nodes.network().to_bits(), nodes.broadcast().to_bits());

@@ -1,4 +1,4 @@
-//! Writing a disk over SSH, from Hetzner's rescue system.
+//! Writes an image to the builder's disk, over SSH to Hetzner's rescue system.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -18,9 +18,10 @@ use crate::progress::Task;
 
 const SCRIPT: &str = include_str!("write-image.sh");
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(15);
+/// How many bytes to keep from the end of the script's stdout, and of its stderr.
 const OUTPUT_KEPT: usize = 2000;
 
-/// A key for one builder. It never leaves memory.
+/// An SSH key that is generated for one use. Its private half never leaves memory.
 pub struct ThrowAwayKey(Arc<PrivateKey>);
 
 impl ThrowAwayKey {
@@ -33,7 +34,8 @@ impl ThrowAwayKey {
     }
 }
 
-/// The API does not tell the rescue system's host key, so there is nothing to compare it with.
+/// Accepts any host key. The API does not report the rescue system's host key, so there is nothing
+/// to compare it with.
 struct AnyHostKey;
 
 impl client::Handler for AnyHostKey {
@@ -46,7 +48,7 @@ impl client::Handler for AnyHostKey {
 
 type Session = client::Handle<AnyHostKey>;
 
-/// Returns once `disk` has been read back and equals the image.
+/// Writes the image to `disk`. It succeeds only if the disk then reads back equal to the image.
 pub async fn write_disk(
     address: SocketAddr,
     key: &ThrowAwayKey,
@@ -62,7 +64,7 @@ pub async fn write_disk(
     };
     let both = async { tokio::try_join!(write, payload.hash("sha256")) };
     let (printed, expected) = interrupt::abortable(both).await??;
-    // A login script may print a banner first.
+    // The hash is on the last line, because a login script may print a banner first.
     let found = printed.lines().last().and_then(|line| line.split(' ').next()).unwrap_or_default();
     if found != expected {
         return Err(Error::failed(format!(
@@ -79,7 +81,8 @@ fn command(disk: &str, bytes: u64) -> String {
 }
 
 async fn log_in(address: SocketAddr, key: &ThrowAwayKey) -> Result<Session> {
-    // Reading the disk back is silent for a while, and a dead link must still be noticed.
+    // The script prints nothing while it reads the disk back. Keepalives tell that silence from a
+    // dead connection.
     let config = Arc::new(client::Config {
         keepalive_interval: Some(Duration::from_secs(15)),
         keepalive_max: 8,
@@ -121,7 +124,7 @@ async fn run(session: &Session, command: &str, payload: &Payload, task: &Task) -
         let (mut chunks, mut sent) = (pin!(file.chunks()), 0);
         while let Some(chunk) = chunks.try_next().await.map_err(Error::failed)? {
             sent += chunk.len() as u64;
-            // If the script has ended, its own words say why.
+            // Sending fails once the script has ended. `receive` then reports the reason.
             if to_server.data_bytes(chunk).await.is_err() {
                 break;
             }
@@ -129,6 +132,7 @@ async fn run(session: &Session, command: &str, payload: &Payload, task: &Task) -
         }
         to_server.eof().await.ok();
         task.step("reading the disk back");
+        // Only `receive` ends the exchange, unless reading the image has failed.
         std::future::pending().await
     };
     let receive = async {

@@ -1,5 +1,7 @@
-//! A project's snapshots as an image store. One is taken only of a verified disk, so any of ours
-//! that is available is ready.
+//! The snapshots of a Hetzner project as an image store.
+//!
+//! We take a snapshot only after its disk has been verified. So every snapshot of ours that Hetzner
+//! reports as available is ready to use, and needs no further mark.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -46,6 +48,7 @@ struct Protection {
 }
 
 impl Image {
+    /// Returns None if the image's labels do not hold an image id.
     fn into_stored(self) -> Option<PublishedImage> {
         Some(PublishedImage {
             id: self.id.to_string(),
@@ -65,7 +68,8 @@ impl Account {
         self.api.list("images", &[("type", "snapshot".into()), selector(&[(ROLE, "image")])]).await
     }
 
-    /// Oldest first, each with the disk that it needs, in GB.
+    /// Returns our ready snapshots, oldest first. Each comes with the disk size that it needs, in
+    /// GB.
     pub(super) async fn ready_snapshots(&self) -> Result<Vec<(PublishedImage, f64)>> {
         let sized = |image: Image| {
             let disk = image.disk_size;
@@ -77,7 +81,8 @@ impl Account {
         Ok(ready)
     }
 
-    /// A snapshot of these inputs that is done or under way, whoever started it.
+    /// Finds a snapshot of this image that is available or still being taken, whichever run started
+    /// it.
     async fn existing(&self, identity: &ImageId) -> Result<Option<u64>> {
         let is_usable = |image: &Image| {
             matches!(image.status.as_str(), "available" | "creating")
@@ -110,7 +115,7 @@ impl Account {
         task: &Task,
     ) -> Result<PublishedImage> {
         task.step("taking the snapshot");
-        // A parallel job may have come first.
+        // Another run may have started a snapshot of the same image while we wrote the disk.
         if let Some(id) = self.existing(identity).await? {
             return self.when_available(id).await;
         }
@@ -132,7 +137,8 @@ impl Account {
         taken
     }
 
-    /// One that is still being taken stays: its disk was verified, and a rerun picks it up.
+    /// Deletes the snapshot if Hetzner reports it as unavailable. A snapshot that is still being
+    /// taken is kept, because its disk was verified and the next run can use it.
     async fn discard_if_broken(&self, id: u64) -> Result<()> {
         let path = format!("images/{id}");
         match self.api.get::<Image>(&path, "image").await? {
@@ -141,12 +147,13 @@ impl Account {
         }
     }
 
+    /// Chooses the builder's possible server types and locations, and its system image.
     async fn request<'a>(&'a self, arch: Arch, payload: &'a Payload) -> Result<BuildRequest<'a>> {
         let architecture = if arch == Arch::Arm64 { "arm" } else { "x86" };
         let types = self.api.list("server_types", &[]).await?;
         let mut offers =
             catalogue::offers(&types, architecture, &self.spec.builder, OffsetDateTime::now_utc());
-        // Before anything is billed, the image is downloaded and checked.
+        // This downloads and checks the image, so a bad image fails before anything is billed.
         let disk_bytes = payload.get().await?.disk_bytes;
         offers.retain(|offer| offer.disk * 1e9 >= disk_bytes as f64);
         let smallest = offers.first().map(|offer| offer.disk).ok_or_else(|| {

@@ -1,21 +1,21 @@
-# A cluster on Hetzner Cloud, across three locations. Put your address in `allowFrom`, an API token
-# in HCLOUD_TOKEN, and a second one, for the cluster itself, in TALOSIMG_HCLOUD_CLUSTER_TOKEN.
-# `talosimg plan` then shows the monthly price, and `talosimg up` makes it. It needs helm.
+# A cluster on Hetzner Cloud, across three locations. Put your address in `allowFrom`. Put an API
+# token in HCLOUD_TOKEN, and a second token for the cluster itself in TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+# Install helm. Then `talosimg plan` shows the monthly price, and `talosimg up` creates the cluster.
 version: 1
 
 talos: v1.12.6
 
 images:
-  node: {arch: [amd64, arm64]} # each server type takes the one that it needs
+  node: {arch: [amd64, arm64]} # each server gets the architecture of its type
 
 targets:
   hcloud:
     type: hetzner
-    allowFrom: [203.0.113.7/32] # who may reach the Talos and Kubernetes APIs; or `current`
+    allowFrom: [203.0.113.7/32] # may reach the Talos and Kubernetes APIs; `current` looks yours up
 
 cluster:
   name: prod
-  endpoint: {loadBalancer: {}} # private; or floatingIp or aliasIp
+  endpoint: {loadBalancer: {}} # private by default; the other kinds are floatingIp and aliasIp
   network: {nodes: 10.0.1.0/24, pods: 10.0.128.0/17, services: 10.0.8.0/21}
   addons:
     cilium: {}

@@ -1,4 +1,4 @@
-//! Reporting and removing the builders that `kill -9` left.
+//! Finds and deletes the builders of runs that could not clean up, for example after `kill -9`.
 
 use time::OffsetDateTime;
 
@@ -11,7 +11,8 @@ use crate::progress;
 use crate::provider::Labels;
 use crate::provider::images::TemporaryResource;
 
-/// Says so if this server or key is a builder's. The caller must have no builder of its own.
+/// Warns if this server or SSH key belongs to a builder. The caller must not have a builder of its
+/// own at the time, because the warning says that it belongs to another run.
 pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
     if labels.get(ROLE).is_some_and(|role| role == "builder") {
         progress::warn_once(format!(
@@ -22,7 +23,8 @@ pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
     }
 }
 
-/// A builder that has not expired may belong to a parallel job, so it only gets a warning.
+/// Lists the servers and SSH keys of expired builders. A builder that has not expired may belong to
+/// a run that is still going, so it only gets a warning.
 pub async fn expired(api: &Api) -> Result<Vec<TemporaryResource>> {
     let now = OffsetDateTime::now_utc().unix_timestamp();
     let mut expired = Vec::new();

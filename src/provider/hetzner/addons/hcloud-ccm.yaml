@@ -4,7 +4,7 @@ release:
   version: 1.35.0
   namespace: kube-system
   secret: hcloud
-  # Without it, nodes would lose their private addresses.
+  # Unless networking is enabled, the controller leaves the Nodes without their private addresses.
   values: {networking: {enabled: true}}
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external}}}

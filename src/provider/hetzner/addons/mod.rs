@@ -41,9 +41,10 @@ pub fn values(spec: &HetznerSpec, preset: &str, context: &AddonContext) -> Resul
     })
 }
 
-/// Hetzner's network routes the pods' traffic if the pod subnets lie inside it and hcloud-ccm
-/// creates the routes. The project's own `pods` must lie inside it too, so that a patch alone
-/// cannot switch the routing mode of a running Cilium.
+/// Whether Hetzner's network routes the pods' traffic, so that Cilium needs no tunnel. For that,
+/// the pod subnets must lie inside the network, and hcloud-ccm must create the routes. The `pods`
+/// key of the project file must lie inside it too, so that a patch alone cannot switch the routing
+/// mode of a running Cilium.
 fn routes_pods(context: &AddonContext) -> bool {
     let range = nodes::range(context.spec.network.range);
     context.has("hcloud-ccm")
@@ -74,7 +75,8 @@ fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
         ("NETWORK_ROUTES_ENABLED", routes_pods(context).to_string()),
         ("INSTANCES_ADDRESS_FAMILY", if has_ipv6_pods { "dualstack" } else { "ipv4" }.into()),
         ("LOAD_BALANCERS_LOCATION", context.first_place.map(Name::to_string).unwrap_or_default()),
-        // The firewall closes the node ports on the public addresses.
+        // The firewall closes the node ports on the public addresses, so a load balancer must reach
+        // the nodes at their private addresses.
         ("LOAD_BALANCERS_USE_PRIVATE_IP", "true".into()),
         ("LOAD_BALANCERS_DISABLE_PRIVATE_INGRESS", "true".into()),
     ];
@@ -84,7 +86,8 @@ fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
         .collect();
     let mut values = json!({"networking": {"clusterCIDR": ipv4_pods}, "env": env});
     if !context.has_all_nodes {
-        // That controller would delete the Node of any machine that Hetzner does not know.
+        // Turn off cloud-node-lifecycle, which would delete the Node of every machine that Hetzner
+        // does not know.
         values["args"] = json!({"controllers": "*,-cloud-node-lifecycle"});
     }
     Ok(values)
@@ -92,7 +95,7 @@ fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
 
 fn storage(context: &AddonContext) -> Json {
     match is_local_class_chosen(context) {
-        // Helm replaces a list whole, so this repeats the chart's own class.
+        // Helm does not merge lists, so this repeats the chart's whole class to change one field.
         true => {
             json!({"storageClasses": [{"name": "hcloud-volumes", "defaultStorageClass": false, "reclaimPolicy": "Delete"}]})
         }
@@ -100,8 +103,9 @@ fn storage(context: &AddonContext) -> Json {
     }
 }
 
-/// hcloud-csi and local-path would both make their storage class the default. Hetzner's volumes
-/// outlive a node, so they win unless the project's values say otherwise.
+/// Whether hcloud-csi has the default storage class. Both it and local-path would make their class
+/// the default. Hetzner's volumes outlive a node, so hcloud-csi wins unless the project's values
+/// say otherwise.
 fn is_own_class_default(context: &AddonContext) -> bool {
     match context.own_value("hcloud-csi", &["storageClasses"]) {
         Some(classes) => {

@@ -1,14 +1,15 @@
-//! Two clusters with the same secrets, on one network.
+//! Supports two clusters that have the same secrets and share one network.
 //!
 //! talosimg 0.1.0 put the servers of the second cluster into the network of the first, behind its
-//! firewall and its endpoint. The second cluster goes on using those and never changes them. The
-//! first cluster does not delete them while they are in use.
+//! firewall and its endpoint. The second cluster "borrows" those resources: it goes on using them,
+//! and never changes them. The first cluster, the lender, does not delete them while they are
+//! borrowed.
 
 use super::Servers;
 use super::resources::{Firewall, Resource, Server};
 
 impl Servers {
-    /// Each with the name of its cluster, which is not ours.
+    /// The servers of other clusters that have our secrets, each with the name of its cluster.
     pub(super) fn servers_sharing_secrets(
         &self,
     ) -> impl Iterator<Item = (&str, &Resource<Server>)> {
@@ -16,7 +17,8 @@ impl Servers {
         others.filter_map(|server| Some((server.cluster_with_id(&self.owner.id)?, server)))
     }
 
-    /// The resource of the other cluster whose network our servers are in.
+    /// Returns the lender's resource among `all`. The lender is the other cluster whose network our
+    /// servers are in.
     pub(super) fn borrowed<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
         let mut others = self.networks.iter().filter(|network| !network.is_of(&self.owner));
         let network =
@@ -25,12 +27,14 @@ impl Servers {
         all.iter().find(|resource| resource.cluster_with_id(&self.owner.id) == Some(lender))
     }
 
-    /// Of a kind that a cluster has one of: our own, or else a borrowed one.
+    /// Returns our own resource, or else a borrowed one. Use it only for a kind that a cluster has
+    /// at most one of.
     pub(super) fn in_use<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
         self.sole(all).or_else(|| self.borrowed(all))
     }
 
-    /// A borrowed firewall serves only while it needs no change. Then the cluster gets its own.
+    /// The firewall that the cluster uses. A borrowed one counts only while it has the right rules
+    /// and covers all our servers. We never change it, so otherwise the cluster gets its own.
     pub(super) fn firewall(&self) -> Option<&Resource<Firewall>> {
         let has_our_rules = |firewall: &&Resource<Firewall>| {
             self.rules.as_ref().is_ok_and(|rules| firewall.details.has_exactly(rules))
@@ -40,7 +44,8 @@ impl Servers {
             .or_else(|| borrowed().filter(|firewall| self.outside(Some(firewall)).is_empty()))
     }
 
-    /// What a change of `allowFrom` or `rules` means for a firewall that both clusters are behind.
+    /// A note for the plan, if `allowFrom` or `rules` has changed and both clusters are behind one
+    /// firewall.
     pub(super) fn firewall_note(&self) -> Option<String> {
         let rules = self.rules.as_ref().ok()?;
         let differs = |firewall: &&Resource<Firewall>| !firewall.details.has_exactly(rules);
@@ -63,7 +68,7 @@ impl Servers {
         ))
     }
 
-    /// Another cluster whose servers are in our network.
+    /// The name of another cluster that has servers in our network.
     pub(super) fn borrower(&self) -> Option<&str> {
         let network = self.sole(&self.networks)?;
         let mut others = self.servers_sharing_secrets();

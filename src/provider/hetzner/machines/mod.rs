@@ -1,4 +1,4 @@
-//! A cluster's servers and what they share, as a source of machines.
+//! Hetzner as a source of machines: a cluster's servers, and the resources that they share.
 
 mod borrowed;
 mod plan;
@@ -25,7 +25,8 @@ use crate::provider::common::firewall;
 use crate::provider::machines::TargetState;
 use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
-/// Each listing is of the whole project, since a stranger's name or address gets in our way too.
+/// What a Hetzner project held when it was observed. The lists include resources that are not this
+/// cluster's, because their names or addresses can conflict with ours.
 pub struct Servers {
     account: Account,
     owner: Owner,
@@ -40,7 +41,8 @@ pub struct Servers {
     balancer_types: Vec<BalancerType>,
     locations: Vec<Location>,
     pricing: Value,
-    /// What the firewall should have. Its error matters only to a plan.
+    /// The rules that the firewall should have. An error is kept until they are needed, so that a
+    /// bad `allowFrom` does not stop a command that only lists or deletes.
     rules: Result<Vec<Rule>>,
 }
 
@@ -86,11 +88,12 @@ impl Account {
 }
 
 impl Servers {
+    /// The resources that carry this cluster's labels.
     fn ours<'a, T>(&self, all: &'a [Resource<T>]) -> impl Iterator<Item = &'a Resource<T>> {
         all.iter().filter(|resource| resource.is_of(&self.owner))
     }
 
-    /// Of a kind that a cluster has one of.
+    /// This cluster's resource of a kind that a cluster has at most one of, such as the network.
     fn sole<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
         self.ours(all).next()
     }
@@ -133,7 +136,7 @@ impl Inventory for Servers {
                 .map(|ip| (ENDPOINT_OUTPUT.into(), ip))
                 .into_iter()
                 .collect(),
-            // A listing that lacks a page has failed already.
+            // If any page had been missing, the whole listing would have failed.
             completeness: Ok(()),
             name_conflicts: self.servers.iter().filter(is_name_conflict).count(),
             sharing_secrets: sharing_secrets.collect(),
@@ -149,7 +152,8 @@ impl Inventory for Servers {
         })
     }
 
-    /// Hetzner tells neither a token's rights nor a project's limits.
+    /// Hetzner's API reports neither a token's permissions nor a project's quotas, so this cannot
+    /// check them.
     async fn check(&self, order: &DesiredTarget) -> Result<()> {
         let order = &self.decode(order)?;
         self.jobs(order)?;

@@ -1,4 +1,5 @@
-//! What is missing on Hetzner, what it costs, and what cannot be had. No I/O.
+//! Compares the inventory with the desired target. The result is the changes with their prices, or
+//! the reasons why they are impossible. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,8 +17,9 @@ use crate::provider::hetzner::nodes;
 use crate::provider::{DesiredMachine, DesiredTarget, ImageId, ResourceAction, ResourceChange};
 use crate::suggest;
 
-/// Hetzner's limits.
+/// The most servers that Hetzner allows in a placement group.
 const GROUP_SIZE: usize = 10;
+/// The most servers and load balancers that Hetzner allows in a network.
 const NETWORK_SIZE: usize = 100;
 
 fn fixed(what: impl std::fmt::Display) -> Error {
@@ -39,7 +41,8 @@ impl Servers {
         Ok(shared.into_iter().chain(servers.into_iter().flatten()).collect())
     }
 
-    /// The one that all locations are in.
+    /// Returns the network zone of the servers and the endpoint. Fails if one of their locations is
+    /// unknown, or if they are in different zones.
     pub(super) fn zone(&self, order: &DesiredTarget<ServerSpec>) -> Result<&str> {
         let endpoint = &order.network.endpoint;
         let others = [
@@ -80,6 +83,7 @@ impl Servers {
         }
     }
 
+    /// Adds the monthly price to a change and to its description.
     fn priced(&self, job: ResourceChange, amount: Option<f64>) -> ResourceChange {
         let currency = self.pricing["currency"].as_str().unwrap_or("EUR");
         let detail = amount.map_or(job.detail.clone(), |amount| {
@@ -88,7 +92,7 @@ impl Servers {
         ResourceChange { detail, monthly: amount.map(|amount| (amount, currency.into())), ..job }
     }
 
-    /// `kind` is `primary_ips` or `floating_ips`.
+    /// The monthly price of an IPv4 address. `kind` is `primary_ips` or `floating_ips`.
     fn address_price(&self, kind: &str, location: &str) -> Option<f64> {
         let ipv4 = self.pricing[kind].as_array()?.iter().find(|entry| entry["type"] == "ipv4")?;
         let prices: &Vec<Value> = ipv4["prices"].as_array()?;
@@ -98,7 +102,8 @@ impl Servers {
             .ok()
     }
 
-    /// A job to create it, unless a stranger has its name.
+    /// The change that creates a resource. Fails if a resource in `all` has that name and is not
+    /// this cluster's. The change's description is `kind` followed directly by `detail`.
     fn creation<T>(
         &self,
         all: &[Resource<T>],
@@ -188,7 +193,8 @@ impl Servers {
         self.ours(&self.groups).find(|group| group.name == name)
     }
 
-    /// The group of each server that is yet to be made: the first of its pool's with room.
+    /// Maps each node that has no server yet to the name of its placement group. A server goes into
+    /// the first group of its pool that has room.
     pub(super) fn placements<'a>(
         &self,
         order: &'a DesiredTarget<ServerSpec>,
@@ -211,7 +217,8 @@ impl Servers {
         placements
     }
 
-    /// Our nodes' servers that are not behind that firewall.
+    /// The servers of our nodes that are not behind the firewall. With no firewall, that is all of
+    /// them.
     pub(super) fn outside(&self, firewall: Option<&Resource<Firewall>>) -> Vec<&Resource<Server>> {
         let nodes = self.ours(&self.servers).filter(|server| server.labels.contains_key(POOL));
         nodes
@@ -243,12 +250,15 @@ impl Servers {
         };
         Ok(Some(ResourceChange {
             differences,
+            // The old rules may shut us out of the servers that exist, for example if our address
+            // has changed.
             precedes_connections: self.sole(&self.servers).is_some(),
             ..job
         }))
     }
 
-    /// With none named, the cheapest that Hetzner is not about to retire.
+    /// Returns the load balancer type that the project names. If it names none, this picks the
+    /// cheapest type, and avoids those that Hetzner is about to retire.
     pub(super) fn balancer_type(
         &self,
         spec: &BalancerSpec,
@@ -289,7 +299,8 @@ impl Servers {
             if self.borrowed(&self.balancers).is_some() {
                 return Ok(None);
             }
-            // An alias leaves no other trace, and the balancer would need its address.
+            // An alias IP on a server is the only sign that the endpoint was an `aliasIp`. The load
+            // balancer would need that same address.
             let mut links = self.ours(&self.servers).flat_map(|server| &server.details.private_net);
             if links.any(|link| !link.alias_ips.is_empty()) {
                 return Err(fixed("the kind of endpoint"));
@@ -323,6 +334,7 @@ impl Servers {
         }))
     }
 
+    /// The error for a server type that is not available in a location. It lists the alternatives.
     pub(super) fn sold_out(&self, kind: &ServerType, place: &str) -> Error {
         let mut others: Vec<&ServerType> = self
             .types
@@ -350,6 +362,7 @@ impl Servers {
         ))
     }
 
+    /// Returns the machine's server type, and the image for that type's architecture.
     pub(super) fn design<'a>(
         &self,
         machine: &'a DesiredMachine<ServerSpec>,
@@ -389,7 +402,7 @@ impl Servers {
                 Error::input("its name is too long for a label").hint("keep to 63 characters")
             );
         }
-        // An unknown location is reported once, with the zones.
+        // An unknown location is not reported here, because `zone` reports it once for all servers.
         if !kind.is_available(place) && self.locations.iter().any(|known| known.name == place) {
             return Err(self.sold_out(kind, place));
         }
@@ -408,6 +421,7 @@ impl Servers {
         }))
     }
 
+    /// Fails if the project changes a setting that an existing server cannot change.
     fn refuse_changes(
         &self,
         machine: &DesiredMachine<ServerSpec>,
@@ -440,7 +454,8 @@ impl Servers {
     }
 }
 
-/// Where the endpoint lives: as written, or with the first control plane.
+/// The location of the endpoint: the one in the project file, or else that of the first control
+/// plane.
 pub fn home<'a>(order: &'a DesiredTarget<ServerSpec>, written: Option<&'a Name>) -> &'a str {
     let first = order.machines.iter().find(|machine| machine.role == Role::ControlPlane);
     written.or(first.map(|machine| &machine.place)).map_or("", AsRef::as_ref)

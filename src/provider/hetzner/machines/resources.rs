@@ -1,5 +1,6 @@
-//! The parts of a cluster as Hetzner lists them, and the labels that make them ours. Those outlive
-//! any binary, so their spelling never changes.
+//! A cluster's resources as Hetzner's API lists them, and the labels that mark them as ours.
+//!
+//! Never change the spelling of a label, because existing clusters carry it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -13,17 +14,21 @@ use crate::provider::common::firewall::InboundRule;
 use crate::provider::hetzner::account::ROLE;
 use crate::provider::{Labels, Machine, Owner};
 
+/// The label with the cluster's id.
 pub const CLUSTER: &str = "talosimg/cluster";
 pub const CLUSTER_NAME: &str = "talosimg/cluster-name";
 pub const NODE: &str = "talosimg/node";
 pub const POOL: &str = "talosimg/pool";
+/// The label with a server's private address.
 pub const IP: &str = "talosimg/ip";
 
+/// The labels that mark a resource as the owner's, together with `extra`.
 pub fn labels(owner: &Owner, more: &[(&str, &str)]) -> Labels {
     let own = [(CLUSTER, owner.id.as_str()), (CLUSTER_NAME, owner.name.as_ref())];
     own.iter().chain(more).map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
+/// The fields that every resource has. `details` holds those of its kind.
 #[derive(Deserialize)]
 pub struct Resource<T> {
     pub id: u64,
@@ -41,7 +46,8 @@ impl<T> Resource<T> {
         self.cluster_with_id(&owner.id) == Some(owner.name.as_ref())
     }
 
-    /// The name of its cluster, if that has this id.
+    /// Returns the name of the resource's cluster, if that cluster has this id. Clusters that share
+    /// their secrets have the same id.
     pub fn cluster_with_id(&self, id: &str) -> Option<&str> {
         self.labels.get(CLUSTER).filter(|own| *own == id)?;
         self.labels.get(CLUSTER_NAME).map(String::as_str)
@@ -53,7 +59,8 @@ impl<T> Resource<T> {
 }
 
 impl Resource<Server> {
-    /// An autoscaler's servers may share the cluster's labels, and name no node.
+    /// Returns None for a server that is not one of the project's nodes. For example, an
+    /// autoscaler's server may have the cluster's labels but no node label.
     pub fn machine(&self) -> Option<Machine> {
         let Self { id, labels, details, .. } = self;
         let is_control_plane = labels.get(ROLE)? == Role::ControlPlane.word();
@@ -76,6 +83,7 @@ impl Resource<Server> {
     }
 }
 
+/// The details of a resource of which we need only the common fields.
 #[derive(Deserialize)]
 pub struct Bare {}
 
@@ -98,7 +106,7 @@ pub struct Server {
 #[derive(Deserialize)]
 pub struct PublicNet {
     ipv4: Option<Ip>,
-    /// Only a balancer's.
+    /// Whether the public interface is on. Only a load balancer has this field.
     pub enabled: Option<bool>,
     #[serde(default)]
     pub firewalls: Vec<Id>,
@@ -120,6 +128,7 @@ pub struct Id {
     pub id: u64,
 }
 
+/// A server's or load balancer's link to a private network.
 #[derive(Deserialize)]
 pub struct Attachment {
     pub network: u64,
@@ -145,7 +154,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// In any order.
+    /// Whether the firewall has these rules and no others, in any order.
     pub fn has_exactly(&self, rules: &[Rule]) -> bool {
         BTreeSet::from_iter(&self.rules) == BTreeSet::from_iter(rules)
     }
@@ -188,7 +197,7 @@ pub struct Balancer {
 
 #[derive(Deserialize)]
 pub struct FloatingIp {
-    /// An IPv6 one is a range.
+    /// This is a string because an IPv6 floating IP is a range and not one address.
     pub ip: String,
 }
 

@@ -1,5 +1,7 @@
-//! Making and deleting servers, each stage for all of them at once, so that their actions share
-//! the requests that wait for them.
+//! Creates, starts and deletes a cluster's servers.
+//!
+//! Each stage, such as attaching to the network, runs for all servers at once. One request can then
+//! poll the actions of many servers.
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -18,7 +20,8 @@ use crate::provider::{DesiredMachine, DesiredTarget, Machine, PublishedImage};
 const REQUESTS_AT_ONCE: usize = 8;
 
 impl Servers {
-    /// Starts something for each item, waits for all the actions, and returns what went well.
+    /// Calls `start` for each item, and then waits for all the actions. Returns the items that
+    /// succeeded, and adds the failures to `problems`.
     async fn stage<'a, T, U>(
         &self,
         doing: &str,
@@ -52,7 +55,8 @@ impl Servers {
             .collect())
     }
 
-    /// None if its image is not published yet.
+    /// Returns the oldest snapshot of the machine's image that fits its server type, or None if the
+    /// image is not published yet. Fails if every snapshot of the image needs a larger disk.
     fn snapshot_for<'a>(
         &self,
         machine: &DesiredMachine<ServerSpec>,
@@ -73,6 +77,7 @@ impl Servers {
         }
     }
 
+    /// Fails if a server that is to be created has too small a disk for its snapshot.
     pub(super) async fn check_snapshots(&self, order: &DesiredTarget<ServerSpec>) -> Result<()> {
         let is_new = |machine: &&DesiredMachine<ServerSpec>| {
             machine.is_replaced || self.server(&machine.name).is_none()
@@ -86,7 +91,8 @@ impl Servers {
         error::all(new.into_iter().map(fits)).map(drop)
     }
 
-    /// It stays off until it is behind the firewall and has its private address.
+    /// Creates the server behind the firewall, and leaves it off. It must not boot before it has
+    /// its private address, which a later stage gives it.
     async fn create_server(
         &self,
         machine: &DesiredMachine<ServerSpec>,
@@ -124,6 +130,8 @@ impl Servers {
         )
     }
 
+    /// Takes every server through three stages: create, attach to the network, and start. A server
+    /// that an earlier run left half-made joins at the stage that it still needs.
     pub(super) async fn apply_servers(
         &self,
         order: &DesiredTarget<ServerSpec>,

@@ -1,4 +1,5 @@
-//! What a cluster's servers share: firewall, network, key, placement groups and endpoint.
+//! Creates and deletes the resources that a cluster's servers share: the firewall, the network, the
+//! SSH key, the placement groups and the endpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,23 +21,26 @@ use crate::provider::hetzner::rescue::ThrowAwayKey;
 
 const API_PORT: u16 = 6443;
 
-/// By their ids.
+/// The ids of the shared resources that a new server needs.
 pub struct Shared {
     pub network: u64,
     pub firewall: u64,
-
+    /// The placement groups, by name.
     pub groups: BTreeMap<String, u64>,
 }
 
+/// A shared resource that `down` deletes.
 pub struct Part<'a> {
     pub kind: &'static str,
     pub name: &'a str,
     pub is_protected: bool,
+    /// Its path in the API, such as `networks/1`.
     path: String,
 }
 
 impl Servers {
-    /// Returns its id, and the reply if that was not lost.
+    /// Creates a resource with the cluster's labels. Returns its id and the reply. The reply is
+    /// null if it was lost, or if an earlier request has created the resource.
     pub(super) async fn create(
         &self,
         (collection, key): (&str, &str),
@@ -51,7 +55,8 @@ impl Servers {
             Ok(self.sole(&named).map(|found| found.id))
         };
         match api.create((collection, key), &body, &find).await {
-            // A killed run's request can arrive after our look.
+            // The name is taken. A request of a killed run can arrive after our listing, so the
+            // resource may be ours.
             Err(refusal) if refusal.code == "uniqueness_error" => {
                 Ok((find().await?.ok_or(refusal)?, Value::Null))
             }
@@ -59,6 +64,7 @@ impl Servers {
         }
     }
 
+    /// Returns the id of the existing resource, or else creates one and waits for it.
     async fn ensure<T>(
         &self,
         found: Option<&Resource<T>>,
@@ -98,6 +104,7 @@ impl Servers {
             groups.insert(group.clone(), id);
         }
         if !placements.is_empty() {
+            // Nobody can log in with this key. It only keeps Hetzner from emailing root passwords.
             let body = json!({"public_key": ThrowAwayKey::generate()?.public()?});
             self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?;
         }
@@ -146,7 +153,9 @@ impl Servers {
         Ok(id)
     }
 
-    /// It gets its service last, so that a private one never leads anywhere from outside.
+    /// Creates the load balancer, or completes one that is half-made. A new one has a public
+    /// interface, so the service is added last. A private load balancer thus never forwards public
+    /// traffic.
     async fn apply_balancer(
         &self,
         order: &DesiredTarget<ServerSpec>,
@@ -171,6 +180,8 @@ impl Servers {
         ]);
         let health =
             json!({"protocol": "tcp", "port": API_PORT, "interval": 5, "timeout": 3, "retries": 2});
+        // Each row has: whether the step is needed, the action, its body, and the error code which
+        // means that it was already done.
         let steps = [
             (
                 found.is_none_or(|found| found.private_net.is_empty()),
@@ -206,8 +217,8 @@ impl Servers {
         Ok(())
     }
 
-    /// In an order in which they can be deleted, once the servers are gone. What another cluster
-    /// has borrowed is not among them.
+    /// Returns the cluster's shared resources, in an order in which they can be deleted once the
+    /// servers are gone. Those that another cluster has borrowed are left out.
     pub(super) fn parts(&self) -> Vec<Part<'_>> {
         fn of<'a, T>(
             found: impl Iterator<Item = &'a Resource<T>>,
@@ -262,9 +273,9 @@ impl Servers {
         loop {
             let Err(refusal) = api.try_delete(path).await else { return Ok(()) };
             match refusal.code.as_str() {
-                // A firewall lets go of a deleted server only after a while.
+                // A firewall stays in use for a while after its last server is deleted.
                 "resource_in_use" => {}
-                // A floating IP may have been moved to a server that stays.
+                // A floating IP may have been moved to a server that we do not delete.
                 "must_be_unassigned" => {
                     api.act(&format!("{path}/actions/unassign"), &json!({}), "").await?
                 }
@@ -274,7 +285,8 @@ impl Servers {
         }
     }
 
-    /// Controllers do not label what they make with the cluster, so some of these may be another's.
+    /// Describes what `down` leaves behind and Hetzner still bills. Controllers do not put the
+    /// cluster's labels on what they create, so some of it may belong to another cluster.
     pub(super) async fn leftovers(&self) -> Result<Vec<String>> {
         let volumes: Vec<Resource<Volume>> = self.account.api.list("volumes", &[]).await?;
         let was_attached =

@@ -1,4 +1,4 @@
-//! A server's user-data. Anything on the server can read it, so it never holds a secret.
+//! A server's user data. Any process on the server can read it, so it must never hold a secret.
 
 use crate::model::{Minor, TalosVersion};
 
@@ -6,8 +6,11 @@ use crate::model::{Minor, TalosVersion};
 const PARTIAL_CONFIG: &str =
     "apiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: accept\n";
 
-/// Hetzner answers 204 for missing user-data, and older Talos asks again for ever. Newer Talos gets
-/// none, since user-data would replace a partial config that is built into its image.
+/// Returns the user data for a server with this version of Talos, if it needs any.
+///
+/// Hetzner answers 204 if a server has no user data, and older versions of Talos then retry
+/// forever. Newer versions get none, because it would replace a partial config that is built into
+/// the image.
 pub fn for_talos(talos: &TalosVersion) -> Option<&'static str> {
     let needs_some = match talos.minor() {
         Minor(1, ..10) => true,
