@@ -54,7 +54,7 @@ pub struct InboundRule {
 
 /// Returns the rules for the Talos and Kubernetes APIs, followed by the user's own. If any source
 /// is `current`, this asks a public service for our address.
-pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<InboundRule>> {
+pub async fn rules(allow_from: &[String], user_rules: &[RuleSpec]) -> Result<Vec<InboundRule>> {
     if allow_from.is_empty() {
         return Err(Error::input(
             "the target needs `allowFrom`, since a new node takes its config from whoever asks \
@@ -62,15 +62,15 @@ pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<Inbou
         )
         .hint("list your addresses, or write `allowFrom: [current]`"));
     }
-    let mut written = allow_from.iter().chain(more.iter().flat_map(|rule| &rule.from.0));
-    let current = match written.any(|source| source == CURRENT) {
+    let mut all_sources = allow_from.iter().chain(user_rules.iter().flat_map(|rule| &rule.from.0));
+    let current = match all_sources.any(|source| source == CURRENT) {
         true => Some(current_address().await?),
         false => None,
     };
-    let sources = |written: &[String]| {
-        let parsed = written.iter().map(|text| {
-            let single = text.parse::<IpAddr>().ok().or(current.filter(|_| text == CURRENT));
-            single
+    let parse_sources = |sources: &[String]| {
+        let parsed = sources.iter().map(|text| {
+            let address = text.parse::<IpAddr>().ok().or(current.filter(|_| text == CURRENT));
+            address
                 .map(IpNet::from)
                 .or(text.parse::<IpNet>().ok().map(|net| net.trunc()))
                 .ok_or_else(|| {
@@ -82,12 +82,12 @@ pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<Inbou
     };
     let rule = |protocol, port: Option<&str>, from: &[String], description: Option<&str>| {
         let (port, description) = (port.map(String::from), description.map(String::from));
-        Ok(InboundRule { protocol, port, sources: sources(from)?, description })
+        Ok(InboundRule { protocol, port, sources: parse_sources(from)?, description })
     };
-    let own = [("50000", "Talos API"), ("6443", "Kubernetes API")]
-        .map(|(port, what)| rule("tcp", Some(port), allow_from, Some(what)));
-    let more = more.iter().map(|more| {
-        let protocol = match more.protocol {
+    let api_rules = [("50000", "Talos API"), ("6443", "Kubernetes API")]
+        .map(|(port, description)| rule("tcp", Some(port), allow_from, Some(description)));
+    let user_rules = user_rules.iter().map(|spec| {
+        let protocol = match spec.protocol {
             Protocol::Tcp => "tcp",
             Protocol::Udp => "udp",
             Protocol::Icmp => "icmp",
@@ -95,17 +95,17 @@ pub async fn rules(allow_from: &[String], more: &[RuleSpec]) -> Result<Vec<Inbou
         let is_port = |text: &String| {
             text.splitn(2, '-').all(|number| number.parse::<u16>().is_ok_and(|number| number > 0))
         };
-        if more.from.0.is_empty()
-            || more.port.as_ref().map(is_port) != (protocol != "icmp").then_some(true)
+        if spec.from.0.is_empty()
+            || spec.port.as_ref().map(is_port) != (protocol != "icmp").then_some(true)
         {
             return Err(Error::input(format!("a firewall rule for {protocol} is not whole")).hint(
                 "each needs `from`; tcp and udp need a `port` such as 443 or 30000-32767, and \
                  icmp has none",
             ));
         }
-        rule(protocol, more.port.as_deref(), &more.from.0, more.description.as_deref())
+        rule(protocol, spec.port.as_deref(), &spec.from.0, spec.description.as_deref())
     });
-    error::all(own.into_iter().chain(more))
+    error::all(api_rules.into_iter().chain(user_rules))
 }
 
 async fn current_address() -> Result<IpAddr> {

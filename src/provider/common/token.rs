@@ -5,11 +5,11 @@ use crate::secret::Secret;
 
 /// Reads the token from `variable`. It must differ from talosimg's own token, so that either can be
 /// revoked without the other. `consumer` names what needs the token, for the error.
-pub fn for_cluster(variable: &str, own: Option<Secret>, user: &str) -> Result<Secret> {
+pub fn for_cluster(variable: &str, own_token: Option<Secret>, consumer: &str) -> Result<Secret> {
     let hint = "make a second API token, which can be revoked by itself";
     match Secret::from_env(variable) {
-        None => Err(Error::input(format!("{user} needs a token in {variable}")).hint(hint)),
-        token if token == own => {
+        None => Err(Error::input(format!("{consumer} needs a token in {variable}")).hint(hint)),
+        token if token == own_token => {
             Err(Error::input(format!("{variable} holds talosimg's own token")).hint(hint))
         }
         Some(token) => Ok(token),

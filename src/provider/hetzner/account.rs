@@ -28,7 +28,7 @@ pub struct Account {
 
 /// The fields that every kind of resource has.
 #[derive(Deserialize)]
-pub struct Named {
+pub struct ResourceSummary {
     pub id: u64,
     pub name: String,
     pub labels: Labels,

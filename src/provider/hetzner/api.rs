@@ -18,8 +18,8 @@ use crate::http::{self, Backoff, Client, Failure, Method, Reply, Request, Tls, U
 use crate::secret::{Secret, env};
 
 /// The first pause of every retry and poll. Hetzner's rate limit refills by one request a second.
-const PACE: Duration = Duration::from_secs(1);
-const ACTIONS_A_REQUEST: usize = 25;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const ACTIONS_PER_REQUEST: usize = 25;
 const MAX_PAGES: usize = 1000;
 /// The error codes which mean that another server type or location may work.
 const NO_CAPACITY: [&str; 4] =
@@ -74,7 +74,7 @@ pub fn field<T: DeserializeOwned>(reply: &Value, key: &str) -> Result<T> {
 
 /// A deadline whose pauses respect Hetzner's rate limit.
 pub fn deadline(minutes: u64, waiting_for: impl std::fmt::Display) -> Deadline {
-    Deadline::minutes(minutes, waiting_for).first_pause(PACE)
+    Deadline::minutes(minutes, waiting_for).first_pause(FIRST_PAUSE)
 }
 
 impl ApiError {
@@ -90,10 +90,10 @@ impl ApiError {
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         let code = code_of(&failure);
-        let words = |reply: &Reply| {
+        let describe = |reply: &Reply| {
             error_body(reply).map(|body| format!("{} ({})", body.message, body.code))
         };
-        let error = Error::from(failure.reworded(words));
+        let error = Error::from(failure.reworded(describe));
         let error = match code.as_str() {
             "unauthorized" => error.hint("check the token; each belongs to one project"),
             "token_readonly" => error.hint("make a token with read and write permission"),
@@ -114,8 +114,8 @@ impl From<Error> for ApiError {
 }
 
 impl From<ApiError> for Error {
-    fn from(refusal: ApiError) -> Self {
-        refusal.error
+    fn from(api_error: ApiError) -> Self {
+        api_error.error
     }
 }
 
@@ -143,7 +143,11 @@ impl Api {
     async fn send(&self, request: &Request) -> Result<Value, ApiError> {
         let mut unlocked = deadline(30, "a running action to release its lock");
         loop {
-            match self.client.send_with(request, Backoff::starting_at(PACE), is_transient).await {
+            match self
+                .client
+                .send_with(request, Backoff::starting_at(FIRST_PAUSE), is_transient)
+                .await
+            {
                 Ok(reply) if reply.body.is_empty() => return Ok(Value::Null),
                 Ok(reply) => return Ok(reply.json()?),
                 Err(failure) if code_of(&failure) == "locked" => unlocked.pause().await?,
@@ -156,7 +160,7 @@ impl Api {
     /// the resource does not exist.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, key: &str) -> Result<Option<T>> {
         match self.send(&self.request(Method::GET, path, &[])).await {
-            Err(refusal) if refusal.code == "not_found" => Ok(None),
+            Err(api_error) if api_error.code == "not_found" => Ok(None),
             reply => field(&reply?, key).map(Some),
         }
     }
@@ -164,23 +168,24 @@ impl Api {
     /// Reads every page of a collection, such as `servers`.
     pub async fn list<T: DeserializeOwned>(
         &self,
-        kind: &str,
+        collection: &str,
         filters: &[(&str, String)],
     ) -> Result<Vec<T>> {
-        let pages = Box::pin(self.pages(kind, filters)).await?;
+        let pages = Box::pin(self.pages(collection, filters)).await?;
         pages.iter().try_fold(Vec::new(), |mut items, page| {
-            items.extend(field::<Vec<T>>(page, kind)?);
+            items.extend(field::<Vec<T>>(page, collection)?);
             Ok(items)
         })
     }
 
     /// This is not generic, so that it is compiled once and not for each kind of resource.
-    async fn pages(&self, kind: &str, filters: &[(&str, String)]) -> Result<Vec<Value>> {
+    async fn pages(&self, collection: &str, filters: &[(&str, String)]) -> Result<Vec<Value>> {
         let (mut pages, mut page) = (Vec::new(), 1);
         for _ in 0..MAX_PAGES {
             let paging = [("page", page.to_string()), ("per_page", "50".into())];
-            let reply =
-                self.send(&self.request(Method::GET, kind, &[filters, &paging].concat())).await?;
+            let reply = self
+                .send(&self.request(Method::GET, collection, &[filters, &paging].concat()))
+                .await?;
             let next = reply["meta"]["pagination"]["next_page"].as_u64();
             pages.push(reply);
             match next {
@@ -188,41 +193,53 @@ impl Api {
                 None => return Ok(pages),
             }
         }
-        Err(Error::failed(format!("Hetzner's list of {kind} has no end")))
+        Err(Error::failed(format!("Hetzner's list of {collection} has no end")))
     }
 
     /// Sends a request that is safe to repeat, and waits for its actions.
     pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<(), ApiError> {
-        self.finish(&self.send(&self.request(method, path, &[]).json(body)).await?).await
+        self.wait_for(&self.send(&self.request(method, path, &[]).json(body)).await?).await
     }
 
     /// Starts an action, and returns the reply without waiting. `done_code` is the error code that
     /// Hetzner gives if the action was already done, which counts as success. It is empty if the
     /// action has no such code.
-    pub async fn start(&self, path: &str, body: &Value, if_done: &str) -> Result<Value, ApiError> {
+    pub async fn start_action(
+        &self,
+        path: &str,
+        body: &Value,
+        done_code: &str,
+    ) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::POST, path, &[]).json(body)).await {
-            Err(refusal) if !if_done.is_empty() && refusal.code == if_done => Ok(Value::Null),
+            Err(api_error) if !done_code.is_empty() && api_error.code == done_code => {
+                Ok(Value::Null)
+            }
             reply => reply,
         }
     }
 
     /// Starts an action as [`Self::start_action`] does, and waits for it.
-    pub async fn act(&self, path: &str, body: &Value, if_done: &str) -> Result<(), ApiError> {
-        self.finish(&self.start(path, body, if_done).await?).await
+    pub async fn run_action(
+        &self,
+        path: &str,
+        body: &Value,
+        done_code: &str,
+    ) -> Result<(), ApiError> {
+        self.wait_for(&self.start_action(path, body, done_code).await?).await
     }
 
     /// Starts a deletion, and returns the reply without waiting. A resource that is already gone
     /// counts as success.
     pub async fn start_delete(&self, path: &str) -> Result<Value, ApiError> {
         match self.send(&self.request(Method::DELETE, path, &[])).await {
-            Err(refusal) if refusal.code == "not_found" => Ok(Value::Null),
+            Err(api_error) if api_error.code == "not_found" => Ok(Value::Null),
             reply => reply,
         }
     }
 
     /// Deletes a resource and waits. Unlike [`Self::delete`], it keeps Hetzner's error code.
     pub async fn try_delete(&self, path: &str) -> Result<(), ApiError> {
-        self.finish(&self.start_delete(path).await?).await
+        self.wait_for(&self.start_delete(path).await?).await
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
@@ -242,7 +259,7 @@ impl Api {
         find: impl AsyncFn() -> Result<Option<u64>>,
     ) -> Result<(u64, Value), ApiError> {
         let request = self.request(Method::POST, path, &[]).json(body);
-        let mut backoff = Backoff::starting_at(PACE);
+        let mut backoff = Backoff::starting_at(FIRST_PAUSE);
         let mut unlocked = deadline(30, "a running action to release its lock");
         let mut in_doubt = false;
         loop {
@@ -254,64 +271,66 @@ impl Api {
                 Err(failure) => failure,
             };
             let code = code_of(&failure);
-            let is_refused = NO_CAPACITY.contains(&code.as_str());
-            in_doubt |= failure.is_in_doubt() && !is_refused;
-            let goes_on = match code.as_str() {
+            let is_no_capacity = NO_CAPACITY.contains(&code.as_str());
+            in_doubt |= failure.is_in_doubt() && !is_no_capacity;
+            let should_retry = match code.as_str() {
                 "locked" => unlocked.pause().await.map(|()| true)?,
-                _ => !is_refused && is_transient(&failure) && backoff.pause_after(&failure).await,
+                _ => {
+                    !is_no_capacity && is_transient(&failure) && backoff.pause_after(&failure).await
+                }
             };
             if in_doubt && let Some(id) = find().await? {
                 return Ok((id, Value::Null));
             }
-            if !goes_on {
+            if !should_retry {
                 return Err(failure.into());
             }
         }
     }
 
-    /// Waits for the actions of a reply.
-    pub async fn finish(&self, reply: &Value) -> Result<(), ApiError> {
-        self.finish_all(std::slice::from_ref(reply)).await?.pop().unwrap_or(Ok(()))
+    /// Waits for the actions that a reply lists.
+    pub async fn wait_for(&self, reply: &Value) -> Result<(), ApiError> {
+        self.wait_for_all(std::slice::from_ref(reply)).await?.pop().unwrap_or(Ok(()))
     }
 
     /// Waits for the actions of all the replies, and returns one result for each reply. It stops
     /// waiting for a reply as soon as one of its actions fails.
-    pub async fn finish_all(&self, replies: &[Value]) -> Result<Vec<Result<(), ApiError>>> {
-        let mut waits = Vec::new();
+    pub async fn wait_for_all(&self, replies: &[Value]) -> Result<Vec<Result<(), ApiError>>> {
+        let mut actions_by_reply = Vec::new();
         for reply in replies {
             let mut actions: Vec<Action> =
                 field::<Option<_>>(reply, "next_actions")?.unwrap_or_default();
             actions.extend(field::<Option<Vec<Action>>>(reply, "actions")?.unwrap_or_default());
             actions.extend(field::<Option<Action>>(reply, "action")?);
-            waits.push(actions);
+            actions_by_reply.push(actions);
         }
         let commands: BTreeSet<&str> =
-            waits.iter().flatten().map(|action| action.command.as_str()).collect();
+            actions_by_reply.iter().flatten().map(|action| action.command.as_str()).collect();
         let mut done =
             deadline(45, format_args!("Hetzner to finish {}", Vec::from_iter(commands).join(", ")));
         loop {
-            let going = waits
+            let without_error = actions_by_reply
                 .iter_mut()
                 .filter(|actions| !actions.iter().any(|action| action.status == "error"));
             let mut pending: Vec<&mut Action> =
-                going.flatten().filter(|action| action.status != "success").collect();
+                without_error.flatten().filter(|action| action.status != "success").collect();
             if pending.is_empty() {
-                return Ok(waits
+                return Ok(actions_by_reply
                     .iter()
                     .map(|actions| actions.iter().try_for_each(Action::outcome))
                     .collect());
             }
             done.pause().await?;
-            for batch in pending.chunks_mut(ACTIONS_A_REQUEST) {
+            for batch in pending.chunks_mut(ACTIONS_PER_REQUEST) {
                 let ids: Vec<_> =
                     batch.iter().map(|action| ("id", action.id.to_string())).collect();
-                let mut now: Vec<Action> = field(
+                let mut latest: Vec<Action> = field(
                     &self.send(&self.request(Method::GET, "actions", &ids)).await?,
                     "actions",
                 )?;
                 for action in batch {
-                    let at = now.iter().position(|listed| listed.id == action.id);
-                    **action = now.swap_remove(at.ok_or_else(|| {
+                    let index = latest.iter().position(|listed| listed.id == action.id);
+                    **action = latest.swap_remove(index.ok_or_else(|| {
                         Error::failed("Hetzner no longer lists an action that was running")
                     })?);
                 }

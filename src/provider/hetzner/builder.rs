@@ -9,12 +9,11 @@ use serde::Deserialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::account::selector;
-use super::account::{Named, ROLE};
+use super::account::{ROLE, ResourceSummary, selector};
 use super::api::{Api, ApiError, deadline};
 use super::catalogue::Offer;
 use super::keys::RescueSpec;
-use super::rescue::{self, ThrowAwayKey};
+use super::rescue::{self, EphemeralKey};
 use crate::deadline::Deadline;
 use crate::error::{Error, Problems, Result};
 use crate::http::Method;
@@ -29,7 +28,7 @@ const RUN: &str = "talosimg/run";
 pub const EXPIRES: &str = "talosimg/expires";
 /// The resources that make up a builder, in the order in which to delete them. Each entry has the
 /// API's collection, and the kind that users see.
-pub const PARTS: [(&str, &str); 2] = [("servers", "server"), ("ssh_keys", "key")];
+pub const RESOURCE_KINDS: [(&str, &str); 2] = [("servers", "server"), ("ssh_keys", "key")];
 
 #[derive(Deserialize)]
 struct Server {
@@ -51,7 +50,7 @@ struct Address {
 
 pub struct Builder<'a> {
     api: &'a Api,
-    run: String,
+    run_id: String,
     labels: Labels,
     task: &'a Task,
 }
@@ -74,22 +73,23 @@ impl<'a> Builder<'a> {
         task: &'a Task,
         then: impl AsyncFnOnce(u64) -> Result<T>,
     ) -> Result<T> {
-        let run = format!("{:016x}", fastrand::u64(..));
+        let run_id = format!("{:016x}", fastrand::u64(..));
         let expires = (OffsetDateTime::now_utc() + EXPIRY).unix_timestamp().to_string();
-        let labels = [(ROLE, "builder"), (RUN, &run), (EXPIRES, &expires)]
+        let labels = [(ROLE, "builder"), (RUN, &run_id), (EXPIRES, &expires)]
             .map(|(key, value)| (key.into(), value.into()));
-        let builder = Self { api, labels: labels.into(), run, task };
+        let builder = Self { api, labels: labels.into(), run_id, task };
         let _pending_cleanup =
             PendingCleanup::new(format!("the Hetzner server and SSH key {}", builder.name()));
 
         // Give up 30 minutes before the expiry, so that no other run deletes a builder that is
         // still in use.
-        let work = async { then(builder.write(request).await?).await };
+        let work = async { then(builder.create_and_write(request).await?).await };
         let outcome =
             Deadline::minutes(EXPIRY.as_secs() / 60 - 30, "the builder").bound(work).await;
         task.step("deleting the builder");
-        let cleaned =
-            interrupt::clean_up(async || builder.remove(&PARTS).await).await.map_err(|error| {
+        let cleaned = interrupt::clean_up(async || builder.delete(&RESOURCE_KINDS).await)
+            .await
+            .map_err(|error| {
                 error
                     .context(format_args!(
                         "the server or key {} is left, and may be billed",
@@ -101,25 +101,27 @@ impl<'a> Builder<'a> {
                     )
             });
         match (outcome, cleaned) {
-            (Err(error), Err(leak)) => Err(error.and(leak)),
+            (Err(error), Err(cleanup_error)) => Err(error.and(cleanup_error)),
             (outcome, cleaned) => cleaned.and(outcome),
         }
     }
 
     fn name(&self) -> String {
-        format!("talosimg-builder-{}", self.run)
+        format!("talosimg-builder-{}", self.run_id)
     }
 
-    async fn own(&self, collection: &str) -> Result<Vec<Named>> {
-        self.api.list(collection, &[selector(&[(ROLE, "builder"), (RUN, &self.run)])]).await
+    async fn list_own(&self, collection: &str) -> Result<Vec<ResourceSummary>> {
+        self.api.list(collection, &[selector(&[(ROLE, "builder"), (RUN, &self.run_id)])]).await
     }
 
     /// Finds the resources by their labels and not by id, so that it also deletes one whose
     /// creation succeeded but whose reply was lost.
-    async fn remove(&self, parts: &[(&str, &str)]) -> Result<()> {
+    async fn delete(&self, kinds: &[(&str, &str)]) -> Result<()> {
         let mut problems = Problems::default();
-        for (collection, _) in parts {
-            for Named { id, .. } in problems.keep(self.own(collection).await).unwrap_or_default() {
+        for (collection, _) in kinds {
+            for ResourceSummary { id, .. } in
+                problems.keep(self.list_own(collection).await).unwrap_or_default()
+            {
                 problems.keep(self.api.delete(&format!("{collection}/{id}")).await);
             }
         }
@@ -133,38 +135,39 @@ impl<'a> Builder<'a> {
         mut body: serde_json::Value,
     ) -> Result<u64, ApiError> {
         (body["name"], body["labels"]) = (self.name().into(), json!(self.labels));
-        let find = async || Ok(self.own(collection).await?.first().map(|made| made.id));
+        let find =
+            async || Ok(self.list_own(collection).await?.first().map(|resource| resource.id));
         let (id, reply) = self.api.create((collection, key), &body, find).await?;
-        self.api.finish(&reply).await.map(|()| id)
+        self.api.wait_for(&reply).await.map(|()| id)
     }
 
     /// Returns the id of a server that is off and has the image on its disk.
-    async fn write(&self, request: BuildRequest<'_>) -> Result<u64> {
-        let key = ThrowAwayKey::generate()?;
+    async fn create_and_write(&self, request: BuildRequest<'_>) -> Result<u64> {
+        let key = EphemeralKey::generate()?;
         let key_id =
             self.create("ssh_keys", "ssh_key", json!({"public_key": key.public()?})).await?;
-        let server = self.order_server(&request).await?;
-        let address = self.when_off(server).await?.public_net.ipv4;
+        let server = self.create_server(&request).await?;
+        let address = self.wait_until_off(server).await?.public_net.ipv4;
         let address =
             address.ok_or_else(|| Error::failed("the builder has no public IPv4 address"))?;
 
         self.task.step("starting the rescue system");
-        let act = async |action: &str, body| {
+        let run_action = async |action: &str, body| {
             self.api
                 .change(Method::POST, &format!("servers/{server}/actions/{action}"), &body)
                 .await
         };
-        act("enable_rescue", json!({"type": "linux64", "ssh_keys": [key_id]})).await?;
-        act("poweron", json!({})).await?;
+        run_action("enable_rescue", json!({"type": "linux64", "ssh_keys": [key_id]})).await?;
+        run_action("poweron", json!({})).await?;
         let address = SocketAddr::new(address.ip, request.rescue.port);
         rescue::write_disk(address, &key, &request.rescue.disk, request.payload, self.task).await?;
-        act("poweroff", json!({})).await?;
-        self.when_off(server).await.map(|_| server)
+        run_action("poweroff", json!({})).await?;
+        self.wait_until_off(server).await.map(|_| server)
     }
 
     /// Tries the offers in order, until Hetzner has capacity for one.
-    async fn order_server(&self, request: &BuildRequest<'_>) -> Result<u64> {
-        let mut last = Error::failed("nothing was on offer");
+    async fn create_server(&self, request: &BuildRequest<'_>) -> Result<u64> {
+        let mut last_error = Error::failed("nothing was on offer");
         for Offer { server_type, location, disk, .. } in &request.offers {
             self.task.step(format_args!("creating a {server_type} builder in {location}"));
             // Without an SSH key, Hetzner would email the user a root password.
@@ -186,21 +189,21 @@ impl<'a> Builder<'a> {
                     }
                     return Ok(server);
                 }
-                Err(refusal) if refusal.is_no_capacity() => {
+                Err(error) if error.is_no_capacity() => {
                     // The server may exist, if Hetzner accepted the request and its action then
                     // failed.
-                    self.remove(&PARTS[..1]).await?;
-                    last = refusal.into();
+                    self.delete(&RESOURCE_KINDS[..1]).await?;
+                    last_error = error.into();
                 }
-                Err(refusal) => return Err(refusal.into()),
+                Err(error) => return Err(error.into()),
             }
         }
         let tried =
             format!("none of {} server types and locations could be had", request.offers.len());
-        Err(last.context(tried).hint("try again later"))
+        Err(last_error.context(tried).hint("try again later"))
     }
 
-    async fn when_off(&self, id: u64) -> Result<Server> {
+    async fn wait_until_off(&self, id: u64) -> Result<Server> {
         let mut stopped = deadline(10, "the builder to be off");
         loop {
             match self.api.get::<Server>(&format!("servers/{id}"), "server").await? {

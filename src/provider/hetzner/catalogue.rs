@@ -33,7 +33,7 @@ impl BalancerType {
     /// Whether Hetzner has stopped creating load balancers of this type.
     pub fn is_retired(&self) -> bool {
         let now = OffsetDateTime::now_utc();
-        self.deprecation.as_ref().is_some_and(|end| end.unavailable_after <= now)
+        self.deprecation.as_ref().is_some_and(|deprecation| deprecation.unavailable_after <= now)
     }
 }
 
@@ -45,7 +45,7 @@ pub struct Price {
 }
 
 /// The monthly price in that location, without tax.
-pub fn monthly(prices: &[Price], location: &str) -> Option<f64> {
+pub fn monthly_price(prices: &[Price], location: &str) -> Option<f64> {
     prices.iter().find(|price| price.location == location)?.price_monthly.net.parse().ok()
 }
 
@@ -91,20 +91,27 @@ pub fn offers(
 ) -> Vec<Offer> {
     let allows = |list: &[String], name: &String| list.is_empty() || list.contains(name);
     let mut offers = Vec::new();
-    for kind in types
-        .iter()
-        .filter(|kind| kind.architecture == architecture && allows(&limits.types, &kind.name))
-    {
-        for place in kind.locations.iter().filter(|place| allows(&limits.locations, &place.name)) {
-            if place.deprecation.as_ref().is_some_and(|end| end.unavailable_after <= now) {
+    for server_type in types.iter().filter(|server_type| {
+        server_type.architecture == architecture && allows(&limits.types, &server_type.name)
+    }) {
+        for location in server_type
+            .locations
+            .iter()
+            .filter(|location| allows(&limits.locations, &location.name))
+        {
+            if location
+                .deprecation
+                .as_ref()
+                .is_some_and(|deprecation| deprecation.unavailable_after <= now)
+            {
                 continue;
             }
-            let price = kind.prices.iter().find(|price| price.location == place.name);
+            let price = server_type.prices.iter().find(|price| price.location == location.name);
             offers.push(Offer {
-                server_type: kind.name.clone(),
-                location: place.name.clone(),
-                disk: kind.disk,
-                sold_out: place.available == Some(false),
+                server_type: server_type.name.clone(),
+                location: location.name.clone(),
+                disk: server_type.disk,
+                sold_out: location.available == Some(false),
                 price: price
                     .and_then(|price| price.price_hourly.net.parse().ok())
                     .unwrap_or(f64::MAX),
@@ -123,14 +130,17 @@ pub fn offers(
 impl ServerType {
     pub fn is_available(&self, location: &str) -> bool {
         let now = OffsetDateTime::now_utc();
-        let place = self.locations.iter().find(|place| place.name == location);
-        place.is_some_and(|place| {
-            place.available != Some(false)
-                && place.deprecation.as_ref().is_none_or(|end| end.unavailable_after > now)
+        let availability = self.locations.iter().find(|entry| entry.name == location);
+        availability.is_some_and(|availability| {
+            availability.available != Some(false)
+                && availability
+                    .deprecation
+                    .as_ref()
+                    .is_none_or(|deprecation| deprecation.unavailable_after > now)
         })
     }
 
     pub fn location_names(&self) -> impl Iterator<Item = &str> {
-        self.locations.iter().map(|place| place.name.as_str())
+        self.locations.iter().map(|location| location.name.as_str())
     }
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::keys::HetznerSpec;
 use crate::error::{Error, Result};
+use crate::provider::common::token::for_cluster;
 use crate::secret::{Secret, env};
 use crate::{suggest, yaml};
 
@@ -40,29 +41,26 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
         (None, Some(_), _) => return Err(missing()),
         _ => {}
     }
-    let usual =
+    let default_path =
         || Some(std::env::home_dir()?.join(".config/hcloud/cli.toml")).filter(|path| path.exists());
-    let path = env("HCLOUD_CONFIG").map(PathBuf::from).or_else(usual).ok_or_else(missing)?;
+    let path = env("HCLOUD_CONFIG").map(PathBuf::from).or_else(default_path).ok_or_else(missing)?;
     // Drop the parser's error, because it quotes the faulty line, which may hold a token.
     let config: CliConfig = toml::from_str(&yaml::read_text(&path)?)
         .map_err(|_| Error::input(format!("{} is not a valid hcloud config", path.display())))?;
-    let desired =
+    let context_name =
         (spec.context.clone().or_else(|| env("HCLOUD_CONTEXT")).or(config.active_context))
             .filter(|name| !name.is_empty())
             .ok_or_else(missing)?;
-    let found = config.contexts.iter().find(|context| context.name == desired);
-    found.map(|context| context.token.clone()).ok_or_else(|| {
-        Error::input(format!("{} has no context `{desired}`", path.display()))
-            .hint(suggest::choice(&desired, config.contexts.iter().map(|context| &context.name)))
+    let context = config.contexts.iter().find(|context| context.name == context_name);
+    context.map(|context| context.token.clone()).ok_or_else(|| {
+        Error::input(format!("{} has no context `{context_name}`", path.display())).hint(
+            suggest::choice(&context_name, config.contexts.iter().map(|context| &context.name)),
+        )
     })
 }
 
 /// Returns the token for `consumer`, which runs inside the cluster. `variable` is the value of the
 /// consumer's `tokenEnv` key.
-pub fn cluster_token(spec: &HetznerSpec, variable: Option<&str>, user: &str) -> Result<Secret> {
-    crate::provider::common::token::for_cluster(
-        variable.unwrap_or("TALOSIMG_HCLOUD_CLUSTER_TOKEN"),
-        token(spec).ok(),
-        user,
-    )
+pub fn cluster_token(spec: &HetznerSpec, variable: Option<&str>, consumer: &str) -> Result<Secret> {
+    for_cluster(variable.unwrap_or("TALOSIMG_HCLOUD_CLUSTER_TOKEN"), token(spec).ok(), consumer)
 }

@@ -107,6 +107,6 @@ impl MachineProvider for HetznerSpec {
     }
 
     async fn observe(&self, owner: &Owner, _: &[NodeName]) -> Result<Box<dyn Inventory>> {
-        Ok(Box::new(Account::new(self)?.servers(owner).await?))
+        Ok(Box::new(Account::new(self)?.inventory(owner).await?))
     }
 }

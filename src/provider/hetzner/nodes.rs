@@ -24,8 +24,8 @@ const DEFAULT_NODES: Subnet = Subnet::ipv4([10, 0, 1, 0], 24);
 pub const ENDPOINT_OUTPUT: &str = "endpoint";
 
 /// The range of the private network: the project's `network.range`, or else the default.
-pub fn range(written: Option<Subnet>) -> IpNet {
-    written.unwrap_or(DEFAULT_RANGE).0
+pub fn range(configured: Option<Subnet>) -> IpNet {
+    configured.unwrap_or(DEFAULT_RANGE).0
 }
 
 fn network(spec: &NetworkSpec) -> PrivateNetwork {
@@ -43,12 +43,12 @@ fn upper_half(nodes: Subnet) -> Option<AddressRange> {
 }
 
 /// The private address of the load balancer or of the alias IP.
-fn shared_address(ClusterSpec { endpoint, network: spec, .. }: &ClusterSpec) -> Option<IpAddr> {
-    let chosen = network(spec)
+fn private_endpoint(ClusterSpec { endpoint, network: spec, .. }: &ClusterSpec) -> Option<IpAddr> {
+    let default = network(spec)
         .assignable
         .filter(|_| endpoint.created_kinds() > 0)
         .map(|range| range.0.into());
-    endpoint.alias_ip.as_ref().and_then(|alias| alias.ip).or(chosen)
+    endpoint.alias_ip.as_ref().and_then(|alias| alias.ip).or(default)
 }
 
 impl NodeProvider for HetznerSpec {
@@ -99,7 +99,7 @@ impl NodeProvider for HetznerSpec {
             None => PublicAddress::Pending,
         };
         let hint = "add `endpoint: {loadBalancer: {}}`, or `floatingIp` or `aliasIp`";
-        Some(Endpoint { private: shared_address(spec), public, hint })
+        Some(Endpoint { private: private_endpoint(spec), public, hint })
     }
 
     /// A cluster with a floating IP has an alias IP too, because the firewall keeps the nodes from
@@ -112,11 +112,11 @@ impl NodeProvider for HetznerSpec {
     ) -> Result<Option<Vec<DhcpLink>>> {
         let floating = spec.floating_ip.as_ref().map(|floating| &floating.token_env);
         let variable = floating.or(spec.alias_ip.as_ref().map(|alias| &alias.token_env));
-        let user =
+        let consumer =
             "the endpoint, which Talos moves with an API token in the control planes' configs,";
         let token = variable
             .filter(|_| role == Role::ControlPlane)
-            .map(|variable| config::cluster_token(self, variable.as_deref(), user));
+            .map(|variable| config::cluster_token(self, variable.as_deref(), consumer));
         let token = token.transpose()?;
         let link = |name: &str, ip: Option<IpAddr>| DhcpLink {
             name: name.into(),
@@ -131,7 +131,10 @@ impl NodeProvider for HetznerSpec {
 
     fn check_cluster(&self, spec: &ClusterSpec, has_other_targets: bool) -> Vec<KeyProblem> {
         let (range, nodes) = (range(spec.network.range), network(&spec.network).nodes.0);
-        let is_private = matches!(range, IpNet::V4(range) if range.addr().is_private() && range.prefix_len() <= 24);
+        let is_valid_range = match range {
+            IpNet::V4(range) => range.addr().is_private() && range.prefix_len() <= 24,
+            IpNet::V6(_) => false,
+        };
         KeyProblem::those_that_apply(&[
             (
                 spec.endpoint.vip.is_some(),
@@ -152,7 +155,7 @@ impl NodeProvider for HetznerSpec {
                 "remove `gateway`",
             ),
             (
-                !is_private,
+                !is_valid_range,
                 "network",
                 "`range` is not a private IPv4 range of /24 or more",
                 "the default is 10.0.0.0/16",
@@ -164,7 +167,7 @@ impl NodeProvider for HetznerSpec {
                 "widen `range`, whose default is 10.0.0.0/16",
             ),
             (
-                shared_address(spec).is_some_and(|ip| !nodes.contains(&ip)),
+                private_endpoint(spec).is_some_and(|ip| !nodes.contains(&ip)),
                 "endpoint",
                 "the alias IP is outside `network.nodes`",
                 "leave `ip` out to have one chosen",

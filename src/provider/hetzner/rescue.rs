@@ -17,14 +17,14 @@ use crate::interrupt;
 use crate::progress::Task;
 
 const SCRIPT: &str = include_str!("write-image.sh");
-const ATTEMPT_DEADLINE: Duration = Duration::from_secs(15);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
 /// How many bytes to keep from the end of the script's stdout, and of its stderr.
-const OUTPUT_KEPT: usize = 2000;
+const MAX_OUTPUT_BYTES: usize = 2000;
 
 /// An SSH key that is generated for one use. Its private half never leaves memory.
-pub struct ThrowAwayKey(Arc<PrivateKey>);
+pub struct EphemeralKey(Arc<PrivateKey>);
 
-impl ThrowAwayKey {
+impl EphemeralKey {
     pub fn generate() -> Result<Self> {
         Ok(Self(Arc::new(Ed25519Keypair::from_seed(&crate::secret::random()?).into())))
     }
@@ -51,7 +51,7 @@ type Session = client::Handle<AnyHostKey>;
 /// Writes the image to `disk`. It succeeds only if the disk then reads back equal to the image.
 pub async fn write_disk(
     address: SocketAddr,
-    key: &ThrowAwayKey,
+    key: &EphemeralKey,
     disk: &str,
     payload: &Payload,
     task: &Task,
@@ -63,12 +63,12 @@ pub async fn write_disk(
         run(&session, &command, payload, task).await
     };
     let both = async { tokio::try_join!(write, payload.hash("sha256")) };
-    let (printed, expected) = interrupt::abortable(both).await??;
+    let (output, expected) = interrupt::abortable(both).await??;
     // The hash is on the last line, because a login script may print a banner first.
-    let found = printed.lines().last().and_then(|line| line.split(' ').next()).unwrap_or_default();
-    if found != expected {
+    let actual = output.lines().last().and_then(|line| line.split(' ').next()).unwrap_or_default();
+    if actual != expected {
         return Err(Error::failed(format!(
-            "{disk} reads back as sha256 {found:?}, not {expected}"
+            "{disk} reads back as sha256 {actual:?}, not {expected}"
         ))
         .hint("no snapshot was taken; run the command again"));
     }
@@ -80,7 +80,7 @@ fn command(disk: &str, bytes: u64) -> String {
     format!("bash -c {} hetzner-write {} {bytes}", quoted(SCRIPT), quoted(disk))
 }
 
-async fn log_in(address: SocketAddr, key: &ThrowAwayKey) -> Result<Session> {
+async fn log_in(address: SocketAddr, key: &EphemeralKey) -> Result<Session> {
     // The script prints nothing while it reads the disk back. Keepalives tell that silence from a
     // dead connection.
     let config = Arc::new(client::Config {
@@ -98,7 +98,7 @@ async fn log_in(address: SocketAddr, key: &ThrowAwayKey) -> Result<Session> {
     let mut booted =
         Deadline::minutes(5, format_args!("SSH at {address}")).first_pause(Duration::from_secs(1));
     loop {
-        let cause = match tokio::time::timeout(ATTEMPT_DEADLINE, attempt()).await {
+        let cause = match tokio::time::timeout(LOGIN_TIMEOUT, attempt()).await {
             Ok(Ok(session)) => return Ok(session),
             Ok(Err(cause)) => cause.to_string(),
             Err(_) => "no answer".into(),
@@ -139,7 +139,7 @@ async fn run(session: &Session, command: &str, payload: &Payload, task: &Task) -
         let (mut stdout, mut stderr, mut status) = (Vec::new(), Vec::new(), None);
         let keep = |kept: &mut Vec<u8>, data: &[u8]| {
             kept.extend_from_slice(data);
-            kept.drain(..kept.len().saturating_sub(OUTPUT_KEPT));
+            kept.drain(..kept.len().saturating_sub(MAX_OUTPUT_BYTES));
         };
         while let Some(message) = from_server.wait().await {
             match message {
@@ -150,12 +150,12 @@ async fn run(session: &Session, command: &str, payload: &Payload, task: &Task) -
                 _ => {}
             }
         }
-        let said = String::from_utf8_lossy(&stderr).replace(char::is_control, " ");
+        let message = String::from_utf8_lossy(&stderr).replace(char::is_control, " ");
         match status {
             Some(0) => Ok(String::from_utf8_lossy(&stdout).into_owned()),
             Some(code) => Err(Error::failed(format!(
                 "writing the disk failed (exit {code}): {}",
-                said.trim()
+                message.trim()
             ))),
             None => Err(Error::failed("the SSH connection broke while the disk was being written")),
         }

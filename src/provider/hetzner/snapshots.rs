@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use super::account::selector;
-use super::account::{Account, LOCATION, PREFIX, ROLE};
+use super::account::{Account, LOCATION, PREFIX, ROLE, selector};
 use super::api::deadline;
 use super::builder::{BuildRequest, Builder};
 use super::catalogue::{self, ServerType};
@@ -49,7 +48,7 @@ struct Protection {
 
 impl Image {
     /// Returns None if the image's labels do not hold an image id.
-    fn into_stored(self) -> Option<PublishedImage> {
+    fn into_published(self) -> Option<PublishedImage> {
         Some(PublishedImage {
             id: self.id.to_string(),
             name: self.description,
@@ -71,11 +70,12 @@ impl Account {
     /// Returns our ready snapshots, oldest first. Each comes with the disk size that it needs, in
     /// GB.
     pub(super) async fn ready_snapshots(&self) -> Result<Vec<(PublishedImage, f64)>> {
-        let sized = |image: Image| {
+        let with_disk_size = |image: Image| {
             let disk = image.disk_size;
-            Some((image.into_stored()?, disk))
+            Some((image.into_published()?, disk))
         };
-        let mut ready: Vec<_> = self.snapshots().await?.into_iter().filter_map(sized).collect();
+        let mut ready: Vec<_> =
+            self.snapshots().await?.into_iter().filter_map(with_disk_size).collect();
         ready.retain(|(snapshot, _)| snapshot.state == State::Ready);
         ready.sort_by_key(|(snapshot, _)| snapshot.created);
         Ok(ready)
@@ -83,7 +83,7 @@ impl Account {
 
     /// Finds a snapshot of this image that is available or still being taken, whichever run started
     /// it.
-    async fn existing(&self, identity: &ImageId) -> Result<Option<u64>> {
+    async fn find_snapshot(&self, identity: &ImageId) -> Result<Option<u64>> {
         let is_usable = |image: &Image| {
             matches!(image.status.as_str(), "available" | "creating")
                 && ImageId::from_labels(&image.labels, PREFIX).as_ref() == Some(identity)
@@ -91,14 +91,14 @@ impl Account {
         Ok(self.snapshots().await?.into_iter().find(is_usable).map(|image| image.id))
     }
 
-    async fn when_available(&self, id: u64) -> Result<PublishedImage> {
+    async fn wait_until_available(&self, id: u64) -> Result<PublishedImage> {
         let mut done = deadline(45, format_args!("snapshot {id}"));
         loop {
             match self.api.get::<Image>(&format!("images/{id}"), "image").await? {
                 Some(image) if image.status == "creating" => done.pause().await?,
                 image => {
                     let ready = image
-                        .and_then(Image::into_stored)
+                        .and_then(Image::into_published)
                         .filter(|image| image.state == State::Ready);
                     return ready.ok_or_else(|| {
                         Error::failed(format!("Hetzner could not finish snapshot {id}"))
@@ -116,8 +116,8 @@ impl Account {
     ) -> Result<PublishedImage> {
         task.step("taking the snapshot");
         // Another run may have started a snapshot of the same image while we wrote the disk.
-        if let Some(id) = self.existing(identity).await? {
-            return self.when_available(id).await;
+        if let Some(id) = self.find_snapshot(identity).await? {
+            return self.wait_until_available(id).await;
         }
         let mut labels = identity.labels(PREFIX);
         labels.insert(ROLE.into(), "image".into());
@@ -125,16 +125,16 @@ impl Account {
         let path = format!("servers/{server}/actions/create_image");
         let (id, reply) = self
             .api
-            .create((&path, "image"), &body, async || self.existing(identity).await)
+            .create((&path, "image"), &body, async || self.find_snapshot(identity).await)
             .await?;
-        let taken = match self.api.finish(&reply).await {
-            Ok(()) => self.when_available(id).await,
-            Err(refusal) => Err(refusal.into()),
+        let result = match self.api.wait_for(&reply).await {
+            Ok(()) => self.wait_until_available(id).await,
+            Err(error) => Err(error.into()),
         };
-        if taken.is_err() {
+        if result.is_err() {
             interrupt::clean_up(async || self.discard_if_broken(id).await).await.ok();
         }
-        taken
+        result
     }
 
     /// Deletes the snapshot if Hetzner reports it as unavailable. A snapshot that is still being
@@ -148,7 +148,11 @@ impl Account {
     }
 
     /// Chooses the builder's possible server types and locations, and its system image.
-    async fn request<'a>(&'a self, arch: Arch, payload: &'a Payload) -> Result<BuildRequest<'a>> {
+    async fn build_request<'a>(
+        &'a self,
+        arch: Arch,
+        payload: &'a Payload,
+    ) -> Result<BuildRequest<'a>> {
         let architecture = if arch == Arch::Arm64 { "arm" } else { "x86" };
         let types = self.api.list("server_types", &[]).await?;
         let mut offers =
@@ -185,7 +189,7 @@ impl ImageStore for Account {
     }
 
     async fn list(&self) -> Result<Vec<PublishedImage>> {
-        Ok(self.snapshots().await?.into_iter().filter_map(Image::into_stored).collect())
+        Ok(self.snapshots().await?.into_iter().filter_map(Image::into_published).collect())
     }
 
     async fn check(&self, operation: Operation) -> Result<()> {
@@ -195,12 +199,13 @@ impl ImageStore for Account {
             return Ok(());
         }
         let types: Vec<ServerType> = self.api.list("server_types", &[]).await?;
-        let names: BTreeSet<&str> = types.iter().map(|kind| kind.name.as_str()).collect();
-        let places: BTreeSet<&str> = types.iter().flat_map(ServerType::location_names).collect();
+        let names: BTreeSet<&str> =
+            types.iter().map(|server_type| server_type.name.as_str()).collect();
+        let locations: BTreeSet<&str> = types.iter().flat_map(ServerType::location_names).collect();
         let lists =
-            [("server type", &limits.types, &names), ("location", &limits.locations, &places)];
-        let unknown = lists.into_iter().flat_map(|(what, typed, known)| {
-            typed.iter().filter(|name| !known.contains(name.as_str())).map(move |name| {
+            [("server type", &limits.types, &names), ("location", &limits.locations, &locations)];
+        let unknown = lists.into_iter().flat_map(|(what, configured, known)| {
+            configured.iter().filter(|name| !known.contains(name.as_str())).map(move |name| {
                 Err::<(), _>(
                     Error::input(format!("Hetzner has no {what} `{name}`"))
                         .hint(suggest::choice(name, known)),
@@ -217,11 +222,11 @@ impl ImageStore for Account {
         task: &Task,
     ) -> Result<PublishedImage> {
         let identity = &desired.identity;
-        if let Some(id) = self.existing(identity).await? {
+        if let Some(id) = self.find_snapshot(identity).await? {
             task.step("waiting for the snapshot that another run started");
-            return self.when_available(id).await;
+            return self.wait_until_available(id).await;
         }
-        let request = self.request(identity.arch, payload).await?;
+        let request = self.build_request(identity.arch, payload).await?;
         let snapshot = async |server| self.take_snapshot(server, identity, task).await;
         Builder::with_written_disk(&self.api, request, task, snapshot).await
     }

@@ -2,10 +2,9 @@
 
 use time::OffsetDateTime;
 
-use super::account::selector;
-use super::account::{Named, ROLE};
+use super::account::{ROLE, ResourceSummary, selector};
 use super::api::Api;
-use super::builder::{EXPIRES, PARTS};
+use super::builder::{EXPIRES, RESOURCE_KINDS};
 use crate::error::Result;
 use crate::progress;
 use crate::provider::Labels;
@@ -28,8 +27,8 @@ pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
 pub async fn expired(api: &Api) -> Result<Vec<TemporaryResource>> {
     let now = OffsetDateTime::now_utc().unix_timestamp();
     let mut expired = Vec::new();
-    for (collection, kind) in PARTS {
-        for Named { id, name, labels } in
+    for (collection, kind) in RESOURCE_KINDS {
+        for ResourceSummary { id, name, labels } in
             api.list(collection, &[selector(&[(ROLE, "builder")])]).await?
         {
             if labels.get(EXPIRES).and_then(|at| at.parse().ok()).is_some_and(|at: i64| at < now) {
@@ -43,7 +42,7 @@ pub async fn expired(api: &Api) -> Result<Vec<TemporaryResource>> {
 }
 
 pub async fn delete(api: &Api, resource: &TemporaryResource) -> Result<()> {
-    let part = PARTS.iter().find(|(_, kind)| *kind == resource.kind);
-    let (collection, _) = part.ok_or_else(|| resource.not_found())?;
+    let entry = RESOURCE_KINDS.iter().find(|(_, kind)| *kind == resource.kind);
+    let (collection, _) = entry.ok_or_else(|| resource.not_found())?;
     api.delete(&format!("{collection}/{}", resource.id)).await
 }

@@ -25,17 +25,17 @@ const MTU: u32 = 1450;
 pub fn values(spec: &HetznerSpec, preset: &str, context: &AddonContext) -> Result<AddonValues> {
     let token = || config::cluster_token(spec, context.token_env, preset);
     Ok(match preset {
-        "cilium" => AddonValues::without_secret(cilium(context)),
-        "local-path" if is_own_class_default(context) => {
+        "cilium" => AddonValues::without_secret(cilium_values(context)),
+        "local-path" if is_hcloud_class_default(context) => {
             AddonValues::without_secret(json!({"storageClass": {"defaultClass": false}}))
         }
         "hcloud-ccm" => {
             let secret =
                 [("token", token()?), ("network", Secret::new(context.spec.name.to_string()))];
-            AddonValues { values: controller(spec, context)?, secret: secret.into() }
+            AddonValues { values: controller_values(spec, context)?, secret: secret.into() }
         }
         "hcloud-csi" => {
-            AddonValues { values: storage(context), secret: [("token", token()?)].into() }
+            AddonValues { values: csi_values(context), secret: [("token", token()?)].into() }
         }
         _ => AddonValues::none(),
     })
@@ -53,7 +53,7 @@ fn routes_pods(context: &AddonContext) -> bool {
         && context.project_pods.iter().chain(context.pods).all(|pods| range.contains(&pods.0))
 }
 
-fn cilium(context: &AddonContext) -> Json {
+fn cilium_values(context: &AddonContext) -> Json {
     let mut values = json!({"MTU": MTU});
     if routes_pods(context) {
         values["routingMode"] = "native".into();
@@ -62,7 +62,7 @@ fn cilium(context: &AddonContext) -> Json {
     values
 }
 
-fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
+fn controller_values(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
     let ipv4_pods = context.pods.iter().find(|pods| pods.0.addr().is_ipv4());
     let has_ipv6_pods = context.pods.iter().any(|pods| pods.0.addr().is_ipv6());
     if has_ipv6_pods && !spec.ipv6 {
@@ -93,12 +93,14 @@ fn controller(spec: &HetznerSpec, context: &AddonContext) -> Result<Json> {
     Ok(values)
 }
 
-fn storage(context: &AddonContext) -> Json {
+fn csi_values(context: &AddonContext) -> Json {
     match is_local_class_chosen(context) {
         // Helm does not merge lists, so this repeats the chart's whole class to change one field.
-        true => {
-            json!({"storageClasses": [{"name": "hcloud-volumes", "defaultStorageClass": false, "reclaimPolicy": "Delete"}]})
-        }
+        true => json!({"storageClasses": [{
+            "name": "hcloud-volumes",
+            "defaultStorageClass": false,
+            "reclaimPolicy": "Delete",
+        }]}),
         false => json!({}),
     }
 }
@@ -106,7 +108,7 @@ fn storage(context: &AddonContext) -> Json {
 /// Whether hcloud-csi has the default storage class. Both it and local-path would make their class
 /// the default. Hetzner's volumes outlive a node, so hcloud-csi wins unless the project's values
 /// say otherwise.
-fn is_own_class_default(context: &AddonContext) -> bool {
+fn is_hcloud_class_default(context: &AddonContext) -> bool {
     match context.own_value("hcloud-csi", &["storageClasses"]) {
         Some(classes) => {
             classes.items().iter().any(|class| is_true(class.get("defaultStorageClass")))

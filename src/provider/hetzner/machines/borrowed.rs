@@ -5,22 +5,22 @@
 //! and never changes them. The first cluster, the lender, does not delete them while they are
 //! borrowed.
 
-use super::Servers;
+use super::ProjectInventory;
 use super::resources::{Firewall, Resource, Server};
 
-impl Servers {
+impl ProjectInventory {
     /// The servers of other clusters that have our secrets, each with the name of its cluster.
     pub(super) fn servers_sharing_secrets(
         &self,
     ) -> impl Iterator<Item = (&str, &Resource<Server>)> {
-        let others = self.servers.iter().filter(|server| !server.is_of(&self.owner));
+        let others = self.servers.iter().filter(|server| !server.belongs_to(&self.owner));
         others.filter_map(|server| Some((server.cluster_with_id(&self.owner.id)?, server)))
     }
 
     /// Returns the lender's resource among `all`. The lender is the other cluster whose network our
     /// servers are in.
     pub(super) fn borrowed<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
-        let mut others = self.networks.iter().filter(|network| !network.is_of(&self.owner));
+        let mut others = self.networks.iter().filter(|network| !network.belongs_to(&self.owner));
         let network =
             others.find(|network| self.ours(&self.servers).any(|server| server.is_in(network)))?;
         let lender = network.cluster_with_id(&self.owner.id)?;
@@ -29,8 +29,11 @@ impl Servers {
 
     /// Returns our own resource, or else a borrowed one. Use it only for a kind that a cluster has
     /// at most one of.
-    pub(super) fn in_use<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
-        self.sole(all).or_else(|| self.borrowed(all))
+    pub(super) fn ours_or_borrowed<'a, T>(
+        &self,
+        all: &'a [Resource<T>],
+    ) -> Option<&'a Resource<T>> {
+        self.our_one(all).or_else(|| self.borrowed(all))
     }
 
     /// The firewall that the cluster uses. A borrowed one counts only while it has the right rules
@@ -40,8 +43,9 @@ impl Servers {
             self.rules.as_ref().is_ok_and(|rules| firewall.details.has_exactly(rules))
         };
         let borrowed = || self.borrowed(&self.firewalls).filter(has_our_rules);
-        self.sole(&self.firewalls)
-            .or_else(|| borrowed().filter(|firewall| self.outside(Some(firewall)).is_empty()))
+        self.our_one(&self.firewalls).or_else(|| {
+            borrowed().filter(|firewall| self.servers_outside(Some(firewall)).is_empty())
+        })
     }
 
     /// A note for the plan, if `allowFrom` or `rules` has changed and both clusters are behind one
@@ -59,7 +63,7 @@ impl Servers {
                 theirs.name
             ));
         }
-        let ours = self.sole(&self.firewalls).filter(differs)?;
+        let ours = self.our_one(&self.firewalls).filter(differs)?;
         let (other, _) =
             self.servers_sharing_secrets().find(|(_, server)| server.is_behind(ours))?;
         Some(format!(
@@ -70,7 +74,7 @@ impl Servers {
 
     /// The name of another cluster that has servers in our network.
     pub(super) fn borrower(&self) -> Option<&str> {
-        let network = self.sole(&self.networks)?;
+        let network = self.our_one(&self.networks)?;
         let mut others = self.servers_sharing_secrets();
         others.find(|(_, server)| server.is_in(network)).map(|(cluster, _)| cluster)
     }

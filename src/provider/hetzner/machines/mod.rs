@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use self::resources::{
-    Balancer, Bare, CLUSTER_NAME, Firewall, FloatingIp, Group, Location, NODE, Network, Resource,
-    Rule, Server,
+    Balancer, CLUSTER_NAME, Firewall, FloatingIp, Location, NODE, Network, NoDetails,
+    PlacementGroup, Resource, Rule, Server,
 };
 use super::account::Account;
 use super::catalogue::{BalancerType, ServerType};
@@ -27,16 +27,16 @@ use crate::provider::{DesiredTarget, Inventory, Machine, Owner, TargetPlan};
 
 /// What a Hetzner project held when it was observed. The lists include resources that are not this
 /// cluster's, because their names or addresses can conflict with ours.
-pub struct Servers {
+pub struct ProjectInventory {
     account: Account,
     owner: Owner,
     servers: Vec<Resource<Server>>,
     networks: Vec<Resource<Network>>,
     firewalls: Vec<Resource<Firewall>>,
-    groups: Vec<Resource<Group>>,
+    groups: Vec<Resource<PlacementGroup>>,
     balancers: Vec<Resource<Balancer>>,
     floating_ips: Vec<Resource<FloatingIp>>,
-    keys: Vec<Resource<Bare>>,
+    keys: Vec<Resource<NoDetails>>,
     types: Vec<ServerType>,
     balancer_types: Vec<BalancerType>,
     locations: Vec<Location>,
@@ -47,7 +47,7 @@ pub struct Servers {
 }
 
 impl Account {
-    pub async fn servers(&self, owner: &Owner) -> Result<Servers> {
+    pub async fn inventory(&self, owner: &Owner) -> Result<ProjectInventory> {
         let api = &self.api;
         let (servers, networks, firewalls, groups, balancers, floating_ips, keys) = tokio::try_join!(
             api.list("servers", &[]),
@@ -64,7 +64,7 @@ impl Account {
             api.list("locations", &[]),
             api.get("pricing", "pricing"),
         )?;
-        let found = Servers {
+        let inventory = ProjectInventory {
             account: self.clone(),
             owner: owner.clone(),
             pricing: pricing.unwrap_or_default(),
@@ -81,20 +81,20 @@ impl Account {
             balancer_types,
             locations,
         };
-        found.servers.iter().for_each(|server| warn_if_builder(&server.name, &server.labels));
-        found.keys.iter().for_each(|key| warn_if_builder(&key.name, &key.labels));
-        Ok(found)
+        inventory.servers.iter().for_each(|server| warn_if_builder(&server.name, &server.labels));
+        inventory.keys.iter().for_each(|key| warn_if_builder(&key.name, &key.labels));
+        Ok(inventory)
     }
 }
 
-impl Servers {
+impl ProjectInventory {
     /// The resources that carry this cluster's labels.
     fn ours<'a, T>(&self, all: &'a [Resource<T>]) -> impl Iterator<Item = &'a Resource<T>> {
-        all.iter().filter(|resource| resource.is_of(&self.owner))
+        all.iter().filter(|resource| resource.belongs_to(&self.owner))
     }
 
     /// This cluster's resource of a kind that a cluster has at most one of, such as the network.
-    fn sole<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
+    fn our_one<'a, T>(&self, all: &'a [Resource<T>]) -> Option<&'a Resource<T>> {
         self.ours(all).next()
     }
 
@@ -103,23 +103,26 @@ impl Servers {
     }
 
     fn public_endpoint(&self) -> Option<String> {
-        let floating = self.in_use(&self.floating_ips).map(|floating| floating.details.ip.clone());
-        let balanced =
-            self.in_use(&self.balancers).and_then(|balancer| balancer.details.public_net.address());
-        floating.or(balanced.map(|ip| ip.to_string()))
+        let floating_ip = self
+            .ours_or_borrowed(&self.floating_ips)
+            .map(|floating_ip| floating_ip.details.ip.clone());
+        let balancer_ip = self
+            .ours_or_borrowed(&self.balancers)
+            .and_then(|balancer| balancer.details.public_net.address());
+        floating_ip.or(balancer_ip.map(|ip| ip.to_string()))
     }
 
     fn server(&self, node: &NodeName) -> Option<&Resource<Server>> {
         self.ours(&self.servers)
-            .find(|server| server.labels.get(NODE).is_some_and(|own| own == node.as_ref()))
+            .find(|server| server.labels.get(NODE).is_some_and(|label| label == node.as_ref()))
     }
 }
 
 #[async_trait(?Send)]
-impl Inventory for Servers {
+impl Inventory for ProjectInventory {
     fn state(&self) -> TargetState {
         let is_name_conflict = |server: &&Resource<Server>| {
-            !server.is_of(&self.owner)
+            !server.belongs_to(&self.owner)
                 && server
                     .labels
                     .get(CLUSTER_NAME)
@@ -130,7 +133,11 @@ impl Inventory for Servers {
             .filter_map(|(cluster, server)| Some((cluster.into(), server.machine()?)));
         TargetState {
             machines: self.ours(&self.servers).filter_map(Resource::machine).collect(),
-            shared: self.parts().into_iter().map(|part| (part.kind, part.name.into())).collect(),
+            shared: self
+                .shared_resources()
+                .into_iter()
+                .map(|resource| (resource.kind, resource.name.into()))
+                .collect(),
             outputs: self
                 .public_endpoint()
                 .map(|ip| (ENDPOINT_OUTPUT.into(), ip))
@@ -143,30 +150,30 @@ impl Inventory for Servers {
         }
     }
 
-    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
+    fn plan(&self, desired: &DesiredTarget) -> Result<TargetPlan> {
         let notes =
             self.firewall_note().map(|note| (Subject::Cluster(self.owner.name.clone()), note));
         Ok(TargetPlan {
-            changes: self.jobs(&self.decode(order)?)?,
+            changes: self.changes(&self.decode(desired)?)?,
             notes: notes.into_iter().collect(),
         })
     }
 
     /// Hetzner's API reports neither a token's permissions nor a project's quotas, so this cannot
     /// check them.
-    async fn check(&self, order: &DesiredTarget) -> Result<()> {
-        let order = &self.decode(order)?;
-        self.jobs(order)?;
-        self.check_snapshots(order).await
+    async fn check(&self, desired: &DesiredTarget) -> Result<()> {
+        let desired = &self.decode(desired)?;
+        self.changes(desired)?;
+        self.check_snapshots(desired).await
     }
 
-    async fn apply(&self, order: &DesiredTarget) -> Result<()> {
-        if order.machines.is_empty() {
+    async fn apply(&self, desired: &DesiredTarget) -> Result<()> {
+        if desired.machines.is_empty() {
             return Ok(());
         }
-        let order = &self.decode(order)?;
-        let shared = self.apply_shared(order).await?;
-        self.apply_servers(order, &shared).await
+        let desired = &self.decode(desired)?;
+        let shared = self.apply_shared(desired).await?;
+        self.apply_servers(desired, &shared).await
     }
 
     async fn restart(&self, _: &DesiredTarget, node: &NodeName) -> Result<()> {
@@ -182,8 +189,11 @@ impl Inventory for Servers {
     }
 
     fn check_destroy_shared(&self) -> Result<()> {
-        let protected = self.parts().into_iter().filter(|part| part.is_protected);
-        refuse_protected(protected.map(|part| format!("the {} {}", part.kind, part.name)))
+        let protected =
+            self.shared_resources().into_iter().filter(|resource| resource.is_protected);
+        refuse_protected(
+            protected.map(|resource| format!("the {} {}", resource.kind, resource.name)),
+        )
     }
 
     async fn destroy(&self, machines: &[Machine]) -> Result<()> {
@@ -197,7 +207,7 @@ impl Inventory for Servers {
 }
 
 fn refuse_protected(names: impl Iterator<Item = String>) -> Result<()> {
-    let refuse =
+    let error_for =
         |name| Error::input(format!("{name} is protected")).hint("lift that in Hetzner's console");
-    error::all(names.map(|name| Err::<(), _>(refuse(name)))).map(drop)
+    error::all(names.map(|name| Err::<(), _>(error_for(name)))).map(drop)
 }

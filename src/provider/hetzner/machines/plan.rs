@@ -5,60 +5,64 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Servers;
-use super::resources::{Firewall, Group, IP, POOL, Resource, Server};
+use super::ProjectInventory;
+use super::resources::{Firewall, IP, POOL, PlacementGroup, Resource, Server};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::{Arch, Name, is_word};
 use crate::project::{BalancerSpec, Role};
 use crate::provider::hetzner::account::ROLE;
-use crate::provider::hetzner::catalogue::{BalancerType, ServerType, monthly};
+use crate::provider::hetzner::catalogue::{BalancerType, ServerType, monthly_price};
 use crate::provider::hetzner::keys::ServerSpec;
 use crate::provider::hetzner::nodes;
 use crate::provider::{DesiredMachine, DesiredTarget, ImageId, ResourceAction, ResourceChange};
 use crate::suggest;
 
 /// The most servers that Hetzner allows in a placement group.
-const GROUP_SIZE: usize = 10;
+const MAX_GROUP_SIZE: usize = 10;
 /// The most servers and load balancers that Hetzner allows in a network.
-const NETWORK_SIZE: usize = 100;
+const MAX_NETWORK_SIZE: usize = 100;
 
-fn fixed(what: impl std::fmt::Display) -> Error {
+fn immutable_error(what: impl std::fmt::Display) -> Error {
     Error::input(format!("{what} cannot change")).hint("put it back, or make a new cluster")
 }
 
-impl Servers {
-    pub(super) fn jobs(&self, order: &DesiredTarget<ServerSpec>) -> Result<Vec<ResourceChange>> {
-        if order.machines.is_empty() {
+impl ProjectInventory {
+    pub(super) fn changes(
+        &self,
+        desired: &DesiredTarget<ServerSpec>,
+    ) -> Result<Vec<ResourceChange>> {
+        if desired.machines.is_empty() {
             return Ok(Vec::new());
         }
-        let servers = order
-            .machines
-            .iter()
-            .map(|machine| self.server_job(machine).map_err(|error| error.context(&machine.name)));
-        let zone = self.zone(order);
-        let (shared, servers) =
-            error::both(zone.and_then(|zone| self.shared_jobs(order, zone)), error::all(servers))?;
+        let servers = desired.machines.iter().map(|machine| {
+            self.server_change(machine).map_err(|error| error.context(&machine.name))
+        });
+        let zone = self.zone(desired);
+        let (shared, servers) = error::both(
+            zone.and_then(|zone| self.shared_changes(desired, zone)),
+            error::all(servers),
+        )?;
         Ok(shared.into_iter().chain(servers.into_iter().flatten()).collect())
     }
 
     /// Returns the network zone of the servers and the endpoint. Fails if one of their locations is
     /// unknown, or if they are in different zones.
-    pub(super) fn zone(&self, order: &DesiredTarget<ServerSpec>) -> Result<&str> {
-        let endpoint = &order.network.endpoint;
+    pub(super) fn zone(&self, desired: &DesiredTarget<ServerSpec>) -> Result<&str> {
+        let endpoint = &desired.network.endpoint;
         let others = [
             endpoint.load_balancer.as_ref().and_then(|spec| spec.location.as_ref()),
             endpoint.floating_ip.as_ref().and_then(|spec| spec.location.as_ref()),
         ];
-        let places: BTreeSet<&Name> = order
+        let locations: BTreeSet<&Name> = desired
             .machines
             .iter()
             .map(|machine| &machine.place)
             .chain(others.into_iter().flatten())
             .collect();
-        let known = error::all(places.into_iter().map(|place| {
-            self.locations.iter().find(|known| known.name == place.as_ref()).ok_or_else(|| {
-                Error::input(format!("Hetzner has no location `{place}`")).hint(suggest::choice(
-                    place.as_ref(),
+        let known = error::all(locations.into_iter().map(|location| {
+            self.locations.iter().find(|known| known.name == location.as_ref()).ok_or_else(|| {
+                Error::input(format!("Hetzner has no location `{location}`")).hint(suggest::choice(
+                    location.as_ref(),
                     self.locations.iter().map(|known| &known.name),
                 ))
             })
@@ -72,7 +76,7 @@ impl Servers {
             _ => {
                 let zones: Vec<String> = known
                     .iter()
-                    .map(|place| format!("{} is in {}", place.name, place.network_zone))
+                    .map(|location| format!("{} is in {}", location.name, location.network_zone))
                     .collect();
                 Err(Error::input(format!(
                     "a private network cannot span network zones: {}",
@@ -84,12 +88,12 @@ impl Servers {
     }
 
     /// Adds the monthly price to a change and to its description.
-    fn priced(&self, job: ResourceChange, amount: Option<f64>) -> ResourceChange {
+    fn with_price(&self, change: ResourceChange, amount: Option<f64>) -> ResourceChange {
         let currency = self.pricing["currency"].as_str().unwrap_or("EUR");
-        let detail = amount.map_or(job.detail.clone(), |amount| {
-            format!("{}, {amount:.2} {currency} a month", job.detail)
+        let detail = amount.map_or(change.detail.clone(), |amount| {
+            format!("{}, {amount:.2} {currency} a month", change.detail)
         });
-        ResourceChange { detail, monthly: amount.map(|amount| (amount, currency.into())), ..job }
+        ResourceChange { detail, monthly: amount.map(|amount| (amount, currency.into())), ..change }
     }
 
     /// The monthly price of an IPv4 address. `kind` is `primary_ips` or `floating_ips`.
@@ -104,14 +108,14 @@ impl Servers {
 
     /// The change that creates a resource. Fails if a resource in `all` has that name and is not
     /// this cluster's. The change's description is `kind` followed directly by `detail`.
-    fn creation<T>(
+    fn create_change<T>(
         &self,
         all: &[Resource<T>],
         kind: &str,
         name: &str,
         detail: String,
     ) -> Result<ResourceChange> {
-        match all.iter().any(|other| other.name == name && !other.is_of(&self.owner)) {
+        match all.iter().any(|other| other.name == name && !other.belongs_to(&self.owner)) {
             true => Err(Error::input(format!(
                 "the project has a {kind} `{name}` that is not this cluster's"
             ))
@@ -124,44 +128,52 @@ impl Servers {
         }
     }
 
-    fn shared_jobs(
+    fn shared_changes(
         &self,
-        order: &DesiredTarget<ServerSpec>,
+        desired: &DesiredTarget<ServerSpec>,
         zone: &str,
     ) -> Result<Vec<ResourceChange>> {
-        let (name, network) = (self.owner.name.as_ref(), &order.network);
+        let (name, network) = (self.owner.name.as_ref(), &desired.network);
         let range = nodes::range(network.range);
-        let mut jobs = vec![self.firewall_job(), self.balancer_job(order)];
-        jobs.push(match self.in_use(&self.networks) {
+        let mut changes = vec![self.firewall_change(), self.balancer_change(desired)];
+        changes.push(match self.ours_or_borrowed(&self.networks) {
             None => self
-                .creation(&self.networks, "network", name, format!(" {range} in {zone}"))
+                .create_change(&self.networks, "network", name, format!(" {range} in {zone}"))
                 .map(Some),
-            Some(found) if found.details.ip_range != range => Err(fixed("the network's `range`")),
-            Some(found) => {
-                let is_there =
-                    found.details.subnets.iter().any(|subnet| {
+            Some(existing) if existing.details.ip_range != range => {
+                Err(immutable_error("the network's `range`"))
+            }
+            Some(existing) => {
+                let has_subnet =
+                    existing.details.subnets.iter().any(|subnet| {
                         subnet.ip_range == network.nodes && subnet.network_zone == zone
                     });
-                is_there
+                has_subnet
                     .then_some(None)
-                    .ok_or_else(|| fixed("the subnet `nodes`, and its network zone,"))
+                    .ok_or_else(|| immutable_error("the subnet `nodes`, and its network zone,"))
             }
         });
         let floating = network.endpoint.floating_ip.as_ref();
-        jobs.push(match (self.sole(&self.floating_ips), floating) {
-            (Some(_), None) => Err(fixed("the kind of endpoint")),
+        changes.push(match (self.our_one(&self.floating_ips), floating) {
+            (Some(_), None) => Err(immutable_error("the kind of endpoint")),
             (None, Some(spec)) if self.borrowed(&self.floating_ips).is_none() => {
-                let home = home(order, spec.location.as_ref());
-                let job =
-                    self.creation(&self.floating_ips, "floating IP", name, format!(" in {home}"));
-                job.map(|job| Some(self.priced(job, self.address_price("floating_ips", home))))
+                let location = endpoint_location(desired, spec.location.as_ref());
+                let change = self.create_change(
+                    &self.floating_ips,
+                    "floating IP",
+                    name,
+                    format!(" in {location}"),
+                );
+                change.map(|change| {
+                    Some(self.with_price(change, self.address_price("floating_ips", location)))
+                })
             }
             _ => Ok(None),
         });
-        let placements = self.placements(order);
-        if self.sole(&self.keys).is_none() && !placements.is_empty() {
-            jobs.push(
-                self.creation(
+        let group_assignments = self.group_assignments(desired);
+        if self.our_one(&self.keys).is_none() && !group_assignments.is_empty() {
+            changes.push(
+                self.create_change(
                     &self.keys,
                     "SSH key",
                     name,
@@ -170,81 +182,85 @@ impl Servers {
                 .map(Some),
             );
         }
-        for group in BTreeSet::from_iter(placements.values())
+        for group in BTreeSet::from_iter(group_assignments.values())
             .into_iter()
             .filter(|group| self.group(group).is_none())
         {
-            jobs.push(
-                self.creation(&self.groups, "placement group", group, String::new()).map(Some),
+            changes.push(
+                self.create_change(&self.groups, "placement group", group, String::new()).map(Some),
             );
         }
-        if order.machines.len() + usize::from(network.endpoint.load_balancer.is_some())
-            > NETWORK_SIZE
+        if desired.machines.len() + usize::from(network.endpoint.load_balancer.is_some())
+            > MAX_NETWORK_SIZE
         {
-            jobs.push(Err(Error::input(format!(
-                "a Hetzner network takes {NETWORK_SIZE} servers and balancers"
+            changes.push(Err(Error::input(format!(
+                "a Hetzner network takes {MAX_NETWORK_SIZE} servers and balancers"
             ))
             .hint("use fewer, larger servers")));
         }
-        Ok(error::all(jobs)?.into_iter().flatten().collect())
+        Ok(error::all(changes)?.into_iter().flatten().collect())
     }
 
-    pub(super) fn group(&self, name: &str) -> Option<&Resource<Group>> {
+    pub(super) fn group(&self, name: &str) -> Option<&Resource<PlacementGroup>> {
         self.ours(&self.groups).find(|group| group.name == name)
     }
 
     /// Maps each node that has no server yet to the name of its placement group. A server goes into
     /// the first group of its pool that has room.
-    pub(super) fn placements<'a>(
+    pub(super) fn group_assignments<'a>(
         &self,
-        order: &'a DesiredTarget<ServerSpec>,
+        desired: &'a DesiredTarget<ServerSpec>,
     ) -> BTreeMap<&'a str, String> {
         let mut sizes: BTreeMap<String, usize> = self
             .ours(&self.groups)
             .map(|group| (group.name.clone(), group.details.servers.len()))
             .collect();
-        let mut placements = BTreeMap::new();
-        for machine in order.machines.iter().filter(|machine| self.server(&machine.name).is_none())
+        let mut group_assignments = BTreeMap::new();
+        for machine in
+            desired.machines.iter().filter(|machine| self.server(&machine.name).is_none())
         {
             let mut names =
                 (1..).map(|number: u32| format!("{}-{}-{number}", self.owner.name, machine.pool));
             let group = names
-                .find(|name| sizes.get(name).is_none_or(|size| *size < GROUP_SIZE))
+                .find(|name| sizes.get(name).is_none_or(|size| *size < MAX_GROUP_SIZE))
                 .unwrap_or_default();
             *sizes.entry(group.clone()).or_default() += 1;
-            placements.insert(machine.name.as_ref(), group);
+            group_assignments.insert(machine.name.as_ref(), group);
         }
-        placements
+        group_assignments
     }
 
     /// The servers of our nodes that are not behind the firewall. With no firewall, that is all of
     /// them.
-    pub(super) fn outside(&self, firewall: Option<&Resource<Firewall>>) -> Vec<&Resource<Server>> {
+    pub(super) fn servers_outside(
+        &self,
+        firewall: Option<&Resource<Firewall>>,
+    ) -> Vec<&Resource<Server>> {
         let nodes = self.ours(&self.servers).filter(|server| server.labels.contains_key(POOL));
         nodes
             .filter(|server| !firewall.is_some_and(|firewall| server.is_behind(firewall)))
             .collect()
     }
 
-    fn firewall_job(&self) -> Result<Option<ResourceChange>> {
-        let (desired, name) = (self.rules.clone()?, self.owner.name.as_ref());
-        let found = self.firewall().map(|firewall| &firewall.details.rules[..]);
-        let old = found.unwrap_or_default();
-        let gone = old
+    fn firewall_change(&self) -> Result<Option<ResourceChange>> {
+        let (rules, name) = (self.rules.clone()?, self.owner.name.as_ref());
+        let existing = self.firewall().map(|firewall| &firewall.details.rules[..]);
+        let old = existing.unwrap_or_default();
+        let removed = old
             .iter()
-            .filter(|rule| !desired.contains(rule))
+            .filter(|rule| !rules.contains(rule))
             .map(|rule| ("rule".into(), Some(rule.to_string()), None));
-        let new = desired
+        let added = rules
             .iter()
             .filter(|rule| !old.contains(rule))
             .map(|rule| ("rule".into(), None, Some(rule.to_string())));
         let applied = self
-            .outside(self.firewall())
+            .servers_outside(self.firewall())
             .into_iter()
             .map(|server| ("server".into(), None, Some(server.name.clone())));
-        let differences: Vec<_> = gone.chain(new).chain(applied).collect();
-        let job = match found {
-            None => self.creation(&self.firewalls, "firewall", name, String::new())?,
+        let differences: Vec<_> = removed.chain(added).chain(applied).collect();
+        let change = match existing {
+            None => self.create_change(&self.firewalls, "firewall", name, String::new())?,
             Some(_) if differences.is_empty() => return Ok(None),
             Some(_) => ResourceChange::for_shared(ResourceAction::Change, name, "firewall"),
         };
@@ -252,8 +268,8 @@ impl Servers {
             differences,
             // The old rules may shut us out of the servers that exist, for example if our address
             // has changed.
-            precedes_connections: self.sole(&self.servers).is_some(),
-            ..job
+            precedes_connections: self.ours(&self.servers).next().is_some(),
+            ..change
         }))
     }
 
@@ -267,35 +283,39 @@ impl Servers {
         let offered = self
             .balancer_types
             .iter()
-            .filter(|kind| !kind.is_retired())
-            .filter_map(|kind| Some((kind, monthly(&kind.prices, location)?)));
-        let suited = offered
+            .filter(|offer| !offer.is_retired())
+            .filter_map(|offer| Some((offer, monthly_price(&offer.prices, location)?)));
+        let candidates = offered
             .clone()
-            .filter(|(kind, _)| spec.kind.as_ref().is_none_or(|name| kind.name == name.as_ref()));
-        let best = suited.min_by(|(one, price), (other, other_price)| {
+            .filter(|(offer, _)| spec.kind.as_ref().is_none_or(|name| offer.name == name.as_ref()));
+        let best = candidates.min_by(|(one, price), (other, other_price)| {
             one.is_deprecated().cmp(&other.is_deprecated()).then(price.total_cmp(other_price))
         });
-        best.map(|(kind, _)| kind).ok_or_else(|| {
-            let typed = spec.kind.as_ref().map_or("", AsRef::as_ref);
-            let is_retired = |kind: &BalancerType| kind.name == typed && kind.is_retired();
+        best.map(|(offer, _)| offer).ok_or_else(|| {
+            let requested = spec.kind.as_ref().map_or("", AsRef::as_ref);
+            let is_retired = |offer: &BalancerType| offer.name == requested && offer.is_retired();
             let message = match self.balancer_types.iter().any(is_retired) {
-                true => format!("Hetzner has retired the load balancer type `{typed}`"),
-                false => format!("{location} has no load balancer type `{typed}`"),
+                true => format!("Hetzner has retired the load balancer type `{requested}`"),
+                false => format!("{location} has no load balancer type `{requested}`"),
             };
-            Error::input(message).hint(suggest::choice(typed, offered.map(|(kind, _)| &kind.name)))
+            Error::input(message)
+                .hint(suggest::choice(requested, offered.map(|(offer, _)| &offer.name)))
         })
     }
 
-    fn balancer_job(&self, order: &DesiredTarget<ServerSpec>) -> Result<Option<ResourceChange>> {
-        let (name, found) = (
+    fn balancer_change(
+        &self,
+        desired: &DesiredTarget<ServerSpec>,
+    ) -> Result<Option<ResourceChange>> {
+        let (name, existing) = (
             self.owner.name.as_ref(),
-            self.sole(&self.balancers).map(|balancer| &balancer.details),
+            self.our_one(&self.balancers).map(|balancer| &balancer.details),
         );
-        let Some(spec) = &order.network.endpoint.load_balancer else {
-            return found.map_or(Ok(None), |_| Err(fixed("the kind of endpoint")));
+        let Some(spec) = &desired.network.endpoint.load_balancer else {
+            return existing.map_or(Ok(None), |_| Err(immutable_error("the kind of endpoint")));
         };
-        let reach = if spec.public { "public" } else { "private" };
-        let Some(found) = found else {
+        let visibility = if spec.public { "public" } else { "private" };
+        let Some(existing) = existing else {
             if self.borrowed(&self.balancers).is_some() {
                 return Ok(None);
             }
@@ -303,139 +323,149 @@ impl Servers {
             // balancer would need that same address.
             let mut links = self.ours(&self.servers).flat_map(|server| &server.details.private_net);
             if links.any(|link| !link.alias_ips.is_empty()) {
-                return Err(fixed("the kind of endpoint"));
+                return Err(immutable_error("the kind of endpoint"));
             }
-            let location = home(order, spec.location.as_ref());
-            let kind = self.balancer_type(spec, location)?;
-            let job = self.creation(
+            let location = endpoint_location(desired, spec.location.as_ref());
+            let balancer_type = self.balancer_type(spec, location)?;
+            let change = self.create_change(
                 &self.balancers,
                 "load balancer",
                 name,
-                format!(", {reach}, {} in {location}", kind.name),
+                format!(", {visibility}, {} in {location}", balancer_type.name),
             )?;
-            return Ok(Some(self.priced(job, monthly(&kind.prices, location))));
+            return Ok(Some(
+                self.with_price(change, monthly_price(&balancer_type.prices, location)),
+            ));
         };
-        let differs = |written: &Option<Name>, found: &str| {
-            written.as_ref().is_some_and(|written| written.as_ref() != found)
+        let differs = |configured: &Option<Name>, existing: &str| {
+            configured.as_ref().is_some_and(|configured| configured.as_ref() != existing)
         };
-        if differs(&spec.kind, &found.load_balancer_type.name)
-            || differs(&spec.location, &found.location.name)
+        if differs(&spec.kind, &existing.load_balancer_type.name)
+            || differs(&spec.location, &existing.location.name)
         {
-            return Err(fixed("the load balancer's type and location"));
+            return Err(immutable_error("the load balancer's type and location"));
         }
-        let is_done = found.public_net.enabled == Some(spec.public)
-            && ![found.private_net.len(), found.services.len(), found.targets.len()].contains(&0);
-        Ok((!is_done).then(|| {
+        let is_complete = existing.public_net.enabled == Some(spec.public)
+            && ![existing.private_net.len(), existing.services.len(), existing.targets.len()]
+                .contains(&0);
+        Ok((!is_complete).then(|| {
             ResourceChange::for_shared(
                 ResourceAction::Change,
                 name,
-                format!("load balancer, {reach}"),
+                format!("load balancer, {visibility}"),
             )
         }))
     }
 
     /// The error for a server type that is not available in a location. It lists the alternatives.
-    pub(super) fn sold_out(&self, kind: &ServerType, place: &str) -> Error {
+    pub(super) fn unavailable_error(&self, server_type: &ServerType, location: &str) -> Error {
         let mut others: Vec<&ServerType> = self
             .types
             .iter()
             .filter(|other| {
-                other.name != kind.name
-                    && other.architecture == kind.architecture
-                    && other.is_available(place)
+                other.name != server_type.name
+                    && other.architecture == server_type.architecture
+                    && other.is_available(location)
             })
             .collect();
         others.sort_by(|one, other| {
-            monthly(&one.prices, place)
+            monthly_price(&one.prices, location)
                 .unwrap_or_default()
-                .total_cmp(&monthly(&other.prices, place).unwrap_or_default())
+                .total_cmp(&monthly_price(&other.prices, location).unwrap_or_default())
         });
         let list =
             |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let places =
-            kind.location_names().filter(|other| *other != place && kind.is_available(other));
-        Error::input(format!("{} is not to be had in {place}", kind.name)).hint(format!(
+        let locations = server_type
+            .location_names()
+            .filter(|other| *other != location && server_type.is_available(other));
+        Error::input(format!("{} is not to be had in {location}", server_type.name)).hint(format!(
             "other {} types there: {}. Other locations with it: {}",
-            kind.architecture,
+            server_type.architecture,
             list(others.iter().map(|other| other.name.as_str()).collect()),
-            list(places.collect())
+            list(locations.collect())
         ))
     }
 
     /// Returns the machine's server type, and the image for that type's architecture.
-    pub(super) fn design<'a>(
+    pub(super) fn type_and_image<'a>(
         &self,
         machine: &'a DesiredMachine<ServerSpec>,
     ) -> Result<(&ServerType, &'a ImageId)> {
-        let typed = machine.spec.server_type.as_ref().map_or("", AsRef::as_ref);
-        let kind = self.types.iter().find(|kind| kind.name == typed).ok_or_else(|| {
-            Error::input(format!("Hetzner has no server type `{typed}`"))
-                .hint(suggest::choice(typed, self.types.iter().map(|kind| &kind.name)))
-        })?;
-        let arch = if kind.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 };
+        let requested = machine.spec.server_type.as_ref().map_or("", AsRef::as_ref);
+        let server_type =
+            self.types.iter().find(|known| known.name == requested).ok_or_else(|| {
+                Error::input(format!("Hetzner has no server type `{requested}`"))
+                    .hint(suggest::choice(requested, self.types.iter().map(|known| &known.name)))
+            })?;
+        let arch = if server_type.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 };
         let image =
             machine.images.iter().find(|image| image.identity.arch == arch).ok_or_else(|| {
-                Error::input(format!("{typed} is {arch}, and its image is not"))
+                Error::input(format!("{requested} is {arch}, and its image is not"))
                     .hint(format!("add {arch} to the image's `arch`"))
             })?;
-        Ok((kind, &image.identity))
+        Ok((server_type, &image.identity))
     }
 
-    fn server_job(&self, machine: &DesiredMachine<ServerSpec>) -> Result<Option<ResourceChange>> {
-        let (name, place) = (machine.name.as_ref(), machine.place.as_ref());
+    fn server_change(
+        &self,
+        machine: &DesiredMachine<ServerSpec>,
+    ) -> Result<Option<ResourceChange>> {
+        let (name, location) = (machine.name.as_ref(), machine.place.as_ref());
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
-        if let Some(found) = self.server(&machine.name).filter(|_| !machine.is_replaced) {
-            self.refuse_changes(machine, found, &ip)?;
-            let is_done =
-                found.details.status == "running" && !found.details.private_net.is_empty();
-            return Ok((!is_done).then(|| {
+        if let Some(existing) = self.server(&machine.name).filter(|_| !machine.is_replaced) {
+            self.check_immutable_settings(machine, existing, &ip)?;
+            let is_complete =
+                existing.details.status == "running" && !existing.details.private_net.is_empty();
+            return Ok((!is_complete).then(|| {
                 ResourceChange::for_machine(
                     ResourceAction::Start,
                     &machine.name,
-                    format!("server {} in {place}", found.id),
+                    format!("server {} in {location}", existing.id),
                 )
             }));
         }
-        let (kind, identity) = self.design(machine)?;
+        let (server_type, identity) = self.type_and_image(machine)?;
         if !is_word(name, 63) {
             return Err(
                 Error::input("its name is too long for a label").hint("keep to 63 characters")
             );
         }
         // An unknown location is not reported here, because `zone` reports it once for all servers.
-        if !kind.is_available(place) && self.locations.iter().any(|known| known.name == place) {
-            return Err(self.sold_out(kind, place));
+        if !server_type.is_available(location)
+            && self.locations.iter().any(|known| known.name == location)
+        {
+            return Err(self.unavailable_error(server_type, location));
         }
-        let job = self.creation(
+        let change = self.create_change(
             &self.servers,
             "server",
             name,
-            format!(" {} in {place} at {ip}", kind.name),
+            format!(" {} in {location} at {ip}", server_type.name),
         )?;
-        let price = monthly(&kind.prices, place)
-            .map(|price| price + self.address_price("primary_ips", place).unwrap_or_default());
+        let price = monthly_price(&server_type.prices, location)
+            .map(|price| price + self.address_price("primary_ips", location).unwrap_or_default());
         Ok(Some(ResourceChange {
             subject: (&machine.name).into(),
-            image: Some((identity.clone(), place.into())),
-            ..self.priced(job, price)
+            image: Some((identity.clone(), location.into())),
+            ..self.with_price(change, price)
         }))
     }
 
     /// Fails if the project changes a setting that an existing server cannot change.
-    fn refuse_changes(
+    fn check_immutable_settings(
         &self,
         machine: &DesiredMachine<ServerSpec>,
-        found: &Resource<Server>,
+        existing: &Resource<Server>,
         ip: &str,
     ) -> Result<()> {
-        let label = |key| found.labels.get(key).map_or("", String::as_str);
+        let label = |key| existing.labels.get(key).map_or("", String::as_str);
         let pairs = [
             (
                 "type",
-                &*found.details.server_type.name,
+                &*existing.details.server_type.name,
                 machine.spec.server_type.as_ref().map_or("", AsRef::as_ref),
             ),
-            ("location", &found.details.location.name, machine.place.as_ref()),
+            ("location", &existing.details.location.name, machine.place.as_ref()),
             ("role", label(ROLE), machine.role.word()),
             ("address", label(IP), ip),
         ];
@@ -456,7 +486,10 @@ impl Servers {
 
 /// The location of the endpoint: the one in the project file, or else that of the first control
 /// plane.
-pub fn home<'a>(order: &'a DesiredTarget<ServerSpec>, written: Option<&'a Name>) -> &'a str {
-    let first = order.machines.iter().find(|machine| machine.role == Role::ControlPlane);
-    written.or(first.map(|machine| &machine.place)).map_or("", AsRef::as_ref)
+pub fn endpoint_location<'a>(
+    desired: &'a DesiredTarget<ServerSpec>,
+    configured: Option<&'a Name>,
+) -> &'a str {
+    let first = desired.machines.iter().find(|machine| machine.role == Role::ControlPlane);
+    configured.or(first.map(|machine| &machine.place)).map_or("", AsRef::as_ref)
 }

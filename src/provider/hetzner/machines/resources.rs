@@ -23,9 +23,9 @@ pub const POOL: &str = "talosimg/pool";
 pub const IP: &str = "talosimg/ip";
 
 /// The labels that mark a resource as the owner's, together with `extra`.
-pub fn labels(owner: &Owner, more: &[(&str, &str)]) -> Labels {
-    let own = [(CLUSTER, owner.id.as_str()), (CLUSTER_NAME, owner.name.as_ref())];
-    own.iter().chain(more).map(|(key, value)| (key.to_string(), value.to_string())).collect()
+pub fn labels(owner: &Owner, extra: &[(&str, &str)]) -> Labels {
+    let marks = [(CLUSTER, owner.id.as_str()), (CLUSTER_NAME, owner.name.as_ref())];
+    marks.iter().chain(extra).map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
 /// The fields that every resource has. `details` holds those of its kind.
@@ -42,14 +42,14 @@ pub struct Resource<T> {
 }
 
 impl<T> Resource<T> {
-    pub fn is_of(&self, owner: &Owner) -> bool {
+    pub fn belongs_to(&self, owner: &Owner) -> bool {
         self.cluster_with_id(&owner.id) == Some(owner.name.as_ref())
     }
 
     /// Returns the name of the resource's cluster, if that cluster has this id. Clusters that share
     /// their secrets have the same id.
     pub fn cluster_with_id(&self, id: &str) -> Option<&str> {
-        self.labels.get(CLUSTER).filter(|own| *own == id)?;
+        self.labels.get(CLUSTER).filter(|label| *label == id)?;
         self.labels.get(CLUSTER_NAME).map(String::as_str)
     }
 
@@ -85,18 +85,18 @@ impl Resource<Server> {
 
 /// The details of a resource of which we need only the common fields.
 #[derive(Deserialize)]
-pub struct Bare {}
+pub struct NoDetails {}
 
 #[derive(Deserialize)]
-pub struct Called {
+pub struct NameRef {
     pub name: String,
 }
 
 #[derive(Deserialize)]
 pub struct Server {
     pub status: String,
-    pub location: Called,
-    pub server_type: Called,
+    pub location: NameRef,
+    pub server_type: NameRef,
     pub public_net: PublicNet,
     pub private_net: Vec<Attachment>,
     #[serde(default)]
@@ -181,7 +181,7 @@ impl std::fmt::Display for Rule {
 }
 
 #[derive(Deserialize)]
-pub struct Group {
+pub struct PlacementGroup {
     pub servers: Vec<u64>,
 }
 
@@ -189,8 +189,8 @@ pub struct Group {
 pub struct Balancer {
     pub public_net: PublicNet,
     pub private_net: Vec<Attachment>,
-    pub location: Called,
-    pub load_balancer_type: Called,
+    pub location: NameRef,
+    pub load_balancer_type: NameRef,
     pub services: Vec<Value>,
     pub targets: Vec<Value>,
 }

@@ -7,8 +7,8 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::resources::{IP, NODE, POOL};
-use super::shared::Shared;
-use super::{Servers, user_data};
+use super::shared::SharedIds;
+use super::{ProjectInventory, user_data};
 use crate::error::{self, Error, Problems, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
@@ -19,23 +19,23 @@ use crate::provider::{DesiredMachine, DesiredTarget, Machine, PublishedImage};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
-impl Servers {
+impl ProjectInventory {
     /// Calls `start` for each item, and then waits for all the actions. Returns the items that
     /// succeeded, and adds the failures to `problems`.
-    async fn stage<'a, T, U>(
+    async fn run_stage<'a, T, U>(
         &self,
-        doing: &str,
+        verb: &str,
         items: Vec<(&'a NodeName, T)>,
         problems: &mut Problems,
         start: impl AsyncFn(T) -> Result<(U, Value), ApiError>,
     ) -> Result<Vec<(&'a NodeName, U)>> {
         let task = Task::new(&self.owner.name);
         if !items.is_empty() {
-            task.step(format_args!("{doing} {} of its servers", items.len()));
+            task.step(format_args!("{verb} {} of its servers", items.len()));
         }
         let started = stream::iter(items).map(async |(name, item)| (name, start(item).await));
         let started: Vec<_> = started.buffered(REQUESTS_AT_ONCE).collect().await;
-        let mut keep = |name, refusal: ApiError| problems.add(Error::from(refusal).context(name));
+        let mut report = |name, error: ApiError| problems.add(Error::from(error).context(name));
         let (mut running, mut replies) = (Vec::new(), Vec::new());
         for (name, result) in started {
             match result {
@@ -43,14 +43,14 @@ impl Servers {
                     running.push((name, value));
                     replies.push(reply);
                 }
-                Err(refusal) => keep(name, refusal),
+                Err(error) => report(name, error),
             }
         }
-        let outcomes = self.account.api.finish_all(&replies).await?;
+        let outcomes = self.account.api.wait_for_all(&replies).await?;
         let ended = running.into_iter().zip(outcomes);
         Ok(ended
             .filter_map(|((name, value), outcome)| {
-                outcome.map_err(|refusal| keep(name, refusal)).ok().map(|()| (name, value))
+                outcome.map_err(|error| report(name, error)).ok().map(|()| (name, value))
             })
             .collect())
     }
@@ -62,13 +62,13 @@ impl Servers {
         machine: &DesiredMachine<ServerSpec>,
         ready: &'a [(PublishedImage, f64)],
     ) -> Result<Option<&'a PublishedImage>> {
-        let (kind, identity) = self.design(machine)?;
-        let mut own = ready.iter().filter(|(snapshot, _)| snapshot.identity == *identity);
-        match (own.clone().find(|(_, disk)| *disk <= kind.disk), own.next()) {
+        let (server_type, identity) = self.type_and_image(machine)?;
+        let mut matching = ready.iter().filter(|(snapshot, _)| snapshot.identity == *identity);
+        match (matching.clone().find(|(_, disk)| *disk <= server_type.disk), matching.next()) {
             (None, Some((snapshot, disk))) => {
-                let (id, name, has) = (&snapshot.id, &kind.name, kind.disk);
+                let (id, name, type_disk) = (&snapshot.id, &server_type.name, server_type.disk);
                 let message =
-                    format!("snapshot {id} needs a disk of {disk} GB, and {name} has {has}");
+                    format!("snapshot {id} needs a disk of {disk} GB, and {name} has {type_disk}");
                 let hint = "choose a larger type, or delete that snapshot so that a smaller \
                             builder makes it again";
                 Err(Error::input(message).hint(hint))
@@ -78,11 +78,11 @@ impl Servers {
     }
 
     /// Fails if a server that is to be created has too small a disk for its snapshot.
-    pub(super) async fn check_snapshots(&self, order: &DesiredTarget<ServerSpec>) -> Result<()> {
+    pub(super) async fn check_snapshots(&self, desired: &DesiredTarget<ServerSpec>) -> Result<()> {
         let is_new = |machine: &&DesiredMachine<ServerSpec>| {
             machine.is_replaced || self.server(&machine.name).is_none()
         };
-        let new: Vec<_> = order.machines.iter().filter(is_new).collect();
+        let new: Vec<_> = desired.machines.iter().filter(is_new).collect();
         let ready =
             if new.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
         let fits = |machine| {
@@ -97,19 +97,20 @@ impl Servers {
         &self,
         machine: &DesiredMachine<ServerSpec>,
         group: Option<&u64>,
-        shared: &Shared,
+        shared: &SharedIds,
         snapshots: &[(PublishedImage, f64)],
     ) -> Result<(u64, Value), ApiError> {
-        let (kind, identity) = self.design(machine)?;
+        let (server_type, identity) = self.type_and_image(machine)?;
         let missing = || Error::failed("its snapshot is gone").hint("run it again");
+        let key_name = self.our_one(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name);
         let mut body = json!({
-            "server_type": kind.name,
+            "server_type": server_type.name,
             "location": machine.place,
             "image": self.snapshot_for(machine, snapshots)?.ok_or_else(missing)?.id,
             "start_after_create": false,
             "firewalls": [{"firewall": shared.firewall}],
             "placement_group": group,
-            "ssh_keys": [self.sole(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name)],
+            "ssh_keys": [key_name],
             "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
         });
         if let Some(text) = identity.talos().and_then(user_data::for_talos) {
@@ -123,9 +124,11 @@ impl Servers {
             (IP, &ip),
         ];
         self.create(("servers", "server"), machine.name.as_ref(), body, &labels).await.map_err(
-            |refusal| match refusal.code.as_str() {
-                "resource_unavailable" => self.sold_out(kind, machine.place.as_ref()).into(),
-                _ => refusal,
+            |error| match error.code.as_str() {
+                "resource_unavailable" => {
+                    self.unavailable_error(server_type, machine.place.as_ref()).into()
+                }
+                _ => error,
             },
         )
     }
@@ -134,63 +137,62 @@ impl Servers {
     /// that an earlier run left half-made joins at the stage that it still needs.
     pub(super) async fn apply_servers(
         &self,
-        order: &DesiredTarget<ServerSpec>,
-        shared: &Shared,
+        desired: &DesiredTarget<ServerSpec>,
+        shared: &SharedIds,
     ) -> Result<()> {
-        let (api, placements, mut problems) =
-            (&self.account.api, self.placements(order), Problems::default());
-        let snapshots =
-            if placements.is_empty() { Vec::new() } else { self.account.ready_snapshots().await? };
+        let (api, group_assignments, mut problems) =
+            (&self.account.api, self.group_assignments(desired), Problems::default());
+        let snapshots = if group_assignments.is_empty() {
+            Vec::new()
+        } else {
+            self.account.ready_snapshots().await?
+        };
         let (mut missing, mut detached, mut off) = (Vec::new(), Vec::new(), Vec::new());
-        for machine in &order.machines {
+        for machine in &desired.machines {
             match self.server(&machine.name) {
                 None => missing.push((&machine.name, machine)),
-                Some(found) if found.details.private_net.is_empty() => {
-                    detached.push((&machine.name, (machine, found.id)))
+                Some(server) if server.details.private_net.is_empty() => {
+                    detached.push((&machine.name, (machine, server.id)))
                 }
-                Some(found) if found.details.status != "running" => {
-                    off.push((&machine.name, found.id))
+                Some(server) if server.details.status != "running" => {
+                    off.push((&machine.name, server.id))
                 }
                 Some(_) => {}
             }
         }
         let create = async |machine| {
             let machine: &DesiredMachine<ServerSpec> = machine;
-            let group =
-                placements.get(machine.name.as_ref()).and_then(|group| shared.groups.get(group));
+            let group = group_assignments
+                .get(machine.name.as_ref())
+                .and_then(|group| shared.groups.get(group));
             let (id, reply) = self.create_server(machine, group, shared, &snapshots).await?;
             Ok(((machine, id), reply))
         };
-        detached.extend(self.stage("creating", missing, &mut problems, create).await?);
+        detached.extend(self.run_stage("creating", missing, &mut problems, create).await?);
         let attach = async |(machine, id): (&DesiredMachine<ServerSpec>, u64)| {
-            let body = json!({"network": shared.network, "ip": machine.address.map(|address| address.addr())});
-            Ok((
-                id,
-                api.start(
-                    &format!("servers/{id}/actions/attach_to_network"),
-                    &body,
-                    "server_already_attached",
-                )
-                .await?,
-            ))
+            let ip = machine.address.map(|address| address.addr());
+            let body = json!({"network": shared.network, "ip": ip});
+            let path = format!("servers/{id}/actions/attach_to_network");
+            Ok((id, api.start_action(&path, &body, "server_already_attached").await?))
         };
-        off.extend(self.stage("attaching", detached, &mut problems, attach).await?);
+        off.extend(self.run_stage("attaching", detached, &mut problems, attach).await?);
         let power_on = async |id: u64| {
-            Ok(((), api.start(&format!("servers/{id}/actions/poweron"), &json!({}), "").await?))
+            let path = format!("servers/{id}/actions/poweron");
+            Ok(((), api.start_action(&path, &json!({}), "").await?))
         };
-        self.stage("starting", off, &mut problems, power_on).await?;
+        self.run_stage("starting", off, &mut problems, power_on).await?;
         problems.finish()
     }
 
     pub(super) async fn delete_servers(&self, machines: &[Machine]) -> Result<()> {
-        let (doomed, mut problems) = (
+        let (servers, mut problems) = (
             machines.iter().map(|machine| (&machine.name, &machine.id)).collect(),
             Problems::default(),
         );
         let delete = async |id: &String| {
             Ok(((), self.account.api.start_delete(&format!("servers/{id}")).await?))
         };
-        self.stage("deleting", doomed, &mut problems, delete).await?;
+        self.run_stage("deleting", servers, &mut problems, delete).await?;
         problems.finish()
     }
 }

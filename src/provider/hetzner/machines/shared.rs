@@ -5,24 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::Servers;
-use super::plan::home;
-use super::resources::{Bare, CLUSTER, CLUSTER_NAME, NODE, Resource, Volume, labels};
+use super::ProjectInventory;
+use super::plan::endpoint_location;
+use super::resources::{CLUSTER, CLUSTER_NAME, NODE, NoDetails, Resource, Volume, labels};
 use crate::error::{Problems, Result};
 use crate::progress::Task;
 use crate::project::{BalancerSpec, Role};
 use crate::provider::DesiredTarget;
-use crate::provider::hetzner::account::ROLE;
-use crate::provider::hetzner::account::selector;
-use crate::provider::hetzner::api::deadline;
+use crate::provider::hetzner::account::{ROLE, selector};
+use crate::provider::hetzner::api::{ApiError, deadline};
 use crate::provider::hetzner::keys::ServerSpec;
 use crate::provider::hetzner::nodes;
-use crate::provider::hetzner::rescue::ThrowAwayKey;
+use crate::provider::hetzner::rescue::EphemeralKey;
 
 const API_PORT: u16 = 6443;
 
 /// The ids of the shared resources that a new server needs.
-pub struct Shared {
+pub struct SharedIds {
     pub network: u64,
     pub firewall: u64,
     /// The placement groups, by name.
@@ -30,7 +29,7 @@ pub struct Shared {
 }
 
 /// A shared resource that `down` deletes.
-pub struct Part<'a> {
+pub struct SharedResource<'a> {
     pub kind: &'static str,
     pub name: &'a str,
     pub is_protected: bool,
@@ -38,7 +37,7 @@ pub struct Part<'a> {
     path: String,
 }
 
-impl Servers {
+impl ProjectInventory {
     /// Creates a resource with the cluster's labels. Returns its id and the reply. The reply is
     /// null if it was lost, or if an earlier request has created the resource.
     pub(super) async fn create(
@@ -46,19 +45,20 @@ impl Servers {
         (collection, key): (&str, &str),
         name: &str,
         mut body: Value,
-        more: &[(&str, &str)],
-    ) -> Result<(u64, Value), crate::provider::hetzner::api::ApiError> {
+        extra_labels: &[(&str, &str)],
+    ) -> Result<(u64, Value), ApiError> {
         let api = &self.account.api;
-        (body["name"], body["labels"]) = (name.into(), json!(labels(&self.owner, more)));
+        (body["name"], body["labels"]) = (name.into(), json!(labels(&self.owner, extra_labels)));
         let find = async || {
-            let named: Vec<Resource<Bare>> = api.list(collection, &[("name", name.into())]).await?;
-            Ok(self.sole(&named).map(|found| found.id))
+            let named: Vec<Resource<NoDetails>> =
+                api.list(collection, &[("name", name.into())]).await?;
+            Ok(self.our_one(&named).map(|existing| existing.id))
         };
         match api.create((collection, key), &body, &find).await {
             // The name is taken. A request of a killed run can arrive after our listing, so the
             // resource may be ours.
-            Err(refusal) if refusal.code == "uniqueness_error" => {
-                Ok((find().await?.ok_or(refusal)?, Value::Null))
+            Err(error) if error.code == "uniqueness_error" => {
+                Ok((find().await?.ok_or(error)?, Value::Null))
             }
             created => created,
         }
@@ -67,35 +67,39 @@ impl Servers {
     /// Returns the id of the existing resource, or else creates one and waits for it.
     async fn ensure<T>(
         &self,
-        found: Option<&Resource<T>>,
+        existing: Option<&Resource<T>>,
         kind: (&str, &str),
         name: &str,
         body: Value,
     ) -> Result<u64> {
-        if let Some(found) = found {
-            return Ok(found.id);
+        if let Some(existing) = existing {
+            return Ok(existing.id);
         }
         let task = Task::new(name);
         task.step(format_args!("creating the {}", kind.1.replace('_', " ")));
         let (id, reply) = self.create(kind, name, body, &[]).await?;
-        self.account.api.finish(&reply).await?;
+        self.account.api.wait_for(&reply).await?;
         Ok(id)
     }
 
-    pub(super) async fn apply_shared(&self, order: &DesiredTarget<ServerSpec>) -> Result<Shared> {
-        let (name, desired) = (self.owner.name.as_ref(), &order.network);
+    pub(super) async fn apply_shared(
+        &self,
+        desired: &DesiredTarget<ServerSpec>,
+    ) -> Result<SharedIds> {
+        let (name, settings) = (self.owner.name.as_ref(), &desired.network);
         let firewall = self.apply_firewall().await?;
-        let subnet =
-            json!({"type": "cloud", "network_zone": self.zone(order)?, "ip_range": desired.nodes});
-        let body = json!({"ip_range": nodes::range(desired.range), "subnets": [subnet]});
-        let network =
-            self.ensure(self.in_use(&self.networks), ("networks", "network"), name, body).await?;
-        let (placements, mut groups) = (self.placements(order), BTreeMap::new());
-        for group in BTreeSet::from_iter(placements.values()) {
-            let found = self.group(group);
+        let zone = self.zone(desired)?;
+        let subnet = json!({"type": "cloud", "network_zone": zone, "ip_range": settings.nodes});
+        let body = json!({"ip_range": nodes::range(settings.range), "subnets": [subnet]});
+        let network = self
+            .ensure(self.ours_or_borrowed(&self.networks), ("networks", "network"), name, body)
+            .await?;
+        let (group_assignments, mut groups) = (self.group_assignments(desired), BTreeMap::new());
+        for group in BTreeSet::from_iter(group_assignments.values()) {
+            let existing = self.group(group);
             let id = self
                 .ensure(
-                    found,
+                    existing,
                     ("placement_groups", "placement_group"),
                     group,
                     json!({"type": "spread"}),
@@ -103,47 +107,53 @@ impl Servers {
                 .await?;
             groups.insert(group.clone(), id);
         }
-        if !placements.is_empty() {
+        if !group_assignments.is_empty() {
             // Nobody can log in with this key. It only keeps Hetzner from emailing root passwords.
-            let body = json!({"public_key": ThrowAwayKey::generate()?.public()?});
-            self.ensure(self.sole(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?;
+            let body = json!({"public_key": EphemeralKey::generate()?.public()?});
+            self.ensure(self.our_one(&self.keys), ("ssh_keys", "ssh_key"), name, body).await?;
         }
-        if let Some(spec) = &desired.endpoint.floating_ip {
-            let body =
-                json!({"type": "ipv4", "home_location": home(order, spec.location.as_ref())});
+        if let Some(spec) = &settings.endpoint.floating_ip {
+            let location = endpoint_location(desired, spec.location.as_ref());
+            let body = json!({"type": "ipv4", "home_location": location});
             self.ensure(
-                self.in_use(&self.floating_ips),
+                self.ours_or_borrowed(&self.floating_ips),
                 ("floating_ips", "floating_ip"),
                 name,
                 body,
             )
             .await?;
         }
-        if let Some(spec) = &desired.endpoint.load_balancer
-            && self.in_use(&self.balancers).is_none_or(|balancer| balancer.is_of(&self.owner))
+        if let Some(spec) = &settings.endpoint.load_balancer
+            && self
+                .ours_or_borrowed(&self.balancers)
+                .is_none_or(|balancer| balancer.belongs_to(&self.owner))
         {
-            self.apply_balancer(order, spec, network).await?;
+            self.apply_balancer(desired, spec, network).await?;
         }
-        Ok(Shared { network, firewall, groups })
+        Ok(SharedIds { network, firewall, groups })
     }
 
     async fn apply_firewall(&self) -> Result<u64> {
-        let (api, rules, found) = (&self.account.api, self.rules.clone()?, self.firewall());
+        let (api, rules, existing) = (&self.account.api, self.rules.clone()?, self.firewall());
         let id = self
             .ensure(
-                found,
+                existing,
                 ("firewalls", "firewall"),
                 self.owner.name.as_ref(),
                 json!({"rules": rules}),
             )
             .await?;
-        if found.is_some_and(|found| !found.details.has_exactly(&rules)) {
-            api.act(&format!("firewalls/{id}/actions/set_rules"), &json!({"rules": rules}), "")
-                .await?;
+        if existing.is_some_and(|existing| !existing.details.has_exactly(&rules)) {
+            api.run_action(
+                &format!("firewalls/{id}/actions/set_rules"),
+                &json!({"rules": rules}),
+                "",
+            )
+            .await?;
         }
-        for server in self.outside(found) {
+        for server in self.servers_outside(existing) {
             let body = json!({"apply_to": [{"type": "server", "server": {"id": server.id}}]});
-            api.act(
+            api.run_action(
                 &format!("firewalls/{id}/actions/apply_to_resources"),
                 &body,
                 "firewall_already_applied",
@@ -158,21 +168,23 @@ impl Servers {
     /// traffic.
     async fn apply_balancer(
         &self,
-        order: &DesiredTarget<ServerSpec>,
+        desired: &DesiredTarget<ServerSpec>,
         spec: &BalancerSpec,
         network: u64,
     ) -> Result<()> {
-        let (found, location) = (self.sole(&self.balancers), home(order, spec.location.as_ref()));
-        let body = match found {
+        let (existing, location) =
+            (self.our_one(&self.balancers), endpoint_location(desired, spec.location.as_ref()));
+        let body = match existing {
             Some(_) => Value::Null,
             None => {
-                json!({"load_balancer_type": self.balancer_type(spec, location)?.name, "location": location})
+                let balancer_type = self.balancer_type(spec, location)?;
+                json!({"load_balancer_type": balancer_type.name, "location": location})
             }
         };
         let id = self
-            .ensure(found, ("load_balancers", "load_balancer"), self.owner.name.as_ref(), body)
+            .ensure(existing, ("load_balancers", "load_balancer"), self.owner.name.as_ref(), body)
             .await?;
-        let found = found.map(|found| &found.details);
+        let existing = existing.map(|existing| &existing.details);
         let (_, control_planes) = selector(&[
             (CLUSTER, &self.owner.id),
             (CLUSTER_NAME, self.owner.name.as_ref()),
@@ -184,34 +196,45 @@ impl Servers {
         // means that it was already done.
         let steps = [
             (
-                found.is_none_or(|found| found.private_net.is_empty()),
+                existing.is_none_or(|existing| existing.private_net.is_empty()),
                 "attach_to_network",
-                json!({"network": network, "ip": order.network.shared_address}),
+                json!({"network": network, "ip": desired.network.shared_address}),
                 "load_balancer_already_attached",
             ),
             (
-                found.and_then(|found| found.public_net.enabled).unwrap_or(true) != spec.public,
+                existing.and_then(|existing| existing.public_net.enabled).unwrap_or(true)
+                    != spec.public,
                 if spec.public { "enable_public_interface" } else { "disable_public_interface" },
                 json!({}),
                 "",
             ),
             (
-                found.is_none_or(|found| found.targets.is_empty()),
+                existing.is_none_or(|existing| existing.targets.is_empty()),
                 "add_target",
-                json!({"type": "label_selector", "label_selector": {"selector": control_planes}, "use_private_ip": true}),
+                json!({
+                    "type": "label_selector",
+                    "label_selector": {"selector": control_planes},
+                    "use_private_ip": true,
+                }),
                 "target_already_defined",
             ),
             (
-                found.is_none_or(|found| found.services.is_empty()),
+                existing.is_none_or(|existing| existing.services.is_empty()),
                 "add_service",
-                json!({"protocol": "tcp", "listen_port": API_PORT, "destination_port": API_PORT, "proxyprotocol": false, "health_check": health}),
+                json!({
+                    "protocol": "tcp",
+                    "listen_port": API_PORT,
+                    "destination_port": API_PORT,
+                    "proxyprotocol": false,
+                    "health_check": health,
+                }),
                 "source_port_already_used",
             ),
         ];
-        for (_, action, body, if_done) in steps.into_iter().filter(|(is_due, ..)| *is_due) {
+        for (_, action, body, done_code) in steps.into_iter().filter(|(is_needed, ..)| *is_needed) {
             self.account
                 .api
-                .act(&format!("load_balancers/{id}/actions/{action}"), &body, if_done)
+                .run_action(&format!("load_balancers/{id}/actions/{action}"), &body, done_code)
                 .await?;
         }
         Ok(())
@@ -219,48 +242,48 @@ impl Servers {
 
     /// Returns the cluster's shared resources, in an order in which they can be deleted once the
     /// servers are gone. Those that another cluster has borrowed are left out.
-    pub(super) fn parts(&self) -> Vec<Part<'_>> {
-        fn of<'a, T>(
-            found: impl Iterator<Item = &'a Resource<T>>,
+    pub(super) fn shared_resources(&self) -> Vec<SharedResource<'_>> {
+        fn describe<'a, T>(
+            existing: impl Iterator<Item = &'a Resource<T>>,
             collection: &str,
             kind: &'static str,
-        ) -> Vec<Part<'a>>
+        ) -> Vec<SharedResource<'a>>
         where
             T: 'a,
         {
-            found
-                .map(|found| Part {
+            existing
+                .map(|existing| SharedResource {
                     kind,
-                    name: &found.name,
-                    is_protected: found.is_protected(),
-                    path: format!("{collection}/{}", found.id),
+                    name: &existing.name,
+                    is_protected: existing.is_protected(),
+                    path: format!("{collection}/{}", existing.id),
                 })
                 .collect()
         }
         let never_lent = [
-            of(self.ours(&self.groups), "placement_groups", "placement group"),
-            of(self.ours(&self.keys), "ssh_keys", "SSH key"),
+            describe(self.ours(&self.groups), "placement_groups", "placement group"),
+            describe(self.ours(&self.keys), "ssh_keys", "SSH key"),
         ];
         if self.borrower().is_some() {
             return never_lent.into_iter().flatten().collect();
         }
         let endpoint = [
-            of(self.ours(&self.balancers), "load_balancers", "load balancer"),
-            of(self.ours(&self.floating_ips), "floating_ips", "floating IP"),
+            describe(self.ours(&self.balancers), "load_balancers", "load balancer"),
+            describe(self.ours(&self.floating_ips), "floating_ips", "floating IP"),
         ];
         let last = [
-            of(self.ours(&self.firewalls), "firewalls", "firewall"),
-            of(self.ours(&self.networks), "networks", "network"),
+            describe(self.ours(&self.firewalls), "firewalls", "firewall"),
+            describe(self.ours(&self.networks), "networks", "network"),
         ];
         [endpoint, never_lent, last].into_iter().flatten().flatten().collect()
     }
 
     pub(super) async fn delete_shared(&self) -> Result<()> {
         let mut problems = Problems::default();
-        for Part { kind, name, path, .. } in self.parts() {
+        for SharedResource { kind, name, path, .. } in self.shared_resources() {
             let task = Task::new(name);
             task.step(format_args!("deleting the {kind}"));
-            let deleted = self.delete_part(&path).await;
+            let deleted = self.delete_when_unused(&path).await;
             problems.keep(
                 deleted.map_err(|error| error.context(format_args!("the {kind} {name} is left"))),
             );
@@ -268,20 +291,20 @@ impl Servers {
         problems.finish()
     }
 
-    async fn delete_part(&self, path: &str) -> Result<()> {
+    async fn delete_when_unused(&self, path: &str) -> Result<()> {
         let (api, mut released) = (&self.account.api, deadline(2, "nothing to use it"));
         loop {
-            let Err(refusal) = api.try_delete(path).await else { return Ok(()) };
-            match refusal.code.as_str() {
+            let Err(error) = api.try_delete(path).await else { return Ok(()) };
+            match error.code.as_str() {
                 // A firewall stays in use for a while after its last server is deleted.
                 "resource_in_use" => {}
                 // A floating IP may have been moved to a server that we do not delete.
                 "must_be_unassigned" => {
-                    api.act(&format!("{path}/actions/unassign"), &json!({}), "").await?
+                    api.run_action(&format!("{path}/actions/unassign"), &json!({}), "").await?
                 }
-                _ => return Err(refusal.into()),
+                _ => return Err(error.into()),
             }
-            released.pause().await.map_err(|_| refusal)?;
+            released.pause().await.map_err(|_| error)?;
         }
     }
 
@@ -294,9 +317,12 @@ impl Servers {
         let volumes = volumes.iter().filter(|volume| {
             was_attached(&volume.id)
                 || volume.details.server.is_none()
-                    && volume.labels.get("managed-by").is_some_and(|maker| maker == "csi-driver")
+                    && volume
+                        .labels
+                        .get("managed-by")
+                        .is_some_and(|manager| manager == "csi-driver")
         });
-        let network = self.sole(&self.networks).map(|network| network.id);
+        let network = self.our_one(&self.networks).map(|network| network.id);
         let balancers = self.balancers.iter().filter(|balancer| {
             balancer.labels.contains_key("hcloud-ccm/service-uid")
                 && balancer
@@ -306,7 +332,8 @@ impl Servers {
                     .all(|attachment| Some(attachment.network) == network)
         });
         let volumes = volumes.map(|volume| format!("volume {} ({})", volume.name, volume.id));
-        let scaled = self.ours(&self.servers).filter(|server| !server.labels.contains_key(NODE));
+        let other_servers =
+            self.ours(&self.servers).filter(|server| !server.labels.contains_key(NODE));
         let lent = self.borrower().map(|cluster| {
             format!(
                 "the network, firewall and endpoint {}, which cluster {cluster} uses too; run \
@@ -316,7 +343,7 @@ impl Servers {
         });
         Ok(volumes
             .chain(lent)
-            .chain(scaled.map(|server| format!("server {} ({})", server.name, server.id)))
+            .chain(other_servers.map(|server| format!("server {} ({})", server.name, server.id)))
             .chain(
                 balancers
                     .map(|balancer| format!("load balancer {} ({})", balancer.name, balancer.id)),
