@@ -57,8 +57,8 @@ pub struct InboundRule {
 pub async fn rules(allow_from: &[String], user_rules: &[RuleSpec]) -> Result<Vec<InboundRule>> {
     if allow_from.is_empty() {
         return Err(Error::input(
-            "the target needs `allowFrom`, since a new node takes its config from whoever asks \
-             first",
+            "the target needs `allowFrom`, because a new node accepts a config from whoever sends \
+             one first",
         )
         .hint("list your addresses, or write `allowFrom: [current]`"));
     }
@@ -98,9 +98,9 @@ pub async fn rules(allow_from: &[String], user_rules: &[RuleSpec]) -> Result<Vec
         if spec.from.0.is_empty()
             || spec.port.as_ref().map(is_port) != (protocol != "icmp").then_some(true)
         {
-            return Err(Error::input(format!("a firewall rule for {protocol} is not whole")).hint(
-                "each needs `from`; tcp and udp need a `port` such as 443 or 30000-32767, and \
-                 icmp has none",
+            return Err(Error::input(format!("a firewall rule for {protocol} is not valid")).hint(
+                "every rule needs `from`; a tcp or udp rule needs a `port` such as 443 or \
+                 30000-32767, and an icmp rule must have no `port`",
             ));
         }
         rule(protocol, spec.port.as_deref(), &spec.from.0, spec.description.as_deref())

@@ -70,8 +70,9 @@ fn check_labels(labels: &Labels) -> Result<()> {
     let checks = labels.iter().map(|(key, value)| {
         let is_valid = is_label(key, value) && !key.starts_with("hetzner.cloud/");
         is_valid.then_some(()).ok_or_else(|| {
-            Error::input(format!("Hetzner does not take the label `{key}={value}`")).hint(
-                "use up to 63 letters and digits on each side, with `-`, `_` or `.` between them",
+            Error::input(format!("Hetzner does not accept the label `{key}={value}`")).hint(
+                "the key and the value can each have up to 63 letters and digits, with `-`, `_` or \
+                 `.` between them",
             )
         })
     });

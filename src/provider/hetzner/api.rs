@@ -95,7 +95,9 @@ impl From<Failure> for ApiError {
         };
         let error = Error::from(failure.reworded(describe));
         let error = match code.as_str() {
-            "unauthorized" => error.hint("check the token; each belongs to one project"),
+            "unauthorized" => {
+                error.hint("check the token; each token belongs to one Hetzner project")
+            }
             "token_readonly" => error.hint("make a token with read and write permission"),
             "resource_limit_exceeded" => {
                 error.hint("raise the project's limits, or run `talosimg images prune`")
@@ -193,7 +195,9 @@ impl Api {
                 None => return Ok(pages),
             }
         }
-        Err(Error::failed(format!("Hetzner's list of {collection} has no end")))
+        Err(Error::failed(format!(
+            "Hetzner's list of {collection} has more than {MAX_PAGES} pages"
+        )))
     }
 
     /// Sends a request that is safe to repeat, and waits for its actions.

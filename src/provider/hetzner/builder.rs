@@ -92,11 +92,11 @@ impl<'a> Builder<'a> {
             .map_err(|error| {
                 error
                     .context(format_args!(
-                        "the server or key {} is left, and may be billed",
+                        "could not delete the server or SSH key {}, which may still be billed",
                         builder.name()
                     ))
                     .replace_hint(
-                        "delete it in the console; `talosimg images prune` also does, once it is \
+                        "delete it in Hetzner's console, or run `talosimg images prune` once it is \
                          two hours old",
                     )
             });
@@ -167,7 +167,7 @@ impl<'a> Builder<'a> {
 
     /// Tries the offers in order, until Hetzner has capacity for one.
     async fn create_server(&self, request: &BuildRequest<'_>) -> Result<u64> {
-        let mut last_error = Error::failed("nothing was on offer");
+        let mut last_error = Error::failed("Hetzner offers no suitable server type");
         for Offer { server_type, location, disk, .. } in &request.offers {
             self.task.step(format_args!("creating a {server_type} builder in {location}"));
             // Without an SSH key, Hetzner would email the user a root password.
@@ -199,7 +199,7 @@ impl<'a> Builder<'a> {
             }
         }
         let tried =
-            format!("none of {} server types and locations could be had", request.offers.len());
+            format!("none of {} server types and locations is available", request.offers.len());
         Err(last_error.context(tried).hint("try again later"))
     }
 

@@ -35,7 +35,7 @@ pub fn token(spec: &HetznerSpec) -> Result<Secret> {
     // one may belong to another Hetzner project.
     match (Secret::from_env(variable), &spec.token_env, &spec.context) {
         (_, Some(_), Some(_)) => {
-            return Err(Error::input("`tokenEnv` and `context` exclude each other"));
+            return Err(Error::input("a target cannot have both `tokenEnv` and `context`"));
         }
         (Some(token), _, None) => return Ok(token),
         (None, Some(_), _) => return Err(missing()),

@@ -73,7 +73,7 @@ impl NodeProvider for HetznerSpec {
             (
                 spec.maintenance_address.is_some(),
                 "maintenanceAddress",
-                "is dialled at its public address",
+                "cannot have a `maintenanceAddress`, because talosimg uses its public address",
                 "remove `maintenanceAddress`",
             ),
         ]);
@@ -146,18 +146,18 @@ impl NodeProvider for HetznerSpec {
                 has_other_targets,
                 "pools",
                 "nodes on Hetzner share a private network that no other target can join",
-                "keep to one target, beside any of `type: existing`",
+                "put all pools on one target; only pools on a `type: existing` target can be added",
             ),
             (
                 spec.network.gateway.is_some(),
                 "network",
-                "Hetzner's DHCP sets the gateway",
+                "`gateway` cannot be set, because Hetzner's DHCP sets the gateway",
                 "remove `gateway`",
             ),
             (
                 !is_valid_range,
                 "network",
-                "`range` is not a private IPv4 range of /24 or more",
+                "`range` must be a private IPv4 range that is at least as large as a /24",
                 "the default is 10.0.0.0/16",
             ),
             (

@@ -16,8 +16,8 @@ pub(super) fn warn_if_builder(name: &str, labels: &Labels) {
     if labels.get(ROLE).is_some_and(|role| role == "builder") {
         progress::warn_once(format!(
             "Hetzner has the temporary builder {name} of another run. If that run was killed, \
-             delete its server and SSH key in the console, since a server is billed; `talosimg \
-             images prune` deletes them once they are two hours old"
+             delete the builder's server and SSH key in Hetzner's console, because the server is \
+             billed. `talosimg images prune` also deletes them once they are two hours old"
         ));
     }
 }

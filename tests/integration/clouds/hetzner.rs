@@ -433,11 +433,11 @@ fn invalid_or_unavailable_resources_are_named_before_anything_is_created() {
         (
             "allowFrom:",
             "rules: [{from: 0.0.0.0/0}], allowFrom:",
-            "a firewall rule for tcp is not whole",
+            "a firewall rule for tcp is not valid",
         ),
         ("cax11", "cax12", "did you mean `cax11`?"),
         ("fsn1", "fsn2", "Hetzner has no location `fsn2`"),
-        ("fsn1", "ash", "cax11 is not to be had in ash"),
+        ("fsn1", "ash", "cax11 is not available in ash"),
         ("[amd64, arm64]", "amd64", "cax11 is arm64, and its image is not"),
         (
             "fsn1: 1}}",

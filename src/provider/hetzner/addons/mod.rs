@@ -67,7 +67,7 @@ fn controller_values(spec: &HetznerSpec, context: &AddonContext) -> Result<Json>
     let has_ipv6_pods = context.pods.iter().any(|pods| pods.0.addr().is_ipv6());
     if has_ipv6_pods && !spec.ipv6 {
         return Err(Error::input(
-            "hcloud-ccm would find no IPv6 address for the nodes of IPv6 pods",
+            "the pods use IPv6, so hcloud-ccm needs an IPv6 address on each server",
         )
         .hint("give the target `ipv6: true`"));
     }

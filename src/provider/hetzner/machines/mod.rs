@@ -177,7 +177,9 @@ impl Inventory for ProjectInventory {
     }
 
     async fn restart(&self, _: &DesiredTarget, node: &NodeName) -> Result<()> {
-        Err(Error::failed(format!("no setting of {node}'s server takes a restart")))
+        Err(Error::failed(format!(
+            "cannot restart {node}: no change to a Hetzner server needs a restart"
+        )))
     }
 
     async fn check_destroy(&self, machines: &[Machine]) -> Result<()> {
@@ -207,7 +209,9 @@ impl Inventory for ProjectInventory {
 }
 
 fn refuse_protected(names: impl Iterator<Item = String>) -> Result<()> {
-    let error_for =
-        |name| Error::input(format!("{name} is protected")).hint("lift that in Hetzner's console");
+    let error_for = |name| {
+        Error::input(format!("{name} is protected"))
+            .hint("turn off its delete protection in Hetzner's console")
+    };
     error::all(names.map(|name| Err::<(), _>(error_for(name)))).map(drop)
 }

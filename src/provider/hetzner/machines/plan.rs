@@ -23,7 +23,7 @@ const MAX_GROUP_SIZE: usize = 10;
 const MAX_NETWORK_SIZE: usize = 100;
 
 fn immutable_error(what: impl std::fmt::Display) -> Error {
-    Error::input(format!("{what} cannot change")).hint("put it back, or make a new cluster")
+    Error::input(format!("{what} cannot change")).hint("undo the change, or create a new cluster")
 }
 
 impl ProjectInventory {
@@ -82,7 +82,7 @@ impl ProjectInventory {
                     "a private network cannot span network zones: {}",
                     zones.join(", ")
                 ))
-                .hint("keep to the locations of one zone"))
+                .hint("use only locations of one network zone"))
             }
         }
     }
@@ -117,9 +117,9 @@ impl ProjectInventory {
     ) -> Result<ResourceChange> {
         match all.iter().any(|other| other.name == name && !other.belongs_to(&self.owner)) {
             true => Err(Error::input(format!(
-                "the project has a {kind} `{name}` that is not this cluster's"
+                "the Hetzner project has a {kind} `{name}` that is not this cluster's"
             ))
-            .hint("rename one of them")),
+            .hint("rename it in Hetzner's console, or change the name in the project file")),
             false => Ok(ResourceChange::for_shared(
                 ResourceAction::Create,
                 name,
@@ -150,7 +150,7 @@ impl ProjectInventory {
                     });
                 has_subnet
                     .then_some(None)
-                    .ok_or_else(|| immutable_error("the subnet `nodes`, and its network zone,"))
+                    .ok_or_else(|| immutable_error("the subnet `nodes` and its network zone"))
             }
         });
         let floating = network.endpoint.floating_ip.as_ref();
@@ -194,7 +194,7 @@ impl ProjectInventory {
             > MAX_NETWORK_SIZE
         {
             changes.push(Err(Error::input(format!(
-                "a Hetzner network takes {MAX_NETWORK_SIZE} servers and balancers"
+                "a Hetzner network holds at most {MAX_NETWORK_SIZE} servers and load balancers"
             ))
             .hint("use fewer, larger servers")));
         }
@@ -378,7 +378,7 @@ impl ProjectInventory {
         let locations = server_type
             .location_names()
             .filter(|other| *other != location && server_type.is_available(other));
-        Error::input(format!("{} is not to be had in {location}", server_type.name)).hint(format!(
+        Error::input(format!("{} is not available in {location}", server_type.name)).hint(format!(
             "other {} types there: {}. Other locations with it: {}",
             server_type.architecture,
             list(others.iter().map(|other| other.name.as_str()).collect()),
@@ -426,9 +426,8 @@ impl ProjectInventory {
         }
         let (server_type, identity) = self.type_and_image(machine)?;
         if !is_word(name, 63) {
-            return Err(
-                Error::input("its name is too long for a label").hint("keep to 63 characters")
-            );
+            return Err(Error::input("its name is too long for a Hetzner label")
+                .hint("use at most 63 characters"));
         }
         // An unknown location is not reported here, because `zone` reports it once for all servers.
         if !server_type.is_available(location)
@@ -472,7 +471,7 @@ impl ProjectInventory {
         let mut problems = Problems::default();
         for (what, from, to) in pairs.into_iter().filter(|(_, from, to)| from != to) {
             let hint = format!(
-                "put it back, or rebuild the node with `talosimg up --replace {}`",
+                "undo the change, or rebuild the node with `talosimg up --replace {}`",
                 machine.name
             );
             problems.add(

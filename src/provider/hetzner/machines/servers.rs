@@ -69,8 +69,8 @@ impl ProjectInventory {
                 let (id, name, type_disk) = (&snapshot.id, &server_type.name, server_type.disk);
                 let message =
                     format!("snapshot {id} needs a disk of {disk} GB, and {name} has {type_disk}");
-                let hint = "choose a larger type, or delete that snapshot so that a smaller \
-                            builder makes it again";
+                let hint = "choose a larger server type, or delete that snapshot so that talosimg \
+                            takes it again on a smaller builder";
                 Err(Error::input(message).hint(hint))
             }
             (fitting, _) => Ok(fitting.map(|(snapshot, _)| snapshot)),
@@ -101,7 +101,8 @@ impl ProjectInventory {
         snapshots: &[(PublishedImage, f64)],
     ) -> Result<(u64, Value), ApiError> {
         let (server_type, identity) = self.type_and_image(machine)?;
-        let missing = || Error::failed("its snapshot is gone").hint("run it again");
+        let missing =
+            || Error::failed("the snapshot of its image is gone").hint("run the command again");
         let key_name = self.our_one(&self.keys).map_or(self.owner.name.as_ref(), |key| &key.name);
         let mut body = json!({
             "server_type": server_type.name,

@@ -284,15 +284,15 @@ impl ProjectInventory {
             let task = Task::new(name);
             task.step(format_args!("deleting the {kind}"));
             let deleted = self.delete_when_unused(&path).await;
-            problems.keep(
-                deleted.map_err(|error| error.context(format_args!("the {kind} {name} is left"))),
-            );
+            problems.keep(deleted.map_err(|error| {
+                error.context(format_args!("could not delete the {kind} {name}"))
+            }));
         }
         problems.finish()
     }
 
     async fn delete_when_unused(&self, path: &str) -> Result<()> {
-        let (api, mut released) = (&self.account.api, deadline(2, "nothing to use it"));
+        let (api, mut released) = (&self.account.api, deadline(2, "the resource to be released"));
         loop {
             let Err(error) = api.try_delete(path).await else { return Ok(()) };
             match error.code.as_str() {
