@@ -5,6 +5,7 @@ mod plan;
 mod resources;
 mod servers;
 mod shared;
+mod teardown;
 mod user_data;
 
 use async_trait::async_trait;
