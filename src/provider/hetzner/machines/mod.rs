@@ -10,6 +10,7 @@ mod user_data;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use tokio::try_join;
 
 use self::resources::{
     Balancer, CLUSTER_NAME, Firewall, FloatingIp, Location, NODE, Network, NoDetails,
@@ -50,7 +51,7 @@ pub struct ProjectInventory {
 impl Account {
     pub async fn inventory(&self, owner: &Owner) -> Result<ProjectInventory> {
         let api = &self.api;
-        let (servers, networks, firewalls, groups, balancers, floating_ips, keys) = tokio::try_join!(
+        let (servers, networks, firewalls, groups, balancers, floating_ips, keys) = try_join!(
             api.list("servers", &[]),
             api.list("networks", &[]),
             api.list("firewalls", &[]),
@@ -59,7 +60,7 @@ impl Account {
             api.list("floating_ips", &[]),
             api.list("ssh_keys", &[]),
         )?;
-        let (types, balancer_types, locations, pricing) = tokio::try_join!(
+        let (types, balancer_types, locations, pricing) = try_join!(
             api.list("server_types", &[]),
             api.list("load_balancer_types", &[]),
             api.list("locations", &[]),
