@@ -1,5 +1,5 @@
-# Each key is an overlay image, and its list names the boards that the image supports. With this table,
-# `--overlay NAME` finds a board's image without asking the Image Factory.
+# Each key is an overlay image, and its list names the boards that the image supports. With this
+# table, `--overlay NAME` finds a board's image without asking the Image Factory.
 siderolabs/sbc-allwinner: [bananapi_m64, libretech_all_h3_cc_h5, pine64]
 siderolabs/sbc-jetson: [jetson_nano]
 siderolabs/sbc-raspberrypi: [revpi_generic, rpi_5, rpi_generic]

@@ -18,11 +18,13 @@ pub trait SandboxCloud: Cloud {
     /// The fields that this cloud adds to the answer to `show`.
     fn show(&self) -> Vec<(&'static str, Value)>;
 
-    /// Carries out a line of input. None if the line is wrong, or is not meant for this cloud.
+    /// Executes a line of input. Returns None if the line is invalid, or is not meant for this
+    /// cloud.
     fn execute(&self, words: &[&str]) -> Option<()>;
 }
 
-/// The sandbox's clouds. Their variables and fields are printed in this order, so add to the end.
+/// Starts the sandbox's clouds. Their variables and fields are printed in this order, so add a new
+/// cloud at the end.
 pub fn start_all(lan: &Arc<Lan>) -> Vec<Box<dyn SandboxCloud>> {
     let proxmox = start_proxmox(lan);
     proxmox.state().hosts.push(("pve3", "online"));

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Try talosimg against stand-ins on loopback. With no flow named, it runs them all
+/// Try talosimg against stand-in servers on loopback. Without a command, all flows are run
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]
@@ -34,15 +34,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Flow {
-    /// Machines in maintenance mode become a cluster
+    /// Make a cluster from machines that are in maintenance mode
     Existing(existing::Options),
-    /// An image is built and published, VMs become a cluster, and are deleted again
+    /// Build and publish an image, create a cluster of VMs, and delete it again
     Proxmox,
-    /// Servers in three locations become a cluster, and are deleted again
+    /// Create a cluster of servers in three locations, and delete it again
     Hetzner(hetzner::Options),
-    /// A running cluster gets a newer Talos, loses a worker and has a control plane rebuilt
+    /// Upgrade a cluster's Talos, remove a worker, and replace a control plane
     Upgrade,
-    /// Keep the stand-ins running, for any talosimg to be run against them
+    /// Keep the stand-ins running, so that you can run any talosimg binary against them
     Sandbox(sandbox::Options),
 }
 

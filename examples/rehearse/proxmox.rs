@@ -1,4 +1,5 @@
-//! The flows on the stand-in for Proxmox: a cluster's creation and deletion, and day two.
+//! The flows on the stand-in for Proxmox. One creates and deletes a cluster. The other upgrades a
+//! cluster, and removes and replaces nodes.
 
 use crate::clouds;
 use crate::lab::proxmox::Proxmox;

@@ -16,29 +16,32 @@ use crate::lab::rescue;
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::workspace::AnyResult;
 
-/// How long to wait for a node to boot. A VM whose settings do not let Talos boot never does.
+/// How long to wait for a node to boot. The wait needs a limit, because a VM with the wrong
+/// settings never boots Talos.
 const BOOT_DEADLINE: Duration = Duration::from_secs(5);
 
 const HELP: &str = "\
-It writes DIR/env and DIR/ca.pem, and prints one JSON line when it is ready. Then it answers each
-line of its input with one JSON line. It ends with its input.
+The sandbox writes DIR/env and DIR/ca.pem, and prints one JSON line when it is ready. It then
+answers each line of input with one JSON line. It exits when its input ends.
 
 Lines:
-  machine            Boot a blank machine into maintenance mode, and give its address and mac
+  machine            Boot a blank machine into maintenance mode, and print its address and MAC
   off NODE           Switch a node off; NODE is its host name or address
   on NODE            Switch a node on
-  wipe NODE          Make a node lose its config and data; it keeps Talos
-  host NAME STATUS   Make the Proxmox host pve1, pve2 or pve3 offline or online; its guests run on
-  snapshots VERSION  Give Hetzner snapshots of that Talos, such as v1.12.6, with the empty schematic
+  wipe NODE          Erase a node's config and data; Talos stays installed
+  host NAME STATUS   Mark the Proxmox host pve1, pve2 or pve3 as offline or online; its VMs keep
+                     running
+  snapshots VERSION  Add Hetzner snapshots of that Talos version, such as v1.12.6, with the empty
+                     schematic
   pace SECONDS       Set how long each of Hetzner's actions takes
-  show               List what exists, and the changing Talos calls since the last show
+  show               List what exists, and the Talos calls that made changes since the last show
 
 docs/sandbox.md has a project file for each kind of target.";
 
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Options {
-    /// The folder for `env` and `ca.pem`
+    /// The folder to write `env` and `ca.pem` to
     dir: PathBuf,
 }
 

@@ -1,5 +1,5 @@
-//! What a flow runs in: an empty folder, a stand-in Factory and a LAN. Each command is printed
-//! before it runs.
+//! The environment of a flow: an empty folder, a stand-in Factory and a LAN. Each command is
+//! printed before it runs.
 
 use std::process::Command;
 use std::sync::Arc;

@@ -1,5 +1,6 @@
-# Talos loads no kernel modules for pods, and mounts the cgroup file system itself. With no
-# kube-proxy, Cilium reaches the API through KubePrism.
+# Talos does not let pods load kernel modules, so the capabilities below leave out SYS_MODULE. Talos
+# mounts the cgroup file system itself, so Cilium must not. The cluster has no kube-proxy, so Cilium
+# reaches the Kubernetes API through KubePrism on localhost.
 release:
   chart: cilium
   repo: https://helm.cilium.io
@@ -11,7 +12,8 @@ release:
     k8sServiceHost: localhost
     k8sServicePort: 7445
     cgroup: {autoMount: {enabled: false}, hostRoot: /sys/fs/cgroup}
-    # Talos forwards CoreDNS's queries to the host, which eBPF host routing would bypass.
+    # Talos forwards CoreDNS's queries to the host's resolver. eBPF host routing would bypass that,
+    # so use the legacy routing.
     bpf: {hostLegacyRouting: true}
     securityContext:
       capabilities:

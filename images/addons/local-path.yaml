@@ -1,4 +1,5 @@
-# Only /var is writable on Talos, and the kubelet sees only what is mounted into it.
+# The volumes are in /var, because nothing else is writable on Talos. The patch mounts their folder
+# into the kubelet, which cannot see it otherwise.
 release:
   chart: oci://ghcr.io/rancher/local-path-provisioner/charts/local-path-provisioner
   version: 0.0.37

@@ -1,4 +1,5 @@
-# It verifies kubelets, so they need certificates from the cluster's CA, and those an approver.
+# metrics-server verifies each kubelet's certificate, so the patch makes the kubelets request theirs
+# from the cluster's CA. Another add-on must approve those requests.
 release:
   chart: metrics-server
   repo: https://kubernetes-sigs.github.io/metrics-server

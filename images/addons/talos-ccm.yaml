@@ -1,4 +1,5 @@
-# It initialises nodes from what Talos knows of them, and approves their kubelets' certificates.
+# The Talos cloud controller initialises each Node with what Talos knows about it. It also approves
+# the kubelets' serving certificates.
 release:
   chart: oci://ghcr.io/siderolabs/charts/talos-cloud-controller-manager
   version: 0.5.4

@@ -1,4 +1,4 @@
-//! How far each machine of `serve` has come, as a table that fits the terminal.
+//! The live table of `serve`, which shows how far each machine has booted.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use super::output::cell;
 use super::table::{Room, table};
 use crate::netboot::{Event, EventKind, MachineId};
 
-/// Anyone can make up MACs.
+/// Limits the size of the table, because anyone on the LAN can send requests with made-up MACs.
 const MOST_ROWS: usize = 2000;
 
 pub struct BootTable(BTreeMap<MachineId, Row>);
@@ -15,11 +15,14 @@ pub struct BootTable(BTreeMap<MachineId, Row>);
 #[derive(Default)]
 struct Row {
     address: Option<IpAddr>,
+    /// The boot stages that the machine has reached, in order.
     reached: Vec<EventKind>,
+    /// The machine's latest event, if that event needs the user's attention.
     trouble: Option<EventKind>,
 }
 
-/// In the order in which rows get a place on a screen that is too small.
+/// The order matters: on a screen that is too small for all rows, the earlier phases are shown
+/// first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Stuck,
@@ -68,7 +71,8 @@ impl BootTable {
         Self(listed.map(|machine_id| (machine_id, Row::default())).collect())
     }
 
-    /// Returns whether the table now says all that the event does.
+    /// Records the event. Returns false if the table does not show all of it, so that the caller
+    /// must also log it.
     pub fn take_in(&mut self, Event { event, machine_id, address, .. }: &Event) -> bool {
         let has_room = self.0.len() < MOST_ROWS || self.0.contains_key(machine_id);
         if !has_room
@@ -89,6 +93,7 @@ impl BootTable {
         !event.needs_attention()
     }
 
+    /// Formats the table in at most `height` lines. The last line counts any rows that do not fit.
     pub fn lines(&self, height: usize) -> Vec<String> {
         let mut rows = Vec::from_iter(&self.0);
         let mut left_out = BTreeMap::new();
@@ -102,7 +107,7 @@ impl BootTable {
         let cells = rows
             .iter()
             .map(|(machine_id, row)| [machine_id.to_string(), cell(&row.address), row.progress()]);
-        // Each row keeps to one line, which the panel clips.
+        // Each row must stay on one line. The panel cuts off what is too wide.
         let mut lines =
             Vec::from_iter(table(head, cells, Room::UNLIMITED).lines().map(String::from));
         let counts = Vec::from_iter(

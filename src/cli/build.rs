@@ -1,3 +1,5 @@
+//! The command `build`.
+
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -11,7 +13,7 @@ use crate::image::build::{Artifact, build};
 use crate::image::{self, Overrides};
 use crate::model::{ByteSize, Format, Platform};
 
-/// Build verified images
+/// Build images, and verify them
 #[derive(Args)]
 #[command(after_help = "Examples:
   talosimg build --arch arm64
@@ -21,7 +23,7 @@ pub struct Command {
     /// A Talos platform; repeatable [default: metal]
     #[arg(long, value_delimiter = ',', value_parser = Listed(Platform::all()))]
     platform: Vec<Platform>,
-    /// The kind of file; repeatable [default: what the platform imports]
+    /// The file format; repeatable [default: the format that the platform imports]
     #[arg(long, value_delimiter = ',', value_parser = Listed(Format::ALL.into()))]
     format: Vec<Format>,
     /// Grow the disk to this size, such as 20GiB
@@ -52,7 +54,8 @@ impl Command {
     }
 }
 
-/// What several files in a row share is said once, after the last of them.
+/// Consecutive files of the same release share their Talos version, schematic and installer. Those
+/// are printed once, after the last such file.
 fn describe_all(artifacts: &[Artifact]) -> String {
     let next = |at: usize| artifacts.get(at + 1);
     let described = artifacts.iter().enumerate().map(|(at, artifact)| {

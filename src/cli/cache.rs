@@ -1,3 +1,5 @@
+//! The commands `cache dir`, `cache prune`, `cache export` and `cache import`.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,19 +22,19 @@ pub enum Command {
     /// Print the cache's folder
     #[command(after_help = "Example:\n  du -sh \"$(talosimg cache dir)\"")]
     Dir,
-    /// Remove downloads that went unused, except those in this project's lock
+    /// Remove downloads that have not been used lately, except those in this project's lock file
     #[command(after_help = "Example:\n  talosimg cache prune --unused-days 7")]
     Prune {
-        /// How long a download must have gone unused
+        /// Remove a download if it has not been used for this many days
         #[arg(long, value_name = "DAYS", default_value_t = 30)]
         unused_days: u32,
-        /// Remove everything
+        /// Remove all downloads
         #[arg(long, conflicts_with = "unused_days")]
         all: bool,
     },
-    /// Write the project's downloads, or with no project the whole cache, to a bundle
+    /// Write the project's downloads to a bundle
     ///
-    /// A bundle holds no container images.
+    /// Without a project, the bundle gets the whole cache. A bundle holds no container images.
     #[command(after_help = "Example:\n  talosimg cache export site.tar.zst")]
     Export {
         /// The file to write

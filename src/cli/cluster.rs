@@ -1,4 +1,4 @@
-//! `plan`, `up`, `upgrade`, `status` and `down`.
+//! The commands `plan`, `up`, `upgrade`, `status` and `down`.
 
 use std::num::NonZero;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::{interrupt, progress};
 #[derive(Args)]
 #[command(after_help = "Example:\n  talosimg plan --check")]
 pub struct PlanCommand {
-    /// Exit with 3 if there is anything to do
+    /// Exit with code 3 if there is anything to change
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -27,14 +27,14 @@ pub struct PlanCommand {
     pins: PinFlags,
 }
 
-/// Make the project's cluster, or bring it in line with the project
+/// Create the project's cluster, or update it to match the project
 ///
-/// It configures the nodes, bootstraps once, waits until they are Ready, and writes
-/// .talosimg/kubeconfig and .talosimg/talosconfig. It is safe to stop and to run again.
+/// `up` configures the nodes, bootstraps etcd once, and waits until the nodes are Ready. It then
+/// writes .talosimg/kubeconfig and .talosimg/talosconfig. You can safely stop it and run it again.
 #[derive(Args)]
 #[command(after_help = "Example:\n  talosimg up --merge")]
 pub struct UpCommand {
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
     /// Also add the cluster to your own kubeconfig and talosconfig
@@ -42,7 +42,7 @@ pub struct UpCommand {
     merge: bool,
     #[command(flatten)]
     plan_flags: PlanFlags,
-    /// How long each wait for a node may take, such as 90s or 1h
+    /// The time limit of each wait for a node, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -51,13 +51,13 @@ pub struct UpCommand {
 
 #[derive(Args)]
 struct PlanFlags {
-    /// Also remove the nodes that have left the project
+    /// Also remove the nodes that are no longer in the project
     #[arg(long)]
     prune: bool,
-    /// Remove this node, and make it again
+    /// Remove this node from the cluster, and create it again
     #[arg(long, value_name = "NODE")]
     replace: Option<NodeName>,
-    /// Start an empty cluster if every control plane has lost its etcd data
+    /// Bootstrap a new, empty cluster if every control plane has lost its etcd data
     #[arg(long)]
     recreate: bool,
 }
@@ -68,29 +68,31 @@ impl From<PlanFlags> for PlanOptions {
     }
 }
 
-/// Move nodes to the project's Talos version and schematic, in place
+/// Upgrade the nodes in place to the project's Talos version and schematic
 ///
-/// It checks the cluster, saves a snapshot of etcd, and does the control planes one at a time. The
-/// first failure stops it, and a rerun goes on from there.
+/// `upgrade` checks the cluster and saves a snapshot of etcd. It then upgrades the control planes
+/// one at a time, followed by the workers. It stops at the first failure. Run it again to continue
+/// from there.
 #[derive(Args)]
 #[command(after_help = "Example:\n  talosimg upgrade --pool workers --parallel 3")]
 pub struct UpgradeCommand {
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
-    /// Only this pool's nodes; repeatable
+    /// Upgrade only this pool's nodes; repeatable
     #[arg(long, value_name = "POOL")]
     pool: Vec<Name>,
-    /// Only this node; repeatable
+    /// Upgrade only this node; repeatable
     #[arg(long, value_name = "NODE")]
     node: Vec<NodeName>,
-    /// How many workers go at once
+    /// How many workers to upgrade at once
     #[arg(long, value_name = "N", default_value = "1")]
     parallel: NonZero<usize>,
-    /// Leave the drain to Talos, which goes on after five minutes even against a disruption budget
+    /// Let Talos drain each node. Talos continues after five minutes, even if a pod disruption
+    /// budget forbids it
     #[arg(long)]
     override_budgets: bool,
-    /// How long each wait for a node may take, such as 90s or 1h
+    /// The time limit of each wait for a node, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -123,22 +125,22 @@ async fn approve(global: &Global, plan: &Plan, yes: bool) -> Result<()> {
     if show(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
 }
 
-/// Destroy the machines that `up` made, and what they share
+/// Destroy the machines that `up` created, and the resources that they share
 ///
-/// The secrets and published images stay, so `up` can make the cluster again.
+/// The secrets and the published images are kept, so `up` can create the cluster again.
 #[derive(Args)]
 #[command(after_help = "Example:\n  talosimg down --reset")]
 pub struct DownCommand {
-    /// Do not ask for the cluster's name
+    /// Do not ask for the cluster's name as confirmation
     #[arg(short, long)]
     yes: bool,
-    /// Also wipe the bare-metal and existing nodes
+    /// Also wipe the nodes whose machines `up` did not create, such as bare-metal ones
     #[arg(long)]
     reset: bool,
-    /// With --reset, go on although an installed node does not answer and so keeps its data
+    /// With --reset, continue even if an installed node does not answer. That node keeps its data
     #[arg(long, requires = "reset")]
     skip_unreachable: bool,
-    /// With --reset, how long a node may take to come back in maintenance mode
+    /// With --reset, how long to wait for each node to return to maintenance mode
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     timeout: Duration,
 }

@@ -1,3 +1,5 @@
+//! The commands `factory versions`, `factory extensions` and `factory overlays`.
+
 use clap::{Args, Subcommand};
 use serde_json::json;
 
@@ -24,9 +26,9 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Search {
-    /// Show only what contains this word
+    /// Show only the entries that contain this word
     word: Option<String>,
-    /// Use the Factory's last answer
+    /// Use the Image Factory's cached answer, and do not contact it
     #[arg(long)]
     offline: bool,
 }

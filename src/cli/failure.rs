@@ -5,12 +5,12 @@ use serde_json::json;
 use super::output;
 use crate::error::{Error, Location};
 
-/// What a run has promised to print on stdout.
+/// The format of what the run prints on stdout.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Promise {
     Text,
     Document,
-    /// `serve` prints one document a line.
+    /// `serve` prints one JSON document on each line.
     Events,
 }
 
@@ -23,14 +23,15 @@ impl Promise {
         }
     }
 
-    /// For a command line that could not be parsed.
+    /// Guesses the format from the raw arguments, for a command line that could not be parsed.
     pub fn of_bare_arguments() -> Self {
         let words = Vec::from_iter(std::env::args_os().take_while(|word| word != "--"));
         let has = |wanted: &str| words.iter().any(|word| word == wanted);
         Self::new(has("--json"), has("serve"))
     }
 
-    /// A command that failed in part has printed its own document, and gets no second one.
+    /// Prints the error on stdout if the format is JSON. A command that partly failed has already
+    /// printed its result, and `output::json` then drops this second document.
     pub fn keep(self, error: &Error, exit_code: u8) {
         let problems = error.problems.iter().map(|problem| {
             let location = problem.location.as_ref();
@@ -48,12 +49,13 @@ impl Promise {
                 &json!({"event": "error", "error": error, "problems": problems, "exitCode": exit_code}),
             ),
         };
-        // The error is on stderr too, and a closed stdout must not replace it.
+        // The error has been printed on stderr too. If stdout is closed, reporting that would only
+        // hide the real error.
         printed.ok();
     }
 }
 
-/// clap's message, with its tips as the hint, and without the usage that follows them.
+/// Converts clap's error to ours. clap's tip becomes the hint, and the usage text is dropped.
 pub fn usage(error: &clap::Error) -> Error {
     let text = error.render().to_string();
     let mut paragraphs = text.split("\n\n").map(str::trim);

@@ -23,13 +23,13 @@ use crate::yaml::{self, Value};
 #[derive(Args)]
 #[command(next_help_heading = "Global options", next_display_order = 100)]
 pub struct Global {
-    /// The project file [default: talosimg.yaml here or above]
+    /// The project file [default: talosimg.yaml in the current folder or a parent]
     #[arg(short = 'f', long = "file", global = true, value_name = "FILE")]
     project: Option<PathBuf>,
     /// The Image Factory to use [env: TALOSIMG_FACTORY_URL]
     #[arg(long, global = true, value_name = "URL")]
     factory_url: Option<String>,
-    /// Where downloads are kept [env: TALOSIMG_CACHE_DIR]
+    /// The folder in which downloads are cached [env: TALOSIMG_CACHE_DIR]
     #[arg(long, global = true, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// Print the result as one JSON document
@@ -38,18 +38,21 @@ pub struct Global {
     /// Show no progress
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
-    /// Show each request and each program run
+    /// Log each request that is sent and each program that is run
     #[arg(short, long, global = true, overrides_with = "verbose")]
     pub verbose: bool,
 }
 
 impl Global {
+    /// Opens the project, if there is one. It also checks the providers' keys, so that every
+    /// command reports a wrong key.
     pub fn project(&self) -> Result<Option<Project>> {
         let project = Project::find(self.project.as_deref())?;
         project.iter().try_for_each(provider::check_keys)?;
         Ok(project)
     }
 
+    /// Opens the project for a command that cannot run without one.
     pub fn cluster_project(&self) -> Result<Project> {
         self.project()?.ok_or_else(|| {
             Error::input("there is no talosimg.yaml here or above")
@@ -61,6 +64,8 @@ impl Global {
         cache::locate(self.cache_dir.as_deref())
     }
 
+    /// The Factory's URL comes from the first of these that is set: the flag, the environment, the
+    /// project file. The default is the public Factory.
     pub fn fetcher(&self, project: Option<&Project>, flags: &NetworkFlags) -> Result<Arc<Fetcher>> {
         let chosen = self.factory_url.clone().or_else(|| env("TALOSIMG_FACTORY_URL"));
         let url = match (chosen, project.and_then(|project| project.file.factory.as_ref())) {
@@ -89,25 +94,26 @@ impl Global {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Cache and lock")]
 pub struct NetworkFlags {
-    /// Use only the cache, never the Factory
+    /// Use only the cache, and never contact the Image Factory
     #[arg(long, conflicts_with = "refresh")]
     pub offline: bool,
-    /// Resolve the version and download again, and update the lock
+    /// Resolve the Talos version again, download the files again, and update the lock file
     #[arg(long, conflicts_with = "locked")]
     pub refresh: bool,
-    /// Fail rather than change the lock
+    /// Fail if the lock file would change
     #[arg(long)]
     pub locked: bool,
 }
 
-/// For a cluster, whose versions nothing may move by the way.
+/// These are `NetworkFlags` without `--refresh`, which could change a cluster's Talos version as a
+/// side effect.
 #[derive(Args)]
 #[command(next_help_heading = "Cache and lock")]
 pub struct PinFlags {
-    /// Use only the cache, never the Factory
+    /// Use only the cache, and never contact the Image Factory
     #[arg(long)]
     offline: bool,
-    /// Fail rather than change the lock
+    /// Fail if the lock file would change
     #[arg(long)]
     locked: bool,
 }
@@ -120,19 +126,20 @@ impl From<PinFlags> for NetworkFlags {
 
 #[derive(Args)]
 pub struct ImageFlags {
-    /// Images of the project [default: all]
+    /// The names of the project's images to use [default: all]
     #[arg(value_name = "IMAGE")]
     pub names: Vec<String>,
     /// The architecture; repeatable [default: amd64]
     #[arg(long, value_delimiter = ',', value_parser = Listed(Arch::ALL.into()))]
     arch: Vec<Arch>,
-    /// Exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
+    /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
     #[arg(long, value_name = "VERSION")]
     talos: Option<VersionRequest>,
     /// Use the Secure Boot variant
     #[arg(long)]
     secureboot: bool,
-    /// Use a local disk instead of the Factory: raw or qcow2, plain or as xz, zst, gz or tar.gz
+    /// Use a local disk image instead of the Factory's: raw or qcow2, either uncompressed or as xz,
+    /// zst, gz or tar.gz
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     #[command(flatten)]
@@ -159,13 +166,13 @@ pub struct SchematicFlags {
     #[arg(long, value_name = "FILE|PRESET|ID")]
     #[arg(help = format!("The schematic to start from. Presets: {}", preset_names().join(", ")))]
     pub schematic: Option<String>,
-    /// Add an official extension; repeatable, and `siderolabs/` is optional
+    /// Add an official system extension, with or without the `siderolabs/` prefix; repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     extension: Vec<String>,
     /// Add a kernel argument; repeatable
     #[arg(long, value_name = "ARG", allow_hyphen_values = true, value_parser = kernel_arg)]
     kernel_arg: Vec<String>,
-    /// A single-board computer's overlay, such as rpi_generic
+    /// The overlay for a single-board computer, such as rpi_generic
     #[arg(long, value_name = "[IMAGE:]NAME")]
     overlay: Option<String>,
     /// Set an option of the overlay; repeatable
@@ -174,7 +181,7 @@ pub struct SchematicFlags {
     /// Add a META value, such as 0x0a=...; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = meta)]
     meta: Vec<Meta>,
-    /// Embed this machine config, which is sent to the Factory
+    /// Embed this machine config in the image. The config is sent to the Image Factory
     #[arg(long, value_name = "FILE")]
     embedded_config: Option<PathBuf>,
     /// The bootloader
@@ -183,7 +190,7 @@ pub struct SchematicFlags {
     /// How Secure Boot keys are enrolled at the first boot
     #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(ENROLL_MODES))]
     enroll_keys: Option<String>,
-    /// Also enrol the well-known UEFI certificates
+    /// Also enrol the well-known UEFI certificates for Secure Boot
     #[arg(long)]
     well_known_certificates: bool,
     /// The disk image's sector size [default: 512]
@@ -213,7 +220,9 @@ fn machine_config(path: &Path) -> Result<String> {
     text.ok_or_else(|| Error::input(format!("{} is empty", path.display())))
 }
 
-/// One dash removes a default argument. Two are the next flag, after a forgotten value.
+/// Accepts a value that starts with one dash, which tells Talos to remove a default argument. A
+/// value that starts with two dashes is refused: it is the next flag, and the user forgot the
+/// value.
 fn kernel_arg(text: &str) -> Result<String, &'static str> {
     if text.is_empty() || text.starts_with("--") {
         return Err("expected a kernel argument, such as console=ttyS0 or -selinux");

@@ -1,3 +1,5 @@
+//! The commands `images list` and `images prune`.
+
 use clap::Subcommand;
 use serde_json::json;
 
@@ -16,19 +18,21 @@ pub enum Command {
     /// List the images that talosimg has published
     #[command(after_help = "Example:\n  talosimg images list --to hetzner")]
     List(TargetFlags<false>),
-    /// Delete our older images, and what killed runs left
+    /// Delete older published images, and anything that a killed run has left behind
     ///
-    /// Images that are in use, protected or pinned by the project's lock are spared, and so is the
-    /// highest Talos version unless --keep is 0.
+    /// Only images that talosimg published are deleted. An image is kept if it is in use,
+    /// protected, or pinned by the project's lock file. The image with the highest Talos version is
+    /// also kept, unless --keep is 0.
     #[command(after_help = "Example:\n  talosimg images prune --keep 3 --to hetzner --yes")]
     Prune {
-        /// How many of the last published to keep, of each schematic and architecture, in each location
+        /// How many of the most recently published images to keep, for each schematic and
+        /// architecture in each location
         #[arg(long, value_name = "N")]
         keep: usize,
         /// Show what would be deleted, and delete nothing
         #[arg(long)]
         dry_run: bool,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]

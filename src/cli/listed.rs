@@ -1,4 +1,4 @@
-//! Values that shells can complete.
+//! A value parser that also lists its values for help and shell completion.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 
-/// Offers these, and still takes every spelling that the type does.
+/// Offers the given values, but parses with `FromStr`. Unlike clap's own list of values, it
+/// therefore accepts every spelling that the type accepts.
 #[derive(Clone)]
 pub struct Listed<T>(pub Vec<T>);
 

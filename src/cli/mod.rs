@@ -1,4 +1,5 @@
-//! Arguments in, text or JSON out.
+//! The command line. It parses the arguments, runs the command, and prints the result as text or
+//! JSON.
 
 mod boot_table;
 mod build;
@@ -34,14 +35,17 @@ use crate::error::{self, Error, IoContext, Kind, Result};
 use crate::project::{self, IMAGES_STARTER, Starter};
 use crate::{files, interrupt, progress, provider};
 
-/// From a Talos Linux schematic to images and a running Kubernetes cluster
+/// Turn a Talos Linux schematic into images and a running Kubernetes cluster
 #[derive(Parser)]
 #[command(name = "talosimg", version, max_term_width = 100)]
 #[command(after_help = "Example:
   talosimg build --arch arm64 --extension iscsi-tools
 
 Exit codes:
-  0 done; 1 failed; 2 bad input, or a refusal before any change; 3 `plan --check` found changes")]
+  0  success
+  1  failure
+  2  bad input, or the command refused before it changed anything
+  3  `plan --check` found changes")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -57,7 +61,7 @@ enum Command {
     Init {
         /// The project's folder [default: the current one]
         dir: Option<PathBuf>,
-        /// What the project is for
+        /// The kind of project to start
         #[arg(long = "for", value_name = "KIND", value_parser = starter_parser())]
         starter: Starter,
     },
@@ -88,17 +92,18 @@ enum Command {
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(talosimg completions bash)")]
     Completions {
-        /// The shell that is to read them
+        /// The shell to print completions for
         shell: clap_complete::Shell,
     },
     /// Write the manual pages
     #[command(after_help = "Example:\n  talosimg man ~/.local/share/man/man1")]
     Man {
-        /// The folder to write them to
+        /// The folder to write the pages to
         dir: PathBuf,
     },
 }
 
+/// Parses the value of `init --for`. Each provider may add a starter project.
 fn starter_parser() -> impl TypedValueParser<Value = Starter> {
     let own = provider::TYPES.iter().filter_map(|provider_type| provider_type.starter());
     let starters: Vec<Starter> = [IMAGES_STARTER].into_iter().chain(own).collect();
@@ -126,7 +131,8 @@ pub fn run() -> ExitCode {
     progress::set_quiet(global.quiet);
     allow_more_open_files();
     if global.verbose {
-        // Only our own events: a library's could show headers, and with them tokens.
+        // Log only talosimg's own events. A library's events could show HTTP headers, which hold
+        // tokens.
         let ours = Targets::new().with_target("talosimg", LevelFilter::DEBUG);
         let lines = tracing_subscriber::fmt::layer().with_writer(|| progress::Log);
         tracing_subscriber::registry().with(lines.with_target(false)).with(ours).init();
@@ -135,7 +141,8 @@ pub fn run() -> ExitCode {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(Error::failed).and_then(|runtime| {
         let outcome = runtime.block_on(command.run(&global, promise));
-        // A name lookup that we gave up on must not hold back the exit.
+        // Do not wait for background threads. One may still be stuck in a DNS lookup that has timed
+        // out.
         runtime.shutdown_background();
         outcome
     });
@@ -152,9 +159,10 @@ pub fn run() -> ExitCode {
     ExitCode::from(exit_code)
 }
 
-/// Each node takes a few connections, and the usual soft limit is 1024 files, or 256 on macOS.
+/// Raises the soft limit on open files. Each node needs a few connections, so a large cluster would
+/// exceed the usual limit of 1024 files, or 256 on macOS.
 fn allow_more_open_files() {
-    // macOS refuses more than its OPEN_MAX, even where it reports no hard limit.
+    // macOS refuses a limit above its OPEN_MAX, even when it reports no hard limit.
     const WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 65_536 };
     let limit = getrlimit(Resource::Nofile);
     let allowed = limit.maximum.map_or(WANTED, |hard| hard.min(WANTED));
@@ -165,7 +173,8 @@ fn allow_more_open_files() {
 
 impl Command {
     async fn run(self, global: &Global, promise: Promise) -> Result<()> {
-        // These leave nothing to clean up, and may be waiting on a terminal.
+        // The commands below keep the default handling of signals. They have nothing to clean up,
+        // and may be blocked on the terminal, so a signal should end them at once.
         if !matches!(
             self,
             Self::Init { .. }
@@ -215,6 +224,7 @@ impl Command {
     }
 }
 
+/// Writes a man page for the command and for each subcommand, and returns their paths.
 fn write_manual(command: &clap::Command, dir: &Path) -> Result<Vec<PathBuf>> {
     let page = clap_mangen::Man::new(command.clone()).generate_to(dir).cannot("write in", dir)?;
     let below = error::all(command.get_subcommands().map(|command| write_manual(command, dir)))?;

@@ -1,4 +1,4 @@
-//! Results on stdout.
+//! Prints results on stdout, and asks the user for confirmation.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 use crate::{interrupt, printable, process};
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// A closed pipe is not an error, because a reader such as `head` closes it on purpose.
 pub fn text(text: &str) -> Result<()> {
     let text = printable::lines(text);
     let mut stdout = io::stdout().lock();
@@ -20,30 +20,32 @@ pub fn text(text: &str) -> Result<()> {
     }
 }
 
-/// The run's one document. Any later one is dropped, since two would not parse.
+/// Prints the run's JSON document. Later calls print nothing, because two documents in a row are
+/// not valid JSON.
 pub fn json(value: &impl Serialize) -> Result<()> {
     static IS_PRINTED: AtomicBool = AtomicBool::new(false);
     let document = serde_json::to_string_pretty(value).map_err(Error::failed)?;
     if IS_PRINTED.swap(true, Ordering::SeqCst) { Ok(()) } else { text(&(document + "\n")) }
 }
 
-/// One of the events that `serve` prints.
+/// Prints one of the events of `serve` as a line of JSON.
 pub fn json_line(event: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string(event).map_err(Error::failed)? + "\n"))
 }
 
-/// A value as its JSON spells it, with a dash for none.
+/// Formats a value for a table, spelled as it is in JSON. A value that is not a JSON string, such
+/// as `None`, becomes a dash.
 pub fn cell(value: &impl Serialize) -> String {
     let value = serde_json::to_value(value).unwrap_or_default();
     value.as_str().unwrap_or("-").into()
 }
 
-/// Returns only if the user says yes.
+/// Asks a question, and fails unless the user answers yes.
 pub async fn confirm(question: &str) -> Result<()> {
     confirm_word(&format!("{question} [y/N]"), &["y", "yes"]).await
 }
 
-/// Returns only if the user types one of the words.
+/// Asks a question, and fails unless the user types one of `words`.
 pub async fn confirm_word(question: &str, words: &[&str]) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::input("there is no terminal to ask at").hint("add --yes to go ahead"));

@@ -1,4 +1,4 @@
-//! Plans and node tables as text.
+//! Formats plans and node tables as text.
 
 use std::fmt::Write;
 
@@ -8,7 +8,8 @@ use super::table::{Room, list, list_rows, table};
 use crate::cluster::{NodeStatus, Plan};
 use crate::{printable, progress};
 
-/// Returns whether the user must be asked.
+/// Prints the plan on stderr, and returns whether the user must confirm it. With `--quiet` and
+/// nothing to confirm, it prints only the warnings.
 pub fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
     let must_ask = !yes && !plan.steps.is_empty();
     let shown = if global.quiet && !must_ask {
@@ -63,7 +64,8 @@ fn steps_within(plan: &Plan, room: Room) -> String {
     text + &list(pending, room)
 }
 
-/// Nodes that share a note share its line.
+/// Formats the plan's notes as warnings. Notes with the same message become one line that names all
+/// their subjects.
 pub fn warnings(plan: &Plan) -> String {
     let mut text = String::new();
     for (at, note) in plan.notes.iter().enumerate() {

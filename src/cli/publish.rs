@@ -1,3 +1,5 @@
+//! The command `publish`.
+
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
@@ -10,26 +12,28 @@ use crate::error::Result;
 use crate::image;
 use crate::publish::{self, Naming, Options, Row};
 
-/// Put images in Hetzner, Proxmox and OpenStack, unless they are there already
+/// Publish images to each cloud that does not have them yet
 #[derive(Args)]
 #[command(after_help = "Examples:
   talosimg publish --to hetzner --arch amd64,arm64 --label os=talos
   talosimg publish --to proxmox --schematic proxmox --template
   talosimg publish --to openstack --os-region GRA9,SBG5 --dry-run")]
 pub struct Command {
-    /// Show what would be made, and change nothing
+    /// Show what would be published, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Name the image; {talos}, {arch} and {schematic} are filled in
+    /// Set the image's name. It may contain the placeholders {talos}, {arch} and {schematic}
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
-    /// Add a Hetzner label or Glance property, with the same placeholders; repeatable
+    /// Add a label where the cloud has them, such as a Hetzner label or a Glance property. The
+    /// value may contain the placeholders of --name; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     label: Vec<(String, String)>,
-    /// Like --label, and take it off our other images of the same architecture
+    /// Like --label, but also remove the label from talosimg's other images of the same
+    /// architecture
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     move_label: Vec<(String, String)>,
-    /// How many images to make at once
+    /// How many images to publish at once
     #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..))]
     parallel: u8,
     #[command(flatten)]
@@ -43,7 +47,8 @@ pub struct Command {
 impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
         let project = global.project()?;
-        // Credentials that happen to be in the environment are no reason to spend money.
+        // Unlike `images`, `publish` never picks its targets from the environment. Publishing costs
+        // money, and the credentials may be there by chance.
         if self.targets.to.is_empty()
             && project.as_ref().is_none_or(|project| project.file.targets.is_empty())
         {

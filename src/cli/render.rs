@@ -1,3 +1,5 @@
+//! The command `render`.
+
 use std::path::PathBuf;
 
 use clap::Args;
@@ -8,10 +10,10 @@ use super::table::{Room, list};
 use crate::cluster;
 use crate::error::Result;
 
-/// Write each node's machine config and a talosconfig, with no network
+/// Write each node's machine config and a talosconfig, without using the network
 ///
-/// It makes the cluster's secrets if there are none yet. Only a Talos version that is neither exact
-/// nor in the lock is asked of the Factory.
+/// `render` creates the cluster's secrets if there are none yet. It contacts the Image Factory only
+/// to resolve a Talos version that is not exact and is not in the lock file.
 #[derive(Args)]
 #[command(after_help = "Example:\n  talosimg render --out configs")]
 pub struct Command {

@@ -1,9 +1,9 @@
-//! Errors as the user reads them.
+//! Formats errors for stderr.
 
 use crate::error::{Error, Location, Problem};
 use crate::{printable, progress};
 
-/// A longer line, such as minified JSON, is no help as an excerpt.
+/// The longest source line that is quoted. A longer one, such as minified JSON, would not help.
 const MAX_EXCERPT: usize = 200;
 
 pub fn render(error: &Error, colour: bool) -> String {
@@ -24,7 +24,8 @@ fn render_one(Problem { message, hint, location }: &Problem, colour: bool) -> St
     lines.join("\n")
 }
 
-/// The one line, with the place underlined.
+/// Quotes the source line and underlines the location. Returns None if the file holds secrets, or
+/// if the line is blank or too long.
 fn excerpt(location: &Location) -> Option<String> {
     let (number, column) = location.position();
     let text = &location.source.text;
@@ -39,7 +40,8 @@ fn excerpt(location: &Location) -> Option<String> {
     Some(format!("{number:>5}| {}\n     | {margin}{marks}", printable::line(line)))
 }
 
-/// clap quotes a bad argument as it is, so then its message goes without colours.
+/// clap quotes a bad argument without escaping it. If any argument has control characters, the
+/// message is printed through `progress`, which escapes them and so cannot show colours.
 pub fn print_usage_error(error: &clap::Error) {
     let is_printable = |word: &str| printable::lines(word) == word;
     if std::env::args_os().all(|word| is_printable(&word.to_string_lossy())) {

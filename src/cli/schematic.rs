@@ -1,3 +1,5 @@
+//! The command `schematic`.
+
 use std::path::Path;
 
 use clap::Args;
@@ -7,7 +9,7 @@ use super::flags::{Global, SchematicFlags};
 use crate::error::{Error, Result};
 use crate::image::schematic::Base;
 
-/// Print a schematic's id, with no network
+/// Print a schematic's id, without using the network
 #[derive(Args)]
 #[command(after_help = "Examples:
   talosimg schematic schematic.yaml

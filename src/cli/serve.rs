@@ -1,3 +1,5 @@
+//! The command `serve`.
+
 use std::cell::RefCell;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -19,8 +21,9 @@ use crate::project::{DhcpMode, Project, ServeSpec};
 
 /// Boot machines from the network, and serve nocloud seeds
 ///
-/// In a project it answers only the listed nodes, each with its pool's image, until they are
-/// installed. The image flags are for other machines, which --any and --mac let in.
+/// In a project, `serve` answers only the project's nodes. Each node gets its pool's image until it
+/// is installed. Use --any or --mac to boot other machines too. The image flags apply only to those
+/// other machines.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo talosimg serve --interface eth0 --any --extension iscsi-tools
@@ -28,28 +31,30 @@ use crate::project::{DhcpMode, Project, ServeSpec};
   sudo talosimg serve --rearm worker-1")]
 #[command(mut_arg("from", |flag| flag.hide(true)))]
 pub struct Command {
-    /// This host's interface on the machines' LAN
+    /// This host's network interface on the machines' LAN
     #[arg(short, long, value_name = "NAME")]
     interface: Option<String>,
     /// Boot any machine into maintenance mode
     #[arg(long)]
     any: bool,
-    /// Serve only this machine, with its address under static DHCP; repeatable
+    /// Serve only the machines listed with this flag. IP is the address that the machine gets with
+    /// --dhcp static; repeatable
     #[arg(long, value_name = "MAC[=IP]", value_delimiter = ',')]
     mac: Vec<ExtraMachine>,
-    /// Who hands out the addresses [default: proxy]
+    /// Which DHCP server hands out the addresses [default: proxy]
     #[arg(long, value_name = "MODE")]
     dhcp: Option<DhcpMode>,
-    /// The address that machines are given for this host [default: the interface's]
+    /// The address at which the machines reach this host [default: the interface's address]
     #[arg(long, value_name = "IP")]
     advertise: Option<Ipv4Addr>,
-    /// The port for scripts, kernels and seeds [default: 8480]
+    /// The HTTP port for boot scripts, kernels and seeds [default: 8480]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
-    /// A folder with iPXE binaries to use first
+    /// A folder with your own iPXE binaries, which take precedence over any others
     #[arg(long, value_name = "DIR")]
     ipxe_dir: Option<PathBuf>,
-    /// Hand out machine configs, keys and all, to whoever claims a node's MAC before it is installed
+    /// Also serve machine configs, including their keys. Until a node is installed, anyone who
+    /// claims its MAC can read its config
     #[arg(long)]
     serve_configs: bool,
     /// Let an installed node boot from the network again, and exit; repeatable
@@ -90,7 +95,8 @@ impl Command {
         let fetcher = global.fetcher(project.as_ref(), &self.network)?;
         let live = RefCell::new(None);
         let draw = |(table, panel): &(BootTable, Panel)| {
-            // The rest of the screen keeps the last warnings.
+            // The table takes at most two thirds of the screen, so that the latest warnings stay
+            // visible.
             panel.show(&table.lines(progress::screen().0 * 2 / 3));
         };
         let ready = |server: &Server| {
@@ -118,7 +124,7 @@ impl Command {
     }
 }
 
-/// Under `--json`, one event a line.
+/// Prints the event as one line of JSON under `--json`, and prints `text` otherwise.
 fn print(global: &Global, event: &impl Serialize, text: &str) -> Result<()> {
     match global.json {
         true => output::json_line(event),
@@ -126,6 +132,7 @@ fn print(global: &Global, event: &impl Serialize, text: &str) -> Result<()> {
     }
 }
 
+/// Prints each machine's nocloud seed, any settings for the router, and the server's address.
 fn announce(global: &Global, server: &Server) -> Result<()> {
     let (endpoint, site) = (server.endpoint(), server.site());
     for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {

@@ -1,7 +1,7 @@
-//! Tables that fit the terminal and lose nothing.
+//! Formats tables so that they fit the terminal without losing any text.
 //!
-//! The columns that do not fit go below their row. A word is never cut or split, so that an id or
-//! a path can always be copied.
+//! Columns that do not fit are printed below their row. A word is never cut or split, so that the
+//! user can always copy an id or a path.
 
 use console::Term;
 
@@ -10,10 +10,11 @@ use crate::secret::env;
 
 const GAP: usize = 2;
 const INDENT: usize = 2;
-/// A last column that is narrower than this is easier to read below its row.
+/// The least width in which a last column is wrapped. With less, its text is easier to read below
+/// its row.
 const NARROWEST_PROSE: usize = 30;
 
-/// How many columns of the screen a table may take.
+/// The width, in characters, that a table may take.
 #[derive(Clone, Copy)]
 pub struct Room(usize);
 
@@ -28,22 +29,23 @@ impl Room {
         Self::on(&Term::stderr())
     }
 
-    /// A pipe gets each row on one line, for `grep` and `awk`.
+    /// `COLUMNS` overrides the width. Without it a pipe has no limit, so that each row stays on one
+    /// line for `grep` and `awk`.
     fn on(stream: &Term) -> Self {
         let chosen = env("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|&n| n > 0);
         let measured = || stream.size_checked().map(|(_, columns)| columns.into());
-        // A terminal that does not know its size is taken for the usual one.
+        // Assume 80 columns for a terminal that does not report its size.
         let usual = stream.is_term().then_some(80);
         chosen.or_else(measured).or(usual).map_or(Self::UNLIMITED, Self)
     }
 }
 
-/// A table with no head. Its last column may be prose, which is wrapped.
+/// Formats a table with no header. Its last column may be prose, which is wrapped.
 pub fn list<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, room: Room) -> String {
     list_rows(rows, room).concat()
 }
 
-/// The same, with the lines of each row apart.
+/// Like [`list`], but returns a separate string for each row.
 pub fn list_rows<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     Room(room): Room,
@@ -64,7 +66,8 @@ pub fn list_rows<const N: usize>(
     rows.iter().map(lay_out).collect()
 }
 
-/// A table with a head. Where it is too wide, what all rows share is said once, below it.
+/// Formats a table with a header. If the table is too wide, a column that has the same value in
+/// every row is removed, and that value is printed once below the table.
 pub fn table<const N: usize>(
     head: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -75,9 +78,10 @@ pub fn table<const N: usize>(
     for column in (1..N).rev() {
         let is_shared =
             rows.len() > 2 && rows[2..].iter().all(|row| row[column] == rows[1][column]);
-        // A state is what the reader looks for first, so it stays in its row.
+        // Readers look for the state first, so that column is never removed.
         let is_state = matches!(head[column], "STATE" | "STATUS" | "READY");
-        // A very wide column will go below anyway, so no other has to make room for it.
+        // A very wide column is printed below its row anyway. Leave it out of the total width, so
+        // that no other column is removed to make space for it.
         let mut widths = column_widths(&rows);
         let is_very_wide = widths[column] > room / 2 && span(&widths) > room;
         widths.retain(|&columns| columns <= room / 2);
@@ -117,12 +121,12 @@ fn span(widths: &[usize]) -> usize {
     widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)
 }
 
-/// The first column always does.
+/// The first column always counts as fitting, however wide it is.
 fn columns_that_fit(widths: &[usize], room: usize) -> usize {
     (1..=widths.len()).take_while(|&count| count == 1 || span(&widths[..count]) <= room).count()
 }
 
-/// As many cells as there are widths.
+/// Lines up the first cells of the row, one for each of `widths`.
 fn align(row: &[String], widths: &[usize]) -> String {
     let cells = row.iter().zip(widths).map(|(cell, columns)| pad(cell, columns + GAP));
     String::from_iter(cells).trim_end().into()
@@ -132,7 +136,7 @@ fn pad(text: &str, columns: usize) -> String {
     format!("{text}{}", " ".repeat(columns.saturating_sub(width(text))))
 }
 
-/// A command between backticks counts as one word.
+/// Splits text at spaces. A command between backticks counts as one word, so it is never wrapped.
 fn words(text: &str) -> impl Iterator<Item = String> {
     let mut is_quoted = false;
     let ends_word = move |c| {
@@ -142,7 +146,8 @@ fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(ends_word).filter(|word| !word.is_empty()).map(String::from)
 }
 
-/// Fills lines with the pieces from column `indent` on. The first line begins with `start`.
+/// Wraps the pieces into lines that are indented by `indent`. The first line has `start` in place
+/// of the indentation.
 fn flow(
     start: &str,
     indent: usize,

@@ -1,4 +1,4 @@
-//! The flags that choose targets, and those that providers add.
+//! The `--to` flag, and the flags that providers add to `publish` and `images`.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
@@ -7,7 +7,8 @@ use crate::publish;
 
 const HEADING: &str = "Targets";
 
-/// These flags depend on the list of providers, so they cannot be derived.
+/// `Args` is implemented by hand, because the flags depend on the list of providers. `IS_PUBLISH`
+/// adds the flags that only `publish` takes.
 pub struct TargetFlags<const IS_PUBLISH: bool> {
     pub to: Vec<String>,
     pub providers: Flags,
@@ -21,7 +22,8 @@ impl<const IS_PUBLISH: bool> TargetFlags<IS_PUBLISH> {
 impl<const IS_PUBLISH: bool> Args for TargetFlags<IS_PUBLISH> {
     fn augment_args(command: Command) -> Command {
         let help = format!(
-            "{} or one of the project's targets; repeatable [default: all of the project's]",
+            "The name of a target in the project, or a type of target ({}); repeatable \
+             [default: all of the project's targets]",
             publish::bare_types().join(", ")
         );
         let to = Arg::new("to")

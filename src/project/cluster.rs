@@ -20,25 +20,27 @@ use crate::model::{
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ClusterSpec {
     pub name: Name,
-    /// Default: that of the Talos version, which the lock then pins.
+    /// The Kubernetes version. Default: the Talos version's default, which the lock file then pins.
     pub kubernetes: Option<KubernetesVersion>,
     /// The secrets file, in talosctl's format, plain or SOPS-encrypted. Default: secrets.yaml.
     pub secrets: Option<PathBuf>,
-    /// Where the Kubernetes API is reached. Optional with one control plane.
+    /// Where the Kubernetes API is reached. It is optional for a cluster with one control plane.
     #[serde(default)]
     pub endpoint: EndpointSpec,
-    /// More names and addresses for the certificates of both APIs.
+    /// More names and addresses for the certificates of the Talos API and the Kubernetes API.
     #[serde(default)]
     pub sans: Vec<Host>,
     #[serde(default)]
     pub network: NetworkSpec,
-    /// Helm releases by name. These names are presets: cilium, talos-ccm, proxmox-ccm, proxmox-csi, hcloud-ccm, hcloud-csi, metrics-server, kubelet-csr-approver, local-path.
+    /// Helm releases, by name. A preset needs only its name. The general presets are cilium,
+    /// talos-ccm, metrics-server, kubelet-csr-approver and local-path. A type of target may add its
+    /// own, such as proxmox-ccm, proxmox-csi, hcloud-ccm and hcloud-csi.
     #[serde(default)]
     pub addons: BTreeMap<Name, AddonSpec>,
-    /// Files that become inline manifests.
+    /// Files of Kubernetes manifests, which become inline manifests in the Talos config.
     #[serde(default)]
     pub manifests: Vec<PathBuf>,
-    /// Talos patches for every node: each a file's path, or the patch itself.
+    /// Talos config patches for every node. Each item is the path of a file, or the patch itself.
     #[serde(default, rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
@@ -48,70 +50,79 @@ pub struct ClusterSpec {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AddonSpec {
-    /// A local folder or archive, an oci:// reference, or a name in `repo`.
+    /// The chart: a local folder or archive, an oci:// reference, or the name of a chart in `repo`.
     pub chart: Option<String>,
     pub repo: Option<String>,
-    /// Needed for a chart that is not local.
+    /// The chart's version. It is required unless the chart is local.
     pub version: Option<String>,
-    /// Default: the preset's, or the add-on's name.
+    /// The release's namespace. Default: the preset's namespace, or else the add-on's name.
     pub namespace: Option<Name>,
     /// Let the namespace run privileged pods.
     pub privileged: Option<bool>,
-    /// A file's path, or the values themselves. They are laid over the preset's.
+    /// The Helm values, or the path of a file that has them. They override the preset's values.
     #[serde(rename = "values")]
     #[schemars(with = "Option<serde_json::Value>")]
     _values: Option<IgnoredAny>,
-    /// The variable with a preset's cloud token. Default: TALOSIMG_PROXMOX_CLUSTER_TOKEN or TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    /// The environment variable that holds the cloud token for a preset. The default depends on the
+    /// type of the target, such as TALOSIMG_PROXMOX_CLUSTER_TOKEN or TALOSIMG_HCLOUD_CLUSTER_TOKEN.
     pub token_env: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BalancerSpec {
-    /// Default: the cheapest.
+    /// The type of load balancer. Default: the cheapest.
     #[serde(rename = "type")]
     pub kind: Option<Name>,
-    /// Default: the first control plane's.
+    /// The location to create it in. Default: that of the first control plane.
     pub location: Option<Name>,
-    /// Open it to the whole internet: no firewall guards a balancer.
+    /// Open the load balancer to the whole internet. No firewall protects a load balancer.
     pub public: bool,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct FloatingIpSpec {
-    /// Default: the first control plane's.
+    /// The location to create it in. Default: that of the first control plane.
     pub location: Option<Name>,
-    /// The variable with the token that goes into the control planes' configs. Default: TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    /// The environment variable that holds the cloud token with which Talos moves the address. The
+    /// token is written into the control planes' configs. The default depends on the type of the
+    /// target, such as TALOSIMG_HCLOUD_CLUSTER_TOKEN.
     pub token_env: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AliasIpSpec {
-    /// Default: the middle of `network.nodes`.
+    /// The address. Default: the middle of `network.nodes`.
     pub ip: Option<IpAddr>,
-    /// The variable with the token that goes into the control planes' configs. Default: TALOSIMG_HCLOUD_CLUSTER_TOKEN.
+    /// The environment variable that holds the cloud token with which Talos moves the address. The
+    /// token is written into the control planes' configs. The default depends on the type of the
+    /// target, such as TALOSIMG_HCLOUD_CLUSTER_TOKEN.
     pub token_env: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct EndpointSpec {
-    /// On Hetzner: a load balancer in front of the control planes.
+    /// A load balancer in front of the control planes. Their target must support it, as Hetzner
+    /// does.
     pub load_balancer: Option<BalancerSpec>,
-    /// On Hetzner: a public address that the control planes move between them.
+    /// A public address that moves between the control planes. Their target must support it, as
+    /// Hetzner does.
     pub floating_ip: Option<FloatingIpSpec>,
-    /// On Hetzner: a private address that the control planes move between them.
+    /// A private address that moves between the control planes. Their target must support it, as
+    /// Hetzner does.
     pub alias_ip: Option<AliasIpSpec>,
-    /// An address that the control planes share on their link.
+    /// A virtual IP that the control planes share on their local network.
     pub vip: Option<IpAddr>,
-    /// A name or address that leads to the control planes, on port 6443.
+    /// A host name or address that leads to port 6443 of the control planes.
     pub host: Option<Host>,
 }
 
 impl EndpointSpec {
-    /// How many of the kinds of endpoint that a cloud creates are set.
+    /// Counts how many of `loadBalancer`, `floatingIp` and `aliasIp` are set. Those are the kinds
+    /// of endpoint that a cloud creates.
     pub fn created_kinds(&self) -> usize {
         let kinds =
             [self.load_balancer.is_some(), self.floating_ip.is_some(), self.alias_ip.is_some()];
@@ -122,22 +133,23 @@ impl EndpointSpec {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NetworkSpec {
-    /// The subnet that kubelet and etcd use. Static addresses need it.
+    /// The subnet that the kubelet and etcd use. It is required if any node has a static address.
     pub nodes: Option<Subnet>,
-    /// The default route of nodes with a static address.
+    /// The default gateway of the nodes that have a static address.
     pub gateway: Option<IpAddr>,
     pub dns: OneOrMany<IpAddr>,
-    /// One subnet, or one of each IP family. Default: 10.244.0.0/16.
+    /// The pods' subnet, or one subnet of each IP family. Default: 10.244.0.0/16.
     pub pods: OneOrMany<Subnet>,
-    /// One subnet, or one of each IP family. Default: 10.96.0.0/12.
+    /// The services' subnet, or one subnet of each IP family. Default: 10.96.0.0/12.
     pub services: OneOrMany<Subnet>,
-    /// Hetzner's private network. Default: 10.0.0.0/16.
+    /// The range of the private network, on a target that creates one, such as Hetzner. Default:
+    /// 10.0.0.0/16.
     pub range: Option<Subnet>,
-    /// Default: flannel, or none with the add-on cilium.
+    /// The CNI that Talos installs. Default: flannel, or none if the project has the add-on cilium.
     pub cni: Option<Cni>,
-    /// Default: true, or false with the add-on cilium.
+    /// Whether to run kube-proxy. Default: true, or false if the project has the add-on cilium.
     pub kube_proxy: Option<bool>,
-    /// Default: cluster.local.
+    /// The cluster's DNS domain. Default: cluster.local.
     pub domain: Option<Host>,
 }
 
@@ -166,60 +178,66 @@ impl Role {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PoolSpec {
-    /// With no workers in the cluster, control planes take pods.
+    /// The role of the pool's nodes. If the cluster has no workers, the control planes run ordinary
+    /// pods too.
     pub role: Role,
-    /// Default: the project's only image.
+    /// The image that the pool's nodes run. Default: the project's only image.
     pub image: Option<Name>,
-    /// Default: the project's only target.
+    /// The target that the pool's machines come from. Default: the project's only target.
     pub target: Option<Name>,
     /// Overrides the image's and the project's Talos version.
     pub talos: Option<VersionRequest>,
-    /// The default for the pool's nodes.
+    /// The default `installDisk` of the pool's nodes.
     pub install_disk: Option<InstallDisk>,
-    /// The default for the pool's nodes.
+    /// The default `interface` of the pool's nodes.
     pub interface: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
-    /// Applied after the cluster's.
+    /// Talos config patches for the pool's nodes. They are applied after the cluster's patches.
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
-    /// What the machines are made of. The keys depend on the type of the target.
+    /// The machine's settings, such as its size. The keys depend on the type of the target.
     #[serde(rename = "machine")]
     _machine: MachineSection,
-    /// How many nodes to make on each Proxmox host or in each Hetzner location.
+    /// How many nodes to create in each place, such as a Proxmox host or a Hetzner location.
     pub count: BTreeMap<Name, u32>,
-    /// Addresses for the nodes that have none, such as 192.0.2.50-192.0.2.69.
+    /// The range of addresses for the nodes that have no `ip`, such as 192.0.2.50-192.0.2.69.
     pub ip_range: Option<AddressRange>,
-    /// By host name.
+    /// The pool's nodes, by host name.
     pub nodes: BTreeMap<NodeName, NodeSpec>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeSpec {
-    /// The Proxmox host that its VM is made on.
+    /// The host to create the node's VM on, for a target that has hosts, such as Proxmox.
     pub host: Option<Name>,
-    /// The Hetzner location that its server is made in.
+    /// The location to create the node's server in, for a target that has locations, such as
+    /// Hetzner.
     pub location: Option<Name>,
-    /// What the machines are made of. The keys depend on the type of the target.
+    /// The machine's settings, such as its size. The keys depend on the type of the target.
     #[serde(rename = "machine")]
     _machine: MachineSection,
     /// A static address to give the node.
     pub ip: Option<IpAddr>,
-    /// HOST or HOST:PORT, where its Talos API is dialled under DHCP or behind NAT.
+    /// The HOST or HOST:PORT at which talosimg connects to the node's Talos API. Set it for a node
+    /// that uses DHCP or is behind NAT.
     pub address: Option<Address>,
-    /// Where it is dialled while it waits for its first config, if that differs.
+    /// The address at which talosimg connects to the node while it waits for its first config. Set
+    /// it only if it differs from the node's later address.
     pub maintenance_address: Option<Address>,
-    /// The MAC of the link that boots from the network, and gets `ip` and the VIP.
+    /// The MAC of the network interface that boots from the network. That interface also gets `ip`
+    /// and the VIP.
     pub mac: Option<Mac>,
-    /// That link's name, if its MAC is not known. Default: the physical link.
+    /// The name of the network interface that gets `ip` and the VIP. Use it if the MAC is not
+    /// known. Default: the physical interface.
     pub interface: Option<String>,
-    /// The disk that Talos is installed on, and that is wiped: a path or a selector.
+    /// The disk to install Talos on, as a path or a selector. That disk is wiped.
     pub install_disk: Option<InstallDisk>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
-    /// Applied after the pool's.
+    /// Talos config patches for this node. They are applied after the pool's patches.
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
@@ -231,7 +249,7 @@ pub type InstallDisk = TextOr<DiskSelector>;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DiskSelector {
-    /// Such as `>= 1TB`.
+    /// The disk's size, such as `>= 1TB`.
     size: Option<String>,
     model: Option<String>,
     serial: Option<String>,

@@ -19,22 +19,23 @@ pub struct ProjectFile {
     #[serde(rename = "version")]
     #[schemars(extend("const" = super::FORMAT_VERSION))]
     _version: u32,
-    /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest. The lock pins it.
+    /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest. The lock file pins the
+    /// release that it resolves to.
     #[serde(default)]
     pub talos: VersionRequest,
     /// The Image Factory's URL, if it is not the public one.
     pub factory: Option<String>,
-    /// Images by name. With none, the empty schematic is used.
+    /// Images, by name. A project that lists none has one image with the empty schematic.
     #[serde(default)]
     images: BTreeMap<Name, ImageSpec>,
-    /// Where images are published and machines come from, by name.
+    /// Targets, by name. A target is a cloud to publish images to, a source of machines, or both.
     #[serde(default)]
     pub targets: BTreeMap<Name, TargetSection>,
     pub serve: Option<ServeSpec>,
     pub cluster: Option<ClusterSpec>,
 }
 
-/// One image, built for each of its platforms, architectures and formats.
+/// An image. It is built once for each combination of its platforms, architectures and formats.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ImageSpec {
@@ -46,17 +47,17 @@ pub struct ImageSpec {
     /// Kernel arguments to add.
     #[serde(default)]
     pub kernel_args: Vec<String>,
-    /// A single-board computer's overlay: NAME or IMAGE:NAME.
+    /// The overlay for a single-board computer, as NAME or IMAGE:NAME.
     pub overlay: Option<String>,
     /// Overrides the project's Talos version.
     pub talos: Option<VersionRequest>,
-    /// Default: amd64.
+    /// The architectures. Default: amd64.
     #[serde(default)]
     pub arch: OneOrMany<Arch>,
-    /// What `build` builds for. Default: metal.
+    /// The Talos platforms that `build` builds for. Default: metal.
     #[serde(default)]
     pub platform: OneOrMany<Platform>,
-    /// What `build` writes. Default: the format that the platform imports.
+    /// The file formats that `build` writes. Default: the format that the platform imports.
     #[serde(default)]
     pub format: OneOrMany<Format>,
     /// Use the Secure Boot variant.
@@ -64,7 +65,7 @@ pub struct ImageSpec {
     pub secureboot: bool,
     /// Grow the disk that `build` writes to this size, such as 20GiB.
     pub size: Option<ByteSize>,
-    /// A local disk to use instead of the Factory's.
+    /// A local disk image to use instead of the Image Factory's.
     pub from: Option<PathBuf>,
 }
 
@@ -76,7 +77,8 @@ impl ProjectFile {
         self.images.clone()
     }
 
-    /// Each Factory image with each `talos:` that the project uses it at.
+    /// Pairs the name of each image with each Talos version that the project requests for it.
+    /// Images from a local disk are left out, because they do not come from the Factory.
     pub fn releases(&self) -> Vec<(Name, VersionRequest)> {
         let mut releases = Vec::new();
         for (name, spec) in self.images().into_iter().filter(|(_, spec)| spec.from.is_none()) {

@@ -1,4 +1,4 @@
-//! Starter projects.
+//! Writes starter projects, and maintains their `.gitignore`.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -9,7 +9,8 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
 use crate::progress;
 
-/// Beside the project, so that editors complete and check its keys offline.
+/// The schema is written beside the project file, so that editors can complete and check its keys
+/// offline.
 const SCHEMA: &str = "talosimg.schema.json";
 const IGNORED: &str = include_str!("../../images/projects/gitignore");
 
@@ -28,7 +29,8 @@ pub const IMAGES_STARTER: Starter = Starter {
     text: include_str!("../../images/projects/images.yaml"),
 };
 
-/// Writes a starter project and returns the files that it made.
+/// Writes a starter project, and returns the paths of the files that it created. It never
+/// overwrites a file.
 pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Result<Vec<PathBuf>> {
     let project = dir.join(FILE_NAME);
     if fs::symlink_metadata(&project).is_ok() {
@@ -65,7 +67,8 @@ pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Re
     Ok(written)
 }
 
-/// Adds a secrets file to the project's `.gitignore`, if that ignores secrets of the default name.
+/// Adds a secrets file to the project's `.gitignore`. It does so only if `.gitignore` already lists
+/// the default name, `/secrets.yaml`, which shows that the user keeps secrets out of Git.
 pub fn ignore_secrets(dir: &Path, secrets: &Path) -> Result<()> {
     let gitignore = dir.join(".gitignore");
     let Ok(text) = fs::read_to_string(&gitignore) else { return Ok(()) };
@@ -75,7 +78,7 @@ pub fn ignore_secrets(dir: &Path, secrets: &Path) -> Result<()> {
         let Component::Normal(name) = part else { return Ok(()) };
         entry.push('/');
         for letter in name.to_string_lossy().chars() {
-            // Git would read these as a pattern.
+            // Escape the characters that Git would read as part of a pattern.
             entry.extend("\\*?[".contains(letter).then_some('\\'));
             entry.push(letter);
         }

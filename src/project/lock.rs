@@ -1,4 +1,5 @@
-//! `talosimg.lock`. Its format is a promise: later releases must read what this one writes.
+//! The lock file, `talosimg.lock`. Every later release must be able to read what this one writes,
+//! so do not rename or remove a key.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -22,7 +23,7 @@ const HEADER: &str = "# Written by talosimg. Keep it in version control.\n";
 #[serde(deny_unknown_fields)]
 pub struct Lock {
     version: u32,
-    /// What each `talos:` of the project resolved to.
+    /// The release that each `talos:` of the project resolved to.
     #[serde(default)]
     pub talos: BTreeMap<VersionRequest, TalosVersion>,
     #[serde(default)]
@@ -36,19 +37,20 @@ pub struct Lock {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LockedCluster {
-    /// A short hash of the id in its secrets.
+    /// A short hash of the cluster id in the cluster's secrets.
     pub id: String,
-    /// The Talos minor whose shape of config its nodes get.
+    /// The Talos minor version whose config format is generated for the nodes.
     pub contract: Minor,
-    /// What applies if the project names none.
+    /// The Kubernetes version to use if the project names none.
     pub kubernetes: KubernetesVersion,
-    /// Those that may hold its machines, even after their last pool has left the project.
+    /// The targets that may hold machines of the cluster. A target stays listed after its last pool
+    /// has left the project, so that its machines can still be found.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub targets: BTreeSet<Name>,
-    /// Those that talosimg chose.
+    /// The node addresses that talosimg chose.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<NodeName, IpAddr>,
-    /// What the clouds chose, by `TARGET/KEY`.
+    /// Values that a cloud chose, such as the endpoint's address. The keys are `TARGET/KEY`.
     #[serde(default, rename = "assigned", skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<String, String>,
 }
@@ -56,14 +58,16 @@ pub struct LockedCluster {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LockedImage {
-    /// The id that the Factory gave.
+    /// The schematic id that the Factory returned.
     pub schematic: SchematicId,
-    /// The id of the schematic as written, where the Factory's differs from it.
+    /// The id that talosimg computed from the schematic as the user wrote it. It is set only if the
+    /// Factory's id differs.
     #[serde(skip_serializing_if = "Option::is_none")]
     written: Option<SchematicId>,
 }
 
-/// `ID/VERSION/FILE`. It names no host, so a pin also holds for a mirror.
+/// Names a download as `SCHEMATIC_ID/VERSION/FILE`. The key has no host in it, so a pin also
+/// applies to a mirror of the Factory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PinKey(String);
@@ -97,7 +101,8 @@ impl Default for Lock {
 }
 
 impl Lock {
-    /// The Factory's id for an image, unless its schematic has been edited since.
+    /// The pinned schematic id of an image. Returns None if the schematic has been edited since it
+    /// was pinned.
     pub fn schematic(&self, image: &Name, written: SchematicId) -> Option<SchematicId> {
         let locked = self.images.get(image)?;
         (locked.written.unwrap_or(locked.schematic) == written).then_some(locked.schematic)
@@ -108,13 +113,14 @@ impl Lock {
         self.images.insert(image, LockedImage { schematic, written });
     }
 
-    /// Whether the project uses this schematic at this version.
+    /// Whether the lock pins both this schematic and this version.
     pub fn pins(&self, schematic: SchematicId, version: &TalosVersion) -> bool {
         self.images.values().any(|image| image.schematic == schematic)
             && self.talos.values().any(|pinned| pinned == version)
     }
 
-    /// Drops the pins that none of `images`, each with its `talos:`, can use any more.
+    /// Drops the pins that the project no longer uses. `images` pairs each image's name with a
+    /// Talos version that is requested for it.
     pub fn retain(&mut self, images: &[(Name, VersionRequest)]) {
         self.images.retain(|name, _| images.iter().any(|(image, _)| image == name));
         self.talos.retain(|request, _| images.iter().any(|(_, wanted)| wanted == request));
@@ -142,7 +148,7 @@ impl LockFile {
         document.decode().map_err(restore)
     }
 
-    /// Edits the newest contents, so that parallel runs keep each other's pins.
+    /// Applies `edit` to the file's current contents, so that parallel runs keep each other's pins.
     /// Returns whether anything changed.
     pub fn update(&self, edit: impl Fn(&mut Lock)) -> Result<bool> {
         let changed = || {
@@ -151,7 +157,7 @@ impl LockFile {
             edit(&mut after);
             Ok::<_, Error>(Some(after).filter(|after| *after != before))
         };
-        // An unchanged lock needs no write access.
+        // Check for a change first, so that a run that changes nothing needs no write access.
         if !StagingDir::exists_beside(&self.path) && changed()?.is_none() {
             return Ok(false);
         }

@@ -1,4 +1,5 @@
-//! `talosimg.yaml`, which says what the user wants, and `talosimg.lock`, which pins it.
+//! The project file, `talosimg.yaml`, and its lock file, `talosimg.lock`. The project file says
+//! what the user wants, and the lock file pins the versions and downloads that it resolved to.
 
 mod cluster;
 mod file;
@@ -34,7 +35,8 @@ const FORMAT_VERSION: u32 = 1;
 
 pub struct Project {
     pub file: ProjectFile,
-    /// For pointing errors at the text.
+    /// The parsed YAML. Errors use it to point at a line, and the keys that `file` skips, such as a
+    /// target's, are read from it.
     pub document: Document,
     pub path: PathBuf,
 }
@@ -44,7 +46,8 @@ fn file_in(dir: &Path) -> Option<PathBuf> {
 }
 
 impl Project {
-    /// The named project, or else the nearest one in or above the current folder.
+    /// Opens the project at `named`, which is a file or a folder. Without `named`, it looks in the
+    /// current folder and then in each parent.
     pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
         if let Some(path) = named {
             let inside = || file_in(path).unwrap_or_else(|| path.join(FILE_NAME));
@@ -73,12 +76,14 @@ impl Project {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// The `serve` section, with `ipxeDir` resolved against the project's folder.
     pub fn serve(&self) -> ServeSpec {
         let spec = self.file.serve.clone().unwrap_or_default();
         ServeSpec { ipxe_dir: spec.ipxe_dir.map(|dir| self.dir().join(dir)), ..spec }
     }
 
-    /// Another project file in the same folder gets a folder inside it.
+    /// `.talosimg/` beside the project file. A project file with another name, such as `prod.yaml`,
+    /// gets `.talosimg/projects/prod/`, so that several projects can share a folder.
     pub fn state_dir(&self) -> PathBuf {
         let dir = self.dir().join(".talosimg");
         match self.path.file_stem().filter(|stem| *stem != "talosimg") {
@@ -87,8 +92,9 @@ impl Project {
         }
     }
 
-    /// The other project files in its folder that have a lock and a cluster of another name. Each
-    /// comes with that name. A file that is not a valid project is none of them.
+    /// Finds the other clusters in this project's folder, and returns each one's name and project.
+    /// A file counts if it is a valid project, has a lock file, and describes a cluster with a
+    /// different name.
     pub fn other_clusters(&self) -> Result<Vec<(Name, Self)>> {
         let dir = files::folder_of(&self.path);
         let own = self.file.cluster.as_ref().map(|cluster| &cluster.name);
@@ -111,8 +117,9 @@ impl Project {
         self.dir().join(named.unwrap_or(Path::new("secrets.yaml")))
     }
 
-    /// Those of [`Self::other_clusters`] whose secrets have this id. Where a lock cannot be read,
-    /// the path of the secrets decides.
+    /// The [`Self::other_clusters`] whose lock file has the cluster id `id`, which comes from the
+    /// secrets. If a lock file cannot be read, its cluster counts when it uses the same secrets
+    /// file as this one.
     pub fn clusters_sharing_secrets(&self, id: &str) -> Result<Vec<(Name, Self)>> {
         let mut others = self.other_clusters()?;
         others.retain(|(_, other)| match other.lock_file().read() {
@@ -122,7 +129,8 @@ impl Project {
         Ok(others)
     }
 
-    /// For a new cluster. Talos's discovery would join two clusters that have the same secrets.
+    /// Refuses to let a new cluster use another cluster's secrets, because Talos's discovery would
+    /// join the two.
     pub fn check_secrets_are_own(&self, id: &str) -> Result<()> {
         match self.clusters_sharing_secrets(id)?.first() {
             Some((name, other)) => Err(self.secrets_used_by(name, other.path.display())),
@@ -130,7 +138,8 @@ impl Project {
         }
     }
 
-    /// The refusal of secrets that the cluster `other` uses, which was found at `place`.
+    /// The error for a new cluster whose secrets already belong to the cluster `other`. `place`
+    /// says where that cluster was found.
     pub fn secrets_used_by(&self, other: &dyn Display, place: impl Display) -> Error {
         let name = self.file.cluster.as_ref().map_or("", |cluster| cluster.name.as_ref());
         let path = self.secrets_path();
@@ -147,13 +156,15 @@ impl Project {
         ))
     }
 
-    /// Each project file has its own lock, so `prod.yaml` and `test.yaml` can share a folder.
+    /// Each project file has its own lock file, so that `prod.yaml` and `test.yaml` can share a
+    /// folder.
     pub fn lock_file(&self) -> LockFile {
         LockFile { path: self.path.with_extension("lock") }
     }
 }
 
-/// Comes before decoding: a newer file's unknown keys are not the user's mistake.
+/// Call this before decoding. A file in a newer format may have keys that this release does not
+/// know, and those must not be reported as the user's mistakes.
 fn check_version(document: &Document) -> Result<()> {
     match document.value(&["version"]) {
         Some(Value::Integer(version)) if version != FORMAT_VERSION.into() => Err(Error::input(

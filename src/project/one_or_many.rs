@@ -1,4 +1,4 @@
-//! A key that takes one word or a list of them.
+//! A key that takes either one string or a list of strings.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,7 +17,8 @@ impl<T> Default for OneOrMany<T> {
     }
 }
 
-// An untagged enum would replace the item's own error with "no variant matched".
+// Written by hand, because serde's untagged enum would replace an item's error with "no variant
+// matched".
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Items(PhantomData)).map(Self)

@@ -1,7 +1,7 @@
-//! The keys that the project file leaves to providers: those of a target, and those of `machine`.
+//! Placeholders for the keys that providers define: those of a target, and those of `machine`.
 //!
-//! These types accept anything. The provider decodes the keys from the project's document, and puts
-//! its own schema in the place of theirs.
+//! These types accept any value. The provider decodes the real keys from the project's document. In
+//! the JSON Schema, the providers' schemas replace those of these types.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

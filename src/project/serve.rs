@@ -6,19 +6,20 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The LAN's boot and nocloud server.
+/// The server that boots machines from the network and serves nocloud seeds.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ServeSpec {
-    /// This host's interface on the machines' LAN. Nothing is served on any other.
+    /// This host's network interface on the machines' LAN. Nothing is served on any other
+    /// interface.
     pub interface: Option<String>,
-    /// The address that machines are given for this host. Default: the interface's first.
+    /// The address at which the machines reach this host. Default: the interface's first address.
     pub advertise: Option<Ipv4Addr>,
-    /// Default: 8480.
+    /// The HTTP port for boot scripts, kernels and seeds. Default: 8480.
     pub http_port: Option<u16>,
-    /// Default: proxy.
+    /// Which DHCP server hands out the addresses. Default: proxy.
     pub dhcp: Option<DhcpMode>,
-    /// A folder with iPXE binaries to use first.
+    /// A folder with your own iPXE binaries, which take precedence over any others.
     pub ipxe_dir: Option<PathBuf>,
 }
 
@@ -27,11 +28,11 @@ pub struct ServeSpec {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum DhcpMode {
-    /// Beside the router's DHCP server: name the boot file, and hand out no address
+    /// The router hands out the addresses, and talosimg only names the boot file
     #[default]
     Proxy,
-    /// On a network with no DHCP server: give listed machines their listed address
+    /// For a network with no DHCP server: talosimg gives each listed machine its listed address
     Static,
-    /// Leave all of it to the router, and print what to set there
+    /// The router does all of DHCP, and talosimg prints the settings that it needs
     Off,
 }

@@ -1,4 +1,4 @@
-//! A key that takes either one word or a map.
+//! A key that takes either a string or a map.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -14,7 +14,8 @@ pub enum TextOr<T> {
     Map(T),
 }
 
-// An untagged enum would replace the map's own error with "no variant matched".
+// Written by hand, because serde's untagged enum would replace the map's error with "no variant
+// matched".
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Either(PhantomData))

@@ -1,4 +1,4 @@
-//! All our images, over all targets.
+//! Lists the images that talosimg has published, across all targets.
 
 use serde::Serialize;
 use time::OffsetDateTime;
@@ -9,6 +9,7 @@ use crate::error::{Error, Problems, Result};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::provider::{ImageStore, Kind, PublishedImage, State};
 
+/// One published image, as `images list` prints it.
 #[derive(Serialize)]
 pub struct Entry {
     pub target: String,
@@ -25,7 +26,7 @@ pub struct Entry {
     pub state: State,
 }
 
-/// A store whose whole listing is known, newest first.
+/// The complete list of talosimg's images in one store, newest first.
 pub struct StoreContents<'a> {
     pub target: &'a ImageTarget,
     pub store: &'a dyn ImageStore,
@@ -39,7 +40,8 @@ impl<'a> ImageStores<'a> {
         Self(target::connect(targets, true).await)
     }
 
-    /// Leaves out each store that cannot be listed, and adds the reason to `problems`.
+    /// Lists every store. A store that cannot be listed is left out, and its error is added to
+    /// `problems`.
     pub async fn holdings(&self, problems: &mut Problems) -> Vec<StoreContents<'_>> {
         let mut stores = Vec::new();
         for Place { target, location, site } in &self.0 {
@@ -64,6 +66,7 @@ impl<'a> ImageStores<'a> {
 }
 
 impl StoreContents<'_> {
+    /// Prefixes the error with the name of this target and location.
     pub fn blame(&self, error: Error) -> Error {
         error.context(target::place_name(&self.target.name, Some(&self.store.location())))
     }
@@ -85,6 +88,7 @@ impl StoreContents<'_> {
     }
 }
 
+/// Returns the images that could be listed, and an error for the stores that could not.
 pub async fn list(targets: &[ImageTarget]) -> (Vec<Entry>, Result<()>) {
     let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
     let holdings = inventory.holdings(&mut problems).await;

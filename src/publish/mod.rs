@@ -1,4 +1,4 @@
-//! Images times targets: publishing, listing and pruning.
+//! Publishes images to targets, and lists and prunes the published images.
 
 pub mod inventory;
 mod naming;

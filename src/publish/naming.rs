@@ -1,27 +1,33 @@
-//! The name and labels that the user wants on published images. No I/O.
+//! Works out the name and labels that the user wants on published images. It does no I/O.
 
 use crate::error::{Error, Result};
 use crate::model::Digest;
 use crate::provider::{ImageId, Kind, Labels, PublishedImage, Relabel};
 
-/// Starts the label that travels with a moved one, so that pruning spares its only holder.
+/// The prefix of a marker label that accompanies each label of `--move-label`. Only one image has a
+/// moved label, and the marker tells `images prune` to keep that image.
 pub const HELD: &str = "talosimg_held_";
 
 #[derive(Default)]
 pub struct Naming {
     pub name: Option<String>,
     pub labels: Labels,
-    /// Labels that only one of our images for each architecture may have.
+    /// The labels of `--move-label`. For each architecture, only one of talosimg's images may have
+    /// such a label.
     pub moved_labels: Labels,
 }
 
 /// A [`Naming`] with its placeholders filled for one image.
 pub struct Named {
+    /// The name and all labels to set, including the moved ones.
     pub all: Relabel,
+    /// The moved labels and their markers, which must be removed from the other images.
     pub moved: Labels,
 }
 
 impl Naming {
+    /// Fills in the placeholders for one image. It refuses label keys that are reserved for
+    /// talosimg.
     pub fn fill(&self, identity: &ImageId) -> Result<Named> {
         let fill = |text: &String| {
             text.replace("{talos}", &identity.version_word())
@@ -53,7 +59,8 @@ impl Naming {
 }
 
 impl Named {
-    /// What to change on `image`, and then on the `others` of its store.
+    /// Returns the changes to make, in order. The first names and labels `image`. The rest remove
+    /// the moved labels from the `others` in its store. Empty changes are left out.
     pub fn changes<'a>(
         &self,
         kind: Kind,
@@ -96,7 +103,8 @@ mod tests {
     use crate::model::Arch;
     use crate::provider::Contents;
 
-    /// An image whose mark is no longer recognised could never be pruned.
+    /// If the marker's key changed, talosimg would never remove the old markers, and the images
+    /// that have them could never be pruned.
     #[test]
     fn the_mark_of_a_moved_label_keeps_its_name() {
         let moved_labels = [("type".into(), "infra".into())].into();

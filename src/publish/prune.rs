@@ -1,4 +1,5 @@
-//! `images prune`: deciding what goes, apart from deleting it.
+//! The command `images prune`. It first decides what to delete, and deletes it only once that plan
+//! is approved.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,14 +17,14 @@ use crate::provider::{Contents, Deletion, Operation, PublishedImage, State, Temp
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
-    /// To be deleted.
+    /// It will be deleted if the plan is approved.
     Planned,
     Deleted,
     Spared,
     Failed,
 }
 
-/// An image beyond those to keep.
+/// What happens to an image that `--keep` does not cover, and why.
 #[derive(Serialize)]
 pub struct PruneDecision {
     #[serde(flatten)]
@@ -32,6 +33,7 @@ pub struct PruneDecision {
     pub reason: &'static str,
 }
 
+/// An expired temporary resource, such as a builder server that a killed run left behind.
 #[derive(Serialize)]
 pub struct Swept {
     pub target: String,
@@ -47,6 +49,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// Counts the images and resources that are to be deleted.
     pub fn planned(&self) -> usize {
         let statuses = self
             .images
@@ -57,16 +60,18 @@ impl Report {
     }
 }
 
+/// The key by which images are grouped. `--keep` applies to each group separately.
 fn series(image: &PublishedImage) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
     (image.identity.schematic(), image.identity.arch, image.identity.secureboot, image.format)
 }
 
-/// The images beyond the newest `keep` of each series, and those abandoned half-made. `images` is
-/// newest first.
+/// Returns the images that are older than the newest `keep` of their group, and the unfinished
+/// images that a run has abandoned. `images` must be sorted newest first.
 fn surplus(images: &[PublishedImage], keep: usize) -> Vec<&PublishedImage> {
     let mut seen = HashMap::new();
     let is_surplus = |image: &&PublishedImage| {
-        // Copies share a place, since any of them may be the one that `publish` named.
+        // Copies of the same image count as one and are kept together, because `publish` may have
+        // printed the id of any of them.
         let kept: &mut Vec<_> = seen.entry(series(image)).or_default();
         if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.identity) {
             kept.push(image.identity.clone());
@@ -76,7 +81,8 @@ fn surplus(images: &[PublishedImage], keep: usize) -> Vec<&PublishedImage> {
     images.iter().filter(is_surplus).collect()
 }
 
-/// Publishing an earlier release must not cost the latest its place.
+/// Whether the image has the highest Talos version in its group. Such an image is kept, so that
+/// publishing an older release does not cause the newest one to be pruned.
 fn has_highest_version(image: &PublishedImage, images: &[PublishedImage]) -> bool {
     let rivals =
         images.iter().filter(|other| other.state == State::Ready && series(other) == series(image));
@@ -84,6 +90,7 @@ fn has_highest_version(image: &PublishedImage, images: &[PublishedImage]) -> boo
         && rivals.map(|other| other.identity.talos()).max() == Some(image.identity.talos())
 }
 
+/// Decides whether to delete a surplus image, and gives the reason.
 fn judge(
     image: &PublishedImage,
     in_use: &HashSet<String>,
@@ -102,6 +109,7 @@ fn judge(
     }
 }
 
+/// What to delete in one store.
 struct PrunePlan<'a> {
     holding: &'a StoreContents<'a>,
     images: Vec<(&'a PublishedImage, Status, &'static str)>,
@@ -164,7 +172,8 @@ fn report(sentences: &[PrunePlan]) -> Report {
     report
 }
 
-/// Deletes only if `approve`, shown the plan, says so.
+/// Shows the plan to `approve`, and deletes only if that returns true. The inner result has the
+/// errors of single stores, which do not stop the others.
 pub async fn prune(
     targets: &[ImageTarget],
     keep: usize,

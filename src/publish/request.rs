@@ -1,4 +1,4 @@
-//! What each target should hold, worked out before any cloud is called.
+//! Works out which images each target should hold, before any cloud is contacted.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -15,6 +15,7 @@ use crate::model::Digest;
 use crate::process;
 use crate::provider::{Contents, DesiredImage, ImageId};
 
+/// One image for one target.
 pub struct Item {
     pub desired: DesiredImage,
     pub named: Named,
@@ -23,10 +24,11 @@ pub struct Item {
 
 #[derive(Default)]
 pub struct PublishRequest {
-    /// By the target's name.
+    /// The images for each target, by the target's name.
     pub items: HashMap<String, Vec<Item>>,
     pub lock_entries: LockEntries,
-    /// Targets that take the same file share it.
+    /// The files to upload. Targets that take the same file share one payload, so it is prepared
+    /// only once.
     payloads: HashMap<(ImageId, String), Rc<Payload>>,
     local_digests: HashMap<PathBuf, Digest>,
 }
@@ -68,7 +70,7 @@ impl PublishRequest {
         let mut items: Vec<Item> = Vec::new();
         for job in plan.jobs {
             let desired = self.describe(&job).await?;
-            // Two of the project's images may come to the same inputs.
+            // Two of the project's images may resolve to the same image. Publish it only once.
             if items.iter().any(|item| item.desired.identity == desired.identity) {
                 continue;
             }
@@ -117,7 +119,8 @@ impl PublishRequest {
         Ok(*self.local_digests.entry(path).or_insert(digest))
     }
 
-    /// What was resolved, with the digests of what was downloaded.
+    /// The lock entries for the resolved versions and schematics, and for the files that were
+    /// downloaded.
     pub fn into_lock_entries(mut self) -> LockEntries {
         for payload in self.payloads.values() {
             if let Some((asset, source)) = payload.job.asset().zip(payload.source()) {

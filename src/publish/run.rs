@@ -1,4 +1,4 @@
-//! `publish`: look everywhere, check everything, and only then change anything.
+//! The command `publish`. It lists and checks every store before it changes any of them.
 
 use std::sync::Arc;
 
@@ -29,10 +29,11 @@ pub enum Status {
     Created,
     Unchanged,
     Failed,
-    /// Only in a dry run.
+    /// The image would be created. Only a dry run has this status.
     Planned,
 }
 
+/// The result for one image in one store.
 #[derive(Serialize)]
 pub struct Row {
     pub target: String,
@@ -53,11 +54,11 @@ fn as_text<S: serde::Serializer>(error: &Option<Error>, serializer: S) -> Result
     error.as_ref().map(Error::to_string).serialize(serializer)
 }
 
-/// A store with what it held when the run began.
+/// A store, and the images that it held when the run began.
 struct StoreListing<'a> {
     store: &'a dyn ImageStore,
     images: Result<Vec<PublishedImage>>,
-    /// Why nothing can be added to it.
+    /// The reason why nothing can be published to the store, such as a missing permission.
     obstacle: Option<Error>,
 }
 
@@ -70,11 +71,13 @@ impl<'a> StoreListing<'a> {
         shelf
     }
 
-    /// Only root may give a Proxmox VM another architecture than its host's.
+    /// Whether the store can hold the image. Templates are made only for amd64, because only root
+    /// may give a Proxmox VM a different architecture from its host.
     fn suits(&self, item: &Item) -> bool {
         self.store.kind() != Kind::Template || item.desired.identity.arch == Arch::Amd64
     }
 
+    /// The oldest finished copy of the image in the store.
     fn ready(&self, item: &Item) -> Option<&PublishedImage> {
         let matches = |image: &&PublishedImage| {
             image.state == State::Ready
@@ -84,6 +87,7 @@ impl<'a> StoreListing<'a> {
         self.images.iter().flatten().filter(matches).min_by_key(|image| (image.created, &image.id))
     }
 
+    /// Whether the image is known to be missing from the store, and belongs in it.
     fn lacks(&self, item: &Item) -> bool {
         self.images.is_ok() && self.suits(item) && self.ready(item).is_none()
     }
@@ -91,17 +95,20 @@ impl<'a> StoreListing<'a> {
 
 struct Run<'a> {
     options: &'a Options,
+    /// Limits how many images are published at once.
     slots: Semaphore,
 }
 
-/// Returns a row for each image in each place, and what went wrong with any of them.
+/// Returns a row for each image in each store. The inner result has the errors of the rows that
+/// failed, which do not stop the others.
 pub async fn publish(
     fetcher: &Arc<Fetcher>,
     definitions: &[Definition],
     targets: &[ImageTarget],
     options: &Options,
 ) -> Result<(Vec<Row>, Result<()>)> {
-    // Builders and half-made images must be deleted even if the caller is told to stop.
+    // A signal must not drop this work midway, because it has builders and unfinished images to
+    // delete.
     let _cleanup_guard = (!options.dry_run).then(CleanupGuard::new);
     let request = PublishRequest::gather(fetcher, definitions, targets, options).await?;
     fetcher.pins.check_frozen(&request.lock_entries, &[])?;
@@ -158,7 +165,8 @@ pub async fn publish(
     ))
 }
 
-/// What a killed run left is billed, so every run looks for it. A failure here stops nothing.
+/// Deletes the expired resources and unfinished templates that a killed run left behind. Every run
+/// does this, because such resources cost money. A failure here is only a warning.
 async fn sweep(target: &ImageTarget, shelf: &StoreListing<'_>) {
     let (store, mut problems) = (shelf.store, Problems::default());
     let place = target::place_name(&target.name, Some(&store.location()));
@@ -180,14 +188,15 @@ async fn sweep(target: &ImageTarget, shelf: &StoreListing<'_>) {
             progress::note(format_args!("{place}: deleted the half-made VM {}", image.id));
         }
     }
-    // A place that cannot even be listed has its error already.
+    // A store that could not be listed has already reported an error, so it needs no warning.
     if let (Err(error), Ok(_)) = (problems.finish(), &shelf.images) {
         progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
     }
 }
 
 impl Run<'_> {
-    /// The site's own store first, then those that are made from it.
+    /// Publishes the image to the location's main store, and then to the stores whose images are
+    /// made from it, such as templates.
     async fn fill_site(
         &self,
         place: &Place<'_>,
@@ -209,7 +218,8 @@ impl Run<'_> {
             error: place.site.as_ref().err().cloned(),
         };
         let [first, derived @ ..] = shelves else { return vec![blank()] };
-        // Nothing is uploaded for a template that is known not to follow.
+        // If any store that needs the image failed its check, publish to none of them. For example,
+        // do not upload a disk for a template that cannot be made.
         let mut obstacles = Problems::default();
         shelves
             .iter()
@@ -234,6 +244,8 @@ impl Run<'_> {
         [row].into_iter().chain(rest).collect()
     }
 
+    /// Publishes the image to one store unless it is there already, and then sets its name and
+    /// labels.
     async fn fill(
         &self,
         target: &ImageTarget,

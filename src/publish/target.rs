@@ -1,4 +1,4 @@
-//! Which targets a command is about, and reaching them.
+//! Selects the targets of a command, and connects to them.
 
 use std::collections::HashSet;
 
@@ -23,17 +23,22 @@ impl ImageTarget {
     }
 }
 
-/// One location of a target, or why it cannot be used.
+/// One location of a target. It has either its stores, or the reason why it cannot be used.
 pub struct Place<'a> {
     pub target: &'a ImageTarget,
-    /// None if the target as a whole could not be reached.
+    /// The location's name. It is None if the whole target could not be reached, or if the location
+    /// has no name.
     pub location: Option<String>,
     pub site: Result<ImageLocation>,
 }
 
-/// Each of `names` means the project's target of that name, or else the project's targets of that
-/// type, or else that type with no keys. No names mean all of the project's targets. If the project
-/// has none, they mean the types that the environment has credentials for.
+/// Selects the targets that `--to` names.
+///
+/// A name is looked up first among the project's target names, and then among their types. If
+/// neither matches, it may name a type of target, which is then used with its default settings.
+///
+/// With no names, all of the project's targets that hold images are selected. If the project has no
+/// targets, the types that the environment has credentials for are selected.
 pub fn select(
     project: Option<&Project>,
     names: &[String],
@@ -69,7 +74,7 @@ pub fn select(
     }))
 }
 
-/// The types that `--to` takes without a project.
+/// The types of target that `--to` accepts without a project.
 pub fn bare_types() -> Vec<&'static str> {
     let targets = provider::bare_targets(&Flags::default()).unwrap_or_default();
     targets.iter().map(|target| target.provider_type.name()).collect()
@@ -86,7 +91,7 @@ pub fn no_target() -> Error {
     Error::input("no target is named").hint(hint)
 }
 
-/// Reaches all targets at once. See [`ImageAccount::connect`] for `all_stores`.
+/// Connects to all targets concurrently. See [`ImageAccount::connect`] for `all_stores`.
 pub async fn connect(targets: &[ImageTarget], all_stores: bool) -> Vec<Place<'_>> {
     let reached =
         concurrent::join(targets.iter().map(|target| target.account.connect(all_stores))).await;
@@ -104,7 +109,7 @@ pub async fn connect(targets: &[ImageTarget], all_stores: bool) -> Vec<Place<'_>
     places.collect()
 }
 
-/// How messages name a location of a target.
+/// Names a location of a target in a message.
 pub fn place_name(target: &str, location: Option<&str>) -> String {
     location.map_or(target.into(), |location| format!("{target} ({location})"))
 }
