@@ -26,7 +26,7 @@ pub fn run(options: &Options) -> AnyResult {
     // The flow skips publishing, because the stand-in's rescue system needs an SSH server and root.
     println!("The snapshots count as published already. The prices are made up.");
     clouds::add_snapshots(&cloud, "v1.12.6");
-    let (near, far) = (options.workers.div_ceil(2), options.workers / 2);
+    let (in_fsn1, in_hel1) = (options.workers.div_ceil(2), options.workers / 2);
     workspace.write_project(&format!(
         "version: 1
 talos: v1.12.6
@@ -44,7 +44,7 @@ cluster:
       count: {{fsn1: 1, nbg1: 1, hel1: 1}}
     workers:
       machine: {{type: cx23}}
-      count: {{fsn1: {near}, hel1: {far}}}
+      count: {{fsn1: {in_fsn1}, hel1: {in_hel1}}}
 "
     ))?;
     let took = workspace.talosimg("up --yes --timeout 5m")?;

@@ -32,7 +32,8 @@ fn is_installed(program: &str) -> bool {
 impl Workspace {
     pub fn new(wants_real_api: bool) -> AnyResult<Self> {
         println!(
-            "The nodes, clouds and Image Factory are stand-ins on loopback. No real Talos runs here."
+            "The nodes, clouds and Image Factory are stand-ins on loopback. \
+             No real Talos runs here."
         );
         let (kubernetes, remark) = match is_installed("etcd") && is_installed("kube-apiserver") {
             _ if !wants_real_api => (Kubernetes::StandIn, "are stand-ins too"),

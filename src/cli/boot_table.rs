@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::output::cell;
-use super::table::{Room, table};
+use super::table::{MaxWidth, table};
 use crate::netboot::{Event, EventKind, MachineId};
 
 /// Limits the size of the table, because anyone on the LAN can send requests with made-up MACs.
-const MOST_ROWS: usize = 2000;
+const MAX_ROWS: usize = 2000;
 
 pub struct BootTable(BTreeMap<MachineId, Row>);
 
@@ -18,7 +18,7 @@ struct Row {
     /// The boot stages that the machine has reached, in order.
     reached: Vec<EventKind>,
     /// The machine's latest event, if that event needs the user's attention.
-    trouble: Option<EventKind>,
+    problem: Option<EventKind>,
 }
 
 /// The order matters: on a screen that is too small for all rows, the earlier phases are shown
@@ -33,7 +33,7 @@ enum Phase {
 }
 
 impl Phase {
-    fn words(self) -> &'static str {
+    fn description(self) -> &'static str {
         match self {
             Self::Stuck => "stuck",
             Self::Booting => "booting",
@@ -48,7 +48,7 @@ impl Row {
     fn phase(&self) -> Phase {
         match self.reached.last() {
             Some(EventKind::Installed) => Phase::Installed,
-            _ if self.trouble.is_some() => Phase::Stuck,
+            _ if self.problem.is_some() => Phase::Stuck,
             Some(EventKind::Maintenance) => Phase::Waiting,
             Some(_) => Phase::Booting,
             None => Phase::Unseen,
@@ -56,13 +56,13 @@ impl Row {
     }
 
     fn progress(&self) -> String {
-        let mut trail = Vec::from_iter(self.reached.iter().chain(&self.trouble).map(cell));
+        let mut stages = Vec::from_iter(self.reached.iter().chain(&self.problem).map(cell));
         match (self.phase(), self.reached.last()) {
-            (Phase::Booting, Some(EventKind::Kernel)) => trail.push("Talos".into()),
+            (Phase::Booting, Some(EventKind::Kernel)) => stages.push("Talos".into()),
             (Phase::Booting | Phase::Stuck, _) => {}
-            (phase, _) => return phase.words().into(),
+            (phase, _) => return phase.description().into(),
         }
-        trail.join(" > ")
+        stages.join(" > ")
     }
 }
 
@@ -73,8 +73,8 @@ impl BootTable {
 
     /// Records the event. Returns false if the table does not show all of it, so that the caller
     /// must also log it.
-    pub fn take_in(&mut self, Event { event, machine_id, address, .. }: &Event) -> bool {
-        let has_room = self.0.len() < MOST_ROWS || self.0.contains_key(machine_id);
+    pub fn record(&mut self, Event { event, machine_id, address, .. }: &Event) -> bool {
+        let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(machine_id);
         if !has_room
             || matches!(event, EventKind::Unknown | EventKind::Skipped)
             || *machine_id == MachineId::default()
@@ -88,7 +88,7 @@ impl BootTable {
             row.reached.push(*event);
         }
         if *event != EventKind::Lease {
-            row.trouble = event.needs_attention().then_some(*event);
+            row.problem = event.needs_attention().then_some(*event);
         }
         !event.needs_attention()
     }
@@ -103,15 +103,15 @@ impl BootTable {
                 *left_out.entry(row.phase()).or_insert(0) += 1;
             }
         }
-        let head = ["MACHINE", "ADDRESS", "PROGRESS"];
+        let header = ["MACHINE", "ADDRESS", "PROGRESS"];
         let cells = rows
             .iter()
             .map(|(machine_id, row)| [machine_id.to_string(), cell(&row.address), row.progress()]);
         // Each row must stay on one line. The panel cuts off what is too wide.
         let mut lines =
-            Vec::from_iter(table(head, cells, Room::UNLIMITED).lines().map(String::from));
+            Vec::from_iter(table(header, cells, MaxWidth::UNLIMITED).lines().map(String::from));
         let counts = Vec::from_iter(
-            left_out.iter().map(|(phase, count)| format!("{count} {}", phase.words())),
+            left_out.iter().map(|(phase, count)| format!("{count} {}", phase.description())),
         );
         lines.extend((!counts.is_empty()).then(|| format!("and {}", counts.join(", "))));
         lines
@@ -123,19 +123,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn machines_that_need_an_eye_keep_their_place_on_a_small_screen() {
+    fn machines_that_need_attention_stay_visible_on_a_small_screen() {
         use EventKind::{Installed, Kernel, Lease, Offered, Script, Stalled};
         let machine_id =
             |number: u8| MachineId { node: format!("web-{number}").parse().ok(), mac: None };
         let mut table = BootTable::new((1..=6).map(machine_id));
-        for (number, story) in [
+        for (number, kinds) in [
             (1, &[Installed][..]),
             (5, &[Offered, Script, Kernel, Lease]),
             (6, &[Offered, Stalled]),
         ] {
-            for &kind in story {
+            for &kind in kinds {
                 let event = Event::new(kind, machine_id(number), "").at([192, 0, 2, number].into());
-                assert_eq!(table.take_in(&event), kind != Stalled);
+                assert_eq!(table.record(&event), kind != Stalled);
             }
         }
         assert_eq!(table.lines(7)[1], "web-1    192.0.2.1  installed");

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{Global, ImageFlags, NetworkFlags};
-use super::listed::Listed;
+use super::choices::Choices;
+use super::flags::{GlobalFlags, ImageFlags, NetworkFlags};
 use crate::error::Result;
 use crate::image::build::{Artifact, build};
 use crate::image::{self, Overrides};
@@ -21,10 +21,10 @@ use crate::model::{ByteSize, Format, Platform};
   talosimg build --from metal-amd64.raw.xz --format vmdk --size 20GiB")]
 pub struct Command {
     /// A Talos platform; repeatable [default: metal]
-    #[arg(long, value_delimiter = ',', value_parser = Listed(Platform::all()))]
+    #[arg(long, value_delimiter = ',', value_parser = Choices(Platform::all()))]
     platform: Vec<Platform>,
     /// The file format; repeatable [default: the format that the platform imports]
-    #[arg(long, value_delimiter = ',', value_parser = Listed(Format::ALL.into()))]
+    #[arg(long, value_delimiter = ',', value_parser = Choices(Format::ALL.into()))]
     format: Vec<Format>,
     /// Grow the disk to this size, such as 20GiB
     #[arg(long)]
@@ -39,7 +39,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.project()?;
         let (platforms, formats, size) = (self.platform, self.format, self.size);
         let flags = Overrides { platforms, formats, size, ..self.image.overrides()? };
@@ -57,9 +57,9 @@ impl Command {
 /// Consecutive files of the same release share their Talos version, schematic and installer. Those
 /// are printed once, after the last such file.
 fn describe_all(artifacts: &[Artifact]) -> String {
-    let next = |at: usize| artifacts.get(at + 1);
-    let described = artifacts.iter().enumerate().map(|(at, artifact)| {
-        let is_last = next(at).is_none_or(|next| next.installer != artifact.installer);
+    let next = |index: usize| artifacts.get(index + 1);
+    let described = artifacts.iter().enumerate().map(|(index, artifact)| {
+        let is_last = next(index).is_none_or(|next| next.installer != artifact.installer);
         describe(artifact, is_last)
     });
     described.collect()

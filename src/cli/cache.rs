@@ -7,7 +7,7 @@ use clap::Subcommand;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::flags::{Global, NetworkFlags};
+use super::flags::{GlobalFlags, NetworkFlags};
 use crate::error::Result;
 use crate::image::bundle::{self, Manifest};
 use crate::image::cache::{self, Cache};
@@ -51,7 +51,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let dir = global.cache_dir()?;
         match self {
             Self::Dir => {
@@ -61,9 +61,9 @@ impl Command {
             Self::Prune { unused_days, all } => {
                 let idle =
                     Duration::from_secs(if all { 0 } else { u64::from(unused_days) * 86_400 });
-                let spared = if all { Vec::new() } else { pinned(global)? };
+                let spared = if all { Vec::new() } else { pinned_digests(global)? };
                 let pruned = cache::prune(&dir, idle, &spared)?;
-                let text = || format!("removed {}\n", amount(pruned.removed, pruned.size));
+                let text = || format!("removed {}\n", count_and_size(pruned.removed, pruned.size));
                 global.print(&pruned, text)
             }
             Self::Export { bundle, network } => {
@@ -74,33 +74,40 @@ impl Command {
                     None => Manifest::of_cache(&fetcher.cache),
                 };
                 bundle::export(&fetcher.cache, &manifest, &bundle)?;
-                report(global, "exported", &manifest, &bundle)
+                print_bundle(global, "exported", &manifest, &bundle)
             }
             Self::Import { bundle } => {
                 let manifest = bundle::import(&Cache::open(&dir)?, &bundle)?;
-                report(global, "imported", &manifest, &bundle)
+                print_bundle(global, "imported", &manifest, &bundle)
             }
         }
     }
 }
 
-fn pinned(global: &Global) -> Result<Vec<Digest>> {
+fn pinned_digests(global: &GlobalFlags) -> Result<Vec<Digest>> {
     let lock = global.project()?.map(|project| project.lock_file().read()).transpose()?;
     Ok(lock.unwrap_or_default().downloads.values().map(|content| content.sha256).collect())
 }
 
-fn report(global: &Global, done: &str, manifest: &Manifest, bundle: &Path) -> Result<()> {
+fn print_bundle(
+    global: &GlobalFlags,
+    verb: &str,
+    manifest: &Manifest,
+    bundle: &Path,
+) -> Result<()> {
     progress::note(NO_CONTAINERS);
     let path = bundle.display().to_string();
     let sources = manifest.downloads.iter().map(|download| {
-        json!({"url": download.url, "sha256": download.content.sha256, "size": download.content.size})
+        let content = &download.content;
+        json!({"url": download.url, "sha256": content.sha256, "size": content.size})
     });
     let bytes = manifest.downloads.iter().map(|download| download.content.size).sum();
-    let text = || format!("{path}: {done} {}\n", amount(manifest.downloads.len() as u64, bytes));
+    let text =
+        || format!("{path}: {verb} {}\n", count_and_size(manifest.downloads.len() as u64, bytes));
     global.print(&json!({"path": path, "downloads": sources.collect::<Vec<_>>()}), text)
 }
 
-fn amount(downloads: u64, bytes: u64) -> String {
+fn count_and_size(downloads: u64, bytes: u64) -> String {
     let plural = if downloads == 1 { "" } else { "s" };
     format!("{downloads} download{plural}, {}", HumanBytes(bytes))
 }

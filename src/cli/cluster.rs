@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{Global, NetworkFlags, PinFlags};
+use super::flags::{ClusterNetworkFlags, GlobalFlags, NetworkFlags};
 use super::output::{confirm, confirm_word};
-use super::plans::{show, steps, tabulate, warnings};
+use super::plans::{format_steps, format_warnings, node_table, print_for_approval};
 use crate::cluster::{self, DownOptions, Plan, PlanOptions, UpOptions, UpgradeOptions};
 use crate::error::{Error, Result};
 use crate::model::{Name, NodeName};
@@ -24,7 +24,7 @@ pub struct PlanCommand {
     #[command(flatten)]
     plan_flags: PlanFlags,
     #[command(flatten)]
-    pins: PinFlags,
+    network: ClusterNetworkFlags,
 }
 
 /// Create the project's cluster, or update it to match the project
@@ -46,7 +46,7 @@ pub struct UpCommand {
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
-    pins: PinFlags,
+    network: ClusterNetworkFlags,
 }
 
 #[derive(Args)]
@@ -100,7 +100,7 @@ pub struct UpgradeCommand {
 }
 
 impl UpgradeCommand {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let Self { yes, pool: pools, node: nodes, parallel, override_budgets, timeout, network } =
             self;
         let project = global.cluster_project()?;
@@ -116,13 +116,13 @@ impl UpgradeCommand {
             approve(global, plan, yes).await
         });
         let (upgraded, outcome) = interrupt::command(upgrade).await?;
-        global.print(&upgraded, || tabulate(&upgraded.nodes))?;
+        global.print(&upgraded, || node_table(&upgraded.nodes))?;
         outcome
     }
 }
 
-async fn approve(global: &Global, plan: &Plan, yes: bool) -> Result<()> {
-    if show(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
+async fn approve(global: &GlobalFlags, plan: &Plan, yes: bool) -> Result<()> {
+    if print_for_approval(global, plan, yes) { confirm("Go ahead?").await } else { Ok(()) }
 }
 
 /// Destroy the machines that `up` created, and the resources that they share
@@ -146,7 +146,7 @@ pub struct DownCommand {
 }
 
 impl DownCommand {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.cluster_project()?;
         let options = DownOptions {
             resets: self.reset,
@@ -154,23 +154,23 @@ impl DownCommand {
             timeout: self.timeout,
         };
         let approve = async |name: &str, plan: &Plan| {
-            let must_ask = show(global, plan, self.yes);
+            let must_ask = print_for_approval(global, plan, self.yes);
             if must_ask {
                 confirm_word("To destroy all this, type the cluster's name:", &[name]).await
             } else {
                 Ok(())
             }
         };
-        let (teardown, outcome) =
+        let (report, outcome) =
             interrupt::command(cluster::down(&project, &options, approve)).await?;
-        let left = || {
-            teardown
+        let leftovers = || {
+            report
                 .leftovers
                 .iter()
-                .map(|what| format!("left, and perhaps the cluster's: {what}\n"))
+                .map(|resource| format!("left, and perhaps the cluster's: {resource}\n"))
                 .collect()
         };
-        global.print(&teardown, left)?;
+        global.print(&report, leftovers)?;
         outcome
     }
 }
@@ -183,14 +183,14 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl PlanCommand {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.cluster_project()?;
-        let fetcher = global.fetcher(Some(&project), &self.pins.into())?;
+        let fetcher = global.fetcher(Some(&project), &self.network.into())?;
         let options = self.plan_flags.into();
         let preview = cluster::preview(&project, &fetcher, &options);
-        let (plan, unseen) = interrupt::command(preview).await?;
-        global.print(&plan, || steps(&plan) + &warnings(&plan))?;
-        unseen?;
+        let (plan, completeness) = interrupt::command(preview).await?;
+        global.print(&plan, || format_steps(&plan) + &format_warnings(&plan))?;
+        completeness?;
         match self.check {
             true if !(plan.steps.is_empty() && plan.pending.is_empty()) => Err(Error::differs()),
             true if plan.lacks_pending => Err(Error::failed("the plan is not complete")
@@ -201,29 +201,29 @@ impl PlanCommand {
 }
 
 impl UpCommand {
-    pub async fn run(self, global: &Global) -> Result<()> {
-        let Self { yes, merge, plan_flags, timeout, pins } = self;
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
+        let Self { yes, merge, plan_flags, timeout, network } = self;
         let project = global.cluster_project()?;
-        let fetcher = global.fetcher(Some(&project), &pins.into())?;
+        let fetcher = global.fetcher(Some(&project), &network.into())?;
         let options = UpOptions { merge, plan: plan_flags.into(), timeout };
         let up = cluster::up(&project, &fetcher, &options, async |plan| {
             approve(global, plan, yes).await
         });
-        let (outcome, nodes_outcome) = interrupt::command(up).await?;
-        global.print(&outcome, || {
-            let (kubeconfig, talosconfig) = (&outcome.kubeconfig, &outcome.talosconfig);
+        let (report, outcome) = interrupt::command(up).await?;
+        global.print(&report, || {
+            let (kubeconfig, talosconfig) = (&report.kubeconfig, &report.talosconfig);
             format!(
                 "{}\nkubeconfig   {kubeconfig}\ntalosconfig  {talosconfig}\n",
-                tabulate(&outcome.nodes)
+                node_table(&report.nodes)
             )
         })?;
-        nodes_outcome
+        outcome
     }
 }
 
-pub async fn status(global: &Global) -> Result<()> {
+pub async fn status(global: &GlobalFlags) -> Result<()> {
     let project = global.cluster_project()?;
     let status = progress::while_doing("looking at the cluster", cluster::status(&project));
     let nodes = interrupt::command(status).await?;
-    global.print(&json!({"nodes": nodes}), || tabulate(&nodes))
+    global.print(&json!({"nodes": nodes}), || node_table(&nodes))
 }

@@ -3,8 +3,8 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::flags::{Global, NetworkFlags};
-use super::table::{Room, list};
+use super::flags::{GlobalFlags, NetworkFlags};
+use super::table::{MaxWidth, list};
 use crate::error::Result;
 use crate::image::Fetcher;
 use crate::image::factory::{Extension, Overlay};
@@ -43,38 +43,41 @@ pub struct VersionedSearch {
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.project()?;
         let (Self::Versions(search)
         | Self::Extensions(VersionedSearch { search, .. })
         | Self::Overlays(VersionedSearch { search, .. })) = &self;
         let network = NetworkFlags { offline: search.offline, ..NetworkFlags::default() };
         let fetcher = global.fetcher(project.as_ref(), &network)?;
-        let usual = project.map(|project| project.file.talos).unwrap_or_default();
+        let default_version = project.map(|project| project.file.talos).unwrap_or_default();
         match &self {
             Self::Versions(_) => {
                 let versions =
                     search.filter(fetcher.factory.versions().await?, ToString::to_string);
                 let text = || {
-                    list(versions.iter().map(|version| [version.to_string()]), Room::on_stdout())
+                    list(
+                        versions.iter().map(|version| [version.to_string()]),
+                        MaxWidth::of_stdout(),
+                    )
                 };
                 global.print(&json!({"versions": versions}), text)
             }
             Self::Extensions(flags) => {
-                let talos = flags.version(&fetcher, usual).await?;
+                let talos = flags.version(&fetcher, default_version).await?;
                 let found = search.filter(fetcher.factory.extensions(&talos).await?, |extension| {
                     format!("{} {}", extension.name, extension.description)
                 });
-                let text = || list(found.iter().map(extension_row), Room::on_stdout());
+                let text = || list(found.iter().map(extension_row), MaxWidth::of_stdout());
                 global.print(&json!({"talos": talos, "extensions": found}), text)
             }
             Self::Overlays(flags) => {
-                let talos = flags.version(&fetcher, usual).await?;
+                let talos = flags.version(&fetcher, default_version).await?;
                 let row = |overlay: &Overlay| [overlay.name.clone(), overlay.image.clone()];
                 let offered = fetcher.factory.overlays(&talos).await?;
                 let found = search.filter(offered, |overlay| row(overlay).join(" "));
                 global.print(&json!({"talos": talos, "overlays": found}), || {
-                    list(found.iter().map(row), Room::on_stdout())
+                    list(found.iter().map(row), MaxWidth::of_stdout())
                 })
             }
         }
@@ -93,8 +96,12 @@ impl Search {
 }
 
 impl VersionedSearch {
-    async fn version(&self, fetcher: &Fetcher, usual: VersionRequest) -> Result<TalosVersion> {
-        let request = self.talos.clone().unwrap_or(usual);
+    async fn version(
+        &self,
+        fetcher: &Fetcher,
+        default_version: VersionRequest,
+    ) -> Result<TalosVersion> {
+        let request = self.talos.clone().unwrap_or(default_version);
         let version = match fetcher.pins.version(&request) {
             Some(pinned) => pinned,
             None => fetcher.factory.newest(&request).await?,

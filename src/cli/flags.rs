@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
-use super::listed::Listed;
+use super::choices::Choices;
 use super::output;
 use crate::error::{Error, Result};
 use crate::image::cache::{self, Cache};
@@ -22,7 +22,7 @@ use crate::yaml::{self, Value};
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options", next_display_order = 100)]
-pub struct Global {
+pub struct GlobalFlags {
     /// The project file [default: talosimg.yaml in the current folder or a parent]
     #[arg(short = 'f', long = "file", global = true, value_name = "FILE")]
     project: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Global {
     pub verbose: bool,
 }
 
-impl Global {
+impl GlobalFlags {
     /// Opens the project, if there is one. It also checks the providers' keys, so that every
     /// command reports a wrong key.
     pub fn project(&self) -> Result<Option<Project>> {
@@ -109,7 +109,7 @@ pub struct NetworkFlags {
 /// side effect.
 #[derive(Args)]
 #[command(next_help_heading = "Cache and lock")]
-pub struct PinFlags {
+pub struct ClusterNetworkFlags {
     /// Use only the cache, and never contact the Image Factory
     #[arg(long)]
     offline: bool,
@@ -118,8 +118,8 @@ pub struct PinFlags {
     locked: bool,
 }
 
-impl From<PinFlags> for NetworkFlags {
-    fn from(PinFlags { offline, locked }: PinFlags) -> Self {
+impl From<ClusterNetworkFlags> for NetworkFlags {
+    fn from(ClusterNetworkFlags { offline, locked }: ClusterNetworkFlags) -> Self {
         Self { offline, locked, refresh: false }
     }
 }
@@ -130,7 +130,7 @@ pub struct ImageFlags {
     #[arg(value_name = "IMAGE")]
     pub names: Vec<String>,
     /// The architecture; repeatable [default: amd64]
-    #[arg(long, value_delimiter = ',', value_parser = Listed(Arch::ALL.into()))]
+    #[arg(long, value_delimiter = ',', value_parser = Choices(Arch::ALL.into()))]
     arch: Vec<Arch>,
     /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
     #[arg(long, value_name = "VERSION")]

@@ -3,13 +3,13 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::flags::Global;
+use super::flags::GlobalFlags;
 use super::output::{cell, confirm};
-use super::table::{Room, table};
-use super::targets::TargetFlags;
+use super::table::{MaxWidth, table};
+use super::targets::ImagesTargetFlags;
 use crate::error::Result;
 use crate::progress;
-use crate::publish::inventory::{self, Entry};
+use crate::publish::listing::{self, Entry};
 use crate::publish::prune::{self, Report};
 use crate::publish::select;
 
@@ -17,7 +17,7 @@ use crate::publish::select;
 pub enum Command {
     /// List the images that talosimg has published
     #[command(after_help = "Example:\n  talosimg images list --to hetzner")]
-    List(TargetFlags<false>),
+    List(ImagesTargetFlags),
     /// Delete older published images, and anything that a killed run has left behind
     ///
     /// Only images that talosimg published are deleted. An image is kept if it is in use,
@@ -36,18 +36,18 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]
-        targets: TargetFlags<false>,
+        targets: ImagesTargetFlags,
     },
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.project()?;
         let (Self::List(flags) | Self::Prune { targets: flags, .. }) = &self;
         let targets = select(project.as_ref(), &flags.to, &flags.providers)?;
         let Self::Prune { keep, dry_run, yes, .. } = self else {
-            let (entries, outcome) = inventory::list(&targets).await;
-            global.print(&json!({"images": entries}), || listing(&entries))?;
+            let (entries, outcome) = listing::list(&targets).await;
+            global.print(&json!({"images": entries}), || list_table(&entries))?;
             return outcome;
         };
         let lock =
@@ -56,21 +56,21 @@ impl Command {
             if dry_run || yes {
                 return Ok(!dry_run);
             }
-            progress::line(verdicts(plan, Room::on_stderr()));
+            progress::line(prune_table(plan, MaxWidth::of_stderr()));
             confirm(&format!("Delete the {} marked as planned?", plan.planned()))
                 .await
                 .map(|()| true)
         };
         let (report, outcome) = prune::prune(&targets, keep, &lock, approve).await?;
-        global.print(&report, || verdicts(&report, Room::on_stdout()))?;
+        global.print(&report, || prune_table(&report, MaxWidth::of_stdout()))?;
         outcome
     }
 }
 
-const HEAD: [&str; 9] =
+const HEADER: [&str; 9] =
     ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "CREATED", "STATUS", "ID"];
 
-fn line(entry: &Entry, status: String) -> [String; 9] {
+fn row(entry: &Entry, status: String) -> [String; 9] {
     let arch = format!("{}{}", entry.arch, if entry.secureboot { "-secureboot" } else { "" });
     let schematic = entry.schematic.map(|id| id.0.short(8));
     let created = entry.created.date().to_string();
@@ -87,31 +87,31 @@ fn line(entry: &Entry, status: String) -> [String; 9] {
     ]
 }
 
-fn tabulate(lines: Vec<[String; 9]>, if_empty: &str, room: Room) -> String {
-    if lines.is_empty() {
+fn table_or_note(rows: Vec<[String; 9]>, if_empty: &str, max_width: MaxWidth) -> String {
+    if rows.is_empty() {
         progress::note(if_empty);
         return String::new();
     }
-    table(HEAD, lines, room)
+    table(HEADER, rows, max_width)
 }
 
-fn listing(entries: &[Entry]) -> String {
-    tabulate(
-        entries.iter().map(|entry| line(entry, cell(&entry.state))).collect(),
+fn list_table(entries: &[Entry]) -> String {
+    table_or_note(
+        entries.iter().map(|entry| row(entry, cell(&entry.state))).collect(),
         "no images were found",
-        Room::on_stdout(),
+        MaxWidth::of_stdout(),
     )
 }
 
-fn verdicts(report: &Report, room: Room) -> String {
+fn prune_table(report: &Report, max_width: MaxWidth) -> String {
     let images = report
         .images
         .iter()
-        .map(|image| line(&image.entry, format!("{} ({})", cell(&image.status), image.reason)));
-    let builders = report.builders.iter().map(|swept| {
-        let status = format!("{} (expired)", cell(&swept.status));
-        [&swept.target, "-", swept.leftover.kind, "-", "-", "-", "-", &status, &swept.leftover.id]
-            .map(String::from)
+        .map(|image| row(&image.entry, format!("{} ({})", cell(&image.status), image.reason)));
+    let builders = report.builders.iter().map(|expired| {
+        let status = format!("{} (expired)", cell(&expired.status));
+        let (target, resource) = (&expired.target, &expired.resource);
+        [target, "-", resource.kind, "-", "-", "-", "-", &status, &resource.id].map(String::from)
     });
-    tabulate(images.chain(builders).collect(), "there is nothing to prune", room)
+    table_or_note(images.chain(builders).collect(), "there is nothing to prune", max_width)
 }

@@ -4,17 +4,17 @@
 mod boot_table;
 mod build;
 mod cache;
+mod choices;
 mod cluster;
+mod error_text;
 mod factory;
-mod failure;
 mod flags;
 mod images;
-mod listed;
+mod json_error;
 mod output;
 mod plans;
 mod publish;
 mod render;
-mod report;
 mod schematic;
 mod serve;
 mod table;
@@ -29,8 +29,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use self::failure::Promise;
-use self::flags::Global;
+use self::flags::GlobalFlags;
+use self::json_error::OutputFormat;
 use crate::error::{self, Error, IoContext, Kind, Result};
 use crate::project::{self, IMAGES_STARTER, Starter};
 use crate::{files, interrupt, progress, provider};
@@ -50,7 +50,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    global: Global,
+    global: GlobalFlags,
 }
 
 #[derive(Subcommand)]
@@ -105,8 +105,8 @@ enum Command {
 
 /// Parses the value of `init --for`. Each provider may add a starter project.
 fn starter_parser() -> impl TypedValueParser<Value = Starter> {
-    let own = provider::TYPES.iter().filter_map(|provider_type| provider_type.starter());
-    let starters: Vec<Starter> = [IMAGES_STARTER].into_iter().chain(own).collect();
+    let providers = provider::TYPES.iter().filter_map(|provider_type| provider_type.starter());
+    let starters: Vec<Starter> = [IMAGES_STARTER].into_iter().chain(providers).collect();
     let names = starters.iter().map(|starter| PossibleValue::new(starter.name).help(starter.about));
     PossibleValuesParser::new(names).try_map(move |name| {
         starters
@@ -122,14 +122,14 @@ pub fn run() -> ExitCode {
         Ok(arguments) => arguments,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
-            report::print_usage_error(&error);
-            Promise::of_bare_arguments().keep(&failure::usage(&error), 2);
+            error_text::print_usage_error(&error);
+            OutputFormat::from_raw_arguments().print_error(&json_error::from_clap(&error), 2);
             return ExitCode::from(2);
         }
     };
-    let promise = Promise::new(global.json, matches!(command, Command::Serve(_)));
+    let output_format = OutputFormat::new(global.json, matches!(command, Command::Serve(_)));
     progress::set_quiet(global.quiet);
-    allow_more_open_files();
+    raise_open_file_limit();
     if global.verbose {
         // Log only talosimg's own events. A library's events could show HTTP headers, which hold
         // tokens.
@@ -140,7 +140,7 @@ pub fn run() -> ExitCode {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(Error::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&global, promise));
+        let outcome = runtime.block_on(command.run(&global, output_format));
         // Do not wait for background threads. One may still be stuck in a DNS lookup that has timed
         // out.
         runtime.shutdown_background();
@@ -153,15 +153,15 @@ pub fn run() -> ExitCode {
         Kind::Failed | Kind::Interrupted => 1,
     });
     if !error.problems.is_empty() {
-        progress::coloured_line(&report::render(&error, progress::use_colour()));
-        promise.keep(&error, exit_code);
+        progress::coloured_line(&error_text::render(&error, progress::use_colour()));
+        output_format.print_error(&error, exit_code);
     }
     ExitCode::from(exit_code)
 }
 
 /// Raises the soft limit on open files. Each node needs a few connections, so a large cluster would
 /// exceed the usual limit of 1024 files, or 256 on macOS.
-fn allow_more_open_files() {
+fn raise_open_file_limit() {
     // macOS refuses a limit above its OPEN_MAX, even when it reports no hard limit.
     const WANTED: u64 = if cfg!(target_os = "macos") { 10_240 } else { 65_536 };
     let limit = getrlimit(Resource::Nofile);
@@ -172,7 +172,7 @@ fn allow_more_open_files() {
 }
 
 impl Command {
-    async fn run(self, global: &Global, promise: Promise) -> Result<()> {
+    async fn run(self, global: &GlobalFlags, output_format: OutputFormat) -> Result<()> {
         // The commands below keep the default handling of signals. They have nothing to clean up,
         // and may be blocked on the terminal, so a signal should end them at once.
         if !matches!(
@@ -183,7 +183,9 @@ impl Command {
                 | Self::Schema
                 | Self::Completions { .. }
         ) {
-            interrupt::listen(move |exit_code| promise.keep(&Error::interrupted(), exit_code))?;
+            interrupt::listen(move |exit_code| {
+                output_format.print_error(&Error::interrupted(), exit_code)
+            })?;
         }
         match self {
             Self::Init { dir, starter } => {
@@ -227,11 +229,12 @@ impl Command {
 /// Writes a man page for the command and for each subcommand, and returns their paths.
 fn write_manual(command: &clap::Command, dir: &Path) -> Result<Vec<PathBuf>> {
     let page = clap_mangen::Man::new(command.clone()).generate_to(dir).cannot("write in", dir)?;
-    let below = error::all(command.get_subcommands().map(|command| write_manual(command, dir)))?;
-    Ok([vec![page], below.concat()].concat())
+    let subcommand_pages =
+        error::all(command.get_subcommands().map(|command| write_manual(command, dir)))?;
+    Ok([vec![page], subcommand_pages.concat()].concat())
 }
 
-fn print_written(global: &Global, files: &[PathBuf]) -> Result<()> {
+fn print_written(global: &GlobalFlags, files: &[PathBuf]) -> Result<()> {
     let paths: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
     let text = || paths.iter().map(|path| format!("wrote {path}\n")).collect();
     global.print(&serde_json::json!({"files": paths}), text)

@@ -2,39 +2,40 @@
 
 use std::fmt::Write;
 
-use super::flags::Global;
+use super::flags::GlobalFlags;
 use super::output::cell;
-use super::table::{Room, list, list_rows, table};
+use super::table::{MaxWidth, list, list_rows, table};
 use crate::cluster::{NodeStatus, Plan};
 use crate::{printable, progress};
 
 /// Prints the plan on stderr, and returns whether the user must confirm it. With `--quiet` and
 /// nothing to confirm, it prints only the warnings.
-pub fn show(global: &Global, plan: &Plan, yes: bool) -> bool {
+pub fn print_for_approval(global: &GlobalFlags, plan: &Plan, yes: bool) -> bool {
     let must_ask = !yes && !plan.steps.is_empty();
     let shown = if global.quiet && !must_ask {
-        warnings(plan)
+        format_warnings(plan)
     } else {
-        steps_within(plan, Room::on_stderr()) + &warnings(plan)
+        format_steps_within(plan, MaxWidth::of_stderr()) + &format_warnings(plan)
     };
     shown.lines().for_each(progress::line);
     must_ask
 }
 
-pub fn steps(plan: &Plan) -> String {
-    steps_within(plan, Room::on_stdout())
+pub fn format_steps(plan: &Plan) -> String {
+    format_steps_within(plan, MaxWidth::of_stdout())
 }
 
-fn steps_within(plan: &Plan, room: Room) -> String {
+fn format_steps_within(plan: &Plan, max_width: MaxWidth) -> String {
     let rows = plan
         .steps
         .iter()
         .map(|step| [cell(&step.action), step.subject.to_string(), step.detail.clone()]);
     let mut text = String::new();
-    for (at, (lines, step)) in list_rows(rows, room).iter().zip(&plan.steps).enumerate() {
+    for (index, (lines, step)) in list_rows(rows, max_width).iter().zip(&plan.steps).enumerate() {
         text += lines;
-        if let Some(same) =
-            plan.steps[..at].iter().find(|other| !step.diff.is_empty() && other.diff == step.diff)
+        if let Some(same) = plan.steps[..index]
+            .iter()
+            .find(|other| !step.diff.is_empty() && other.diff == step.diff)
         {
             writeln!(text, "    the same as {}", same.subject).ok();
             continue;
@@ -61,25 +62,25 @@ fn steps_within(plan: &Plan, room: Room) -> String {
     let pending = plan.pending.iter().map(|step| {
         [format!("pending {}", cell(&step.action)), step.subject.to_string(), step.detail.clone()]
     });
-    text + &list(pending, room)
+    text + &list(pending, max_width)
 }
 
 /// Formats the plan's notes as warnings. Notes with the same message become one line that names all
 /// their subjects.
-pub fn warnings(plan: &Plan) -> String {
+pub fn format_warnings(plan: &Plan) -> String {
     let mut text = String::new();
-    for (at, note) in plan.notes.iter().enumerate() {
-        if !plan.notes[..at].iter().any(|earlier| earlier.message == note.message) {
-            let sharers = plan.notes.iter().filter(|other| other.message == note.message);
-            let names: Vec<String> = sharers.map(|note| note.subject.to_string()).collect();
+    for (index, note) in plan.notes.iter().enumerate() {
+        if !plan.notes[..index].iter().any(|earlier| earlier.message == note.message) {
+            let same_notes = plan.notes.iter().filter(|other| other.message == note.message);
+            let names: Vec<String> = same_notes.map(|note| note.subject.to_string()).collect();
             writeln!(text, "warning: {}: {}", names.join(", "), note.message).ok();
         }
     }
     text
 }
 
-pub fn tabulate(nodes: &[NodeStatus]) -> String {
-    let head =
+pub fn node_table(nodes: &[NodeStatus]) -> String {
+    let header =
         ["NODE", "ROLE", "ADDRESS", "STATE", "TALOS", "KUBERNETES", "SCHEMATIC", "ETCD", "READY"];
     let rows = nodes.iter().map(|node| {
         [
@@ -96,5 +97,5 @@ pub fn tabulate(nodes: &[NodeStatus]) -> String {
     });
     let details =
         nodes.iter().filter_map(|node| Some(format!("{}: {}\n", node.name, node.detail.as_ref()?)));
-    table(head, rows, Room::on_stdout()) + &details.collect::<String>()
+    table(header, rows, MaxWidth::of_stdout()) + &details.collect::<String>()
 }

@@ -4,10 +4,10 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::flags::{Global, ImageFlags, NetworkFlags, key_value};
+use super::flags::{GlobalFlags, ImageFlags, NetworkFlags, key_value};
 use super::output::cell;
-use super::table::{Room, table};
-use super::targets::TargetFlags;
+use super::table::{MaxWidth, table};
+use super::targets::PublishTargetFlags;
 use crate::error::Result;
 use crate::image;
 use crate::publish::{self, Naming, Options, Row};
@@ -34,18 +34,19 @@ pub struct Command {
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     move_label: Vec<(String, String)>,
     /// How many images to publish at once
-    #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 6)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
     parallel: u8,
     #[command(flatten)]
     image: ImageFlags,
     #[command(flatten)]
-    targets: TargetFlags<true>,
+    targets: PublishTargetFlags,
     #[command(flatten)]
     network: NetworkFlags,
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.project()?;
         // Unlike `images`, `publish` never picks its targets from the environment. Publishing costs
         // money, and the credentials may be there by chance.
@@ -65,14 +66,14 @@ impl Command {
         let options = Options { naming, dry_run: self.dry_run, parallel: self.parallel.into() };
 
         let (rows, outcome) = publish::publish(&fetcher, &definitions, &targets, &options).await?;
-        global.print(&json!({"images": rows}), || describe(&rows))?;
+        global.print(&json!({"images": rows}), || result_table(&rows))?;
         outcome
     }
 }
 
-fn describe(rows: &[Row]) -> String {
-    let head = ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "STATUS", "ID"];
-    let line = |row: &Row| {
+fn result_table(rows: &[Row]) -> String {
+    let header = ["TARGET", "LOCATION", "KIND", "TALOS", "ARCH", "SCHEMATIC", "STATUS", "ID"];
+    let cells = |row: &Row| {
         let schematic = row.schematic.map(|id| id.0.short(8));
         [
             cell(&row.target),
@@ -85,5 +86,5 @@ fn describe(rows: &[Row]) -> String {
             cell(&row.id),
         ]
     };
-    table(head, rows.iter().map(line), Room::on_stdout())
+    table(header, rows.iter().map(cells), MaxWidth::of_stdout())
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::flags::{Global, PinFlags};
+use super::flags::{ClusterNetworkFlags, GlobalFlags};
 use super::output::cell;
-use super::table::{Room, list};
+use super::table::{MaxWidth, list};
 use crate::cluster;
 use crate::error::Result;
 
@@ -21,13 +21,13 @@ pub struct Command {
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    pins: PinFlags,
+    network: ClusterNetworkFlags,
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         let project = global.cluster_project()?;
-        let fetcher = global.fetcher(Some(&project), &self.pins.into())?;
+        let fetcher = global.fetcher(Some(&project), &self.network.into())?;
         let rendered = cluster::render(&project, &fetcher, self.out).await?;
         global.print(&rendered, || {
             let nodes = rendered
@@ -35,7 +35,7 @@ impl Command {
                 .iter()
                 .map(|node| [node.path.clone(), cell(&node.role), cell(&node.address)]);
             let talosconfig = [rendered.talosconfig.clone(), String::new(), String::new()];
-            list(nodes.chain([talosconfig]), Room::on_stdout())
+            list(nodes.chain([talosconfig]), MaxWidth::of_stdout())
         })
     }
 }

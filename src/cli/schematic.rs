@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{Global, SchematicFlags};
+use super::flags::{GlobalFlags, SchematicFlags};
 use crate::error::{Error, Result};
 use crate::image::schematic::Base;
 
@@ -23,7 +23,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Result<()> {
+    pub fn run(self, global: &GlobalFlags) -> Result<()> {
         let edits = self.flags.edits()?;
         let reference = self.source.or(self.flags.schematic);
         let base = reference.map(|reference| Base::load(&reference, Path::new(""))).transpose()?;

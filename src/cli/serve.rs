@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::boot_table::BootTable;
-use super::flags::{Global, ImageFlags, NetworkFlags};
+use super::flags::{GlobalFlags, ImageFlags, NetworkFlags};
 use super::output;
 use crate::cluster::{self, ExtraMachine, ExtraMachines, ServeOptions};
 use crate::error::{Error, Result};
@@ -67,7 +67,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub async fn run(self, global: &Global) -> Result<()> {
+    pub async fn run(self, global: &GlobalFlags) -> Result<()> {
         if !self.rearm.is_empty() {
             cluster::rearm(&global.cluster_project()?, &self.rearm)?;
             return self.rearm.iter().try_for_each(|node| {
@@ -76,13 +76,13 @@ impl Command {
             });
         }
         let project = global.project()?;
-        let written = project.as_ref().map(Project::serve).unwrap_or_default();
+        let from_project = project.as_ref().map(Project::serve).unwrap_or_default();
         let spec = ServeSpec {
-            interface: self.interface.or(written.interface),
-            advertise: self.advertise.or(written.advertise),
-            http_port: self.http_port.or(written.http_port),
-            dhcp: self.dhcp.or(written.dhcp),
-            ipxe_dir: self.ipxe_dir.or(written.ipxe_dir),
+            interface: self.interface.or(from_project.interface),
+            advertise: self.advertise.or(from_project.advertise),
+            http_port: self.http_port.or(from_project.http_port),
+            dhcp: self.dhcp.or(from_project.dhcp),
+            ipxe_dir: self.ipxe_dir.or(from_project.ipxe_dir),
         };
         let image_flags = self.image.overrides()?;
         let extras = ExtraMachines {
@@ -93,39 +93,39 @@ impl Command {
         };
         let options = ServeOptions { spec, extras, serve_configs: self.serve_configs };
         let fetcher = global.fetcher(project.as_ref(), &self.network)?;
-        let live = RefCell::new(None);
+        let live_table = RefCell::new(None);
         let draw = |(table, panel): &(BootTable, Panel)| {
             // The table takes at most two thirds of the screen, so that the latest warnings stay
             // visible.
             panel.show(&table.lines(progress::screen().0 * 2 / 3));
         };
-        let ready = |server: &Server| {
-            announce(global, server)?;
+        let on_ready = |server: &Server| {
+            print_startup(global, server)?;
             let listed = server.site().machines.iter().map(|machine| machine.machine_id.clone());
             let panel = if global.json { None } else { Panel::open() };
-            live.replace(panel.map(|panel| (BootTable::new(listed), panel)).inspect(draw));
+            live_table.replace(panel.map(|panel| (BootTable::new(listed), panel)).inspect(draw));
             Ok(())
         };
-        let tell = |event: &Event| {
-            match &mut *live.borrow_mut() {
+        let on_event = |event: &Event| {
+            match &mut *live_table.borrow_mut() {
                 _ if global.json => return print(global, event, ""),
-                Some(live) => {
-                    if !live.0.take_in(event) {
+                Some(live_table) => {
+                    if !live_table.0.record(event) {
                         event.report();
                     }
-                    draw(live);
+                    draw(live_table);
                 }
                 None => event.report(),
             }
             Ok(())
         };
-        let serving = cluster::serve(project.as_ref(), fetcher, options, ready, tell);
+        let serving = cluster::serve(project.as_ref(), fetcher, options, on_ready, on_event);
         interrupt::abortable(serving).await.map_err(|_| Error::stopped())?
     }
 }
 
 /// Prints the event as one line of JSON under `--json`, and prints `text` otherwise.
-fn print(global: &Global, event: &impl Serialize, text: &str) -> Result<()> {
+fn print(global: &GlobalFlags, event: &impl Serialize, text: &str) -> Result<()> {
     match global.json {
         true => output::json_line(event),
         false => output::text(text),
@@ -133,7 +133,7 @@ fn print(global: &Global, event: &impl Serialize, text: &str) -> Result<()> {
 }
 
 /// Prints each machine's nocloud seed, any settings for the router, and the server's address.
-fn announce(global: &Global, server: &Server) -> Result<()> {
+fn print_startup(global: &GlobalFlags, server: &Server) -> Result<()> {
     let (endpoint, site) = (server.endpoint(), server.site());
     for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
         let text = format!(
@@ -141,7 +141,14 @@ fn announce(global: &Global, server: &Server) -> Result<()> {
             seed.machine_id, seed.serial, seed.qm
         );
         let Seed { machine_id: MachineId { node, mac }, url, serial, qm } = seed;
-        let event = json!({"event": "seed", "node": node, "mac": mac, "url": url, "serial": serial, "qm": qm});
+        let event = json!({
+            "event": "seed",
+            "node": node,
+            "mac": mac,
+            "url": url,
+            "serial": serial,
+            "qm": qm,
+        });
         print(global, &event, &text)?;
     }
     let router = router_settings(endpoint, site);

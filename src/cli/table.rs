@@ -12,55 +12,58 @@ const GAP: usize = 2;
 const INDENT: usize = 2;
 /// The least width in which a last column is wrapped. With less, its text is easier to read below
 /// its row.
-const NARROWEST_PROSE: usize = 30;
+const MIN_PROSE_WIDTH: usize = 30;
 
 /// The width, in characters, that a table may take.
 #[derive(Clone, Copy)]
-pub struct Room(usize);
+pub struct MaxWidth(usize);
 
-impl Room {
+impl MaxWidth {
     pub const UNLIMITED: Self = Self(usize::MAX);
 
-    pub fn on_stdout() -> Self {
-        Self::on(&Term::stdout())
+    pub fn of_stdout() -> Self {
+        Self::of(&Term::stdout())
     }
 
-    pub fn on_stderr() -> Self {
-        Self::on(&Term::stderr())
+    pub fn of_stderr() -> Self {
+        Self::of(&Term::stderr())
     }
 
     /// `COLUMNS` overrides the width. Without it a pipe has no limit, so that each row stays on one
     /// line for `grep` and `awk`.
-    fn on(stream: &Term) -> Self {
+    fn of(stream: &Term) -> Self {
         let chosen = env("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|&n| n > 0);
         let measured = || stream.size_checked().map(|(_, columns)| columns.into());
         // Assume 80 columns for a terminal that does not report its size.
-        let usual = stream.is_term().then_some(80);
-        chosen.or_else(measured).or(usual).map_or(Self::UNLIMITED, Self)
+        let fallback = stream.is_term().then_some(80);
+        chosen.or_else(measured).or(fallback).map_or(Self::UNLIMITED, Self)
     }
 }
 
 /// Formats a table with no header. Its last column may be prose, which is wrapped.
-pub fn list<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, room: Room) -> String {
-    list_rows(rows, room).concat()
+pub fn list<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+    max_width: MaxWidth,
+) -> String {
+    list_rows(rows, max_width).concat()
 }
 
 /// Like [`list`], but returns a separate string for each row.
 pub fn list_rows<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
-    Room(room): Room,
+    MaxWidth(max_width): MaxWidth,
 ) -> Vec<String> {
-    let rows = Vec::from_iter(rows.into_iter().map(clean));
+    let rows = Vec::from_iter(rows.into_iter().map(escape));
     let widths = column_widths(&rows);
-    let kept = &widths[..columns_that_fit(&widths, room)];
-    let next_column = span(kept) + GAP;
-    let wraps_in_place = kept.len() + 1 == N && next_column + NARROWEST_PROSE <= room;
+    let kept = &widths[..columns_that_fit(&widths, max_width)];
+    let next_column = total_width(kept) + GAP;
+    let wraps_in_place = kept.len() + 1 == N && next_column + MIN_PROSE_WIDTH <= max_width;
     let lay_out = |row: &Vec<String>| {
         let (start, rest) =
             (align(row, kept), row[kept.len()..].iter().flat_map(|cell| words(cell)));
         match wraps_in_place {
-            true => flow(&start, next_column, rest, " ", room),
-            false => format!("{start}\n{}", flow("", INDENT, rest, " ", room)),
+            true => wrap(&start, next_column, rest, " ", max_width),
+            false => format!("{start}\n{}", wrap("", INDENT, rest, " ", max_width)),
         }
     };
     rows.iter().map(lay_out).collect()
@@ -69,37 +72,37 @@ pub fn list_rows<const N: usize>(
 /// Formats a table with a header. If the table is too wide, a column that has the same value in
 /// every row is removed, and that value is printed once below the table.
 pub fn table<const N: usize>(
-    head: [&str; N],
+    header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-    Room(room): Room,
+    MaxWidth(max_width): MaxWidth,
 ) -> String {
-    let mut rows = Vec::from_iter([head.map(String::from)].into_iter().chain(rows).map(clean));
+    let mut rows = Vec::from_iter([header.map(String::from)].into_iter().chain(rows).map(escape));
     let mut shared = Vec::new();
     for column in (1..N).rev() {
         let is_shared =
             rows.len() > 2 && rows[2..].iter().all(|row| row[column] == rows[1][column]);
         // Readers look for the state first, so that column is never removed.
-        let is_state = matches!(head[column], "STATE" | "STATUS" | "READY");
+        let is_state = matches!(header[column], "STATE" | "STATUS" | "READY");
         // A very wide column is printed below its row anyway. Leave it out of the total width, so
         // that no other column is removed to make space for it.
         let mut widths = column_widths(&rows);
-        let is_very_wide = widths[column] > room / 2 && span(&widths) > room;
-        widths.retain(|&columns| columns <= room / 2);
-        if is_shared && !is_state && (is_very_wide || span(&widths) > room) {
+        let is_very_wide = widths[column] > max_width / 2 && total_width(&widths) > max_width;
+        widths.retain(|&columns| columns <= max_width / 2);
+        if is_shared && !is_state && (is_very_wide || total_width(&widths) > max_width) {
             let cells = Vec::from_iter(rows.iter_mut().map(|row| row.remove(column)));
             shared.splice(..0, labelled(&cells[0], &cells[1]));
         }
     }
     let widths = column_widths(&rows);
-    let kept = &widths[..columns_that_fit(&widths, room)];
+    let kept = &widths[..columns_that_fit(&widths, max_width)];
     let mut text = align(&rows[0], kept) + "\n";
     for row in &rows[1..] {
         let rest = rows[0].iter().zip(row).skip(kept.len());
         let rest = rest.filter_map(|(label, cell)| labelled(label, cell));
-        text += &format!("{}\n{}", align(row, kept), flow("", INDENT, rest, "  ", room));
+        text += &format!("{}\n{}", align(row, kept), wrap("", INDENT, rest, "  ", max_width));
     }
     if !shared.is_empty() {
-        text += &flow("all:", "all: ".len(), shared.into_iter(), "  ", room);
+        text += &wrap("all:", "all: ".len(), shared.into_iter(), "  ", max_width);
     }
     text
 }
@@ -108,7 +111,7 @@ fn labelled(label: &str, cell: &str) -> Option<String> {
     (cell != "-").then(|| format!("{label} {cell}"))
 }
 
-fn clean<const N: usize>(row: [String; N]) -> Vec<String> {
+fn escape<const N: usize>(row: [String; N]) -> Vec<String> {
     row.iter().map(|cell| printable::line(cell)).collect()
 }
 
@@ -117,13 +120,15 @@ fn column_widths(rows: &[Vec<String>]) -> Vec<usize> {
     (0..rows.first().map_or(0, Vec::len)).map(widest).collect()
 }
 
-fn span(widths: &[usize]) -> usize {
+fn total_width(widths: &[usize]) -> usize {
     widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)
 }
 
 /// The first column always counts as fitting, however wide it is.
-fn columns_that_fit(widths: &[usize], room: usize) -> usize {
-    (1..=widths.len()).take_while(|&count| count == 1 || span(&widths[..count]) <= room).count()
+fn columns_that_fit(widths: &[usize], max_width: usize) -> usize {
+    (1..=widths.len())
+        .take_while(|&count| count == 1 || total_width(&widths[..count]) <= max_width)
+        .count()
 }
 
 /// Lines up the first cells of the row, one for each of `widths`.
@@ -148,16 +153,16 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 
 /// Wraps the pieces into lines that are indented by `indent`. The first line has `start` in place
 /// of the indentation.
-fn flow(
+fn wrap(
     start: &str,
     indent: usize,
     pieces: impl Iterator<Item = String>,
     separator: &str,
-    room: usize,
+    max_width: usize,
 ) -> String {
     let (mut text, mut line, mut has_piece) = (String::new(), pad(start, indent), false);
     for piece in pieces {
-        if has_piece && width(&line) + separator.len() + width(&piece) > room {
+        if has_piece && width(&line) + separator.len() + width(&piece) > max_width {
             text += &format!("{line}\n");
             line = pad("", indent);
         } else if has_piece {

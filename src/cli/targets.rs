@@ -14,6 +14,9 @@ pub struct TargetFlags<const IS_PUBLISH: bool> {
     pub providers: Flags,
 }
 
+pub type PublishTargetFlags = TargetFlags<true>;
+pub type ImagesTargetFlags = TargetFlags<false>;
+
 impl<const IS_PUBLISH: bool> TargetFlags<IS_PUBLISH> {
     const COMMAND: ImageCommand =
         if IS_PUBLISH { ImageCommand::Publish } else { ImageCommand::Images };
@@ -32,10 +35,12 @@ impl<const IS_PUBLISH: bool> Args for TargetFlags<IS_PUBLISH> {
             .value_delimiter(',')
             .action(ArgAction::Append)
             .help(help);
-        let own =
+        let provider_flags =
             provider::TYPES.iter().flat_map(|provider_type| provider_type.flags(Self::COMMAND));
         command.args(
-            [to].into_iter().chain(own).map(|arg| arg.help_heading(HEADING).display_order(None)),
+            [to].into_iter()
+                .chain(provider_flags)
+                .map(|arg| arg.help_heading(HEADING).display_order(None)),
         )
     }
 

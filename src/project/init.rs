@@ -11,8 +11,8 @@ use crate::progress;
 
 /// The schema is written beside the project file, so that editors can complete and check its keys
 /// offline.
-const SCHEMA: &str = "talosimg.schema.json";
-const IGNORED: &str = include_str!("../../images/projects/gitignore");
+const SCHEMA_FILE: &str = "talosimg.schema.json";
+const GITIGNORE: &str = include_str!("../../images/projects/gitignore");
 
 /// A project file that `init --for NAME` writes.
 #[derive(Clone, Copy)]
@@ -40,11 +40,11 @@ pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Re
     let text = starter.text;
     files::write(
         &project,
-        format!("# yaml-language-server: $schema={SCHEMA}\n{text}").as_bytes(),
+        format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{text}").as_bytes(),
         Access::Umask,
     )?;
     let mut written = vec![project];
-    let schema = dir.join(SCHEMA);
+    let schema = dir.join(SCHEMA_FILE);
     if fs::symlink_metadata(&schema).is_err() {
         files::write(&schema, format!("{json_schema:#}\n").as_bytes(), Access::Umask)?;
         written.push(schema);
@@ -54,14 +54,15 @@ pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Re
     if let Ok(existing) = fs::read(&gitignore) {
         let existing = String::from_utf8_lossy(&existing);
         let is_listed = |entry: &&str| existing.lines().any(|line| line.trim() == *entry);
-        let missing: Vec<&str> = IGNORED.lines().filter(|entry| !is_listed(entry)).collect();
+        let missing: Vec<&str> = GITIGNORE.lines().filter(|entry| !is_listed(entry)).collect();
         if !missing.is_empty() {
             let (path, missing) = (gitignore.display(), missing.join(" "));
             progress::warn(format_args!("{path} was left as it is; add to it: {missing}"));
         }
     } else {
         let file = OpenOptions::new().write(true).create_new(true).open(&gitignore);
-        file.and_then(|mut file| file.write_all(IGNORED.as_bytes())).cannot("write", &gitignore)?;
+        file.and_then(|mut file| file.write_all(GITIGNORE.as_bytes()))
+            .cannot("write", &gitignore)?;
         written.push(gitignore);
     }
     Ok(written)
@@ -77,10 +78,10 @@ pub fn ignore_secrets(dir: &Path, secrets: &Path) -> Result<()> {
     for part in inside.components().filter(|part| *part != Component::CurDir) {
         let Component::Normal(name) = part else { return Ok(()) };
         entry.push('/');
-        for letter in name.to_string_lossy().chars() {
+        for character in name.to_string_lossy().chars() {
             // Escape the characters that Git would read as part of a pattern.
-            entry.extend("\\*?[".contains(letter).then_some('\\'));
-            entry.push(letter);
+            entry.extend("\\*?[".contains(character).then_some('\\'));
+            entry.push(character);
         }
     }
     let lists = |entry: &str| text.lines().any(|line| line.trim() == entry);

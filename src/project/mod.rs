@@ -41,7 +41,7 @@ pub struct Project {
     pub path: PathBuf,
 }
 
-fn file_in(dir: &Path) -> Option<PathBuf> {
+fn project_file_in(dir: &Path) -> Option<PathBuf> {
     [FILE_NAME, "talosimg.yml"].map(|name| dir.join(name)).into_iter().find(|path| path.is_file())
 }
 
@@ -50,14 +50,14 @@ impl Project {
     /// current folder and then in each parent.
     pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
         if let Some(path) = named {
-            let inside = || file_in(path).unwrap_or_else(|| path.join(FILE_NAME));
+            let inside = || project_file_in(path).unwrap_or_else(|| path.join(FILE_NAME));
             let path = if path.is_dir() { inside() } else { path.into() };
             return Self::read(path).map(Some);
         }
         let here = std::env::current_dir().cannot("read", Path::new("."))?;
         let mut upward = PathBuf::new();
         for _ in here.ancestors() {
-            if let Some(path) = file_in(&upward) {
+            if let Some(path) = project_file_in(&upward) {
                 return Self::read(path).map(Some);
             }
             upward.push("..");
@@ -97,7 +97,7 @@ impl Project {
     /// different name.
     pub fn other_clusters(&self) -> Result<Vec<(Name, Self)>> {
         let dir = files::folder_of(&self.path);
-        let own = self.file.cluster.as_ref().map(|cluster| &cluster.name);
+        let own_name = self.file.cluster.as_ref().map(|cluster| &cluster.name);
         let entries = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let paths = entries.cannot("list", dir)?.into_iter();
         let mut others: Vec<(Name, Self)> = paths
@@ -106,7 +106,7 @@ impl Project {
             .filter(|path| path.file_stem() != self.path.file_stem())
             .filter_map(|path| Self::read(path).ok())
             .filter_map(|other| Some((other.file.cluster.as_ref()?.name.clone(), other)))
-            .filter(|(name, _)| Some(name) != own)
+            .filter(|(name, _)| Some(name) != own_name)
             .collect();
         others.sort_by(|(_, one), (_, other)| one.path.cmp(&other.path));
         Ok(others)

@@ -1,6 +1,6 @@
 //! Publishes images to targets, and lists and prunes the published images.
 
-pub mod inventory;
+pub mod listing;
 mod naming;
 pub mod prune;
 mod request;

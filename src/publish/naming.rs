@@ -6,7 +6,7 @@ use crate::provider::{ImageId, Kind, Labels, PublishedImage, Relabel};
 
 /// The prefix of a marker label that accompanies each label of `--move-label`. Only one image has a
 /// moved label, and the marker tells `images prune` to keep that image.
-pub const HELD: &str = "talosimg_held_";
+pub const MARKER_PREFIX: &str = "talosimg_held_";
 
 #[derive(Default)]
 pub struct Naming {
@@ -18,7 +18,7 @@ pub struct Naming {
 }
 
 /// A [`Naming`] with its placeholders filled for one image.
-pub struct Named {
+pub struct FilledNaming {
     /// The name and all labels to set, including the moved ones.
     pub all: Relabel,
     /// The moved labels and their markers, which must be removed from the other images.
@@ -28,7 +28,7 @@ pub struct Named {
 impl Naming {
     /// Fills in the placeholders for one image. It refuses label keys that are reserved for
     /// talosimg.
-    pub fn fill(&self, identity: &ImageId) -> Result<Named> {
+    pub fn fill(&self, identity: &ImageId) -> Result<FilledNaming> {
         let fill = |text: &String| {
             text.replace("{talos}", &identity.version_word())
                 .replace("{arch}", &identity.arch.to_string())
@@ -45,20 +45,21 @@ impl Naming {
             return Err(Error::input(format!("the label `{key}` is talosimg's own"))
                 .hint("choose another key"));
         }
-        let mark = |(key, value)| {
-            (format!("{HELD}{}", Digest::of(format!("{key}={value}")).short(8)), "true".into())
+        let marker = |(key, value)| {
+            let hash = Digest::of(format!("{key}={value}")).short(8);
+            (format!("{MARKER_PREFIX}{hash}"), "true".into())
         };
-        let marks: Labels = moved.iter().map(mark).collect();
-        set.extend(marks.clone());
-        moved.extend(marks);
-        Ok(Named {
+        let markers: Labels = moved.iter().map(marker).collect();
+        set.extend(markers.clone());
+        moved.extend(markers);
+        Ok(FilledNaming {
             all: Relabel { name: self.name.as_ref().map(fill), set, remove: Vec::new() },
             moved,
         })
     }
 }
 
-impl Named {
+impl FilledNaming {
     /// Returns the changes to make, in order. The first names and labels `image`. The rest remove
     /// the moved labels from the `others` in its store. Empty changes are left out.
     pub fn changes<'a>(
@@ -76,15 +77,15 @@ impl Named {
         };
         own.set = self.all.set.clone();
         own.set.retain(|key, value| kind.takes_labels() && !has(image, (key, value)));
-        let rivals = others
+        let same_arch = others
             .iter()
             .filter(|other| other.id != image.id && other.identity.arch == image.identity.arch);
-        let removals = rivals.map(|rival| {
-            let held = self.moved.iter().filter(|&label| has(rival, label));
+        let removals = same_arch.map(|other| {
+            let moved = self.moved.iter().filter(|&label| has(other, label));
             (
-                rival,
+                other,
                 Relabel {
-                    remove: held.map(|(key, _)| key.clone()).collect(),
+                    remove: moved.map(|(key, _)| key.clone()).collect(),
                     ..Relabel::default()
                 },
             )
@@ -106,11 +107,11 @@ mod tests {
     /// If the marker's key changed, talosimg would never remove the old markers, and the images
     /// that have them could never be pruned.
     #[test]
-    fn the_mark_of_a_moved_label_keeps_its_name() {
+    fn the_marker_of_a_moved_label_keeps_its_key() {
         let moved_labels = [("type".into(), "infra".into())].into();
         let contents = Contents::Disk(Digest::of("disk"));
         let identity = ImageId { contents, arch: Arch::Amd64, secureboot: false };
-        let named = Naming { moved_labels, ..Naming::default() }.fill(&identity).unwrap();
-        assert_eq!(Vec::from_iter(named.moved.keys()), ["talosimg_held_8dc20ac3", "type"]);
+        let filled = Naming { moved_labels, ..Naming::default() }.fill(&identity).unwrap();
+        assert_eq!(Vec::from_iter(filled.moved.keys()), ["talosimg_held_8dc20ac3", "type"]);
     }
 }

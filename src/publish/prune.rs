@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::inventory::{Entry, ImageStores, StoreContents};
-use super::naming::HELD;
+use super::listing::{Entry, ImageStores, StoreContents};
+use super::naming::MARKER_PREFIX;
 use super::target::ImageTarget;
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
@@ -35,17 +35,17 @@ pub struct PruneDecision {
 
 /// An expired temporary resource, such as a builder server that a killed run left behind.
 #[derive(Serialize)]
-pub struct Swept {
+pub struct ExpiredResource {
     pub target: String,
     #[serde(flatten)]
-    pub leftover: TemporaryResource,
+    pub resource: TemporaryResource,
     pub status: Status,
 }
 
 #[derive(Default, Serialize)]
 pub struct Report {
     pub images: Vec<PruneDecision>,
-    pub builders: Vec<Swept>,
+    pub builders: Vec<ExpiredResource>,
 }
 
 impl Report {
@@ -55,13 +55,13 @@ impl Report {
             .images
             .iter()
             .map(|image| image.status)
-            .chain(self.builders.iter().map(|swept| swept.status));
+            .chain(self.builders.iter().map(|expired| expired.status));
         statuses.filter(|&status| status == Status::Planned).count()
     }
 }
 
 /// The key by which images are grouped. `--keep` applies to each group separately.
-fn series(image: &PublishedImage) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
+fn group(image: &PublishedImage) -> (Option<SchematicId>, Arch, bool, Option<Format>) {
     (image.identity.schematic(), image.identity.arch, image.identity.secureboot, image.format)
 }
 
@@ -72,7 +72,7 @@ fn surplus(images: &[PublishedImage], keep: usize) -> Vec<&PublishedImage> {
     let is_surplus = |image: &&PublishedImage| {
         // Copies of the same image count as one and are kept together, because `publish` may have
         // printed the id of any of them.
-        let kept: &mut Vec<_> = seen.entry(series(image)).or_default();
+        let kept: &mut Vec<_> = seen.entry(group(image)).or_default();
         if image.state == State::Ready && kept.len() < keep && !kept.contains(&image.identity) {
             kept.push(image.identity.clone());
         }
@@ -84,25 +84,30 @@ fn surplus(images: &[PublishedImage], keep: usize) -> Vec<&PublishedImage> {
 /// Whether the image has the highest Talos version in its group. Such an image is kept, so that
 /// publishing an older release does not cause the newest one to be pruned.
 fn has_highest_version(image: &PublishedImage, images: &[PublishedImage]) -> bool {
-    let rivals =
-        images.iter().filter(|other| other.state == State::Ready && series(other) == series(image));
+    let same_group =
+        images.iter().filter(|other| other.state == State::Ready && group(other) == group(image));
     image.identity.talos().is_some()
-        && rivals.map(|other| other.identity.talos()).max() == Some(image.identity.talos())
+        && same_group.map(|other| other.identity.talos()).max() == Some(image.identity.talos())
 }
 
 /// Decides whether to delete a surplus image, and gives the reason.
-fn judge(
+fn decide(
     image: &PublishedImage,
     in_use: &HashSet<String>,
     lock: &Lock,
     is_highest: bool,
 ) -> (Status, &'static str) {
-    let is_locked = matches!(&image.identity.contents, Contents::Factory(version, id) if lock.pins(*id, version));
+    let is_locked = match &image.identity.contents {
+        Contents::Factory(version, id) => lock.pins(*id, version),
+        Contents::Disk(_) => false,
+    };
     match image.state {
         _ if image.is_protected => (Status::Spared, "protected"),
         _ if in_use.contains(&image.id) => (Status::Spared, "used"),
         State::Unfinished => (Status::Planned, "unfinished"),
-        _ if image.labels.keys().any(|key| key.starts_with(HELD)) => (Status::Spared, "held"),
+        _ if image.labels.keys().any(|key| key.starts_with(MARKER_PREFIX)) => {
+            (Status::Spared, "held")
+        }
         _ if is_locked => (Status::Spared, "locked"),
         _ if is_highest => (Status::Spared, "highest"),
         _ => (Status::Planned, "older"),
@@ -111,20 +116,23 @@ fn judge(
 
 /// What to delete in one store.
 struct PrunePlan<'a> {
-    holding: &'a StoreContents<'a>,
+    contents: &'a StoreContents<'a>,
     images: Vec<(&'a PublishedImage, Status, &'static str)>,
-    leftovers: Vec<(TemporaryResource, Status)>,
+    resources: Vec<(TemporaryResource, Status)>,
 }
 
 impl<'a> PrunePlan<'a> {
-    async fn pass(holding: &'a StoreContents<'a>, keep: usize, lock: &Lock) -> Result<Self> {
-        let (store, surplus) = (holding.store, surplus(&holding.images, keep));
-        let in_use =
-            if surplus.is_empty() { HashSet::new() } else { store.in_use(&holding.images).await? };
+    async fn new(contents: &'a StoreContents<'a>, keep: usize, lock: &Lock) -> Result<Self> {
+        let (store, surplus) = (contents.store, surplus(&contents.images, keep));
+        let in_use = if surplus.is_empty() {
+            HashSet::new()
+        } else {
+            store.in_use(&contents.images).await?
+        };
         let images: Vec<_> = (surplus.into_iter())
             .map(|image| {
-                let is_highest = keep > 0 && has_highest_version(image, &holding.images);
-                let (status, reason) = judge(image, &in_use, lock, is_highest);
+                let is_highest = keep > 0 && has_highest_version(image, &contents.images);
+                let (status, reason) = decide(image, &in_use, lock, is_highest);
                 (image, status, reason)
             })
             .collect();
@@ -132,15 +140,15 @@ impl<'a> PrunePlan<'a> {
             store.check(Operation::Delete).await?;
         }
         let expired = store.expired().await?;
-        let leftovers = expired.into_iter().map(|leftover| (leftover, Status::Planned)).collect();
-        Ok(Self { holding, images, leftovers })
+        let resources = expired.into_iter().map(|resource| (resource, Status::Planned)).collect();
+        Ok(Self { contents, images, resources })
     }
 
-    async fn carry_out(&mut self) -> Result<()> {
-        let (store, mut problems) = (self.holding.store, Problems::default());
-        for (leftover, status) in &mut self.leftovers {
+    async fn apply(&mut self) -> Result<()> {
+        let (store, mut problems) = (self.contents.store, Problems::default());
+        for (resource, status) in &mut self.resources {
             *status = problems
-                .keep(store.delete_expired(leftover).await)
+                .keep(store.delete_expired(resource).await)
                 .map_or(Status::Failed, |()| Status::Deleted);
         }
         for (image, status, reason) in
@@ -152,22 +160,25 @@ impl<'a> PrunePlan<'a> {
                 None => *status = Status::Failed,
             }
         }
-        problems.finish().map_err(|error| self.holding.blame(error))
+        problems.finish().map_err(|error| self.contents.add_context(error))
     }
 }
 
-fn report(sentences: &[PrunePlan]) -> Report {
+fn report(plans: &[PrunePlan]) -> Report {
     let mut report = Report::default();
-    for PrunePlan { holding, images, leftovers } in sentences {
-        let verdict = |&(image, status, reason)| PruneDecision {
-            entry: holding.entry(image),
+    for PrunePlan { contents, images, resources } in plans {
+        let decision = |&(image, status, reason)| PruneDecision {
+            entry: contents.entry(image),
             status,
             reason,
         };
-        let swept =
-            |(leftover, status)| Swept { target: holding.target.name.clone(), leftover, status };
-        report.images.extend(images.iter().map(verdict));
-        report.builders.extend(leftovers.iter().cloned().map(swept));
+        let expired = |(resource, status)| ExpiredResource {
+            target: contents.target.name.clone(),
+            resource,
+            status,
+        };
+        report.images.extend(images.iter().map(decision));
+        report.builders.extend(resources.iter().cloned().map(expired));
     }
     report
 }
@@ -180,21 +191,22 @@ pub async fn prune(
     lock: &Lock,
     approve: impl AsyncFnOnce(&Report) -> Result<bool>,
 ) -> Result<(Report, Result<()>)> {
-    let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
-    let holdings = inventory.holdings(&mut problems).await;
-    let passed =
-        concurrent::join(holdings.iter().map(|holding| PrunePlan::pass(holding, keep, lock))).await;
-    let kept = holdings.iter().zip(passed).filter_map(|(holding, sentence)| {
-        problems.keep(sentence.map_err(|error| holding.blame(error)))
+    let (stores, mut problems) = (ImageStores::connect(targets).await, Problems::default());
+    let all_contents = stores.list(&mut problems).await;
+    let results =
+        concurrent::join(all_contents.iter().map(|contents| PrunePlan::new(contents, keep, lock)))
+            .await;
+    let plans = all_contents.iter().zip(results).filter_map(|(contents, plan)| {
+        problems.keep(plan.map_err(|error| contents.add_context(error)))
     });
-    let mut sentences: Vec<PrunePlan> = kept.collect();
+    let mut plans: Vec<PrunePlan> = plans.collect();
 
-    let plan = report(&sentences);
-    if plan.planned() == 0 || !approve(&plan).await? {
-        return Ok((plan, problems.finish()));
+    let preview = report(&plans);
+    if preview.planned() == 0 || !approve(&preview).await? {
+        return Ok((preview, problems.finish()));
     }
-    for done in concurrent::join(sentences.iter_mut().map(PrunePlan::carry_out)).await {
-        problems.keep(done);
+    for result in concurrent::join(plans.iter_mut().map(PrunePlan::apply)).await {
+        problems.keep(result);
     }
-    Ok((report(&sentences), problems.finish().map_err(Error::after_changes)))
+    Ok((report(&plans), problems.finish().map_err(Error::after_changes)))
 }

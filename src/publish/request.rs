@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Options;
-use super::naming::Named;
+use super::naming::FilledNaming;
 use super::target::ImageTarget;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
@@ -16,16 +16,16 @@ use crate::process;
 use crate::provider::{Contents, DesiredImage, ImageId};
 
 /// One image for one target.
-pub struct Item {
+pub struct RequestedImage {
     pub desired: DesiredImage,
-    pub named: Named,
+    pub naming: FilledNaming,
     pub payload: Rc<Payload>,
 }
 
 #[derive(Default)]
 pub struct PublishRequest {
     /// The images for each target, by the target's name.
-    pub items: HashMap<String, Vec<Item>>,
+    pub items: HashMap<String, Vec<RequestedImage>>,
     pub lock_entries: LockEntries,
     /// The files to upload. Targets that take the same file share one payload, so it is prepared
     /// only once.
@@ -34,7 +34,7 @@ pub struct PublishRequest {
 }
 
 impl PublishRequest {
-    pub async fn gather(
+    pub async fn new(
         fetcher: &Arc<Fetcher>,
         definitions: &[Definition],
         targets: &[ImageTarget],
@@ -67,26 +67,26 @@ impl PublishRequest {
             Plan::new(fetcher, &definitions, post_policy, |job| job.is_cached(fetcher)).await?;
         self.lock_entries.extend(plan.lock_entries);
 
-        let mut items: Vec<Item> = Vec::new();
+        let mut items: Vec<RequestedImage> = Vec::new();
         for job in plan.jobs {
-            let desired = self.describe(&job).await?;
+            let desired = self.desired_image(&job).await?;
             // Two of the project's images may resolve to the same image. Publish it only once.
             if items.iter().any(|item| item.desired.identity == desired.identity) {
                 continue;
             }
-            let named = naming.fill(&desired.identity)?;
-            target.account.check_naming(&named.all)?;
+            let filled = naming.fill(&desired.identity)?;
+            target.account.check_naming(&filled.all)?;
             let local_digest = job.asset().is_none().then(|| desired.identity.digest());
             let key = (desired.identity.clone(), format!("{platform} {format}"));
             let payload = self
                 .payloads
                 .entry(key)
                 .or_insert_with(|| Payload::new(fetcher.clone(), job, local_digest).into());
-            items.push(Item { desired, named, payload: payload.clone() });
+            items.push(RequestedImage { desired, naming: filled, payload: payload.clone() });
         }
         let mut claimed = HashSet::new();
         let mut claims = items.iter().flat_map(|item| {
-            item.named.moved.iter().map(|label| (item.desired.identity.arch, label))
+            item.naming.moved.iter().map(|label| (item.desired.identity.arch, label))
         });
         if let Some((arch, (key, value))) = claims.find(|claim| !claimed.insert(*claim)) {
             return Err(Error::input(format!(
@@ -98,7 +98,7 @@ impl PublishRequest {
         Ok(())
     }
 
-    async fn describe(&mut self, job: &Job) -> Result<DesiredImage> {
+    async fn desired_image(&mut self, job: &Job) -> Result<DesiredImage> {
         let (contents, schematic) = match &job.input {
             Input::Asset(asset) => (
                 Contents::Factory(asset.release.version.clone(), asset.release.id),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::naming::Naming;
-use super::request::{Item, PublishRequest};
+use super::request::{PublishRequest, RequestedImage};
 use super::target::{self, ImageTarget, Place};
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
@@ -15,7 +15,7 @@ use crate::image::{Definition, Fetcher};
 use crate::interrupt::{self, CleanupGuard};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::progress::{self, Task};
-use crate::provider::{ImageStore, Kind, Operation, PublishedImage, State};
+use crate::provider::{ImageLocation, ImageStore, Kind, Operation, PublishedImage, State};
 
 pub struct Options {
     pub naming: Naming,
@@ -59,26 +59,26 @@ struct StoreListing<'a> {
     store: &'a dyn ImageStore,
     images: Result<Vec<PublishedImage>>,
     /// The reason why nothing can be published to the store, such as a missing permission.
-    obstacle: Option<Error>,
+    check_error: Option<Error>,
 }
 
 impl<'a> StoreListing<'a> {
-    async fn observe(store: &'a dyn ImageStore, items: &[Item]) -> Self {
-        let mut shelf = Self { store, images: store.list().await, obstacle: None };
-        if items.iter().any(|item| shelf.lacks(item)) {
-            shelf.obstacle = store.check(Operation::Publish).await.err();
+    async fn observe(store: &'a dyn ImageStore, items: &[RequestedImage]) -> Self {
+        let mut listing = Self { store, images: store.list().await, check_error: None };
+        if items.iter().any(|item| listing.needs(item)) {
+            listing.check_error = store.check(Operation::Publish).await.err();
         }
-        shelf
+        listing
     }
 
     /// Whether the store can hold the image. Templates are made only for amd64, because only root
     /// may give a Proxmox VM a different architecture from its host.
-    fn suits(&self, item: &Item) -> bool {
+    fn can_hold(&self, item: &RequestedImage) -> bool {
         self.store.kind() != Kind::Template || item.desired.identity.arch == Arch::Amd64
     }
 
     /// The oldest finished copy of the image in the store.
-    fn ready(&self, item: &Item) -> Option<&PublishedImage> {
+    fn find_ready(&self, item: &RequestedImage) -> Option<&PublishedImage> {
         let matches = |image: &&PublishedImage| {
             image.state == State::Ready
                 && image.identity == item.desired.identity
@@ -88,12 +88,12 @@ impl<'a> StoreListing<'a> {
     }
 
     /// Whether the image is known to be missing from the store, and belongs in it.
-    fn lacks(&self, item: &Item) -> bool {
-        self.images.is_ok() && self.suits(item) && self.ready(item).is_none()
+    fn needs(&self, item: &RequestedImage) -> bool {
+        self.images.is_ok() && self.can_hold(item) && self.find_ready(item).is_none()
     }
 }
 
-struct Run<'a> {
+struct Publisher<'a> {
     options: &'a Options,
     /// Limits how many images are published at once.
     slots: Semaphore,
@@ -110,75 +110,78 @@ pub async fn publish(
     // A signal must not drop this work midway, because it has builders and unfinished images to
     // delete.
     let _cleanup_guard = (!options.dry_run).then(CleanupGuard::new);
-    let request = PublishRequest::gather(fetcher, definitions, targets, options).await?;
+    let request = PublishRequest::new(fetcher, definitions, targets, options).await?;
     fetcher.pins.check_frozen(&request.lock_entries, &[])?;
     let places = target::connect(targets, false).await;
     let items_of =
         |place: &Place| request.items.get(&place.target.name).map_or(&[][..], Vec::as_slice);
-    let shelves = concurrent::join(places.iter().map(|place| {
-        let stores = place.site.iter().flat_map(|site| site.stores());
+    let listings = concurrent::join(places.iter().map(|place| {
+        let stores = place.stores.iter().flat_map(ImageLocation::stores);
         concurrent::join(stores.map(|store| StoreListing::observe(store, items_of(place))))
     }))
     .await;
     let work = || {
-        places.iter().zip(&shelves).flat_map(|(place, shelves)| {
-            items_of(place).iter().map(move |item| (place, shelves, item))
+        places.iter().zip(&listings).flat_map(|(place, listings)| {
+            items_of(place).iter().map(move |item| (place, listings, item))
         })
     };
 
-    let due =
-        work().filter(|(_, shelves, item)| shelves.first().is_some_and(|shelf| shelf.lacks(item)));
-    let due: Vec<&Job> = due.map(|(.., item)| &item.payload.job).collect();
+    let missing = work()
+        .filter(|(_, listings, item)| listings.first().is_some_and(|listing| listing.needs(item)));
+    let missing: Vec<&Job> = missing.map(|(.., item)| &item.payload.job).collect();
     fetcher.pins.check_frozen(
         &request.lock_entries,
-        &due.iter().filter_map(|job| job.asset()).collect::<Vec<_>>(),
+        &missing.iter().filter_map(|job| job.asset()).collect::<Vec<_>>(),
     )?;
-    build::check_tools(due).await?;
+    build::check_tools(missing).await?;
 
     let mut problems = Problems::default();
     if !options.dry_run {
         let stores = places
             .iter()
-            .zip(&shelves)
-            .flat_map(|(place, shelves)| shelves.iter().map(|shelf| (place.target, shelf)));
-        concurrent::join(stores.map(|(target, shelf)| sweep(target, shelf))).await;
+            .zip(&listings)
+            .flat_map(|(place, listings)| listings.iter().map(|listing| (place.target, listing)));
+        concurrent::join(stores.map(|(target, listing)| delete_leftovers(target, listing))).await;
     }
-    let run = Run { options, slots: Semaphore::new(options.parallel) };
-    let rows: Vec<Row> =
-        concurrent::join(work().map(|(place, shelves, item)| run.fill_site(place, shelves, item)))
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
+    let publisher = Publisher { options, slots: Semaphore::new(options.parallel) };
+    let rows: Vec<Row> = concurrent::join(
+        work().map(|(place, listings, item)| publisher.publish_to_location(place, listings, item)),
+    )
+    .await
+    .into_iter()
+    .flatten()
+    .collect();
 
     for row in &rows {
         let place = target::place_name(&row.target, row.location.as_deref());
         row.error.iter().for_each(|error| problems.add(error.clone().context(&place)));
     }
-    let went_through = rows.iter().any(|row| row.status != Status::Failed);
-    if !options.dry_run && went_through {
+    let any_succeeded = rows.iter().any(|row| row.status != Status::Failed);
+    if !options.dry_run && any_succeeded {
         problems.keep(fetcher.pins.save(&request.into_lock_entries(), problems.is_empty()));
     }
     Ok((
         rows,
-        problems.finish().map_err(|error| if went_through { error.after_changes() } else { error }),
+        problems
+            .finish()
+            .map_err(|error| if any_succeeded { error.after_changes() } else { error }),
     ))
 }
 
 /// Deletes the expired resources and unfinished templates that a killed run left behind. Every run
 /// does this, because such resources cost money. A failure here is only a warning.
-async fn sweep(target: &ImageTarget, shelf: &StoreListing<'_>) {
-    let (store, mut problems) = (shelf.store, Problems::default());
+async fn delete_leftovers(target: &ImageTarget, listing: &StoreListing<'_>) {
+    let (store, mut problems) = (listing.store, Problems::default());
     let place = target::place_name(&target.name, Some(&store.location()));
-    for leftover in problems.keep(store.expired().await).unwrap_or_default() {
-        if problems.keep(store.delete_expired(&leftover).await).is_some() {
+    for resource in problems.keep(store.expired().await).unwrap_or_default() {
+        if problems.keep(store.delete_expired(&resource).await).is_some() {
             progress::note(format_args!(
                 "{place}: deleted the expired {} {}",
-                leftover.kind, leftover.name
+                resource.kind, resource.name
             ));
         }
     }
-    for image in shelf
+    for image in listing
         .images
         .iter()
         .flatten()
@@ -189,22 +192,22 @@ async fn sweep(target: &ImageTarget, shelf: &StoreListing<'_>) {
         }
     }
     // A store that could not be listed has already reported an error, so it needs no warning.
-    if let (Err(error), Ok(_)) = (problems.finish(), &shelf.images) {
+    if let (Err(error), Ok(_)) = (problems.finish(), &listing.images) {
         progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
     }
 }
 
-impl Run<'_> {
+impl Publisher<'_> {
     /// Publishes the image to the location's main store, and then to the stores whose images are
     /// made from it, such as templates.
-    async fn fill_site(
+    async fn publish_to_location(
         &self,
         place: &Place<'_>,
-        shelves: &[StoreListing<'_>],
-        item: &Item,
+        listings: &[StoreListing<'_>],
+        item: &RequestedImage,
     ) -> Vec<Row> {
         let identity = &item.desired.identity;
-        let blank = || Row {
+        let failed_row = || Row {
             target: place.target.name.clone(),
             location: place.location.clone(),
             kind: None,
@@ -215,58 +218,66 @@ impl Run<'_> {
             talos: identity.talos().cloned(),
             schematic: identity.schematic(),
             status: Status::Failed,
-            error: place.site.as_ref().err().cloned(),
+            error: place.stores.as_ref().err().cloned(),
         };
-        let [first, derived @ ..] = shelves else { return vec![blank()] };
+        let [first, derived @ ..] = listings else { return vec![failed_row()] };
         // If any store that needs the image failed its check, publish to none of them. For example,
         // do not upload a disk for a template that cannot be made.
-        let mut obstacles = Problems::default();
-        shelves
+        let mut check_errors = Problems::default();
+        listings
             .iter()
-            .filter(|shelf| shelf.lacks(item))
-            .filter_map(|shelf| shelf.obstacle.clone())
-            .for_each(|error| obstacles.add(error));
-        let obstacle = obstacles.finish().err();
-        let row = self.fill(place.target, first, item, blank(), obstacle.as_ref()).await;
+            .filter(|listing| listing.needs(item))
+            .filter_map(|listing| listing.check_error.clone())
+            .for_each(|error| check_errors.add(error));
+        let blocking_error = check_errors.finish().err();
+        let row = self
+            .publish_to_store(place.target, first, item, failed_row(), blocking_error.as_ref())
+            .await;
 
-        let obstacle = obstacle.or(row.error.clone());
-        if derived.iter().any(|shelf| !shelf.suits(item)) {
+        let blocking_error = blocking_error.or(row.error.clone());
+        if derived.iter().any(|listing| !listing.can_hold(item)) {
             progress::note_once(format!(
                 "{}: no template is made for {}",
                 place.target.name, identity.arch
             ));
         }
-        let suited = derived.iter().filter(|shelf| shelf.suits(item));
-        let rest = concurrent::join(
-            suited.map(|shelf| self.fill(place.target, shelf, item, blank(), obstacle.as_ref())),
-        )
+        let suitable = derived.iter().filter(|listing| listing.can_hold(item));
+        let rest = concurrent::join(suitable.map(|listing| {
+            self.publish_to_store(
+                place.target,
+                listing,
+                item,
+                failed_row(),
+                blocking_error.as_ref(),
+            )
+        }))
         .await;
         [row].into_iter().chain(rest).collect()
     }
 
     /// Publishes the image to one store unless it is there already, and then sets its name and
     /// labels.
-    async fn fill(
+    async fn publish_to_store(
         &self,
         target: &ImageTarget,
-        shelf: &StoreListing<'_>,
-        item: &Item,
+        listing: &StoreListing<'_>,
+        item: &RequestedImage,
         mut row: Row,
-        obstacle: Option<&Error>,
+        blocking_error: Option<&Error>,
     ) -> Row {
-        let (store, identity) = (shelf.store, &item.desired.identity);
+        let (store, identity) = (listing.store, &item.desired.identity);
         (row.location, row.kind) = (Some(store.location()), Some(store.kind()));
-        let label = format!(
+        let subject = format!(
             "{} {}",
             target::place_name(&target.name, row.location.as_deref()),
             identity.title()
         );
-        let new_name = item.named.all.name.clone().filter(|_| store.kind().takes_name());
-        let filled = async {
-            let others = shelf.images.as_ref().map_err(Clone::clone)?;
-            let (image, status) = match (shelf.ready(item), obstacle) {
+        let new_name = item.naming.all.name.clone().filter(|_| store.kind().takes_name());
+        let publishing = async {
+            let others = listing.images.as_ref().map_err(Clone::clone)?;
+            let (image, status) = match (listing.find_ready(item), blocking_error) {
                 (Some(image), _) => (image.clone(), Status::Unchanged),
-                (None, Some(obstacle)) => return Err(obstacle.clone()),
+                (None, Some(blocking_error)) => return Err(blocking_error.clone()),
                 (None, None) if self.options.dry_run => {
                     row.name = new_name.or_else(|| Some(identity.title()));
                     return Ok(Status::Planned);
@@ -275,26 +286,26 @@ impl Run<'_> {
                     let _slot = self.slots.acquire().await;
                     interrupt::check()?;
                     (
-                        store.publish(&item.desired, &item.payload, &Task::new(&label)).await?,
+                        store.publish(&item.desired, &item.payload, &Task::new(&subject)).await?,
                         Status::Created,
                     )
                 }
             };
             (row.id, row.name) = (Some(image.id.clone()), Some(image.name.clone()));
-            for (changed, change) in item.named.changes(store.kind(), &image, others) {
+            for (changed, change) in item.naming.changes(store.kind(), &image, others) {
                 if self.options.dry_run {
-                    progress::note(format_args!("{label}: would relabel {}", changed.id));
+                    progress::note(format_args!("{subject}: would relabel {}", changed.id));
                     continue;
                 }
                 store.relabel(changed, &change).await?;
                 row.name = change.name.or(row.name.take());
                 if status == Status::Unchanged || changed.id != image.id {
-                    progress::note(format_args!("{label}: relabelled {}", changed.id));
+                    progress::note(format_args!("{subject}: relabelled {}", changed.id));
                 }
             }
             Ok(status)
         };
-        match filled.await {
+        match publishing.await {
             Ok(status) => row.status = status,
             Err(error) => row.error = Some(error),
         }

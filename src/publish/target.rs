@@ -29,7 +29,7 @@ pub struct Place<'a> {
     /// The location's name. It is None if the whole target could not be reached, or if the location
     /// has no name.
     pub location: Option<String>,
-    pub site: Result<ImageLocation>,
+    pub stores: Result<ImageLocation>,
 }
 
 /// Selects the targets that `--to` names.
@@ -44,23 +44,26 @@ pub fn select(
     names: &[String],
     flags: &Flags,
 ) -> Result<Vec<ImageTarget>> {
-    let own = project.map(|project| provider::targets_of(project, flags)).transpose()?;
-    let own: Vec<provider::Target> = own.unwrap_or_default().into_values().collect();
+    let in_project = project.map(|project| provider::targets_of(project, flags)).transpose()?;
+    let in_project: Vec<provider::Target> = in_project.unwrap_or_default().into_values().collect();
     let bare = provider::bare_targets(flags)?;
     let matching = |name: &String| {
-        let by_name = own.iter().filter(|target| target.name.as_ref() == name).collect::<Vec<_>>();
-        let by_type = own.iter().filter(|target| target.provider_type.name() == name).collect();
+        let by_name =
+            in_project.iter().filter(|target| target.name.as_ref() == name).collect::<Vec<_>>();
+        let by_type =
+            in_project.iter().filter(|target| target.provider_type.name() == name).collect();
         let as_type = bare.iter().filter(|target| target.name.as_ref() == name).collect();
         [by_name, by_type, as_type].into_iter().find(|found| !found.is_empty()).ok_or_else(|| {
-            let hint = suggest::choice(name, own.iter().chain(&bare).map(|target| &target.name));
+            let hint =
+                suggest::choice(name, in_project.iter().chain(&bare).map(|target| &target.name));
             Error::input(format!("there is no target `{name}`")).hint(hint)
         })
     };
     let mut chosen = match names {
-        [] if own.is_empty() => {
+        [] if in_project.is_empty() => {
             bare.iter().filter(|target| target.provider_type.is_in_environment()).collect()
         }
-        [] => own.iter().filter(|target| target.provider.images().is_some()).collect(),
+        [] => in_project.iter().filter(|target| target.provider.images().is_some()).collect(),
         _ => error::all(names.iter().map(matching))?.concat(),
     };
     let mut seen = HashSet::new();
@@ -93,18 +96,18 @@ pub fn no_target() -> Error {
 
 /// Connects to all targets concurrently. See [`ImageAccount::connect`] for `all_stores`.
 pub async fn connect(targets: &[ImageTarget], all_stores: bool) -> Vec<Place<'_>> {
-    let reached =
+    let connected =
         concurrent::join(targets.iter().map(|target| target.account.connect(all_stores))).await;
-    let places = targets.iter().zip(reached).flat_map(|(target, sites)| match sites {
-        Ok(sites) => sites
+    let places = targets.iter().zip(connected).flat_map(|(target, locations)| match locations {
+        Ok(locations) => locations
             .into_iter()
-            .map(|(location, site)| Place {
+            .map(|(location, stores)| Place {
                 target,
                 location: Some(location).filter(|name| !name.is_empty()),
-                site,
+                stores,
             })
             .collect(),
-        Err(error) => vec![Place { target, location: None, site: Err(error) }],
+        Err(error) => vec![Place { target, location: None, stores: Err(error) }],
     });
     places.collect()
 }

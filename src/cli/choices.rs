@@ -9,10 +9,10 @@ use clap::builder::{PossibleValue, TypedValueParser};
 /// Offers the given values, but parses with `FromStr`. Unlike clap's own list of values, it
 /// therefore accepts every spelling that the type accepts.
 #[derive(Clone)]
-pub struct Listed<T>(pub Vec<T>);
+pub struct Choices<T>(pub Vec<T>);
 
 impl<T: FromStr<Err = String> + Display + Clone + Send + Sync + 'static> TypedValueParser
-    for Listed<T>
+    for Choices<T>
 {
     type Value = T;
 

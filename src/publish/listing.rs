@@ -42,32 +42,35 @@ impl<'a> ImageStores<'a> {
 
     /// Lists every store. A store that cannot be listed is left out, and its error is added to
     /// `problems`.
-    pub async fn holdings(&self, problems: &mut Problems) -> Vec<StoreContents<'_>> {
+    pub async fn list(&self, problems: &mut Problems) -> Vec<StoreContents<'_>> {
         let mut stores = Vec::new();
-        for Place { target, location, site } in &self.0 {
-            match site {
-                Ok(site) => stores.extend(site.stores().map(|store| (*target, store))),
+        for Place { target, location, stores: connected } in &self.0 {
+            match connected {
+                Ok(connected) => stores.extend(connected.stores().map(|store| (*target, store))),
                 Err(error) => problems.add(
                     error.clone().context(target::place_name(&target.name, location.as_deref())),
                 ),
             }
         }
         let listings = concurrent::join(stores.iter().map(|(_, store)| store.list())).await;
-        let holdings = stores.into_iter().zip(listings).filter_map(|((target, store), listing)| {
-            let mut holding = StoreContents { target, store, images: Vec::new() };
-            holding.images = problems.keep(listing.map_err(|error| holding.blame(error)))?;
-            holding.images.sort_by(|a, b| {
+        let mut all_contents = Vec::new();
+        for ((target, store), listing) in stores.into_iter().zip(listings) {
+            let mut contents = StoreContents { target, store, images: Vec::new() };
+            let listing = listing.map_err(|error| contents.add_context(error));
+            let Some(images) = problems.keep(listing) else { continue };
+            contents.images = images;
+            contents.images.sort_by(|a, b| {
                 (b.created, b.identity.talos(), &b.id).cmp(&(a.created, a.identity.talos(), &a.id))
             });
-            Some(holding)
-        });
-        holdings.collect()
+            all_contents.push(contents);
+        }
+        all_contents
     }
 }
 
 impl StoreContents<'_> {
     /// Prefixes the error with the name of this target and location.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn add_context(&self, error: Error) -> Error {
         error.context(target::place_name(&self.target.name, Some(&self.store.location())))
     }
 
@@ -90,9 +93,10 @@ impl StoreContents<'_> {
 
 /// Returns the images that could be listed, and an error for the stores that could not.
 pub async fn list(targets: &[ImageTarget]) -> (Vec<Entry>, Result<()>) {
-    let (inventory, mut problems) = (ImageStores::connect(targets).await, Problems::default());
-    let holdings = inventory.holdings(&mut problems).await;
-    let entries =
-        holdings.iter().flat_map(|holding| holding.images.iter().map(|image| holding.entry(image)));
+    let (stores, mut problems) = (ImageStores::connect(targets).await, Problems::default());
+    let all_contents = stores.list(&mut problems).await;
+    let entries = all_contents
+        .iter()
+        .flat_map(|contents| contents.images.iter().map(|image| contents.entry(image)));
     (entries.collect(), problems.finish())
 }

@@ -4,7 +4,7 @@ use crate::error::{Error, Location, Problem};
 use crate::{printable, progress};
 
 /// The longest source line that is quoted. A longer one, such as minified JSON, would not help.
-const MAX_EXCERPT: usize = 200;
+const MAX_EXCERPT_LENGTH: usize = 200;
 
 pub fn render(error: &Error, colour: bool) -> String {
     let problems: Vec<String> = error.problems.iter().map(|p| render_one(p, colour)).collect();
@@ -16,11 +16,11 @@ fn render_one(Problem { message, hint, location }: &Problem, colour: bool) -> St
         true => format!("\x1B[1;{code}m{word}:\x1B[0m"),
         false => format!("{word}:"),
     };
-    let hang = |text: &str| printable::lines(text).replace('\n', "\n       ");
+    let indent = |text: &str| printable::lines(text).replace('\n', "\n       ");
     let place = location.as_ref().map(|location| format!("{location}: ")).unwrap_or_default();
-    let mut lines = vec![format!("{} {}", label("error", 31), hang(&(place + message)))];
+    let mut lines = vec![format!("{} {}", label("error", 31), indent(&(place + message)))];
     lines.extend(location.as_ref().and_then(excerpt));
-    lines.extend(hint.iter().map(|hint| format!(" {} {}", label("hint", 36), hang(hint))));
+    lines.extend(hint.iter().map(|hint| format!(" {} {}", label("hint", 36), indent(hint))));
     lines.join("\n")
 }
 
@@ -30,7 +30,7 @@ fn excerpt(location: &Location) -> Option<String> {
     let (number, column) = location.position();
     let text = &location.source.text;
     let line = text.split('\n').nth(number - 1)?.trim_end_matches('\r');
-    if location.source.holds_secrets || line.len() > MAX_EXCERPT || line.trim().is_empty() {
+    if location.source.holds_secrets || line.len() > MAX_EXCERPT_LENGTH || line.trim().is_empty() {
         return None;
     }
     let width = |part: &str| printable::width(&printable::line(part));
