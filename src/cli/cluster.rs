@@ -167,7 +167,7 @@ impl DownCommand {
             report
                 .leftovers
                 .iter()
-                .map(|resource| format!("left, and perhaps the cluster's: {resource}\n"))
+                .map(|resource| format!("not deleted, but may belong to the cluster: {resource}\n"))
                 .collect()
         };
         global.print(&report, leftovers)?;
@@ -193,8 +193,10 @@ impl PlanCommand {
         completeness?;
         match self.check {
             true if !(plan.steps.is_empty() && plan.pending.is_empty()) => Err(Error::differs()),
-            true if plan.lacks_pending => Err(Error::failed("the plan is not complete")
-                .hint("check that the Kubernetes API answers from here, on port 6443")),
+            true if plan.lacks_pending => {
+                Err(Error::failed("the plan is not complete, because the Nodes cannot be listed")
+                    .hint("check that the Kubernetes API answers from here, on port 6443"))
+            }
             _ => Ok(()),
         }
     }

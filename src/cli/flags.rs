@@ -55,7 +55,7 @@ impl GlobalFlags {
     /// Opens the project for a command that cannot run without one.
     pub fn cluster_project(&self) -> Result<Project> {
         self.project()?.ok_or_else(|| {
-            Error::input("there is no talosimg.yaml here or above")
+            Error::input("there is no talosimg.yaml in this folder or any parent")
                 .hint("start one with `talosimg init --for existing`")
         })
     }

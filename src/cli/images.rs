@@ -57,7 +57,7 @@ impl Command {
                 return Ok(!dry_run);
             }
             progress::line(prune_table(plan, MaxWidth::of_stderr()));
-            confirm(&format!("Delete the {} marked as planned?", plan.planned()))
+            confirm(&format!("Delete everything marked as planned ({} in all)?", plan.planned()))
                 .await
                 .map(|()| true)
         };

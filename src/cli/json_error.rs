@@ -71,5 +71,5 @@ pub fn from_clap(error: &clap::Error) -> Error {
     let message = paragraphs.next().and_then(|first| first.strip_prefix("error: "));
     let tip = paragraphs.find_map(|paragraph| paragraph.strip_prefix("tip: "));
     Error::input(message.unwrap_or("a command or an argument is missing"))
-        .hint(tip.unwrap_or("--help shows what the command takes"))
+        .hint(tip.unwrap_or("add --help to see the command's arguments"))
 }

@@ -48,7 +48,8 @@ pub async fn confirm(question: &str) -> Result<()> {
 /// Asks a question, and fails unless the user types one of `words`.
 pub async fn confirm_word(question: &str, words: &[&str]) -> Result<()> {
     if !io::stdin().is_terminal() {
-        return Err(Error::input("there is no terminal to ask at").hint("add --yes to go ahead"));
+        return Err(Error::input("cannot ask for confirmation, because there is no terminal")
+            .hint("add --yes to go ahead"));
     }
     write!(io::stderr(), "{} ", printable::line(question)).ok();
     let read = || Ok(io::stdin().lines().map_while(Result::ok).next().unwrap_or_default());

@@ -34,8 +34,13 @@ impl Command {
             }
             Base::Id(id) if edits.is_empty() => (id, None),
             Base::Id(_) => {
-                return Err(Error::input("only the Factory knows what an id stands for")
-                    .hint("start from the schematic's file; `talosimg build` can add to an id"));
+                return Err(Error::input(
+                    "cannot add to a schematic id, because only the Factory knows its contents",
+                )
+                .hint(
+                    "start from the schematic's file, or use `talosimg build`, which asks the \
+                     Factory",
+                ));
             }
         };
         global.print(&json!({"id": id, "canonical": canonical}), || format!("{id}\n"))

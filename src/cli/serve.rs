@@ -71,7 +71,8 @@ impl Command {
         if !self.rearm.is_empty() {
             cluster::rearm(&global.cluster_project()?, &self.rearm)?;
             return self.rearm.iter().try_for_each(|node| {
-                let text = format!("{node} is served again, by `talosimg serve` or `up`\n");
+                let text =
+                    format!("`talosimg serve` or `up` will boot {node} from the network again\n");
                 print(global, &json!({"event": "rearmed", "node": node}), &text)
             });
         }

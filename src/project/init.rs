@@ -57,7 +57,9 @@ pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Re
         let missing: Vec<&str> = GITIGNORE.lines().filter(|entry| !is_listed(entry)).collect();
         if !missing.is_empty() {
             let (path, missing) = (gitignore.display(), missing.join(" "));
-            progress::warn(format_args!("{path} was left as it is; add to it: {missing}"));
+            progress::warn(format_args!(
+                "{path} already exists and was not changed; add these lines to it: {missing}"
+            ));
         }
     } else {
         let file = OpenOptions::new().write(true).create_new(true).open(&gitignore);

@@ -150,8 +150,9 @@ impl Project {
         ))
         .at(self.document.locate_key(&["cluster", "name"]))
         .hint(format!(
-            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove any `cluster` from \
-             {}. If you meant to rename {other}, put its name back: a cluster's name cannot change",
+            "add `secrets: {name}-secrets.yaml` under `cluster`, and remove the `cluster` section \
+             from {} if it has one. If you meant to rename {other}, restore its old name, because \
+             a cluster's name cannot change",
             self.lock_file().path.display()
         ))
     }
@@ -167,11 +168,11 @@ impl Project {
 /// know, and those must not be reported as the user's mistakes.
 fn check_version(document: &Document) -> Result<()> {
     match document.value(&["version"]) {
-        Some(Value::Integer(version)) if version != FORMAT_VERSION.into() => Err(Error::input(
-            format!("format version {version} is not one that this talosimg can read"),
-        )
-        .at(document.locate(&["version"]))
-        .hint(format!("upgrade talosimg; this one reads `version: {FORMAT_VERSION}`"))),
+        Some(Value::Integer(version)) if version != FORMAT_VERSION.into() => {
+            Err(Error::input(format!("this talosimg cannot read format version {version}"))
+                .at(document.locate(&["version"]))
+                .hint(format!("upgrade talosimg; this one reads `version: {FORMAT_VERSION}`")))
+        }
         _ => Ok(()),
     }
 }

@@ -42,8 +42,10 @@ impl Naming {
         if let Some(key) =
             set.keys().find(|key| key.starts_with("talosimg/") || key.starts_with("talosimg_"))
         {
-            return Err(Error::input(format!("the label `{key}` is talosimg's own"))
-                .hint("choose another key"));
+            return Err(Error::input(format!(
+                "the label `{key}` is reserved for talosimg's own use"
+            ))
+            .hint("choose another key"));
         }
         let marker = |(key, value)| {
             let hash = Digest::of(format!("{key}={value}")).short(8);

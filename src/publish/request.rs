@@ -90,9 +90,9 @@ impl PublishRequest {
         });
         if let Some((arch, (key, value))) = claims.find(|claim| !claimed.insert(*claim)) {
             return Err(Error::input(format!(
-                "--move-label {key}={value} would go to two {arch} images"
+                "--move-label {key}={value} would go to two {arch} images, but only one may have it"
             ))
-            .hint("name one image"));
+            .hint("name only one image to publish"));
         }
         self.items.insert(target.name.clone(), items);
         Ok(())

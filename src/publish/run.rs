@@ -193,7 +193,7 @@ async fn delete_leftovers(target: &ImageTarget, listing: &StoreListing<'_>) {
     }
     // A store that could not be listed has already reported an error, so it needs no warning.
     if let (Err(error), Ok(_)) = (problems.finish(), &listing.images) {
-        progress::warn(format_args!("{place}: cannot clear what earlier runs left: {error}"));
+        progress::warn(format_args!("{place}: cannot delete what earlier runs left: {error}"));
     }
 }
 
@@ -237,7 +237,7 @@ impl Publisher<'_> {
         let blocking_error = blocking_error.or(row.error.clone());
         if derived.iter().any(|listing| !listing.can_hold(item)) {
             progress::note_once(format!(
-                "{}: no template is made for {}",
+                "{}: no template is made for {}, because templates support only amd64",
                 place.target.name, identity.arch
             ));
         }

@@ -32,7 +32,7 @@ fn init_writes_a_project_that_builds_and_overwrites_nothing() {
     sandbox.write("lab/talosimg.yaml", "mine");
     sandbox.run("init lab --for images").exits(2).says("already exists");
     sandbox.write(".gitignore", "/out/\n");
-    sandbox.run("init --for images").succeeds().says("add to it: /.talosimg/");
+    sandbox.run("init --for images").succeeds().says("add these lines to it: /.talosimg/");
     assert_eq!(
         [sandbox.text("lab/talosimg.yaml"), sandbox.text(".gitignore")],
         ["mine", "/out/\n"]
