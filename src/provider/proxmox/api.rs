@@ -152,6 +152,35 @@ impl Api {
         Request::new(method, http::with_query(url, query)).header(AUTHORIZATION, self.auth.clone())
     }
 
+    /// Sends one API call and returns the reply's JSON. A read is retried. A write is sent only
+    /// once, because it may have started a task.
+    ///
+    /// This function is not generic, so that it is compiled once and not for each type of call.
+    async fn send(
+        &self,
+        method: client::Method,
+        path: &str,
+        query: Parameters,
+        form: Option<Parameters>,
+    ) -> Result<Value, ApiError> {
+        let method: Method = method.to_string().parse().map_err(Error::failed)?;
+        let query: Vec<_> =
+            query.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+        let mut request = self.request(method.clone(), path, &query);
+        if let Some(form) = form {
+            let body =
+                url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+            request = request.body("application/x-www-form-urlencoded", body);
+        }
+        let reply = match method {
+            Method::GET => {
+                self.client.send_with(&request, Backoff::default(), is_transient).await?
+            }
+            _ => self.client.send_once(&request).await?,
+        };
+        Ok(reply.json().map_err(|error| error.context(path))?)
+    }
+
     pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, ApiError> {
         self.get(path, &query).await
     }
@@ -218,13 +247,16 @@ impl Api {
     }
 }
 
-pub fn data<T: DeserializeOwned>(reply: &Reply) -> Result<T> {
-    T::deserialize(&reply.json::<Value>()?["data"])
+pub fn data<T: DeserializeOwned>(reply: &Value) -> Result<T> {
+    T::deserialize(&reply["data"])
         .map_err(|cause| Error::failed(format!("Proxmox's reply is not as expected: {cause}")))
 }
 
-fn parameters(fields: Option<&impl Serialize>) -> Result<Vec<(String, String)>> {
-    let Value::Object(fields) = serde_json::to_value(fields).map_err(Error::failed)? else {
+/// The names and values of a query or a form.
+type Parameters = Vec<(String, String)>;
+
+fn parameters(fields: serde_json::Result<Value>) -> Result<Parameters> {
+    let Value::Object(fields) = fields.map_err(Error::failed)? else {
         return Ok(Vec::new());
     };
     let text = |value: Value| match value {
@@ -239,7 +271,6 @@ fn parameters(fields: Option<&impl Serialize>) -> Result<Vec<(String, String)>> 
 impl client::Client for Api {
     type Error = ApiError;
 
-    /// Reads are retried here. A write is sent once, since it may have started a task.
     async fn request_with_body_and_query<B: Serialize, Q: Serialize, R: DeserializeOwned>(
         &self,
         method: client::Method,
@@ -247,24 +278,9 @@ impl client::Client for Api {
         body: Option<&B>,
         query: Option<&Q>,
     ) -> Result<R, ApiError> {
-        let method: Method = method.to_string().parse().map_err(Error::failed)?;
-        let query = parameters(query)?;
-        let query: Vec<_> =
-            query.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
-        let mut request = self.request(method.clone(), path, &query);
-        if body.is_some() {
-            let mut form = url::form_urlencoded::Serializer::new(String::new());
-            request = request.body(
-                "application/x-www-form-urlencoded",
-                form.extend_pairs(parameters(body)?).finish(),
-            );
-        }
-        let reply = match method {
-            Method::GET => {
-                self.client.send_with(&request, Backoff::default(), is_transient).await?
-            }
-            _ => self.client.send_once(&request).await?,
-        };
+        let query = parameters(serde_json::to_value(query))?;
+        let form = body.map(|body| parameters(serde_json::to_value(body))).transpose()?;
+        let reply = self.send(method, path, query, form).await?;
         Ok(data(&reply).map_err(|error| error.context(path))?)
     }
 }

@@ -106,7 +106,8 @@ impl Volumes {
         let request =
             self.api.request(Method::POST, &self.path("upload"), &[]).header(CONTENT_TYPE, kind);
         let upload = Upload { before, file: &file, after: format!("\r\n--{boundary}--\r\n") };
-        let upid: String = api::data(&self.api.client.upload(&request, upload, task).await?)?;
+        let reply = self.api.client.upload(&request, upload, task).await?;
+        let upid: String = api::data(&reply.json()?)?;
         task.step("waiting for Proxmox to check and copy it");
         self.api.finish(&upid).await
     }
