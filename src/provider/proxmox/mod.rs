@@ -3,14 +3,15 @@
 mod addons;
 mod api;
 mod cluster;
+mod hosts;
 mod keys;
+mod locations;
 mod machine_keys;
 mod machines;
 mod nodes;
 mod privileges;
 mod properties;
-mod sites;
-mod template;
+mod template_vm;
 mod templates;
 mod volumes;
 

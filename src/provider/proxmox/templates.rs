@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::api::{self, ApiError, persist};
+use super::hosts::{self, Storage};
 use super::machine_keys::NicSpec;
 use super::privileges::{self, VM_PRIVILEGES};
 use super::properties::split_tags;
-use super::sites::{self, Storage};
-use super::template::{Config, Mark, TAG, Vm};
+use super::template_vm::{Config, Mark, TAG, Vm};
 use super::volumes::Volumes;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::Payload;
@@ -232,7 +232,7 @@ impl ImageStore for Templates {
     /// A linked clone's volume is named after its base.
     async fn in_use(&self, images: &[PublishedImage]) -> Result<HashSet<String>> {
         let (Volumes { api, host, .. }, mut used) = (&self.source, HashSet::new());
-        for storage in sites::storages(api, host)
+        for storage in hosts::storages(api, host)
             .await?
             .iter()
             .filter(|storage| storage.is_active && storage.takes("images"))

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::api::{self, Api, ApiError, persist};
+use super::hosts::Storage;
 use super::privileges;
-use super::sites::Storage;
 use crate::deadline::Deadline;
 use crate::error::{Error, Problems, Result};
 use crate::http::header::{CONTENT_TYPE, HeaderValue};

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::settings::{Design, SYSTEM_DISK, parts};
+use super::desired::Design;
+use super::settings::{SYSTEM_DISK, parts};
 use super::{Vms, create};
 use crate::error::{Error, Problems, Result};
 use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use serde_json::Value;
 
 use super::Vms;
-use super::settings::Design;
+use super::desired::Design;
 use super::vm::{Vm, until_done};
 use crate::error::{Error, Result};
 use crate::provider::proxmox::api::{self, ApiError};

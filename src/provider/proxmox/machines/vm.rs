@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::desired::Design;
 use super::mark::Mark;
-use super::settings::{Design, SYSTEM_DISK, Settings, disk_size};
+use super::settings::{SYSTEM_DISK, Settings, disk_size};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::http::Backoff;

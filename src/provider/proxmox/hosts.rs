@@ -1,20 +1,12 @@
-//! Where images go in a cluster: once on shared storage, and once a host on local storage.
+//! The hosts of a Proxmox cluster, their storages, and the version that they run.
 
-use std::collections::BTreeSet;
-
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::api::Api;
 use super::cluster::Cluster;
-use super::templates::Templates;
-use super::volumes::Volumes;
 use crate::error::{self, Error, Result};
-use crate::model::{Format, Minor, Name, Platform, is_dns_name};
-use crate::provider::ImageStore;
-use crate::provider::images::{ImageAccount, Relabel};
-use crate::provider::{ImageLocation, ImageLocations};
+use crate::model::{Minor, Name};
 use crate::{concurrent, suggest};
 
 /// The first release that imports a disk through the API alone.
@@ -24,7 +16,7 @@ const OLDEST: Minor = Minor(8, 4);
 pub struct Storage {
     pub name: String,
     pub content: Vec<String>,
-    is_shared: bool,
+    pub is_shared: bool,
     pub is_active: bool,
 }
 
@@ -70,11 +62,11 @@ pub struct Host {
 }
 
 impl Host {
-    fn has(&self, storage: &str) -> Option<&Storage> {
+    pub fn has(&self, storage: &str) -> Option<&Storage> {
         self.storages.iter().flatten().find(|known| known.name == storage)
     }
 
-    pub(super) fn storage(&self, name: &str) -> Result<Storage> {
+    pub fn storage(&self, name: &str) -> Result<Storage> {
         let known = self.storages.as_ref().map_err(Clone::clone)?;
         match self.has(name) {
             Some(storage) if storage.is_active => Ok(storage.clone()),
@@ -88,7 +80,7 @@ impl Host {
 }
 
 impl Cluster {
-    pub(super) async fn check_version(&self) -> Result<()> {
+    pub async fn check_version(&self) -> Result<()> {
         let version: Value = self.api.read("/version", Value::Null).await?;
         let release = version["release"].as_str().unwrap_or_default();
         match release.parse::<Minor>() {
@@ -102,7 +94,7 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn hosts(&self) -> Result<Vec<Host>> {
+    pub async fn hosts(&self) -> Result<Vec<Host>> {
         #[derive(Deserialize)]
         struct Node {
             node: String,
@@ -131,7 +123,7 @@ impl Cluster {
     }
 
     /// The names of a host's import storage and, if one is set, of its VM storage.
-    pub(super) fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
+    pub fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
         let own =
             self.spec.hosts.iter().find(|(name, _)| name.as_ref() == host.name).map(|(_, own)| own);
         let import =
@@ -140,7 +132,7 @@ impl Cluster {
         (import.map_or("local", Name::as_ref), disks.map(Name::as_ref))
     }
 
-    pub(super) fn vm_storage(&self, host: &Host) -> Result<Storage> {
+    pub fn vm_storage(&self, host: &Host) -> Result<Storage> {
         if let (_, Some(name)) = self.storage_names(host) {
             return host.storage(name);
         }
@@ -156,96 +148,6 @@ impl Cluster {
                 "set `storage:`, or for `publish` --proxmox-storage; {}",
                 suggest::choice("", names)
             ))),
-        }
-    }
-
-    pub async fn sites(&self, survey: bool) -> Result<ImageLocations> {
-        self.check_version().await?;
-        let hosts = self.hosts().await?;
-        let mut sites = ImageLocations::new();
-        // The shared storages that are served already, with the index of each import storage's site.
-        let (mut shared_imports, mut shared_disks) =
-            (Vec::<(String, usize)>::new(), BTreeSet::new());
-        for host in hosts.iter().filter(|host| self.takes_part(host, &hosts, survey)) {
-            let disks =
-                self.spec.template.then(|| self.vm_storage(host)).filter(|_| !survey).transpose();
-            let (import, disks) = match host
-                .storage(self.storage_names(host).0)
-                .and_then(|import| Ok((import, disks?)))
-            {
-                Ok(storages) => storages,
-                Err(error) => {
-                    sites.push((host.name.clone(), Err(error)));
-                    continue;
-                }
-            };
-            let volumes =
-                Volumes { api: self.api.clone(), host: host.name.clone(), storage: import.clone() };
-            let served =
-                shared_imports.iter().find(|(name, _)| import.is_shared && *name == import.name);
-            let index = served.map_or(sites.len(), |(_, index)| *index);
-            if index == sites.len() {
-                shared_imports.push((import.name.clone(), index));
-                sites.push((
-                    volumes.location(),
-                    Ok(ImageLocation { store: Box::new(volumes.clone()), derived: Vec::new() }),
-                ));
-            }
-            let shared_name =
-                disks.as_ref().filter(|disks| disks.is_shared).map(|disks| disks.name.clone());
-            // A template on shared storage may be on any host, even one that is down.
-            let sharers = hosts.iter().filter(|other| {
-                other.name == host.name
-                    || shared_name
-                        .as_ref()
-                        .is_some_and(|name| other.has(name).is_some() || other.storages.is_err())
-            });
-            let hosts = sharers.map(|sharer| sharer.name.clone()).collect();
-            if (survey || disks.is_some())
-                && shared_name.is_none_or(|name| shared_disks.insert(name))
-                && let Ok(site) = &mut sites[index].1
-            {
-                let nics = self.spec.machine.nics();
-                site.derived.push(Box::new(Templates { source: volumes, hosts, disks, nics }));
-            }
-        }
-        Ok(sites)
-    }
-
-    /// Leaves out a host that the import storage is not meant for, and one that is down while
-    /// shared storage serves it anyway.
-    fn takes_part(&self, host: &Host, hosts: &[Host], survey: bool) -> bool {
-        let only = &self.spec.only_hosts;
-        if !only.is_empty() && !only.iter().any(|name| host.name == name.as_ref()) {
-            return false;
-        }
-        let (import, disks) = self.storage_names(host);
-        let elsewhere = |name: &str| hosts.iter().find_map(|other| other.has(name));
-        let is_shared = |name| elsewhere(name).is_some_and(|storage| storage.is_shared);
-        match &host.storages {
-            Ok(_) => host.has(import).is_some() || elsewhere(import).is_none() || !only.is_empty(),
-            Err(_) => {
-                survey || !is_shared(import) || self.spec.template && !disks.is_some_and(is_shared)
-            }
-        }
-    }
-}
-
-#[async_trait(?Send)]
-impl ImageAccount for Cluster {
-    fn takes(&self) -> (Platform, Format) {
-        (Platform::NOCLOUD, Format::Qcow2)
-    }
-
-    async fn connect(&self, all_stores: bool) -> Result<ImageLocations> {
-        self.sites(all_stores).await
-    }
-
-    fn check_naming(&self, naming: &Relabel) -> Result<()> {
-        match naming.name.as_deref().filter(|name| self.spec.template && !is_dns_name(name)) {
-            Some(name) => Err(Error::input(format!("`{name}` cannot be a template's name"))
-                .hint("it must be a DNS name: letters, digits, `-` and `.`")),
-            None => Ok(()),
         }
     }
 }

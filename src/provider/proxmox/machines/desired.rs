@@ -1,0 +1,207 @@
+//! The VM that a node should have, in Proxmox's terms. This file does no I/O.
+
+use std::net::IpAddr;
+
+use base64::prelude::*;
+use ipnet::IpNet;
+
+use super::mark::{self, Mark};
+use super::settings::{SYSTEM_DISK, Settings};
+use crate::error::{Error, Result};
+use crate::model::{Arch, ByteSize, Name};
+use crate::provider::proxmox::machine_keys::{BootMode, Firmware, VmSpec};
+use crate::provider::proxmox::properties;
+use crate::provider::{DesiredImage, DesiredMachine, DesiredTarget, Owner};
+
+pub struct Design<'a> {
+    pub owner: &'a Owner,
+    pub order: &'a DesiredTarget<VmSpec>,
+    pub machine: &'a DesiredMachine<VmSpec>,
+    pub image: &'a DesiredImage,
+}
+
+pub struct Disk<'a> {
+    pub key: String,
+    pub size: ByteSize,
+    /// None for the host's or the target's.
+    pub storage: Option<&'a Name>,
+}
+
+fn ipconfig(address: Option<IpNet>, gateway: Option<IpAddr>) -> String {
+    let Some(address) = address else { return "ip=dhcp".into() };
+    let six = if address.addr().is_ipv6() { "6" } else { "" };
+    gateway
+        .iter()
+        .fold(format!("ip{six}={address}"), |text, gateway| format!("{text},gw{six}={gateway}"))
+}
+
+impl<'a> Design<'a> {
+    pub fn new(
+        owner: &'a Owner,
+        order: &'a DesiredTarget<VmSpec>,
+        machine: &'a DesiredMachine<VmSpec>,
+    ) -> Result<Self> {
+        let image = machine.images.iter().find(|image| image.identity.arch == Arch::Amd64);
+        let image = image.ok_or_else(|| {
+            Error::input("its image is not amd64, and only root may give a VM another architecture")
+                .hint("add amd64 to the image's `arch`")
+        })?;
+        Ok(Self { owner, order, machine, image })
+    }
+
+    pub fn spec(&self) -> &'a VmSpec {
+        &self.machine.spec
+    }
+
+    pub fn boot(&self) -> BootMode {
+        self.spec().boot.unwrap_or_default()
+    }
+
+    pub fn is_uefi(&self) -> bool {
+        self.spec().firmware.unwrap_or_default() == Firmware::Uefi
+    }
+
+    pub fn has_tpm(&self) -> bool {
+        self.spec().tpm.unwrap_or(self.image.identity.secureboot)
+    }
+
+    pub fn memory(&self) -> ByteSize {
+        self.spec().memory.unwrap_or(ByteSize::gibibytes(4))
+    }
+
+    /// Extra ones are virtio, so that the system disk is always /dev/sda, and SCSI stays a CSI driver's.
+    pub fn disks(&self) -> Vec<Disk<'a>> {
+        let (spec, storage) = (self.spec(), self.spec().storage.as_ref());
+        let system = Disk {
+            key: SYSTEM_DISK.into(),
+            size: spec.disk.unwrap_or(ByteSize::gibibytes(20)),
+            storage,
+        };
+        let extra = spec.extra_disks.iter().flatten().zip(1..).map(|(disk, number)| Disk {
+            key: format!("virtio{number}"),
+            size: disk.size,
+            storage: disk.storage.as_ref().or(storage),
+        });
+        [system].into_iter().chain(extra).collect()
+    }
+
+    pub fn summary(&self) -> String {
+        let cores =
+            u32::from(self.spec().cores.unwrap_or(2)) * u32::from(self.spec().sockets.unwrap_or(1));
+        let at = self
+            .machine
+            .address
+            .map(|address| format!(" at {}", address.addr()))
+            .unwrap_or_default();
+        format!(
+            "VM on {}{at}: {cores} cores, {} memory, {} disk",
+            self.machine.place,
+            self.memory(),
+            self.disks()[0].size
+        )
+    }
+
+    /// What is kept in line with the project.
+    pub fn managed(&self) -> Settings {
+        let (spec, machine) = (self.spec(), self.machine);
+        let mut settings: Settings = [
+            ("name", machine.name.to_string()),
+            ("cores", spec.cores.unwrap_or(2).to_string()),
+            ("sockets", spec.sockets.unwrap_or(1).to_string()),
+            ("cpu", spec.cpu.as_ref().map_or("x86-64-v2-AES".into(), Name::to_string)),
+            ("memory", (self.memory().bytes() >> 20).to_string()),
+            ("onboot", u8::from(spec.on_boot != Some(false)).to_string()),
+            ("agent", u8::from(self.image.has_guest_agent).to_string()),
+            ("smbios1", format!("uuid={}", self.owner.uuid(&machine.name))),
+        ]
+        .map(|(key, value)| (key.into(), value))
+        .into();
+        for (at, nic) in spec.nics().iter().enumerate() {
+            let mac = self.owner.mac(&machine.name, at);
+            settings.insert(format!("net{at}"), properties::net(nic, Some(mac)));
+            if self.boot() == BootMode::Disk {
+                let own = || ipconfig(machine.address, self.order.network.gateway);
+                let config =
+                    if at == 0 { own() } else { ipconfig(nic.ip.map(|address| address.0), None) };
+                settings.insert(format!("ipconfig{at}"), config);
+            }
+        }
+        for (at, device) in spec.pci.iter().flatten().enumerate() {
+            let pcie = if device.pcie == Some(false) { "" } else { ",pcie=1" };
+            settings.insert(format!("hostpci{at}"), format!("mapping={}{pcie}", device.mapping));
+        }
+        settings
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        let own = self.spec().tags.iter().flatten().map(|tag| tag.as_ref().to_ascii_lowercase());
+        mark::tags(self.owner).into_iter().chain(own).collect()
+    }
+
+    /// With no disks: while `create` runs the config holds only a lock, and nobody could tell whose
+    /// VM it is for as long as an import takes.
+    pub fn creation(&self, vmid: u64) -> Settings {
+        let mut settings = self.managed();
+        let mut set = |key: &str, value: &str| drop(settings.insert(key.into(), value.into()));
+        set("vmid", &vmid.to_string());
+        set("description", &Mark::new(self.owner, self.machine, vmid).description());
+        set("tags", &self.tags().join(";"));
+        set("bios", if self.is_uefi() { "ovmf" } else { "seabios" });
+        // virtio-scsi-single and ballooning are known to hang Talos.
+        set("scsihw", "virtio-scsi-pci");
+        set("balloon", "0");
+        set("machine", "q35");
+        set("ostype", "l26");
+        set("serial0", "socket");
+        // OVMF has no network boot without it.
+        set("rng0", "source=/dev/urandom");
+        if let Some(pool) = &self.spec().pool {
+            set("pool", pool.as_ref());
+        }
+        if self.boot() == BootMode::Disk && !self.order.network.dns.is_empty() {
+            set(
+                "nameserver",
+                &self.order.network.dns.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "),
+            );
+        }
+        if let Some(seed) = self.machine.seed.as_ref().filter(|_| self.boot() == BootMode::Nocloud)
+        {
+            let (uuid, serial) =
+                (self.owner.uuid(&self.machine.name), BASE64_STANDARD.encode(seed));
+            set("smbios1", &format!("uuid={uuid},base64=1,serial={serial}"));
+        }
+        settings
+    }
+
+    /// The disks that `found` lacks. `volume` is the image to import.
+    pub fn new_disks(&self, found: &Settings, storage: &str, volume: Option<&str>) -> Settings {
+        let mut settings = Settings::new();
+        for Disk { key, size, storage: own } in self.disks() {
+            let storage = own.map_or(storage, AsRef::as_ref);
+            let contents = match volume.filter(|_| key == SYSTEM_DISK) {
+                Some(volume) => format!("0,import-from={volume}"),
+                None => size.bytes().div_ceil(1 << 30).to_string(),
+            };
+            settings.insert(key, format!("{storage}:{contents},discard=on"));
+        }
+        let storage = self.spec().storage.as_ref().map_or(storage, AsRef::as_ref);
+        let is_pxe = self.boot() == BootMode::Pxe;
+        let others = [
+            // The pre-enrolled keys do not cover Talos, and would keep it from enrolling its own.
+            self.is_uefi()
+                .then(|| ("efidisk0", format!("{storage}:1,efitype=4m,pre-enrolled-keys=0"))),
+            self.has_tpm().then(|| ("tpmstate0", format!("{storage}:1,version=v2.0"))),
+            (self.boot() == BootMode::Disk).then(|| ("ide2", format!("{storage}:cloudinit"))),
+        ];
+        settings.extend(others.into_iter().flatten().map(|(key, value)| (key.into(), value)));
+        settings.retain(|key, _| !found.contains_key(key));
+        // Proxmox saves key by key, so a failed task may have made the disk and not set this.
+        if found.get("boot").is_none_or(|order| !order.contains(SYSTEM_DISK)) {
+            settings.insert(
+                "boot".into(),
+                if is_pxe { "order=scsi0;net0" } else { "order=scsi0" }.into(),
+            );
+        }
+        settings
+    }
+}
