@@ -60,9 +60,9 @@ impl Account {
     async fn glance(&self, Region { name, settings, session }: &Region) -> Result<Glance> {
         let token = session.token().await?;
         let project = token.project()?.to_owned();
-        let offered = token.endpoints("image", settings);
-        let regions = || offered.iter().map(|(region, _)| region);
-        let region = match (name, &offered[..]) {
+        let endpoints = token.endpoints("image", settings);
+        let regions = || endpoints.iter().map(|(region, _)| region);
+        let region = match (name, &endpoints[..]) {
             (Some(name), _) | (None, [(name, _)]) => name.clone(),
             (None, []) => String::new(),
             (None, _) => {

@@ -11,19 +11,19 @@ use crate::suggest;
 use crate::yaml::Document;
 
 /// Old spellings, and the keys that they stand for.
-const RENAMED: [(&str, &str); 3] =
+const RENAMED_KEYS: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
 /// The variables that the official client lays over a named cloud. It ignores the others.
-const OVERRIDING: &str = "auth_type auth_url username user_id password token project_name \
+const OVERRIDING_VARIABLES: &str = "auth_type auth_url username user_id password token project_name \
                           project_id user_domain_name user_domain_id project_domain_name \
                           project_domain_id domain_name domain_id default_domain \
                           application_credential_id application_credential_name \
                           application_credential_secret region_name interface cacert cert key";
 /// The settings in which `{NAME}` stands for another setting, as it does for the official client.
-const TEMPLATES: &str =
+const TEMPLATE_KEYS: &str =
     "auth_url image_endpoint_override compute_endpoint_override cacert cert key";
 /// These are never filled in, since a URL or a path shows up in errors.
-const SECRETS: [&str; 3] = ["password", "token", "application_credential_secret"];
+const SECRET_KEYS: [&str; 3] = ["password", "token", "application_credential_secret"];
 
 /// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
 #[derive(Clone, Default)]
@@ -56,7 +56,7 @@ impl Settings {
         let pairs = pairs.filter(|(_, value)| !value.is_empty());
         let mut settings: BTreeMap<_, _> =
             pairs.map(|(key, value)| (key.replace('-', "_"), value)).collect();
-        for (old, new) in RENAMED {
+        for (old, new) in RENAMED_KEYS {
             if let Some(value) = settings.remove(old) {
                 settings.entry(new.into()).or_insert(value);
             }
@@ -99,7 +99,7 @@ impl Settings {
     }
 
     fn placeholder(&self, key: &str, name: &str) -> Result<&str> {
-        self.get(name).filter(|_| !SECRETS.contains(&name)).ok_or_else(|| {
+        self.get(name).filter(|_| !SECRET_KEYS.contains(&name)).ok_or_else(|| {
             let message = format!("`{key}` has the placeholder `{{{name}}}`, and no value for it");
             Error::input(message).hint(match name {
                 "region_name" => "set --os-region, OS_REGION_NAME, or `region_name` in clouds.yaml",
@@ -173,7 +173,7 @@ impl CloudConfig {
             listed.iter().filter_map(region).collect()
         };
         for (key, value) in environment.0 {
-            if OVERRIDING.split_whitespace().any(|known| known == key) {
+            if OVERRIDING_VARIABLES.split_whitespace().any(|known| known == key) {
                 settings.0.insert(key, value);
             }
         }
@@ -197,7 +197,7 @@ impl CloudConfig {
         let mut settings = self.settings.clone();
         settings.0.extend(own.flat_map(|(_, values)| values.0.clone()));
         settings.0.extend(region.map(|name| ("region_name".into(), name.into())));
-        let filled = (TEMPLATES.split_whitespace())
+        let filled = (TEMPLATE_KEYS.split_whitespace())
             .filter_map(|key| Some((key, settings.get(key)?)))
             .map(|(key, template)| Ok((key.to_owned(), settings.fill_in(key, template)?)));
         let filled = error::all(filled)?;
@@ -209,11 +209,11 @@ impl CloudConfig {
 /// The first file found wins; files are not merged.
 fn read_first(stem: &str, variable: &str) -> Result<Value> {
     let home = std::env::home_dir().unwrap_or_default();
-    let users = match cfg!(target_os = "macos") {
+    let user_config = match cfg!(target_os = "macos") {
         true => home.join("Library/Application Support"),
         false => env("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from),
     };
-    let folders = [users, home.join(".config"), "/etc/xdg".into(), "/etc".into()]
+    let folders = [user_config, home.join(".config"), "/etc/xdg".into(), "/etc".into()]
         .map(|base| base.join("openstack"));
     let candidates = [Path::new("")].into_iter().chain(folders.iter().map(PathBuf::as_path));
     let mut candidates = candidates

@@ -9,7 +9,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::keys::Visibility;
-use super::keystone::{Session, explain};
+use super::keystone::{Session, api_error};
 use crate::error::{Error, Result};
 use crate::http::{self, Method, Request, Url};
 use crate::image::build::Payload;
@@ -40,7 +40,7 @@ pub struct Glance {
     pub visibility: Visibility,
 }
 
-pub fn ours(record: &Value) -> Option<PublishedImage> {
+pub fn published_image(record: &Value) -> Option<PublishedImage> {
     let text = |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.to_owned()));
     let labels: Labels = record.as_object()?.iter().filter_map(text).collect();
     let state = match (labels.get("status")?.as_str(), labels.contains_key(VERIFIED)) {
@@ -68,7 +68,7 @@ impl Glance {
     pub async fn record(&self, id: &str) -> Result<Option<Value>> {
         match self.session.send(Request::new(Method::GET, self.url(&[id]))).await? {
             Err(failure) if failure.status().is_some_and(|status| status == 404) => Ok(None),
-            reply => reply.map_err(explain)?.json().map(Some),
+            reply => reply.map_err(api_error)?.json().map(Some),
         }
     }
 
@@ -88,7 +88,7 @@ impl Glance {
         let operations: Value = additions.chain(removals).collect();
         let request = Request::new(Method::PATCH, self.url(&[id]))
             .body("application/openstack-images-v2.1-json-patch", operations.to_string());
-        self.session.send(request).await?.map_err(explain)?.json()
+        self.session.send(request).await?.map_err(api_error)?.json()
     }
 
     pub async fn remove(&self, id: &str) -> Result<Deletion> {
@@ -97,7 +97,7 @@ impl Glance {
                 Some(404) => Ok(Deletion::Deleted),
                 // Ceph holds on to an image that disks were cloned from.
                 Some(409) => Ok(Deletion::InUse),
-                _ => Err(explain(failure)),
+                _ => Err(api_error(failure)),
             },
             Ok(_) => Ok(Deletion::Deleted),
         }
@@ -149,7 +149,7 @@ impl ImageStore for Glance {
         Ok(records
             .iter()
             .filter(|record| record["owner"] == *self.project)
-            .filter_map(ours)
+            .filter_map(published_image)
             .collect())
     }
 

@@ -95,16 +95,16 @@ impl Session {
     }
 
     /// A token, which is a new one if the one at hand is `stale`.
-    async fn token_unless(&self, stale: impl Fn(&Token) -> bool) -> Result<Token> {
-        let mut held = self.token.lock().await;
-        if let Some(token) = held.as_ref().filter(|token| !stale(token)) {
+    async fn token_unless(&self, is_stale: impl Fn(&Token) -> bool) -> Result<Token> {
+        let mut cached = self.token.lock().await;
+        if let Some(token) = cached.as_ref().filter(|token| !is_stale(token)) {
             return Ok(token.clone());
         }
         #[derive(Deserialize)]
         struct Issued {
             token: Token,
         }
-        let reply = self.client.send(&self.login).await.map_err(explain)?;
+        let reply = self.client.send(&self.login).await.map_err(api_error)?;
         let Issued { mut token } = reply.json().map_err(|error| error.hint("check `auth_url`"))?;
         let mut value = reply
             .headers
@@ -113,7 +113,7 @@ impl Session {
             .ok_or_else(|| Error::failed("Keystone sent no token"))?;
         value.set_sensitive(true);
         token.value = Some(value);
-        Ok(held.insert(token).clone())
+        Ok(cached.insert(token).clone())
     }
 
     pub async fn token(&self) -> Result<Token> {
@@ -128,12 +128,12 @@ impl Session {
 
     /// Has `send` send the request with a token, and once more with a new one after a 401.
     /// The outer error is the login's.
-    pub async fn exchange(
+    pub async fn send_authenticated(
         &self,
         request: Request,
         send: impl AsyncFn(&Request) -> Result<Reply, Failure>,
     ) -> Result<Result<Reply, Failure>> {
-        let signed = |token: &Token| {
+        let authenticated = |token: &Token| {
             // Without this, errors come as HTML.
             let request =
                 request.clone().header(ACCEPT, HeaderValue::from_static("application/json"));
@@ -142,9 +142,10 @@ impl Session {
             })
         };
         let used = self.token().await?;
-        Ok(match send(&signed(&used)).await {
+        Ok(match send(&authenticated(&used)).await {
             Err(failure) if failure.status() == Some(StatusCode::UNAUTHORIZED) => {
-                send(&signed(&self.token_unless(|token| token.value == used.value).await?)).await
+                send(&authenticated(&self.token_unless(|token| token.value == used.value).await?))
+                    .await
             }
             result => result,
         })
@@ -152,15 +153,15 @@ impl Session {
 
     /// For a request that is safe to repeat.
     pub async fn send(&self, request: Request) -> Result<Result<Reply, Failure>> {
-        self.exchange(request, async |request| self.client.send(request).await).await
+        self.send_authenticated(request, async |request| self.client.send(request).await).await
     }
 
     pub async fn get(&self, url: Url) -> Result<Value> {
-        self.send(Request::new(Method::GET, url)).await?.map_err(explain)?.json()
+        self.send(Request::new(Method::GET, url)).await?.map_err(api_error)?.json()
     }
 }
 
-pub fn explain(failure: Failure) -> Error {
+pub fn api_error(failure: Failure) -> Error {
     let hint = match (&*failure.cause, failure.status().map(u16::from)) {
         (Cause::Tls(_), _) => Some("to trust a private CA, name its file in `cacert` or OS_CACERT"),
         (_, Some(401)) => Some("check the credentials, their domain and their project"),
@@ -169,11 +170,11 @@ pub fn explain(failure: Failure) -> Error {
         }
         _ => None,
     };
-    let words = |reply: &Reply| {
+    let error_message = |reply: &Reply| {
         let body: Value = reply.json().ok()?;
         Some(body["message"].as_str().or(body["error"]["message"].as_str())?.replace("<br />", " "))
     };
-    hint.into_iter().fold(failure.reworded(words).into(), Error::hint)
+    hint.into_iter().fold(failure.reworded(error_message).into(), Error::hint)
 }
 
 fn tls(settings: &Settings) -> Result<Tls> {

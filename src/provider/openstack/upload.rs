@@ -7,8 +7,8 @@ use std::cell::RefCell;
 
 use serde_json::{Value, json};
 
-use super::glance::{Glance, OWN_ID, PREFIX, TAG, VERIFIED, ours};
-use super::keystone::explain;
+use super::glance::{Glance, OWN_ID, PREFIX, TAG, VERIFIED, published_image};
+use super::keystone::api_error;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
@@ -26,7 +26,7 @@ struct Attempt<'a> {
     payload: &'a Payload,
     task: &'a Task,
     /// The record to delete if the attempt fails.
-    undo: RefCell<Option<(String, PendingCleanup)>>,
+    to_delete: RefCell<Option<(String, PendingCleanup)>>,
 }
 
 /// The inner error is one that a new attempt may get past.
@@ -40,37 +40,39 @@ pub async fn publish(
 ) -> Result<PublishedImage> {
     let mut backoff = Backoff::default();
     loop {
-        let attempt = Attempt { glance, desired, payload, task, undo: RefCell::default() };
+        let attempt = Attempt { glance, desired, payload, task, to_delete: RefCell::default() };
         let outcome = attempt.run().await;
-        let undone = attempt.undo().await;
-        match (outcome, undone) {
-            (Ok(Ok(image)), undone) => return undone.map(|()| image),
-            (Ok(Err(error)) | Err(error), Err(leak)) => return Err(error.and(leak)),
+        let cleanup = attempt.clean_up().await;
+        match (outcome, cleanup) {
+            (Ok(Ok(image)), cleanup) => return cleanup.map(|()| image),
+            (Ok(Err(error)) | Err(error), Err(cleanup_error)) => {
+                return Err(error.and(cleanup_error));
+            }
             (Ok(Err(error)), Ok(())) if backoff.pause_after_error(&error).await => {}
             (Ok(Err(error)) | Err(error), Ok(())) => return Err(error),
         }
     }
 }
 
-fn sort_out<T>(failure: Failure) -> Outcome<T> {
+fn classify<T>(failure: Failure) -> Outcome<T> {
     // 404 and 410: a parallel job gave up, and deleted the record.
     if failure.is_transient() || matches!(failure.status().map(u16::from), Some(404 | 410)) {
-        Ok(Err(explain(failure)))
+        Ok(Err(api_error(failure)))
     } else {
-        Err(explain(failure))
+        Err(api_error(failure))
     }
 }
 
 impl Attempt<'_> {
-    fn own(&self, id: &str) {
-        self.undo.replace(Some((
+    fn delete_on_failure(&self, id: &str) {
+        self.to_delete.replace(Some((
             id.into(),
             PendingCleanup::new(format!("the unfinished Glance image {id}")),
         )));
     }
 
-    async fn undo(&self) -> Result<()> {
-        let Some((id, _pending_cleanup)) = self.undo.take() else { return Ok(()) };
+    async fn clean_up(&self) -> Result<()> {
+        let Some((id, _pending_cleanup)) = self.to_delete.take() else { return Ok(()) };
         let remove = async || {
             // It may be done after all, by a parallel job or a call whose reply was lost.
             match self.glance.record(&id).await? {
@@ -86,19 +88,19 @@ impl Attempt<'_> {
     }
 
     /// The record that every job would choose to work on.
-    async fn foremost(&self) -> Result<Option<PublishedImage>> {
-        let is_alive = |image: &PublishedImage| match image.labels.get("status").map(String::as_str)
-        {
-            Some("active" | "queued") => true,
-            // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
-            Some("saving" | "importing") => !image.has_expired(),
-            _ => false,
-        };
+    async fn best_record(&self) -> Result<Option<PublishedImage>> {
+        let is_usable =
+            |image: &PublishedImage| match image.labels.get("status").map(String::as_str) {
+                Some("active" | "queued") => true,
+                // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
+                Some("saving" | "importing") => !image.has_expired(),
+                _ => false,
+            };
         let mut images = self.glance.list().await?;
         images.retain(|image| {
             image.identity == self.desired.identity
                 && image.format == Some(self.glance.format)
-                && is_alive(image)
+                && is_usable(image)
         });
         // Times are whole seconds, so one that has its data must not lose a tie.
         let rank = |image: &PublishedImage| {
@@ -114,21 +116,21 @@ impl Attempt<'_> {
 
     async fn run(&self) -> Outcome<PublishedImage> {
         let disk_bytes = self.payload.get().await?.disk_bytes;
-        let mut chosen = self.foremost().await?;
+        let mut chosen = self.best_record().await?;
         if chosen.is_none() {
             if let Err(failure) = self.create(disk_bytes).await? {
-                return sort_out(failure);
+                return classify(failure);
             }
-            chosen = self.foremost().await?;
+            chosen = self.best_record().await?;
         }
         let Some(PublishedImage { id, .. }) = chosen else {
             return Ok(Err(Error::failed("Glance does not list the new image")));
         };
-        if self.undo.borrow().as_ref().is_some_and(|(own, _)| *own != id) {
-            self.undo().await?;
+        if self.to_delete.borrow().as_ref().is_some_and(|(own, _)| *own != id) {
+            self.clean_up().await?;
         }
 
-        let mut active = Deadline::minutes(60, format_args!("image {id} to become active"));
+        let mut deadline = Deadline::minutes(60, format_args!("image {id} to become active"));
         let mut has_sent = false;
         loop {
             let record =
@@ -143,15 +145,15 @@ impl Attempt<'_> {
                     Ok(()) => has_sent = true,
                     // A parallel job is sending it.
                     Err(failure) if failure.status().is_some_and(|status| status == 409) => {
-                        self.undo.take();
-                        active.pause().await?;
+                        self.to_delete.take();
+                        deadline.pause().await?;
                     }
-                    Err(failure) => return sort_out(failure),
+                    Err(failure) => return classify(failure),
                 },
                 status @ ("killed" | "deleted" | "pending_delete" | "deactivated") => {
                     return Ok(Err(Error::failed(format!("image {id} became {status}"))));
                 }
-                _ => active.pause().await?,
+                _ => deadline.pause().await?,
             }
         }
     }
@@ -159,7 +161,7 @@ impl Attempt<'_> {
     async fn create(&self, disk_bytes: u64) -> Result<Result<(), Failure>> {
         // With an id of our own choosing, the undo is known before the call.
         let id = random_uuid();
-        self.own(&id);
+        self.delete_on_failure(&id);
         let Attempt { glance: Glance { format, .. }, desired, .. } = self;
         let mut record = properties(desired);
         record["id"] = id.as_str().into();
@@ -173,13 +175,13 @@ impl Attempt<'_> {
         let (session, request) =
             (&self.glance.session, Request::new(Method::POST, self.glance.url(path)).json(body));
         Ok(session
-            .exchange(request, async |request| session.client.send_once(request).await)
+            .send_authenticated(request, async |request| session.client.send_once(request).await)
             .await?
             .map(drop))
     }
 
     async fn send(&self, id: &str) -> Result<Result<(), Failure>> {
-        self.own(id);
+        self.delete_on_failure(id);
         let send = async {
             let refused = match self.put(id, "file").await? {
                 Err(failure) if failure.status().is_some_and(|status| status == 403) => failure,
@@ -199,10 +201,10 @@ impl Attempt<'_> {
         tokio::join!(send, self.payload.hash("sha512")).0
     }
 
-    async fn put(&self, id: &str, place: &str) -> Result<Result<(), Failure>> {
+    async fn put(&self, id: &str, resource: &str) -> Result<Result<(), Failure>> {
         let (session, file) = (&self.glance.session, self.payload.get().await?.file);
         session.renew_for_upload().await?;
-        let request = Request::new(Method::PUT, self.glance.url(&[id, place]))
+        let request = Request::new(Method::PUT, self.glance.url(&[id, resource]))
             .header(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"))
             .header(HeaderName::from_static("x-openstack-image-size"), file.size.into());
         let upload = async |request: &Request| {
@@ -210,7 +212,7 @@ impl Attempt<'_> {
             match session.client.upload(request, upload, self.task).await {
                 // An early refusal can cut the connection before its reason arrives. The same
                 // request with no data gets the reason, or else a complaint about its size.
-                Err(cut) if matches!(*cut.cause, Cause::Lost(_)) => {
+                Err(lost) if matches!(*lost.cause, Cause::Lost(_)) => {
                     let refusal = session
                         .client
                         .send_once(&request.clone().body("application/octet-stream", ""))
@@ -220,19 +222,19 @@ impl Attempt<'_> {
                         .filter(|why| {
                             matches!(why.status().map(u16::from), Some(401 | 403 | 409 | 413))
                         })
-                        .unwrap_or(cut))
+                        .unwrap_or(lost))
                 }
                 sent => sent,
             }
         };
-        Ok(session.exchange(request, upload).await?.map(drop))
+        Ok(session.send_authenticated(request, upload).await?.map(drop))
     }
 
     async fn verify(&self, id: &str, record: &Value, has_sent: bool) -> Outcome<PublishedImage> {
         let mut record = record.clone();
         if record.get(VERIFIED).is_none() {
             self.task.step("comparing Glance's hash with ours");
-            let (Some(algorithm), Some(theirs)) =
+            let (Some(algorithm), Some(stored)) =
                 (record["os_hash_algo"].as_str(), record["os_hash_value"].as_str())
             else {
                 return Err(Error::failed(format!(
@@ -240,10 +242,10 @@ impl Attempt<'_> {
                 )));
             };
             let expected = self.payload.hash(algorithm).await?;
-            if theirs != expected {
-                self.own(id);
+            if stored != expected {
+                self.delete_on_failure(id);
                 let error = Error::failed(format!(
-                    "Glance stored {algorithm} {theirs}, but {expected} was sent"
+                    "Glance stored {algorithm} {stored}, but {expected} was sent"
                 ))
                 .hint(
                     "the upload was damaged, or the cloud converts images: then send the format \
@@ -254,8 +256,8 @@ impl Attempt<'_> {
             let finish = [("visibility", json!(self.glance.visibility)), (VERIFIED, json!("true"))];
             record = self.glance.patch(id, &finish, &[]).await?;
         }
-        self.undo.take();
-        Ok(ours(&record)
+        self.to_delete.take();
+        Ok(published_image(&record)
             .ok_or_else(|| Error::failed(format!("image {id} has lost its properties"))))
     }
 }

@@ -25,7 +25,7 @@ pub struct Api {
     base: Url,
     auth: HeaderValue,
     /// `nextid` reserves nothing, so ids are taken one at a time.
-    pub allocating: Arc<Mutex<()>>,
+    pub vmid_lock: Arc<Mutex<()>>,
 }
 
 #[derive(Debug)]
@@ -35,29 +35,29 @@ pub struct ApiError {
     pub is_transient: bool,
 }
 
-const BUSY: [&str; 2] = ["got timeout", "is locked"];
+const BUSY_PHRASES: [&str; 2] = ["got timeout", "is locked"];
 
 /// Proxmox answers 500 to nearly everything, so only its words tell what passes.
-fn sounds_transient(text: &str) -> bool {
-    let stale = [
+fn is_transient_message(text: &str) -> bool {
+    let race_phrases = [
         "got no worker upid",
         "checksum mismatch (file change",
         "detected modified configuration",
         "already running",
         "is running - destroy failed",
     ];
-    BUSY.iter().chain(&stale).any(|words| text.contains(words))
+    BUSY_PHRASES.iter().chain(&race_phrases).any(|phrase| text.contains(phrase))
 }
 
 fn is_transient(failure: &Failure) -> bool {
     match failure.reply().filter(|reply| reply.status == 500) {
-        Some(reply) => words(reply).is_some_and(|words| sounds_transient(&words)),
+        Some(reply) => error_message(reply).is_some_and(|message| is_transient_message(&message)),
         None => failure.is_transient(),
     }
 }
 
 /// The text is in the status line; only newer versions repeat it in the body.
-fn words(reply: &Reply) -> Option<String> {
+fn error_message(reply: &Reply) -> Option<String> {
     let body: Value = reply.json().unwrap_or_default();
     let message = body["message"].as_str().map(String::from).or(reply.reason.clone());
     let details = body["errors"].as_object().into_iter().flatten();
@@ -71,16 +71,16 @@ impl ApiError {
         Self { is_transient: true, ..self }
     }
 
-    pub fn busy(why: String) -> Self {
-        Self { error: Error::failed(format!("{why}, and is locked")), is_transient: true }
+    pub fn busy(reason: String) -> Self {
+        Self { error: Error::failed(format!("{reason}, and is locked")), is_transient: true }
     }
 
     /// Another task holds the VM.
     pub fn is_busy(&self) -> bool {
-        self.says("can't lock file") || self.says("is locked")
+        self.mentions("can't lock file") || self.mentions("is locked")
     }
 
-    pub fn says(&self, phrase: &str) -> bool {
+    pub fn mentions(&self, phrase: &str) -> bool {
         self.error.problems.iter().any(|problem| problem.message.contains(phrase))
     }
 }
@@ -108,7 +108,7 @@ impl From<Failure> for ApiError {
             _ => None,
         };
         Self {
-            error: hint.into_iter().fold(failure.reworded(words).into(), Error::hint),
+            error: hint.into_iter().fold(failure.reworded(error_message).into(), Error::hint),
             is_transient,
         }
     }
@@ -127,7 +127,7 @@ impl From<ApiError> for Error {
 }
 
 /// Repeats `attempt`, which must itself look at what an earlier one did.
-pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
+pub async fn retry<T>(attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
         match attempt().await {
@@ -139,7 +139,7 @@ pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T, ApiError>) -> Resul
 
 impl Api {
     pub fn new(client: Client, base: Url, auth: HeaderValue) -> Self {
-        Self { client, base, auth, allocating: Arc::default() }
+        Self { client, base, auth, vmid_lock: Arc::default() }
     }
 
     pub fn host(&self, name: &str) -> NodeClient<&Self> {
@@ -195,26 +195,26 @@ impl Api {
     }
 
     pub async fn post_task(&self, path: &str, fields: &impl Serialize) -> Result<(), ApiError> {
-        self.finish_any(self.post(path, fields).await?).await
+        self.wait_if_task(self.post(path, fields).await?).await
     }
 
     pub async fn put_task(&self, path: &str, fields: &impl Serialize) -> Result<(), ApiError> {
-        self.finish_any(self.put(path, fields).await?).await
+        self.wait_if_task(self.put(path, fields).await?).await
     }
 
     pub async fn delete_task(&self, path: &str, query: &impl Serialize) -> Result<(), ApiError> {
-        self.finish_any(self.request_with_query(client::Method::Delete, path, query).await?).await
+        self.wait_if_task(self.request_with_query(client::Method::Delete, path, query).await?).await
     }
 
-    pub async fn finish_any(&self, upid: Option<String>) -> Result<(), ApiError> {
+    pub async fn wait_if_task(&self, upid: Option<String>) -> Result<(), ApiError> {
         match upid {
-            Some(upid) => self.finish(&upid).await,
+            Some(upid) => self.wait_for_task(&upid).await,
             None => Ok(()),
         }
     }
 
     /// Waits for a task, on the host that its id names.
-    pub async fn finish(&self, upid: &str) -> Result<(), ApiError> {
+    pub async fn wait_for_task(&self, upid: &str) -> Result<(), ApiError> {
         #[derive(Deserialize)]
         struct Status {
             status: String,
@@ -225,23 +225,23 @@ impl Api {
                 Error::failed(format!("Proxmox answered {upid:?} instead of a task id")).into()
             );
         };
-        let mut done = Deadline::minutes(60, format_args!("task {upid}"));
-        let ended = loop {
+        let mut deadline = Deadline::minutes(60, format_args!("task {upid}"));
+        let exit_status = loop {
             let task: Status =
                 self.read(&format!("/nodes/{host}/tasks/{upid}/status"), Value::Null).await?;
             match task.exitstatus.filter(|_| task.status == "stopped") {
-                Some(ended) => break ended,
-                None => done.pause().await?,
+                Some(exit_status) => break exit_status,
+                None => deadline.pause().await?,
             }
         };
-        if ended.starts_with("WARNINGS") {
+        if exit_status.starts_with("WARNINGS") {
             let log = self.host(host).tasks().upid(upid).log().get(Default::default()).await;
             for line in log.unwrap_or_default().iter().filter(|line| line.t.starts_with("WARN")) {
                 crate::progress::warn(format_args!("{kind} on {host}: {}", line.t));
             }
-        } else if ended != "OK" {
-            let error = Error::failed(format!("task {kind} on {host} failed: {ended}"));
-            return Err(ApiError { error, is_transient: sounds_transient(&ended) });
+        } else if exit_status != "OK" {
+            let error = Error::failed(format!("task {kind} on {host} failed: {exit_status}"));
+            return Err(ApiError { error, is_transient: is_transient_message(&exit_status) });
         }
         Ok(())
     }

@@ -12,12 +12,12 @@ use crate::progress;
 use crate::secret::{Secret, env};
 
 #[derive(Clone)]
-pub struct Cluster {
+pub struct ProxmoxCluster {
     pub api: Api,
     pub spec: ProxmoxSpec,
 }
 
-impl Cluster {
+impl ProxmoxCluster {
     pub fn new(spec: &ProxmoxSpec, dir: &Path) -> Result<Self> {
         let (((url, token), trust), ()) =
             both(both(both(url(spec), token(spec)), trust(spec, dir)), check_nics(spec))?;
@@ -45,7 +45,7 @@ fn url(spec: &ProxmoxSpec) -> Result<Url> {
 }
 
 /// The API's whole URL, and whether its certificate goes unchecked.
-pub fn api_for_controllers(spec: &ProxmoxSpec) -> Result<(Url, bool)> {
+pub fn api_url_and_insecure(spec: &ProxmoxSpec) -> Result<(Url, bool)> {
     Ok((http::join(&url(spec)?, ["api2", "json"]), is_insecure(spec)))
 }
 

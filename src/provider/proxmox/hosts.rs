@@ -4,13 +4,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::api::Api;
-use super::cluster::Cluster;
+use super::cluster::ProxmoxCluster;
 use crate::error::{self, Error, Result};
 use crate::model::{Minor, Name};
 use crate::{concurrent, suggest};
 
 /// The first release that imports a disk through the API alone.
-const OLDEST: Minor = Minor(8, 4);
+const MIN_VERSION: Minor = Minor(8, 4);
 
 #[derive(Clone)]
 pub struct Storage {
@@ -21,12 +21,12 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn takes(&self, content: &str) -> bool {
+    pub fn accepts(&self, content: &str) -> bool {
         self.content.iter().any(|kind| kind == content)
     }
 
-    pub fn for_disks(self) -> Result<Self> {
-        if self.takes("images") {
+    pub fn require_disk_images(self) -> Result<Self> {
+        if self.accepts("images") {
             return Ok(self);
         }
         Err(Error::input(format!("storage {} does not take disk images", self.name))
@@ -62,13 +62,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn has(&self, storage: &str) -> Option<&Storage> {
+    pub fn find_storage(&self, storage: &str) -> Option<&Storage> {
         self.storages.iter().flatten().find(|known| known.name == storage)
     }
 
     pub fn storage(&self, name: &str) -> Result<Storage> {
         let known = self.storages.as_ref().map_err(Clone::clone)?;
-        match self.has(name) {
+        match self.find_storage(name) {
             Some(storage) if storage.is_active => Ok(storage.clone()),
             Some(_) => Err(Error::failed(format!("storage {name} is not active"))),
             None => Err(Error::input(format!(
@@ -79,12 +79,12 @@ impl Host {
     }
 }
 
-impl Cluster {
+impl ProxmoxCluster {
     pub async fn check_version(&self) -> Result<()> {
         let version: Value = self.api.read("/version", Value::Null).await?;
         let release = version["release"].as_str().unwrap_or_default();
         match release.parse::<Minor>() {
-            Ok(minor) if minor < OLDEST => Err(Error::input(format!(
+            Ok(minor) if minor < MIN_VERSION => Err(Error::input(format!(
                 "Proxmox VE {release} cannot import a disk through its API"
             ))
             .hint("upgrade to 8.4 or later")),
@@ -124,11 +124,18 @@ impl Cluster {
 
     /// The names of a host's import storage and, if one is set, of its VM storage.
     pub fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
-        let own =
-            self.spec.hosts.iter().find(|(name, _)| name.as_ref() == host.name).map(|(_, own)| own);
-        let import =
-            own.and_then(|own| own.import_storage.as_ref()).or(self.spec.import_storage.as_ref());
-        let disks = own.and_then(|own| own.storage.as_ref()).or(self.spec.storage.as_ref());
+        let host_spec = self
+            .spec
+            .hosts
+            .iter()
+            .find(|(name, _)| name.as_ref() == host.name)
+            .map(|(_, host_spec)| host_spec);
+        let import = host_spec
+            .and_then(|host_spec| host_spec.import_storage.as_ref())
+            .or(self.spec.import_storage.as_ref());
+        let disks = host_spec
+            .and_then(|host_spec| host_spec.storage.as_ref())
+            .or(self.spec.storage.as_ref());
         (import.map_or("local", Name::as_ref), disks.map(Name::as_ref))
     }
 
@@ -139,7 +146,7 @@ impl Cluster {
         let known = host.storages.as_ref().map_err(Clone::clone)?;
         let names: Vec<&str> = known
             .iter()
-            .filter(|storage| storage.takes("images"))
+            .filter(|storage| storage.accepts("images"))
             .map(|storage| &*storage.name)
             .collect();
         match names[..] {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use super::cluster::Cluster;
+use super::cluster::ProxmoxCluster;
 use super::hosts::Host;
 use super::templates::Templates;
 use super::volumes::Volumes;
@@ -13,35 +13,39 @@ use crate::model::{Format, Platform, is_dns_name};
 use crate::provider::images::ImageAccount;
 use crate::provider::{ImageLocation, ImageLocations, ImageStore, Relabel};
 
-impl Cluster {
-    async fn sites(&self, survey: bool) -> Result<ImageLocations> {
+impl ProxmoxCluster {
+    async fn image_locations(&self, all_stores: bool) -> Result<ImageLocations> {
         self.check_version().await?;
         let hosts = self.hosts().await?;
-        let mut sites = ImageLocations::new();
+        let mut locations = ImageLocations::new();
         // The shared storages that are served already, with the index of each import storage's site.
         let (mut shared_imports, mut shared_disks) =
             (Vec::<(String, usize)>::new(), BTreeSet::new());
-        for host in hosts.iter().filter(|host| self.takes_part(host, &hosts, survey)) {
-            let disks =
-                self.spec.template.then(|| self.vm_storage(host)).filter(|_| !survey).transpose();
+        for host in hosts.iter().filter(|host| self.includes_host(host, &hosts, all_stores)) {
+            let disks = self
+                .spec
+                .template
+                .then(|| self.vm_storage(host))
+                .filter(|_| !all_stores)
+                .transpose();
             let (import, disks) = match host
                 .storage(self.storage_names(host).0)
                 .and_then(|import| Ok((import, disks?)))
             {
                 Ok(storages) => storages,
                 Err(error) => {
-                    sites.push((host.name.clone(), Err(error)));
+                    locations.push((host.name.clone(), Err(error)));
                     continue;
                 }
             };
             let volumes =
                 Volumes { api: self.api.clone(), host: host.name.clone(), storage: import.clone() };
-            let served =
+            let listed =
                 shared_imports.iter().find(|(name, _)| import.is_shared && *name == import.name);
-            let index = served.map_or(sites.len(), |(_, index)| *index);
-            if index == sites.len() {
+            let index = listed.map_or(locations.len(), |(_, index)| *index);
+            if index == locations.len() {
                 shared_imports.push((import.name.clone(), index));
-                sites.push((
+                locations.push((
                     volumes.location(),
                     Ok(ImageLocation { store: Box::new(volumes.clone()), derived: Vec::new() }),
                 ));
@@ -49,51 +53,57 @@ impl Cluster {
             let shared_name =
                 disks.as_ref().filter(|disks| disks.is_shared).map(|disks| disks.name.clone());
             // A template on shared storage may be on any host, even one that is down.
-            let sharers = hosts.iter().filter(|other| {
+            let template_hosts = hosts.iter().filter(|other| {
                 other.name == host.name
-                    || shared_name
-                        .as_ref()
-                        .is_some_and(|name| other.has(name).is_some() || other.storages.is_err())
+                    || shared_name.as_ref().is_some_and(|name| {
+                        other.find_storage(name).is_some() || other.storages.is_err()
+                    })
             });
-            let hosts = sharers.map(|sharer| sharer.name.clone()).collect();
-            if (survey || disks.is_some())
+            let hosts = template_hosts.map(|other| other.name.clone()).collect();
+            if (all_stores || disks.is_some())
                 && shared_name.is_none_or(|name| shared_disks.insert(name))
-                && let Ok(site) = &mut sites[index].1
+                && let Ok(location) = &mut locations[index].1
             {
                 let nics = self.spec.machine.nics();
-                site.derived.push(Box::new(Templates { source: volumes, hosts, disks, nics }));
+                location.derived.push(Box::new(Templates { source: volumes, hosts, disks, nics }));
             }
         }
-        Ok(sites)
+        Ok(locations)
     }
 
     /// Leaves out a host that the import storage is not meant for, and one that is down while
     /// shared storage serves it anyway.
-    fn takes_part(&self, host: &Host, hosts: &[Host], survey: bool) -> bool {
-        let only = &self.spec.only_hosts;
-        if !only.is_empty() && !only.iter().any(|name| host.name == name.as_ref()) {
+    fn includes_host(&self, host: &Host, hosts: &[Host], all_stores: bool) -> bool {
+        let only_hosts = &self.spec.only_hosts;
+        if !only_hosts.is_empty() && !only_hosts.iter().any(|name| host.name == name.as_ref()) {
             return false;
         }
         let (import, disks) = self.storage_names(host);
-        let elsewhere = |name: &str| hosts.iter().find_map(|other| other.has(name));
-        let is_shared = |name| elsewhere(name).is_some_and(|storage| storage.is_shared);
+        let on_any_host = |name: &str| hosts.iter().find_map(|other| other.find_storage(name));
+        let is_shared = |name| on_any_host(name).is_some_and(|storage| storage.is_shared);
         match &host.storages {
-            Ok(_) => host.has(import).is_some() || elsewhere(import).is_none() || !only.is_empty(),
+            Ok(_) => {
+                host.find_storage(import).is_some()
+                    || on_any_host(import).is_none()
+                    || !only_hosts.is_empty()
+            }
             Err(_) => {
-                survey || !is_shared(import) || self.spec.template && !disks.is_some_and(is_shared)
+                all_stores
+                    || !is_shared(import)
+                    || self.spec.template && !disks.is_some_and(is_shared)
             }
         }
     }
 }
 
 #[async_trait(?Send)]
-impl ImageAccount for Cluster {
+impl ImageAccount for ProxmoxCluster {
     fn takes(&self) -> (Platform, Format) {
         (Platform::NOCLOUD, Format::Qcow2)
     }
 
     async fn connect(&self, all_stores: bool) -> Result<ImageLocations> {
-        self.sites(all_stores).await
+        self.image_locations(all_stores).await
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

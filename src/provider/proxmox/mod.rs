@@ -20,7 +20,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use schemars::{JsonSchema, SchemaGenerator};
 
-use self::cluster::Cluster;
+use self::cluster::ProxmoxCluster;
 use self::keys::{ProxmoxSpec, PublishFlags, TargetFlags};
 use self::machine_keys::VmSpec;
 use self::nodes::ProxmoxTarget;
@@ -97,7 +97,7 @@ impl ImageProvider for ProxmoxTarget {
         if let ImageScope::ForMachinesAt(hosts) = scope {
             (spec.only_hosts, spec.template) = (hosts.clone(), false);
         }
-        Ok(Box::new(Cluster::new(&spec, &self.dir)?))
+        Ok(Box::new(ProxmoxCluster::new(&spec, &self.dir)?))
     }
 }
 
@@ -112,6 +112,6 @@ impl MachineProvider for ProxmoxTarget {
     }
 
     async fn observe(&self, owner: &Owner, nodes: &[NodeName]) -> Result<Box<dyn Inventory>> {
-        Ok(Box::new(Cluster::new(&self.spec, &self.dir)?.vms(owner, nodes).await?))
+        Ok(Box::new(ProxmoxCluster::new(&self.spec, &self.dir)?.inventory(owner, nodes).await?))
     }
 }

@@ -27,8 +27,8 @@ impl ProxmoxTarget {
     /// The target's `region`, or else the Proxmox cluster's name. The target's own name stands in
     /// until that is known.
     pub fn region(&self, outputs: &Outputs) -> String {
-        let written = self.spec.region.as_ref().map(Name::to_string);
-        written.or(outputs.get(REGION_OUTPUT).cloned()).unwrap_or(self.name.to_string())
+        let configured = self.spec.region.as_ref().map(Name::to_string);
+        configured.or(outputs.get(REGION_OUTPUT).cloned()).unwrap_or(self.name.to_string())
     }
 }
 
@@ -42,7 +42,7 @@ impl NodeProvider for ProxmoxTarget {
 
     fn node(&self, keys: &NodeKeys) -> Result<NodeFacts> {
         let NodeKeys { name, spec, place, machine, owner, existing, outputs } = *keys;
-        let (vm, [_, own_keys]) = (self.spec.vm(machine)?, machine.decode::<VmSpec>()?);
+        let (vm, [_, node_keys]) = (self.spec.vm(machine)?, machine.decode::<VmSpec>()?);
         let nics = vm.nics();
         let more_links = nics
             .iter()
@@ -77,7 +77,7 @@ impl NodeProvider for ProxmoxTarget {
             missing_output: lacks_region.then_some("the Proxmox cluster's name, for the region label"),
             problems: KeyProblem::those_that_apply(&[
                 (place.is_none() || spec.location.is_some(), "location", "needs its Proxmox `host`", "add `host: NAME`"),
-                (own_keys.boot.is_some(), "machine", "has a `boot` of its own", "set that on a pool, since it decides the image"),
+                (node_keys.boot.is_some(), "machine", "has a `boot` of its own", "set that on a pool, since it decides the image"),
             ]),
         })
     }

@@ -18,7 +18,7 @@ pub const VM_PRIVILEGES: [&str; 8] = [
 ];
 
 /// None for an SDN network, which lies in a zone that we do not know; Proxmox names that one itself.
-pub fn for_bridge(nic: &NicSpec) -> Option<String> {
+pub fn bridge_acl_path(nic: &NicSpec) -> Option<String> {
     let vlan = nic.vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
     nic.bridge()
         .starts_with("vmbr")
@@ -26,17 +26,17 @@ pub fn for_bridge(nic: &NicSpec) -> Option<String> {
 }
 
 /// `needs` pairs an ACL path with the privileges that it takes.
-pub async fn check(api: &Api, needs: &[(String, &[&str])]) -> Result<()> {
+pub async fn check(api: &Api, requirements: &[(String, &[&str])]) -> Result<()> {
     let mut problems = Problems::default();
-    for (path, desired) in needs {
+    for (path, required) in requirements {
         let granted: Value = api.read("/access/permissions", json!({"path": path})).await?;
         // Each privilege's value says whether it propagates to the paths below.
         let is_granted = |name: &str| match granted.get(path) {
-            Some(own) => own.get(name).is_some(),
+            Some(on_path) => on_path.get(name).is_some(),
             None => api::number(&granted["/"][name]) == Some(1),
         };
         let missing: Vec<&str> =
-            desired.iter().copied().filter(|&name| !is_granted(name)).collect();
+            required.iter().copied().filter(|&name| !is_granted(name)).collect();
         if !missing.is_empty() {
             problems.add(
                 Error::input(format!("the token lacks {} on {path}", missing.join(", "))).hint(

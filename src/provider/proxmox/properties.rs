@@ -4,7 +4,7 @@ use super::machine_keys::NicSpec;
 use crate::model::Mac;
 
 /// A value as the project file spells it.
-pub fn word(value: impl serde::Serialize) -> String {
+pub fn project_spelling(value: impl serde::Serialize) -> String {
     serde_json::to_value(value)
         .ok()
         .and_then(|value| value.as_str().map(String::from))
@@ -13,7 +13,7 @@ pub fn word(value: impl serde::Serialize) -> String {
 
 /// With no MAC, Proxmox chooses one.
 pub fn net(nic: &NicSpec, mac: Option<Mac>) -> String {
-    let model = word(nic.model.unwrap_or_default());
+    let model = project_spelling(nic.model.unwrap_or_default());
     let parts = [
         Some(mac.map_or(model.clone(), |mac| format!("{model}={mac}"))),
         Some(format!("bridge={}", nic.bridge())),

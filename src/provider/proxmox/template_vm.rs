@@ -18,7 +18,7 @@ pub const TAG: &str = "talosimg";
 
 /// A line of the VM's description. Clones inherit tags and description, so it names its own VMID.
 #[derive(Clone, PartialEq)]
-pub struct Mark {
+pub struct TemplateMark {
     pub vmid: u64,
     pub identity: ImageId,
     pub created: i64,
@@ -26,7 +26,7 @@ pub struct Mark {
     pub is_ready: bool,
 }
 
-impl Mark {
+impl TemplateMark {
     fn line(&self) -> String {
         let Self { vmid, identity, created, run, is_ready } = self;
         format!(
@@ -77,7 +77,7 @@ impl Config {
     }
 }
 
-pub struct Vm<'a> {
+pub struct TemplateVm<'a> {
     pub api: &'a Api,
     pub host: &'a str,
     pub vmid: u64,
@@ -89,8 +89,8 @@ fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
         .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
 }
 
-impl Vm<'_> {
-    fn calls(&self) -> Result<VmidClient<&Api>> {
+impl TemplateVm<'_> {
+    fn client(&self) -> Result<VmidClient<&Api>> {
         Ok(self.api.host(self.host).qemu().vmid(typed(i128::from(self.vmid))?))
     }
 
@@ -100,25 +100,25 @@ impl Vm<'_> {
             .read(&format!("/nodes/{}/qemu/{}/config", self.host, self.vmid), Value::Null)
             .await
         {
-            Err(error) if error.says("does not exist") => Ok(None),
+            Err(error) if error.mentions("does not exist") => Ok(None),
             config => config.map(Some),
         }
     }
 
     /// None unless the VM exists and is ours.
-    pub async fn marked(&self) -> Result<Option<(Mark, Config)>> {
+    pub async fn mark_and_config(&self) -> Result<Option<(TemplateMark, Config)>> {
         Ok(self.config().await?.and_then(|config| Some((self.mark_in(&config)?, config))))
     }
 
-    fn mark_in(&self, config: &Config) -> Option<Mark> {
-        Mark::parse(&config.description).filter(|mark| mark.vmid == self.vmid)
+    fn mark_in(&self, config: &Config) -> Option<TemplateMark> {
+        TemplateMark::parse(&config.description).filter(|mark| mark.vmid == self.vmid)
     }
 
     /// Makes it without disks: while `create` runs, a VM's config holds only a lock, and nobody
     /// could tell whose it is for as long as an import takes. Returns the task.
     pub async fn create(
         &self,
-        mark: &Mark,
+        mark: &TemplateMark,
         desired: &DesiredImage,
         nics: &[NicSpec],
     ) -> Result<String, ApiError> {
@@ -159,20 +159,20 @@ impl Vm<'_> {
             boot: Some("order=scsi0".into()),
             ..Default::default()
         };
-        self.api.finish_any(self.calls()?.config().post(disks).await?).await
+        self.api.wait_if_task(self.client()?.config().post(disks).await?).await
     }
 
     pub async fn make_template(&self) -> Result<(), ApiError> {
-        self.api.finish(&self.calls()?.template().post(Default::default()).await?).await
+        self.api.wait_for_task(&self.client()?.template().post(Default::default()).await?).await
     }
 
-    pub async fn mark(&self, mark: &Mark) -> Result<(), ApiError> {
+    pub async fn set_mark(&self, mark: &TemplateMark) -> Result<(), ApiError> {
         let description = Some(typed(mark.description())?);
-        self.calls()?.config().put(config::PutParams { description, ..Default::default() }).await
+        self.client()?.config().put(config::PutParams { description, ..Default::default() }).await
     }
 
     pub async fn rename(&self, name: &str) -> Result<(), ApiError> {
-        self.calls()?
+        self.client()?
             .config()
             .put(config::PutParams { name: Some(name.into()), ..Default::default() })
             .await
@@ -180,7 +180,7 @@ impl Vm<'_> {
 
     /// Destroys it if it bears `run`'s mark, once whatever task holds it has ended.
     pub async fn destroy(&self, run: &str) -> Result<Deletion> {
-        let mut free =
+        let mut deadline =
             Deadline::minutes(15, format_args!("VM {} to be free for deletion", self.vmid));
         loop {
             let attempt = match self.config().await? {
@@ -192,15 +192,15 @@ impl Vm<'_> {
             };
             match attempt {
                 Some(Ok(())) => return Ok(Deletion::Deleted),
-                Some(Err(error)) if error.says("still in use") => return Ok(Deletion::InUse),
+                Some(Err(error)) if error.mentions("still in use") => return Ok(Deletion::InUse),
                 Some(Err(error)) if !error.is_transient => return Err(error.into()),
-                _ => free.pause().await?,
+                _ => deadline.pause().await?,
             }
         }
     }
 
     async fn destroy_now(&self) -> Result<(), ApiError> {
-        let all_of_it = vmid::DeleteParams { purge: Some(true), ..Default::default() };
-        self.api.finish(&self.calls()?.delete(all_of_it).await?).await
+        let with_purge = vmid::DeleteParams { purge: Some(true), ..Default::default() };
+        self.api.wait_for_task(&self.client()?.delete(with_purge).await?).await
     }
 }

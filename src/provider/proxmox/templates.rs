@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::api::{self, ApiError, persist};
+use super::api::{self, ApiError, retry};
 use super::hosts::{self, Storage};
 use super::machine_keys::NicSpec;
 use super::privileges::{self, VM_PRIVILEGES};
 use super::properties::split_tags;
-use super::template_vm::{Config, Mark, TAG, Vm};
+use super::template_vm::{Config, TAG, TemplateMark, TemplateVm};
 use super::volumes::Volumes;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::Payload;
@@ -32,7 +32,7 @@ pub struct Templates {
     pub nics: Vec<NicSpec>,
 }
 
-fn stored(mark: Mark, config: &Config) -> PublishedImage {
+fn published_image(mark: TemplateMark, config: &Config) -> PublishedImage {
     PublishedImage {
         id: mark.vmid.to_string(),
         name: config.name.clone(),
@@ -52,28 +52,29 @@ fn stored(mark: Mark, config: &Config) -> PublishedImage {
 
 impl Templates {
     /// Asks each host, since the cluster's own list of VMs lags.
-    async fn marked(&self) -> Result<Vec<(Vm<'_>, Mark, Config)>> {
-        let (api, mut found) = (&self.source.api, Vec::new());
+    async fn marked_vms(&self) -> Result<Vec<(TemplateVm<'_>, TemplateMark, Config)>> {
+        let (api, mut vms_with_mark) = (&self.source.api, Vec::new());
         for host in &self.hosts {
             let vms: Vec<Value> = api.read(&format!("/nodes/{host}/qemu"), Value::Null).await?;
             let is_tagged = |vm: &&Value| {
                 vm["tags"].as_str().is_some_and(|tags| split_tags(tags).any(|tag| tag == TAG))
             };
             for vmid in vms.iter().filter(is_tagged).filter_map(|vm| api::number(&vm["vmid"])) {
-                let vm = Vm { api, host, vmid };
-                found.extend(vm.marked().await?.map(|(mark, config)| (vm, mark, config)));
+                let vm = TemplateVm { api, host, vmid };
+                vms_with_mark
+                    .extend(vm.mark_and_config().await?.map(|(mark, config)| (vm, mark, config)));
             }
         }
-        Ok(found)
+        Ok(vms_with_mark)
     }
 
-    async fn find(&self, image: &PublishedImage) -> Result<Option<(Vm<'_>, Mark)>> {
-        let mut marked = self.marked().await?.into_iter().map(|(vm, mark, _)| (vm, mark));
-        Ok(marked
+    async fn find(&self, image: &PublishedImage) -> Result<Option<(TemplateVm<'_>, TemplateMark)>> {
+        let mut marked_vms = self.marked_vms().await?.into_iter().map(|(vm, mark, _)| (vm, mark));
+        Ok(marked_vms
             .find(|(vm, mark)| vm.vmid.to_string() == image.id && mark.identity == image.identity))
     }
 
-    async fn ready(&self, desired: &DesiredImage) -> Result<Option<PublishedImage>> {
+    async fn find_ready(&self, desired: &DesiredImage) -> Result<Option<PublishedImage>> {
         Ok(self
             .list()
             .await?
@@ -93,16 +94,16 @@ impl Templates {
     }
 
     /// Makes a template from nothing, or leaves nothing.
-    async fn attempt(
+    async fn create_template(
         &self,
         desired: &DesiredImage,
         volume: &PublishedImage,
         task: &Task,
     ) -> Result<PublishedImage, ApiError> {
         let Volumes { api, host, .. } = &self.source;
-        let turn = api.allocating.lock().await;
-        let vm = Vm { api, host, vmid: self.next_vmid().await? };
-        let mark = Mark {
+        let vmid_guard = api.vmid_lock.lock().await;
+        let vm = TemplateVm { api, host, vmid: self.next_vmid().await? };
+        let mark = TemplateMark {
             vmid: vm.vmid,
             identity: desired.identity.clone(),
             created: OffsetDateTime::now_utc().unix_timestamp(),
@@ -113,14 +114,14 @@ impl Templates {
             PendingCleanup::new(format!("the half-made Proxmox VM {} on {host}", vm.vmid));
         task.step(format_args!("creating VM {}", vm.vmid));
         let created = vm.create(&mark, desired, &self.nics).await;
-        drop(turn);
+        drop(vmid_guard);
         let created = match created {
             // Someone else took the id first, and their VM is not ours to wait for.
-            Err(error) if error.says("already exists") => return Err(error.transient()),
+            Err(error) if error.mentions("already exists") => return Err(error.transient()),
             created => created,
         };
-        let made = async {
-            api.finish(&created?).await?;
+        let outcome = async {
+            api.wait_for_task(&created?).await?;
             task.step("importing the disk");
             vm.import(&volume.id, &self.disks()?.name, desired.identity.secureboot).await?;
             // A parallel job's upload writes over the file in place.
@@ -137,25 +138,28 @@ impl Templates {
             }
             vm.make_template().await?;
             // A parallel job may have come first.
-            if self.ready(desired).await?.is_none() {
-                persist(async || vm.mark(&Mark { is_ready: true, ..mark.clone() }).await).await?;
+            if self.find_ready(desired).await?.is_none() {
+                retry(async || vm.set_mark(&TemplateMark { is_ready: true, ..mark.clone() }).await)
+                    .await?;
             }
             let lost = || Error::failed(format!("template {} has disappeared", vm.vmid));
-            Ok::<_, ApiError>(self.ready(desired).await?.ok_or_else(lost)?)
+            Ok::<_, ApiError>(self.find_ready(desired).await?.ok_or_else(lost)?)
         }
         .await;
-        if !made.as_ref().is_ok_and(|template| template.id == vm.vmid.to_string()) {
-            let left = format!("the half-made VM {} is left on {host}", vm.vmid);
-            if let Err(leak) = interrupt::clean_up(async || vm.destroy(&mark.run).await).await {
-                return Err(made
+        if !outcome.as_ref().is_ok_and(|template| template.id == vm.vmid.to_string()) {
+            let leftover = format!("the half-made VM {} is left on {host}", vm.vmid);
+            if let Err(cleanup_error) =
+                interrupt::clean_up(async || vm.destroy(&mark.run).await).await
+            {
+                return Err(outcome
                     .err()
                     .map(Error::from)
                     .into_iter()
-                    .fold(leak.context(left), Error::and)
+                    .fold(cleanup_error.context(leftover), Error::and)
                     .into());
             }
         }
-        made
+        outcome
     }
 }
 
@@ -172,10 +176,10 @@ impl ImageStore for Templates {
 
     async fn list(&self) -> Result<Vec<PublishedImage>> {
         Ok(self
-            .marked()
+            .marked_vms()
             .await?
             .into_iter()
-            .map(|(_, mark, config)| stored(mark, &config))
+            .map(|(_, mark, config)| published_image(mark, &config))
             .collect())
     }
 
@@ -183,7 +187,7 @@ impl ImageStore for Templates {
         let api = &self.source.api;
         if operation == Operation::Delete {
             let paths =
-                self.marked().await?.into_iter().map(|(vm, ..)| format!("/vms/{}", vm.vmid));
+                self.marked_vms().await?.into_iter().map(|(vm, ..)| format!("/vms/{}", vm.vmid));
             return privileges::check(
                 api,
                 &paths.map(|path| (path, &VM_PRIVILEGES[..1])).collect::<Vec<_>>(),
@@ -191,18 +195,18 @@ impl ImageStore for Templates {
             .await;
         }
         let (disks, mut problems) = (self.disks()?, Problems::default());
-        problems.keep(disks.clone().for_disks());
-        let mut needs = vec![
+        problems.keep(disks.clone().require_disk_images());
+        let mut requirements = vec![
             ("/vms".to_owned(), &VM_PRIVILEGES[..]),
             (disks.acl_path(), &["Datastore.AllocateSpace"]),
         ];
-        needs.extend(
+        requirements.extend(
             self.nics
                 .iter()
-                .filter_map(privileges::for_bridge)
+                .filter_map(privileges::bridge_acl_path)
                 .map(|path| (path, &["SDN.Use"][..])),
         );
-        problems.keep(privileges::check(api, &needs).await);
+        problems.keep(privileges::check(api, &requirements).await);
         problems.finish()
     }
 
@@ -212,19 +216,19 @@ impl ImageStore for Templates {
         _: &Payload,
         task: &Task,
     ) -> Result<PublishedImage> {
-        persist(async || {
+        retry(async || {
             let gone = || {
                 ApiError::from(Error::failed("the uploaded image is no longer whole")).transient()
             };
             let volume = self.source.find_ready(&desired.identity).await?.ok_or_else(gone)?;
-            self.attempt(desired, &volume, task).await
+            self.create_template(desired, &volume, task).await
         })
         .await
     }
 
     async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()> {
         match (self.find(image).await?, &change.name) {
-            (Some((vm, _)), Some(name)) => persist(async || vm.rename(name).await).await,
+            (Some((vm, _)), Some(name)) => retry(async || vm.rename(name).await).await,
             _ => Err(Error::failed(format!("template {} cannot be renamed", image.id))),
         }
     }
@@ -235,7 +239,7 @@ impl ImageStore for Templates {
         for storage in hosts::storages(api, host)
             .await?
             .iter()
-            .filter(|storage| storage.is_active && storage.takes("images"))
+            .filter(|storage| storage.is_active && storage.accepts("images"))
         {
             let path = format!("/nodes/{host}/storage/{}/content", storage.name);
             for volume in api.read::<Vec<Value>>(&path, json!({"content": "images"})).await? {

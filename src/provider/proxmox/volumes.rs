@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::api::{self, Api, ApiError, persist};
+use super::api::{self, Api, ApiError, retry};
 use super::hosts::Storage;
 use super::privileges;
 use crate::deadline::Deadline;
@@ -30,7 +30,7 @@ pub struct Volumes {
     pub storage: Storage,
 }
 
-fn ours(item: &Value) -> Option<PublishedImage> {
+fn published_image(item: &Value) -> Option<PublishedImage> {
     let id = item["volid"].as_str()?;
     let (_, name) = id.split_once(":import/")?;
     let (stem, bytes) = name.strip_suffix(".qcow2")?.rsplit_once('-')?;
@@ -64,8 +64,8 @@ impl Volumes {
 
     /// An upload whose reply was lost, or a killed run's, may still be copying on the host that we
     /// are connected to.
-    async fn await_copies(&self) -> Result<()> {
-        let mut done = Deadline::minutes(30, "earlier uploads to be copied into place");
+    async fn wait_for_copies(&self) -> Result<()> {
+        let mut deadline = Deadline::minutes(30, "earlier uploads to be copied into place");
         let query = json!({"source": "active", "typefilter": "imgcopy"});
         let is_running = |task: &Value| task["endtime"].is_null();
         while self
@@ -75,7 +75,7 @@ impl Volumes {
             .iter()
             .any(is_running)
         {
-            done.pause().await?;
+            deadline.pause().await?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl Volumes {
         let reply = self.api.client.upload(&request, upload, task).await?;
         let upid: String = api::data(&reply.json()?)?;
         task.step("waiting for Proxmox to check and copy it");
-        self.api.finish(&upid).await
+        self.api.wait_for_task(&upid).await
     }
 }
 
@@ -126,13 +126,13 @@ impl ImageStore for Volumes {
     async fn list(&self) -> Result<Vec<PublishedImage>> {
         let items: Vec<Value> =
             self.api.read(&self.path("content"), json!({"content": "import"})).await?;
-        Ok(items.iter().filter_map(ours).collect())
+        Ok(items.iter().filter_map(published_image).collect())
     }
 
     async fn check(&self, operation: Operation) -> Result<()> {
         let Storage { name, content, .. } = &self.storage;
         let mut problems = Problems::default();
-        if operation == Operation::Publish && !self.storage.takes("import") {
+        if operation == Operation::Publish && !self.storage.accepts("import") {
             problems.add(
                 Error::input(format!("storage {name} does not take `import` content")).hint(
                     format!(
@@ -158,8 +158,8 @@ impl ImageStore for Volumes {
         task: &Task,
     ) -> Result<PublishedImage> {
         let identity = &desired.identity;
-        persist(async || {
-            self.await_copies().await?;
+        retry(async || {
+            self.wait_for_copies().await?;
             if let Some(file) = self.find_ready(identity).await? {
                 return Ok(file);
             }
@@ -192,11 +192,11 @@ impl ImageStore for Volumes {
             .storage(&self.storage.name)
             .content()
             .volume(&image.id);
-        persist(async || {
+        retry(async || {
             if self.list().await?.iter().any(|file| file.id == image.id)
                 && let Some(upid) = volume.delete(Default::default()).await?
             {
-                self.api.finish(&upid).await?;
+                self.api.wait_for_task(&upid).await?;
             }
             Ok(Deletion::Deleted)
         })

@@ -27,7 +27,7 @@ pub const PRESETS: [Preset; 2] = [
 ];
 
 pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> Result<AddonValues> {
-    if PRESETS.iter().all(|own| own.name != preset) {
+    if PRESETS.iter().all(|known| known.name != preset) {
         return Ok(AddonValues::none());
     }
     let (spec, region) = (&target.spec, target.region(context.outputs));
@@ -52,7 +52,7 @@ pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> R
             .collect();
     } else if context.has("talos-ccm") {
         values["enabledControllers"] = json!(["cloud-node-lifecycle"]);
-        warn_of_foreign_provider_ids(context);
+        warn_of_talos_ccm_conflict(context);
     }
     Ok(AddonValues { values, secret })
 }
@@ -76,14 +76,14 @@ fn config(
             Error::input(format!("the token for {preset} is not a whole API token"))
                 .hint("it is USER@REALM!NAME=SECRET")
         })?;
-    let (url, insecure) = cluster::api_for_controllers(spec)?;
+    let (url, insecure) = cluster::api_url_and_insecure(spec)?;
     let config = json!({"clusters": [{"url": url, "insecure": insecure, "token_id": id, "token_secret": secret, "region": region}]});
     Ok(Secret::new(yaml::emit(&config.into())))
 }
 
 /// proxmox-ccm skips a Node whose provider id does not begin with `proxmox`. Two values of
 /// talos-ccm can change who sets that id. A project that sets either one gets no warning.
-fn warn_of_foreign_provider_ids(context: &AddonContext) {
+fn warn_of_talos_ccm_conflict(context: &AddonContext) {
     let is_set = |key| context.own_value("talos-ccm", &[key]).is_some();
     if !is_set("transformations") && !is_set("enabledControllers") {
         progress::warn_once(

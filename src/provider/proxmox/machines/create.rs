@@ -4,54 +4,55 @@ use std::cell::Cell;
 
 use serde_json::Value;
 
-use super::Vms;
-use super::desired::Design;
+use super::VmInventory;
+use super::desired::DesiredVm;
 use super::vm::{Vm, until_done};
 use crate::error::{Error, Result};
 use crate::provider::proxmox::api::{self, ApiError};
 
 /// The Proxmox CSI driver's volumes belong to it, and would go with a VM of that id.
-const CSI_OWNER: u64 = 9999;
-const MOST_TRIES: usize = 1000;
+const CSI_VMID: u64 = 9999;
+const MAX_VMID_TRIES: usize = 1000;
 
-impl Vms {
+impl VmInventory {
     /// Returns its VMID.
-    pub(super) async fn create(&self, design: &Design<'_>) -> Result<u64> {
-        let (api, host) = (&self.cluster.api, design.machine.place.as_ref());
+    pub(super) async fn create(&self, desired: &DesiredVm<'_>) -> Result<u64> {
+        let (api, host) = (&self.cluster.api, desired.machine.place.as_ref());
         // The id that was last asked for, which may have become ours unheard.
-        let tried = Cell::new(None);
+        let last_vmid = Cell::new(None);
         until_done("a new VM", async || {
-            if let Some(vmid) = tried.get() {
+            if let Some(vmid) = last_vmid.get() {
                 let vm = Vm { api, host, vmid };
                 match vm.settings(false).await? {
-                    Some(found) if found.contains_key("lock") && !found.contains_key("name") => {
+                    Some(actual) if actual.contains_key("lock") && !actual.contains_key("name") => {
                         return Err(ApiError::busy(format!("VM {vmid} is still being made")));
                     }
-                    Some(found)
-                        if vm.mark_in(&found).is_some_and(|mark| {
-                            mark.is_of(&self.owner) && mark.node == design.machine.name
+                    Some(actual)
+                        if vm.mark_in(&actual).is_some_and(|mark| {
+                            mark.belongs_to(&self.owner) && mark.node == desired.machine.name
                         }) =>
                     {
                         return Ok(true);
                     }
-                    _ => tried.set(None),
+                    _ => last_vmid.set(None),
                 }
             }
-            let turn = api.allocating.lock().await;
-            let vmid = self.free_vmid(design).await?;
-            tried.set(Some(vmid));
-            let started =
-                api.post_once(&format!("/nodes/{host}/qemu"), &design.creation(vmid)).await;
-            drop(turn);
+            let vmid_guard = api.vmid_lock.lock().await;
+            let vmid = self.free_vmid(desired).await?;
+            last_vmid.set(Some(vmid));
+            let started = api
+                .post_once(&format!("/nodes/{host}/qemu"), &desired.create_parameters(vmid))
+                .await;
+            drop(vmid_guard);
             match started {
                 // Someone else was quicker, and their restore is not ours to wait for.
-                Err(error) if error.says("already exists") => tried.set(None),
-                started => api.finish_any(started?).await?,
+                Err(error) if error.mentions("already exists") => last_vmid.set(None),
+                started => api.wait_if_task(started?).await?,
             }
             Ok(false)
         })
         .await?;
-        tried.get().ok_or_else(|| Error::failed("no VM was made"))
+        last_vmid.get().ok_or_else(|| Error::failed("no VM was made"))
     }
 
     pub(super) async fn is_free(&self, vmid: u64) -> Result<bool> {
@@ -61,38 +62,39 @@ impl Vms {
             .read::<Value>("/cluster/nextid", serde_json::json!({"vmid": vmid}))
             .await
         {
-            Err(error) if error.says("already exists") => Ok(false),
+            Err(error) if error.mentions("already exists") => Ok(false),
             answer => Ok(answer.map(|_| true)?),
         }
     }
 
-    async fn free_vmid(&self, design: &Design<'_>) -> Result<u64> {
-        let (machine, none) = (design.machine, || Error::failed("Proxmox has no free VMID"));
+    async fn free_vmid(&self, desired: &DesiredVm<'_>) -> Result<u64> {
+        let (machine, no_free_vmid) =
+            (desired.machine, || Error::failed("Proxmox has no free VMID"));
         let first = match machine.spec.vmid {
-            Some(own) if machine.spec.has_own_vmid && !self.is_free(own.into()).await? => {
-                return Err(taken(own));
+            Some(exact) if machine.spec.has_own_vmid && !self.is_free(exact.into()).await? => {
+                return Err(vmid_taken_error(exact));
             }
-            Some(own) if machine.spec.has_own_vmid => return Ok(own.into()),
+            Some(exact) if machine.spec.has_own_vmid => return Ok(exact.into()),
             Some(lowest) => lowest.into(),
             None => api::number(&self.cluster.api.read("/cluster/nextid", Value::Null).await?)
-                .ok_or_else(none)?,
+                .ok_or_else(no_free_vmid)?,
         };
-        let is_promised = |vmid: u64| {
-            design.order.machines.iter().any(|other| {
+        let is_reserved = |vmid: u64| {
+            desired.target.machines.iter().any(|other| {
                 other.spec.has_own_vmid && other.spec.vmid.map(u64::from) == Some(vmid)
             })
         };
         for vmid in
-            (first..).take(MOST_TRIES).filter(|&vmid| vmid != CSI_OWNER && !is_promised(vmid))
+            (first..).take(MAX_VMID_TRIES).filter(|&vmid| vmid != CSI_VMID && !is_reserved(vmid))
         {
             if machine.spec.vmid.is_none() && vmid == first || self.is_free(vmid).await? {
                 return Ok(vmid);
             }
         }
-        Err(none())
+        Err(no_free_vmid())
     }
 }
 
-pub(super) fn taken(vmid: u32) -> Error {
+pub(super) fn vmid_taken_error(vmid: u32) -> Error {
     Error::input(format!("VMID {vmid} is taken")).hint("choose another, or leave `vmid` out")
 }

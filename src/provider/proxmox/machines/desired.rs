@@ -13,9 +13,9 @@ use crate::provider::proxmox::machine_keys::{BootMode, Firmware, VmSpec};
 use crate::provider::proxmox::properties;
 use crate::provider::{DesiredImage, DesiredMachine, DesiredTarget, Owner};
 
-pub struct Design<'a> {
+pub struct DesiredVm<'a> {
     pub owner: &'a Owner,
-    pub order: &'a DesiredTarget<VmSpec>,
+    pub target: &'a DesiredTarget<VmSpec>,
     pub machine: &'a DesiredMachine<VmSpec>,
     pub image: &'a DesiredImage,
 }
@@ -29,16 +29,16 @@ pub struct Disk<'a> {
 
 fn ipconfig(address: Option<IpNet>, gateway: Option<IpAddr>) -> String {
     let Some(address) = address else { return "ip=dhcp".into() };
-    let six = if address.addr().is_ipv6() { "6" } else { "" };
-    gateway
-        .iter()
-        .fold(format!("ip{six}={address}"), |text, gateway| format!("{text},gw{six}={gateway}"))
+    let suffix = if address.addr().is_ipv6() { "6" } else { "" };
+    gateway.iter().fold(format!("ip{suffix}={address}"), |text, gateway| {
+        format!("{text},gw{suffix}={gateway}")
+    })
 }
 
-impl<'a> Design<'a> {
+impl<'a> DesiredVm<'a> {
     pub fn new(
         owner: &'a Owner,
-        order: &'a DesiredTarget<VmSpec>,
+        target: &'a DesiredTarget<VmSpec>,
         machine: &'a DesiredMachine<VmSpec>,
     ) -> Result<Self> {
         let image = machine.images.iter().find(|image| image.identity.arch == Arch::Amd64);
@@ -46,7 +46,7 @@ impl<'a> Design<'a> {
             Error::input("its image is not amd64, and only root may give a VM another architecture")
                 .hint("add amd64 to the image's `arch`")
         })?;
-        Ok(Self { owner, order, machine, image })
+        Ok(Self { owner, target, machine, image })
     }
 
     pub fn spec(&self) -> &'a VmSpec {
@@ -102,7 +102,7 @@ impl<'a> Design<'a> {
     }
 
     /// What is kept in line with the project.
-    pub fn managed(&self) -> Settings {
+    pub fn managed_settings(&self) -> Settings {
         let (spec, machine) = (self.spec(), self.machine);
         let mut settings: Settings = [
             ("name", machine.name.to_string()),
@@ -116,32 +116,36 @@ impl<'a> Design<'a> {
         ]
         .map(|(key, value)| (key.into(), value))
         .into();
-        for (at, nic) in spec.nics().iter().enumerate() {
-            let mac = self.owner.mac(&machine.name, at);
-            settings.insert(format!("net{at}"), properties::net(nic, Some(mac)));
+        for (index, nic) in spec.nics().iter().enumerate() {
+            let mac = self.owner.mac(&machine.name, index);
+            settings.insert(format!("net{index}"), properties::net(nic, Some(mac)));
             if self.boot() == BootMode::Disk {
-                let own = || ipconfig(machine.address, self.order.network.gateway);
-                let config =
-                    if at == 0 { own() } else { ipconfig(nic.ip.map(|address| address.0), None) };
-                settings.insert(format!("ipconfig{at}"), config);
+                let node_address = || ipconfig(machine.address, self.target.network.gateway);
+                let config = if index == 0 {
+                    node_address()
+                } else {
+                    ipconfig(nic.ip.map(|address| address.0), None)
+                };
+                settings.insert(format!("ipconfig{index}"), config);
             }
         }
-        for (at, device) in spec.pci.iter().flatten().enumerate() {
+        for (index, device) in spec.pci.iter().flatten().enumerate() {
             let pcie = if device.pcie == Some(false) { "" } else { ",pcie=1" };
-            settings.insert(format!("hostpci{at}"), format!("mapping={}{pcie}", device.mapping));
+            settings.insert(format!("hostpci{index}"), format!("mapping={}{pcie}", device.mapping));
         }
         settings
     }
 
     pub fn tags(&self) -> Vec<String> {
-        let own = self.spec().tags.iter().flatten().map(|tag| tag.as_ref().to_ascii_lowercase());
-        mark::tags(self.owner).into_iter().chain(own).collect()
+        let from_project =
+            self.spec().tags.iter().flatten().map(|tag| tag.as_ref().to_ascii_lowercase());
+        mark::tags(self.owner).into_iter().chain(from_project).collect()
     }
 
     /// With no disks: while `create` runs the config holds only a lock, and nobody could tell whose
     /// VM it is for as long as an import takes.
-    pub fn creation(&self, vmid: u64) -> Settings {
-        let mut settings = self.managed();
+    pub fn create_parameters(&self, vmid: u64) -> Settings {
+        let mut settings = self.managed_settings();
         let mut set = |key: &str, value: &str| drop(settings.insert(key.into(), value.into()));
         set("vmid", &vmid.to_string());
         set("description", &Mark::new(self.owner, self.machine, vmid).description());
@@ -158,10 +162,17 @@ impl<'a> Design<'a> {
         if let Some(pool) = &self.spec().pool {
             set("pool", pool.as_ref());
         }
-        if self.boot() == BootMode::Disk && !self.order.network.dns.is_empty() {
+        if self.boot() == BootMode::Disk && !self.target.network.dns.is_empty() {
             set(
                 "nameserver",
-                &self.order.network.dns.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" "),
+                &self
+                    .target
+                    .network
+                    .dns
+                    .iter()
+                    .map(IpAddr::to_string)
+                    .collect::<Vec<_>>()
+                    .join(" "),
             );
         }
         if let Some(seed) = self.machine.seed.as_ref().filter(|_| self.boot() == BootMode::Nocloud)
@@ -174,10 +185,10 @@ impl<'a> Design<'a> {
     }
 
     /// The disks that `found` lacks. `volume` is the image to import.
-    pub fn new_disks(&self, found: &Settings, storage: &str, volume: Option<&str>) -> Settings {
+    pub fn new_disks(&self, actual: &Settings, storage: &str, volume: Option<&str>) -> Settings {
         let mut settings = Settings::new();
-        for Disk { key, size, storage: own } in self.disks() {
-            let storage = own.map_or(storage, AsRef::as_ref);
+        for Disk { key, size, storage: disk_storage } in self.disks() {
+            let storage = disk_storage.map_or(storage, AsRef::as_ref);
             let contents = match volume.filter(|_| key == SYSTEM_DISK) {
                 Some(volume) => format!("0,import-from={volume}"),
                 None => size.bytes().div_ceil(1 << 30).to_string(),
@@ -194,9 +205,9 @@ impl<'a> Design<'a> {
             (self.boot() == BootMode::Disk).then(|| ("ide2", format!("{storage}:cloudinit"))),
         ];
         settings.extend(others.into_iter().flatten().map(|(key, value)| (key.into(), value)));
-        settings.retain(|key, _| !found.contains_key(key));
+        settings.retain(|key, _| !actual.contains_key(key));
         // Proxmox saves key by key, so a failed task may have made the disk and not set this.
-        if found.get("boot").is_none_or(|order| !order.contains(SYSTEM_DISK)) {
+        if actual.get("boot").is_none_or(|boot| !boot.contains(SYSTEM_DISK)) {
             settings.insert(
                 "boot".into(),
                 if is_pxe { "order=scsi0;net0" } else { "order=scsi0" }.into(),

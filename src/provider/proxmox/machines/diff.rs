@@ -1,8 +1,8 @@
 //! Compares an existing VM with the one that its node should have. This file does no I/O.
 
-use super::desired::{Design, Disk};
+use super::desired::{DesiredVm, Disk};
 use super::mark::Mark;
-use super::settings::{SYSTEM_DISK, Settings, disk_size, family, satisfies};
+use super::settings::{SYSTEM_DISK, Settings, disk_size, key_without_index, satisfies};
 use crate::error::{Error, Problems, Result};
 use crate::model::ByteSize;
 use crate::provider::proxmox::machine_keys::BootMode;
@@ -20,14 +20,14 @@ pub struct Difference {
 
 impl Difference {
     pub fn needs_restart(&self) -> bool {
-        NEEDS_RESTART.contains(&family(&self.key))
+        NEEDS_RESTART.contains(&key_without_index(&self.key))
     }
 }
 
-impl Design<'_> {
+impl DesiredVm<'_> {
     /// In settings other than disks.
-    pub fn differences(&self, found: &Settings) -> Vec<Difference> {
-        let mut desired = self.managed();
+    pub fn differences(&self, actual: &Settings) -> Vec<Difference> {
+        let mut desired = self.managed_settings();
         if self.boot() == BootMode::Nocloud && !self.machine.is_configured {
             // Its seed stays until it has a config. After that it would only stall each boot.
             desired.remove("smbios1");
@@ -38,18 +38,19 @@ impl Design<'_> {
             _ => None,
         };
         let is_surplus = |key: &&String| {
-            ["net", "hostpci", "ipconfig"].contains(&family(key)) && !desired.contains_key(*key)
+            ["net", "hostpci", "ipconfig"].contains(&key_without_index(key))
+                && !desired.contains_key(*key)
         };
         let mut differences = Vec::new();
-        for key in desired.keys().chain(found.keys().filter(is_surplus)) {
+        for key in desired.keys().chain(actual.keys().filter(is_surplus)) {
             let (from, to) =
-                (found.get(key).cloned().or_else(|| default(key)), desired.get(key).cloned());
+                (actual.get(key).cloned().or_else(|| default(key)), desired.get(key).cloned());
             if !from.as_ref().zip(to.as_ref()).is_some_and(|(from, to)| satisfies(from, to)) {
                 differences.push(Difference { key: key.clone(), from, to });
             }
         }
         // Other people's tags stay.
-        let from = found.get("tags").cloned();
+        let from = actual.get("tags").cloned();
         let old: Vec<&str> = from.iter().flat_map(|tags| properties::split_tags(tags)).collect();
         let new: Vec<String> = self
             .tags()
@@ -64,12 +65,12 @@ impl Design<'_> {
     }
 
     /// The disks that are missing or too small. Talos grows into its own only as it boots.
-    pub fn growth(&self, found: &Settings) -> Vec<Difference> {
+    pub fn disk_growth(&self, actual: &Settings) -> Vec<Difference> {
         let grown = self.disks().into_iter().filter_map(|Disk { key, size, .. }| {
             // One that does not say its size is left alone, or each run would restart its VM.
-            let has = found.get(&key).map(|value| disk_size(value).unwrap_or(u64::MAX));
-            has.is_none_or(|has| has < size.bytes()).then(|| Difference {
-                from: has.map(|has| ByteSize::at_least(has).to_string()),
+            let bytes = actual.get(&key).map(|value| disk_size(value).unwrap_or(u64::MAX));
+            bytes.is_none_or(|bytes| bytes < size.bytes()).then(|| Difference {
+                from: bytes.map(|bytes| ByteSize::at_least(bytes).to_string()),
                 to: Some(size.to_string()),
                 key,
             })
@@ -77,8 +78,8 @@ impl Design<'_> {
         grown.collect()
     }
 
-    pub fn refuse_fixed(&self, mark: &Mark, found: &Settings) -> Result<()> {
-        let (desired, mut problems) =
+    pub fn check_immutable(&self, mark: &Mark, actual: &Settings) -> Result<()> {
+        let (desired_mark, mut problems) =
             (Mark::new(self.owner, self.machine, mark.vmid), Problems::default());
         let mut refuse = |what: String| {
             let hint = format!(
@@ -87,30 +88,30 @@ impl Design<'_> {
             );
             problems.add(Error::input(what).hint(hint));
         };
-        let is_made = found.contains_key(SYSTEM_DISK);
-        let own_id = self.spec().vmid.filter(|_| self.machine.spec.has_own_vmid);
-        let fixed = [
-            ("role", mark.role != desired.role),
-            ("way to boot", mark.boot != desired.boot),
-            ("address", mark.ip != desired.ip),
-            ("VMID", own_id.is_some_and(|vmid| u64::from(vmid) != mark.vmid)),
-            ("firmware", found.get("bios").is_some_and(|bios| bios == "ovmf") != self.is_uefi()),
-            ("TPM", is_made && found.contains_key("tpmstate0") != self.has_tpm()),
+        let has_system_disk = actual.contains_key(SYSTEM_DISK);
+        let exact_vmid = self.spec().vmid.filter(|_| self.machine.spec.has_own_vmid);
+        let immutable = [
+            ("role", mark.role != desired_mark.role),
+            ("way to boot", mark.boot != desired_mark.boot),
+            ("address", mark.ip != desired_mark.ip),
+            ("VMID", exact_vmid.is_some_and(|vmid| u64::from(vmid) != mark.vmid)),
+            ("firmware", actual.get("bios").is_some_and(|bios| bios == "ovmf") != self.is_uefi()),
+            ("TPM", has_system_disk && actual.contains_key("tpmstate0") != self.has_tpm()),
         ];
-        for (what, _) in fixed.into_iter().filter(|(_, differs)| *differs) {
+        for (what, _) in immutable.into_iter().filter(|(_, differs)| *differs) {
             refuse(format!("its {what} cannot change in place"));
         }
         let disks = self.disks();
         for (Disk { key, size, storage }, value) in
-            disks.iter().filter_map(|disk| Some((disk, found.get(&disk.key)?)))
+            disks.iter().filter_map(|disk| Some((disk, actual.get(&disk.key)?)))
         {
             // Proxmox makes disks in whole GiB.
-            if let Some(has) =
-                disk_size(value).filter(|has| *has > size.bytes().next_multiple_of(1 << 30))
+            if let Some(bytes) =
+                disk_size(value).filter(|bytes| *bytes > size.bytes().next_multiple_of(1 << 30))
             {
                 refuse(format!(
                     "its disk {key} cannot shrink from {} to {size}",
-                    ByteSize::at_least(has)
+                    ByteSize::at_least(bytes)
                 ));
             }
             if let Some(storage) =
@@ -121,9 +122,10 @@ impl Design<'_> {
                 ));
             }
         }
-        let is_dropped =
-            |key: &&String| family(key) == "virtio" && !disks.iter().any(|disk| disk.key == **key);
-        for key in found.keys().filter(is_dropped) {
+        let is_unlisted = |key: &&String| {
+            key_without_index(key) == "virtio" && !disks.iter().any(|disk| disk.key == **key)
+        };
+        for key in actual.keys().filter(is_unlisted) {
             refuse(format!("its disk {key} is not in the project, and only you may detach it"));
         }
         problems.finish()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::model::NodeName;
 use crate::project::Role;
 use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};
-use crate::provider::proxmox::properties::word;
+use crate::provider::proxmox::properties::project_spelling;
 use crate::provider::{DesiredMachine, Machine, Owner};
 
 /// A line of the VM's description. Clones inherit that, so it names its own VMID.
@@ -29,19 +29,19 @@ pub fn tags(owner: &Owner) -> [String; 2] {
 }
 
 impl Mark {
-    pub fn new(owner: &Owner, order: &DesiredMachine<VmSpec>, vmid: u64) -> Self {
+    pub fn new(owner: &Owner, machine: &DesiredMachine<VmSpec>, vmid: u64) -> Self {
         Self {
-            node: order.name.clone(),
+            node: machine.name.clone(),
             cluster: owner.name.to_string(),
             id: owner.id.clone(),
             vmid,
-            role: order.role,
-            boot: order.spec.boot.unwrap_or_default(),
-            ip: order.address.map(|address| address.addr()),
+            role: machine.role,
+            boot: machine.spec.boot.unwrap_or_default(),
+            ip: machine.address.map(|address| address.addr()),
         }
     }
 
-    pub fn is_of(&self, owner: &Owner) -> bool {
+    pub fn belongs_to(&self, owner: &Owner) -> bool {
         owner.is(&self.cluster, &self.id)
     }
 
@@ -58,7 +58,7 @@ impl Mark {
 
     pub fn description(&self) -> String {
         let Self { node, cluster, id, vmid, role, boot, ip } = self;
-        let (role, boot) = (role.word(), word(boot));
+        let (role, boot) = (role.word(), project_spelling(boot));
         let ip = ip.map(|ip| format!(" ip={ip}")).unwrap_or_default();
         format!(
             "A Talos node. talosimg knows it by the next line.\n\ntalosimg node={node} \

@@ -13,11 +13,11 @@ mod vm;
 
 use async_trait::async_trait;
 
-use self::desired::Design;
+use self::desired::DesiredVm;
 use self::mark::Mark;
 use self::settings::{SYSTEM_DISK, Settings};
-use self::vm::{Stock, Vm};
-use super::cluster::Cluster;
+use self::vm::{DiskSources, Vm};
+use super::cluster::ProxmoxCluster;
 use super::hosts::Host;
 use super::machine_keys::{BootMode, VmSpec};
 use super::nodes::REGION_OUTPUT;
@@ -31,45 +31,45 @@ use crate::provider::{
 };
 use crate::{concurrent, suggest};
 
-pub struct Vms {
-    cluster: Cluster,
+pub struct VmInventory {
+    cluster: ProxmoxCluster,
     owner: Owner,
     hosts: Vec<Host>,
-    ours: Vec<OwnVm>,
+    owned: Vec<ObservedVm>,
     /// Each VM that has one of our nodes' names and is not ours, with its VMID.
-    strangers: Vec<(String, u64)>,
+    foreign_vms: Vec<(String, u64)>,
     name_conflicts: usize,
     sharing_secrets: Vec<(String, Machine)>,
     /// Why there may be more of ours.
-    doubt: Option<Error>,
+    listing_error: Option<Error>,
     /// None if the target names it.
     region: Option<String>,
 }
 
-struct OwnVm {
+struct ObservedVm {
     host: String,
     mark: Mark,
     /// As it will be at its next start.
-    next: Settings,
+    configured: Settings,
     /// None if it is off.
     running: Option<Settings>,
 }
 
-impl Vms {
-    fn decode(&self, desired: &DesiredTarget) -> Result<DesiredTarget<VmSpec>> {
-        desired.decode(|keys| self.cluster.spec.vm(keys))
+impl VmInventory {
+    fn decode(&self, target: &DesiredTarget) -> Result<DesiredTarget<VmSpec>> {
+        target.decode(|keys| self.cluster.spec.vm(keys))
     }
 
-    fn own(&self, node: &NodeName) -> Option<&OwnVm> {
-        self.ours.iter().find(|vm| vm.mark.node == *node)
+    fn vm_of(&self, node: &NodeName) -> Option<&ObservedVm> {
+        self.owned.iter().find(|vm| vm.mark.node == *node)
     }
 
-    fn kept(&self, machine: &DesiredMachine<VmSpec>) -> Option<&OwnVm> {
-        self.own(&machine.name).filter(|_| !machine.is_replaced)
+    fn kept_vm(&self, machine: &DesiredMachine<VmSpec>) -> Option<&ObservedVm> {
+        self.vm_of(&machine.name).filter(|_| !machine.is_replaced)
     }
 
-    fn vm<'a>(&'a self, own: &'a OwnVm) -> Vm<'a> {
-        Vm { api: &self.cluster.api, host: &own.host, vmid: own.mark.vmid }
+    fn vm<'a>(&'a self, existing: &'a ObservedVm) -> Vm<'a> {
+        Vm { api: &self.cluster.api, host: &existing.host, vmid: existing.mark.vmid }
     }
 
     fn host(&self, name: &str) -> Result<&Host> {
@@ -79,77 +79,82 @@ impl Vms {
         })
     }
 
-    async fn stock(&self, design: &Design<'_>, host: &str, found: &Settings) -> Result<Stock> {
-        let (host, mut stock) = (self.host(host)?, Stock::default());
-        if design
+    async fn disk_sources(
+        &self,
+        desired: &DesiredVm<'_>,
+        host: &str,
+        actual: &Settings,
+    ) -> Result<DiskSources> {
+        let (host, mut sources) = (self.host(host)?, DiskSources::default());
+        if desired
             .disks()
             .iter()
-            .any(|disk| disk.storage.is_none() && !found.contains_key(&disk.key))
+            .any(|disk| disk.storage.is_none() && !actual.contains_key(&disk.key))
         {
-            stock.storage = self.cluster.vm_storage(host)?.name;
+            sources.storage = self.cluster.vm_storage(host)?.name;
         }
-        if design.boot() != BootMode::Pxe && !found.contains_key(SYSTEM_DISK) {
+        if desired.boot() != BootMode::Pxe && !actual.contains_key(SYSTEM_DISK) {
             let storage = host.storage(self.cluster.storage_names(host).0)?;
             let volumes =
                 Volumes { api: self.cluster.api.clone(), host: host.name.clone(), storage };
             let missing = || {
                 Error::failed(format!("{} does not have its image", host.name)).hint("run it again")
             };
-            stock.image =
-                Some(volumes.find_ready(&design.image.identity).await?.ok_or_else(missing)?.id);
+            sources.image =
+                Some(volumes.find_ready(&desired.image.identity).await?.ok_or_else(missing)?.id);
         }
-        Ok(stock)
+        Ok(sources)
     }
 
-    async fn bring_up(&self, design: &Design<'_>, task: &Task) -> Result<()> {
-        let (own, api) = (self.own(&design.machine.name), &self.cluster.api);
-        let host = own.map_or(design.machine.place.as_ref(), |own| &own.host);
-        let stock =
-            self.stock(design, host, &own.map(|own| own.next.clone()).unwrap_or_default()).await?;
-        let vmid = match own {
-            Some(own) => own.mark.vmid,
+    async fn create_or_update(&self, desired: &DesiredVm<'_>, task: &Task) -> Result<()> {
+        let (existing, api) = (self.vm_of(&desired.machine.name), &self.cluster.api);
+        let host = existing.map_or(desired.machine.place.as_ref(), |existing| &existing.host);
+        let actual = existing.map(|vm| vm.configured.clone()).unwrap_or_default();
+        let sources = self.disk_sources(desired, host, &actual).await?;
+        let vmid = match existing {
+            Some(existing) => existing.mark.vmid,
             None => {
                 task.step("creating its VM");
-                self.create(design).await?
+                self.create(desired).await?
             }
         };
-        Vm { api, host, vmid }.converge(design, &stock, task).await
+        Vm { api, host, vmid }.converge(desired, &sources, task).await
     }
 }
 
 #[async_trait(?Send)]
-impl Inventory for Vms {
+impl Inventory for VmInventory {
     fn state(&self) -> TargetState {
         TargetState {
-            machines: self.ours.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect(),
+            machines: self.owned.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect(),
             shared: Vec::new(),
             outputs: self
                 .region
                 .iter()
                 .map(|region| (REGION_OUTPUT.into(), region.clone()))
                 .collect(),
-            completeness: self.doubt.clone().map_or(Ok(()), Err),
+            completeness: self.listing_error.clone().map_or(Ok(()), Err),
             name_conflicts: self.name_conflicts,
             sharing_secrets: self.sharing_secrets.clone(),
         }
     }
 
-    fn plan(&self, order: &DesiredTarget) -> Result<TargetPlan> {
-        self.plan_changes(&self.decode(order)?)
+    fn plan(&self, target: &DesiredTarget) -> Result<TargetPlan> {
+        self.plan_changes(&self.decode(target)?)
     }
 
-    async fn check(&self, order: &DesiredTarget) -> Result<()> {
-        self.check_order(&self.decode(order)?).await
+    async fn check(&self, target: &DesiredTarget) -> Result<()> {
+        self.check_changes(&self.decode(target)?).await
     }
 
-    async fn apply(&self, order: &DesiredTarget) -> Result<()> {
-        let order = &self.decode(order)?;
-        let results = concurrent::join(order.machines.iter().map(async |machine| {
-            let design = Design::new(&self.owner, order, machine)?;
-            match self.job(&design).map(|job| job.action) {
+    async fn apply(&self, target: &DesiredTarget) -> Result<()> {
+        let target = &self.decode(target)?;
+        let results = concurrent::join(target.machines.iter().map(async |machine| {
+            let desired = DesiredVm::new(&self.owner, target, machine)?;
+            match self.change_for(&desired).map(|change| change.action) {
                 None | Some(ResourceAction::Blocked | ResourceAction::Restart) => Ok(()),
                 Some(_) => self
-                    .bring_up(&design, &Task::new(&machine.name))
+                    .create_or_update(&desired, &Task::new(&machine.name))
                     .await
                     .map_err(|error| error.context(&machine.name)),
             }
@@ -157,35 +162,38 @@ impl Inventory for Vms {
         error::all(results.await).map(drop)
     }
 
-    async fn restart(&self, order: &DesiredTarget, node: &NodeName) -> Result<()> {
-        let order = &self.decode(order)?;
-        let machine = order.machines.iter().find(|machine| machine.name == *node);
-        let (machine, own) = machine
-            .zip(self.own(node))
+    async fn restart(&self, target: &DesiredTarget, node: &NodeName) -> Result<()> {
+        let target = &self.decode(target)?;
+        let machine = target.machines.iter().find(|machine| machine.name == *node);
+        let (machine, existing) = machine
+            .zip(self.vm_of(node))
             .ok_or_else(|| Error::failed(format!("{node} has no VM")))?;
-        let (design, task) = (Design::new(&self.owner, order, machine)?, Task::new(node));
+        let (desired, task) = (DesiredVm::new(&self.owner, target, machine)?, Task::new(node));
         task.step("shutting its VM down");
-        self.vm(own).shut_down(&design).await?;
-        self.bring_up(&design, &task).await
+        self.vm(existing).shut_down(&desired).await?;
+        self.create_or_update(&desired, &task).await
     }
 
     async fn check_destroy(&self, machines: &[Machine]) -> Result<()> {
-        self.check_destruction(machines).await
+        self.check_deletions(machines).await
     }
 
     async fn destroy(&self, machines: &[Machine]) -> Result<()> {
-        let doomed = machines.iter().filter_map(|machine| self.own(&machine.name));
-        let results = concurrent::join(doomed.map(async |own| {
-            let task = Task::new(&own.mark.node);
-            task.step(format_args!("destroying VM {}", own.mark.vmid));
-            self.vm(own).destroy(&self.owner).await.map_err(|error| error.context(&own.mark.node))
+        let vms = machines.iter().filter_map(|machine| self.vm_of(&machine.name));
+        let results = concurrent::join(vms.map(async |existing| {
+            let task = Task::new(&existing.mark.node);
+            task.step(format_args!("destroying VM {}", existing.mark.vmid));
+            self.vm(existing)
+                .destroy(&self.owner)
+                .await
+                .map_err(|error| error.context(&existing.mark.node))
         }));
         if error::all(results.await)?.is_empty() {
             return Ok(());
         }
         // Its old host answers for a VM that has migrated as for one that is gone.
-        let now = self.cluster.vms(&self.owner, &[]).await?;
-        let moved = machines.iter().filter_map(|machine| now.own(&machine.name)).map(|vm| {
+        let relisted = self.cluster.inventory(&self.owner, &[]).await?;
+        let moved = machines.iter().filter_map(|machine| relisted.vm_of(&machine.name)).map(|vm| {
             Err::<(), _>(
                 Error::failed(format!(
                     "{} has moved to {}, and is not destroyed",
@@ -203,7 +211,7 @@ impl Inventory for Vms {
 
     /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.
     async fn destroy_shared(&self) -> Result<Vec<String>> {
-        let values = self.ours.iter().flat_map(|vm| vm.next.values());
+        let values = self.owned.iter().flat_map(|vm| vm.configured.values());
         let volumes = values
             .filter_map(|value| value.split(',').next())
             .filter(|volume| volume.contains("-pvc-"));

@@ -1,38 +1,38 @@
 //! Decides which change each node's VM needs. This file does no I/O.
 
-use super::Vms;
-use super::desired::Design;
+use super::VmInventory;
+use super::desired::DesiredVm;
 use super::diff::Difference;
 use super::settings::SYSTEM_DISK;
 use crate::error::{self, Problems, Result};
 use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};
 use crate::provider::{DesiredTarget, ResourceAction, ResourceChange, TargetPlan};
 
-impl Vms {
-    pub(super) fn plan_changes(&self, order: &DesiredTarget<VmSpec>) -> Result<TargetPlan> {
-        let (mut jobs, mut problems) = (TargetPlan::default(), Problems::default());
-        for machine in &order.machines {
-            let (name, own) = (&machine.name, self.kept(machine));
-            let design = Design::new(&self.owner, order, machine).and_then(|design| {
-                let fits = match own {
-                    Some(vm) => design.refuse_fixed(&vm.mark, &vm.next),
+impl VmInventory {
+    pub(super) fn plan_changes(&self, target: &DesiredTarget<VmSpec>) -> Result<TargetPlan> {
+        let (mut plan, mut problems) = (TargetPlan::default(), Problems::default());
+        for machine in &target.machines {
+            let (name, existing) = (&machine.name, self.kept_vm(machine));
+            let desired = DesiredVm::new(&self.owner, target, machine).and_then(|desired| {
+                let compatibility = match existing {
+                    Some(vm) => desired.check_immutable(&vm.mark, &vm.configured),
                     None => self.host(machine.place.as_ref()).map(drop),
                 };
-                error::both(design.check(), fits).map(|_| design)
+                error::both(desired.validate(), compatibility).map(|_| desired)
             });
-            let Some(design) = problems.keep(design.map_err(|error| error.context(name))) else {
+            let Some(desired) = problems.keep(desired.map_err(|error| error.context(name))) else {
                 continue;
             };
-            jobs.changes.extend(self.job(&design));
-            let mut note = |text| jobs.notes.push((name.into(), text));
-            match own {
+            plan.changes.extend(self.change_for(&desired));
+            let mut note = |text| plan.notes.push((name.into(), text));
+            match existing {
                 Some(vm) if vm.host != machine.place.as_ref() => {
                     note(format!("its VM is on {} now, and stays there", vm.host))
                 }
                 Some(_) => {}
                 None => {
                     for (_, vmid) in
-                        self.strangers.iter().filter(|(other, _)| other == name.as_ref())
+                        self.foreign_vms.iter().filter(|(other, _)| other == name.as_ref())
                     {
                         note(format!(
                             "VM {vmid} has its name and is not this cluster's, so it is left alone"
@@ -41,31 +41,32 @@ impl Vms {
                 }
             }
         }
-        problems.finish().map(|()| jobs)
+        problems.finish().map(|()| plan)
     }
 
-    pub(super) fn job(&self, design: &Design) -> Option<ResourceChange> {
-        let name = &design.machine.name;
+    pub(super) fn change_for(&self, desired: &DesiredVm) -> Option<ResourceChange> {
+        let name = &desired.machine.name;
         let host = self
-            .kept(design.machine)
-            .map_or(design.machine.place.to_string(), |vm| vm.host.clone());
-        let image = (design.boot() != BootMode::Pxe).then(|| (design.image.identity.clone(), host));
-        let Some(vm) = self.kept(design.machine) else {
-            return Some(match &self.doubt {
-                Some(doubt) => ResourceChange::for_machine(
+            .kept_vm(desired.machine)
+            .map_or(desired.machine.place.to_string(), |vm| vm.host.clone());
+        let image =
+            (desired.boot() != BootMode::Pxe).then(|| (desired.image.identity.clone(), host));
+        let Some(vm) = self.kept_vm(desired.machine) else {
+            return Some(match &self.listing_error {
+                Some(listing_error) => ResourceChange::for_machine(
                     ResourceAction::Blocked,
                     name,
-                    format!("its VM may exist unseen: {doubt}"),
+                    format!("its VM may exist unseen: {listing_error}"),
                 ),
                 None => ResourceChange {
                     image,
-                    ..ResourceChange::for_machine(ResourceAction::Create, name, design.summary())
+                    ..ResourceChange::for_machine(ResourceAction::Create, name, desired.summary())
                 },
             });
         };
         let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
-        let can_boot = vm.next.get("boot").is_some_and(|order| order.contains(SYSTEM_DISK));
-        if !vm.next.contains_key(SYSTEM_DISK) || !can_boot && vm.running.is_none() {
+        let can_boot = vm.configured.get("boot").is_some_and(|boot| boot.contains(SYSTEM_DISK));
+        if !vm.configured.contains_key(SYSTEM_DISK) || !can_boot && vm.running.is_none() {
             return Some(ResourceChange {
                 image,
                 ..ResourceChange::for_machine(
@@ -75,14 +76,14 @@ impl Vms {
                 )
             });
         }
-        let mut differences = design.differences(&vm.next);
+        let mut differences = desired.differences(&vm.configured);
         // What is set already may still be pending.
-        for pending in vm.running.iter().flat_map(|running| design.differences(running)) {
+        for pending in vm.running.iter().flat_map(|running| desired.differences(running)) {
             if !differences.iter().any(|known| known.key == pending.key) {
                 differences.push(pending);
             }
         }
-        differences.extend(design.growth(&vm.next));
+        differences.extend(desired.disk_growth(&vm.configured));
         let action = match &vm.running {
             None => ResourceAction::Start,
             Some(_) if differences.iter().any(Difference::needs_restart) => ResourceAction::Restart,

@@ -6,19 +6,19 @@ pub type Settings = BTreeMap<String, String>;
 
 pub const SYSTEM_DISK: &str = "scsi0";
 /// The parts of a value that we decide even where we leave them out.
-const OWN_PARTS: [&str; 6] = ["gw", "gw6", "mtu", "pcie", "serial", "tag"];
+const MANAGED_PROPERTIES: [&str; 6] = ["gw", "gw6", "mtu", "pcie", "serial", "tag"];
 
-pub fn family(key: &str) -> &str {
+pub fn key_without_index(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// The parts of a property string. One without a name, such as a disk's volume, goes by "".
-pub fn parts(value: &str) -> BTreeMap<&str, &str> {
+pub fn parse_properties(value: &str) -> BTreeMap<&str, &str> {
     value.split(',').map(|part| part.split_once('=').unwrap_or(("", part))).collect()
 }
 
 pub fn disk_size(value: &str) -> Option<u64> {
-    let size = *parts(value).get("size")?;
+    let size = *parse_properties(value).get("size")?;
     let shift = ["K", "M", "G", "T"]
         .iter()
         .position(|unit| size.ends_with(unit))
@@ -28,16 +28,16 @@ pub fn disk_size(value: &str) -> Option<u64> {
 }
 
 /// Proxmox reorders and adds parts, and spells a lone part with or without its name.
-pub fn satisfies(found: &str, desired: &str) -> bool {
-    let (found, desired) = (parts(found), parts(desired));
+pub fn satisfies(actual: &str, desired: &str) -> bool {
+    let (actual, desired) = (parse_properties(actual), parse_properties(desired));
     let part = |name: &str| match name {
-        "" => ["", "cputype", "enabled", "current"].iter().find_map(|name| found.get(name)),
-        _ => found.get(name),
+        "" => ["", "cputype", "enabled", "current"].iter().find_map(|name| actual.get(name)),
+        _ => actual.get(name),
     };
     desired
         .iter()
-        .all(|(name, value)| part(name).is_some_and(|found| found.eq_ignore_ascii_case(value)))
-        && OWN_PARTS.iter().all(|name| {
-            desired.contains_key(name) || found.get(name).is_none_or(|value| *value == "0")
+        .all(|(name, value)| part(name).is_some_and(|actual| actual.eq_ignore_ascii_case(value)))
+        && MANAGED_PROPERTIES.iter().all(|name| {
+            desired.contains_key(name) || actual.get(name).is_none_or(|value| *value == "0")
         })
 }

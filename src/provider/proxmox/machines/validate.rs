@@ -1,15 +1,15 @@
 //! Refuses `machine` keys that cannot work on any Proxmox cluster. This file does no I/O.
 
-use super::desired::Design;
+use super::desired::DesiredVm;
 use crate::error::{Error, Problems, Result};
 use crate::provider::proxmox::properties;
 
-const SMALLEST_DISK: u64 = 10 << 30;
-const SMALLEST_MEMORY: u64 = 1 << 30;
+const MIN_DISK_BYTES: u64 = 10 << 30;
+const MIN_MEMORY_BYTES: u64 = 1 << 30;
 
-impl Design<'_> {
+impl DesiredVm<'_> {
     /// What Talos or Proxmox is known to refuse.
-    pub fn check(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let (spec, nics, disks) = (self.spec(), self.spec().nics(), self.disks());
         let cpu = spec.cpu.as_ref().map_or("", AsRef::as_ref);
         let checks = [
@@ -29,11 +29,11 @@ impl Design<'_> {
                 "give it 2 or more",
             ),
             (
-                self.memory().bytes() < SMALLEST_MEMORY,
+                self.memory().bytes() < MIN_MEMORY_BYTES,
                 "Talos needs 1GiB of memory",
                 "raise `memory`",
             ),
-            (disks[0].size.bytes() < SMALLEST_DISK, "Talos needs a disk of 10GiB", "raise `disk`"),
+            (disks[0].size.bytes() < MIN_DISK_BYTES, "Talos needs a disk of 10GiB", "raise `disk`"),
             (disks.len() > 16, "a VM takes 15 extra disks", "list fewer"),
             (
                 !(1..=32).contains(&nics.len()),

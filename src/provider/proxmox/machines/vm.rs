@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::desired::Design;
+use super::desired::DesiredVm;
 use super::mark::Mark;
 use super::settings::{SYSTEM_DISK, Settings, disk_size};
 use crate::deadline::Deadline;
@@ -24,7 +24,7 @@ pub struct Vm<'a> {
 
 /// Where a VM's missing disks come from.
 #[derive(Default)]
-pub struct Stock {
+pub struct DiskSources {
     pub storage: String,
     pub image: Option<String>,
 }
@@ -32,7 +32,7 @@ pub struct Stock {
 /// Repeats `step` until it returns true. A VM that another task holds is waited for.
 pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiError>) -> Result<()> {
     let (mut deadline, mut backoff) = (Deadline::minutes(30, what), Backoff::default());
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         loop {
             match step().await {
                 Ok(true) => return Ok(()),
@@ -49,7 +49,7 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
 }
 
 /// A resize for each disk, and a few more.
-const MOST_STEPS: usize = 30;
+const MAX_STEPS: usize = 30;
 
 impl Vm<'_> {
     fn path(&self, last: &str) -> String {
@@ -61,7 +61,7 @@ impl Vm<'_> {
         let query = json!({"current": is_current.then_some(true)});
         let fields: serde_json::Map<String, Value> =
             match self.api.read(&self.path("/config"), query).await {
-                Err(error) if error.says("does not exist") => return Ok(None),
+                Err(error) if error.mentions("does not exist") => return Ok(None),
                 fields => fields?,
             };
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
@@ -91,10 +91,11 @@ impl Vm<'_> {
         }
     }
 
-    async fn own_settings(&self, design: &Design<'_>) -> Result<Settings, ApiError> {
+    async fn settings_if_ours(&self, desired: &DesiredVm<'_>) -> Result<Settings, ApiError> {
         let is_ours = |settings: &Settings| {
-            self.mark_in(settings)
-                .is_some_and(|mark| mark.is_of(design.owner) && mark.node == design.machine.name)
+            self.mark_in(settings).is_some_and(|mark| {
+                mark.belongs_to(desired.owner) && mark.node == desired.machine.name
+            })
         };
         let gone = || {
             Error::failed(format!("VM {} has left {}", self.vmid, self.host)).hint("run it again")
@@ -103,28 +104,34 @@ impl Vm<'_> {
     }
 
     /// Makes it what the design says and starts it. A running one is spared what needs a restart.
-    pub async fn converge(&self, design: &Design<'_>, stock: &Stock, task: &Task) -> Result<()> {
+    pub async fn converge(
+        &self,
+        desired: &DesiredVm<'_>,
+        sources: &DiskSources,
+        task: &Task,
+    ) -> Result<()> {
         until_done(&format!("VM {} to be ready", self.vmid), async || {
-            let (found, is_running) = (self.own_settings(design).await?, self.is_running().await?);
+            let (actual, is_running) =
+                (self.settings_if_ours(desired).await?, self.is_running().await?);
             // A task that a killed run began may change it first, and a second import would orphan a disk.
-            let guarded = |mut change: Settings| {
-                change.extend(found.get("digest").map(|digest| ("digest".into(), digest.clone())));
+            let with_digest = |mut change: Settings| {
+                change.extend(actual.get("digest").map(|digest| ("digest".into(), digest.clone())));
                 change
             };
-            let disks = design.new_disks(&found, &stock.storage, stock.image.as_deref());
-            let small = design.disks().into_iter().find(|disk| {
-                let is_small = found
+            let disks = desired.new_disks(&actual, &sources.storage, sources.image.as_deref());
+            let too_small = desired.disks().into_iter().find(|disk| {
+                let is_small = actual
                     .get(&disk.key)
                     .and_then(|value| disk_size(value))
-                    .is_some_and(|has| has < disk.size.bytes());
+                    .is_some_and(|bytes| bytes < disk.size.bytes());
                 is_small && !(is_running && disk.key == SYSTEM_DISK)
             });
-            let mut differences = design.differences(&found);
+            let mut differences = desired.differences(&actual);
             differences.retain(|difference| !(is_running && difference.needs_restart()));
             if !disks.is_empty() {
                 task.step("making its disks");
-                self.api.post_task(&self.path("/config"), &guarded(disks)).await?;
-            } else if let Some(disk) = small {
+                self.api.post_task(&self.path("/config"), &with_digest(disks)).await?;
+            } else if let Some(disk) = too_small {
                 task.step(format_args!("growing {} to {}", disk.key, disk.size));
                 let size = format!("{}M", disk.size.bytes() >> 20);
                 self.api
@@ -138,7 +145,7 @@ impl Vm<'_> {
                 let mut change: Settings =
                     set.into_iter().filter_map(|change| Some((change.key, change.to?))).collect();
                 change.extend((!deleted.is_empty()).then(|| ("delete".into(), deleted.join(","))));
-                self.api.put_task(&self.path("/config"), &guarded(change)).await?;
+                self.api.put_task(&self.path("/config"), &with_digest(change)).await?;
             } else if !is_running {
                 task.step("starting");
                 self.power("start", json!({})).await?;
@@ -151,9 +158,9 @@ impl Vm<'_> {
     }
 
     /// A reboot from inside would keep QEMU's old settings.
-    pub async fn shut_down(&self, design: &Design<'_>) -> Result<()> {
+    pub async fn shut_down(&self, desired: &DesiredVm<'_>) -> Result<()> {
         until_done(&format!("VM {} to shut down", self.vmid), async || {
-            self.own_settings(design).await?;
+            self.settings_if_ours(desired).await?;
             if !self.is_running().await? {
                 return Ok(true);
             }
@@ -166,8 +173,11 @@ impl Vm<'_> {
     /// Proxmox frees only the volumes that this VMID owns, and a CSI driver's belong to another.
     pub async fn destroy(&self, owner: &Owner) -> Result<()> {
         until_done(&format!("VM {} to be destroyed", self.vmid), async || {
-            let found = self.settings(false).await?;
-            if found.and_then(|found| self.mark_in(&found)).is_none_or(|mark| !mark.is_of(owner)) {
+            let actual = self.settings(false).await?;
+            if actual
+                .and_then(|actual| self.mark_in(&actual))
+                .is_none_or(|mark| !mark.belongs_to(owner))
+            {
                 return Ok(true);
             }
             let step = async {
@@ -177,7 +187,7 @@ impl Vm<'_> {
                 }
             };
             match step.await {
-                Err(error) if !error.says("does not exist") => Err(error),
+                Err(error) if !error.mentions("does not exist") => Err(error),
                 _ => Ok(false),
             }
         })
