@@ -13,7 +13,7 @@ use crate::model::{Format, Platform};
 use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
 use crate::{concurrent, http, suggest};
 
-/// Fields of an image that are not free-form properties.
+/// The fields that Glance itself defines for an image. A label cannot use their names.
 const CORE_FIELDS: &str = "checksum container_format created_at direct_url disk_format file id \
                            locations min_disk min_ram name os_hash_algo os_hash_value os_hidden \
                            owner protected schema self size status stores tags updated_at \
@@ -25,8 +25,9 @@ pub struct Account {
     regions: Vec<Region>,
 }
 
-/// A region can have settings of its own, down to another Keystone.
+/// Each region has its own session, because it can override any setting, even the Keystone URL.
 struct Region {
+    /// None if nothing names a region. The catalog must then have only one.
     name: Option<String>,
     settings: Settings,
     session: Rc<Session>,
@@ -77,7 +78,7 @@ impl Account {
                 token.endpoints(kind, settings).into_iter().find(|(other, _)| *other == region);
             settings
                 .get(&format!("{kind}_endpoint_override"))
-                // The official client fills this in from the token.
+                // The official client also replaces this placeholder with the token's project.
                 .map(|url| url.replace("%(project_id)s", &project))
                 .or(listed.map(|(_, url)| url))
         };

@@ -1,4 +1,5 @@
-//! `clouds.yaml`, `secure.yaml` and `OS_*`, with the official client's precedence.
+//! Reads a cloud's settings from `clouds.yaml`, `secure.yaml` and the `OS_*` variables. They have
+//! the same precedence as in the official client.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,11 @@ use crate::secret::env;
 use crate::suggest;
 use crate::yaml::Document;
 
-/// Old spellings, and the keys that they stand for.
+/// The old name of each renamed key, with its current name.
 const RENAMED_KEYS: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
-/// The variables that the official client lays over a named cloud. It ignores the others.
+/// The `OS_*` variables that override the settings of a cloud from `clouds.yaml`. The official
+/// client ignores the other variables for such a cloud.
 const OVERRIDING_VARIABLES: &str = "auth_type auth_url username user_id password token project_name \
                           project_id user_domain_name user_domain_id project_domain_name \
                           project_domain_id domain_name domain_id default_domain \
@@ -22,16 +24,18 @@ const OVERRIDING_VARIABLES: &str = "auth_type auth_url username user_id password
 /// The settings in which `{NAME}` stands for another setting, as it does for the official client.
 const TEMPLATE_KEYS: &str =
     "auth_url image_endpoint_override compute_endpoint_override cacert cert key";
-/// These are never filled in, since a URL or a path shows up in errors.
+/// A placeholder is never replaced by one of these settings, because URLs and paths appear in error
+/// messages.
 const SECRET_KEYS: [&str; 3] = ["password", "token", "application_credential_secret"];
 
-/// One cloud's settings, with those under `auth` lifted to the top. No `Debug`: they hold secrets.
+/// One cloud's settings in a flat map, including those under `auth`. The type does not implement
+/// `Debug`, because it holds secrets.
 #[derive(Clone, Default)]
 pub struct Settings(BTreeMap<String, String>);
 
 pub struct CloudConfig {
     pub settings: Settings,
-    /// The regions that the file names, each with the settings that it changes.
+    /// The regions that `clouds.yaml` lists, each with the settings that it overrides.
     regions: Vec<(String, Settings)>,
 }
 
@@ -77,7 +81,8 @@ impl Settings {
         })
     }
 
-    /// As in Python, `{{` and `}}` stand for the braces themselves.
+    /// Replaces each `{NAME}` in the value of `key` with that setting. As in Python, `{{` and `}}`
+    /// stand for literal braces.
     fn fill_in(&self, key: &str, template: &str) -> Result<String> {
         let (mut filled, mut rest) = (String::new(), template);
         while let Some((before, after)) = rest.split_once('{') {
@@ -180,7 +185,7 @@ impl CloudConfig {
         Ok(Self { settings, regions })
     }
 
-    /// The region to use when the target names none. None leaves it to the catalog.
+    /// The region to use when the target names none. None means that the catalog decides.
     pub fn default_region(&self) -> Result<Option<&str>> {
         let known: Vec<&str> = self.regions.iter().map(|(name, _)| name.as_str()).collect();
         match self.settings.get("region_name") {
@@ -192,6 +197,7 @@ impl CloudConfig {
         }
     }
 
+    /// The cloud's settings with the region's overrides applied and the placeholders replaced.
     pub fn in_region(&self, region: Option<&str>) -> Result<Settings> {
         let own = self.regions.iter().filter(|(name, _)| Some(name.as_str()) == region);
         let mut settings = self.settings.clone();
@@ -206,7 +212,8 @@ impl CloudConfig {
     }
 }
 
-/// The first file found wins; files are not merged.
+/// Reads the file that `variable` names, or else the first one in the standard folders. Files from
+/// different folders are not merged.
 fn read_first(stem: &str, variable: &str) -> Result<Value> {
     let home = std::env::home_dir().unwrap_or_default();
     let user_config = match cfg!(target_os = "macos") {
@@ -218,7 +225,8 @@ fn read_first(stem: &str, variable: &str) -> Result<Value> {
     let candidates = [Path::new("")].into_iter().chain(folders.iter().map(PathBuf::as_path));
     let mut candidates = candidates
         .flat_map(|dir| ["yaml", "yml", "json"].map(|ending| dir.join(format!("{stem}.{ending}"))));
-    // A file that was named and is missing is an error: another one could be another cloud's.
+    // If the variable names a missing file, fail. Falling back to another file could select another
+    // cloud.
     match env(variable).map(PathBuf::from).or_else(|| candidates.find(|path| path.is_file())) {
         Some(path) => Document::read_secret(&path).map(|document| document.as_text()),
         None => Ok(Value::Null),

@@ -23,16 +23,18 @@ use crate::provider::{
 
 pub const TAG: &str = "talosimg";
 pub const PREFIX: &str = "talosimg_";
-/// The image's own id. A snapshot of a server inherits our properties, and must not pass for ours.
+/// The property that repeats the image's id. A server's snapshot inherits our properties but has
+/// another id, so this keeps it from being taken for one of our images.
 pub const OWN_ID: &str = "talosimg_id";
-/// Set last, once Glance's hash has been compared with ours.
+/// The property that marks an image as ready. It is set last, after Glance's hash has matched ours.
 pub const VERIFIED: &str = "talosimg_verified";
 const MAX_PAGES: usize = 1000;
 
 pub struct Glance {
     pub session: Rc<Session>,
-    /// Without `/v2`.
+    /// Glance's URL, without `/v2`.
     pub base: Url,
+    /// Nova's URL, if the region has a compute service.
     pub compute: Option<Url>,
     pub region: String,
     pub project: String,
@@ -40,6 +42,7 @@ pub struct Glance {
     pub visibility: Visibility,
 }
 
+/// Parses one of Glance's image records. Returns None if the image is not ours.
 pub fn published_image(record: &Value) -> Option<PublishedImage> {
     let text = |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.to_owned()));
     let labels: Labels = record.as_object()?.iter().filter_map(text).collect();
@@ -72,13 +75,14 @@ impl Glance {
         }
     }
 
-    /// `add` also replaces, so that a repeat is harmless.
+    /// Sets and removes properties, and returns the updated record. The request is safe to repeat,
+    /// because the `add` operation also replaces an existing value.
     pub async fn patch(&self, id: &str, set: &[(&str, Value)], remove: &[String]) -> Result<Value> {
         let pointer = |key: &str| format!("/{}", key.replace('~', "~0").replace('/', "~1"));
         let additions = set
             .iter()
             .map(|(key, value)| json!({"op": "add", "path": pointer(key), "value": value}));
-        // Removing what is gone is an error, so each removal is first added.
+        // Glance refuses to remove a property that does not exist, so add each one first.
         let removals = remove.iter().flat_map(|key| {
             [
                 json!({"op": "add", "path": pointer(key), "value": ""}),
@@ -95,7 +99,7 @@ impl Glance {
         match self.session.send(Request::new(Method::DELETE, self.url(&[id]))).await? {
             Err(failure) => match failure.status().map(u16::from) {
                 Some(404) => Ok(Deletion::Deleted),
-                // Ceph holds on to an image that disks were cloned from.
+                // Ceph refuses to delete an image that disks were cloned from.
                 Some(409) => Ok(Deletion::InUse),
                 _ => Err(api_error(failure)),
             },
@@ -103,8 +107,11 @@ impl Glance {
         }
     }
 
-    /// Follows the link that `next` finds in each page. Only its query is used, since its path
-    /// may lack the endpoint's prefix and its host may not be one to send the token to.
+    /// Collects the items under `key` from every page of a list. `next` finds the link to the next
+    /// page.
+    ///
+    /// Only the link's query is used. Its path may lack the endpoint's prefix, and its host may not
+    /// be one that should get the token.
     async fn pages(
         &self,
         mut url: Url,
@@ -145,7 +152,8 @@ impl ImageStore for Glance {
             let url = http::with_query(self.url(&[]), &query);
             records.extend(self.pages(url, "images", |page| page["next"].as_str()).await?);
         }
-        // Another project's shared image can carry the same marks.
+        // Check the owner, because an image that another project shares can have the same
+        // properties as ours.
         Ok(records
             .iter()
             .filter(|record| record["owner"] == *self.project)
@@ -153,7 +161,7 @@ impl ImageStore for Glance {
             .collect())
     }
 
-    /// Glance tells neither its policy nor its quota in advance.
+    /// Nothing can be checked in advance, because Glance reveals neither its policy nor its quota.
     async fn check(&self, _: Operation) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The keys and flags of an OpenStack target. Doc comments here become the JSON Schema's descriptions.
+//! The keys and flags of an OpenStack target. Doc comments here become the JSON Schema's
+//! descriptions.
 
 use clap::Args;
 use schemars::JsonSchema;
@@ -10,11 +11,12 @@ use serde::{Deserialize, Serialize};
 pub struct OpenStackSpec {
     /// The cloud's name in clouds.yaml. Default: OS_CLOUD, then the OS_* variables.
     pub cloud: Option<String>,
-    /// Default: the cloud's own region.
+    /// The regions that hold the images. Default: the region in the cloud's own settings.
     pub regions: Vec<String>,
-    /// Default: qcow2, which is far smaller to send. Ceph prefers raw.
+    /// The format of the uploaded disk. Default: qcow2, which is far smaller to send. Ceph prefers
+    /// raw.
     pub format: GlanceFormat,
-    /// Of new images. Default: private.
+    /// The visibility of new images. Default: private.
     pub visibility: Visibility,
 }
 
@@ -54,6 +56,7 @@ pub struct PublishFlags {
 }
 
 impl OpenStackSpec {
+    /// Overrides the target's keys with the command-line flags.
     pub fn with_flags(mut self, target: TargetFlags, publish: PublishFlags) -> Self {
         self.cloud = target.os_cloud.or(self.cloud);
         self.format = publish.os_format.unwrap_or(self.format);

@@ -1,4 +1,4 @@
-//! Logging in, and sending requests with a token that is kept valid.
+//! Logs in to Keystone, and sends requests with a token that is renewed when needed.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,7 +12,8 @@ use crate::http::{
     self, Cause, Client, Failure, Method, Reply, Request, StatusCode, Tls, Trust, Url,
 };
 
-/// Glance passes the token on to its store while an upload runs.
+/// How long a token must still be valid when an upload starts. Glance passes the token on to its
+/// storage backend during the upload.
 const UPLOAD_MARGIN: Duration = Duration::minutes(30);
 
 pub struct Session {
@@ -61,7 +62,7 @@ impl Token {
         })
     }
 
-    /// Each region of a service, with its URL.
+    /// Returns the region and the URL of each of the catalog's endpoints for this kind of service.
     pub fn endpoints(&self, kind: &str, settings: &Settings) -> Vec<(String, String)> {
         let interface = settings
             .get(&format!("{kind}_interface"))
@@ -94,7 +95,7 @@ impl Session {
         Ok(Self { client: Client::for_api(&tls(settings)?)?, login, token: Mutex::default() })
     }
 
-    /// A token, which is a new one if the one at hand is `stale`.
+    /// Returns the cached token. It logs in first if there is none, or if `is_stale` rejects it.
     async fn token_unless(&self, is_stale: impl Fn(&Token) -> bool) -> Result<Token> {
         let mut cached = self.token.lock().await;
         if let Some(token) = cached.as_ref().filter(|token| !is_stale(token)) {
@@ -126,15 +127,15 @@ impl Session {
             .map(drop)
     }
 
-    /// Has `send` send the request with a token, and once more with a new one after a 401.
-    /// The outer error is the login's.
+    /// Adds a token to the request and passes it to `send`. After a 401, it does so once more with
+    /// a new token. The outer error is a failed login, and the inner one is a failed request.
     pub async fn send_authenticated(
         &self,
         request: Request,
         send: impl AsyncFn(&Request) -> Result<Reply, Failure>,
     ) -> Result<Result<Reply, Failure>> {
         let authenticated = |token: &Token| {
-            // Without this, errors come as HTML.
+            // Without this header, errors come as HTML.
             let request =
                 request.clone().header(ACCEPT, HeaderValue::from_static("application/json"));
             token.value.iter().cloned().fold(request, |request, value| {
@@ -151,7 +152,7 @@ impl Session {
         })
     }
 
-    /// For a request that is safe to repeat.
+    /// Sends a request with retries, so the request must be safe to repeat.
     pub async fn send(&self, request: Request) -> Result<Result<Reply, Failure>> {
         self.send_authenticated(request, async |request| self.client.send(request).await).await
     }
@@ -161,6 +162,7 @@ impl Session {
     }
 }
 
+/// Turns a failed request into an error with OpenStack's own message, and a hint if one fits.
 pub fn api_error(failure: Failure) -> Error {
     let hint = match (&*failure.cause, failure.status().map(u16::from)) {
         (Cause::Tls(_), _) => Some("to trust a private CA, name its file in `cacert` or OS_CACERT"),
@@ -195,6 +197,7 @@ fn tls(settings: &Settings) -> Result<Tls> {
     }
 }
 
+/// The body of the login request.
 fn credentials(settings: &Settings) -> Result<Value> {
     let domain = |owner: &str| {
         let keys = [
@@ -238,7 +241,8 @@ fn credentials(settings: &Settings) -> Result<Value> {
                 _ => json!({"id": settings.require("application_credential_id")?}),
             };
             credential["secret"] = settings.require("application_credential_secret")?.into();
-            // It carries its own project, and Keystone refuses it with a scope.
+            // An application credential is bound to its project, and Keystone refuses it if the
+            // login also has a scope.
             return Ok(
                 json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": credential}}}),
             );

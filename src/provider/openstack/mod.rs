@@ -1,4 +1,5 @@
-//! OpenStack: Keystone to log in, Glance for images, and Nova only to ask which are in use.
+//! The OpenStack provider. It logs in with Keystone and stores images in Glance. It uses Nova only
+//! to ask which images are in use.
 
 mod account;
 mod config;

@@ -1,7 +1,7 @@
-//! Taking a Glance record from nothing to verified.
+//! Creates an image record in Glance, uploads its data and verifies it.
 //!
-//! Each step follows from the record's status. So a record that a killed run left is finished
-//! instead of doubled, and parallel jobs end up with the same one.
+//! The record's status decides each step. So a later run finishes a record that a killed run has
+//! left, and does not create a second one. Parallel runs also end up with the same record.
 
 use std::cell::RefCell;
 
@@ -29,7 +29,7 @@ struct Attempt<'a> {
     to_delete: RefCell<Option<(String, PendingCleanup)>>,
 }
 
-/// The inner error is one that a new attempt may get past.
+/// The inner error is worth another attempt. The outer error is final.
 type Outcome<T> = Result<Result<T, Error>>;
 
 pub async fn publish(
@@ -54,8 +54,9 @@ pub async fn publish(
     }
 }
 
+/// Decides whether a failed request is worth another attempt.
 fn classify<T>(failure: Failure) -> Outcome<T> {
-    // 404 and 410: a parallel job gave up, and deleted the record.
+    // A 404 or 410 means that a parallel run gave up and deleted the record.
     if failure.is_transient() || matches!(failure.status().map(u16::from), Some(404 | 410)) {
         Ok(Err(api_error(failure)))
     } else {
@@ -74,7 +75,8 @@ impl Attempt<'_> {
     async fn clean_up(&self) -> Result<()> {
         let Some((id, _pending_cleanup)) = self.to_delete.take() else { return Ok(()) };
         let remove = async || {
-            // It may be done after all, by a parallel job or a call whose reply was lost.
+            // The image may be verified after all, by a parallel run or by a call whose reply was
+            // lost. Keep it in that case.
             match self.glance.record(&id).await? {
                 Some(record) if record.get(VERIFIED).is_none() => {
                     self.glance.remove(&id).await.map(drop)
@@ -87,12 +89,14 @@ impl Attempt<'_> {
             .map_err(|error| error.context(format_args!("the unfinished image {id} is left")))
     }
 
-    /// The record that every job would choose to work on.
+    /// Chooses the record to work on. Every run ranks the records in the same way, so parallel runs
+    /// choose the same one.
     async fn best_record(&self) -> Result<Option<PublishedImage>> {
         let is_usable =
             |image: &PublishedImage| match image.labels.get("status").map(String::as_str) {
                 Some("active" | "queued") => true,
-                // Not `uploading`: nothing tells a staged image that was abandoned from one on its way.
+                // `uploading` is left out, because an abandoned staged image looks the same as one
+                // that is still in progress.
                 Some("saving" | "importing") => !image.has_expired(),
                 _ => false,
             };
@@ -102,7 +106,8 @@ impl Attempt<'_> {
                 && image.format == Some(self.glance.format)
                 && is_usable(image)
         });
-        // Times are whole seconds, so one that has its data must not lose a tie.
+        // Creation times are whole seconds, so they can tie. Rank by status first, so that a record
+        // that has its data never loses to an empty one.
         let rank = |image: &PublishedImage| {
             (
                 image.state != State::Ready,
@@ -137,13 +142,14 @@ impl Attempt<'_> {
                 self.glance.record(&id).await?.unwrap_or_else(|| json!({"status": "deleted"}));
             match record["status"].as_str().unwrap_or_default() {
                 "active" => return self.verify(&id, &record, has_sent).await,
-                // A failed import goes back to `queued`, not on to `killed`.
+                // After a failed import, Glance sets the status back to `queued`, and not to
+                // `killed`.
                 "queued" if has_sent => {
                     return Err(Error::failed(format!("Glance could not import image {id}")));
                 }
                 "queued" => match self.send(&id).await? {
                     Ok(()) => has_sent = true,
-                    // A parallel job is sending it.
+                    // A parallel run is uploading the data, so the record is not ours to delete.
                     Err(failure) if failure.status().is_some_and(|status| status == 409) => {
                         self.to_delete.take();
                         deadline.pause().await?;
@@ -159,7 +165,7 @@ impl Attempt<'_> {
     }
 
     async fn create(&self, disk_bytes: u64) -> Result<Result<(), Failure>> {
-        // With an id of our own choosing, the undo is known before the call.
+        // Choose the id ourselves, so that the record can be deleted even if the reply is lost.
         let id = random_uuid();
         self.delete_on_failure(&id);
         let Attempt { glance: Glance { format, .. }, desired, .. } = self;
@@ -180,6 +186,7 @@ impl Attempt<'_> {
             .map(drop))
     }
 
+    /// Uploads the image's data to the record.
     async fn send(&self, id: &str) -> Result<Result<(), Failure>> {
         self.delete_on_failure(id);
         let send = async {
@@ -197,7 +204,7 @@ impl Attempt<'_> {
             }
             self.post(&[id, "import"], &json!({"method": {"name": "glance-direct"}})).await
         };
-        // Glance's default hash is ready by the time the upload is.
+        // Compute SHA-512, which is Glance's default hash, while the upload runs.
         tokio::join!(send, self.payload.hash("sha512")).0
     }
 
@@ -210,8 +217,9 @@ impl Attempt<'_> {
         let upload = async |request: &Request| {
             let upload = Upload { before: String::new(), file: &file, after: String::new() };
             match session.client.upload(request, upload, self.task).await {
-                // An early refusal can cut the connection before its reason arrives. The same
-                // request with no data gets the reason, or else a complaint about its size.
+                // If Glance refuses early, the connection may close before its reply arrives.
+                // Repeat the request without data to learn the reason. If there was no refusal,
+                // Glance only complains about the size, and the first error is kept.
                 Err(lost) if matches!(*lost.cause, Cause::Lost(_)) => {
                     let refusal = session
                         .client
@@ -230,6 +238,8 @@ impl Attempt<'_> {
         Ok(session.send_authenticated(request, upload).await?.map(drop))
     }
 
+    /// Compares Glance's hash with ours. If they match, sets the image's visibility and marks it as
+    /// verified.
     async fn verify(&self, id: &str, record: &Value, has_sent: bool) -> Outcome<PublishedImage> {
         let mut record = record.clone();
         if record.get(VERIFIED).is_none() {
@@ -286,7 +296,8 @@ fn properties(DesiredImage { identity, has_guest_agent, needs_uefi }: &DesiredIm
     record
 }
 
-/// Glance keeps a deleted image's id for ever, so it cannot be derived from the inputs.
+/// An image's id must be random. Glance never lets a deleted image's id be used again, so an id
+/// derived from the image's identity would work only once.
 fn random_uuid() -> String {
     Digest::of(fastrand::u128(..).to_le_bytes()).as_uuid()
 }

@@ -1,7 +1,8 @@
-//! Proxmox's API conventions, as the transport under the `proxmox-api` crate's typed calls.
+//! The HTTP transport for the typed calls of the `proxmox-api` crate. It handles Proxmox's
+//! conventions for parameters, errors and tasks.
 //!
-//! The crate's reply types have closed enums, which a newer Proxmox can outgrow. Replies with one
-//! are read with [`Api::read`] into types of our own.
+//! The crate's reply types use closed enums, which fail on a value that a newer Proxmox adds. So a
+//! reply that has such an enum is read with [`Api::read`] into a type of our own.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -24,20 +25,22 @@ pub struct Api {
     pub client: Client,
     base: Url,
     auth: HeaderValue,
-    /// `nextid` reserves nothing, so ids are taken one at a time.
+    /// Held from choosing a VMID until the call that creates its VM returns. `/cluster/nextid` does
+    /// not reserve the id, so two concurrent creations would otherwise get the same one.
     pub vmid_lock: Arc<Mutex<()>>,
 }
 
 #[derive(Debug)]
 pub struct ApiError {
     error: Error,
-    /// Whether looking at what is there and then trying again may help.
+    /// Whether another attempt may succeed. That attempt must first read the current state.
     pub is_transient: bool,
 }
 
 const BUSY_PHRASES: [&str; 2] = ["got timeout", "is locked"];
 
-/// Proxmox answers 500 to nearly everything, so only its words tell what passes.
+/// Proxmox answers nearly every failure with status 500, so only the message tells whether the
+/// failure is temporary.
 fn is_transient_message(text: &str) -> bool {
     let race_phrases = [
         "got no worker upid",
@@ -56,7 +59,7 @@ fn is_transient(failure: &Failure) -> bool {
     }
 }
 
-/// The text is in the status line; only newer versions repeat it in the body.
+/// Proxmox puts the message in the HTTP status line. Only newer versions repeat it in the body.
 fn error_message(reply: &Reply) -> Option<String> {
     let body: Value = reply.json().unwrap_or_default();
     let message = body["message"].as_str().map(String::from).or(reply.reason.clone());
@@ -71,11 +74,12 @@ impl ApiError {
         Self { is_transient: true, ..self }
     }
 
+    /// An error that [`Self::is_busy`] recognises, so that the caller waits and tries again.
     pub fn busy(reason: String) -> Self {
         Self { error: Error::failed(format!("{reason}, and is locked")), is_transient: true }
     }
 
-    /// Another task holds the VM.
+    /// Whether the call failed because another task holds the VM's lock.
     pub fn is_busy(&self) -> bool {
         self.mentions("can't lock file") || self.mentions("is locked")
     }
@@ -126,7 +130,8 @@ impl From<ApiError> for Error {
     }
 }
 
-/// Repeats `attempt`, which must itself look at what an earlier one did.
+/// Repeats `attempt` after a transient error. A failed attempt may have had an effect, so each one
+/// must first check what the earlier ones did.
 pub async fn retry<T>(attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
     let mut backoff = Backoff::default();
     loop {
@@ -181,11 +186,12 @@ impl Api {
         Ok(reply.json().map_err(|error| error.context(path))?)
     }
 
+    /// Sends a GET request, and decodes the reply's `data`.
     pub async fn read<T: DeserializeOwned>(&self, path: &str, query: Value) -> Result<T, ApiError> {
         self.get(path, &query).await
     }
 
-    /// Returns its task, if it starts one.
+    /// Sends a POST request without waiting for its task. Returns the task's id, if it starts one.
     pub async fn post_once(
         &self,
         path: &str,
@@ -194,6 +200,8 @@ impl Api {
         self.post(path, fields).await
     }
 
+    /// Sends a POST request and waits for its task, if it starts one. `put_task` and `delete_task`
+    /// do the same for their methods.
     pub async fn post_task(&self, path: &str, fields: &impl Serialize) -> Result<(), ApiError> {
         self.wait_if_task(self.post(path, fields).await?).await
     }
@@ -213,7 +221,8 @@ impl Api {
         }
     }
 
-    /// Waits for a task, on the host that its id names.
+    /// Waits for a task to end, and fails if the task did. The task's id, which Proxmox calls a
+    /// UPID, names the host to ask.
     pub async fn wait_for_task(&self, upid: &str) -> Result<(), ApiError> {
         #[derive(Deserialize)]
         struct Status {
@@ -247,6 +256,7 @@ impl Api {
     }
 }
 
+/// Decodes the `data` field, in which Proxmox wraps every reply.
 pub fn data<T: DeserializeOwned>(reply: &Value) -> Result<T> {
     T::deserialize(&reply["data"])
         .map_err(|cause| Error::failed(format!("Proxmox's reply is not as expected: {cause}")))
@@ -255,6 +265,7 @@ pub fn data<T: DeserializeOwned>(reply: &Value) -> Result<T> {
 /// The names and values of a query or a form.
 type Parameters = Vec<(String, String)>;
 
+/// Spells the fields as Proxmox expects them: a boolean is 0 or 1, and a null is left out.
 fn parameters(fields: serde_json::Result<Value>) -> Result<Parameters> {
     let Value::Object(fields) = fields.map_err(Error::failed)? else {
         return Ok(Vec::new());
@@ -285,7 +296,7 @@ impl client::Client for Api {
     }
 }
 
-/// Proxmox writes numbers and flags sometimes as numbers and sometimes as strings.
+/// Reads a number or a flag. Proxmox sends them sometimes as JSON numbers and sometimes as strings.
 pub fn number(value: &Value) -> Option<u64> {
     value
         .as_u64()

@@ -1,4 +1,5 @@
-//! A Proxmox cluster's URL, token and certificate, as the target and the environment give them.
+//! Builds the client for a Proxmox cluster. The URL, the token and the certificate to trust come
+//! from the target's keys and from the environment.
 
 use std::path::Path;
 
@@ -33,7 +34,8 @@ fn url(spec: &ProxmoxSpec) -> Result<Url> {
         Error::input("there is no Proxmox URL")
             .hint("set PROXMOX_VE_ENDPOINT or `url:`, like https://pve1:8006")
     })?;
-    // People paste it from a browser, or from another tool's settings.
+    // A URL that was copied from a browser or from another tool's settings may end in a `#`
+    // fragment or in `/api2/json`.
     let bare = text.split('#').next().unwrap_or_default().trim_end_matches('/');
     let url = http::base_url(bare.trim_end_matches("/api2/json"))
         .map_err(|error| error.hint("use an API token instead"))?;
@@ -44,7 +46,8 @@ fn url(spec: &ProxmoxSpec) -> Result<Url> {
     Ok(url)
 }
 
-/// The API's whole URL, and whether its certificate goes unchecked.
+/// Returns the API's full URL, and whether the check of its certificate is off. The add-ons that
+/// run in the cluster need both.
 pub fn api_url_and_insecure(spec: &ProxmoxSpec) -> Result<(Url, bool)> {
     Ok((http::join(&url(spec)?, ["api2", "json"]), is_insecure(spec)))
 }

@@ -9,12 +9,13 @@ use crate::error::{self, Error, Result};
 use crate::model::{Minor, Name};
 use crate::{concurrent, suggest};
 
-/// The first release that imports a disk through the API alone.
+/// The first release that can import a disk through the API alone.
 const MIN_VERSION: Minor = Minor(8, 4);
 
 #[derive(Clone)]
 pub struct Storage {
     pub name: String,
+    /// The content types that the storage accepts, such as `images` and `import`.
     pub content: Vec<String>,
     pub is_shared: bool,
     pub is_active: bool,
@@ -33,6 +34,7 @@ impl Storage {
             .hint("choose another with `storage:`, or for `publish` with --proxmox-storage"))
     }
 
+    /// The location that reports show for an image on this storage.
     pub fn location(&self, host: &str) -> String {
         if self.is_shared { "shared" } else { host }.into()
     }
@@ -58,6 +60,7 @@ pub async fn storages(api: &Api, host: &str) -> Result<Vec<Storage>> {
 
 pub struct Host {
     pub name: String,
+    /// An error if the host is not online, or if its storages could not be listed.
     pub storages: Result<Vec<Storage>>,
 }
 
@@ -66,6 +69,7 @@ impl Host {
         self.storages.iter().flatten().find(|known| known.name == storage)
     }
 
+    /// Returns the named storage, and fails if it is missing or not active.
     pub fn storage(&self, name: &str) -> Result<Storage> {
         let known = self.storages.as_ref().map_err(Clone::clone)?;
         match self.find_storage(name) {
@@ -94,6 +98,7 @@ impl ProxmoxCluster {
         }
     }
 
+    /// Lists every host with its storages. Fails if the keys or flags name an unknown host.
     pub async fn hosts(&self) -> Result<Vec<Host>> {
         #[derive(Deserialize)]
         struct Node {
@@ -122,7 +127,8 @@ impl ProxmoxCluster {
         Ok(concurrent::join(nodes.into_iter().map(observe)).await)
     }
 
-    /// The names of a host's import storage and, if one is set, of its VM storage.
+    /// Returns the name of a host's import storage, and the name of its storage for VM disks if the
+    /// keys set one.
     pub fn storage_names(&self, host: &Host) -> (&str, Option<&str>) {
         let host_spec = self
             .spec
@@ -139,6 +145,8 @@ impl ProxmoxCluster {
         (import.map_or("local", Name::as_ref), disks.map(Name::as_ref))
     }
 
+    /// The storage for VM disks: the one that the keys name, or else the only one that accepts disk
+    /// images.
     pub fn vm_storage(&self, host: &Host) -> Result<Storage> {
         if let (_, Some(name)) = self.storage_names(host) {
             return host.storage(name);

@@ -16,29 +16,29 @@ use crate::provider::machines::MachineKeys;
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ProxmoxSpec {
-    /// Such as https://pve1.lan:8006. Default: PROXMOX_VE_ENDPOINT.
+    /// The URL of the API, such as https://pve1.lan:8006. Default: PROXMOX_VE_ENDPOINT.
     pub url: Option<String>,
-    /// The variable that holds the API token. Default: PROXMOX_VE_API_TOKEN.
+    /// The environment variable that holds the API token. Default: PROXMOX_VE_API_TOKEN.
     pub token_env: Option<String>,
-    /// The cluster's CA: a copy of /etc/pve/pve-root-ca.pem.
+    /// The path of the Proxmox cluster's CA certificate, a copy of /etc/pve/pve-root-ca.pem.
     pub ca: Option<PathBuf>,
     /// The SHA-256 fingerprint of the host's certificate, instead of `ca`.
     pub fingerprint: Option<CertificatePin>,
-    /// Accept any certificate, and so give the token to whoever answers.
+    /// Accept any certificate. Whoever answers at the URL then gets the token.
     pub insecure: bool,
-    /// The storage for VM disks. Default: the only one that takes disk images.
+    /// The storage for VM disks. Default: the only storage that accepts disk images.
     pub storage: Option<Name>,
-    /// The storage that holds images. Default: local.
+    /// The storage that images are uploaded to. Default: local.
     pub import_storage: Option<Name>,
-    /// What differs on single hosts.
+    /// The storages of individual hosts, where they differ from the target's.
     pub hosts: BTreeMap<Name, HostSpec>,
     /// Also make a VM template of each image.
     pub template: bool,
-    /// The defaults of its pools. Templates take its `nics`.
+    /// The default `machine` keys for the pools on this target. Templates also use its `nics`.
     pub machine: VmSpec,
-    /// The nodes' region label. Default: the Proxmox cluster's name.
+    /// The value of the nodes' region label. Default: the Proxmox cluster's name.
     pub region: Option<Name>,
-    /// The only hosts to work on. Empty for all.
+    /// Limits the run to these hosts. An empty list means all hosts.
     #[serde(skip)]
     pub only_hosts: Vec<Name>,
 }
@@ -77,6 +77,7 @@ pub struct PublishFlags {
 }
 
 impl ProxmoxSpec {
+    /// Overrides the target's keys with the command-line flags.
     pub fn with_flags(mut self, target: TargetFlags, publish: PublishFlags) -> Result<Self> {
         if target.proxmox_ca.is_some() || target.proxmox_fingerprint.is_some() {
             // A path in a flag is relative to the current folder, and not to the project's.
@@ -91,7 +92,8 @@ impl ProxmoxSpec {
         Ok(self)
     }
 
-    /// A node's keys replace its pool's, and a pool's replace the target's.
+    /// Merges the `machine` keys for one VM. A node's keys override its pool's, and a pool's
+    /// override the target's.
     pub fn vm(&self, keys: &MachineKeys) -> Result<VmSpec> {
         let [pool, node]: [VmSpec; 2] = keys.decode()?;
         Ok(VmSpec { has_own_vmid: node.vmid.is_some(), ..node.over(&pool.over(&self.machine)) })

@@ -1,4 +1,5 @@
-//! Where images go in a cluster: once on shared storage, and once a host on local storage.
+//! Decides where images are stored in a Proxmox cluster. A shared storage needs one copy, and a
+//! local storage needs a copy on each host.
 
 use std::collections::BTreeSet;
 
@@ -14,11 +15,16 @@ use crate::provider::images::ImageAccount;
 use crate::provider::{ImageLocation, ImageLocations, ImageStore, Relabel};
 
 impl ProxmoxCluster {
+    /// Returns one location for each import storage, with the template stores that are filled from
+    /// it. With `all_stores`, it includes a template store for every host, even if the target makes
+    /// no templates.
     async fn image_locations(&self, all_stores: bool) -> Result<ImageLocations> {
         self.check_version().await?;
         let hosts = self.hosts().await?;
         let mut locations = ImageLocations::new();
-        // The shared storages that are served already, with the index of each import storage's site.
+        // Several hosts see the same shared storage, and it must be listed only once.
+        // `shared_imports` has each import storage so far, with the index of its location.
+        // `shared_disks` has each shared storage that already has a template store.
         let (mut shared_imports, mut shared_disks) =
             (Vec::<(String, usize)>::new(), BTreeSet::new());
         for host in hosts.iter().filter(|host| self.includes_host(host, &hosts, all_stores)) {
@@ -52,7 +58,7 @@ impl ProxmoxCluster {
             }
             let shared_name =
                 disks.as_ref().filter(|disks| disks.is_shared).map(|disks| disks.name.clone());
-            // A template on shared storage may be on any host, even one that is down.
+            // A template on shared storage may belong to any host, even to one that is down.
             let template_hosts = hosts.iter().filter(|other| {
                 other.name == host.name
                     || shared_name.as_ref().is_some_and(|name| {
@@ -71,8 +77,9 @@ impl ProxmoxCluster {
         Ok(locations)
     }
 
-    /// Leaves out a host that the import storage is not meant for, and one that is down while
-    /// shared storage serves it anyway.
+    /// Whether the run uses this host. Besides the hosts that `only_hosts` excludes, two kinds are
+    /// left out. One is a host that lacks the import storage while other hosts have it. The other
+    /// is a host that is down, if shared storage makes its images available anyway.
     fn includes_host(&self, host: &Host, hosts: &[Host], all_stores: bool) -> bool {
         let only_hosts = &self.spec.only_hosts;
         if !only_hosts.is_empty() && !only_hosts.iter().any(|name| host.name == name.as_ref()) {

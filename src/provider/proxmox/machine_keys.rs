@@ -5,41 +5,45 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{ByteSize, LinkAddress, Name};
 
-/// What a Proxmox VM is made of.
+/// The settings of a Proxmox VM.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct VmSpec {
-    /// For each socket. Default: 2.
+    /// The number of cores in each socket. Default: 2.
     pub cores: Option<u16>,
-    /// Default: 1.
+    /// The number of CPU sockets. Default: 1.
     pub sockets: Option<u16>,
-    /// Default: x86-64-v2-AES.
+    /// The CPU type. Default: x86-64-v2-AES.
     pub cpu: Option<Name>,
-    /// Default: 4GiB.
+    /// The amount of memory. Default: 4GiB.
     pub memory: Option<ByteSize>,
-    /// The system disk. Default: 20GiB.
+    /// The size of the system disk. Default: 20GiB.
     pub disk: Option<ByteSize>,
-    /// They appear as /dev/vda and on.
+    /// Further disks. They appear as /dev/vda, /dev/vdb and so on.
     pub extra_disks: Option<Vec<DiskSpec>>,
-    /// Default: the host's or the target's.
+    /// The storage for the VM's disks. Default: the host's `storage` in the target's `hosts`, or
+    /// else the target's `storage`.
     pub storage: Option<Name>,
-    /// The first gets the node's `ip`. Default: one on vmbr0.
+    /// The network cards. The first one gets the node's `ip`. Default: one card on vmbr0.
     pub nics: Option<Vec<NicSpec>>,
+    /// The PCI devices to pass through to the VM.
     pub pci: Option<Vec<PciSpec>>,
-    /// Default: uefi.
+    /// The VM's firmware. Default: uefi.
     pub firmware: Option<Firmware>,
-    /// Default: only with a Secure Boot image.
+    /// Whether the VM has a TPM. Default: only with a Secure Boot image.
     pub tpm: Option<bool>,
     /// The resource pool that a new VM joins.
     pub pool: Option<Name>,
+    /// Tags to add to the VM.
     pub tags: Option<Vec<Name>>,
-    /// On a node its VMID; elsewhere the lowest to use. Default: the next free one.
+    /// On a node, the exact VMID. On a pool or a target, the lowest VMID to use. Default: the next
+    /// free VMID.
     pub vmid: Option<u32>,
-    /// Start with the host. Default: true.
+    /// Whether the VM starts with its host. Default: true.
     pub on_boot: Option<bool>,
-    /// Not on a single node. Default: disk.
+    /// How the VM first boots. It cannot be set on a single node. Default: disk.
     pub boot: Option<BootMode>,
-    /// Whether `vmid` is the node's own, and not the lowest one for its pool.
+    /// Whether the node itself sets `vmid`. If not, `vmid` is only the lowest id to use.
     #[serde(skip)]
     pub has_own_vmid: bool,
 }
@@ -48,20 +52,21 @@ pub struct VmSpec {
 #[serde(deny_unknown_fields)]
 pub struct DiskSpec {
     pub size: ByteSize,
-    /// Default: the system disk's.
+    /// The storage for this disk. Default: the system disk's storage.
     pub storage: Option<Name>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NicSpec {
-    /// Default: vmbr0.
+    /// The bridge that the card is attached to. Default: vmbr0.
     pub bridge: Option<Name>,
     pub vlan: Option<u16>,
-    /// Default: virtio.
+    /// The model of the card. Default: virtio.
     pub model: Option<NicModel>,
     pub mtu: Option<u16>,
-    /// Such as 192.0.2.5/24, for any but the first. Default: DHCP.
+    /// A static address, such as 192.0.2.5/24. The first card cannot have one, because it gets the
+    /// node's `ip`. Default: DHCP.
     pub ip: Option<LinkAddress>,
 }
 
@@ -80,7 +85,7 @@ pub enum NicModel {
 pub struct PciSpec {
     /// The name of one of the datacenter's resource mappings.
     pub mapping: Name,
-    /// Default: true.
+    /// Whether the device is passed through as PCI Express. Default: true.
     pub pcie: Option<bool>,
 }
 
@@ -95,16 +100,17 @@ pub enum Firmware {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BootMode {
-    /// The imported image, with its address from Proxmox's cloud-init drive.
+    /// Boots the imported image. The node gets its address from Proxmox's cloud-init drive.
     #[default]
     Disk,
-    /// The imported image, with its address from talosimg's server.
+    /// Boots the imported image. The node gets its address from talosimg's server.
     Nocloud,
-    /// An empty disk, and talosimg's boot server.
+    /// Starts with an empty disk, and boots from talosimg's boot server.
     Pxe,
 }
 
 impl VmSpec {
+    /// Takes each key from `self`, or from `base` if `self` does not set it.
     pub fn over(&self, base: &Self) -> Self {
         macro_rules! merged {
             ($($key:ident)*) => { Self { $($key: self.$key.clone().or(base.$key.clone()),)* has_own_vmid: false } };

@@ -1,4 +1,4 @@
-//! Proxmox VE, with an API token and nothing else.
+//! The Proxmox VE provider. It publishes images and creates VMs, and needs only an API token.
 
 mod addons;
 mod api;

@@ -1,4 +1,5 @@
-//! Nodes on Proxmox: how they boot, their MACs and labels, and the keys that suit them.
+//! What a Proxmox target decides about a node: how it boots, its MACs and its labels. It also
+//! reports the node's keys that cannot work on Proxmox.
 
 use std::path::PathBuf;
 
@@ -24,8 +25,8 @@ pub struct ProxmoxTarget {
 }
 
 impl ProxmoxTarget {
-    /// The target's `region`, or else the Proxmox cluster's name. The target's own name stands in
-    /// until that is known.
+    /// Returns the target's `region`, or else the Proxmox cluster's name. Until `up` has read that
+    /// name, it returns the target's own name.
     pub fn region(&self, outputs: &Outputs) -> String {
         let configured = self.spec.region.as_ref().map(Name::to_string);
         configured.or(outputs.get(REGION_OUTPUT).cloned()).unwrap_or(self.name.to_string())

@@ -1,4 +1,4 @@
-//! Naming all that a token lacks, before the first change.
+//! Checks the token's privileges before the first change, and reports all that are missing.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ pub const VM_PRIVILEGES: [&str; 8] = [
     "VM.Config.Options",
 ];
 
-/// None for an SDN network, which lies in a zone that we do not know; Proxmox names that one itself.
+/// The ACL path of a NIC's bridge. Returns None for an SDN network, because its path contains a
+/// zone that we do not know. Proxmox's own error names that path if the privilege is missing.
 pub fn bridge_acl_path(nic: &NicSpec) -> Option<String> {
     let vlan = nic.vlan.map(|vlan| format!("/{vlan}")).unwrap_or_default();
     nic.bridge()
@@ -25,7 +26,7 @@ pub fn bridge_acl_path(nic: &NicSpec) -> Option<String> {
         .then(|| format!("/sdn/zones/localnetwork/{}{vlan}", nic.bridge()))
 }
 
-/// `needs` pairs an ACL path with the privileges that it takes.
+/// Each of the `requirements` is an ACL path with the privileges that the token needs on it.
 pub async fn check(api: &Api, requirements: &[(String, &[&str])]) -> Result<()> {
     let mut problems = Problems::default();
     for (path, required) in requirements {

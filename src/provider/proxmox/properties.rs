@@ -1,9 +1,10 @@
-//! Property strings that templates and VMs share.
+//! Helpers for Proxmox's property strings, such as `virtio,bridge=vmbr0`. Both templates and node
+//! VMs use them.
 
 use super::machine_keys::NicSpec;
 use crate::model::Mac;
 
-/// A value as the project file spells it.
+/// Returns an enum's value as the project file spells it.
 pub fn project_spelling(value: impl serde::Serialize) -> String {
     serde_json::to_value(value)
         .ok()
@@ -11,7 +12,7 @@ pub fn project_spelling(value: impl serde::Serialize) -> String {
         .unwrap_or_default()
 }
 
-/// With no MAC, Proxmox chooses one.
+/// The value of a VM's `netN` setting. If `mac` is None, Proxmox chooses the MAC.
 pub fn net(nic: &NicSpec, mac: Option<Mac>) -> String {
     let model = project_spelling(nic.model.unwrap_or_default());
     let parts = [

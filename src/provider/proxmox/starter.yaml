@@ -25,7 +25,7 @@ cluster:
     cp:
       role: controlplane
       machine: {cores: 2, memory: 4GiB, disk: 20GiB}
-      count: {pve1: 3} # for each host
+      count: {pve1: 3} # the number of VMs on each host
       ipRange: 192.0.2.11-192.0.2.19
     workers:
       machine: {cores: 4, memory: 8GiB, disk: 40GiB}

@@ -1,4 +1,5 @@
-//! One template VM: the mark that makes it ours, and the calls that make and destroy it.
+//! One template VM: the mark that identifies it as ours, and the API calls that create and destroy
+//! it.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -16,12 +17,15 @@ use crate::provider::{Deletion, DesiredImage, ImageId};
 
 pub const TAG: &str = "talosimg";
 
-/// A line of the VM's description. Clones inherit tags and description, so it names its own VMID.
+/// The line in a VM's description that identifies the VM as one of our templates. A clone inherits
+/// the tags and the description. So the line includes the VMID, and counts only on the VM that has
+/// that id.
 #[derive(Clone, PartialEq)]
 pub struct TemplateMark {
     pub vmid: u64,
     pub identity: ImageId,
     pub created: i64,
+    /// A random id of the attempt that created the VM.
     pub run: String,
     pub is_ready: bool,
 }
@@ -83,7 +87,7 @@ pub struct TemplateVm<'a> {
     pub vmid: u64,
 }
 
-/// For the crate's bounded strings and numbers.
+/// Converts a value to one of the bounded string or number types of `proxmox-api`.
 fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
     T::try_from(value)
         .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
@@ -105,7 +109,7 @@ impl TemplateVm<'_> {
         }
     }
 
-    /// None unless the VM exists and is ours.
+    /// Returns None if the VM does not exist or is not ours.
     pub async fn mark_and_config(&self) -> Result<Option<(TemplateMark, Config)>> {
         Ok(self.config().await?.and_then(|config| Some((self.mark_in(&config)?, config))))
     }
@@ -114,8 +118,10 @@ impl TemplateVm<'_> {
         TemplateMark::parse(&config.description).filter(|mark| mark.vmid == self.vmid)
     }
 
-    /// Makes it without disks: while `create` runs, a VM's config holds only a lock, and nobody
-    /// could tell whose it is for as long as an import takes. Returns the task.
+    /// Starts to create the VM, and returns the task's id.
+    ///
+    /// The VM gets no disks yet. While Proxmox creates a VM, its config holds only a lock and no
+    /// mark. If the creation included the import, nobody could tell whose VM it is for that long.
     pub async fn create(
         &self,
         mark: &TemplateMark,
@@ -127,7 +133,7 @@ impl TemplateVm<'_> {
             name: Some(mark.identity.title()),
             tags: Some(TAG.into()),
             description: Some(typed(mark.description())?),
-            // The default, kvm64, cannot run Talos.
+            // The default CPU type, kvm64, cannot run Talos.
             cpu: Some("x86-64-v2-AES".into()),
             cores: std::num::NonZero::new(2),
             memory: Some("4096".into()),
@@ -145,6 +151,7 @@ impl TemplateVm<'_> {
         self.api.host(self.host).qemu().post(settings).await
     }
 
+    /// Imports `volume` as the system disk. Also adds the EFI disk, and a TPM for Secure Boot.
     pub async fn import(
         &self,
         volume: &str,
@@ -153,7 +160,7 @@ impl TemplateVm<'_> {
     ) -> Result<(), ApiError> {
         let disks = config::PostParams {
             scsis: [(0, format!("{storage}:0,import-from={volume},discard=on"))].into(),
-            // The pre-enrolled keys do not cover Talos, which enrols its own.
+            // Proxmox's pre-enrolled Secure Boot keys do not cover Talos, which enrols its own.
             efidisk0: Some(format!("{storage}:1,efitype=4m,pre-enrolled-keys=0")),
             tpmstate0: secureboot.then(|| format!("{storage}:1,version=v2.0")),
             boot: Some("order=scsi0".into()),
@@ -178,7 +185,8 @@ impl TemplateVm<'_> {
             .await
     }
 
-    /// Destroys it if it bears `run`'s mark, once whatever task holds it has ended.
+    /// Destroys the VM if its mark has this `run`. If another task holds the VM, it waits for that
+    /// task to end.
     pub async fn destroy(&self, run: &str) -> Result<Deletion> {
         let mut deadline =
             Deadline::minutes(15, format_args!("VM {} to be free for deletion", self.vmid));

@@ -1,4 +1,4 @@
-//! VM templates as an image store. Each is made from the file that [`Volumes`] holds.
+//! VM templates as an image store. Each template is made from an image file in [`Volumes`].
 
 use std::collections::HashSet;
 
@@ -23,11 +23,11 @@ use crate::provider::{
 };
 
 pub struct Templates {
-    /// New templates are made on its host.
+    /// The store of the image files. New templates are created on its host.
     pub source: Volumes,
-    /// Where to look for them.
+    /// The hosts to search for templates.
     pub hosts: Vec<String>,
-    /// None if this store is only being surveyed.
+    /// The storage for a new template's disks. None if the run will not publish to this store.
     pub disks: Option<Storage>,
     pub nics: Vec<NicSpec>,
 }
@@ -51,7 +51,8 @@ fn published_image(mark: TemplateMark, config: &Config) -> PublishedImage {
 }
 
 impl Templates {
-    /// Asks each host, since the cluster's own list of VMs lags.
+    /// Lists the VMs that carry a template's mark. It asks each host, because the cluster-wide list
+    /// of VMs lags behind.
     async fn marked_vms(&self) -> Result<Vec<(TemplateVm<'_>, TemplateMark, Config)>> {
         let (api, mut vms_with_mark) = (&self.source.api, Vec::new());
         for host in &self.hosts {
@@ -93,7 +94,8 @@ impl Templates {
         next.ok_or_else(|| Error::failed("Proxmox names no free VMID"))
     }
 
-    /// Makes a template from nothing, or leaves nothing.
+    /// Makes one attempt to create a template. It destroys its VM again if it fails, or if a
+    /// parallel run finishes the same template first.
     async fn create_template(
         &self,
         desired: &DesiredImage,
@@ -116,7 +118,8 @@ impl Templates {
         let created = vm.create(&mark, desired, &self.nics).await;
         drop(vmid_guard);
         let created = match created {
-            // Someone else took the id first, and their VM is not ours to wait for.
+            // Someone else took the VMID first. Their VM is not ours, so do not wait for it. The
+            // next attempt takes another id.
             Err(error) if error.mentions("already exists") => return Err(error.transient()),
             created => created,
         };
@@ -124,7 +127,8 @@ impl Templates {
             api.wait_for_task(&created?).await?;
             task.step("importing the disk");
             vm.import(&volume.id, &self.disks()?.name, desired.identity.secureboot).await?;
-            // A parallel job's upload writes over the file in place.
+            // A parallel run's upload overwrites the file in place, so the import may have read an
+            // incomplete file.
             if self
                 .source
                 .find_ready(&desired.identity)
@@ -137,7 +141,7 @@ impl Templates {
                 .transient());
             }
             vm.make_template().await?;
-            // A parallel job may have come first.
+            // Mark this template as ready only if no parallel run has finished one first.
             if self.find_ready(desired).await?.is_none() {
                 retry(async || vm.set_mark(&TemplateMark { is_ready: true, ..mark.clone() }).await)
                     .await?;
@@ -233,7 +237,8 @@ impl ImageStore for Templates {
         }
     }
 
-    /// A linked clone's volume is named after its base.
+    /// A template is in use if it has a linked clone. The name of a linked clone's volume contains
+    /// `base-VMID-`, with the template's VMID.
     async fn in_use(&self, images: &[PublishedImage]) -> Result<HashSet<String>> {
         let (Volumes { api, host, .. }, mut used) = (&self.source, HashSet::new());
         for storage in hosts::storages(api, host)

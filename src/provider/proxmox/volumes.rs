@@ -1,7 +1,8 @@
-//! qcow2 files on an import storage.
+//! The qcow2 files on an import storage, as an image store.
 //!
-//! Proxmox copies an upload straight to its final name and lists no checksums. So the name ends in
-//! the file's size, and a file is ready when it has that size.
+//! Proxmox copies an upload straight to its final name, and does not list checksums. To tell a
+//! complete file from a partial one, the name ends in the expected size. A file is ready when it
+//! has that size.
 
 use std::collections::HashSet;
 
@@ -30,6 +31,7 @@ pub struct Volumes {
     pub storage: Storage,
 }
 
+/// Parses an entry of the storage's content list. Returns None if the file is not ours.
 fn published_image(item: &Value) -> Option<PublishedImage> {
     let id = item["volid"].as_str()?;
     let (_, name) = id.split_once(":import/")?;
@@ -62,8 +64,8 @@ impl Volumes {
             .find(|file| file.identity == *identity && file.state == State::Ready))
     }
 
-    /// An upload whose reply was lost, or a killed run's, may still be copying on the host that we
-    /// are connected to.
+    /// Waits until the host that we are connected to has copied all uploads into place. It may
+    /// still be copying an upload whose reply was lost, or one from a run that was killed.
     async fn wait_for_copies(&self) -> Result<()> {
         let mut deadline = Deadline::minutes(30, "earlier uploads to be copied into place");
         let query = json!({"source": "active", "typefilter": "imgcopy"});
@@ -86,9 +88,11 @@ impl Volumes {
         payload: &Payload,
         task: &Task,
     ) -> Result<(), ApiError> {
-        // All is at hand beforehand, because Proxmox drops an upload that stalls for five seconds.
+        // Get the file and its hash before the request starts, because Proxmox drops an upload that
+        // stalls for five seconds.
         let (file, sha256) = (payload.get().await?.file, payload.hash("sha256").await?);
-        // Its parser is a pattern match: these parts, in this order and this spelling.
+        // Proxmox parses the multipart body by pattern matching. It needs exactly these parts, in
+        // this order and with this spelling.
         let boundary = format!("talosimg{:032x}{:016x}", fastrand::u128(..), fastrand::u64(..));
         let part =
             |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
@@ -179,7 +183,7 @@ impl ImageStore for Volumes {
         )))
     }
 
-    /// A VM gets a copy of the file, and never refers to it.
+    /// A file is never in use, because a VM gets a copy of it and keeps no reference.
     async fn in_use(&self, _: &[PublishedImage]) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }

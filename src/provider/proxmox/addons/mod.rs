@@ -40,7 +40,7 @@ pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> R
     if let Some(ca) = &spec.ca {
         secret.insert("ca.crt", Secret::new(yaml::read_text(&target.dir.join(ca))?));
         values["extraVolumes"] = json!([{"name": "proxmox-ca", "secret": {"secretName": preset}}]);
-        // Go trusts every file in /etc/ssl/certs.
+        // Both controllers are Go programs, and Go trusts every file in /etc/ssl/certs.
         values["extraVolumeMounts"] = json!([{"name": "proxmox-ca", "mountPath": "/etc/ssl/certs/proxmox.crt", "subPath": "ca.crt", "readOnly": true}]);
     }
     if preset == "proxmox-csi" {
@@ -57,7 +57,7 @@ pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> R
     Ok(AddonValues { values, secret })
 }
 
-/// The file with which both charts reach the Proxmox API.
+/// The config file that tells the controller of either chart how to reach the Proxmox API.
 fn config(
     spec: &ProxmoxSpec,
     preset: &str,
@@ -81,8 +81,9 @@ fn config(
     Ok(Secret::new(yaml::emit(&config.into())))
 }
 
-/// proxmox-ccm skips a Node whose provider id does not begin with `proxmox`. Two values of
-/// talos-ccm can change who sets that id. A project that sets either one gets no warning.
+/// proxmox-ccm skips a Node whose provider id does not begin with `proxmox`, and talos-ccm sets ids
+/// that begin with `talos`. Two Helm values of talos-ccm can change who sets the id. So a project
+/// that sets either value gets no warning.
 fn warn_of_talos_ccm_conflict(context: &AddonContext) {
     let is_set = |key| context.own_value("talos-ccm", &[key]).is_some();
     if !is_set("transformations") && !is_set("enabledControllers") {

@@ -1,4 +1,5 @@
-//! What the cluster must have and the token may do, before the first change.
+//! Checks, before the first change, that Proxmox has what the VMs need and that the token has the
+//! privileges.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use crate::provider::proxmox::privileges::{self, VM_PRIVILEGES};
 use crate::provider::{DesiredTarget, Machine, ResourceAction};
 use crate::suggest;
 
+/// The privileges that the token needs on each ACL path.
 type Requirements = BTreeMap<String, BTreeSet<&'static str>>;
 
 fn names(listed: &[Value], key: &str) -> Vec<String> {
@@ -40,7 +42,7 @@ impl VmInventory {
         problems.finish()
     }
 
-    /// Each listing is asked for once.
+    /// Reads a list from the API. `cache` ensures that each path is read only once.
     async fn cached_listing(
         &self,
         path: String,
@@ -53,6 +55,8 @@ impl VmInventory {
         Ok(cache.get(&path).cloned().unwrap_or_default())
     }
 
+    /// Checks one VM's storages, bridges, PCI mappings, resource pool and VMID. Adds the privileges
+    /// that its change needs to `requirements`.
     async fn check_machine(
         &self,
         desired: &DesiredVm<'_>,

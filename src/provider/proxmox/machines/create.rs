@@ -1,4 +1,4 @@
-//! Making a node's VM exactly once, although a VMID cannot be reserved.
+//! Creates a node's VM exactly once, although Proxmox cannot reserve a VMID.
 
 use std::cell::Cell;
 
@@ -10,15 +10,17 @@ use super::vm::{Vm, until_done};
 use crate::error::{Error, Result};
 use crate::provider::proxmox::api::{self, ApiError};
 
-/// The Proxmox CSI driver's volumes belong to it, and would go with a VM of that id.
+/// The Proxmox CSI driver makes this VMID the owner of its volumes. No node may use the id, because
+/// destroying its VM would destroy those volumes too.
 const CSI_VMID: u64 = 9999;
 const MAX_VMID_TRIES: usize = 1000;
 
 impl VmInventory {
-    /// Returns its VMID.
+    /// Creates the VM without disks, and returns its VMID.
     pub(super) async fn create(&self, desired: &DesiredVm<'_>) -> Result<u64> {
         let (api, host) = (&self.cluster.api, desired.machine.place.as_ref());
-        // The id that was last asked for, which may have become ours unheard.
+        // The VMID of the last attempt. That attempt may have created the VM even if its reply was
+        // lost.
         let last_vmid = Cell::new(None);
         until_done("a new VM", async || {
             if let Some(vmid) = last_vmid.get() {
@@ -45,7 +47,8 @@ impl VmInventory {
                 .await;
             drop(vmid_guard);
             match started {
-                // Someone else was quicker, and their restore is not ours to wait for.
+                // Someone else took the VMID first. Their task may be a long restore, so try
+                // another id and do not wait for it.
                 Err(error) if error.mentions("already exists") => last_vmid.set(None),
                 started => api.wait_if_task(started?).await?,
             }
@@ -67,6 +70,8 @@ impl VmInventory {
         }
     }
 
+    /// Returns the node's own `vmid` if it sets one. Otherwise returns the first free id that no
+    /// other node asks for.
     async fn free_vmid(&self, desired: &DesiredVm<'_>) -> Result<u64> {
         let (machine, no_free_vmid) =
             (desired.machine, || Error::failed("Proxmox has no free VMID"));

@@ -23,7 +23,7 @@ pub struct DesiredVm<'a> {
 pub struct Disk<'a> {
     pub key: String,
     pub size: ByteSize,
-    /// None for the host's or the target's.
+    /// None means the default storage of the host or of the target.
     pub storage: Option<&'a Name>,
 }
 
@@ -69,7 +69,8 @@ impl<'a> DesiredVm<'a> {
         self.spec().memory.unwrap_or(ByteSize::gibibytes(4))
     }
 
-    /// Extra ones are virtio, so that the system disk is always /dev/sda, and SCSI stays a CSI driver's.
+    /// The system disk, followed by the extra disks. Extra disks use virtio, so that the system
+    /// disk is always /dev/sda and the other SCSI slots stay free for a CSI driver.
     pub fn disks(&self) -> Vec<Disk<'a>> {
         let (spec, storage) = (self.spec(), self.spec().storage.as_ref());
         let system = Disk {
@@ -85,6 +86,7 @@ impl<'a> DesiredVm<'a> {
         [system].into_iter().chain(extra).collect()
     }
 
+    /// Describes the VM in the plan's step that creates it.
     pub fn summary(&self) -> String {
         let cores =
             u32::from(self.spec().cores.unwrap_or(2)) * u32::from(self.spec().sockets.unwrap_or(1));
@@ -101,7 +103,7 @@ impl<'a> DesiredVm<'a> {
         )
     }
 
-    /// What is kept in line with the project.
+    /// The settings that `up` also corrects on an existing VM.
     pub fn managed_settings(&self) -> Settings {
         let (spec, machine) = (self.spec(), self.machine);
         let mut settings: Settings = [
@@ -142,8 +144,10 @@ impl<'a> DesiredVm<'a> {
         mark::tags(self.owner).into_iter().chain(from_project).collect()
     }
 
-    /// With no disks: while `create` runs the config holds only a lock, and nobody could tell whose
-    /// VM it is for as long as an import takes.
+    /// The parameters of the call that creates the VM.
+    ///
+    /// They include no disks. While Proxmox creates a VM, its config holds only a lock and no mark.
+    /// If the creation included the import, nobody could tell whose VM it is for that long.
     pub fn create_parameters(&self, vmid: u64) -> Settings {
         let mut settings = self.managed_settings();
         let mut set = |key: &str, value: &str| drop(settings.insert(key.into(), value.into()));
@@ -157,7 +161,7 @@ impl<'a> DesiredVm<'a> {
         set("machine", "q35");
         set("ostype", "l26");
         set("serial0", "socket");
-        // OVMF has no network boot without it.
+        // OVMF cannot boot from the network without a random number generator.
         set("rng0", "source=/dev/urandom");
         if let Some(pool) = &self.spec().pool {
             set("pool", pool.as_ref());
@@ -184,7 +188,8 @@ impl<'a> DesiredVm<'a> {
         settings
     }
 
-    /// The disks that `found` lacks. `volume` is the image to import.
+    /// The settings that add the disks that `actual` lacks. `storage` is the default storage, and
+    /// `volume` is the image to import as the system disk.
     pub fn new_disks(&self, actual: &Settings, storage: &str, volume: Option<&str>) -> Settings {
         let mut settings = Settings::new();
         for Disk { key, size, storage: disk_storage } in self.disks() {
@@ -198,7 +203,8 @@ impl<'a> DesiredVm<'a> {
         let storage = self.spec().storage.as_ref().map_or(storage, AsRef::as_ref);
         let is_pxe = self.boot() == BootMode::Pxe;
         let others = [
-            // The pre-enrolled keys do not cover Talos, and would keep it from enrolling its own.
+            // Proxmox's pre-enrolled Secure Boot keys do not cover Talos, and would keep Talos from
+            // enrolling its own.
             self.is_uefi()
                 .then(|| ("efidisk0", format!("{storage}:1,efitype=4m,pre-enrolled-keys=0"))),
             self.has_tpm().then(|| ("tpmstate0", format!("{storage}:1,version=v2.0"))),
@@ -206,7 +212,8 @@ impl<'a> DesiredVm<'a> {
         ];
         settings.extend(others.into_iter().flatten().map(|(key, value)| (key.into(), value)));
         settings.retain(|key, _| !actual.contains_key(key));
-        // Proxmox saves key by key, so a failed task may have made the disk and not set this.
+        // Proxmox saves a config one key at a time. So a failed task may have created the disk
+        // without setting the boot order.
         if actual.get("boot").is_none_or(|boot| !boot.contains(SYSTEM_DISK)) {
             settings.insert(
                 "boot".into(),

@@ -8,7 +8,8 @@ use crate::model::ByteSize;
 use crate::provider::proxmox::machine_keys::BootMode;
 use crate::provider::proxmox::properties;
 
-/// The keys whose change takes a restart of QEMU, or would cut a running node off.
+/// A change to one of these settings either needs a restart of QEMU, or would cut a running node
+/// off from the network.
 const NEEDS_RESTART: [&str; 10] =
     ["agent", "cores", "cpu", "hostpci", "ipconfig", "memory", "net", "scsi", "smbios", "sockets"];
 
@@ -25,11 +26,12 @@ impl Difference {
 }
 
 impl DesiredVm<'_> {
-    /// In settings other than disks.
+    /// The differences in all settings except the disks.
     pub fn differences(&self, actual: &Settings) -> Vec<Difference> {
         let mut desired = self.managed_settings();
         if self.boot() == BootMode::Nocloud && !self.machine.is_configured {
-            // Its seed stays until it has a config. After that it would only stall each boot.
+            // `smbios1` holds the seed's URL, which the node needs until it has a config. After
+            // that the URL is removed, because it would only stall each boot.
             desired.remove("smbios1");
         }
         let default = |key: &str| match key {
@@ -49,7 +51,7 @@ impl DesiredVm<'_> {
                 differences.push(Difference { key: key.clone(), from, to });
             }
         }
-        // Other people's tags stay.
+        // Only add tags, so that those that other people have set stay.
         let from = actual.get("tags").cloned();
         let old: Vec<&str> = from.iter().flat_map(|tags| properties::split_tags(tags)).collect();
         let new: Vec<String> = self
@@ -64,10 +66,12 @@ impl DesiredVm<'_> {
         differences
     }
 
-    /// The disks that are missing or too small. Talos grows into its own only as it boots.
+    /// The disks that are missing or too small. A larger system disk needs a restart, because Talos
+    /// grows into it only at boot.
     pub fn disk_growth(&self, actual: &Settings) -> Vec<Difference> {
         let grown = self.disks().into_iter().filter_map(|Disk { key, size, .. }| {
-            // One that does not say its size is left alone, or each run would restart its VM.
+            // Treat a disk that reports no size as large enough. Otherwise every run would restart
+            // its VM.
             let bytes = actual.get(&key).map(|value| disk_size(value).unwrap_or(u64::MAX));
             bytes.is_none_or(|bytes| bytes < size.bytes()).then(|| Difference {
                 from: bytes.map(|bytes| ByteSize::at_least(bytes).to_string()),
@@ -78,6 +82,7 @@ impl DesiredVm<'_> {
         grown.collect()
     }
 
+    /// Refuses the differences that `up` cannot correct on an existing VM.
     pub fn check_immutable(&self, mark: &Mark, actual: &Settings) -> Result<()> {
         let (desired_mark, mut problems) =
             (Mark::new(self.owner, self.machine, mark.vmid), Problems::default());
@@ -105,7 +110,8 @@ impl DesiredVm<'_> {
         for (Disk { key, size, storage }, value) in
             disks.iter().filter_map(|disk| Some((disk, actual.get(&disk.key)?)))
         {
-            // Proxmox makes disks in whole GiB.
+            // Proxmox creates disks in whole GiB, so a disk may exceed the desired size up to the
+            // next GiB.
             if let Some(bytes) =
                 disk_size(value).filter(|bytes| *bytes > size.bytes().next_multiple_of(1 << 30))
             {

@@ -1,4 +1,5 @@
-//! What makes a VM a node of ours. It outlives any binary, so its spelling never changes.
+//! The mark that identifies a VM as one of our nodes. Later versions of talosimg must recognise
+//! existing VMs, so its spelling never changes.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -11,11 +12,13 @@ use crate::provider::proxmox::machine_keys::{BootMode, VmSpec};
 use crate::provider::proxmox::properties::project_spelling;
 use crate::provider::{DesiredMachine, Machine, Owner};
 
-/// A line of the VM's description. Clones inherit that, so it names its own VMID.
+/// A line in the VM's description. A clone inherits the description. So the line includes the VMID,
+/// and counts only on the VM that has that id.
 #[derive(Clone)]
 pub struct Mark {
     pub node: NodeName,
     pub cluster: String,
+    /// The cluster's id.
     pub id: String,
     pub vmid: u64,
     pub role: Role,
@@ -23,7 +26,8 @@ pub struct Mark {
     pub ip: Option<IpAddr>,
 }
 
-/// They only narrow the search, and show people what is whose.
+/// The tags of a cluster's VMs. They narrow the search, and show people which cluster a VM belongs
+/// to. Only the mark proves that a VM is ours.
 pub fn tags(owner: &Owner) -> [String; 2] {
     [owner.name.as_ref(), &owner.id].map(|text| format!("talosimg-{}", text.to_ascii_lowercase()))
 }

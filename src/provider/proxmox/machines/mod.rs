@@ -1,4 +1,4 @@
-//! A cluster's VMs, as a source of machines.
+//! Creates, changes and destroys the VMs of a Talos cluster's nodes.
 
 mod check;
 mod create;
@@ -31,27 +31,29 @@ use crate::provider::{
 };
 use crate::{concurrent, suggest};
 
+/// One listing of a Talos cluster's VMs on a Proxmox cluster.
 pub struct VmInventory {
     cluster: ProxmoxCluster,
     owner: Owner,
     hosts: Vec<Host>,
+    /// The VMs that carry this cluster's mark.
     owned: Vec<ObservedVm>,
-    /// Each VM that has one of our nodes' names and is not ours, with its VMID.
+    /// The name and VMID of each VM that has one of our tags or node names, but is not ours.
     foreign_vms: Vec<(String, u64)>,
     name_conflicts: usize,
     sharing_secrets: Vec<(String, Machine)>,
-    /// Why there may be more of ours.
+    /// Set if the listing may have missed VMs of ours, for example because a host is down.
     listing_error: Option<Error>,
-    /// None if the target names it.
+    /// The Proxmox cluster's name. It is not read if the target sets `region`.
     region: Option<String>,
 }
 
 struct ObservedVm {
     host: String,
     mark: Mark,
-    /// As it will be at its next start.
+    /// The settings that the VM will have at its next start.
     configured: Settings,
-    /// None if it is off.
+    /// The settings that the VM runs with now. None if the VM is off.
     running: Option<Settings>,
 }
 
@@ -64,6 +66,7 @@ impl VmInventory {
         self.owned.iter().find(|vm| vm.mark.node == *node)
     }
 
+    /// The node's existing VM, unless this run is about to replace it.
     fn kept_vm(&self, machine: &DesiredMachine<VmSpec>) -> Option<&ObservedVm> {
         self.vm_of(&machine.name).filter(|_| !machine.is_replaced)
     }
@@ -79,6 +82,7 @@ impl VmInventory {
         })
     }
 
+    /// Looks up the default storage and the image file, but only if a missing disk needs them.
     async fn disk_sources(
         &self,
         desired: &DesiredVm<'_>,
@@ -106,6 +110,7 @@ impl VmInventory {
         Ok(sources)
     }
 
+    /// Creates the VM if it does not exist. Then gives it the desired settings and starts it.
     async fn create_or_update(&self, desired: &DesiredVm<'_>, task: &Task) -> Result<()> {
         let (existing, api) = (self.vm_of(&desired.machine.name), &self.cluster.api);
         let host = existing.map_or(desired.machine.place.as_ref(), |existing| &existing.host);
@@ -191,7 +196,8 @@ impl Inventory for VmInventory {
         if error::all(results.await)?.is_empty() {
             return Ok(());
         }
-        // Its old host answers for a VM that has migrated as for one that is gone.
+        // If a VM has migrated, its old host reports that it does not exist, which looks like a
+        // successful deletion. List the VMs again to find any that have moved.
         let relisted = self.cluster.inventory(&self.owner, &[]).await?;
         let moved = machines.iter().filter_map(|machine| relisted.vm_of(&machine.name)).map(|vm| {
             Err::<(), _>(
@@ -209,7 +215,9 @@ impl Inventory for VmInventory {
         Ok(())
     }
 
-    /// VMs share nothing of ours. A CSI driver's volumes cannot be told from another cluster's.
+    /// talosimg creates no shared resources on Proxmox, so this deletes nothing. It returns only
+    /// the CSI volumes that were attached to our VMs. Other CSI volumes cannot be told from another
+    /// cluster's.
     async fn destroy_shared(&self) -> Result<Vec<String>> {
         let values = self.owned.iter().flat_map(|vm| vm.configured.values());
         let volumes = values

@@ -1,4 +1,4 @@
-//! Finding a cluster's VMs. Each host is asked, since `/cluster/resources` lags.
+//! Finds a Talos cluster's VMs. It asks each host, because `/cluster/resources` lags behind.
 
 use std::time::Duration;
 
@@ -16,17 +16,20 @@ use crate::provider::proxmox::cluster::ProxmoxCluster;
 use crate::provider::proxmox::privileges;
 use crate::provider::proxmox::properties::split_tags;
 
-/// Ours are made without disks, in a moment. Someone else's restore can take hours.
+/// How long to wait for a VM that is being created. Ours take only a moment, because they are
+/// created without disks. Someone else's restore can take hours.
 const CREATION_WAIT: Duration = Duration::from_secs(20);
 
 const UNREACHABLE_HOST_HINT: &str = "bring that host back, since it may hold VMs of this cluster; if it is \
                            dead, take it out of the Proxmox cluster with `pvecm delnode`";
 
 impl ProxmoxCluster {
-    /// `names` are the nodes', whose VMs are looked at even if they have lost their tags.
+    /// `names` are the names of the project's nodes. A VM with such a name is inspected even if it
+    /// has lost its tags.
     pub async fn inventory(&self, owner: &Owner, names: &[NodeName]) -> Result<VmInventory> {
         self.check_version().await?;
-        // Without the first, a listing would leave VMs out and not say so.
+        // Without VM.Audit, Proxmox silently leaves VMs out of a listing. Sys.Audit is needed only
+        // to read the cluster's name for the region.
         let requirements = [("/vms".into(), &["VM.Audit"][..]), ("/".into(), &["Sys.Audit"])];
         privileges::check(
             &self.api,
@@ -126,17 +129,19 @@ impl ProxmoxCluster {
             return Ok(None);
         }
         let entries: Vec<Value> = self.api.read("/cluster/status", Value::Null).await?;
-        // A host that is in no cluster lists only itself.
+        // A host that is in no cluster lists only itself, so its own name is used.
         let cluster = entries.iter().find(|entry| entry["type"] == "cluster").or(entries.first());
         Ok(cluster.and_then(|entry| entry["name"].as_str()).map(String::from))
     }
 }
 
-/// Until then its config holds only the lock, so it may be ours.
+/// While a VM is being created, its config holds only the lock. It has no mark yet, so it may be
+/// ours.
 fn is_being_created(listed: &Value) -> bool {
     listed["lock"] == "create" && listed["tags"].is_null()
 }
 
+/// Lists a host's VMs. If one is being created, this waits a short time for that to end.
 async fn list(api: &Api, host: &str) -> Result<Vec<Value>> {
     let mut deadline = Deadline::after(CREATION_WAIT, "");
     loop {

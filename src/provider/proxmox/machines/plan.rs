@@ -44,6 +44,7 @@ impl VmInventory {
         problems.finish().map(|()| plan)
     }
 
+    /// Returns None if the VM is running and needs no change.
     pub(super) fn change_for(&self, desired: &DesiredVm) -> Option<ResourceChange> {
         let name = &desired.machine.name;
         let host = self
@@ -77,7 +78,7 @@ impl VmInventory {
             });
         }
         let mut differences = desired.differences(&vm.configured);
-        // What is set already may still be pending.
+        // A setting may be right in the VM's config and still wait for a restart to take effect.
         for pending in vm.running.iter().flat_map(|running| desired.differences(running)) {
             if !differences.iter().any(|known| known.key == pending.key) {
                 differences.push(pending);
@@ -90,7 +91,7 @@ impl VmInventory {
             Some(_) if differences.is_empty() => return None,
             Some(_) => ResourceAction::Change,
         };
-        // A seed's URL is the key to its node's config.
+        // Hide the seed's URL, because whoever knows it can fetch the node's config.
         let shown = |key: &str, value: Option<String>| match value {
             Some(value) if key == "smbios1" && value.contains("serial=") => {
                 Some("with a nocloud seed".into())

@@ -1,22 +1,26 @@
-//! A VM's settings as Proxmox spells them.
+//! A VM's settings as Proxmox spells them, and the parsing of their values.
 
 use std::collections::BTreeMap;
 
 pub type Settings = BTreeMap<String, String>;
 
 pub const SYSTEM_DISK: &str = "scsi0";
-/// The parts of a value that we decide even where we leave them out.
+/// The properties that talosimg controls even when it does not set them. If a VM has one that the
+/// desired value lacks, the setting differs.
 const MANAGED_PROPERTIES: [&str; 6] = ["gw", "gw6", "mtu", "pcie", "serial", "tag"];
 
+/// Turns `net0` into `net`, for example.
 pub fn key_without_index(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// The parts of a property string. One without a name, such as a disk's volume, goes by "".
+/// Splits a property string such as `local:vm-100-disk-0,size=20G`. A property that has no name,
+/// such as a disk's volume, gets the empty name.
 pub fn parse_properties(value: &str) -> BTreeMap<&str, &str> {
     value.split(',').map(|part| part.split_once('=').unwrap_or(("", part))).collect()
 }
 
+/// Reads the `size` property of a disk's setting, in bytes.
 pub fn disk_size(value: &str) -> Option<u64> {
     let size = *parse_properties(value).get("size")?;
     let shift = ["K", "M", "G", "T"]
@@ -27,7 +31,9 @@ pub fn disk_size(value: &str) -> Option<u64> {
     Some((number * (1u64 << shift) as f64) as u64)
 }
 
-/// Proxmox reorders and adds parts, and spells a lone part with or without its name.
+/// Whether a setting's actual value means the same as the desired one. The texts cannot be compared
+/// directly, because Proxmox reorders properties and adds some. It may also spell a single property
+/// with or without its name.
 pub fn satisfies(actual: &str, desired: &str) -> bool {
     let (actual, desired) = (parse_properties(actual), parse_properties(desired));
     let part = |name: &str| match name {

@@ -8,7 +8,7 @@ const MIN_DISK_BYTES: u64 = 10 << 30;
 const MIN_MEMORY_BYTES: u64 = 1 << 30;
 
 impl DesiredVm<'_> {
-    /// What Talos or Proxmox is known to refuse.
+    /// Reports every setting that Talos or Proxmox is known to refuse.
     pub fn validate(&self) -> Result<()> {
         let (spec, nics, disks) = (self.spec(), self.spec().nics(), self.disks());
         let cpu = spec.cpu.as_ref().map_or("", AsRef::as_ref);

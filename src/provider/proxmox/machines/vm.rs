@@ -1,4 +1,5 @@
-//! The calls on one VM. Each step looks first, so that a lost reply or a killed run repeats nothing.
+//! The API calls on one node's VM. Each step first reads the VM's state, so that no change is made
+//! twice after a lost reply or a killed run.
 
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use crate::progress::Task;
 use crate::provider::Owner;
 use crate::provider::proxmox::api::{Api, ApiError};
 
-/// For Talos to stop its pods and etcd.
+/// How long a shutdown may take. Talos needs the time to stop its pods and etcd.
 const SHUTDOWN_SECONDS: u32 = 300;
 
 #[derive(Clone, Copy)]
@@ -22,14 +23,17 @@ pub struct Vm<'a> {
     pub vmid: u64,
 }
 
-/// Where a VM's missing disks come from.
+/// What is needed to create a VM's missing disks.
 #[derive(Default)]
 pub struct DiskSources {
+    /// The storage for the disks that do not name one.
     pub storage: String,
+    /// The id of the volume to import as the system disk.
     pub image: Option<String>,
 }
 
-/// Repeats `step` until it returns true. A VM that another task holds is waited for.
+/// Repeats `step` until it returns true. It waits while another task holds the VM, and retries
+/// after a transient error. `what` completes the phrase "waiting for" in errors.
 pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiError>) -> Result<()> {
     let (mut deadline, mut backoff) = (Deadline::minutes(30, what), Backoff::default());
     for _ in 0..MAX_STEPS {
@@ -48,7 +52,7 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
     )))
 }
 
-/// A resize for each disk, and a few more.
+/// Enough steps to resize each disk, and to make a few other changes.
 const MAX_STEPS: usize = 30;
 
 impl Vm<'_> {
@@ -56,7 +60,8 @@ impl Vm<'_> {
         format!("/nodes/{}/qemu/{}{last}", self.host, self.vmid)
     }
 
-    /// As it will be at its next start, or with `is_current` as it runs now. None if it is not there.
+    /// Returns the settings that the VM will have at its next start. With `is_current`, returns
+    /// those that it runs with now. Returns None if the host does not have the VM.
     pub async fn settings(&self, is_current: bool) -> Result<Option<Settings>, ApiError> {
         let query = json!({"current": is_current.then_some(true)});
         let fields: serde_json::Map<String, Value> =
@@ -77,7 +82,8 @@ impl Vm<'_> {
             == "running")
     }
 
-    /// Under HA the task only files a request, and ends at once.
+    /// Starts, stops or shuts down the VM. If Proxmox's HA manager controls the VM, the task only
+    /// queues a request and ends at once. So this also waits for the VM's state to change.
     async fn power(&self, verb: &str, options: Value) -> Result<(), ApiError> {
         self.api.post_task(&self.path(&format!("/status/{verb}")), &options).await?;
         let mut deadline = Deadline::minutes(10, format!("HA to {verb} VM {}", self.vmid));
@@ -103,7 +109,8 @@ impl Vm<'_> {
         Ok(self.settings(false).await?.filter(is_ours).ok_or_else(gone)?)
     }
 
-    /// Makes it what the design says and starts it. A running one is spared what needs a restart.
+    /// Gives the VM the desired disks and settings, and starts it. If the VM is already running,
+    /// this skips the changes that need a restart.
     pub async fn converge(
         &self,
         desired: &DesiredVm<'_>,
@@ -113,7 +120,9 @@ impl Vm<'_> {
         until_done(&format!("VM {} to be ready", self.vmid), async || {
             let (actual, is_running) =
                 (self.settings_if_ours(desired).await?, self.is_running().await?);
-            // A task that a killed run began may change it first, and a second import would orphan a disk.
+            // A task from a killed run may still change the config after we have read it. The
+            // digest makes Proxmox refuse our change in that case. Without it, a second import
+            // would leave an orphaned disk.
             let with_digest = |mut change: Settings| {
                 change.extend(actual.get("digest").map(|digest| ("digest".into(), digest.clone())));
                 change
@@ -157,7 +166,8 @@ impl Vm<'_> {
         .await
     }
 
-    /// A reboot from inside would keep QEMU's old settings.
+    /// Shuts the VM down through Proxmox. A reboot from inside the guest would keep the QEMU
+    /// process, and so its old settings.
     pub async fn shut_down(&self, desired: &DesiredVm<'_>) -> Result<()> {
         until_done(&format!("VM {} to shut down", self.vmid), async || {
             self.settings_if_ours(desired).await?;
@@ -170,7 +180,8 @@ impl Vm<'_> {
         .await
     }
 
-    /// Proxmox frees only the volumes that this VMID owns, and a CSI driver's belong to another.
+    /// Stops and destroys the VM, if it carries the owner's mark. Proxmox deletes only the volumes
+    /// that this VMID owns. A CSI driver's volumes belong to another VMID, so they are kept.
     pub async fn destroy(&self, owner: &Owner) -> Result<()> {
         until_done(&format!("VM {} to be destroyed", self.vmid), async || {
             let actual = self.settings(false).await?;
