@@ -16,11 +16,12 @@ const RENAMED_KEYS: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
 /// The `OS_*` variables that override the settings of a cloud from `clouds.yaml`. The official
 /// client ignores the other variables for such a cloud.
-const OVERRIDING_VARIABLES: &str = "auth_type auth_url username user_id password token project_name \
-                          project_id user_domain_name user_domain_id project_domain_name \
-                          project_domain_id domain_name domain_id default_domain \
-                          application_credential_id application_credential_name \
-                          application_credential_secret region_name interface cacert cert key";
+const OVERRIDING_VARIABLES: &str = "auth_type auth_url username user_id password token \
+                                    project_name project_id user_domain_name user_domain_id \
+                                    project_domain_name project_domain_id domain_name domain_id \
+                                    default_domain application_credential_id \
+                                    application_credential_name application_credential_secret \
+                                    region_name interface cacert cert key";
 /// The settings in which `{NAME}` stands for another setting, as it does for the official client.
 const TEMPLATE_KEYS: &str =
     "auth_url image_endpoint_override compute_endpoint_override cacert cert key";

@@ -243,9 +243,10 @@ fn credentials(settings: &Settings) -> Result<Value> {
             credential["secret"] = settings.require("application_credential_secret")?.into();
             // An application credential is bound to its project, and Keystone refuses it if the
             // login also has a scope.
-            return Ok(
-                json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": credential}}}),
-            );
+            return Ok(json!({"auth": {"identity": {
+                "methods": ["application_credential"],
+                "application_credential": credential,
+            }}}));
         }
         other => {
             return Err(Error::input(format!("the OpenStack login `{other}` is not supported"))

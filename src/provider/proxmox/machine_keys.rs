@@ -113,7 +113,9 @@ impl VmSpec {
     /// Takes each key from `self`, or from `base` if `self` does not set it.
     pub fn over(&self, base: &Self) -> Self {
         macro_rules! merged {
-            ($($key:ident)*) => { Self { $($key: self.$key.clone().or(base.$key.clone()),)* has_own_vmid: false } };
+            ($($key:ident)*) => {
+                Self { $($key: self.$key.clone().or(base.$key.clone()),)* has_own_vmid: false }
+            };
         }
         merged!(cores sockets cpu memory disk extra_disks storage nics pci firmware tpm
             pool tags vmid on_boot boot)

@@ -72,13 +72,25 @@ impl NodeProvider for ProxmoxTarget {
             labels: labels.collect(),
             missing_tpm: (vm.tpm != Some(true)).then_some(MissingTpm {
                 cause: "the VM gets no TPM",
-                hint: "give the image `secureboot: true` and the `machine` `tpm: true`, or use another kind of key",
+                hint: "give the image `secureboot: true` and the `machine` `tpm: true`, or use \
+                       another kind of key",
                 unless_secureboot: vm.tpm.is_none(),
             }),
-            missing_output: lacks_region.then_some("the Proxmox cluster's name, for the region label"),
+            missing_output: lacks_region
+                .then_some("the Proxmox cluster's name, for the region label"),
             problems: KeyProblem::those_that_apply(&[
-                (place.is_none() || spec.location.is_some(), "location", "needs its Proxmox `host`", "add `host: NAME`"),
-                (node_keys.boot.is_some(), "machine", "has a `boot` of its own", "set that on a pool, since it decides the image"),
+                (
+                    place.is_none() || spec.location.is_some(),
+                    "location",
+                    "needs its Proxmox `host`",
+                    "add `host: NAME`",
+                ),
+                (
+                    node_keys.boot.is_some(),
+                    "machine",
+                    "has a `boot` of its own",
+                    "set that on a pool, since it decides the image",
+                ),
             ]),
         })
     }

@@ -41,7 +41,12 @@ pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> R
         secret.insert("ca.crt", Secret::new(yaml::read_text(&target.dir.join(ca))?));
         values["extraVolumes"] = json!([{"name": "proxmox-ca", "secret": {"secretName": preset}}]);
         // Both controllers are Go programs, and Go trusts every file in /etc/ssl/certs.
-        values["extraVolumeMounts"] = json!([{"name": "proxmox-ca", "mountPath": "/etc/ssl/certs/proxmox.crt", "subPath": "ca.crt", "readOnly": true}]);
+        values["extraVolumeMounts"] = json!([{
+            "name": "proxmox-ca",
+            "mountPath": "/etc/ssl/certs/proxmox.crt",
+            "subPath": "ca.crt",
+            "readOnly": true,
+        }]);
     }
     if preset == "proxmox-csi" {
         values["node"] = json!({"nodeSelector": {"topology.kubernetes.io/region": region}});
@@ -77,7 +82,13 @@ fn config(
                 .hint("it is USER@REALM!NAME=SECRET")
         })?;
     let (url, insecure) = cluster::api_url_and_insecure(spec)?;
-    let config = json!({"clusters": [{"url": url, "insecure": insecure, "token_id": id, "token_secret": secret, "region": region}]});
+    let config = json!({"clusters": [{
+        "url": url,
+        "insecure": insecure,
+        "token_id": id,
+        "token_secret": secret,
+        "region": region,
+    }]});
     Ok(Secret::new(yaml::emit(&config.into())))
 }
 

@@ -20,8 +20,9 @@ use crate::provider::proxmox::properties::split_tags;
 /// created without disks. Someone else's restore can take hours.
 const CREATION_WAIT: Duration = Duration::from_secs(20);
 
-const UNREACHABLE_HOST_HINT: &str = "bring that host back, since it may hold VMs of this cluster; if it is \
-                           dead, take it out of the Proxmox cluster with `pvecm delnode`";
+const UNREACHABLE_HOST_HINT: &str = "bring that host back, since it may hold VMs of this cluster; \
+                                     if it is dead, take it out of the Proxmox cluster with \
+                                     `pvecm delnode`";
 
 impl ProxmoxCluster {
     /// `names` are the names of the project's nodes. A VM with such a name is inspected even if it
