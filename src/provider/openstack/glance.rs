@@ -130,7 +130,7 @@ impl Glance {
                 None => return Ok(items),
             }
         }
-        Err(Error::failed(format!("the list of {key} has no end")))
+        Err(Error::failed(format!("the list of {key} did not end after {MAX_PAGES} pages")))
     }
 }
 

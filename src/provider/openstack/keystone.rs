@@ -249,10 +249,10 @@ fn credentials(settings: &Settings) -> Result<Value> {
             }}}));
         }
         other => {
-            return Err(Error::input(format!("the OpenStack login `{other}` is not supported"))
-                .hint(
-                    "make an application credential, and use `auth_type: v3applicationcredential`",
-                ));
+            return Err(Error::input(format!(
+                "the OpenStack auth type `{other}` is not supported"
+            ))
+            .hint("make an application credential, and use `auth_type: v3applicationcredential`"));
         }
     };
     let project = match (settings.get("project_id"), settings.get("project_name")) {

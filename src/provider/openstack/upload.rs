@@ -84,9 +84,9 @@ impl Attempt<'_> {
                 _ => Ok(()),
             }
         };
-        interrupt::clean_up(remove)
-            .await
-            .map_err(|error| error.context(format_args!("the unfinished image {id} is left")))
+        interrupt::clean_up(remove).await.map_err(|error| {
+            error.context(format_args!("could not delete the unfinished image {id}"))
+        })
     }
 
     /// Chooses the record to work on. Every run ranks the records in the same way, so parallel runs
@@ -258,8 +258,8 @@ impl Attempt<'_> {
                     "Glance stored {algorithm} {stored}, but {expected} was sent"
                 ))
                 .hint(
-                    "the upload was damaged, or the cloud converts images: then send the format \
-                     that it stores",
+                    "either the upload was damaged, or the cloud converts images; if it converts \
+                     them, send the format that it stores",
                 );
                 return if has_sent { Err(error) } else { Ok(Err(error)) };
             }

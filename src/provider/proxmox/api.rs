@@ -100,9 +100,10 @@ impl From<Failure> for ApiError {
         let is_transient = is_transient(&failure);
         let hint = match (&*failure.cause, failure.status().map(u16::from)) {
             (Cause::Tls(_), _) => Some(
-                "compare that with `pvenode cert info` on the host. Give the target either that \
-                 as `fingerprint:`, or this cluster's /etc/pve/pve-root-ca.pem as `ca:`; \
-                 `publish` and `images` also take --proxmox-fingerprint and --proxmox-ca",
+                "compare the certificate's fingerprint with `pvenode cert info` on the host. Then \
+                 give the target that fingerprint as `fingerprint:`, or this cluster's \
+                 /etc/pve/pve-root-ca.pem as `ca:`; `publish` and `images` also take \
+                 --proxmox-fingerprint and --proxmox-ca",
             ),
             (Cause::Unreachable(_), _) => Some("check the URL; the API is usually on port 8006"),
             (_, Some(401)) => Some("check the API token and its expiry"),

@@ -69,7 +69,7 @@ fn token(spec: &ProxmoxSpec) -> Result<HeaderValue> {
         .ok_or_else(|| Error::input("there is no Proxmox token").hint(&hint))?;
     let token = token.expose().trim_start_matches("PVEAPIToken=");
     if !token.split_once('=').is_some_and(|(id, _)| id.contains('@') && id.contains('!')) {
-        return Err(Error::input(format!("{variable} is not a whole API token")).hint(hint));
+        return Err(Error::input(format!("{variable} is not a complete API token")).hint(hint));
     }
     http::secret_header(&Secret::new(format!("PVEAPIToken={token}")), variable)
 }

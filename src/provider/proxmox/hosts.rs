@@ -93,7 +93,7 @@ impl ProxmoxCluster {
             ))
             .hint("upgrade to 8.4 or later")),
             Ok(_) => Ok(()),
-            Err(_) => Err(Error::failed("the server does not tell a Proxmox VE version")
+            Err(_) => Err(Error::failed("the server does not report a Proxmox VE version")
                 .hint("check the URL")),
         }
     }
@@ -159,7 +159,7 @@ impl ProxmoxCluster {
             .collect();
         match names[..] {
             [only] => host.storage(only),
-            _ => Err(Error::input("it is not clear which storage takes VM disks").hint(format!(
+            _ => Err(Error::input("cannot choose a storage for VM disks").hint(format!(
                 "set `storage:`, or for `publish` --proxmox-storage; {}",
                 suggest::choice("", names)
             ))),

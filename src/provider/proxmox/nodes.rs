@@ -72,8 +72,8 @@ impl NodeProvider for ProxmoxTarget {
             labels: labels.collect(),
             missing_tpm: (vm.tpm != Some(true)).then_some(MissingTpm {
                 cause: "the VM gets no TPM",
-                hint: "give the image `secureboot: true` and the `machine` `tpm: true`, or use \
-                       another kind of key",
+                hint: "set `secureboot: true` on the image and `tpm: true` under `machine`, or \
+                       use another kind of key",
                 unless_secureboot: vm.tpm.is_none(),
             }),
             missing_output: lacks_region
@@ -89,7 +89,7 @@ impl NodeProvider for ProxmoxTarget {
                     node_keys.boot.is_some(),
                     "machine",
                     "has a `boot` of its own",
-                    "set that on a pool, since it decides the image",
+                    "set `boot` on the pool, because it decides which image the pool uses",
                 ),
             ]),
         })

@@ -42,8 +42,9 @@ pub async fn check(api: &Api, requirements: &[(String, &[&str])]) -> Result<()> 
             problems.add(
                 Error::input(format!("the token lacks {} on {path}", missing.join(", "))).hint(
                     format!(
-                        "grant a role that has them to the token and to its user: pveum acl \
-                         modify {path} --roles ROLE --tokens 'USER@REALM!NAME' --users USER@REALM"
+                        "give both the token and its user a role with these privileges: pveum \
+                         acl modify {path} --roles ROLE --tokens 'USER@REALM!NAME' --users \
+                         USER@REALM"
                     ),
                 ),
             );

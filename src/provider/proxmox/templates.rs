@@ -91,7 +91,7 @@ impl Templates {
 
     async fn next_vmid(&self) -> Result<u64> {
         let next = api::number(&self.source.api.read("/cluster/nextid", Value::Null).await?);
-        next.ok_or_else(|| Error::failed("Proxmox names no free VMID"))
+        next.ok_or_else(|| Error::failed("Proxmox did not return a free VMID"))
     }
 
     /// Makes one attempt to create a template. It destroys its VM again if it fails, or if a
@@ -151,7 +151,7 @@ impl Templates {
         }
         .await;
         if !outcome.as_ref().is_ok_and(|template| template.id == vm.vmid.to_string()) {
-            let leftover = format!("the half-made VM {} is left on {host}", vm.vmid);
+            let leftover = format!("could not destroy the half-made VM {} on {host}", vm.vmid);
             if let Err(cleanup_error) =
                 interrupt::clean_up(async || vm.destroy(&mark.run).await).await
             {
@@ -222,7 +222,10 @@ impl ImageStore for Templates {
     ) -> Result<PublishedImage> {
         retry(async || {
             let gone = || {
-                ApiError::from(Error::failed("the uploaded image is no longer whole")).transient()
+                ApiError::from(Error::failed(
+                    "the uploaded image file is now missing or incomplete",
+                ))
+                .transient()
             };
             let volume = self.source.find_ready(&desired.identity).await?.ok_or_else(gone)?;
             self.create_template(desired, &volume, task).await

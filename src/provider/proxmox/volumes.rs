@@ -169,7 +169,9 @@ impl ImageStore for Volumes {
             }
             self.upload(identity, payload, task).await?;
             let missing = || {
-                Error::failed("the upload ended well, but the storage does not list the whole file")
+                Error::failed(
+                    "the upload succeeded, but the storage does not list the complete file",
+                )
             };
             Ok(self.find_ready(identity).await?.ok_or_else(missing)?)
         })
@@ -177,10 +179,7 @@ impl ImageStore for Volumes {
     }
 
     async fn relabel(&self, image: &PublishedImage, _: &Relabel) -> Result<()> {
-        Err(Error::input(format!(
-            "{} is a file, which has neither labels nor another name",
-            image.id
-        )))
+        Err(Error::input(format!("{} is a file, so it cannot be labelled or renamed", image.id)))
     }
 
     /// A file is never in use, because a VM gets a copy of it and keeps no reference.

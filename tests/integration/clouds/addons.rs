@@ -195,7 +195,7 @@ fn plan_warns_that_proxmox_ccm_skips_the_nodes_of_talos_ccm() {
     fixture.edit("  pools:", "  addons: {proxmox-ccm: {}}\n  pools:");
     fixture.run("plan").succeeds().never_says("warning");
     fixture.edit("proxmox-ccm: {}", "proxmox-ccm: {}, talos-ccm: {}");
-    fixture.run("plan").succeeds().says("proxmox-ccm does nothing beside talos-ccm");
+    fixture.run("plan").succeeds().says("proxmox-ccm does nothing when talos-ccm is also");
     let own_ids = "[{platformMetadata: {ProviderID: 'proxmox://homelab/100'}}]";
     fixture
         .edit("talos-ccm: {}", &format!("talos-ccm: {{values: {{transformations: {own_ids}}}}}"));

@@ -32,8 +32,8 @@ pub fn values(target: &ProxmoxTarget, preset: &str, context: &AddonContext) -> R
     }
     let (spec, region) = (&target.spec, target.region(context.outputs));
     if !context.is_only_one_of_type {
-        return Err(Error::input(format!("{preset} serves one Proxmox target"))
-            .hint("for more, list its chart under another name"));
+        return Err(Error::input(format!("{preset} supports only one Proxmox target"))
+            .hint("for several targets, list its chart as an add-on with another name"));
     }
     let mut secret = BTreeMap::from([("config.yaml", config(spec, preset, &region, context)?)]);
     let mut values = json!({});
@@ -78,8 +78,8 @@ fn config(
         token::for_cluster(variable, Secret::from_env(cluster::token_variable(spec)), preset)?;
     let (id, secret) =
         token.expose().trim_start_matches("PVEAPIToken=").split_once('=').ok_or_else(|| {
-            Error::input(format!("the token for {preset} is not a whole API token"))
-                .hint("it is USER@REALM!NAME=SECRET")
+            Error::input(format!("the token for {preset} is not a complete API token"))
+                .hint("a token has the form USER@REALM!NAME=SECRET")
         })?;
     let (url, insecure) = cluster::api_url_and_insecure(spec)?;
     let config = json!({"clusters": [{
@@ -99,9 +99,9 @@ fn warn_of_talos_ccm_conflict(context: &AddonContext) {
     let is_set = |key| context.own_value("talos-ccm", &[key]).is_some();
     if !is_set("transformations") && !is_set("enabledControllers") {
         progress::warn_once(
-            "proxmox-ccm does nothing beside talos-ccm, which gives each Node a `talos://` \
-             provider id, and proxmox-ccm looks only at `proxmox://` ones. Keep one of the \
-             two; a Node that exists keeps its id until it is replaced"
+            "proxmox-ccm does nothing when talos-ccm is also installed. talos-ccm gives each \
+             Node a `talos://` provider id, and proxmox-ccm handles only `proxmox://` ids. Keep \
+             one of the two add-ons. An existing Node keeps its id until it is replaced"
                 .into(),
         );
     }

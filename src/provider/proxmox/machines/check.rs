@@ -152,10 +152,9 @@ impl VmInventory {
         for vm in machines.iter().filter_map(|machine| self.vm_of(&machine.name)) {
             let (name, vmid) = (&vm.mark.node, vm.mark.vmid);
             if vm.configured.get("protection").is_some_and(|flag| flag == "1") {
-                problems.add(
-                    Error::input(format!("{name} is protected"))
-                        .hint(format!("to allow it: qm set {vmid} --protection 0")),
-                );
+                problems.add(Error::input(format!("{name} is protected")).hint(format!(
+                    "to allow destroying its VM, run: qm set {vmid} --protection 0"
+                )));
             }
             let is_claim = |key: &str, value: &str| {
                 key != SYSTEM_DISK && value.contains(&format!("vm-{vmid}-pvc-"))
@@ -165,10 +164,9 @@ impl VmInventory {
                     "{name} owns the Kubernetes volume at {key}, which Proxmox would destroy with \
                      it"
                 );
-                problems.add(
-                    Error::input(message)
-                        .hint("give it another owner with `qm disk move`, or delete its claim"),
-                );
+                problems.add(Error::input(message).hint(
+                    "give the volume another owner with `qm disk move`, or delete its claim",
+                ));
             }
         }
         let requirements = [("/vms".into(), &["VM.Allocate", "VM.PowerMgmt"][..])];

@@ -43,8 +43,10 @@ impl<'a> DesiredVm<'a> {
     ) -> Result<Self> {
         let image = machine.images.iter().find(|image| image.identity.arch == Arch::Amd64);
         let image = image.ok_or_else(|| {
-            Error::input("its image is not amd64, and only root may give a VM another architecture")
-                .hint("add amd64 to the image's `arch`")
+            Error::input(
+                "its image is not amd64, and Proxmox lets only root give a VM another architecture",
+            )
+            .hint("add amd64 to the image's `arch`")
         })?;
         Ok(Self { owner, target, machine, image })
     }

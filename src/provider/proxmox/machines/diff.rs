@@ -88,7 +88,7 @@ impl DesiredVm<'_> {
             (Mark::new(self.owner, self.machine, mark.vmid), Problems::default());
         let mut refuse = |what: String| {
             let hint = format!(
-                "put it back, or rebuild the node with `talosimg up --replace {}`",
+                "undo the change, or rebuild the node with `talosimg up --replace {}`",
                 mark.node
             );
             problems.add(Error::input(what).hint(hint));
@@ -97,7 +97,7 @@ impl DesiredVm<'_> {
         let exact_vmid = self.spec().vmid.filter(|_| self.machine.spec.has_own_vmid);
         let immutable = [
             ("role", mark.role != desired_mark.role),
-            ("way to boot", mark.boot != desired_mark.boot),
+            ("boot mode", mark.boot != desired_mark.boot),
             ("address", mark.ip != desired_mark.ip),
             ("VMID", exact_vmid.is_some_and(|vmid| u64::from(vmid) != mark.vmid)),
             ("firmware", actual.get("bios").is_some_and(|bios| bios == "ovmf") != self.is_uefi()),
@@ -132,7 +132,9 @@ impl DesiredVm<'_> {
             key_without_index(key) == "virtio" && !disks.iter().any(|disk| disk.key == **key)
         };
         for key in actual.keys().filter(is_unlisted) {
-            refuse(format!("its disk {key} is not in the project, and only you may detach it"));
+            refuse(format!(
+                "its disk {key} is not in the project, and talosimg never detaches a disk"
+            ));
         }
         problems.finish()
     }

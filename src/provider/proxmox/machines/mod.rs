@@ -102,7 +102,8 @@ impl VmInventory {
             let volumes =
                 Volumes { api: self.cluster.api.clone(), host: host.name.clone(), storage };
             let missing = || {
-                Error::failed(format!("{} does not have its image", host.name)).hint("run it again")
+                Error::failed(format!("host {} does not have the node's image", host.name))
+                    .hint("run the command again")
             };
             sources.image =
                 Some(volumes.find_ready(&desired.image.identity).await?.ok_or_else(missing)?.id);
@@ -202,10 +203,10 @@ impl Inventory for VmInventory {
         let moved = machines.iter().filter_map(|machine| relisted.vm_of(&machine.name)).map(|vm| {
             Err::<(), _>(
                 Error::failed(format!(
-                    "{} has moved to {}, and is not destroyed",
+                    "{} has moved to {}, so its VM was not destroyed",
                     vm.mark.node, vm.host
                 ))
-                .hint("run it again"),
+                .hint("run the command again"),
             )
         });
         error::all(moved).map(drop)

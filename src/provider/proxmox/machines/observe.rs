@@ -87,7 +87,7 @@ impl ProxmoxCluster {
                         duplicate.mark.node == mark.node && duplicate.mark.vmid != mark.vmid
                     }) {
                         let message = format!(
-                            "VMs {} and {} are both {}",
+                            "VMs {} and {} are both marked as node {}",
                             duplicate.mark.vmid, mark.vmid, mark.node
                         );
                         return Err(Error::input(message).hint("destroy one of them"));

@@ -34,7 +34,7 @@ impl DesiredVm<'_> {
                 "raise `memory`",
             ),
             (disks[0].size.bytes() < MIN_DISK_BYTES, "Talos needs a disk of 10GiB", "raise `disk`"),
-            (disks.len() > 16, "a VM takes 15 extra disks", "list fewer"),
+            (disks.len() > 16, "a VM can have at most 15 extra disks", "list fewer"),
             (
                 !(1..=32).contains(&nics.len()),
                 "a VM needs from 1 to 32 `nics`",
@@ -43,7 +43,7 @@ impl DesiredVm<'_> {
             (
                 nics.first().is_some_and(|nic| nic.ip.is_some()),
                 "its first NIC has an `ip`",
-                "that one gets the node's own",
+                "remove that `ip`, because the first NIC gets the node's own address",
             ),
             (
                 nics.iter().filter_map(|nic| nic.vlan).any(|vlan| !properties::is_vlan(vlan)),
@@ -53,7 +53,7 @@ impl DesiredVm<'_> {
             (
                 spec.vmid.is_some_and(|vmid| !(100..=999_999_999).contains(&vmid)),
                 "its `vmid` is out of range",
-                "choose one from 100 on",
+                "choose one from 100 to 999999999",
             ),
         ];
         let mut problems = Problems::default();

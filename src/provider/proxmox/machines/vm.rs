@@ -48,7 +48,7 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
         }
     }
     Err(Error::failed(format!(
-        "Proxmox accepts each step, and still there is no end to waiting for {what}"
+        "gave up waiting for {what}, although Proxmox accepted all {MAX_STEPS} steps"
     )))
 }
 
@@ -104,7 +104,8 @@ impl Vm<'_> {
             })
         };
         let gone = || {
-            Error::failed(format!("VM {} has left {}", self.vmid, self.host)).hint("run it again")
+            Error::failed(format!("VM {} is no longer on {}", self.vmid, self.host))
+                .hint("run the command again")
         };
         Ok(self.settings(false).await?.filter(is_ours).ok_or_else(gone)?)
     }
