@@ -67,7 +67,13 @@ impl Pins {
         let too_small = (active.downloads.iter())
             .filter(|(key, pin)| FileKind::of(key.file()).is_too_small(pin.size));
         let discarded = Mutex::new(too_small.map(|(_, pin)| pin.sha256).collect());
-        Ok(Self { file: Some(file), active, images: project.file.releases(), frozen, discarded })
+        Ok(Self {
+            file: Some(file),
+            active,
+            images: project.file.image_versions(),
+            frozen,
+            discarded,
+        })
     }
 
     pub fn cluster(&self) -> Option<&LockedCluster> {

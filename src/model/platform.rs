@@ -26,9 +26,12 @@ pub struct Platform(&'static str);
 
 impl Platform {
     pub const METAL: Self = Self("metal");
-    pub const HCLOUD: Self = Self("hcloud");
     pub const NOCLOUD: Self = Self("nocloud");
-    pub const OPENSTACK: Self = Self("openstack");
+
+    /// For a provider's own platform. The name must be one in `images/platforms.yaml`.
+    pub const fn named(name: &'static str) -> Self {
+        Self(name)
+    }
 
     pub fn all() -> Vec<Self> {
         PLATFORMS.keys().map(|name| Self(name)).collect()

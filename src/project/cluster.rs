@@ -170,7 +170,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         if self == Self::ControlPlane { "controlplane" } else { "worker" }
     }
 }

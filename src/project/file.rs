@@ -79,7 +79,7 @@ impl ProjectFile {
 
     /// Pairs the name of each image with each Talos version that the project requests for it.
     /// Images from a local disk are left out, because they do not come from the Factory.
-    pub fn releases(&self) -> Vec<(Name, VersionRequest)> {
+    pub fn image_versions(&self) -> Vec<(Name, VersionRequest)> {
         let mut releases = Vec::new();
         for (name, spec) in self.images().into_iter().filter(|(_, spec)| spec.from.is_none()) {
             let pools = self.cluster.iter().flat_map(|cluster| cluster.pools.values());

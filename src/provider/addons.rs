@@ -33,6 +33,8 @@ pub enum PresetKind {
     Other,
     /// A CSI driver. Its chart takes the pod annotations under `controller`.
     Storage,
+    /// Storage on the nodes' own disks.
+    LocalStorage,
 }
 
 /// What a target may need to know to derive a preset's values.

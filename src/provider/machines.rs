@@ -78,6 +78,9 @@ impl MachineKeys {
 pub struct DesiredTarget<Spec = MachineKeys> {
     pub machines: Vec<DesiredMachine<Spec>>,
     pub network: Network,
+    /// A config with no secret that leaves a node in maintenance mode. It is for a cloud on which
+    /// Talos cannot boot without user data.
+    pub placeholder_config: &'static str,
 }
 
 impl DesiredTarget {
@@ -112,7 +115,11 @@ impl DesiredTarget {
                 is_replaced,
             })
         });
-        Ok(DesiredTarget { machines: error::all(machines)?, network: self.network.clone() })
+        Ok(DesiredTarget {
+            machines: error::all(machines)?,
+            network: self.network.clone(),
+            placeholder_config: self.placeholder_config,
+        })
     }
 }
 

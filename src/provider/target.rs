@@ -72,15 +72,19 @@ pub fn bare_targets(flags: &Flags) -> Result<Vec<Target>> {
 /// wrong key.
 pub fn check_keys(project: &Project) -> Result<()> {
     let targets = targets_of(project, &Flags::default())?;
-    let mut problems = Problems::default();
+    let (bare, mut problems) = (bare_targets(&Flags::default())?, Problems::default());
     for (name, pool) in project.file.cluster.iter().flat_map(|cluster| &cluster.pools) {
-        // The cluster commands report a pool that has no target, or whose target makes no machines.
         let target = pick("target", pool.target.as_ref(), &targets).ok();
-        let Some(machines) = target.and_then(|(_, target)| target.provider.machines()) else {
-            continue;
+        // The cluster commands report a pool whose target is unknown or makes no machines. For the
+        // other commands it is enough that some provider takes the keys.
+        let providers: Vec<_> = match target.and_then(|(_, target)| target.provider.machines()) {
+            Some(machines) => vec![machines],
+            None => bare.iter().filter_map(|target| target.provider.machines()).collect(),
         };
         for node in [None].into_iter().chain(pool.nodes.keys().map(Some)) {
-            problems.keep(machines.check_keys(&MachineKeys::of(project, name, node)));
+            let keys = MachineKeys::of(project, name, node);
+            let checks = providers.iter().map(|machines| machines.check_keys(&keys));
+            problems.keep(checks.reduce(|first, other| other.or(first)).transpose());
         }
     }
     problems.finish()

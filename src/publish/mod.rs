@@ -8,5 +8,6 @@ mod run;
 mod target;
 
 pub use self::naming::Naming;
-pub use self::run::{Options, Row, Status, publish};
+pub use self::request::Options;
+pub use self::run::{Row, Status, publish};
 pub use self::target::{ImageTarget, bare_types, no_target, place_name, select};

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::Options;
-use super::naming::FilledNaming;
+use super::naming::{FilledNaming, Naming};
 use super::target::ImageTarget;
 use crate::error::{Error, Problems, Result};
 use crate::image::build::{Input, Job, Payload, Plan};
@@ -14,6 +13,12 @@ use crate::image::{Definition, Fetcher, LockEntries, PostPolicy, local};
 use crate::model::Digest;
 use crate::process;
 use crate::provider::{Contents, DesiredImage, ImageId};
+
+pub struct Options {
+    pub naming: Naming,
+    pub dry_run: bool,
+    pub parallel: usize,
+}
 
 /// One image for one target.
 pub struct RequestedImage {

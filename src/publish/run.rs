@@ -5,8 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::naming::Naming;
-use super::request::{PublishRequest, RequestedImage};
+use super::request::{Options, PublishRequest, RequestedImage};
 use super::target::{self, ImageTarget, Place};
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
@@ -16,12 +15,6 @@ use crate::interrupt::{self, CleanupGuard};
 use crate::model::{Arch, SchematicId, TalosVersion};
 use crate::progress::{self, Task};
 use crate::provider::{ImageLocation, ImageStore, Kind, Operation, PublishedImage, State};
-
-pub struct Options {
-    pub naming: Naming,
-    pub dry_run: bool,
-    pub parallel: usize,
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,6 +4,7 @@ use super::cluster::DesiredCluster;
 use crate::model::{Name, NodeName};
 use crate::netboot::Seed;
 use crate::provider::{DesiredMachine, DesiredTarget};
+use crate::talos::config::PLACEHOLDER_CONFIG;
 
 /// What a run has learnt about the nodes, as far as their machines depend on it.
 #[derive(Clone, Default)]
@@ -34,6 +35,10 @@ impl DesiredCluster {
                 is_replaced: facts.replaced.as_ref() == Some(name),
             })
         });
-        DesiredTarget { machines: machines.collect(), network: self.network.clone() }
+        DesiredTarget {
+            machines: machines.collect(),
+            network: self.network.clone(),
+            placeholder_config: PLACEHOLDER_CONFIG,
+        }
     }
 }

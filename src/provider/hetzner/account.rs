@@ -11,6 +11,7 @@ use crate::model::{Format, Platform, is_label};
 use crate::provider::Labels;
 use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
 
+pub const PLATFORM: Platform = Platform::named("hcloud");
 /// The start of the key of every label that talosimg reserves.
 pub const PREFIX: &str = "talosimg/";
 /// Its value is `image` on a snapshot, `builder` on a builder, and the node's role on a node's
@@ -47,7 +48,7 @@ impl Account {
 #[async_trait(?Send)]
 impl ImageAccount for Account {
     fn takes(&self) -> (Platform, Format) {
-        (Platform::HCLOUD, Format::RawXz)
+        (PLATFORM, Format::RawXz)
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

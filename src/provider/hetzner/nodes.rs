@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::account::PLATFORM;
 use super::config;
 use super::keys::HetznerSpec;
 use crate::error::Result;
@@ -53,7 +54,7 @@ fn private_endpoint(ClusterSpec { endpoint, network: spec, .. }: &ClusterSpec) -
 
 impl NodeProvider for HetznerSpec {
     fn platform(&self, _: &MachineKeys) -> Result<Platform> {
-        Ok(Platform::HCLOUD)
+        Ok(PLATFORM)
     }
 
     fn node(&self, NodeKeys { spec, place, machine, .. }: &NodeKeys) -> Result<NodeFacts> {

@@ -102,7 +102,7 @@ impl Account {
 #[async_trait(?Send)]
 impl ImageAccount for Account {
     fn takes(&self) -> (Platform, Format) {
-        (Platform::OPENSTACK, self.format)
+        (Platform::named("openstack"), self.format)
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

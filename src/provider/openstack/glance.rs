@@ -1,9 +1,7 @@
-//! One region's Glance as an image store.
+//! The calls to one region's Glance, and the properties that mark our images.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
-use async_trait::async_trait;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -12,14 +10,8 @@ use super::keys::Visibility;
 use super::keystone::{Session, api_error};
 use crate::error::{Error, Result};
 use crate::http::{self, Method, Request, Url};
-use crate::image::build::Payload;
 use crate::model::Format;
-use crate::progress::Task;
-use crate::provider::images::TemporaryResource;
-use crate::provider::{
-    Deletion, DesiredImage, ImageId, ImageStore, Kind, Labels, Operation, PublishedImage, Relabel,
-    State,
-};
+use crate::provider::{Deletion, ImageId, Labels, PublishedImage, State};
 
 pub const TAG: &str = "talosimg";
 pub const PREFIX: &str = "talosimg_";
@@ -112,7 +104,7 @@ impl Glance {
     ///
     /// Only the link's query is used. Its path may lack the endpoint's prefix, and its host may not
     /// be one that should get the token.
-    async fn pages(
+    pub async fn pages(
         &self,
         mut url: Url,
         key: &str,
@@ -131,80 +123,5 @@ impl Glance {
             }
         }
         Err(Error::failed(format!("the list of {key} did not end after {MAX_PAGES} pages")))
-    }
-}
-
-#[async_trait(?Send)]
-impl ImageStore for Glance {
-    fn kind(&self) -> Kind {
-        Kind::Image
-    }
-
-    fn location(&self) -> String {
-        self.region.clone()
-    }
-
-    async fn list(&self) -> Result<Vec<PublishedImage>> {
-        let mut records = Vec::new();
-        for hidden in ["false", "true"] {
-            let query =
-                [("tag", TAG), ("owner", &self.project), ("os_hidden", hidden), ("limit", "200")];
-            let url = http::with_query(self.url(&[]), &query);
-            records.extend(self.pages(url, "images", |page| page["next"].as_str()).await?);
-        }
-        // Check the owner, because an image that another project shares can have the same
-        // properties as ours.
-        Ok(records
-            .iter()
-            .filter(|record| record["owner"] == *self.project)
-            .filter_map(published_image)
-            .collect())
-    }
-
-    /// Nothing can be checked in advance, because Glance reveals neither its policy nor its quota.
-    async fn check(&self, _: Operation) -> Result<()> {
-        Ok(())
-    }
-
-    async fn publish(
-        &self,
-        desired: &DesiredImage,
-        payload: &Payload,
-        task: &Task,
-    ) -> Result<PublishedImage> {
-        super::upload::publish(self, desired, payload, task).await
-    }
-
-    async fn relabel(&self, image: &PublishedImage, change: &Relabel) -> Result<()> {
-        let name = change.name.iter().map(|name| ("name", name));
-        let set = change.set.iter().map(|(key, value)| (key.as_str(), value)).chain(name);
-        let set: Vec<_> = set.map(|(key, value)| (key, json!(value))).collect();
-        self.patch(&image.id, &set, &change.remove).await.map(drop)
-    }
-
-    async fn in_use(&self, _: &[PublishedImage]) -> Result<HashSet<String>> {
-        fn next(page: &Value) -> Option<&str> {
-            page["servers_links"].as_array()?.iter().find(|link| link["rel"] == "next")?["href"]
-                .as_str()
-        }
-        let Some(compute) = &self.compute else { return Ok(HashSet::new()) };
-        let servers =
-            self.pages(http::join(compute, ["servers", "detail"]), "servers", next).await?;
-        Ok(servers
-            .iter()
-            .filter_map(|server| Some(server["image"]["id"].as_str()?.into()))
-            .collect())
-    }
-
-    async fn delete(&self, image: &PublishedImage) -> Result<Deletion> {
-        self.remove(&image.id).await
-    }
-
-    async fn expired(&self) -> Result<Vec<TemporaryResource>> {
-        Ok(Vec::new())
-    }
-
-    async fn delete_expired(&self, resource: &TemporaryResource) -> Result<()> {
-        Err(resource.not_found())
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod glance;
 mod keys;
 mod keystone;
+mod store;
 mod upload;
 
 use std::rc::Rc;

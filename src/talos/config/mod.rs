@@ -24,6 +24,9 @@ use crate::yaml::{self, Document, Value};
 /// Config paths that the hints of other modules name.
 pub const REGISTER_WITH_FQDN: &str = "machine.kubelet.registerWithFQDN";
 pub const ETCD_IMAGE: &str = "cluster.etcd.image";
+/// A partial config that only repeats a default. Talos loads it, and goes on to maintenance mode.
+pub const PLACEHOLDER_CONFIG: &str =
+    "apiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: accept\n";
 pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// The label that holds a node's own name. On a node that was made from a copy of another's config,
 /// the label differs from the node's name.

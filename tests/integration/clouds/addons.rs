@@ -165,6 +165,12 @@ fn one_storage_class_is_the_default() {
     let mut fixture = CloudFixture::on_hetzner_with(Kubernetes::Real, super::hetzner::ONE);
     fixture.sandbox.substitute_test_chart();
     let original = fixture.text("talosimg.yaml");
+    fixture.write(
+        "talosimg.yaml",
+        format!("{original}  addons: {{local-path: {{}}, hcloud-csi: {{}}}}\n"),
+    );
+    let plan = fixture.run("plan --json").succeeds().stdout;
+    assert!(plan.find("\"hcloud-csi\"").unwrap() < plan.find("\"local-path\"").unwrap());
     for (hcloud, local, is_local_default) in [
         ("{}", "{}", false),
         ("{}", "{storageClass: {defaultClass: true}}", true),

@@ -452,7 +452,8 @@ fn invalid_or_unavailable_resources_are_named_before_anything_is_created() {
             "no load balancer type `lb1`",
         ),
         ("  pools:", "  network: {nodes: 10.1.0.0/24}\n  pools:", "`nodes` is outside `range`"),
-        ("type: cax11", "cores: 2", "needs a server type"),
+        ("type: cax11", "", "needs a server type"),
+        ("type: cax11", "cores: 2", "unknown key `cores`"),
         ("name: lab", "name: taken", "a server `taken-cp-fsn1-1` that is not this cluster's"),
     ] {
         fixture.write("talosimg.yaml", original.replace(from, to));

@@ -22,7 +22,7 @@ const GENERAL: [Preset; 5] = [
     general!("talos-ccm", CONTROLLER),
     general!("metrics-server", PresetKind::Other),
     general!("kubelet-csr-approver", PresetKind::Other),
-    general!("local-path", PresetKind::Other),
+    general!("local-path", PresetKind::LocalStorage),
 ];
 
 /// Every preset in the order in which they are installed, each with the type of target that it is for.
@@ -36,6 +36,7 @@ pub fn all() -> Vec<(Preset, Option<&'static str>)> {
         PresetKind::Controller { .. } => 1,
         PresetKind::Other => 2,
         PresetKind::Storage => 3,
+        PresetKind::LocalStorage => 4,
     });
     presets
 }

@@ -63,7 +63,7 @@ impl Resource<Server> {
     /// autoscaler's server may have the cluster's labels but no node label.
     pub fn machine(&self) -> Option<Machine> {
         let Self { id, labels, details, .. } = self;
-        let is_control_plane = labels.get(ROLE)? == Role::ControlPlane.word();
+        let is_control_plane = labels.get(ROLE)? == Role::ControlPlane.as_str();
         Some(Machine {
             name: labels.get(NODE)?.parse().ok()?,
             role: if is_control_plane { Role::ControlPlane } else { Role::Worker },

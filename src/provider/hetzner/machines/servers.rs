@@ -99,6 +99,7 @@ impl ProjectInventory {
         group: Option<&u64>,
         shared: &SharedIds,
         snapshots: &[(PublishedImage, f64)],
+        placeholder_config: &str,
     ) -> Result<(u64, Value), ApiError> {
         let (server_type, identity) = self.type_and_image(machine)?;
         let missing =
@@ -114,14 +115,14 @@ impl ProjectInventory {
             "ssh_keys": [key_name],
             "public_net": {"enable_ipv4": true, "enable_ipv6": self.account.spec.ipv6},
         });
-        if let Some(text) = identity.talos().and_then(user_data::for_talos) {
-            body["user_data"] = text.into();
+        if identity.talos().is_some_and(user_data::is_needed_by) {
+            body["user_data"] = placeholder_config.into();
         }
         let ip = machine.address.map(|address| address.addr().to_string()).unwrap_or_default();
         let labels = [
             (NODE, machine.name.as_ref()),
             (POOL, machine.pool.as_ref()),
-            (ROLE, machine.role.word()),
+            (ROLE, machine.role.as_str()),
             (IP, &ip),
         ];
         self.create(("servers", "server"), machine.name.as_ref(), body, &labels).await.map_err(
@@ -166,7 +167,9 @@ impl ProjectInventory {
             let group = group_assignments
                 .get(machine.name.as_ref())
                 .and_then(|group| shared.groups.get(group));
-            let (id, reply) = self.create_server(machine, group, shared, &snapshots).await?;
+            let (id, reply) = self
+                .create_server(machine, group, shared, &snapshots, desired.placeholder_config)
+                .await?;
             Ok(((machine, id), reply))
         };
         detached.extend(self.run_stage("creating", missing, &mut problems, create).await?);

@@ -179,7 +179,7 @@ impl ProjectInventory {
         let (_, control_planes) = selector(&[
             (CLUSTER, &self.owner.id),
             (CLUSTER_NAME, self.owner.name.as_ref()),
-            (ROLE, Role::ControlPlane.word()),
+            (ROLE, Role::ControlPlane.as_str()),
         ]);
         let health =
             json!({"protocol": "tcp", "port": API_PORT, "interval": 5, "timeout": 3, "retries": 2});

@@ -62,7 +62,7 @@ impl Mark {
 
     pub fn description(&self) -> String {
         let Self { node, cluster, id, vmid, role, boot, ip } = self;
-        let (role, boot) = (role.word(), project_spelling(boot));
+        let (role, boot) = (role.as_str(), project_spelling(boot));
         let ip = ip.map(|ip| format!(" ip={ip}")).unwrap_or_default();
         format!(
             "A Talos node. talosimg knows it by the next line.\n\ntalosimg node={node} \

@@ -70,7 +70,7 @@ impl ProjectInventory {
                 machine.spec.server_type.as_ref().map_or("", AsRef::as_ref),
             ),
             ("location", &existing.details.location.name, machine.place.as_ref()),
-            ("role", label(ROLE), machine.role.word()),
+            ("role", label(ROLE), machine.role.as_str()),
             ("address", label(IP), ip),
         ];
         let mut problems = Problems::default();
