@@ -4,6 +4,8 @@
 //! polls until the change is done, waits for the node's health, and uncordons it. After a failure
 //! it finishes the nodes that are under way, and starts no more.
 
+use std::cell::Cell;
+
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -72,20 +74,30 @@ impl<'a> Run<'a> {
         queue: &mut Vec<&NodeRun<'a>>,
     ) -> Result<()> {
         queue.sort_by_key(|node| !node.is_control_plane());
+        // A node may have failed although its outcome has not been collected yet.
+        let has_failed = &Cell::new(false);
         let (mut under_way, mut at_once, mut problems) =
             (FuturesUnordered::new(), 1, Problems::default());
         loop {
-            while problems.is_empty() && !queue.is_empty() && under_way.len() < at_once {
+            while !has_failed.get() && !queue.is_empty() && under_way.len() < at_once {
                 let node = queue.remove(self.await_next(policy, queue).await?);
                 if let Order::AsListed { workers_at_once } = policy.order
                     && !node.is_control_plane()
                 {
                     at_once = workers_at_once;
                 }
-                under_way.push(self.change_node(change, policy, node, queue.is_empty()));
+                let is_last = queue.is_empty();
+                under_way.push(async move {
+                    if has_failed.get() {
+                        return Ok(Some(node));
+                    }
+                    let outcome = self.change_node(change, policy, node, is_last).await;
+                    outcome.map(|()| None).inspect_err(|_| has_failed.set(true))
+                });
             }
             let Some(outcome) = under_way.next().await else { return problems.finish() };
-            problems.keep(outcome);
+            let not_begun = problems.keep(outcome).flatten();
+            queue.splice(..0, not_begun);
         }
     }
 
@@ -118,6 +130,10 @@ impl<'a> Run<'a> {
         node: &NodeRun<'_>,
         is_last: bool,
     ) -> Result<()> {
+        // This part of the gate comes first, so that its failure leaves the node untouched.
+        if matches!(policy.gate, Gate::WholeCluster) && node.is_control_plane() {
+            plan::check_etcd_size(Some(&self.await_one_etcd().await?))?;
+        }
         node.is_changing.set(true);
         let outcome = self.take_steps(change, policy, node, is_last).await;
         node.is_changing.set(false);
@@ -165,9 +181,6 @@ impl<'a> Run<'a> {
                 }
             }
             Gate::WholeCluster => {
-                if node.is_control_plane() {
-                    plan::check_etcd_size(Some(&self.await_one_etcd().await?))?;
-                }
                 let (mut wait, counts) =
                     (self.wait_for(node), |other: &NodeRun| !other.is_changing.get());
                 while let Some((other, waiting)) =

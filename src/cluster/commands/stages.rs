@@ -80,6 +80,8 @@ pub fn plan_up<'a>(
             options,
         );
         let (observed, connections) = Box::pin(observe).await?;
+        // These refusals come alone, so that a failing check of a target does not hide them.
+        plan::check_removal_options(&desired, &observed, options)?;
         let up = plan::up(&desired, &observed, options);
 
         let mut checks = Problems::default();

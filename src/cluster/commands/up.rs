@@ -160,6 +160,12 @@ impl Confirmed<'_> {
 
     async fn configure(&self, planned: &Planned) -> Result<(UpReport, Result<()>)> {
         let Planned { targets, desired, observer, up, .. } = planned;
+        if desired.has_pending_endpoint {
+            return Err(Error::failed(
+                "the endpoint has no public address yet, and the configs need it",
+            )
+            .hint("run `talosimg up` again"));
+        }
         let (shown, may_recreate) = (&self.first.up.plan, self.options.plan.recreate);
         let run = Run::new(self.loaded, desired, observer, targets, self.options.timeout)
             .for_up(self.consent)?;
@@ -174,7 +180,11 @@ impl Confirmed<'_> {
             (observed, connections) = (&fresh.0, &fresh.1);
         }
         let (plan, phase) = plan::nodes(desired, observed, may_recreate)?;
-        plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(progress::warn);
+        plan.notes
+            .iter()
+            .filter(|note| !shown.notes.contains(note))
+            .map(ToString::to_string)
+            .for_each(progress::warn_once);
         self.consent.confirm(&plan).await?;
         run.dry_run_all(observed, connections).await?;
         self.loaded.save(desired).await?;

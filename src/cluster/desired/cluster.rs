@@ -21,6 +21,8 @@ pub struct DesiredCluster {
     pub cluster: Cluster,
     /// Where users reach the Kubernetes API. None if that is only at a control plane's address.
     pub user_endpoint: Option<Host>,
+    /// True until the target has assigned the endpoint's public address, which the configs need.
+    pub has_pending_endpoint: bool,
     pub network: Network,
     pub nodes: Vec<DesiredNode>,
     /// Our machines that no node of the project stands for, each with its target.

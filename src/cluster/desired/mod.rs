@@ -1,7 +1,8 @@
 //! What the cluster should be: its nodes, their addresses and configs, and its Helm releases.
 //!
 //! This stage takes [`Sources`] and the addresses and outputs that the targets have assigned. It
-//! reads no file and calls no service.
+//! calls no service and writes nothing. It reads only the credentials that a provider puts into a
+//! config or an add-on's Secret.
 
 pub mod addons;
 mod cluster;

@@ -15,7 +15,7 @@ use crate::model::{Host, KubernetesVersion, Minor, Name};
 use crate::netboot::StaticNetwork;
 use crate::progress;
 use crate::project::{Cni, LockedCluster, Project, Role};
-use crate::provider::{Boot, Network};
+use crate::provider::{Boot, Network, PublicAddress};
 use crate::secret::Secret;
 use crate::talos::config::{Cluster, Link, MachineConfig, Node};
 use crate::talos::lint::{NodeContext, ProjectContext};
@@ -58,6 +58,7 @@ impl Sources<'_> {
 
         Ok(DesiredCluster {
             user_endpoint: node_list.user_endpoint()?,
+            has_pending_endpoint: node_list.public_endpoint() == PublicAddress::Pending,
             orphan_machines: node_list.orphans(),
             releases: Vec::new(),
             has_cni_addon: self.addons.has("cilium"),

@@ -7,6 +7,7 @@ use crate::talos::api::EtcdMember;
 /// etcd as the healthy control planes show it.
 #[derive(Clone, Default)]
 pub struct Membership {
+    /// Empty if no control plane is healthy. The quorum check then refuses every removal.
     pub members: Vec<EtcdMember>,
     /// The control planes that were asked.
     pub control_planes: Vec<NodeRef>,

@@ -1,7 +1,7 @@
 //! The plain data that the observe stage returns and the planner reads.
 //!
-//! Nothing here holds a connection. A list that could not be read is an `Err` or a `None`, and is
-//! never empty.
+//! Nothing here holds a connection. A list that could not be read is an `Err` or a `None`. The two
+//! exceptions are etcd's membership and the Helm releases, whose comments say why that is safe.
 
 mod etcd;
 mod nodes;
@@ -26,7 +26,8 @@ pub struct Observed {
     pub configured: Vec<NodeName>,
     /// The Nodes that Kubernetes lists. There are none while the cluster has no etcd.
     pub registered: Result<Vec<NodeReport>>,
-    /// The last revision of each desired Helm release, in the same order.
+    /// The last revision of each desired Helm release, in the same order. While the Kubernetes API
+    /// is down each is None, and the installer looks again before it acts.
     pub releases: Result<Vec<Option<Revision>>>,
     /// Our nodes that the project no longer lists.
     pub orphans: Vec<Removal>,

@@ -27,5 +27,5 @@ pub use self::removals::{check_quorum, check_quorum_without};
 pub use self::steps::{Action, Plan, Step};
 pub use self::successor::replaceable;
 pub use self::teardown::teardown;
-pub use self::up::{PlanOptions, UpPlan, up};
+pub use self::up::{PlanOptions, UpPlan, check_removal_options, up};
 pub use self::upgrades::{check_etcd_size, upgrades};

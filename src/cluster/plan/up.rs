@@ -30,7 +30,12 @@ impl PlanOptions {
     }
 }
 
-pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) -> Result<UpPlan> {
+/// Refuses a `--prune` or `--replace` that cannot work, whatever the rest of the plan is.
+pub fn check_removal_options(
+    desired: &DesiredCluster,
+    observed: &Observed,
+    options: &PlanOptions,
+) -> Result<()> {
     let replaced =
         options.replace.as_ref().map(|name| successor::replaceable(desired, name)).transpose()?;
     if observed.targets.must_precede_connections() && (options.prune || replaced.is_some()) {
@@ -40,6 +45,11 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
     if let Some((node, old)) = replaced.zip(observed.replaced.as_ref()) {
         successor::check(desired, node, &old.state)?;
     }
+    Ok(())
+}
+
+pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) -> Result<UpPlan> {
+    check_removal_options(desired, observed, options)?;
     let node_list_error = (observed.registered.as_ref().err())
         .map(|error| error.clone().context("cannot tell which nodes have left the project"));
     // Only a prune needs the list. Plain `up` must be able to repair a cluster whose API is down.
