@@ -54,6 +54,21 @@ fn down_unassigns_the_floating_ip_to_delete_it() {
 }
 
 #[test]
+fn no_config_is_applied_while_the_endpoint_has_no_public_address() {
+    let fixture =
+        CloudFixture::on_hetzner(&format!("endpoint: {{loadBalancer: {{public: true}}}}\n{ONE}"));
+    fixture.up();
+    let mut state = fixture.cloud.state();
+    let (_, balancer) =
+        state.shared.iter_mut().find(|(kind, _)| *kind == "load_balancers").unwrap();
+    balancer["public_net"]["ipv4"]["ip"] = json!(null);
+    drop(state);
+    let changes = fixture.lan.change_count();
+    fixture.run(UP).exits(1).says("the endpoint has no public address yet");
+    assert_eq!(fixture.lan.change_count(), changes);
+}
+
+#[test]
 fn a_retired_balancer_type_is_neither_ordered_nor_chosen() {
     let fixture =
         CloudFixture::on_hetzner(&format!("endpoint: {{loadBalancer: {{type: lb11}}}}\n{ONE}"));

@@ -32,7 +32,8 @@ fn all_that_is_wrong_is_named_before_any_change() {
         "ip: NET.10",
         "ip: NET.10, machine: {storage: nas, pool: k8s, nics: [{bridge: vmbr7}], pci: [{mapping: igpu}]}",
     );
-    refuse("ip: NET.10", "machine: {type: cx23, boot: pxe}, mac: '52:54:00:00:00:01'");
+    refuse("ip: NET.10", "machine: {type: cx23}");
+    refuse("ip: NET.10", "machine: {boot: pxe}, mac: '52:54:00:00:00:01'");
     refuse("host: pve2", "host: pve3");
     refuse("host: pve2,", "");
     refuse("nodes: {cp-1: {host: pve2, ip: NET.10}}", "count: {pve1: 1}");

@@ -130,7 +130,7 @@ fn placeholders_are_filled_in_for_each_region() {
     };
     write("region_name: east,", "{region_name}/v3");
     assert_eq!(paths(""), "/east/v3/auth/tokens /glance-east/p1/v2/images");
-    write("site: a, regions: [east, {name: west, values: {site: b}}],", "{fixture}-{region_name}");
+    write("site: a, regions: [east, {name: west, values: {site: b}}],", "{site}-{region_name}");
     assert_eq!(
         paths("--os-region east,west"),
         "/a-east/v3/auth/tokens /b-west/v3/auth/tokens /glance-east/p1/v2/images /glance-west/p1/v2/images"
