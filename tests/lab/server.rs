@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -102,6 +102,8 @@ struct Shared {
     /// Each call that the handler answered, for the checks against the API descriptions.
     exchanges: Mutex<Vec<Value>>,
     stopping: AtomicBool,
+    /// How many requests have been read and have not taken effect yet.
+    unhandled: AtomicUsize,
 }
 
 pub struct Server {
@@ -130,9 +132,15 @@ impl Server {
     ) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let address = listener.local_addr().unwrap();
-        let (rules, log, exchanges, stopping) = Default::default();
-        let shared =
-            Arc::new(Shared { handler: Box::new(handler), rules, log, exchanges, stopping });
+        let (rules, log, exchanges, stopping, unhandled) = Default::default();
+        let shared = Arc::new(Shared {
+            handler: Box::new(handler),
+            rules,
+            log,
+            exchanges,
+            stopping,
+            unhandled,
+        });
         let state = shared.clone();
         let acceptor = thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -180,6 +188,11 @@ impl Server {
 
     pub fn exchanges(&self) -> Value {
         self.shared.exchanges.lock().unwrap().clone().into()
+    }
+
+    /// A request can take effect after its client has exited. This waits for such requests.
+    pub fn wait_until_idle(&self) {
+        wait_until("each request is handled", || self.shared.unhandled.load(Ordering::SeqCst) == 0);
     }
 
     /// Removes every injected fault. Returns whether each one fired, in the order of injection.
@@ -252,6 +265,7 @@ impl Shared {
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         let mut request = read_request(&mut stream)?;
+        self.unhandled.fetch_add(1, Ordering::SeqCst);
         let fault = self.fault_for(&request);
         request.is_intercepted = matches!(fault, Some(Fault::Reply(_)));
         self.log.lock().unwrap().push(request.clone());
@@ -262,6 +276,7 @@ impl Shared {
             Some(Fault::Reply(response)) => response.clone(),
             _ => self.handle(&request),
         };
+        self.unhandled.fetch_sub(1, Ordering::SeqCst);
         if !matches!(fault, Some(Fault::TruncateWithoutLength(_))) {
             response.headers.push(("Content-Length", response.body.len().to_string()));
         }

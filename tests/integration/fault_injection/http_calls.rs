@@ -133,6 +133,7 @@ pub fn run_with_fault(
     let running = sandbox.start(command);
     pid.set(running.pid()).unwrap();
     let run = running.finish();
+    api.wait_until_idle();
     for (call, has_fired) in calls.iter().zip(api.clear_faults()) {
         let may_be_missed = call.operation.kind == CallKind::Poll && call.earlier > 0;
         assert!(has_fired || may_be_missed && run.code == 0, "{call:?} never came: {run:?}");
