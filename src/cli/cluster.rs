@@ -211,7 +211,7 @@ impl UpCommand {
         let up = cluster::up(&project, &fetcher, &options, async |plan| {
             approve(global, plan, yes).await
         });
-        let (report, outcome) = interrupt::command(up).await?;
+        let (report, outcome) = up.await?;
         global.print(&report, || {
             let (kubeconfig, talosconfig) = (&report.kubeconfig, &report.talosconfig);
             format!(

@@ -18,7 +18,20 @@ pub fn project_schema() -> Value {
     let mut schema: Value = generator.into_root_schema_for::<ProjectFile>().into();
     schema["definitions"][&*TargetSection::schema_name()] = json!({"oneOf": targets});
     schema["definitions"][&*MachineSection::schema_name()] = json!({"anyOf": machines});
+    unwrap_descriptions(&mut schema);
     schema
+}
+
+/// A description keeps the line breaks of its doc comment, and an editor would show them.
+fn unwrap_descriptions(schema: &mut Value) {
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        *text = text.replace('\n', " ");
+    }
+    match schema {
+        Value::Object(map) => map.values_mut().for_each(unwrap_descriptions),
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        _ => {}
+    }
 }
 
 fn with_type(mut keys: Value, name: &str) -> Value {

@@ -75,19 +75,26 @@ pub fn check_keys(project: &Project) -> Result<()> {
     let (bare, mut problems) = (bare_targets(&Flags::default())?, Problems::default());
     for (name, pool) in project.file.cluster.iter().flat_map(|cluster| &cluster.pools) {
         let target = pick("target", pool.target.as_ref(), &targets).ok();
-        // The cluster commands report a pool whose target is unknown or makes no machines. For the
-        // other commands it is enough that some provider takes the keys.
-        let providers: Vec<_> = match target.and_then(|(_, target)| target.provider.machines()) {
-            Some(machines) => vec![machines],
-            None => bare.iter().filter_map(|target| target.provider.machines()).collect(),
-        };
+        let own = target.and_then(|(_, target)| target.provider.machines());
         for node in [None].into_iter().chain(pool.nodes.keys().map(Some)) {
             let keys = MachineKeys::of(project, name, node);
-            let checks = providers.iter().map(|machines| machines.check_keys(&keys));
-            problems.keep(checks.reduce(|first, other| other.or(first)).transpose());
+            problems.keep(match own {
+                Some(machines) => machines.check_keys(&keys),
+                None => check_with_any(&bare, &keys),
+            });
         }
     }
     problems.finish()
+}
+
+/// The cluster commands report a pool whose target is unknown or makes no machines. For the other
+/// commands it is enough that some provider takes the pool's `machine` keys.
+fn check_with_any(targets: &[Target], keys: &MachineKeys) -> Result<()> {
+    let checks =
+        targets.iter().filter_map(|target| Some(target.provider.machines()?.check_keys(keys)));
+    checks.reduce(|first, other| other.or(first)).unwrap_or(Ok(())).map_err(|error| {
+        error.replace_hint("remove `machine`, or give the pool a `target` that creates machines")
+    })
 }
 
 /// A pool's image or target: the one that the pool names, or else the project's only one.

@@ -42,12 +42,13 @@ fn init_writes_a_project_that_builds_and_overwrites_nothing() {
 #[test]
 fn a_command_without_a_cluster_still_reports_a_wrong_machine_key() {
     let sandbox = Sandbox::new();
-    for target in ["{type: proxmox}", "{type: existing}"] {
+    for (target, hint) in [("{type: proxmox}", "`cores`"), ("{type: existing}", "remove `machine`")]
+    {
         let pools = "{cp: {machine: {corse: 2}}}";
         let text =
             format!("version: 1\ntargets: {{t: {target}}}\ncluster: {{name: a, pools: {pools}}}");
         sandbox.write("talosimg.yaml", text);
-        sandbox.run("build").exits(2).says("unknown key `corse`");
+        sandbox.run("build").exits(2).says("unknown key `corse`").says(hint);
     }
 }
 

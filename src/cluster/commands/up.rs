@@ -1,6 +1,7 @@
 //! `up`: removes replaced nodes and dead etcd members, creates machines, configures the nodes, and
 //! then prunes. After it has removed or created machines, it observes and plans again.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +15,13 @@ use crate::cluster::load::{FactoryAccess, Loaded};
 use crate::cluster::observed::Removal;
 use crate::cluster::plan::{self, Plan, PlanOptions};
 use crate::cluster::{observe, serve, state, targets};
-use crate::error::{self, Error, Result};
+use crate::error::{self, Error, Kind, Result};
 use crate::image::Fetcher;
 use crate::netboot::Event;
 use crate::project::Project;
 use crate::{interrupt, progress};
+
+const AFTER_REMOVAL: &str = "continue with `talosimg up`, without --replace";
 
 pub struct UpOptions {
     /// Whether to add the cluster to the user's own kubeconfig and talosconfig.
@@ -44,6 +47,24 @@ pub async fn up(
     options: &UpOptions,
     approve: impl AsyncFn(&Plan) -> Result<()>,
 ) -> Result<(UpReport, Result<()>)> {
+    let is_replaced_gone = Cell::new(false);
+    // The usual hint is to run the command again, which would now remove the new node.
+    let correct_hint = |error: Error| match error.kind {
+        Kind::Interrupted if is_replaced_gone.get() => error.replace_hint(AFTER_REMOVAL),
+        _ => error,
+    };
+    let work = Box::pin(run(project, fetcher, options, approve, &is_replaced_gone));
+    let (report, outcome) = interrupt::command(work).await.map_err(correct_hint)?;
+    Ok((report, outcome.map_err(correct_hint)))
+}
+
+async fn run(
+    project: &Project,
+    fetcher: &Arc<Fetcher>,
+    options: &UpOptions,
+    approve: impl AsyncFn(&Plan) -> Result<()>,
+    is_replaced_gone: &Cell<bool>,
+) -> Result<(UpReport, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let mergeable = if options.merge { ClientConfigs::check_merge() } else { Ok(()) };
     let (mut loaded, ()) =
@@ -65,7 +86,8 @@ pub async fn up(
         serve::serve_for_up(&loaded, &first.desired, &first.observed.nodes, &first.observer.state);
     let serving = Box::pin(serving).await?;
     let consent = Consent::new(first.up.plan.clone(), approve);
-    let confirmed = Confirmed { loaded: &loaded, options, first: &first, consent: &consent };
+    let confirmed =
+        Confirmed { loaded: &loaded, options, first: &first, consent: &consent, is_replaced_gone };
     let work = Box::pin(confirmed.apply());
     let Some(serving) = &serving else { return work.await };
     let report = |event: &Event| {
@@ -88,6 +110,8 @@ struct Confirmed<'a> {
     options: &'a UpOptions,
     first: &'a Planned,
     consent: &'a dyn Confirm,
+    /// Set once the old node of `--replace` has been removed.
+    is_replaced_gone: &'a Cell<bool>,
 }
 
 impl Confirmed<'_> {
@@ -131,6 +155,12 @@ impl Confirmed<'_> {
         // An upload that was nearly done may have finished in spite of a signal.
         interrupt::check()?;
         self.remove(first, &first.up.removals.first).await?;
+        if let Some(node) = &self.options.plan.replace {
+            self.is_replaced_gone.set(true);
+            progress::note(format_args!(
+                "the old {node} is removed; if this run stops, {AFTER_REMOVAL}"
+            ));
+        }
         let after_removals = match first.up.removals.first.is_empty() {
             true => None,
             false => Some(self.plan_again().await?),

@@ -9,6 +9,19 @@ use crate::lab::proxmox::Vm;
 use crate::lab::server::Fault;
 
 #[test]
+fn an_endpoint_that_proxmox_cannot_create_gets_one_error() {
+    let pools = "{cp: {role: controlplane, count: {pve1: 3}, ipRange: 192.0.2.1-192.0.2.9}}";
+    let keys = format!(
+        "endpoint: {{loadBalancer: {{}}}}, network: {{nodes: 192.0.2.0/24}}, pools: {pools}"
+    );
+    let sandbox = crate::sandbox::Sandbox::new();
+    let start = "version: 1\ntalos: v1.12.6\ntargets: {pve: {type: proxmox}}";
+    sandbox.write("talosimg.yaml", format!("{start}\ncluster: {{name: lab, {keys}}}"));
+    let run = sandbox.run("render").exits(2).says("cannot create that kind of endpoint");
+    assert_eq!(run.stderr.matches("error:").count(), 1, "{}", run.stderr);
+}
+
+#[test]
 fn all_that_is_wrong_is_named_before_any_change() {
     let fixture = CloudFixture::on_proxmox(ONE);
     let original = fixture.text("talosimg.yaml");

@@ -185,6 +185,27 @@ fn replace_resets_a_node_and_it_joins_again() {
 }
 
 #[test]
+fn an_interrupted_replace_says_whether_to_pass_the_flag_again() {
+    for (method, hint) in [
+        ("Reset", "hint: run the command again to finish"),
+        ("ApplyConfiguration", "hint: continue with `talosimg up`, without --replace"),
+    ] {
+        let fixture = ExistingFixture::running(1, 1);
+        let (sender, reached) = std::sync::mpsc::channel();
+        fixture.lan.before_each_call(move |call| {
+            (call.method == method && call.changes_something()).then(|| {
+                sender.send(()).ok();
+                Fault::Hang
+            })
+        });
+        let running = fixture.start(&replace("web-1"));
+        reached.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+        running.signal(rustix::process::Signal::INT);
+        running.finish().exits(130).says(hint);
+    }
+}
+
+#[test]
 fn a_removal_that_would_lose_the_quorum_is_refused() {
     let fixture = ExistingFixture::running(3, 0);
     fixture.nodes[2].power_off();

@@ -15,7 +15,13 @@ use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 impl NodeList<'_> {
     pub fn check(&self) -> Result<()> {
         let mut problems = Problems::default();
-        problems.keep(self.endpoint());
+        // `check_target_keys` reports an endpoint that the control planes' target cannot create.
+        if self.spec.endpoint.created_kinds() == 0
+            || self.target_endpoint().is_some()
+            || self.control_planes().next().is_none()
+        {
+            problems.keep(self.endpoint());
+        }
         self.check_addresses(&mut problems);
         self.check_target_keys(&mut problems);
         self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
