@@ -83,6 +83,10 @@ impl Host {
     }
 }
 
+pub fn unknown_host<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+    Error::input(format!("the cluster has no host `{name}`")).hint(suggest::choice(name, known))
+}
+
 impl ProxmoxCluster {
     pub async fn check_version(&self) -> Result<()> {
         let version: Value = self.api.read("/version", Value::Null).await?;
@@ -109,10 +113,7 @@ impl ProxmoxCluster {
         nodes.sort_by(|left, right| left.node.cmp(&right.node));
         let named = self.spec.only_hosts.iter().chain(self.spec.hosts.keys());
         error::all(named.filter(|name| !nodes.iter().any(|node| node.node == name.as_ref())).map(
-            |name| {
-                let hint = suggest::choice(name.as_ref(), nodes.iter().map(|node| &node.node));
-                Err::<(), _>(Error::input(format!("the cluster has no host `{name}`")).hint(hint))
-            },
+            |name| Err::<(), _>(unknown_host(name.as_ref(), nodes.iter().map(|node| &node.node))),
         ))?;
 
         let observe = async |Node { node: name, status }| {

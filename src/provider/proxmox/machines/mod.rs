@@ -18,10 +18,11 @@ use self::mark::Mark;
 use self::settings::{SYSTEM_DISK, Settings};
 use self::vm::{DiskSources, Vm};
 use super::cluster::ProxmoxCluster;
-use super::hosts::Host;
+use super::hosts::{Host, unknown_host};
 use super::machine_keys::{BootMode, VmSpec};
 use super::nodes::REGION_OUTPUT;
 use super::volumes::Volumes;
+use crate::concurrent;
 use crate::error::{self, Error, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
@@ -29,7 +30,6 @@ use crate::provider::machines::TargetState;
 use crate::provider::{
     DesiredMachine, DesiredTarget, Inventory, Machine, Owner, ResourceAction, TargetPlan,
 };
-use crate::{concurrent, suggest};
 
 /// One listing of a Talos cluster's VMs on a Proxmox cluster.
 pub struct VmInventory {
@@ -76,10 +76,10 @@ impl VmInventory {
     }
 
     fn host(&self, name: &str) -> Result<&Host> {
-        self.hosts.iter().find(|host| host.name == name).ok_or_else(|| {
-            Error::input(format!("the cluster has no host `{name}`"))
-                .hint(suggest::choice(name, self.hosts.iter().map(|host| &host.name)))
-        })
+        self.hosts
+            .iter()
+            .find(|host| host.name == name)
+            .ok_or_else(|| unknown_host(name, self.hosts.iter().map(|host| &host.name)))
     }
 
     /// Looks up the default storage and the image file, but only if a missing disk needs them.
