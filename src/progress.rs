@@ -158,8 +158,8 @@ pub fn note_once(text: String) {
     }
 }
 
-pub fn warn_once(text: String) {
-    if is_first_time(&text) {
+pub fn warn_once(text: impl Display) {
+    if is_first_time(&text.to_string()) {
         warn(text);
     }
 }

@@ -117,7 +117,7 @@ impl BootImageRequest {
         fetcher.pins.check_frozen(lock_entries, &self.assets().iter().collect::<Vec<_>>())?;
         if self.release.schematic.as_ref().is_some_and(|schematic| schematic.holds_secrets()) {
             progress::warn_once(
-                "the image embeds a machine config, which anyone on the LAN can now fetch".into(),
+                "the image embeds a machine config, which anyone on the LAN can now fetch",
             );
         }
         let mut image = BTreeMap::new();

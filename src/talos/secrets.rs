@@ -189,7 +189,7 @@ impl Secrets {
         if problems.is_empty() && !is_token(trustd) {
             let warning = Error::input(format!("it is not {TOKEN_FORM}, as talosctl makes it"))
                 .hint("if it was cut short, restore the file from your backup");
-            progress::warn_once(locate_error(warning, "trustdinfo", "token").to_string());
+            progress::warn_once(locate_error(warning, "trustdinfo", "token"));
         }
         problems.finish()
     }

@@ -131,7 +131,7 @@ impl Run<'_> {
             ));
         }
         if !node.passed_dry_run.get() {
-            plan.notes.iter().map(ToString::to_string).for_each(progress::warn_once);
+            plan.notes.iter().for_each(progress::warn_once);
             self.dry_run(node, connection).await?;
         }
         if !node.passed_dry_run.get() {

@@ -102,10 +102,7 @@ impl Run<'_> {
             && let Some(members) = problems.keep(self.await_one_etcd().await)
             && observed.etcd_members.is_none()
         {
-            plan::unlisted_members(self.desired, &members)
-                .iter()
-                .map(ToString::to_string)
-                .for_each(progress::warn_once);
+            plan::unlisted_members(self.desired, &members).iter().for_each(progress::warn_once);
         }
         if problems.is_empty() || self.observer.kubernetes.ready().await.is_ok() {
             problems.keep(self.install_addons(client_configs, false).await);

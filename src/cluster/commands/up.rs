@@ -210,11 +210,7 @@ impl Confirmed<'_> {
             (observed, connections) = (&fresh.0, &fresh.1);
         }
         let (plan, phase) = plan::nodes(desired, observed, may_recreate)?;
-        plan.notes
-            .iter()
-            .filter(|note| !shown.notes.contains(note))
-            .map(ToString::to_string)
-            .for_each(progress::warn_once);
+        plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(progress::warn_once);
         self.consent.confirm(&plan).await?;
         run.dry_run_all(observed, connections).await?;
         self.loaded.save(desired).await?;

@@ -63,7 +63,7 @@ pub async fn resolve_pool(
     match ask_factory(&mut release, &fetcher.factory, access).await {
         // A running cluster must stay manageable while the Factory is down. The installer of a new
         // node is checked later.
-        Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
+        Err(error) if error.kind == Kind::Failed => progress::warn_once(error),
         consulted => consulted?,
     }
     lock_entries.release(&request, &release);

@@ -70,7 +70,7 @@ async fn check_before_configs(
 ) -> Result<()> {
     for node in nodes.iter().filter(|node| node.has_own_installer()) {
         match loaded.check_installer(&node.image).await {
-            Err(error) if error.kind == Kind::Failed => progress::warn_once(error.to_string()),
+            Err(error) if error.kind == Kind::Failed => progress::warn_once(error),
             checked => checked?,
         }
     }

@@ -182,9 +182,7 @@ pub fn api_error(failure: Failure) -> Error {
 fn tls(settings: &Settings) -> Result<Tls> {
     let trust = match settings.path("cacert") {
         _ if settings.flag("verify") == Some(false) || settings.flag("insecure") == Some(true) => {
-            crate::progress::warn_once(
-                "OpenStack's certificates are not checked; prefer `cacert`".into(),
-            );
+            crate::progress::warn_once("OpenStack's certificates are not checked; prefer `cacert`");
             Trust::Anyone
         }
         Some(path) => Trust::ca_file(&path)?,

@@ -81,7 +81,7 @@ fn trust(spec: &ProxmoxSpec, dir: &Path) -> Result<Trust> {
         (None, Some(pin), false) => Ok(Trust::Pin(pin)),
         (None, None, _) if is_insecure(spec) => {
             progress::warn_once(
-                "Proxmox's certificate is not checked; prefer its CA or fingerprint".into(),
+                "Proxmox's certificate is not checked; prefer its CA or fingerprint",
             );
             Ok(Trust::Anyone)
         }

@@ -108,7 +108,7 @@ pub(super) fn check(
     if let Err(warnings) = warnings.finish() {
         let joined = by_node::join(warnings, nodes.iter().map(|(context, _)| &context.node.name));
         for problem in joined.problems {
-            progress::warn_once(Error { problems: vec![problem], ..joined }.to_string());
+            progress::warn_once(Error { problems: vec![problem], ..joined });
         }
     }
     refusals.finish()

@@ -101,8 +101,7 @@ fn warn_of_talos_ccm_conflict(context: &AddonContext) {
         progress::warn_once(
             "proxmox-ccm does nothing when talos-ccm is also installed. talos-ccm gives each \
              Node a `talos://` provider id, and proxmox-ccm handles only `proxmox://` ids. Keep \
-             one of the two add-ons. An existing Node keeps its id until it is replaced"
-                .into(),
+             one of the two add-ons. An existing Node keeps its id until it is replaced",
         );
     }
 }
