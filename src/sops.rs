@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::error::{Error, IoContext, Result};
 use crate::process::Program;
+use crate::progress;
 use crate::yaml::{self, Document};
 
 const SOPS: Program = Program {
@@ -21,24 +22,55 @@ pub fn is_meant_for(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".sops"))
 }
 
+/// Whether to run `sops` for an encrypted file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Decryption {
+    On,
+    /// For checks that must work without the keys. SOPS leaves a file's structure readable.
+    Off,
+}
+
 /// The file's text, decrypted if it has a `sops` key.
 pub async fn read(path: &Path) -> Result<String> {
-    open(path).await.map(|opened| opened.text)
+    open(path, Decryption::On).await.map(|opened| opened.text)
 }
 
 pub struct Opened {
     pub text: String,
     pub was_encrypted: bool,
+    /// True if the values in `text` are still encrypted.
+    pub is_unread: bool,
 }
 
-pub async fn open(path: &Path) -> Result<Opened> {
+pub async fn open(path: &Path, decryption: Decryption) -> Result<Opened> {
     let text = yaml::read_text(path)?;
     let documents = Document::parse_all(path, text.clone())?;
-    if !documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some()) {
-        return Ok(Opened { text, was_encrypted: false });
+    let was_encrypted =
+        documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some());
+    if !was_encrypted {
+        return Ok(Opened { text, was_encrypted, is_unread: false });
+    }
+    if decryption == Decryption::Off {
+        progress::note_once(format!(
+            "{} is encrypted, so its values are not checked",
+            path.display()
+        ));
+        return Ok(Opened { text, was_encrypted, is_unread: true });
     }
     let text = run(&["--decrypt".into(), absolute(path)?], "", path).await?;
-    Ok(Opened { text, was_encrypted: true })
+    Ok(Opened { text, was_encrypted, is_unread: false })
+}
+
+impl Opened {
+    /// The file's documents, without SOPS's own key.
+    pub fn documents(&self, path: &Path) -> Result<Vec<Document>> {
+        let documents = Document::parse_all(path, self.text.clone())?.into_iter();
+        Ok(documents.map(|own| if self.is_unread { own.without("sops") } else { own }).collect())
+    }
+}
+
+pub fn is_ciphertext(text: &str) -> bool {
+    text.starts_with("ENC[AES256_GCM,")
 }
 
 /// Encrypts `plain` by the rules that `.sops.yaml` has for `path`. The file at `path` is neither

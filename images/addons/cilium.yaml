@@ -4,7 +4,7 @@
 release:
   chart: cilium
   repo: https://helm.cilium.io
-  version: 1.18.5
+  version: 1.20.2
   namespace: kube-system
   values:
     ipam: {mode: kubernetes}
@@ -19,3 +19,11 @@ release:
       capabilities:
         ciliumAgent: [CHOWN, KILL, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_ADMIN, SYS_RESOURCE, DAC_OVERRIDE, FOWNER, SETGID, SETUID]
         cleanCiliumState: [NET_ADMIN, SYS_ADMIN, SYS_RESOURCE]
+unrecordedVersion: 1.18.5
+movesOneMinor: true
+kubernetes:
+  v1.16: [v1.27, v1.30]
+  v1.17: [v1.29, v1.32]
+  v1.18: [v1.30, v1.33]
+  v1.19: [v1.31, v1.35]
+  v1.20: [v1.33, v1.36]

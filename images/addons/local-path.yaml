@@ -12,3 +12,10 @@ patch:
   machine:
     kubelet:
       extraMounts: [{destination: /var/local-path, type: bind, source: /var/local-path, options: [bind, rshared, rw]}]
+# On contract v1.14 the folder is a user volume, which the kubelet sees by itself. A cluster that has
+# moved keeps the older folder, because its volumes are there.
+documentsShape:
+  newClustersOnly: true
+  patch: {apiVersion: v1alpha1, kind: UserVolumeConfig, name: local-path, volumeType: directory}
+  values:
+    nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/var/mnt/local-path]}]

@@ -7,3 +7,8 @@ release:
   namespace: kube-system
 patch:
   machine: {kubelet: {extraArgs: {rotate-server-certificates: "true"}}}
+documentsShape:
+  patch:
+    apiVersion: v1alpha1
+    kind: KubeletConfig
+    extraArgs: {rotate-server-certificates: "true"}

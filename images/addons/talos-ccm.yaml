@@ -10,3 +10,13 @@ controlPlanePatch:
   machine:
     features:
       kubernetesTalosAPIAccess: {enabled: true, allowedRoles: ["os:reader"], allowedKubernetesNamespaces: [kube-system]}
+documentsShape:
+  patch:
+    apiVersion: v1alpha1
+    kind: KubeletConfig
+    extraArgs: {cloud-provider: external, rotate-server-certificates: "true"}
+  controlPlanePatch:
+    apiVersion: v1alpha1
+    kind: KubeTalosAPIAccessConfig
+    allowedRoles: ["os:reader"]
+    allowedKubernetesNamespaces: [kube-system]

@@ -1,7 +1,7 @@
 # `talosimg build` builds every image below; `talosimg build vm` builds one.
 version: 1
 
-# Exact (v1.12.6), a minor (v1.12) or latest. talosimg.lock pins what it resolves to.
+# Exact (v1.14.7), a minor (v1.14) or latest. talosimg.lock pins what it resolves to.
 talos: latest
 
 images:

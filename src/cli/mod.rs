@@ -11,6 +11,7 @@ mod factory;
 mod flags;
 mod images;
 mod json_error;
+mod lock;
 mod output;
 mod plans;
 mod publish;
@@ -19,6 +20,7 @@ mod schematic;
 mod serve;
 mod table;
 mod targets;
+mod validate;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -65,6 +67,8 @@ enum Command {
         #[arg(long = "for", value_name = "KIND", value_parser = starter_parser())]
         starter: Starter,
     },
+    Validate(validate::Command),
+    Lock(lock::Command),
     Schematic(schematic::Command),
     /// List and search what the Image Factory offers
     #[command(subcommand, after_help = "Example:\n  talosimg factory extensions nvidia")]
@@ -197,6 +201,8 @@ impl Command {
                 progress::note(format_args!("next: edit talosimg.yaml, and run `talosimg {next}`"));
                 Ok(())
             }
+            Self::Validate(command) => Box::pin(command.run(global)).await,
+            Self::Lock(command) => Box::pin(command.run(global)).await,
             Self::Schematic(command) => command.run(global),
             Self::Factory(command) => Box::pin(command.run(global)).await,
             Self::Build(command) => Box::pin(command.run(global)).await,

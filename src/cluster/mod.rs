@@ -15,10 +15,12 @@ mod state;
 mod targets;
 
 pub use self::commands::down::{DownOptions, down};
+pub use self::commands::lock::lock;
 pub use self::commands::plan::preview;
 pub use self::commands::render::render;
 pub use self::commands::status::{NodeStatus, status};
 pub use self::commands::up::{UpOptions, up};
 pub use self::commands::upgrade::{UpgradeOptions, upgrade};
+pub use self::commands::validate::validate;
 pub use self::plan::{Plan, PlanOptions};
 pub use self::serve::{ExtraMachine, ExtraMachines, ServeOptions, bundle, rearm, serve};

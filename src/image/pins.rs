@@ -1,6 +1,6 @@
 //! One run's view of the lock file: what the lock pins, and what the run adds to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use super::definition::FactoryImage;
@@ -46,6 +46,13 @@ impl LockEntries {
 
     pub fn cluster(&mut self, cluster: LockedCluster) {
         self.0.cluster = Some(cluster);
+    }
+
+    pub fn add_missing_charts(&mut self, charts: BTreeMap<String, String>) {
+        let Some(cluster) = &mut self.0.cluster else { return };
+        for (name, version) in charts {
+            cluster.charts.get_or_insert_default().entry(name).or_insert(version);
+        }
     }
 
     pub fn download(&mut self, asset: &Asset, content: Fingerprint) {

@@ -19,6 +19,10 @@ pub enum VersionRequest {
 }
 
 impl TalosVersion {
+    pub fn first_of(Minor(major, minor): Minor) -> Self {
+        Self(semver::Version::new(major, minor, 0))
+    }
+
     pub fn minor(&self) -> Minor {
         Minor(self.0.major, self.0.minor)
     }

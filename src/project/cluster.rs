@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::one_or_many::OneOrMany;
 use super::provider_keys::MachineSection;
+use super::taints::Taints;
 use super::text_or::TextOr;
 use crate::model::{
-    Address, AddressRange, Host, KubernetesVersion, Mac, Name, NodeName, Subnet, Taint,
+    Address, AddressRange, Host, KubernetesVersion, Mac, Minor, Name, NodeName, Subnet,
     VersionRequest,
 };
 
@@ -22,6 +23,10 @@ pub struct ClusterSpec {
     pub name: Name,
     /// The Kubernetes version. Default: the Talos version's default, which the lock file then pins.
     pub kubernetes: Option<KubernetesVersion>,
+    /// The Talos minor version whose config format the nodes get. v1.14 is the format with many
+    /// documents. Default: the one in the lock file, or else the oldest Talos version of the pools,
+    /// but at most v1.12.
+    pub contract: Option<Minor>,
     /// The secrets file, in talosctl's format, plain or SOPS-encrypted. Default: secrets.yaml.
     pub secrets: Option<PathBuf>,
     /// Where the Kubernetes API is reached. It is optional for a cluster with one control plane.
@@ -40,10 +45,29 @@ pub struct ClusterSpec {
     /// Files of Kubernetes manifests, which become inline manifests in the Talos config.
     #[serde(default)]
     pub manifests: Vec<PathBuf>,
-    /// Talos config patches for every node. Each item is the path of a file, or the patch itself.
+    /// Whether ordinary pods run on the control planes. Default: only if the cluster has no workers.
+    pub allow_scheduling_on_control_planes: Option<bool>,
+    /// Talos config patches for every node. Each item is the path of a file or of a folder, or the
+    /// patch itself.
     #[serde(default, rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
+    /// Only warn of a kind or key in a patch that talosimg does not know. Set it for a key that a
+    /// later patch release of Talos has added.
+    #[serde(default)]
+    pub allow_unknown_keys: bool,
+    /// Variables for `${NAME}` in patches and add-on values.
+    #[serde(default, rename = "vars")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    _vars: BTreeMap<String, IgnoredAny>,
+    /// YAML files of variables, plain or SOPS-encrypted. A later file overrides an earlier one, and
+    /// `vars` overrides them all.
+    #[serde(default)]
+    pub vars_from: OneOrMany<PathBuf>,
+    /// The environment variables that may be used as `${NAME}`. If one is set, it overrides the
+    /// cluster's `vars`.
+    #[serde(default)]
+    pub vars_from_env: OneOrMany<String>,
     pub pools: BTreeMap<Name, PoolSpec>,
 }
 
@@ -133,10 +157,11 @@ impl EndpointSpec {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NetworkSpec {
-    /// The subnet that the kubelet and etcd use. It is required if any node has a static address.
-    pub nodes: Option<Subnet>,
-    /// The default gateway of the nodes that have a static address.
-    pub gateway: Option<IpAddr>,
+    /// The nodes' subnet, or one subnet of each IP family. etcd uses the first, and so does
+    /// talosimg to reach a node. It is required if any node has a static address.
+    pub nodes: OneOrMany<Subnet>,
+    /// The default gateway of the nodes that have a static address, or one of each IP family.
+    pub gateway: OneOrMany<IpAddr>,
     pub dns: OneOrMany<IpAddr>,
     /// The pods' subnet, or one subnet of each IP family. Default: 10.244.0.0/16.
     pub pods: OneOrMany<Subnet>,
@@ -151,6 +176,29 @@ pub struct NetworkSpec {
     pub kube_proxy: Option<bool>,
     /// The cluster's DNS domain. Default: cluster.local.
     pub domain: Option<Host>,
+}
+
+impl NetworkSpec {
+    pub fn first_subnet(&self) -> Option<Subnet> {
+        self.nodes.0.first().copied()
+    }
+
+    pub fn second_subnet(&self) -> Option<Subnet> {
+        self.nodes.0.get(1).copied()
+    }
+
+    /// Sorts addresses into the one for the first subnet of `nodes`, and the one for the second.
+    pub fn by_subnet(&self, addresses: &OneOrMany<IpAddr>) -> [Option<IpAddr>; 2] {
+        let is_second = |ip: &IpAddr| {
+            self.second_subnet().is_some_and(|own| own.0.addr().is_ipv4() == ip.is_ipv4())
+        };
+        [false, true].map(|wanted| addresses.0.iter().copied().find(|ip| is_second(ip) == wanted))
+    }
+
+    /// The gateway of the first subnet.
+    pub fn first_gateway(&self) -> Option<IpAddr> {
+        self.by_subnet(&self.gateway)[0]
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -178,8 +226,7 @@ impl Role {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PoolSpec {
-    /// The role of the pool's nodes. If the cluster has no workers, the control planes run ordinary
-    /// pods too.
+    /// The role of the pool's nodes.
     pub role: Role,
     /// The image that the pool's nodes run. Default: the project's only image.
     pub image: Option<Name>,
@@ -192,11 +239,18 @@ pub struct PoolSpec {
     /// The default `interface` of the pool's nodes.
     pub interface: Option<String>,
     pub labels: BTreeMap<String, String>,
-    pub taints: Vec<Taint>,
+    pub taints: Taints,
     /// Talos config patches for the pool's nodes. They are applied after the cluster's patches.
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
+    /// Variables for `${NAME}` in patches. They override the cluster's.
+    #[serde(rename = "vars")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    _vars: BTreeMap<String, IgnoredAny>,
+    /// YAML files of variables, plain or SOPS-encrypted. A later file overrides an earlier one, and
+    /// `vars` overrides them all.
+    pub vars_from: OneOrMany<PathBuf>,
     /// The machine's settings, such as its size. The keys depend on the type of the target.
     #[serde(rename = "machine")]
     _machine: MachineSection,
@@ -219,8 +273,10 @@ pub struct NodeSpec {
     /// The machine's settings, such as its size. The keys depend on the type of the target.
     #[serde(rename = "machine")]
     _machine: MachineSection,
-    /// A static address to give the node.
-    pub ip: Option<IpAddr>,
+    /// Overrides the pool's image.
+    pub image: Option<Name>,
+    /// A static address to give the node, or one of each IP family.
+    pub ip: OneOrMany<IpAddr>,
     /// The HOST or HOST:PORT at which talosimg connects to the node's Talos API. Set it for a node
     /// that uses DHCP or is behind NAT.
     pub address: Option<Address>,
@@ -236,11 +292,18 @@ pub struct NodeSpec {
     /// The disk to install Talos on, as a path or a selector. That disk is wiped.
     pub install_disk: Option<InstallDisk>,
     pub labels: BTreeMap<String, String>,
-    pub taints: Vec<Taint>,
+    pub taints: Taints,
     /// Talos config patches for this node. They are applied after the pool's patches.
     #[serde(rename = "patches")]
     #[schemars(with = "Vec<serde_json::Value>")]
     _patches: Vec<IgnoredAny>,
+    /// Variables for `${NAME}` in patches. They override the pool's.
+    #[serde(rename = "vars")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    _vars: BTreeMap<String, IgnoredAny>,
+    /// YAML files of variables, plain or SOPS-encrypted. A later file overrides an earlier one, and
+    /// `vars` overrides them all.
+    pub vars_from: OneOrMany<PathBuf>,
 }
 
 pub type InstallDisk = TextOr<DiskSelector>;
@@ -250,7 +313,7 @@ pub type InstallDisk = TextOr<DiskSelector>;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DiskSelector {
     /// The disk's size, such as `>= 1TB`.
-    size: Option<String>,
+    pub size: Option<String>,
     model: Option<String>,
     serial: Option<String>,
     modalias: Option<String>,

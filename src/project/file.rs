@@ -83,8 +83,10 @@ impl ProjectFile {
         let mut releases = Vec::new();
         for (name, spec) in self.images().into_iter().filter(|(_, spec)| spec.from.is_none()) {
             let pools = self.cluster.iter().flat_map(|cluster| cluster.pools.values());
-            let pools_with_image =
-                pools.filter(|pool| pool.image.as_ref().is_none_or(|image| *image == name));
+            let pools_with_image = pools.filter(|pool| {
+                pool.image.as_ref().is_none_or(|image| *image == name)
+                    || pool.nodes.values().any(|node| node.image.as_ref() == Some(&name))
+            });
             let requests = pools_with_image
                 .filter_map(|pool| pool.talos.clone())
                 .chain([spec.talos.unwrap_or(self.talos.clone())]);

@@ -39,8 +39,14 @@ pub struct Lock {
 pub struct LockedCluster {
     /// A short hash of the cluster id in the cluster's secrets.
     pub id: String,
+    /// The chart version of each preset. None in a lock from before these were recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub charts: Option<BTreeMap<String, String>>,
     /// The Talos minor version whose config format is generated for the nodes.
     pub contract: Minor,
+    /// The contract that the cluster had before it moved to the shape of v1.14.
+    #[serde(rename = "movedFrom", skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<Minor>,
     /// The Kubernetes version to use if the project names none.
     pub kubernetes: KubernetesVersion,
     /// The targets that may hold machines of the cluster. A target stays listed after its last pool
@@ -79,6 +85,10 @@ impl PinKey {
 
     pub fn file(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_of(&self, schematic: SchematicId) -> bool {
+        self.0.starts_with(&format!("{schematic}/"))
     }
 
     /// The file's name, if the key belongs to this schematic and version.

@@ -8,6 +8,7 @@ mod lock;
 mod one_or_many;
 mod provider_keys;
 mod serve;
+mod taints;
 mod text_or;
 
 use std::fmt::Display;
@@ -15,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use self::cluster::{
-    AddonSpec, BalancerSpec, ClusterSpec, Cni, EndpointSpec, InstallDisk, NetworkSpec, NodeSpec,
-    PoolSpec, Role,
+    AddonSpec, BalancerSpec, ClusterSpec, Cni, DiskSelector, EndpointSpec, InstallDisk,
+    NetworkSpec, NodeSpec, PoolSpec, Role,
 };
 pub use self::file::{ImageSpec, ProjectFile};
 pub use self::init::{IMAGES_STARTER, Starter, ignore_secrets, init};

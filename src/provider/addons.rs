@@ -16,6 +16,7 @@ pub struct Preset {
     pub name: &'static str,
     pub kind: PresetKind,
     /// YAML with the `release`, and with any `patch` and `controlPlanePatch` that the nodes need.
+    /// `documentsShape` holds those patches for contract v1.14.
     pub text: &'static str,
 }
 

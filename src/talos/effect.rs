@@ -1,6 +1,6 @@
 //! Classifies what a config change does to a running node.
 
-use super::diff::Change;
+use super::diff::{Change, SHAPE};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
@@ -20,7 +20,7 @@ pub enum Effect {
 
 /// The effect of a change at or below a path, and what the plan says about it.
 struct Rule {
-    path: &'static str,
+    paths: &'static [&'static str],
     effect: Effect,
     note: Note,
 }
@@ -28,85 +28,131 @@ struct Rule {
 enum Note {
     None,
     Always(&'static str),
+    /// The rule applies only if the node had another value before.
+    IfReplaced(&'static str),
     /// Before Talos 1.14 the node reboots for this change, and then no note is needed.
     UnlessRebooted,
 }
 
-const INSTALLER: &str = "machine.install.image";
+const INSTALLERS: [&str; 2] = ["machine.install.image", "UnattendedInstallConfig.installer.image"];
 const KERNEL_ARGS: &str = "machine.install.extraKernelArgs";
-const INLINE_MANIFESTS: &str = "cluster.inlineManifests";
+const INLINE_MANIFESTS: [&str; 2] = ["cluster.inlineManifests", "KubeInlineManifestConfig"];
+/// A change in any other document may restart a control plane's pods, or cut the node off.
+const HARMLESS_DOCUMENTS: [&str; 9] = [
+    "EnvironmentConfig",
+    "FilesystemTrimConfig",
+    "KubeInlineManifestConfig",
+    "KubeNodeConfig.annotations",
+    "KubeNodeConfig.labels",
+    "KubeNodeConfig.taints",
+    "SecurityProfileConfig",
+    "SysctlConfig",
+    "UnattendedInstallConfig",
+];
 
-const fn rule(path: &'static str, effect: Effect, note: Note) -> Rule {
-    Rule { path, effect, note }
+const REWRITTEN: [&str; 3] =
+    ["UnattendedInstallConfig", "KubeCoreDNSConfig", "KubeFlannelCNIConfig"];
+
+const fn rule(paths: &'static [&'static str], effect: Effect, note: Note) -> Rule {
+    Rule { paths, effect, note }
 }
 
 /// The plan lists the notes in this order.
-const RULES: [Rule; 14] = [
-    rule("machine.type", Effect::Immutable, Note::None),
-    rule("cluster.", Effect::Disruptive, Note::None),
-    rule("machine.kubelet.", Effect::Disruptive, Note::None),
-    rule("machine.network.", Effect::Disruptive, Note::None),
+const RULES: [Rule; 18] = [
+    rule(&["machine.type"], Effect::Immutable, Note::None),
+    rule(&["cluster."], Effect::Disruptive, Note::None),
+    rule(&["machine.kubelet."], Effect::Disruptive, Note::None),
+    rule(&["machine.network."], Effect::Disruptive, Note::None),
     rule(
-        "cluster.etcd.",
+        &["cluster.etcd."],
         Effect::AtNextBoot,
         Note::Always("etcd takes its new settings at the node's next reboot"),
     ),
     rule(
-        "machine.install.",
+        &["machine.install.", "UnattendedInstallConfig"],
         Effect::AtNextUpgrade,
         Note::Always("`install` takes effect at the next upgrade"),
     ),
     rule(
-        "machine.kubelet.extraConfig.registerWithTaints",
+        &[
+            "machine.kubelet.extraConfig.registerWithTaints",
+            "KubeletConfig.config.registerWithTaints",
+        ],
         Effect::Ignored,
         Note::Always(
             "a worker's taints apply only when it registers; change them now with `kubectl taint`",
         ),
     ),
     rule(
-        "cluster.network.cni",
+        &["cluster.network.cni", "KubeFlannelCNIConfig"],
         Effect::Ignored,
         Note::Always("Talos does not remove a network plug-in that it has installed"),
     ),
     rule(
-        "cluster.proxy.",
+        &["cluster.proxy.", "KubeProxyConfig"],
         Effect::Ignored,
         Note::Always("Talos does not update or remove kube-proxy once it has installed it"),
     ),
     rule(
-        "cluster.coreDNS.",
+        &["cluster.coreDNS.", "KubeCoreDNSConfig"],
         Effect::Ignored,
         Note::Always("Talos does not update or remove CoreDNS once it has installed it"),
     ),
-    rule("machine.disks", Effect::AtNextBoot, Note::UnlessRebooted),
-    rule("machine.env", Effect::AtNextBoot, Note::UnlessRebooted),
-    rule("machine.files", Effect::AtNextBoot, Note::UnlessRebooted),
+    rule(&["machine.disks"], Effect::AtNextBoot, Note::UnlessRebooted),
+    rule(&["machine.env", "EnvironmentConfig"], Effect::AtNextBoot, Note::UnlessRebooted),
+    rule(&["machine.files"], Effect::AtNextBoot, Note::UnlessRebooted),
     rule(
-        INLINE_MANIFESTS,
+        &INLINE_MANIFESTS,
         Effect::Ignored,
         Note::Always(
             "Talos only creates what is in inline manifests; update or delete it with kubectl",
         ),
     ),
+    rule(&["SecurityProfileConfig.workloadIsolation"], Effect::AtNextBoot, Note::UnlessRebooted),
+    rule(
+        &["KernelModuleConfig"],
+        Effect::AtNextBoot,
+        Note::IfReplaced(
+            "a kernel module that is removed or changed stays as it is until the node's next reboot",
+        ),
+    ),
+    rule(
+        &[
+            "machine.systemDiskEncryption",
+            "VolumeConfig[STATE].encryption",
+            "VolumeConfig[EPHEMERAL].encryption",
+        ],
+        Effect::AtNextBoot,
+        Note::UnlessRebooted,
+    ),
+    rule(
+        &[SHAPE],
+        Effect::Disruptive,
+        Note::Always("it can no longer be rolled back to Talos 1.13, which cannot read this shape"),
+    ),
 ];
 
 impl Rule {
-    fn applies_to(&self, change: &Change) -> bool {
-        match change.path.starts_with(INLINE_MANIFESTS) {
+    /// The one of the rule's paths that the change is at or below.
+    fn path_of(&self, change: &Change) -> Option<&'static str> {
+        let is_manifest = INLINE_MANIFESTS.iter().any(|path| change.path.starts_with(path));
+        let applies = match self.note {
             // Talos creates a new manifest without restarting anything, and ignores an edited one.
-            true => self.path == INLINE_MANIFESTS && change.from.is_some(),
-            false => change.path.starts_with(self.path),
-        }
+            _ if is_manifest => self.paths == INLINE_MANIFESTS && change.from.is_some(),
+            Note::IfReplaced(_) => change.from.is_some(),
+            _ => true,
+        };
+        self.paths.iter().copied().find(|path| applies && change.path.starts_with(path))
     }
 }
 
 impl Change {
     /// A change can have several effects. It has at least one.
     pub fn effects(&self) -> Vec<Effect> {
-        let rules = RULES.iter().filter(|rule| rule.applies_to(self));
+        let rules = RULES.iter().filter(|rule| rule.path_of(self).is_some());
         let mut effects: Vec<Effect> = rules.map(|rule| rule.effect).collect();
-        // Most documents configure the network, so any of them may cut the node off.
-        effects.extend(self.is_in_document().then_some(Effect::Disruptive));
+        let is_harmless = HARMLESS_DOCUMENTS.iter().any(|path| self.path.starts_with(path));
+        effects.extend((self.is_in_document() && !is_harmless).then_some(Effect::Disruptive));
         if effects.is_empty() { vec![Effect::Live] } else { effects }
     }
 
@@ -120,7 +166,7 @@ impl Change {
 
     /// Whether the change follows from a new image, so that `upgrade` may make it.
     pub fn comes_with_image(&self) -> bool {
-        self.path == INSTALLER || self.is_to_kernel_args()
+        INSTALLERS.contains(&self.path.as_str()) || self.is_to_kernel_args()
     }
 
     /// Whether the config's links must be checked against the machine's again.
@@ -136,15 +182,21 @@ impl Change {
 
 /// Tells the user which of the changes do not take effect at once.
 pub fn notes(changes: &[Change], node_reboots: bool) -> Vec<String> {
-    let rules = RULES.iter().filter(|rule| changes.iter().any(|change| rule.applies_to(change)));
-    let note = |Rule { path, note, .. }: &Rule| match note {
-        Note::Always(text) => Some(text.to_string()),
-        Note::UnlessRebooted if !node_reboots => {
-            Some(format!("`{path}` takes effect at the node's next reboot"))
+    let note = |rule: &Rule| {
+        let path = changes.iter().find_map(|change| rule.path_of(change))?;
+        match rule.note {
+            Note::Always(text) | Note::IfReplaced(text) => Some(text.to_string()),
+            Note::UnlessRebooted if !node_reboots => {
+                Some(format!("`{path}` takes effect at the node's next reboot"))
+            }
+            Note::UnlessRebooted | Note::None => None,
         }
-        Note::UnlessRebooted | Note::None => None,
     };
-    rules.filter_map(note).collect()
+    // A move rewrites some settings in another form, which does not change them.
+    let is_move = changes.iter().any(|change| change.path == SHAPE);
+    let is_rewritten =
+        |rule: &&Rule| is_move && rule.paths.iter().any(|path| REWRITTEN.contains(path));
+    RULES.iter().filter(|rule| !is_rewritten(rule)).filter_map(note).collect()
 }
 
 #[cfg(test)]
@@ -164,6 +216,13 @@ mod tests {
             ("cluster.inlineManifests[a].contents", true, &[Live]),
             ("cluster.inlineManifests[a].contents", false, &[Ignored]),
             ("LinkConfig[eth0].mtu", true, &[Disruptive]),
+            ("KubeNodeConfig.labels.a", true, &[Live]),
+            ("KubeNodeConfig.nodeIP.validSubnets", true, &[Disruptive]),
+            ("KubeInlineManifestConfig[a].manifest", false, &[Ignored]),
+            ("UnattendedInstallConfig.installer.image", false, &[AtNextUpgrade]),
+            ("SecurityProfileConfig.workloadIsolation", true, &[AtNextBoot]),
+            ("KernelModuleConfig[zfs].name", true, &[Disruptive]),
+            ("KernelModuleConfig[zfs].name", false, &[AtNextBoot, Disruptive]),
         ] {
             let from = (!is_new).then(|| "old".into());
             let change = Change { path: path.into(), from, to: Some("new".into()) };

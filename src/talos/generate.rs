@@ -1,5 +1,8 @@
 //! Makes each node's finished config: the base config, then the patches, then the checks.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use ipnet::IpNet;
 
 use super::Secrets;
@@ -7,6 +10,7 @@ use super::config::links::Links;
 use super::config::{Cluster, Link, MachineConfig, Node, subnets};
 use super::lint::{self, NodeContext, ProjectContext};
 use super::patch;
+use super::schema::RULES;
 use crate::error::{Error, Problems, Result, by_node};
 use crate::model::Subnet;
 
@@ -22,6 +26,7 @@ pub fn configs(
     project: &ProjectContext,
     secrets: &Secrets,
 ) -> Result<Vec<MachineConfig>> {
+    check_names(nodes, project)?;
     let first_control_plane = nodes.iter().find(|context| context.is_control_plane());
     if project.has_default_subnets
         && first_control_plane.is_some_and(|first| needs_ipv6_defaults(first, cluster, secrets))
@@ -45,6 +50,26 @@ pub fn configs(
     Ok(finished.into_iter().map(|(_, config)| config).collect())
 }
 
+/// Checks each patch once for each Talos version that it goes to. A Talos that is newer than the
+/// tables may have names that they lack, so there the findings are only warnings.
+fn check_names(nodes: &[NodeContext], project: &ProjectContext) -> Result<()> {
+    let (mut checked, mut refusals, mut warnings) =
+        (HashMap::new(), Problems::default(), Problems::default());
+    for NodeContext { node, patches, unreadable_patches, talos, .. } in nodes {
+        let only_warns = *talos > RULES.newest || project.allows_unknown_keys;
+        for patch in patches.iter().chain(*unreadable_patches) {
+            let outcome = checked
+                .entry((Rc::as_ptr(patch), *talos))
+                .or_insert_with(|| patch.check_names(*talos));
+            let list = if only_warns { &mut warnings } else { &mut refusals };
+            list.keep(outcome.clone().map_err(|error| error.context(&node.name)));
+        }
+    }
+    let names = || nodes.iter().map(|context| &context.node.name);
+    lint::warn(warnings, names());
+    refusals.finish().map_err(|error| by_node::join(error, names()))
+}
+
 fn config(context: &NodeContext, cluster: &Cluster, secrets: &Secrets) -> Result<MachineConfig> {
     let mut config = patched(context, &context.node, cluster, secrets)?;
     if let Some(master) = context.node.master(cluster, &Links::of(&config)) {
@@ -54,7 +79,11 @@ fn config(context: &NodeContext, cluster: &Cluster, secrets: &Secrets) -> Result
         config = patched(context, &on_master, cluster, secrets).unwrap_or(config);
     }
     config.join_name_servers();
+    if cluster.has_moved {
+        config.keep_token_issuer(&cluster.endpoint_url());
+    }
     config.fit_node_mask();
+    config.keep_old_sections();
     Ok(config)
 }
 
@@ -65,7 +94,10 @@ fn patched(
     secrets: &Secrets,
 ) -> Result<MachineConfig> {
     let mut config = MachineConfig::new(cluster, node, secrets);
-    patch::apply(context.patches, &mut config).map(|()| config)
+    let images = if context.patches.is_empty() { Vec::new() } else { config.images() };
+    patch::apply(context.patches, &mut config, context.talos)?;
+    config.restore_images(images);
+    Ok(config)
 }
 
 /// Whether the cluster needs IPv6 pod and service subnets. The API server of an IPv6-only node

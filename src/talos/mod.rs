@@ -14,6 +14,7 @@ pub mod lint;
 pub mod patch;
 mod pki;
 pub mod releases;
+mod schema;
 mod secrets;
 
 pub use self::admin::Admin;

@@ -45,6 +45,11 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     pem::parse(BASE64_STANDARD.decode(text.trim()).ok()?).ok().map(pem::Pem::into_contents)
 }
 
+/// The PEM text of a certificate or key from the secrets, which were checked as they were read.
+pub fn pem_text(base64: &str) -> String {
+    String::from_utf8_lossy(&BASE64_STANDARD.decode(base64.trim()).unwrap_or_default()).into()
+}
+
 /// Generates a key. Talos picks its parser by the PEM label, and older nodes know only the three
 /// labels used here.
 pub fn new_key(kind: KeyKind) -> Result<Secret> {

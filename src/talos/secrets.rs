@@ -121,6 +121,28 @@ impl Secrets {
         Ok(Secret::new(yaml::emit(&bundle.into())))
     }
 
+    /// Values that unlock nothing, for checking configs that are never given to a node.
+    pub fn placeholder() -> Self {
+        let (text, key) = ("placeholder", || Secret::new("placeholder"));
+        let pair = || CertAndKey { crt: String::new(), key: Secret::new("") };
+        Self {
+            cluster: Cluster { id: text.into(), secret: key() },
+            secrets: Tokens {
+                bootstraptoken: key(),
+                secretboxencryptionsecret: Some(key()),
+                aescbcencryptionsecret: None,
+            },
+            trustdinfo: Trustd { token: key() },
+            certs: Certs {
+                etcd: pair(),
+                k8s: pair(),
+                k8saggregator: pair(),
+                k8sserviceaccount: Key { key: key() },
+                os: pair(),
+            },
+        }
+    }
+
     pub fn parse(document: &Document) -> Result<Self> {
         if let Some(place) = document.locate_key(&["machine"]) {
             return Err(Error::input("this is a machine config, and not a secrets file")

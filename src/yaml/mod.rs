@@ -7,6 +7,7 @@ mod scalar;
 mod text;
 mod tree;
 mod value;
+pub mod variables;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 pub use self::emit::emit;
-pub use self::text::read_text;
+pub use self::text::{files_in, read_text};
 pub use self::tree::MAX_DEPTH;
 use self::tree::{Content, Node};
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
@@ -21,6 +21,21 @@ pub fn read_text(path: &Path) -> Result<String> {
         return Err(Error::input(message).hint("check that this is the file you meant"));
     }
     decode(&bytes).map_err(|error| error.context(path.display()))
+}
+
+/// The YAML files directly in a folder, in the order of their names. Hidden files are left out,
+/// because SOPS and editors keep their own there.
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let entries = entries.cannot("list", folder).map_err(Error::into_input)?;
+    let mut files = Vec::from_iter(entries.iter().map(|entry| entry.path()).filter(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        (name.ends_with(".yaml") || name.ends_with(".yml"))
+            && !name.starts_with('.')
+            && !path.is_dir()
+    }));
+    files.sort();
+    Ok(files)
 }
 
 /// Decodes UTF-8 or UTF-16, and turns every line break into `\n`.

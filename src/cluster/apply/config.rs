@@ -210,6 +210,10 @@ async fn unfinished_boot(
         let cause = "a pod or a mount will not stop; look at its console";
         return Some(WaitingFor::new("its reboot", "it has not rebooted", cause));
     }
+    if running.may_be_installing() {
+        let last_event = running.service("cri").map_or("it is booting".into(), ToString::to_string);
+        return Some(WaitingFor::new("the install", last_event, INSTALL_TROUBLE));
+    }
     (!running.is_installed()).then(|| {
         let unmet = running.status.unmet(false).unwrap_or("it is booting".into());
         WaitingFor::new("it to boot", unmet, "it has no network or no time server")

@@ -83,6 +83,7 @@ impl Installer<'_> {
         let ReleaseAction::Install(_) = plan::release_action(release, last.as_ref()) else {
             return Ok(());
         };
+        plan::check_version_step(release, last.as_ref())?;
         task.step("installing with helm");
         let namespace = ["api", "v1", "namespaces", &chart.namespace];
         let mut next = last.as_ref().map_or(1, |last| last.number.saturating_add(1));

@@ -125,7 +125,7 @@ impl Confirmed<'_> {
             apply::check_successors(self.loaded, desired, observer, &observed.nodes).await?;
         }
         // Machines are marked with the id of the secrets, so the secrets must be on disk first.
-        self.loaded.save(desired).await?;
+        self.loaded.save_as_applied(desired).await?;
         let rest = async {
             let planned = Box::pin(self.create_machines()).await?;
             self.consent.confirm(&planned.up.plan).await?;
@@ -213,7 +213,7 @@ impl Confirmed<'_> {
         plan.notes.iter().filter(|note| !shown.notes.contains(note)).for_each(progress::warn_once);
         self.consent.confirm(&plan).await?;
         run.dry_run_all(observed, connections).await?;
-        self.loaded.save(desired).await?;
+        self.loaded.save_as_applied(desired).await?;
 
         let settings = UpSettings { merge: self.options.merge, may_recreate };
         let bring_up = run.bring_up(observed, connections, &phase, &client_configs, &settings);

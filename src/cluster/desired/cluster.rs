@@ -36,7 +36,7 @@ pub struct DesiredCluster {
     pub has_new_secrets: bool,
     /// The values in encrypted patches, which no output may show.
     pub encrypted: Vec<Secret>,
-    /// What the lock should record about the cluster.
+    /// What the lock should record about the cluster, once `up` has been confirmed.
     pub locked: LockedCluster,
 }
 
@@ -100,7 +100,7 @@ impl DesiredNode {
 
     /// False if a patch names another installer than that of the node's image.
     pub fn has_own_installer(&self) -> bool {
-        self.config.installer() == Some(&self.image.installer)
+        self.config.installs(&self.image.installer)
     }
 }
 

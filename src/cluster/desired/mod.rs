@@ -11,10 +11,12 @@ pub mod nodes;
 pub mod settings;
 mod sources;
 mod targets;
+mod variables;
 
 pub use self::addons::Release;
 pub use self::cluster::{DesiredCluster, DesiredNode};
 pub use self::image::Image;
 pub use self::nodes::{Allocations, NodeEntry, NodeList, NodeRef};
-pub use self::sources::Sources;
+pub use self::sources::{NodePatches, Sources, Versions};
 pub use self::targets::RunFacts;
+pub use self::variables::Variables;

@@ -1,14 +1,22 @@
 //! Turns a node's keys in the project file into the settings of its base config.
 
+use std::rc::Rc;
+
 use super::image::Image;
 use super::nodes::{NodeEntry, NodeList};
 use crate::error::Result;
 use crate::model::Platform;
-use crate::project::TextOr;
-use crate::talos::config::{Link, Node};
+use crate::project::{DiskSelector, TextOr};
+use crate::talos::config::{Link, Node, SizeCondition};
+use crate::talos::patch::{self, Patch};
 
 /// The result has the link that the project names. A target with DHCP links replaces it later.
-pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<Node> {
+pub fn node(
+    node_list: &NodeList,
+    entry: &NodeEntry,
+    image: &Image,
+    patches: &[Rc<Patch>],
+) -> Result<Node> {
     let NodeEntry { name, node, pool: defaults, .. } = entry;
     let refuse_disk = |what: &str| {
         node_list.refuse(
@@ -18,6 +26,8 @@ pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<No
              ...}`",
         )
     };
+    let needs_named_disk =
+        image.variant.platform == Platform::METAL && !entry.has_managed_machine();
     let install_disk = match entry.install_disk().cloned() {
         Some(TextOr::Text(path)) if !path.starts_with("/dev/") => {
             return Err(refuse_disk("has an `installDisk` outside /dev"));
@@ -25,18 +35,27 @@ pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<No
         Some(TextOr::Map(selector)) if selector == Default::default() => {
             return Err(refuse_disk("has an `installDisk` that matches any disk"));
         }
-        Some(disk) => disk,
-        None if image.variant.platform == Platform::METAL && !entry.has_managed_machine() => {
+        Some(TextOr::Map(DiskSelector { size: Some(size), .. }))
+            if SizeCondition::parse(&size).is_none() =>
+        {
+            return Err(refuse_disk("has an `installDisk` whose `size` is not like `>= 1TB`"));
+        }
+        Some(disk) => Some(disk),
+        None if needs_named_disk && patch::sets_install_disk(patches) => None,
+        None if needs_named_disk => {
             return Err(refuse_disk("has no `installDisk`"));
         }
         // A cloud image is already installed, and ignores this disk. A VM that talosimg creates has
         // its disk at this path.
-        None => TextOr::Text("/dev/sda".into()),
+        None => Some(TextOr::Text("/dev/sda".into())),
     };
     let interface = node.interface.clone().or(defaults.interface.clone());
     // A node's taint replaces its pool's taint with the same key.
-    let inherited =
-        defaults.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.key == taint.key));
+    let inherited = defaults
+        .taints
+        .0
+        .iter()
+        .filter(|taint| !node.taints.0.iter().any(|own| own.key == taint.key));
     let link =
         entry.mac().map(Link::Mac).or(interface.clone().map(Link::Named)).unwrap_or(Link::Physical);
     Ok(Node {
@@ -48,6 +67,7 @@ pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<No
         interface,
         has_single_link: entry.facts.has_single_link,
         ip: entry.ip,
+        second_ip: entry.second_ip,
         more_links: entry.facts.more_links.clone(),
         dialled_as: node.address.clone().map(|address| address.host),
         labels: entry
@@ -58,6 +78,6 @@ pub fn node(node_list: &NodeList, entry: &NodeEntry, image: &Image) -> Result<No
             .chain(defaults.labels.clone())
             .chain(node.labels.clone())
             .collect(),
-        taints: inherited.chain(&node.taints).cloned().collect(),
+        taints: inherited.chain(&node.taints.0).cloned().collect(),
     })
 }

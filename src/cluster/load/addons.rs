@@ -2,29 +2,30 @@
 
 use std::path::Path;
 
-use crate::cluster::desired::NodeList;
-use crate::cluster::desired::addons::{AddonFiles, Addons, LocalChart};
+use crate::cluster::desired::addons::{AddonFiles, LocalChart};
+use crate::cluster::desired::{NodeList, Sources, Variables};
 use crate::error::{Error, IoContext, Problems, Result};
 use crate::model::Digest;
-use crate::project::Project;
-use crate::sops;
-use crate::yaml::{Document, Value};
+use crate::talos::config::Cluster;
+use crate::yaml::{Document, Value, variables};
+use crate::{progress, sops};
 
 /// Returns the files that could be read, and the errors of the others.
 pub async fn read<'a>(
-    addons: &Addons<'a>,
+    sources: &Sources<'a>,
     node_list: &NodeList<'_>,
+    cluster: &Cluster,
 ) -> (AddonFiles<'a>, Result<()>) {
     let (project, mut files, mut problems) =
         (node_list.project, AddonFiles::default(), Problems::default());
-    for addon in addons.iter() {
+    for addon in sources.addons.iter() {
         let located = |error: Error| error.at(node_list.locate(&["addons", addon.name]));
         let chart = Some(addon.chart()).filter(|chart| chart.is_local());
         let chart = chart.and_then(|chart| {
             problems.keep(local_chart(project.dir(), &chart.chart).map_err(located))
         });
         files.charts.extend(chart.map(|chart| (addon.name, chart)));
-        let values = problems.keep(values(project, addon.name).await.map_err(located));
+        let values = problems.keep(values(sources, cluster, addon.name).await.map_err(located));
         files.values.extend(values.flatten().map(|values| (addon.name, values)));
     }
     (files, problems.finish())
@@ -39,21 +40,38 @@ fn local_chart(dir: &Path, chart: &str) -> Result<LocalChart> {
     Ok(LocalChart { digest: digests(&path, 0)?, path: path.display().to_string() })
 }
 
-async fn values(project: &Project, addon: &str) -> Result<Option<Value>> {
-    let values = match project.document.value(&["cluster", "addons", addon, "values"]) {
-        Some(Value::String(name)) => {
-            let path = project.dir().join(name);
-            Document::parse_all(&path, sops::read(&path).await?)?
-                .first()
-                .and_then(|document| document.value(&[]))
-        }
-        inline => inline,
-    };
+async fn values(sources: &Sources<'_>, cluster: &Cluster, addon: &str) -> Result<Option<Value>> {
+    let Sources { project, variables, decryption, .. } = sources;
+    let mut written = project.document.child(&["cluster", "addons", addon, "values"]);
+    if let Some(Value::String(name)) = written.as_ref().and_then(|inline| inline.value(&[])) {
+        let path = project.dir().join(name);
+        written = sops::open(&path, *decryption).await?.documents(&path)?.into_iter().next();
+    }
+    written.iter().for_each(|values| warn_of_placeholders(values, variables.are_declared()));
+    if variables.are_declared() {
+        let built_in = Variables::of_cluster(cluster);
+        written =
+            written.map(|values| variables.filler(&built_in, &[]).fill(&values)).transpose()?;
+    }
+    let values = written.and_then(|values| values.value(&[]));
     match values {
         None | Some(Value::Null) => Ok(None),
         Some(Value::Map(_)) => Ok(values),
         Some(_) => Err(Error::input(format!("the values of {} are not a map", addon))
             .hint("give a file's path, or the values themselves")),
+    }
+}
+
+/// Charts expand `{{ ... }}` in their values, so only `${...}` gets a warning.
+fn warn_of_placeholders(values: &Document, has_variables: bool) {
+    let (all, _) = values.as_written();
+    for text in
+        all.leaves().into_iter().filter_map(Value::as_str).filter(|text| !text.contains("{{"))
+    {
+        if let Some((_, hint)) = variables::leftover(text, has_variables) {
+            let warning = Error::input("a placeholder goes to the chart as it stands");
+            progress::warn_once(warning.at(values.search(&[], Some(text))).hint(hint));
+        }
     }
 }
 

@@ -1,21 +1,24 @@
 //! Resolves each pool's image to a Talos version, a schematic id and an installer.
 
+use crate::cluster::desired::nodes::ImageKey;
 use crate::cluster::desired::{Image, NodeList};
 use crate::error::{self, Error, Kind, Result};
 use crate::image::factory::Factory;
 use crate::image::{
-    self, Definition, Fetcher, LockEntries, Origin, Overrides, PostPolicy, Release, Variant,
+    self, Definition, Fetcher, LockEntries, Origin, Overrides, Pins, PostPolicy, Release, Variant,
 };
-use crate::model::Name;
+use crate::model::{Name, TalosVersion, VersionRequest};
 use crate::progress;
 use crate::project::{PoolSpec, Project};
 use crate::provider::MachineKeys;
 use crate::provider::pick;
-use crate::talos::releases::OLDEST_CONTRACT;
+use crate::talos::releases::{self, OLDEST_CONTRACT};
 
 /// How much to ask of the Factory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FactoryAccess {
+    /// Ask nothing, and assume a Talos version that neither the project nor the lock gives.
+    Never,
     /// Ask only for a Talos version that neither the project nor the lock gives.
     VersionOnly,
     /// Also ask whether the Factory offers the versions and extensions that the images name.
@@ -24,23 +27,45 @@ pub enum FactoryAccess {
     Post,
 }
 
-pub fn image_of(project: &Project, pool: &PoolSpec) -> Result<Definition> {
+/// `own` is the image that a node has in place of its pool's.
+pub fn image_of(project: &Project, pool: &PoolSpec, own: Option<&Name>) -> Result<Definition> {
     let images = project.file.images();
-    let (image, _) = pick("image", pool.image.as_ref(), &images)?;
+    let (image, _) = pick("image", own.or(pool.image.as_ref()), &images)?;
     let flags = Overrides { talos: pool.talos.clone(), ..Overrides::default() };
     let definition = image::select(Some(project), &[image.to_string()], &flags)?.pop();
     definition.ok_or_else(|| Error::input(format!("the project has no image `{image}`")))
 }
 
-pub async fn resolve_pool(
+/// Makes the definition's Talos version exact without the Factory. Checks depend only on the minor
+/// version, so any release of it will do.
+pub fn assume_version(definition: &mut Definition, pins: &Pins) {
+    let Origin::Factory(request) = &mut definition.origin else { return };
+    if matches!(request.talos, VersionRequest::Exact(_)) || pins.version(&request.talos).is_some() {
+        return;
+    }
+    let minor = request.talos.minor().unwrap_or(releases::newest_known());
+    progress::note_once(format!(
+        "the lock does not pin Talos `{}`, so {minor}.0 is assumed",
+        request.talos
+    ));
+    request.talos = VersionRequest::Exact(TalosVersion::first_of(minor));
+}
+
+pub async fn resolve(
     NodeList { project, targets, .. }: &NodeList<'_>,
-    (pool_name, pool): (&Name, &PoolSpec),
+    (pool_name, own_image): &ImageKey,
+    pool: &PoolSpec,
     fetcher: &Fetcher,
     access: FactoryAccess,
     lock_entries: &mut LockEntries,
 ) -> Result<Image> {
-    let (definition, (_, target)) =
-        error::both(image_of(project, pool), pick("target", pool.target.as_ref(), targets))?;
+    let (mut definition, (_, target)) = error::both(
+        image_of(project, pool, own_image.as_ref()),
+        pick("target", pool.target.as_ref(), targets),
+    )?;
+    if access == FactoryAccess::Never {
+        assume_version(&mut definition, &fetcher.pins);
+    }
     let Definition { name, origin, arches, secureboot, .. } = definition.clone();
     let nodes = target.provider.nodes().ok_or_else(|| {
         Error::input(format!("target `{}` only stores images, and cannot have nodes", target.name))
@@ -75,7 +100,7 @@ async fn ask_factory(
     factory: &Factory,
     access: FactoryAccess,
 ) -> Result<()> {
-    if access != FactoryAccess::VersionOnly {
+    if matches!(access, FactoryAccess::Check | FactoryAccess::Post) {
         release.check_offered(factory).await?;
     }
     if access == FactoryAccess::Post {

@@ -1,29 +1,28 @@
 //! A loaded project: its [`Sources`], and the files and the Factory that a run goes back to.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::OnceCell;
 
-use super::images::{self, FactoryAccess};
-use super::patches::Patches;
+use super::images::FactoryAccess;
+use super::patches::{self, Patches};
+use super::pools::{self, Pools};
 use super::secrets_file::SecretsFile;
-use super::{addons, manifests, versions};
+use super::{addons, manifests, variables};
 use crate::cluster::desired::addons::Addons;
 use crate::cluster::desired::{
-    Allocations, DesiredCluster, Image, NodeEntry, NodeList, Release, Sources, settings,
+    Allocations, DesiredCluster, Image, NodeEntry, NodeList, NodePatches, Release, Sources,
+    Variables, settings,
 };
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{Fetcher, LockEntries};
-use crate::model::{KubernetesVersion, Minor, Name, TalosVersion};
 use crate::progress;
 use crate::project::Project;
 use crate::provider::{PresetKind, PublicAddress};
-use crate::secret::Secret;
-use crate::talos::config::REGISTER_WITH_FQDN;
+use crate::sops::Decryption;
 use crate::talos::patch;
 
 pub struct Loaded<'a> {
@@ -36,14 +35,6 @@ pub struct Loaded<'a> {
     installers: HashMap<String, OnceCell<Result<()>>>,
 }
 
-/// The part of [`Sources`] that depends on the pools' images.
-struct Pools {
-    images: BTreeMap<Name, Rc<Image>>,
-    contract: Minor,
-    kubernetes: KubernetesVersion,
-    manifests: Vec<(String, Secret)>,
-}
-
 impl<'a> Loaded<'a> {
     /// Reports every problem that it finds, and writes nothing.
     pub fn read(
@@ -51,32 +42,68 @@ impl<'a> Loaded<'a> {
         fetcher: &Arc<Fetcher>,
         access: FactoryAccess,
     ) -> LocalBoxFuture<'a, Result<Self>> {
-        Box::pin(Self::read_all(project, fetcher.clone(), access))
+        Box::pin(Self::read_all(project, fetcher.clone(), access, Decryption::On))
+    }
+
+    /// Reads all that needs no key, token or secrets file. The configs that come of it are good
+    /// only for checking.
+    pub fn read_without_secrets(
+        project: &'a Project,
+        fetcher: &Arc<Fetcher>,
+        access: FactoryAccess,
+    ) -> LocalBoxFuture<'a, Result<Self>> {
+        Box::pin(Self::read_all(project, fetcher.clone(), access, Decryption::Off))
     }
 
     async fn read_all(
         project: &'a Project,
         fetcher: Arc<Fetcher>,
         access: FactoryAccess,
+        decryption: Decryption,
     ) -> Result<Self> {
-        let node_list = NodeList::new(project)?;
-        let (addons, mut reader, mut patches) =
-            (Addons::read(&node_list), Patches::default(), Vec::new());
+        let (node_list, locked) = (NodeList::new(project)?, fetcher.pins.cluster());
+        let variables = variables::read(&node_list, decryption).await;
+        let has_variables = variables.as_ref().map_or(true, Variables::are_declared);
+        let (mut reader, mut patches) = (Patches::new(decryption, Some(has_variables)), Vec::new());
         for entry in &node_list.entries {
-            let of_addons = addons.as_ref().map_or(Ok(Vec::new()), |addons| addons.patches(entry));
-            let levels = [of_addons].into_iter().chain(reader.of_node(project, entry).await);
-            patches.push(error::all(levels).map(|levels| levels.concat()));
+            patches.push(patches::join(reader.of_node(project, entry).await));
         }
-        let mut lock_entries = LockEntries::default();
-        let pools = Box::pin(Pools::resolve(&node_list, &fetcher, access, &mut lock_entries)).await;
-        let subnets = match patches.iter().flatten().any(|own| patch::sets_subnets(own)) {
-            true => Ok(()),
-            false => node_list.check_subnets(),
+        let (mut lock_entries, mut problems) = (LockEntries::default(), Problems::default());
+        if !patches.iter().flatten().any(|own| patch::sets_subnets(&own.all())) {
+            problems.keep(node_list.check_subnets());
+        }
+        problems.keep(node_list.check());
+        let Pools { images, versions } = Box::pin(pools::resolve(
+            &node_list,
+            &fetcher,
+            access,
+            &mut lock_entries,
+            &mut problems,
+        ))
+        .await;
+        for (entry, own) in node_list.entries.iter().zip(&patches) {
+            if let Some(image) = images.get(&entry.image_key()) {
+                let own = own.as_ref().map(NodePatches::all).unwrap_or_default();
+                problems.keep(settings::node(&node_list, entry, image, &own));
+            }
+        }
+        let manifests = problems.keep(manifests::read(project, &node_list, decryption).await);
+        let addons = problems.keep(Addons::read(&node_list, versions.as_ref(), locked));
+        let (variables, patches) = (problems.keep(variables), problems.keep(error::all(patches)));
+        problems.finish()?;
+        let (Some(versions), Some(manifests), Some(addons), Some(variables), Some(mut patches)) =
+            (versions, manifests, addons, variables, patches)
+        else {
+            return Err(Error::input("the cluster has no pools"));
         };
-        let ((((), pools), addons), patches) =
-            error::both(error::both(error::both(subnets, pools), addons), error::all(patches))?;
-        let Pools { images, contract, kubernetes, manifests } = pools;
-        let secrets_file = SecretsFile::open(project, fetcher.pins.cluster()).await?;
+        for (entry, own) in node_list.entries.iter().zip(&mut patches) {
+            own.applied.splice(..0, addons.patches(entry));
+        }
+        warn_of_even_count(&node_list);
+        let secrets_file = match decryption {
+            Decryption::On => SecretsFile::open(project, locked).await?,
+            Decryption::Off => SecretsFile::placeholder(project),
+        };
         Ok(Self {
             installers: images
                 .values()
@@ -88,8 +115,9 @@ impl<'a> Loaded<'a> {
                 encrypted: reader.encrypted,
                 addons,
                 images,
-                contract,
-                kubernetes,
+                versions,
+                variables,
+                decryption,
                 manifests,
                 patches,
             },
@@ -100,7 +128,12 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn locked_allocations(&self) -> Allocations {
-        Allocations::new(self.sources.secrets.cluster_id(), self.fetcher.pins.cluster())
+        // Real secrets have been checked against the lock's id, and placeholders have none.
+        let locked = self.fetcher.pins.cluster();
+        Allocations::new(
+            locked.map_or_else(|| self.sources.secrets.cluster_id(), |it| it.id.clone()),
+            locked,
+        )
     }
 
     /// Runs the desire stage, and refuses a result that `--locked` forbids.
@@ -150,10 +183,20 @@ impl<'a> Loaded<'a> {
         desired: &DesiredCluster,
         node_list: &NodeList<'_>,
     ) -> Result<Vec<Release>> {
-        let (files, read) = addons::read(&self.sources.addons, node_list).await;
+        let (files, read) = addons::read(&self.sources, node_list, &desired.cluster).await;
         let releases = self.sources.addons.releases(node_list, &desired.cluster, &files);
         let (releases, ()) = error::both(releases, read)?;
         refuse_unfindable_machines(desired, &releases).map(|()| releases)
+    }
+
+    /// Checks the add-ons as far as that needs no token.
+    pub async fn check_addons(
+        &self,
+        desired: &DesiredCluster,
+        node_list: &NodeList<'_>,
+    ) -> Result<()> {
+        let (_, read) = addons::read(&self.sources, node_list, &desired.cluster).await;
+        error::both(self.sources.addons.check_versions(node_list), read).map(drop)
     }
 
     /// A node never reports that it could not pull its installer, so the Factory is asked first.
@@ -172,52 +215,39 @@ impl<'a> Loaded<'a> {
         self.fetcher.pins.save(&self.lock_entries_with(desired), true)
     }
 
-    fn lock_entries_with(&self, desired: &DesiredCluster) -> LockEntries {
-        let mut entries = self.lock_entries.borrow().clone();
-        entries.cluster(desired.locked.clone());
+    /// Like [`Self::save`], for a run that is about to give the cluster its contract and charts.
+    pub async fn save_as_applied(&self, desired: &DesiredCluster) -> Result<()> {
+        self.secrets_file.save().await?;
+        let (mut entries, mut cluster) =
+            (self.lock_entries.borrow().clone(), desired.locked.clone());
+        // A lock from before charts were recorded stays as it is if there are none to record.
+        let is_older = self.fetcher.pins.cluster().is_some_and(|locked| locked.charts.is_none());
+        cluster.charts.take_if(|charts| charts.is_empty() && is_older);
+        entries.cluster(cluster);
+        self.fetcher.pins.save(&entries, true)
+    }
+
+    /// The lock's contract and charts are those that the cluster runs. So a command that only looks
+    /// at an edit of them does not record it.
+    pub fn lock_entries_with(&self, desired: &DesiredCluster) -> LockEntries {
+        let (mut entries, mut cluster) =
+            (self.lock_entries.borrow().clone(), desired.locked.clone());
+        if let Some(locked) = self.fetcher.pins.cluster() {
+            (cluster.contract, cluster.moved_from) = (locked.contract, locked.moved_from);
+            cluster.charts = locked.charts.clone();
+        }
+        entries.cluster(cluster);
         entries
     }
 }
 
-impl Pools {
-    async fn resolve(
-        node_list: &NodeList<'_>,
-        fetcher: &Fetcher,
-        access: FactoryAccess,
-        lock_entries: &mut LockEntries,
-    ) -> Result<Self> {
-        let (project, mut problems, mut images) =
-            (node_list.project, Problems::default(), BTreeMap::new());
-        problems.keep(node_list.check());
-        for (name, spec) in &node_list.spec.pools {
-            let image =
-                images::resolve_pool(node_list, (name, spec), fetcher, access, lock_entries).await;
-            let image =
-                image.map_err(|error| error.at(node_list.locate(&["pools", name.as_ref()])));
-            images.extend(problems.keep(image).map(|image| (name.clone(), Rc::new(image))));
-        }
-        let nodes = (node_list.entries.iter()).filter_map(|entry| {
-            Some(settings::node(node_list, entry, images.get(entry.pool_name)?))
-        });
-        problems.keep(error::all(nodes));
-        let manifests =
-            problems.keep(manifests::read(project, node_list).await).unwrap_or_default();
-        let talos: Vec<&TalosVersion> =
-            images.values().map(|image| &image.release.version).collect();
-        let chosen = (!talos.is_empty())
-            .then(|| versions::choose(node_list, &talos, fetcher.pins.cluster()));
-        let chosen = chosen.and_then(|chosen| problems.keep(chosen));
-        problems.finish()?;
-        let (contract, kubernetes) =
-            chosen.ok_or_else(|| Error::input("the cluster has no pools"))?;
-        let count = node_list.control_planes().count();
-        if count.is_multiple_of(2) {
-            progress::warn(format_args!(
-                "{count} control planes survive no more failures than {}; use an odd number",
-                count - 1
-            ));
-        }
-        Ok(Self { images, contract, kubernetes, manifests })
+fn warn_of_even_count(node_list: &NodeList) {
+    let count = node_list.control_planes().count();
+    if count.is_multiple_of(2) {
+        progress::warn(format_args!(
+            "{count} control planes survive no more failures than {}; use an odd number",
+            count - 1
+        ));
     }
 }
 
@@ -237,7 +267,10 @@ fn refuse_unfindable_machines(desired: &DesiredCluster, releases: &[Release]) ->
             "{} registers in Kubernetes as {registered}, so {controller} would not find its server",
             node.name()
         ))
-        .hint(format!("use a name with no dot, or patch `{REGISTER_WITH_FQDN}: true`"))),
+        .hint(format!(
+            "use a name with no dot, or patch `{}: true`",
+            node.config.register_with_fqdn_key()
+        ))),
         _ => Ok(()),
     });
     error::all(checks).map(drop)

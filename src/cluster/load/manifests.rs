@@ -6,9 +6,14 @@ use crate::cluster::desired::NodeList;
 use crate::error::{self, Error, Result};
 use crate::project::Project;
 use crate::secret::Secret;
-use crate::sops;
+use crate::sops::{self, Decryption};
+use crate::talos::config::manifest_name;
 
-pub async fn read(project: &Project, node_list: &NodeList<'_>) -> Result<Vec<(String, Secret)>> {
+pub async fn read(
+    project: &Project,
+    node_list: &NodeList<'_>,
+    decryption: Decryption,
+) -> Result<Vec<(String, Secret)>> {
     let (mut manifests, mut names) = (Vec::new(), HashSet::new());
     for path in &node_list.spec.manifests {
         let name = path
@@ -17,8 +22,10 @@ pub async fn read(project: &Project, node_list: &NodeList<'_>) -> Result<Vec<(St
             .to_string_lossy()
             .trim_end_matches(".sops")
             .to_owned();
-        let text = match names.insert(name.clone()) {
-            true => sops::read(&project.dir().join(path)).await,
+        let text = match names.insert(manifest_name(&name)) {
+            true => {
+                sops::open(&project.dir().join(path), decryption).await.map(|opened| opened.text)
+            }
             false => Err(Error::input(format!("two manifests are called `{name}`"))
                 .hint("rename one of the files")),
         };

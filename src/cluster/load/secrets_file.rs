@@ -63,6 +63,12 @@ impl SecretsFile {
         }
     }
 
+    /// Secrets that unlock nothing, and that are never saved.
+    pub fn placeholder(project: &Project) -> Self {
+        let (path, project_dir) = (project.secrets_path(), project.dir().into());
+        Self { secrets: Secrets::placeholder().into(), path, project_dir, unsaved: None.into() }
+    }
+
     pub fn is_new(&self) -> bool {
         self.unsaved.borrow().is_some()
     }

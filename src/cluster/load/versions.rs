@@ -1,50 +1,65 @@
 //! Chooses the config contract and the Kubernetes version.
 
-use crate::cluster::desired::NodeList;
+use crate::cluster::desired::{NodeList, Versions};
 use crate::error::{self, Error, Result};
-use crate::model::{KubernetesVersion, Minor, TalosVersion};
+use crate::model::{Minor, TalosVersion};
 use crate::progress;
 use crate::project::LockedCluster;
-use crate::talos::releases::{self, NEWEST_CONTRACT, NEWEST_KNOWN};
+use crate::talos::config::DOCUMENTS_SINCE;
+use crate::talos::releases::{self, NEWEST_DEFAULT_CONTRACT, OLDEST_CONTRACT};
 
-/// Returns the config contract and the Kubernetes version. Once the lock has them, a Talos upgrade
-/// changes neither.
+/// Once the lock has the contract and the Kubernetes version, a Talos upgrade changes neither.
 pub fn choose(
     node_list: &NodeList,
-    versions: &[&TalosVersion],
+    talos: &[&TalosVersion],
     locked: Option<&LockedCluster>,
-) -> Result<(Minor, KubernetesVersion)> {
-    let (Some(oldest), Some(newest)) = (versions.iter().min(), versions.iter().max()) else {
+) -> Result<Versions> {
+    let (Some(oldest), Some(newest)) = (talos.iter().min(), talos.iter().max()) else {
         return Err(Error::input("the cluster has no pools"));
     };
-    let contract = locked.map_or(oldest.minor().min(NEWEST_CONTRACT), |locked| locked.contract);
-    if contract > oldest.minor() {
-        return Err(Error::input(format!(
-            "the lock has config contract {contract}, which Talos {oldest} cannot read"
-        ))
-        .hint(
-            "use a newer Talos; or, if no node has been configured yet, remove `cluster` from the \
-             lock",
+    if newest.minor() > releases::newest_known() {
+        progress::warn_once(format!(
+            "Talos {newest} is newer than this talosimg knows, so patches are checked as for Talos {}",
+            releases::newest_known()
         ));
     }
-    let is_unknown = newest.minor() > NEWEST_KNOWN;
-    if is_unknown {
-        progress::warn(format_args!("Talos {newest} is newer than this talosimg knows"));
+    let kubernetes = (node_list.spec.kubernetes.clone())
+        .or(locked.map(|locked| locked.kubernetes.clone()))
+        .unwrap_or_else(|| releases::default_kubernetes(oldest));
+    let checks = talos.iter().map(|talos| releases::check_kubernetes(&kubernetes, talos));
+    let checked = error::all(checks).map_err(|error| error.at(node_list.locate(&["kubernetes"])));
+    let contract = contract(node_list, oldest, locked)?;
+    let earlier = locked.map(|locked| locked.moved_from.unwrap_or(locked.contract));
+    let moved_from =
+        earlier.filter(|earlier| *earlier < DOCUMENTS_SINCE && contract >= DOCUMENTS_SINCE);
+    checked.map(|_| Versions { contract, moved_from, kubernetes })
+}
+
+fn contract(
+    node_list: &NodeList,
+    oldest: &TalosVersion,
+    locked: Option<&LockedCluster>,
+) -> Result<Minor> {
+    let known = OLDEST_CONTRACT..=releases::newest_known();
+    let refuse =
+        |message: String, hint: String| Err(node_list.refuse(&["contract"], message, hint));
+    match (node_list.spec.contract, locked.map(|locked| locked.contract)) {
+        (Some(contract), _) if !known.contains(&contract) => refuse(
+            format!("this talosimg does not know the contract {contract}"),
+            format!("choose one from {} to {}; a newer Talos reads these too", known.start(), known.end()),
+        ),
+        (Some(contract), _) if contract > oldest.minor() => refuse(
+            format!("Talos {oldest} cannot read the contract {contract}"),
+            format!("give every pool Talos {contract} or later, or set `contract: {}`", oldest.minor()),
+        ),
+        (None, Some(contract)) if !known.contains(&contract) => {
+            Err(Error::input(format!("the lock has config contract {contract}, which this talosimg does not know"))
+                .hint("upgrade talosimg"))
+        }
+        (None, Some(contract)) if contract > oldest.minor() => {
+            Err(Error::input(format!("the lock has config contract {contract}, which Talos {oldest} cannot read"))
+                .hint("use a newer Talos; or, if no node has been configured yet, remove `cluster` from the lock"))
+        }
+        (chosen, locked) => Ok(chosen.or(locked).unwrap_or(oldest.minor().min(NEWEST_DEFAULT_CONTRACT))),
     }
-    let default = || {
-        locked
-            .map(|locked| locked.kubernetes.clone())
-            .or(releases::default_kubernetes(oldest))
-            .filter(|_| !is_unknown)
-    };
-    let kubernetes = node_list.spec.kubernetes.clone().or_else(default).ok_or_else(|| {
-        node_list.refuse(
-            &[],
-            format!("the default Kubernetes of Talos {newest} is not known"),
-            "set `kubernetes:` to one that its release notes name",
-        )
-    })?;
-    let checks = versions.iter().map(|talos| releases::check_kubernetes(&kubernetes, talos));
-    error::all(checks).map_err(|error| error.at(node_list.locate(&["kubernetes"])))?;
-    Ok((contract, kubernetes))
 }

@@ -1,5 +1,11 @@
 //! Reads Helm's records of the add-ons' releases.
 
+use std::io::{BufReader, Read};
+
+use base64::prelude::*;
+use flate2::read::GzDecoder;
+use serde_json::Value;
+
 use crate::cluster::desired::Release;
 use crate::cluster::observed::Revision;
 use crate::concurrent;
@@ -11,6 +17,8 @@ pub const INPUTS_LABEL: &str = "talosimg/inputs";
 /// Helm copies labels into later revisions, whoever makes them. This one holds the number of the
 /// revision that talosimg made, and so tells ours from the others.
 pub const REVISION_LABEL: &str = "talosimg/revision";
+
+const MAX_RECORD_BYTES: u64 = 64 << 20;
 
 /// While the API does not answer, every release counts as missing. The installer looks again
 /// before it acts.
@@ -38,7 +46,24 @@ pub async fn last_revision(release: &Release, kubernetes: &Kubernetes) -> Result
             number: number.and_then(|text| text.parse().ok()).unwrap_or_default(),
             status: status.unwrap_or_default(),
             secret: record.name,
+            chart_version: None,
         }
     });
-    Ok(revisions.max_by_key(|revision| revision.number))
+    let mut last = revisions.max_by_key(|revision| revision.number);
+    let will_change =
+        |last: &&mut Revision| last.inputs.as_ref().is_some_and(|own| *own != release.digest);
+    if let Some(last) = last.as_mut().filter(will_change).filter(|_| release.moves_one_minor) {
+        let record = kubernetes.object(&[&path[..], &[&last.secret]].concat()).await?;
+        last.chart_version = record.as_ref().and_then(chart_version);
+    }
+    Ok(last)
+}
+
+/// Helm stores a release as JSON, compressed and in base64. A Secret adds its own base64.
+fn chart_version(record: &Value) -> Option<String> {
+    let stored = BASE64_STANDARD.decode(record["data"]["release"].as_str()?).ok()?;
+    let compressed = BASE64_STANDARD.decode(stored).ok()?;
+    let text = BufReader::new(GzDecoder::new(&compressed[..]).take(MAX_RECORD_BYTES));
+    let release: Value = serde_json::from_reader(text).ok()?;
+    release["chart"]["metadata"]["version"].as_str().map(String::from)
 }

@@ -69,6 +69,8 @@ pub struct Revision {
     pub status: String,
     /// The digest of what the revision was made from. None if talosimg did not make it.
     pub inputs: Option<String>,
+    /// The chart's version. It is read only where it limits the next version.
+    pub chart_version: Option<String>,
 }
 
 /// What `down` has found.

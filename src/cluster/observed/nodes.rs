@@ -155,6 +155,15 @@ impl Running {
     pub fn is_installed(&self) -> bool {
         self.status.stage == Stage::Running
             || self.service("etcd").or(self.service("kubelet")).is_some()
+                && !self.may_be_installing()
+    }
+
+    /// An unattended install runs during the boot. Until it ends, the other services are listed,
+    /// and the container runtime waits.
+    pub fn may_be_installing(&self) -> bool {
+        self.config.installs_unattended()
+            && self.status.stage != Stage::Running
+            && self.service("cri").is_none_or(|cri| cri.state != "Running")
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::steps::{Action, Plan};
 use crate::cluster::desired::Release;
+use crate::cluster::desired::addons::minor_of;
 use crate::cluster::observed::Revision;
-use crate::model::Subject;
+use crate::error::{Error, Result};
+use crate::model::{Minor, Subject};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReleaseAction {
@@ -27,6 +29,32 @@ pub fn release_action(release: &Release, last: Option<&Revision>) -> ReleaseActi
         Some(_) => {
             ReleaseAction::Install(", as an upgrade, since its chart, values or token changed")
         }
+    }
+}
+
+/// Refuses to upgrade or downgrade a release by more minor versions than its chart allows.
+pub fn check_version_step(release: &Release, last: Option<&Revision>) -> Result<()> {
+    let is_upgrade = matches!(release_action(release, last), ReleaseAction::Install(_));
+    let (Some(last), Some(to)) = (last.filter(|_| is_upgrade), release.chart.version.as_deref())
+    else {
+        return Ok(());
+    };
+    let Some(wanted) = minor_of(to) else { return Ok(()) };
+    // Helm's own record comes first, because the lock may have been lost or edited.
+    let known = [&last.chart_version, &release.recorded_version].into_iter().flatten();
+    let mut known = known.filter_map(|version| Some((version, minor_of(version)?)));
+    match known.find(|(_, minor)| minor.0 == wanted.0) {
+        Some((from, Minor(major, minor))) if minor.abs_diff(wanted.1) > 1 => {
+            let next = if minor < wanted.1 { minor + 1 } else { minor - 1 };
+            Err(Error::input(format!(
+                "{} moves by one minor version at a time, so it cannot go from {from} to {to}",
+                release.name()
+            ))
+            .hint(format!(
+                "set its `version` to {from} to stay, or to the last {major}.{next} release first"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -63,6 +63,10 @@ pub fn add(plan: &mut Plan, node: &DesiredNode, info: &NodeInfo) -> Result<()> {
                 Error::input("Talos is not on any of its disks, and it has no `installDisk`");
             problems.keep(Err(error.hint("name the disk to wipe")))
         }
+        None if disk::may_be_new_array(&node.config, &hardware.disks) => Some(format!(
+            "at {address}; wipes the disks of its RAID array, and installs to {}",
+            disk::wanted(&node.config)
+        )),
         None => problems
             .keep(target)
             .map(|disk| format!("at {address}; wipes {}", disk::describe(disk))),

@@ -7,18 +7,6 @@ use crate::talos::config::MachineConfig;
 use crate::talos::fit::links;
 use crate::talos::identity::{self, ChangedSecret, Difference};
 
-/// Refuses a node whose config has the document shape of Talos 1.14. Rewriting it in the older
-/// shape would change much more than a diff can make clear.
-pub fn refuse_newer_shape(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
-    identity::lost_document(old, new).map_or(Ok(()), |kind| {
-        Err(Error::input(format!(
-            "its config has the shape of Talos 1.14, with a {kind} document, and talosimg writes \
-             only the older shape"
-        ))
-        .hint("go on managing this cluster with talosctl, or reset its nodes to make a new one"))
-    })
-}
-
 /// A cluster that shares our secrets may have a node of the same name.
 pub fn check_cluster_name(old: &MachineConfig, new: &MachineConfig) -> Result<()> {
     match identity::name(old).zip(identity::name(new)) {
@@ -37,6 +25,15 @@ pub fn refuse_fixed_settings(old: &MachineConfig, new: &MachineConfig) -> Result
         problems.add(
             Error::input(format!("a running cluster's {what} cannot change from {from} to {to}"))
                 .hint("restore the old value, or make a new cluster"),
+        );
+    }
+    let is_explained = !problems.is_empty();
+    if let Some(Difference { from, to, .. }) =
+        identity::changed_token_issuer(old, new).filter(|_| !is_explained)
+    {
+        problems.add(
+            Error::input(format!("every pod's token would be void, because their issuer would change from {from} to {to}"))
+                .hint("keep the old `issuerURL` with a patch, or list it among the accepted issuers"),
         );
     }
     // A new version in the config would upgrade all components at once. Kubernetes requires an
@@ -58,9 +55,9 @@ pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()>
     for ChangedSecret { field, source, patched_at: patched } in
         identity::changed_secrets(old, &node.config, &node.patches)
     {
-        let origin = match source.filter(|_| patched.is_none()) {
-            Some(source) => format!("`{source}` in the secrets file"),
-            None => "a patch".into(),
+        let origin = match patched {
+            None => format!("`{source}` in the secrets file"),
+            Some(_) => "a patch".into(),
         };
         problems.add(
             Error::input(format!(
@@ -72,6 +69,12 @@ pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()>
                      anew with `talosctl gen secrets --from-controlplane-config`",
             ),
         );
+    }
+    if let Some(lost) = identity::lost_encryption_key(old, &node.config) {
+        problems.add(Error::input(format!("its API server reads {lost}, and could not with the new config")).hint(
+            "keep that provider with a patch; or, if the cluster has moved to contract v1.14, restore \
+             its lock or add `movedFrom: v1.12` under `cluster` there",
+        ));
     }
     problems.finish()
 }

@@ -1,6 +1,6 @@
 //! Plans a config change for a node that is already configured.
 
-use super::{Action, ClusterPhase, Plan, Step, first_config, guards, upgrades};
+use super::{Action, ClusterPhase, Plan, Step, contract, first_config, guards, upgrades};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeInfo, ON_TRIAL, Running};
 use crate::error::{Error, Problems, Result};
@@ -23,7 +23,7 @@ pub fn add(
         plan.step(Action::Wait, name, ON_TRIAL);
         return Ok(());
     }
-    guards::refuse_newer_shape(old, new)?;
+    contract::check_shape(desired, old, new)?;
     guards::check_hostname(node, running)?;
     if let Some(difference) = upgrades::due(node, info, running) {
         let detail = format!("{difference}; that is for `talosimg upgrade`");
@@ -56,6 +56,9 @@ pub fn add(
     effect::notes(&changes, reboots).into_iter().for_each(|note| plan.note(name, note));
     let (action, detail) = match reboots {
         true => (Action::Reboot, "the change needs a reboot"),
+        false if contract::is_move(old, new) => {
+            (Action::Update, "to contract v1.14, with no reboot")
+        }
         false => (Action::Update, "with no reboot"),
     };
     plan.steps.push(Step { diff: changes, ..Step::new(action, name, detail) });

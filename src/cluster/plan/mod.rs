@@ -4,6 +4,7 @@
 
 mod addons;
 mod bootstrap;
+mod contract;
 mod first_config;
 mod guards;
 mod later_config;
@@ -18,7 +19,7 @@ mod teardown;
 mod up;
 mod upgrades;
 
-pub use self::addons::{ReleaseAction, installs_any, release_action};
+pub use self::addons::{ReleaseAction, check_version_step, installs_any, release_action};
 pub use self::bootstrap::{ClusterPhase, REJOIN, unlisted_members};
 pub use self::guards::foreign;
 pub use self::later_config::refusal;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::bootstrap::{self, ClusterPhase};
 use super::steps::{Action, Plan};
-use super::{first_config, guards, later_config};
+use super::{contract, first_config, guards, later_config};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeState, ObservedNodes};
 use crate::error::{Error, Problems, Result, by_node};
@@ -62,6 +62,7 @@ pub fn nodes(
             problems.add(Error::input(message).hint("remove one of them"));
         }
     }
+    problems.keep(contract::check_all_can_move(desired, observed));
     bootstrap::add(&mut plan, desired, observed, &phase, may_recreate);
     problems.finish().map_err(|error| by_node::join(error, &desired.nodes))?;
     Ok((plan, phase))
@@ -77,7 +78,9 @@ pub fn add_node(
 ) -> Result<()> {
     let name = node.name();
     if let Some(info) = state.info() {
-        guards::check_mac(node, info).map_err(|error| error.context(&node.node_ref))?;
+        let checked =
+            guards::check_mac(node, info).and_then(|()| contract::check_talos(node, state, info));
+        checked.map_err(|error| error.context(&node.node_ref))?;
     }
     match state {
         NodeState::Unreachable(unreachable) => {

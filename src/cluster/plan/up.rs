@@ -67,6 +67,9 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
         observed.secrets_are_own.clone()?;
     }
 
+    let releases = desired.releases.iter().zip(&revisions);
+    error::all(releases.map(|(release, last)| addons::check_version_step(release, last.as_ref())))?;
+
     let mut plan = machines::plan(&images, &observed.targets);
     let steps = node_plan.steps.into_iter();
     plan.steps.extend(steps.filter(|step| !machines::explains(&observed.targets, step)));

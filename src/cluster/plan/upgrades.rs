@@ -1,5 +1,6 @@
 //! Decides which nodes need a Talos upgrade, and refuses an upgrade that is unsafe.
 
+use super::contract;
 use super::{Action, Plan, Step, guards};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running};
@@ -7,7 +8,7 @@ use crate::error::{Error, Problems, Result};
 use crate::kubernetes::{Cordon, NodeReport};
 use crate::model::{Minor, TalosVersion};
 use crate::talos::api::EtcdMember;
-use crate::talos::config::ETCD_IMAGE;
+use crate::talos::config::{DOCUMENTS_SINCE, ETCD_IMAGE};
 use crate::talos::diff::{self, Change};
 use crate::talos::{identity, releases};
 
@@ -120,13 +121,22 @@ fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
     {
         return Ok(());
     }
-    Err(Error::input("its kernel arguments have changed, along with more of its config")
-        .hint("run `talosimg up` first"))
+    let hint = match contract::is_move(&running.config, &node.config) {
+        true => "change `contract` only after the upgrade",
+        false => "run `talosimg up` first",
+    };
+    Err(Error::input("its kernel arguments have changed, along with more of its config").hint(hint))
 }
 
 fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<()> {
     let to = &node.image.release.version;
     let from = info.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
+    if running.config.has_documents_shape() && to.minor() < DOCUMENTS_SINCE {
+        return Err(Error::input(format!(
+            "Talos {to} cannot read its config, which has the contract v1.14"
+        ))
+        .hint("stay on Talos 1.14 or later"));
+    }
     if let Some(from) = &from
         && to.minor() < from.minor()
         && NEWER_ETCD.contains(&from.minor())

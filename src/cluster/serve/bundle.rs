@@ -15,9 +15,10 @@ pub async fn bundle(project: &Project, fetcher: &Arc<Fetcher>) -> Result<Manifes
     let (mut requests, mut lock_entries) = (Vec::new(), LockEntries::default());
     let entries = machines::served_entries(project)?;
     let mut booted: Vec<_> = entries.iter().filter(|entry| entry.boot() == Boot::Network).collect();
-    booted.dedup_by_key(|entry| entry.pool_name);
+    booted.sort_by_key(|entry| entry.image_key());
+    booted.dedup_by_key(|entry| entry.image_key());
     for entry in booted {
-        let definition = load::image_of(project, entry.pool)?;
+        let definition = load::image_of(project, entry.pool, entry.node.image.as_ref())?;
         requests.push(BootImageRequest::resolve(fetcher, definition, &mut lock_entries).await?);
     }
     let firmwares = requests.iter().flat_map(BootImageRequest::firmwares);

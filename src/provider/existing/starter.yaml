@@ -2,7 +2,7 @@
 # Edit the addresses and disks; `talosimg up` then makes the cluster.
 version: 1
 
-talos: v1.12.6
+talos: v1.14.7
 
 images:
   node: {extensions: []} # `talosimg factory extensions` lists them
@@ -12,6 +12,7 @@ targets:
 
 cluster:
   name: lab
+  contract: v1.14 # the format of the nodes' configs, which Talos's current guides use
   # With three control planes, they need one address between them:
   # endpoint: {vip: 192.0.2.10}
   # patches: [patches/sysctls.yaml]

@@ -30,7 +30,7 @@ pub fn range(configured: Option<Subnet>) -> IpNet {
 }
 
 fn network(spec: &NetworkSpec) -> PrivateNetwork {
-    let nodes = spec.nodes.unwrap_or(DEFAULT_NODES);
+    let nodes = spec.first_subnet().unwrap_or(DEFAULT_NODES);
     PrivateNetwork { nodes, assignable: upper_half(nodes) }
 }
 
@@ -150,7 +150,13 @@ impl NodeProvider for HetznerSpec {
                 "put all pools on one target; only pools on a `type: existing` target can be added",
             ),
             (
-                spec.network.gateway.is_some(),
+                spec.network.second_subnet().is_some(),
+                "network",
+                "Hetzner's private network has only IPv4, so `nodes` takes one subnet",
+                "remove the other; the servers get their public IPv6 addresses by themselves",
+            ),
+            (
+                !spec.network.gateway.0.is_empty(),
                 "network",
                 "`gateway` cannot be set, because Hetzner's DHCP sets the gateway",
                 "remove `gateway`",

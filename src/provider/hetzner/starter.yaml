@@ -3,7 +3,7 @@
 # Install helm. Then `talosimg plan` shows the monthly price, and `talosimg up` creates the cluster.
 version: 1
 
-talos: v1.12.6
+talos: v1.14.7
 
 images:
   node: {arch: [amd64, arm64]} # each server gets the architecture of its type
@@ -15,6 +15,7 @@ targets:
 
 cluster:
   name: prod
+  contract: v1.14 # the format of the nodes' configs, which Talos's current guides use
   endpoint: {loadBalancer: {}} # private by default; the other kinds are floatingIp and aliasIp
   network: {nodes: 10.0.1.0/24, pods: 10.0.128.0/17, services: 10.0.8.0/21}
   addons:

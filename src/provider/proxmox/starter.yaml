@@ -2,7 +2,7 @@
 # PROXMOX_VE_API_TOKEN, and run `talosimg up`. It needs helm.
 version: 1
 
-talos: v1.12.6
+talos: v1.14.7
 
 images:
   node: {extensions: [qemu-guest-agent]}
@@ -17,6 +17,7 @@ targets:
 
 cluster:
   name: lab
+  contract: v1.14 # the format of the nodes' configs, which Talos's current guides use
   endpoint: {vip: 192.0.2.10} # a free address, which the control planes share
   network: {nodes: 192.0.2.0/24, gateway: 192.0.2.1}
   addons:

@@ -2,7 +2,7 @@
 # run `sudo talosimg up`, and power them on. `talosimg serve` shows the MAC of any that is not listed.
 version: 1
 
-talos: v1.12.6
+talos: v1.14.7
 
 images:
   node: {extensions: []} # `talosimg factory extensions` lists them
@@ -16,6 +16,7 @@ serve:
 
 cluster:
   name: lab
+  contract: v1.14 # the format of the nodes' configs, which Talos's current guides use
   network: {nodes: 192.0.2.0/24, gateway: 192.0.2.1}
   # With three control planes, they need one address between them:
   # endpoint: {vip: 192.0.2.10}

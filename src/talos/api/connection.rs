@@ -53,6 +53,7 @@ impl ApiError {
                     .iter()
                     .any(|phrase| text.contains(phrase))
             }
+            Self::Refused(Code::Unknown, text) => text.contains("during unattended install"),
             Self::Refused(..) => false,
             Self::NoAnswer(_) | Self::Certificate(_) => true,
         }

@@ -105,6 +105,13 @@ pub struct Disk {
     pub readonly: bool,
     pub cdrom: bool,
     pub symlinks: Vec<String>,
+    // Only a selector that a patch writes in CEL reads the rest.
+    pub firmware_version: String,
+    pub io_size: u64,
+    pub pretty_size: String,
+    pub secondary_disks: Vec<String>,
+    pub sector_size: u64,
+    pub sub_system: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -315,7 +322,6 @@ impl From<messages::Disk> for Disk {
             transport: transport.into(),
             rotational: disk.kind == 2,
             cdrom: disk.kind == 5,
-            symlinks: Vec::new(),
             size,
             model,
             serial,
@@ -324,6 +330,7 @@ impl From<messages::Disk> for Disk {
             wwid,
             bus_path,
             readonly,
+            ..Self::default()
         }
     }
 }

@@ -1,9 +1,14 @@
 //! A node's machine config. Only `talos` knows its paths and document kinds; other code asks by
-//! meaning, as with [`MachineConfig::installer`].
+//! meaning, as with [`MachineConfig::hostname`].
 
+mod common;
+pub(super) mod disk_expression;
+mod documents;
 mod field;
 mod fixups;
+mod interfaces;
 pub(super) mod links;
+mod old_sections;
 mod own_link;
 mod pattern;
 mod settings;
@@ -12,17 +17,23 @@ mod v1alpha1;
 
 use std::net::IpAddr;
 
+pub use self::disk_expression::SizeCondition;
+pub use self::documents::manifest_name;
 pub(super) use self::field::{DocumentId, Field, MAIN};
 use self::links::Links;
 pub(super) use self::pattern::matches;
 pub use self::settings::{Cluster, Link, Node};
+use super::Secrets;
+use super::schema::successors::{Form, MovedField};
 use crate::error::Result;
-use crate::model::first_label;
+use crate::model::{Minor, first_label};
 use crate::secret::Secret;
 use crate::yaml::{self, Document, Value};
 
-/// Config paths that the hints of other modules name.
-pub const REGISTER_WITH_FQDN: &str = "machine.kubelet.registerWithFQDN";
+/// From this contract on, most settings are in documents of their own.
+pub const DOCUMENTS_SINCE: Minor = Minor(1, 14);
+pub(super) const REGISTER_WITH_FQDN: [&str; 3] = ["machine", "kubelet", "registerWithFQDN"];
+/// A config path that the hint of another module names.
 pub const ETCD_IMAGE: &str = "cluster.etcd.image";
 /// A partial config that only repeats a default. Talos loads it, and goes on to maintenance mode.
 pub const PLACEHOLDER_CONFIG: &str =
@@ -31,12 +42,23 @@ pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// The label that holds a node's own name. On a node that was made from a copy of another's config,
 /// the label differs from the node's name.
 pub const NODE_LABEL: &str = "talosimg/node";
+pub(super) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 pub const BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// The v1alpha1 document first, then the others.
 pub struct MachineConfig(pub(super) Vec<Value>);
 
 impl MachineConfig {
+    /// The base config, before any patch. The output for a given contract must never change.
+    /// Otherwise a newer talosimg would want to reconfigure the clusters that an older one made.
+    pub fn new(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Self {
+        let documents = match cluster.contract >= DOCUMENTS_SINCE {
+            true => documents::generate(cluster, node, secrets),
+            false => v1alpha1::generate(cluster, node, secrets),
+        };
+        Self(documents.into_iter().map(common::without_nulls).collect())
+    }
+
     /// Parses the config that a node runs. Another tool may have written it.
     pub fn parse(text: &Secret) -> Result<Self> {
         let documents = Document::parse_all("the node's config".as_ref(), text.expose().into())?;
@@ -50,6 +72,22 @@ impl MachineConfig {
     /// tells it to use the image's command line.
     pub fn makes_grub_command_line(&self) -> bool {
         self.get(&["machine", "install", "grubUseUKICmdline"]) != Some(&Value::Bool(true))
+            && !self.installs_unattended()
+    }
+
+    /// Whether Talos installs itself while it boots, and not in a stage of its own.
+    pub fn installs_unattended(&self) -> bool {
+        self.document("UnattendedInstallConfig").is_some()
+    }
+
+    /// Whether the config has the shape of contract v1.14.
+    pub fn has_documents_shape(&self) -> bool {
+        self.document("KubeClusterConfig").is_some()
+    }
+
+    pub(super) fn is_control_plane(&self) -> bool {
+        let role = self.main().at(&["machine", "type"]).and_then(Value::as_str);
+        matches!(role, Some("controlplane" | "init"))
     }
 
     /// Adds kernel arguments before those that patches have added.
@@ -65,19 +103,51 @@ impl MachineConfig {
         install.set("extraKernelArgs", Value::List(missing.chain(patched.to_vec()).collect()));
     }
 
-    /// The value at `path` in the v1alpha1 document.
-    pub(super) fn get(&self, path: &[&str]) -> Option<&Value> {
-        self.0.first()?.at(path)
+    /// The v1alpha1 document.
+    pub(super) fn main(&self) -> &Value {
+        self.0.first().unwrap_or(&Value::Null)
     }
 
-    /// The items of the list at `path` in the v1alpha1 document.
+    /// The value of a setting, which `path` names as the v1alpha1 document does. It may be in that
+    /// document, or in one that takes the same value.
+    pub(super) fn get(&self, path: &[&str]) -> Option<&Value> {
+        self.main().at(path).or_else(|| self.moved(path, Form::Same))
+    }
+
+    fn moved(&self, path: &[&str], form: Form) -> Option<&Value> {
+        let (field, rest) = MovedField::of(path).filter(|(field, _)| field.form == form)?;
+        self.successor(&field)?.at(rest)
+    }
+
+    /// What the config holds at the field's new place.
+    pub(super) fn successor(&self, field: &MovedField) -> Option<&Value> {
+        self.0.iter().find(|document| field.document.describes(document))?.at(field.new.keys())
+    }
+
+    /// Names a setting as this config's shape spells it, for a message.
+    pub(super) fn spelling(&self, path: &[&str]) -> String {
+        let moved = MovedField::of(path).filter(|(field, _)| {
+            self.main().at(path).is_none() && self.0.iter().any(|own| field.document.describes(own))
+        });
+        moved.map_or(path.join("."), |(field, rest)| {
+            [&[field.document.kind.as_str()], field.new.keys(), rest].concat().join(".")
+        })
+    }
+
+    /// The setting that makes the kubelet register under its whole host name.
+    pub fn register_with_fqdn_key(&self) -> String {
+        self.spelling(&REGISTER_WITH_FQDN)
+    }
+
+    /// The items of the list that [`Self::get`] finds.
     pub(super) fn items(&self, path: &[&str]) -> &[Value] {
         self.get(path).map_or(&[], Value::items)
     }
 
-    /// Whether the boolean at `path` in the v1alpha1 document is true.
+    /// Whether the boolean setting at `path` is true, in either shape.
     pub(super) fn is_on(&self, path: &[&str]) -> bool {
         self.get(path).and_then(Value::as_bool) == Some(true)
+            || self.moved(path, Form::Inverted).and_then(Value::as_bool) == Some(false)
     }
 
     /// One of the `extraArgs` of a component below `cluster`.
@@ -105,14 +175,19 @@ impl MachineConfig {
     }
 
     pub fn kubernetes_name(&self) -> Option<&str> {
-        match self.get(&["machine", "kubelet", "registerWithFQDN"]) {
+        match self.get(&REGISTER_WITH_FQDN) {
             Some(Value::Bool(true)) => self.hostname(),
             _ => self.short_hostname(),
         }
     }
 
-    pub fn installer(&self) -> Option<&str> {
-        self.get(&["machine", "install", "image"])?.as_str()
+    /// Whether the config names this installer. The Factory also serves the installer for metal
+    /// under its older name, which has no platform.
+    pub fn installs(&self, installer: &str) -> bool {
+        let own = self.get(&["machine", "install", "image"]).and_then(Value::as_str);
+        own.is_some_and(|own| {
+            own == installer || own == installer.replace("/metal-installer", "/installer")
+        })
     }
 
     /// Whether a patch chooses etcd's image, so that a Talos upgrade leaves etcd's version alone.
@@ -128,14 +203,28 @@ impl MachineConfig {
 
     /// Whether Talos installs a network plug-in, without which no node becomes Ready.
     pub fn has_cni(&self) -> bool {
-        self.get(&["cluster", "network", "cni", "name"]).and_then(Value::as_str) != Some("none")
+        self.cni() != "none"
+    }
+
+    pub(super) fn has_flannel(&self) -> bool {
+        self.cni() == "flannel"
+    }
+
+    fn cni(&self) -> &str {
+        match self.main().at(&["cluster", "network"]) {
+            Some(network) => {
+                network.at(&["cni", "name"]).and_then(Value::as_str).unwrap_or("flannel")
+            }
+            None if self.document("KubeFlannelCNIConfig").is_some() => "flannel",
+            None => "none",
+        }
     }
 
     pub(super) fn document(&self, kind: &str) -> Option<&Value> {
         self.0.iter().find(|document| kind_of(document) == kind)
     }
 
-    pub(super) fn documents_of(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+    pub(super) fn documents_of(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.0.iter().filter(move |document| kind_of(document) == kind)
     }
 

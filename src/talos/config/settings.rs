@@ -12,12 +12,16 @@ use crate::secret::Secret;
 pub struct Cluster {
     pub name: Name,
     pub contract: Minor,
+    /// Whether the cluster began with the older shape, and has moved to that of contract v1.14.
+    pub has_moved: bool,
     pub kubernetes: KubernetesVersion,
     pub endpoint: Host,
     pub vip: Option<IpAddr>,
     pub sans: Vec<Host>,
     pub node_subnet: Option<Subnet>,
     pub gateway: Option<IpAddr>,
+    /// The nodes' subnet of the other IP family, with its gateway.
+    pub second_subnet: Option<(Subnet, Option<IpAddr>)>,
     pub dns: Vec<IpAddr>,
     pub pods: Vec<Subnet>,
     pub services: Vec<Subnet>,
@@ -25,6 +29,7 @@ pub struct Cluster {
     pub cni: Cni,
     pub has_kube_proxy: bool,
     pub has_workers: bool,
+    pub schedules_on_control_planes: bool,
     /// Set if Flannel must use the link in `node_subnet`, and not that of the default route.
     pub has_private_link: bool,
     /// The name and the text of each inline manifest.
@@ -36,13 +41,16 @@ pub struct Node {
     pub name: NodeName,
     pub role: Role,
     pub installer: String,
-    pub install_disk: InstallDisk,
+    /// None if a patch chooses the disk.
+    pub install_disk: Option<InstallDisk>,
     pub link: Link,
     /// The project's `interface`. It may name a bond or bridge that a patch makes from `link`.
     pub interface: Option<String>,
     /// Set if the provider knows that the machine has only one physical link.
     pub has_single_link: bool,
     pub ip: Option<IpAddr>,
+    /// The node's address in the cluster's `second_subnet`.
+    pub second_ip: Option<IpAddr>,
     /// Further links with a static address.
     pub more_links: Vec<(Mac, LinkAddress)>,
     /// The host at which the node is dialled, if that is not one of its own addresses.

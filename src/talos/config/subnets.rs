@@ -13,6 +13,9 @@ pub const KUBELET: [&str; 4] = ["machine", "kubelet", "nodeIP", "validSubnets"];
 pub const MASK: &str = "node-cidr-mask-size";
 pub const IPV4_MASK: &str = "node-cidr-mask-size-ipv4";
 pub const IPV6_MASK: &str = "node-cidr-mask-size-ipv6";
+/// The keys of the KubeNetworkConfig from which Talos 1.14 sets those two flags.
+pub const IPV4_MASK_KEY: &str = "nodeCIDRMaskSizeIPv4";
+pub const IPV6_MASK_KEY: &str = "nodeCIDRMaskSizeIPv6";
 /// The controller manager divides an IPv6 subnet into at most 2^16 node ranges.
 const MAX_IPV6_BITS: u8 = 16;
 /// This mask gives a node 256 addresses, as the IPv4 default does.
@@ -68,7 +71,7 @@ impl Masks {
     /// ranges.
     pub fn of(config: &MachineConfig) -> Option<Self> {
         let flag = |name| config.flag("controllerManager", name);
-        let is_off = config.get(&["cluster", "controllerManager"]).is_none()
+        let is_off = !config.is_control_plane()
             || config.is_on(&["machine", "controlPlane", "controllerManager", "disabled"])
             || flag("allocate-node-cidrs").is_some_and(|on| on.eq_ignore_ascii_case("false"))
             || flag("cidr-allocator-type").is_some_and(|kind| kind != "RangeAllocator")
@@ -92,7 +95,7 @@ impl Masks {
         };
         let range = |subnet: &IpNet| {
             let name = [own_flag(subnet), MASK].into_iter().find(is_set);
-            let default = Some(if is_ipv4(subnet) { 24 } else { 64 });
+            let default = Some(default_mask(config, subnet));
             let mask = name.and_then(flag).map_or(default, |text| text.parse().ok());
             PodRange { subnet: *subnet, mask, flag: name }
         };
@@ -100,11 +103,24 @@ impl Masks {
     }
 }
 
+/// The size of each node's range, unless a flag sets it.
+pub fn default_mask(config: &MachineConfig, subnet: &IpNet) -> u8 {
+    let (key, default) = if is_ipv4(subnet) { (IPV4_MASK_KEY, 24) } else { (IPV6_MASK_KEY, 64) };
+    let written = config.document("KubeNetworkConfig").and_then(|network| network.get(key));
+    written.and_then(|size| size.text().parse().ok()).filter(|size| *size != 0).unwrap_or(default)
+}
+
 impl PodRange {
     /// The mask sizes that the controller manager accepts for this subnet.
     pub fn valid_masks(&self) -> std::ops::RangeInclusive<u8> {
         let own = self.subnet.prefix_len();
         own..=if is_ipv4(&self.subnet) { 32 } else { (own + MAX_IPV6_BITS).min(128) }
+    }
+
+    /// Whether Talos accepts this subnet and mask in a KubeNetworkConfig.
+    pub fn fits_document(subnet: IpNet, mask: u8) -> bool {
+        let own = subnet.prefix_len();
+        (own..=(own + MAX_IPV6_BITS).min(subnet.max_prefix_len())).contains(&mask)
     }
 
     pub fn is_valid(&self) -> bool {

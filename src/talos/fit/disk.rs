@@ -1,14 +1,47 @@
-//! Finds the disk that a config's `machine.install` selects among the node's disks.
+//! Finds the disk that a config's install settings select among the node's disks.
 
 use indicatif::DecimalBytes;
 
+use super::disk_expression::DiskExpression;
 use crate::error::{Error, Result};
 use crate::talos::api::Disk;
-use crate::talos::config::{MachineConfig, matches};
+use crate::talos::config::{MachineConfig, SizeCondition, matches};
 use crate::yaml::Value;
+
+/// An expression that has one of these words means one particular disk, even if that is on USB.
+const NAMING_WORDS: [&str; 9] =
+    ["dev_path", "symlinks", "serial", "model", "modalias", "uuid", "wwid", "bus_path", "usb"];
+
+fn expression(config: &MachineConfig) -> Option<String> {
+    let install = config.document("UnattendedInstallConfig")?;
+    Some(
+        install.at(&["provisioning", "diskSelector", "match"]).map(Value::text).unwrap_or_default(),
+    )
+}
+
+/// Checks that the config's expression, if it has one, can be evaluated.
+pub fn check_expression(config: &MachineConfig) -> Result<()> {
+    let Some(text) = expression(config) else { return Ok(()) };
+    DiskExpression::parse(&text)?.matches(&Disk::default()).map(drop)
+}
+
+/// Whether the install disk may be a RAID array, which Talos makes only once it has the config.
+pub fn may_be_new_array(config: &MachineConfig, disks: &[Disk]) -> bool {
+    let matches_none =
+        |parsed: DiskExpression| disks.iter().all(|disk| matches!(parsed.matches(disk), Ok(false)));
+    config.document("RAIDArrayConfig").is_some()
+        && expression(config)
+            .is_some_and(|text| DiskExpression::parse(&text).is_ok_and(matches_none))
+}
 
 /// The config's disk selector as text, or else its disk path.
 pub fn wanted(config: &MachineConfig) -> String {
+    if let Some(text) = expression(config) {
+        let quoted =
+            text.strip_prefix("disk.dev_path == ").or(text.strip_suffix(" in disk.symlinks"));
+        let path = quoted.and_then(|quoted| serde_json::from_str(quoted).ok());
+        return path.unwrap_or(format!("`{}`", text.trim().replace(char::is_control, " ")));
+    }
     let install = |key| config.get(&["machine", "install", key]);
     let Some(Value::Map(fields)) = install("diskSelector") else {
         return install("disk").map(Value::text).unwrap_or_default();
@@ -22,21 +55,34 @@ pub fn resolve<'a>(config: &MachineConfig, disks: &'a [Disk]) -> Result<&'a Disk
     let install = |key| config.get(&["machine", "install", key]);
     let is_writable = |disk: &&Disk| !disk.readonly && !disk.cdrom;
     let wanted = wanted(config);
-    let (found, is_deliberate): (Vec<&Disk>, bool) = match install("diskSelector") {
-        Some(Value::Map(fields)) => {
-            let fields: Vec<(String, String)> =
-                fields.iter().map(|(key, value)| (key.text(), value.text())).collect();
-            let fits = |disk: &&Disk| fields.iter().all(|(key, value)| has(disk, key, value));
-            let real = disks.iter().filter(is_writable).filter(|disk| !disk.transport.is_empty());
-            let names_a_disk = fields.iter().any(|(key, _)| key != "size" && key != "type");
-            (real.filter(fits).collect(), names_a_disk)
-        }
-        _ => {
-            let is_named =
-                |disk: &&Disk| disk.dev_path == wanted || disk.symlinks.contains(&wanted);
-            (disks.iter().filter(is_writable).filter(is_named).collect(), true)
-        }
-    };
+    let (found, is_deliberate): (Vec<&Disk>, bool) =
+        match (expression(config), install("diskSelector")) {
+            (Some(text), _) => {
+                // Talos takes the first match, even if it cannot write to that disk.
+                let (parsed, mut found) = (DiskExpression::parse(&text)?, Vec::new());
+                for disk in disks {
+                    found.extend(parsed.matches(disk)?.then_some(disk));
+                }
+                if !found.iter().any(is_writable) {
+                    found.clear();
+                }
+                (found, NAMING_WORDS.iter().any(|word| text.contains(word)))
+            }
+            (None, Some(Value::Map(fields))) => {
+                let fields: Vec<(String, String)> =
+                    fields.iter().map(|(key, value)| (key.text(), value.text())).collect();
+                let fits = |disk: &&Disk| fields.iter().all(|(key, value)| has(disk, key, value));
+                let real =
+                    disks.iter().filter(is_writable).filter(|disk| !disk.transport.is_empty());
+                let names_a_disk = fields.iter().any(|(key, _)| key != "size" && key != "type");
+                (real.filter(fits).collect(), names_a_disk)
+            }
+            _ => {
+                let is_named =
+                    |disk: &&Disk| disk.dev_path == wanted || disk.symlinks.contains(&wanted);
+                (disks.iter().filter(is_writable).filter(is_named).collect(), true)
+            }
+        };
     let problem = match found[..] {
         [disk] if is_deliberate || disk.transport != "usb" => return Ok(disk),
         [disk] => format!("matches only the USB disk {}", disk.dev_path),
@@ -79,7 +125,7 @@ pub fn describe(disk: &Disk) -> String {
 fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
     match (key, wanted) {
         (_, "") => true,
-        ("size", _) => size_fits(disk.size, wanted).unwrap_or(false),
+        ("size", _) => SizeCondition::parse(wanted).is_some_and(|size| size.admits(disk.size)),
         ("type", "nvme") => disk.transport == "nvme",
         ("type", "sd") => disk.transport == "mmc",
         ("type", "hdd") => disk.rotational,
@@ -96,27 +142,13 @@ fn has(disk: &Disk, key: &str, wanted: &str) -> bool {
     }
 }
 
-/// Whether `size` meets a condition such as `>= 1TB`. As in Talos, `1T` is decimal and `1Ti` is
-/// binary.
-fn size_fits(size: u64, condition: &str) -> Option<bool> {
-    let amount = condition.trim().trim_start_matches(['<', '>', '=']);
-    let operator = condition.trim().strip_suffix(amount)?;
-    let limit: bytesize::ByteSize = amount.trim().replace(',', "").parse().ok()?;
-    let order = size.cmp(&limit.as_u64());
-    match operator {
-        "" | "==" => Some(order.is_eq()),
-        ">=" => Some(order.is_ge()),
-        "<=" => Some(order.is_le()),
-        ">" => Some(order.is_gt()),
-        "<" => Some(order.is_lt()),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::secret::Secret;
+    use crate::talos::config::disk_expression;
+    use crate::yaml::Document;
+    use serde_json::json;
 
     #[test]
     fn an_install_disk_is_one_disk_or_a_refusal() {
@@ -148,13 +180,21 @@ mod tests {
             ("diskSelector: {serial: 'S*K'}", "/dev/sdb"),
             ("diskSelector: {serial: 0123}", "/dev/sda"),
         ] {
-            let text = Secret::new(format!("machine: {{install: {{{install}}}}}"));
-            match resolve(&MachineConfig::parse(&text).unwrap(), &disks) {
-                Ok(disk) => assert_eq!(disk.dev_path, expected, "{install}"),
-                Err(error) => assert!(
-                    error.to_string().contains(&format!("matches {expected}")),
-                    "{install}: {error}"
-                ),
+            // Each selector must mean the same as the expression that is made from it.
+            let fields = Document::parse("", format!("{{{install}}}")).unwrap();
+            let disk = fields.child(&["diskSelector"]).or(fields.child(&["disk"])).unwrap();
+            let selector = json!({"match": disk_expression::of(&disk.decode().unwrap())});
+            let document = json!({"kind": "UnattendedInstallConfig", "provisioning": {"diskSelector": selector}});
+            for text in [format!("machine: {{install: {{{install}}}}}"), document.to_string()]
+                .map(Secret::new)
+            {
+                match resolve(&MachineConfig::parse(&text).unwrap(), &disks) {
+                    Ok(disk) => assert_eq!(disk.dev_path, expected, "{install}"),
+                    Err(error) => assert!(
+                        error.to_string().contains(&format!("matches {expected}")),
+                        "{install}: {error}"
+                    ),
+                }
             }
         }
     }

@@ -2,4 +2,5 @@
 //! would wipe the first disk that matches, and would wait for ever for a link that does not exist.
 
 pub mod disk;
+mod disk_expression;
 pub mod links;

@@ -21,6 +21,10 @@ pub struct ProjectContext<'a> {
     pub controller_presets: Vec<&'a str>,
     /// False only if it is certain that no add-on approves the kubelets' certificates.
     pub may_have_approver: bool,
+    /// Whether the project asks for a warning, and not a refusal, where a patch has an unknown name.
+    pub allows_unknown_keys: bool,
+    /// True if placeholders stand for values that this run has not decrypted.
+    pub has_unread_values: bool,
     /// The values in encrypted patches, which no message may show.
     pub encrypted: &'a [Secret],
 }
@@ -28,6 +32,8 @@ pub struct ProjectContext<'a> {
 pub struct NodeContext<'a> {
     pub node: Node,
     pub patches: &'a [Rc<Patch>],
+    /// Encrypted patches that this run has not decrypted. Only their keys can be checked.
+    pub unreadable_patches: &'a [Rc<Patch>],
     /// The keys that lead from `cluster` to this node in the project file.
     pub path: [&'a str; 4],
     pub talos: Minor,

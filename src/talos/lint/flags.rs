@@ -100,14 +100,16 @@ pub fn denied_flags(subject: &Subject) -> Vec<Finding> {
             continue;
         }
         let lists = denied.iter().filter(|(minors, _)| minors.contains(&talos.1));
-        for flag in lists.flat_map(|(_, flags)| flags.split(' ')) {
+        // Nearly every component has no flags of the user's.
+        let has_flags = config.get(&[top, section, "extraArgs"]).is_some();
+        for flag in lists.filter(|_| has_flags).flat_map(|(_, flags)| flags.split(' ')) {
             let path = [top, section, "extraArgs", flag];
             findings.extend(config.get(&path).map(|_| {
                 refusal(
                     format!(
                         "Talos {talos} reserves the flag `{flag}`, so {name} would never start"
                     ),
-                    format!("remove it from `{top}.{section}.extraArgs`"),
+                    format!("remove it from `{}`", config.spelling(&path[..3])),
                 )
                 .at(&path)
             }));
@@ -122,7 +124,7 @@ pub fn protected_kubelet_settings(Subject { config, .. }: &Subject) -> Vec<Findi
         config.get(&path).map(|_| {
             refusal(
                 format!("Talos reserves the kubelet's `{name}`, and rejects a config that sets it"),
-                "remove it from `machine.kubelet.extraConfig`",
+                format!("remove it from `{}`", config.spelling(&path[..3])),
             )
             .at(&path)
         })

@@ -17,7 +17,10 @@ fn has_manifests(subject: &Subject) -> bool {
         &["cluster", "inlineManifests"],
         &["cluster", "externalCloudProvider", "manifests"],
     ];
-    lists.iter().any(|path| !subject.control_plane.items(path).is_empty())
+    let (config, kinds) =
+        (subject.control_plane, ["KubeExternalManifestConfig", "KubeInlineManifestConfig"]);
+    lists.iter().any(|path| !config.items(path).is_empty())
+        || kinds.iter().any(|kind| config.document(kind).is_some())
 }
 
 pub fn no_cloud_controller(subject: &Subject) -> Vec<Finding> {
@@ -74,9 +77,14 @@ pub fn repeated_exemption(subject: &Subject) -> Vec<Finding> {
             ),
             "a patch appends to the list of exemptions, which already has kube-system",
         );
-        Some(finding.about(Field::main(&[plugins, below].concat()).with_value(repeated)))
+        let field = match plugin.get("kind") {
+            Some(_) => Field::of(plugin, &below),
+            None => Field::main(&[plugins, below].concat()),
+        };
+        Some(finding.about(field.with_value(repeated)))
     };
-    subject.config.items(&plugins).iter().filter_map(finding).collect()
+    let documents = subject.config.documents_of("KubeAdmissionControlConfig");
+    subject.config.items(&plugins).iter().chain(documents).filter_map(finding).collect()
 }
 
 pub fn kubernetes_registry(subject: &Subject) -> Vec<Finding> {
@@ -134,6 +142,10 @@ pub fn kubelet_labels(Subject { config, .. }: &Subject) -> Vec<Finding> {
 }
 
 pub fn worker_taints(subject: &Subject) -> Vec<Finding> {
+    // From this version on, Talos has the kubelet register with these taints.
+    if subject.talos() >= Minor(1, 14) {
+        return Vec::new();
+    }
     let listed = subject.config.items(&["machine", "kubelet", "extraConfig", "registerWithTaints"]);
     let flag = subject.config.kubelet_flag("register-with-taints").unwrap_or_default();
     let flagged =
@@ -176,8 +188,10 @@ pub fn same_node_name(subject: &Subject) -> Vec<Finding> {
                  be one Kubernetes node",
                 other.node.name
             ),
-            "make the host names differ before the first dot, or patch \
-             `machine.kubelet.registerWithFQDN: true`",
+            format!(
+                "make the host names differ before the first dot, or patch `{}: true`",
+                subject.config.register_with_fqdn_key()
+            ),
         );
         let hostname = subject.config.document("HostnameConfig");
         let fields = hostname.map(|document| Field::of(document, &["hostname"]));

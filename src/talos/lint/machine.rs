@@ -22,15 +22,6 @@ const WAITING_EXTENSIONS: [&str; 9] = [
     "tailscale",
     "zerotier",
 ];
-/// Each entry is a document kind, and a v1alpha1 field that Talos rejects if the config also has
-/// that document.
-const OLD_FORMS: [(&str, [&str; 3]); 5] = [
-    ("ResolverConfig", ["machine", "network", "searchDomains"]),
-    ("ResolverConfig", ["machine", "network", "disableSearchDomain"]),
-    ("TimeSyncConfig", ["machine", "time", "servers"]),
-    ("TimeSyncConfig", ["machine", "time", "disabled"]),
-    ("TimeSyncConfig", ["machine", "time", "bootTimeout"]),
-];
 const CRI_CUSTOMIZATION: &str = "/etc/cri/conf.d/20-customization.part";
 const STATIC_PODS: &str = "/etc/kubernetes/manifests";
 
@@ -53,18 +44,6 @@ pub fn clashing_hostname(Subject { config, .. }: &Subject) -> Vec<Finding> {
     })
 }
 
-pub fn setting_in_both_forms(Subject { config, .. }: &Subject) -> Vec<Finding> {
-    let is_set = |value: &Value| value.as_bool().unwrap_or(!value.leaves().is_empty());
-    let clashes = OLD_FORMS.iter().filter(|(_, path)| config.get(path).is_some_and(is_set));
-    let finding = |(kind, path): &(&str, [&str; 3])| {
-        let document = config.document(kind)?;
-        let message = format!("Talos rejects `{}` beside a {kind}", path.join("."));
-        let hint = format!("move that setting into the {kind}");
-        Some(refusal(message, hint).at(path).about(Field::of(document, &["kind"])))
-    };
-    clashes.filter_map(finding).collect()
-}
-
 pub fn init_type(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let path = ["machine", "type"];
     when(config.get(&path).and_then(Value::as_str) == Some("init"), || {
@@ -78,7 +57,7 @@ pub fn init_type(Subject { config, .. }: &Subject) -> Vec<Finding> {
 
 pub fn kernel_args(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let path = ["machine", "install", "extraKernelArgs"];
-    when(!config.items(&path).is_empty(), || {
+    when(!config.items(&path).is_empty() && !config.installs_unattended(), || {
         warning(
             "`install.extraKernelArgs` has no effect on a node that boots a UKI",
             "put the arguments in the image's `kernelArgs`",
@@ -90,11 +69,11 @@ pub fn kernel_args(Subject { config, .. }: &Subject) -> Vec<Finding> {
 
 pub fn other_installer(Subject { config, context, .. }: &Subject) -> Vec<Finding> {
     let path = ["machine", "install", "image"];
-    when(config.get(&path).and_then(Value::as_str) != Some(&context.node.installer), || {
+    when(!config.installs(&context.node.installer), || {
         warning(
             "the patch names another installer, which may drop the node's extensions or change \
              its platform",
-            "remove `install.image`, and change the pool's image instead",
+            format!("remove `{}`, and change the pool's image instead", config.spelling(&path)),
         )
         .at(&path)
         .at(&path[..2])

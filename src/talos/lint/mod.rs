@@ -3,7 +3,9 @@
 //!
 //! A check refuses only what can never work. It warns about what works for some users.
 
+mod clashes;
 mod context;
+mod documents;
 mod flags;
 mod kubernetes;
 mod machine;
@@ -17,12 +19,22 @@ use super::config::links::Links;
 use super::config::{Cluster, Field, MachineConfig};
 use super::patch;
 use crate::error::{Error, Location, Problems, Result, by_node};
-use crate::model::Minor;
+use crate::model::{Minor, NodeName};
 use crate::progress;
+use crate::yaml::Value;
 
 const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     machine::clashing_hostname,
-    machine::setting_in_both_forms,
+    clashes::setting_in_both_forms,
+    documents::control_plane_only,
+    documents::incomplete_api_server,
+    documents::ignored_authentication,
+    documents::flags_beside_authentication,
+    documents::old_service_account,
+    documents::missing_role_label,
+    documents::deleted_proxy_document,
+    documents::unusable_disk_expression,
+    documents::rejected_subnets,
     machine::init_type,
     machine::kernel_args,
     machine::other_installer,
@@ -79,6 +91,8 @@ struct Subject<'a> {
 
 struct Finding {
     is_fatal: bool,
+    /// True if the finding is about where a setting is, and holds whatever its value is.
+    is_of_shape: bool,
     error: Error,
     /// The fields that may have caused the finding. The first one that a patch sets is reported as
     /// the cause.
@@ -101,20 +115,43 @@ pub(super) fn check(
         for finding in
             CHECKS.iter().flat_map(|check| check(&subject).into_iter().take(MAX_FINDINGS_PER_CHECK))
         {
+            if subject.concerns_unread_value(&finding) {
+                continue;
+            }
             let list = if finding.is_fatal { &mut refusals } else { &mut warnings };
             list.add(subject.trace(finding).context(&context.node.name));
         }
     }
+    warn(warnings, nodes.iter().map(|(context, _)| &context.node.name));
+    refusals.finish()
+}
+
+/// Prints each warning once, with the names of all the nodes that it concerns.
+pub(super) fn warn<'a>(warnings: Problems, nodes: impl Iterator<Item = &'a NodeName>) {
     if let Err(warnings) = warnings.finish() {
-        let joined = by_node::join(warnings, nodes.iter().map(|(context, _)| &context.node.name));
+        let joined = by_node::join(warnings, nodes);
         for problem in joined.problems {
             progress::warn_once(Error { problems: vec![problem], ..joined });
         }
     }
-    refusals.finish()
 }
 
 impl Subject<'_> {
+    /// Whether the finding may only be due to a placeholder that stands for an encrypted value.
+    fn concerns_unread_value(&self, finding: &Finding) -> bool {
+        let holds_placeholder = |field: &Field| {
+            let values = self.config.get(&field.keys()).map(Value::leaves).unwrap_or_default();
+            values
+                .iter()
+                .map(|value| value.text())
+                .chain(field.value.clone())
+                .any(|text| text.contains("${"))
+        };
+        self.project.has_unread_values
+            && !finding.is_of_shape
+            && finding.fields.iter().any(holds_placeholder)
+    }
+
     fn trace(&self, Finding { mut error, fields, location, .. }: Finding) -> Error {
         let is_encrypted =
             |value: &&String| self.project.encrypted.iter().any(|known| known.expose() == *value);
@@ -148,7 +185,7 @@ impl Subject<'_> {
 
 fn warning(message: impl Display, hint: impl Display) -> Finding {
     let error = Error::input(message).hint(hint);
-    Finding { is_fatal: false, error, fields: Vec::new(), location: None }
+    Finding { is_fatal: false, is_of_shape: false, error, fields: Vec::new(), location: None }
 }
 
 fn refusal(message: impl Display, hint: impl Display) -> Finding {

@@ -207,9 +207,7 @@ pub fn closed_ports(subject: &Subject) -> Vec<Finding> {
     let Some(default) = config.document("NetworkDefaultActionConfig").filter(blocks) else {
         return Vec::new();
     };
-    let has_kubespan = config.is_on(&["machine", "network", "kubespan", "enabled"])
-        || config.document("KubeSpanConfig").and_then(|own| own.get("enabled")?.as_bool())
-            == Some(true);
+    let has_kubespan = config.is_on(&["machine", "network", "kubespan", "enabled"]);
     let serves_workers = subject.is_control_plane() && subject.cluster.has_workers && !has_kubespan;
     let own: Vec<IpAddr> =
         subject.context.node.ip.into_iter().chain(subject.dialled_ip()).collect();

@@ -14,7 +14,7 @@ use crate::talos::patch;
 /// The key of each list below the project's `network`, and its path in a config.
 const LISTS: [(&str, [&str; 3]); 2] = [("pods", PODS), ("services", SERVICES)];
 /// The API server's older allocator keeps one bit for each address of a service subnet.
-const MAX_SERVICE_BITS: u8 = 20;
+pub const MAX_SERVICE_BITS: u8 = 20;
 
 fn family(is_ipv4: bool) -> &'static str {
     if is_ipv4 { "IPv4" } else { "IPv6" }
@@ -72,7 +72,7 @@ pub fn mismatched_families(subject: &Subject) -> Vec<Finding> {
             "give each one subnet, or for dual stack one of each family, in the same order",
         )
         // Flannel's pods would have no address from which to reach the API server's Service.
-        .fatal_if(is_projects_own || has_flannel(subject) && !pods.contains(first))
+        .fatal_if(is_projects_own || subject.config.has_flannel() && !pods.contains(first))
         .at(&PODS)
         .at(&SERVICES)
         .or_location(subject.key(&["network", "pods"]))
@@ -90,15 +90,15 @@ pub fn overlapping_subnets(subject: &Subject) -> Vec<Finding> {
             other_key != key && Subnet(*other).overlaps(Subnet(*subnet))
         };
         findings.extend(all[..at].iter().filter(overlaps).map(|(other_key, other)| {
-            let cause = |subnet| Field::main(&PODS[..2]).with_value(subnet);
-            warning(
+            let causes = [subnet, other]
+                .map(|subnet| [PODS, SERVICES].map(|path| Field::main(&path).with_value(subnet)));
+            let finding = warning(
                 format!("the {key}' subnet {subnet} overlaps the {other_key}' subnet {other}"),
                 "choose a range that nothing else uses",
             )
             .fatal_if(!is_patched(subject, key) && !is_patched(subject, other_key))
-            .about(cause(subnet))
-            .about(cause(other))
-            .or_location(subject.key(&["network", key]))
+            .or_location(subject.key(&["network", key]));
+            causes.into_iter().flatten().fold(finding, Finding::about)
         }));
     }
     findings
@@ -191,7 +191,11 @@ pub fn wide_service_subnets(subject: &Subject) -> Vec<Finding> {
     };
     let is_unlimited = is_on("MultiCIDRServiceAllocator", Minor(1, 33))
         && (version < Minor(1, 31) || is_on("DisableAllocatorDualWrite", Minor(1, 34)));
-    if is_unlimited || !subject.is_control_plane() {
+    // With this document, Talos itself refuses the subnet, and another check says so.
+    if is_unlimited
+        || !subject.is_control_plane()
+        || subject.config.document("KubeNetworkConfig").is_some()
+    {
         return Vec::new();
     }
     let finding = |subnet: IpNet| {
@@ -212,17 +216,16 @@ fn masks(subject: &Subject) -> Option<Masks> {
     Masks::of(subject.config).filter(|_| subject.is_control_plane())
 }
 
-fn has_flannel(subject: &Subject) -> bool {
-    let cni = subject.config.get(&["cluster", "network", "cni", "name"]);
-    cni.is_none_or(|name| name.text() == "flannel")
-}
-
 fn flag_path(flag: &str) -> [&str; 4] {
     ["cluster", "controllerManager", "extraArgs", flag]
 }
 
 pub fn refused_mask_flag(subject: &Subject) -> Vec<Finding> {
-    Vec::from_iter(masks(subject).and_then(|masks| masks.refused_flag).map(|flag| {
+    // From this version on, Talos always sets the flag of each family.
+    let is_redundant = subject.talos() >= Minor(1, 14)
+        && subject.config.flag("controllerManager", subnets::MASK).is_some();
+    let refused = |masks: Masks| masks.refused_flag.or(is_redundant.then_some(subnets::MASK));
+    Vec::from_iter(masks(subject).and_then(refused).map(|flag| {
         refusal(
             format!("the controller manager exits on `{flag}` with these pod ranges and flags"),
             format!(
@@ -255,7 +258,7 @@ pub fn pod_ranges(subject: &Subject) -> Vec<Finding> {
                 ),
             )
             // Flannel does not start on a node that has no IPv4 range.
-            .fatal_if(is_ipv4(&subnet) && range.flag.is_none() && has_flannel(subject)),
+            .fatal_if(is_ipv4(&subnet) && range.flag.is_none() && subject.config.has_flannel()),
             None => refusal(
                 format!(
                     "the controller manager cannot give each node a {part} of the pods' range {subnet}, and exits"

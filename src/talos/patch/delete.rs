@@ -1,8 +1,8 @@
 //! The `$patch: delete` directive of a strategic merge patch.
 
-use super::may_be_absent;
-use super::shape::{self, Shape};
+use super::merge::Place;
 use crate::error::{Error, Result};
+use crate::talos::config::{BALANCER_LABEL, CONTROL_PLANE_ROLE};
 use crate::yaml::Value;
 
 pub struct Deletion {
@@ -73,25 +73,38 @@ fn selector(item: &Value, keys: &[String]) -> Result<(String, String)> {
     })
 }
 
+/// Whether a patch may delete this path although the config lacks it. talosctl gives this label and
+/// this taint to every control plane, so many patches delete them. talosimg leaves them out where
+/// they would do harm, and such a patch must still work.
+pub fn may_be_absent(keys: &[String]) -> bool {
+    keys == ["machine", "nodeLabels", BALANCER_LABEL]
+        || keys == ["labels", BALANCER_LABEL]
+        || keys == ["taints", CONTROL_PLANE_ROLE]
+}
+
 impl Deletion {
-    pub fn apply(&self, document: &mut Value, kind: &str) -> Result<()> {
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
+
+    pub fn apply(&self, document: &mut Value, mut place: Place) -> Result<()> {
         let missing = |what: String| {
             Error::input(format!("there is no `{what}` to delete"))
                 .hint("if only control planes have it, move the patch to their pool")
         };
+        if may_be_absent(&self.keys) && document.at(&self.keys()).is_none() {
+            return Ok(());
+        }
         let Some((last, parents)) = self.keys.split_last() else { return Ok(()) };
-        let (mut parent, mut path, mut shape) = (document, kind.to_owned(), Shape::Struct);
+        let mut parent = document;
         for key in parents {
-            path = format!("{path}.{key}");
-            shape = shape.inside(&path);
-            parent = parent.get_mut(key).ok_or_else(|| missing(shape::shown(&path).into()))?;
+            place = place.inside(key);
+            parent = parent.get_mut(key).ok_or_else(|| missing(place.shown().into()))?;
         }
         let Some((field, wanted)) = &self.item else {
             // Deleting an unset field of a struct is not an error, because a Go struct always has
             // all its fields.
-            let was_there = parent.remove(last).is_some()
-                || shape == Shape::Struct
-                || may_be_absent(&self.keys);
+            let was_there = parent.remove(last).is_some() || place.is_struct();
             return was_there.then_some(()).ok_or_else(|| missing(self.keys.join(".")));
         };
         let is_wanted = |item: &Value| item.get(field).is_some_and(|value| value.text() == *wanted);

@@ -3,25 +3,35 @@
 
 mod delete;
 mod merge;
+mod names;
 mod operations;
+mod other_form;
+mod placeholders;
 mod shape;
+mod walk;
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
 use self::delete::Deletion;
-use self::merge::PatchError;
-use self::shape::Shape;
-use super::config::{BALANCER_LABEL, DocumentId, Field, MAIN, MachineConfig, subnets};
+use self::merge::{PatchError, Place};
+pub(super) use self::other_form::old_fields;
+use super::config::{DocumentId, Field, MAIN, MachineConfig, subnets};
+use super::schema::Type;
 use crate::error::{Error, Location, Result};
+use crate::model::Minor;
 use crate::yaml::{Document, Value};
+use crate::{progress, sops, suggest};
 
 /// Each document and each operation of a patch searches the config, so their numbers are limited.
 const MAX_DOCUMENTS: usize = 1000;
 const MAX_OPERATIONS: usize = 10_000;
 
 /// One patch file or inline patch.
-pub struct Patch(Vec<Step>);
+pub struct Patch {
+    steps: Vec<Step>,
+    /// The documents as written, if any of them holds a placeholder.
+    template: Option<Vec<Document>>,
+}
 
 struct Step {
     action: Action,
@@ -38,12 +48,12 @@ enum Action {
     Strategic(DocumentId, Vec<Deletion>, Option<Value>),
 }
 
-/// Applies the patches in their order.
-pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig) -> Result<()> {
+/// Applies the patches in their order, by the rules of that Talos version.
+pub fn apply(patches: &[Rc<Patch>], config: &mut MachineConfig, talos: Minor) -> Result<()> {
     let mut copied_bytes = 0;
-    let mut steps = patches.iter().flat_map(|patch| &patch.0);
+    let mut steps = patches.iter().flat_map(|patch| &patch.steps);
     steps.try_for_each(|step| {
-        step.action.apply(documents, &mut copied_bytes).map_err(|PatchError { error, keys }| {
+        step.apply(config, talos, &mut copied_bytes).map_err(|PatchError { error, keys }| {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
             let exact = step.written.as_ref().and_then(|written| written.search(&keys, None));
             error.at(exact).at(Some(step.location.clone()))
@@ -51,9 +61,13 @@ pub fn apply(patches: &[Rc<Patch>], MachineConfig(documents): &mut MachineConfig
     })
 }
 
-/// Finds where the last patch that sets `field` sets it.
+/// Finds where the last patch that sets `field`, in either shape, sets it.
 pub(super) fn locate(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
-    patches.iter().flat_map(|patch| &patch.0).rev().find_map(|step| {
+    locate_exactly(patches, field).or_else(|| locate_exactly(patches, &field.successor()?))
+}
+
+pub(super) fn locate_exactly(patches: &[Rc<Patch>], field: &Field) -> Option<Location> {
+    patches.iter().flat_map(|patch| &patch.steps).rev().find_map(|step| {
         let written = step.written.as_ref()?;
         match &step.action {
             Action::Operation(_) if field.document.kind() == MAIN => {
@@ -78,11 +92,10 @@ pub fn sets_cluster_name(patches: &[Rc<Patch>]) -> bool {
     locate(patches, &Field::main(&["cluster", "clusterName"])).is_some()
 }
 
-/// Whether a patch may delete this path although the config lacks it. talosctl gives this label to
-/// every control plane, so many patches delete it. talosimg leaves the label out where it would do
-/// harm, and such a patch must still work.
-fn may_be_absent(keys: &[String]) -> bool {
-    keys == ["machine", "nodeLabels", BALANCER_LABEL]
+/// Whether any of the patches chooses the disk to install to.
+pub fn sets_install_disk(patches: &[Rc<Patch>]) -> bool {
+    let is_set = |key| locate(patches, &Field::main(&["machine", "install", key])).is_some();
+    is_set("disk") || is_set("diskSelector")
 }
 
 impl Patch {
@@ -98,21 +111,42 @@ impl Patch {
         if let Some(extra) = documents.get(MAX_DOCUMENTS) {
             return Err(too_many("documents", MAX_DOCUMENTS).at(extra.locate(&[])));
         }
+        let template =
+            documents.iter().any(|document| document.mentions("${")).then(|| documents.clone());
         let mut steps = Vec::new();
         for document in documents {
             match document.as_written() {
                 (Value::List(_), _) => steps.extend(document.items(&[]).into_iter().map(|item| {
-                    let (operation, location) = item.as_written();
+                    let (mut operation, location) = item.as_written();
+                    let expected = operations::value_type(&operation);
+                    if let Some((value, expected)) = operation.get_mut("value").zip(expected) {
+                        walk::convert_texts(value, expected);
+                    }
                     Step { action: Action::Operation(operation), location, written: Some(item) }
                 })),
                 (value, location) => steps.push(Step::merge(value, location, Some(document))?),
             }
         }
-        Self::of(steps)
+        Self::of(steps).map(|patch| Self { template, ..patch })
+    }
+
+    /// Reads what can be checked of a patch whose values are still encrypted. A document whose kind
+    /// is encrypted has no known keys, and an encrypted `$patch` has no known meaning.
+    pub fn read_encrypted(mut documents: Vec<Document>) -> Result<Self> {
+        documents.retain(|document| {
+            let is_hidden =
+                |key| document.value(&[key]).is_some_and(|own| sops::is_ciphertext(&own.text()));
+            let is_merge = matches!(document.value(&[]), Some(Value::Map(_)));
+            is_merge
+                && !is_hidden("kind")
+                && !is_hidden("apiVersion")
+                && !document.mentions("$patch")
+        });
+        Self::read(documents)
     }
 
     fn of(steps: Vec<Step>) -> Result<Self> {
-        let (mut merged, mut operations) = (HashSet::new(), 0);
+        let mut operations = 0;
         for Step { action, location, .. } in &steps {
             operations += match action {
                 Action::Operation(_) => 1,
@@ -122,18 +156,8 @@ impl Patch {
                 let error = too_many("operations and deletions", MAX_OPERATIONS);
                 return Err(error.at(Some(location.clone())));
             }
-            if let Action::Strategic(identity, _, Some(_)) = action
-                && !merged.insert(identity)
-            {
-                return Err(Error::input(format!(
-                    "the patch has two {} documents",
-                    identity.shown()
-                ))
-                .at(Some(location.clone()))
-                .hint("merge them, or put one in another file"));
-            }
         }
-        Ok(Self(steps))
+        Ok(Self { steps, template: None })
     }
 }
 
@@ -146,6 +170,72 @@ impl Step {
     fn merge(value: Value, location: Location, written: Option<Document>) -> Result<Self> {
         let action = Action::strategic(value).map_err(|error| error.at(Some(location.clone())))?;
         Ok(Self { action, location, written })
+    }
+
+    fn apply(
+        &self,
+        config: &mut MachineConfig,
+        talos: Minor,
+        copied_bytes: &mut usize,
+    ) -> Result<(), PatchError> {
+        let (identity, deletions, rest) = match &self.action {
+            Action::Operation(operation) => {
+                let gone = || Error::input("an earlier patch has deleted the whole config");
+                let main = config.0.first_mut().ok_or_else(gone)?;
+                return operations::apply(main, operation, copied_bytes).or_else(|error| {
+                    other_form::check_operation(config, operation)?;
+                    Err(error.into())
+                });
+            }
+            Action::Strategic(identity, deletions, rest) => (identity, deletions, rest),
+        };
+        for deletion in deletions {
+            self.delete(config, identity, deletion, talos)
+                .map_err(|error| PatchError { error, keys: deletion.keys.clone() })?;
+        }
+        match (rest, config.0.iter_mut().find(|document| identity.describes(document))) {
+            (Some(rest), Some(own)) => {
+                merge::merge(own, rest, &Place::root(identity.kind(), talos))?
+            }
+            (Some(rest), None) => config.0.push(rest.clone()),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn delete(
+        &self,
+        config: &mut MachineConfig,
+        identity: &DocumentId,
+        deletion: &Deletion,
+        talos: Minor,
+    ) -> Result<()> {
+        // Talos ignores a deletion from a document that is absent. So one patch can serve both roles.
+        let Some(at) = config.0.iter().position(|document| identity.describes(document)) else {
+            self.warn_of_misspelt_name(config, identity);
+            return other_form::check_document(config, identity, deletion);
+        };
+        if deletion.keys.is_empty() {
+            config.0.remove(at);
+            return Ok(());
+        }
+        if identity.kind() == MAIN {
+            other_form::check_field(config, &deletion.keys(), "deleting")?;
+        }
+        deletion.apply(&mut config.0[at], Place::root(identity.kind(), talos))
+    }
+
+    fn warn_of_misspelt_name(&self, config: &MachineConfig, identity: &DocumentId) {
+        let names =
+            config.documents_of(identity.kind()).filter_map(|own| own.get("name")?.as_str());
+        if identity.name().and_then(|name| suggest::nearest(name, names)).is_some() {
+            let kind = identity.kind();
+            let message = format!("the deletion does nothing, because no {kind} has that name");
+            let place = self.written.as_ref().and_then(|written| written.locate(&["name"]));
+            progress::warn_once(
+                Error::input(message).at(place).hint("check its spelling; one has a similar name"),
+            );
+        }
     }
 }
 
@@ -160,48 +250,18 @@ impl Action {
             return Err(Error::input("a document needs both `apiVersion` and `kind`, or neither")
                 .hint("for a document with a `kind`, write `apiVersion: v1alpha1`"));
         }
-        let has_only_deletions = delete::extract(&mut document, &[], &mut deletions)?;
+        let is_deleted = delete::extract(&mut document, &[], &mut deletions)?;
+        let is_identity = |(key, _): &(Value, Value)| {
+            matches!(key.as_str(), Some("apiVersion" | "kind" | "name"))
+        };
+        let has_only_deletions =
+            is_deleted || !deletions.is_empty() && document.entries().iter().all(is_identity);
+        if let Some(keys) = Type::of_kind(identity.kind()) {
+            walk::convert_texts(&mut document, keys);
+        }
         if identity.kind() == MAIN && deletions.iter().any(|deletion| deletion.keys.is_empty()) {
             return Err(Error::input("the v1alpha1 document cannot be deleted"));
         }
         Ok(Self::Strategic(identity, deletions, (!has_only_deletions).then_some(document)))
-    }
-
-    fn apply(
-        &self,
-        documents: &mut Vec<Value>,
-        copied_bytes: &mut usize,
-    ) -> Result<(), PatchError> {
-        let (identity, deletions, rest) = match self {
-            Self::Operation(operation) => {
-                let gone = || Error::input("an earlier patch has deleted the whole config");
-                let main = documents.first_mut().ok_or_else(gone)?;
-                return Ok(operations::apply(main, operation, copied_bytes)?);
-            }
-            Self::Strategic(identity, deletions, rest) => (identity, deletions, rest),
-        };
-        let position = |documents: &[Value]| {
-            documents.iter().position(|document| DocumentId::of(document) == *identity)
-        };
-        for deletion in deletions {
-            let at = position(documents).ok_or_else(|| {
-                Error::input(format!("there is no {} document to delete from", identity.shown()))
-            })?;
-            if deletion.keys.is_empty() {
-                documents.remove(at);
-            } else {
-                deletion
-                    .apply(&mut documents[at], identity.kind())
-                    .map_err(|error| PatchError { error, keys: deletion.keys.clone() })?;
-            }
-        }
-        match (rest, position(documents)) {
-            (Some(rest), Some(at)) => {
-                merge::merge(&mut documents[at], rest, identity.kind(), Shape::Struct)?
-            }
-            (Some(rest), None) => documents.push(rest.clone()),
-            (None, _) => {}
-        }
-        Ok(())
     }
 }

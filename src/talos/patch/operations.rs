@@ -1,8 +1,11 @@
 //! Applies RFC 6902 operations. It works on YAML values and not on JSON, so that a scalar such as
 //! `0644` keeps its spelling.
 
-use super::{Field, may_be_absent};
+use super::Field;
+use super::delete::may_be_absent;
 use crate::error::{Error, Location, Result};
+use crate::talos::config::MAIN;
+use crate::talos::schema::Type;
 use crate::yaml::{Document, MAX_DEPTH, Value};
 
 /// How many bytes `copy` and `move` may handle for one node. There is a limit because a map that is
@@ -90,6 +93,42 @@ pub fn locate(operation: &Document, field: &Field) -> Option<Location> {
         None if op == "remove" && field.value.is_some() => None,
         _ => operation.locate(&["path"]),
     }
+}
+
+/// Finds these keys of the config in the operation's value, or else points at its path.
+pub fn locate_keys(operation: &Document, keys: &[&str]) -> Option<Location> {
+    locate(operation, &Field::of(&Value::Null, keys))
+}
+
+/// The keys of the operation's `path`, with its list indices.
+pub fn path_of(operation: &Value) -> Vec<String> {
+    operation.get("path").map(|path| keys_of(&path.text())).unwrap_or_default()
+}
+
+/// The type that the operation's value must have. None if its path is unknown.
+pub fn value_type(operation: &Value) -> Option<&'static Type> {
+    path_of(operation).iter().try_fold(Type::of_kind(MAIN)?, type_inside)
+}
+
+fn type_inside(outer: &'static Type, key: &String) -> Option<&'static Type> {
+    if let Type::List(item) = outer { Some(item) } else { outer.field(key) }
+}
+
+/// A strategic merge patch with the operation's value at its path, for checking the names in both.
+pub fn as_merge_patch(operation: &Value) -> Value {
+    fn nest(keys: &[String], outer: Option<&'static Type>, value: Value) -> Value {
+        let Some((key, rest)) = keys.split_first() else { return value };
+        let inner = nest(rest, outer.and_then(|outer| type_inside(outer, key)), value);
+        let is_index = key == "-" || key.parse::<usize>().is_ok();
+        match outer {
+            Some(Type::List(_)) => Value::List(vec![inner]),
+            Some(Type::Text) if is_index => Value::Null,
+            _ => Value::Map(vec![(key.as_str().into(), inner)]),
+        }
+    }
+    let (mut path, value) = (path_of(operation), operation.get("value").cloned());
+    path.truncate(MAX_DEPTH);
+    nest(&path, Type::of_kind(MAIN), value.unwrap_or(Value::Null))
 }
 
 /// Returns the value's weight and its depth.

@@ -41,7 +41,16 @@ impl Node {
         }
         let mut machine = self.machine();
         let reply = match (method, caller) {
-            ("ApplyConfiguration" | "DryRun", _) => machine.apply(request, caller)?,
+            ("ApplyConfiguration" | "DryRun", _) => {
+                let reply = machine.apply(request, caller)?;
+                let served =
+                    machine.etcd.zip(machine.boot.active.clone()).filter(|_| method != "DryRun");
+                drop(machine);
+                served
+                    .into_iter()
+                    .for_each(|(index, config)| self.lan_state.cluster(index).reconfigure(&config));
+                reply
+            }
             ("/cosi.resource.State/Get", _) => return resources::get(&machine, request, caller),
             ("/cosi.resource.State/List", _) => return resources::list(&machine, request, caller),
             ("/storage.StorageService/Disks", _) => machine.old_disks(),
@@ -166,6 +175,10 @@ impl Machine {
                 FAILED_PRECONDITION,
                 "bootstrap can only be performed on a control plane node",
             ),
+            _ if self.boot.is_installing_unattended => refuse(
+                UNKNOWN,
+                "bootstrap is not allowed during unattended install (phase: installing)",
+            ),
             "" => refuse(FAILED_PRECONDITION, "bootstrap is not available yet"),
             "Waiting" if !self.boot.is_bootstrapped => {
                 refuse(FAILED_PRECONDITION, "time is not in sync yet")
@@ -195,6 +208,11 @@ impl Machine {
                 .bytes(3, message().bytes(1, event))
                 .bytes(4, health)
         };
+        if self.boot.is_installing_unattended {
+            let waiting = ["cri", "etcd", "kubelet"]
+                .map(|id| service(id, "Waiting", "Waiting for unattended install"));
+            return message().each(2, waiting);
+        }
         let etcd = match self.boot.etcd_state {
             "" => None,
             "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
@@ -208,7 +226,8 @@ impl Machine {
             state => Some(service("etcd", state, "Health check successful")),
         };
         let has_kubelet = etcd.is_some() || self.boot.stage == "running";
-        let running = ["apid"].into_iter().chain(has_kubelet.then_some("kubelet"));
+        let running =
+            ["apid"].into_iter().chain(["cri", "kubelet"].into_iter().filter(|_| has_kubelet));
         message().each(
             2,
             running.map(|id| service(id, "Running", "Health check successful")).chain(etcd),

@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::documents;
+
 /// The keys of `machine` that Talos can change without a reboot. No key of `cluster` needs a
 /// reboot.
 const IMMEDIATE: &str = "ca acceptedCAs time certSANs install network sysfs sysctls logging \
@@ -15,6 +17,8 @@ const KUBELET_KEYS: &str = "image clusterDNS extraArgs extraMounts extraConfig \
 pub struct Config {
     pub text: String,
     pub main: Value,
+    /// `main`, with the settings that Talos 1.14 takes from other documents.
+    pub settings: Value,
     others: Vec<Value>,
 }
 
@@ -23,8 +27,8 @@ pub fn texts(list: &Value) -> Vec<String> {
 }
 
 impl Config {
-    /// Parses a config. It checks only the keys of `machine.kubelet`, and whether this Talos knows
-    /// `HostnameConfig`. Those two checks are enough for a test to make a node refuse a config.
+    /// Parses a config. It checks only the keys of `machine.kubelet`, and whether this Talos knows the
+    /// kinds that talosimg generates. That is enough for a test to make a node refuse a config.
     pub fn parse(text: String, minor: u32) -> Result<Self, String> {
         let documents = yaml_serde::Deserializer::from_str(&text).map(Value::deserialize);
         let documents: Vec<Value> =
@@ -40,13 +44,26 @@ impl Config {
                 "unknown keys found during decoding:\nmachine:\n    kubelet:\n        {key}: {value}"
             ));
         }
-        if minor < 12 && others.iter().any(|document| document["kind"] == "HostnameConfig") {
-            return Err("\"HostnameConfig\" \"v1alpha1\": not registered".into());
+        let is_too_new = |own: &&Value| {
+            minor < 12 && own["kind"] == "HostnameConfig"
+                || minor < 14 && documents::came_with_1_14(own)
+        };
+        if let Some(document) = others.iter().find(is_too_new) {
+            return Err(format!("{} \"v1alpha1\": not registered", document["kind"]));
         }
-        Ok(Self { text, main, others })
+        Ok(Self { settings: documents::settings(&main, &others), text, main, others })
+    }
+
+    pub fn documents<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.others.iter().filter(move |document| document["kind"] == kind)
+    }
+
+    pub fn document<'a>(&'a self, kind: &'a str) -> Option<&'a Value> {
+        self.documents(kind).next()
     }
 
     pub fn validate(&self, minor: u32) -> Result<(), String> {
+        documents::check_clashes(&self.main, &self.others)?;
         let kubernetes: u32 = self.kubernetes().split('.').nth(1).unwrap().parse().unwrap();
         if minor >= 11 && !(minor + 18..=minor + 23).contains(&kubernetes) {
             return Err(format!("version of Kubernetes 1.{kubernetes} is not supported"));
@@ -75,8 +92,8 @@ impl Config {
     }
 
     pub fn hostname(&self) -> &str {
-        let document = self.others.iter().find(|document| document["kind"] == "HostnameConfig");
-        let name = document
+        let name = self
+            .document("HostnameConfig")
             .map_or(&self.main["machine"]["network"]["hostname"], |document| &document["hostname"]);
         name.as_str().unwrap_or("talos-abc-def")
     }
@@ -87,13 +104,13 @@ impl Config {
     }
 
     pub fn node_name(&self) -> &str {
-        let is_fqdn = self.main["machine"]["kubelet"]["registerWithFQDN"] == true;
+        let is_fqdn = self.settings["machine"]["kubelet"]["registerWithFQDN"] == true;
         if is_fqdn { self.hostname() } else { self.short_hostname() }
     }
 
     pub fn has_external_cloud_provider(&self) -> bool {
         self.main["cluster"]["externalCloudProvider"]["enabled"] == true
-            || self.main["machine"]["kubelet"]["extraArgs"]["cloud-provider"] == "external"
+            || self.settings["machine"]["kubelet"]["extraArgs"]["cloud-provider"] == "external"
     }
 
     /// The warnings that Talos returns when it applies this config. A dry run returns none.
@@ -103,13 +120,11 @@ impl Config {
     }
 
     pub fn kubernetes(&self) -> &str {
-        let document = self.others.iter().find(|document| document["kind"] == "KubeletConfig");
-        let kubelet = document.unwrap_or(&self.main["machine"]["kubelet"]);
-        kubelet["image"].as_str().unwrap().rsplit(':').next().unwrap()
+        self.settings["machine"]["kubelet"]["image"].as_str().unwrap().rsplit(':').next().unwrap()
     }
 
     pub fn endpoint(&self) -> &str {
-        let url = self.main["cluster"]["controlPlane"]["endpoint"].as_str().unwrap();
+        let url = self.settings["cluster"]["controlPlane"]["endpoint"].as_str().unwrap();
         url.trim_start_matches("https://").trim_end_matches(":6443")
     }
 
@@ -118,7 +133,7 @@ impl Config {
     }
 
     pub fn has_cni(&self) -> bool {
-        self.main["cluster"]["network"]["cni"]["name"] != "none"
+        self.settings["cluster"]["network"]["cni"]["name"] != "none"
     }
 
     /// The first entry of `machine.network.interfaces` that matches one of the links. Like Talos,

@@ -2,23 +2,23 @@
 //! the node's config. Each control plane forwards its port 6443 to that API server.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 use time::OffsetDateTime;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::super::server::{Request, Response, Server, own_loopback_address};
+use super::api_server::Processes;
 use super::config::{Config, texts};
-use super::pki::{self, Authority, Leaf, ReplaceableCertificate};
+use super::pki::{Authority, Leaf, ReplaceableCertificate};
 
 const ADMIN: (&str, &str) = ("lab", "system:masters");
+const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,9 +36,13 @@ pub struct Cluster {
     certificate: Arc<ReplaceableCertificate>,
     members: Mutex<Vec<Member>>,
     stand_in: Option<Server>,
+    /// Whether Talos installs a network plug-in. A worker's config need not say.
+    pub has_cni: bool,
     /// The Node objects of the stand-in API server, by name.
     pub nodes: Nodes,
-    _processes: Option<Processes>,
+    processes: Option<Mutex<Processes>>,
+    /// How often a changed config has restarted the real API server.
+    pub restarts: AtomicUsize,
 }
 
 #[derive(Clone, Debug)]
@@ -50,26 +54,13 @@ pub struct Member {
     pub is_learner: bool,
 }
 
-struct Processes {
-    children: Vec<Child>,
-    dir: TempDir,
-}
-
-impl Drop for Processes {
-    fn drop(&mut self) {
-        for child in self.children.iter_mut().rev() {
-            child.kill().and_then(|()| child.wait()).ok();
-        }
-    }
-}
-
 fn issue(authority: &Authority, user: &str, group: &str, names: Vec<String>) -> Leaf {
     authority.issue(user, group, names, OffsetDateTime::now_utc())
 }
 
 impl Cluster {
     pub fn start(config: &Config, addresses: Vec<Ipv4Addr>, kubernetes: Kubernetes) -> Self {
-        let (ip, cluster) = (own_loopback_address(), &config.main["cluster"]);
+        let (ip, cluster) = (own_loopback_address(), &config.settings["cluster"]);
         let mut names = texts(&cluster["apiServer"]["certSANs"]);
         names.extend(
             addresses
@@ -88,8 +79,10 @@ impl Cluster {
             (kubernetes == Kubernetes::StandIn).then(|| stand_in(ip, tls, nodes.clone()));
         Self {
             address: stand_in.as_ref().map_or((ip, 6443).into(), Server::address),
-            _processes: stand_in.is_none().then(|| Processes::start(cluster, ip, &leaf)),
+            processes: stand_in.is_none().then(|| Processes::start(config, ip, &leaf).into()),
+            restarts: AtomicUsize::new(0),
             stand_in,
+            has_cni: config.has_cni(),
             nodes,
             authority,
             names: names.into(),
@@ -108,6 +101,13 @@ impl Cluster {
             let leaf = issue(&self.authority, "kube-apiserver", "kube-master", names.clone());
             *self.certificate.0.lock().unwrap() = self.authority.server(&leaf, true).cert_resolver;
         }
+    }
+
+    /// Gives the real API server a control plane's new config.
+    pub fn reconfigure(&self, config: &Config) {
+        let restarted =
+            self.processes.as_ref().is_some_and(|own| own.lock().unwrap().reconfigure(config));
+        self.restarts.fetch_add(restarted.into(), Ordering::Relaxed);
     }
 
     /// Adds a voting member to etcd. If a member already has this name, the machine takes over that
@@ -255,9 +255,9 @@ impl Cluster {
     /// Registers the Node with a kubelet's credentials, so that a real API server applies its rules
     /// for kubelets.
     pub async fn register(&self, config: &Config, address: Ipv4Addr) -> bool {
-        let (name, machine) = (config.node_name(), &config.main["machine"]);
+        let (name, machine) = (config.node_name(), &config.settings["machine"]);
         let (status, message) =
-            if config.has_cni() { ("True", "") } else { ("False", "cni plugin not initialized") };
+            if self.has_cni { ("True", "") } else { ("False", "cni plugin not initialized") };
         let own = machine["kubelet"]["extraConfig"]["registerWithTaints"].as_array();
         let awaits_controller = config
             .has_external_cloud_provider()
@@ -274,8 +274,11 @@ impl Cluster {
         });
         // A real API server would refuse this label from a kubelet, so real Talos adds it
         // afterwards.
-        if self.stand_in.is_some() && config.is_control_plane() {
-            node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
+        let role =
+            node["metadata"]["labels"].as_object_mut().and_then(|labels| labels.remove(ROLE_LABEL));
+        let is_implied = config.is_control_plane() && config.document("KubeNodeConfig").is_none();
+        if self.stand_in.is_some() && (is_implied || role.is_some()) {
+            node["metadata"]["labels"][ROLE_LABEL] = "".into();
         }
         let request = self.request(
             (&format!("system:node:{name}"), "system:nodes"),
@@ -330,81 +333,6 @@ fn stand_in(ip: Ipv4Addr, tls: rustls::ServerConfig, nodes: Nodes) -> Server {
         let missing = || Response::json(404, &json!({"kind": "Status", "reason": "NotFound"}));
         found.map_or_else(missing, |object| Response::json(200, &object))
     })
-}
-
-impl Processes {
-    fn start(cluster: &Value, ip: Ipv4Addr, serving: &Leaf) -> Self {
-        let mut started = Self { children: Vec::new(), dir: tempfile::tempdir().unwrap() };
-        let etcd = Authority::new(&cluster["etcd"]["ca"]);
-        let peer = issue(&etcd, "etcd", "etcd", vec![ip.to_string()]);
-        let secretbox = json!({"secretbox": {"keys": [{"name": "key2", "secret": cluster["secretboxEncryptionSecret"]}]}});
-        let settings = |kind: &str, key: &str, value: &Value| {
-            json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": kind, key: value})
-                .to_string()
-        };
-        for (name, text) in [
-            ("etcd-ca.crt", etcd.pem.clone()),
-            ("etcd.crt", peer.certificate.pem()),
-            ("etcd.key", peer.key.serialize_pem()),
-            ("ca.crt", pki::decode(&cluster["ca"]["crt"])),
-            ("aggregator.crt", pki::decode(&cluster["aggregatorCA"]["crt"])),
-            ("api.crt", serving.certificate.pem()),
-            ("api.key", serving.key.serialize_pem()),
-            ("account.key", pki::decode(&cluster["serviceAccount"]["key"])),
-            ("audit.json", cluster["apiServer"]["auditPolicy"].to_string()),
-            (
-                "admission.json",
-                settings(
-                    "AdmissionConfiguration",
-                    "plugins",
-                    &cluster["apiServer"]["admissionControl"],
-                ),
-            ),
-            (
-                "encryption.json",
-                settings(
-                    "EncryptionConfiguration",
-                    "resources",
-                    &json!([{"resources": ["secrets"], "providers": [secretbox]}]),
-                ),
-            ),
-        ] {
-            fs::write(started.dir.path().join(name), text).unwrap();
-        }
-        started.spawn(&format!(
-            "etcd --data-dir=data --listen-client-urls=https://{ip}:2379 --advertise-client-urls=https://{ip}:2379 \
-             --listen-peer-urls=http://{ip}:2380 --initial-advertise-peer-urls=http://{ip}:2380 \
-             --initial-cluster=default=http://{ip}:2380 --cert-file=etcd.crt --key-file=etcd.key \
-             --client-cert-auth --trusted-ca-file=etcd-ca.crt"
-        ));
-        let services = texts(&cluster["network"]["serviceSubnets"]).join(",");
-        started.spawn(&format!(
-            "kube-apiserver --bind-address={ip} --advertise-address={ip} --endpoint-reconciler-type=none \
-             --etcd-servers=https://{ip}:2379 --etcd-cafile=etcd-ca.crt --etcd-certfile=etcd.crt \
-             --etcd-keyfile=etcd.key --client-ca-file=ca.crt --tls-cert-file=api.crt --tls-private-key-file=api.key \
-             --requestheader-client-ca-file=aggregator.crt --requestheader-allowed-names=front-proxy-client \
-             --requestheader-username-headers=X-Remote-User \
-             --service-account-key-file=account.key --service-account-signing-key-file=account.key \
-             --service-account-issuer=https://{ip}:6443 --service-cluster-ip-range={services} \
-             --anonymous-auth=false --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
-             --admission-control-config-file=admission.json --encryption-provider-config=encryption.json \
-             --audit-policy-file=audit.json --audit-log-path=/dev/null --allow-privileged"
-        ));
-        started
-    }
-
-    fn spawn(&mut self, line: &str) {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        let log = File::create(self.dir.path().join(format!("{}.log", words[0]))).unwrap();
-        let mut command = Command::new(words[0]);
-        command
-            .args(&words[1..])
-            .current_dir(&self.dir)
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
-        // A proxy in the environment must not carry the child's traffic off this machine.
-        self.children.push(command.env("NO_PROXY", "*").env("no_proxy", "*").spawn().unwrap());
-    }
 }
 
 /// Forwards port 6443 of `from` to the API server. For a VIP, the first node to bind the address

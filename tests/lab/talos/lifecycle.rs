@@ -68,7 +68,11 @@ impl Node {
         }
         let is_installed = self.machine().system_disk.is_some();
         self.machine().boot.active = Some(config.clone());
-        self.machine().boot.stage = if is_installed { "booting" } else { "installing" };
+        // An unattended install has no stage of its own. It runs while the node boots.
+        let is_unattended = !is_installed && config.document("UnattendedInstallConfig").is_some();
+        self.machine().boot.is_installing_unattended = is_unattended;
+        self.machine().boot.stage =
+            if is_installed || is_unattended { "booting" } else { "installing" };
         let work = async {
             if is_installed {
                 self.machine().saved = Some(config.clone());
@@ -166,7 +170,7 @@ impl Node {
     }
 
     async fn install(&self, config: &Config) {
-        let install = &config.main["machine"]["install"];
+        let install = &config.settings["machine"]["install"];
         let (name, version) = install["image"].as_str().unwrap().rsplit_once(':').unwrap();
         let (registry, repository) = name.split_once('/').unwrap();
         let client = reqwest::Client::builder()
@@ -284,7 +288,7 @@ impl Node {
             }
         };
         let network = async {
-            while !config.has_cni() && !cluster.try_cilium(config).await {
+            while !cluster.has_cni && !cluster.try_cilium(config).await {
                 sleep(STEP_DELAY * 5).await;
             }
             self.machine().boot.has_cni = true;

@@ -6,10 +6,12 @@
 //! not start until it can reach a control plane.
 
 mod api;
+mod api_server;
 mod calls;
 pub mod config;
 mod control_plane;
 mod day_two;
+mod documents;
 mod lifecycle;
 mod pki;
 mod resources;
@@ -107,6 +109,7 @@ pub struct Boot {
     pub is_registered: bool,
     pub has_cni: bool,
     is_bootstrapped: bool,
+    is_installing_unattended: bool,
     must_reboot: bool,
     /// If the active config was applied in `try` mode, the time of its rollback and the config that
     /// the rollback restores.

@@ -1,5 +1,6 @@
 //! Turns the add-ons into Helm releases, and into the config patches that presets need.
 
+mod preset_file;
 mod presets;
 mod values;
 
@@ -10,32 +11,25 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use self::preset_file::ParsedPreset;
+pub use self::preset_file::minor_of;
 pub use self::presets::controller_presets;
 use self::presets::{APPROVER, TALOS_CCM};
 use self::values::Context;
+use super::Versions;
 use super::nodes::{NodeEntry, NodeList};
 use crate::error::{self, Error, Result};
 use crate::model::{Digest, Name, is_dns_name};
-use crate::project::{AddonSpec, Cni, Role};
-use crate::provider::{AddonValues, Preset, PresetKind};
+use crate::project::{AddonSpec, Cni, LockedCluster};
+use crate::provider::{AddonValues, PresetKind};
 use crate::secret::Secret;
-use crate::suggest;
 use crate::talos::config::Cluster;
 use crate::talos::patch::Patch;
-use crate::yaml::{self, Document, Value};
+use crate::yaml::{self, Value};
+use crate::{progress, suggest};
 
 /// The keys of an add-on that the project does not list, and that another add-on needs.
 static UNLISTED: LazyLock<AddonSpec> = LazyLock::new(AddonSpec::default);
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct PresetFile {
-    release: Chart,
-    #[serde(rename = "patch")]
-    _patch: Option<IgnoredAny>,
-    #[serde(rename = "controlPlanePatch")]
-    _control_plane_patch: Option<IgnoredAny>,
-}
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -59,15 +53,11 @@ pub struct Addon<'a> {
     preset: Option<ParsedPreset>,
 }
 
-struct ParsedPreset {
-    kind: PresetKind,
-    /// The type of target whose nodes the preset is for. None if it is for all nodes.
-    target_type: Option<&'static str>,
-    chart: Chart,
-    document: Document,
+pub struct Addons<'a> {
+    listed: Vec<Addon<'a>>,
+    /// The lock's chart versions. A preset that leaves the project stays installed, so it keeps its own.
+    recorded: BTreeMap<String, String>,
 }
-
-pub struct Addons<'a>(Vec<Addon<'a>>);
 
 /// What the load stage has read from the files that add-ons name, by add-on.
 #[derive(Default)]
@@ -91,6 +81,10 @@ pub struct Release {
     pub kind: Option<PresetKind>,
     /// A digest of the chart, the values, the Secret and a local chart's files.
     pub digest: String,
+    /// Whether the chart can move by only one minor version at a time.
+    pub moves_one_minor: bool,
+    /// For such a chart, the version that the lock says the cluster has.
+    pub recorded_version: Option<String>,
 }
 
 impl Release {
@@ -113,7 +107,12 @@ impl Release {
 }
 
 impl<'a> Addons<'a> {
-    pub fn read(node_list: &NodeList<'a>) -> Result<Self> {
+    /// `versions` is None if they could not be chosen. The add-ons are then only checked.
+    pub fn read(
+        node_list: &NodeList<'a>,
+        versions: Option<&Versions>,
+        locked: Option<&LockedCluster>,
+    ) -> Result<Self> {
         let mut entries: BTreeMap<&str, &AddonSpec> =
             node_list.spec.addons.iter().map(|(name, spec)| (name.as_ref(), spec)).collect();
         let needs_approver =
@@ -128,10 +127,8 @@ impl<'a> Addons<'a> {
             // That chart must keep its namespace.
             let is_own_chart = name == APPROVER && spec.chart.is_some() && !needs_approver;
             let preset = rank(name).filter(|_| !is_own_chart).map(|index| {
-                let (Preset { kind, text, .. }, target_type) = presets[index];
-                let document = Document::parse(&format!("the preset {name}"), text.into())?;
-                let chart = document.decode::<PresetFile>()?.release;
-                Ok::<_, Error>(ParsedPreset { kind, target_type, chart, document })
+                let (preset, target_type) = presets[index];
+                ParsedPreset::new(preset, target_type, versions, locked)
             });
             let preset = preset.transpose()?;
             let addon = Addon { name, spec, preset };
@@ -143,7 +140,17 @@ impl<'a> Addons<'a> {
         addons.sort_by_key(|addon| {
             addon.preset.as_ref().and(rank(addon.name)).unwrap_or(presets.len())
         });
-        let addons = Self(addons);
+        for (addon, versions) in addons.iter().filter_map(|addon| Some((addon, versions?))) {
+            let unfit = addon
+                .preset
+                .as_ref()
+                .and_then(|preset| preset.unfit(&addon.chart(), &versions.kubernetes));
+            unfit.into_iter().for_each(|own| {
+                progress::warn_once(own.at(node_list.locate(&["addons", addon.name])))
+            });
+        }
+        let recorded = locked.and_then(|locked| locked.charts.clone()).unwrap_or_default();
+        let addons = Self { listed: addons, recorded };
         if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) {
             return Err(node_list.refuse(
                 &["network", "cni"],
@@ -164,13 +171,13 @@ impl<'a> Addons<'a> {
     }
 
     pub fn has(&self, preset: &str) -> bool {
-        self.0.iter().any(|addon| addon.name == preset)
+        self.listed.iter().any(|addon| addon.name == preset)
     }
 
     /// Whether some add-on may be a cloud controller for that node. A chart that is not a preset
     /// may be one, because talosimg cannot tell what it does.
     pub fn may_have_controller(&self, entry: &NodeEntry) -> bool {
-        self.0
+        self.listed
             .iter()
             .any(|addon| addon.preset.is_none() || addon.is_controller() && addon.is_for(entry))
     }
@@ -178,26 +185,37 @@ impl<'a> Addons<'a> {
     pub fn may_have_approver(&self) -> bool {
         self.has(TALOS_CCM)
             || self.has(APPROVER)
-            || self.0.iter().any(|addon| addon.preset.is_none())
+            || self.listed.iter().any(|addon| addon.preset.is_none())
     }
 
     /// The presets' patches for that node. They are applied before the project's own.
-    pub fn patches(&self, entry: &NodeEntry) -> Result<Vec<Rc<Patch>>> {
-        let keys = &["patch", "controlPlanePatch"]
-            [..if entry.pool.role == Role::ControlPlane { 2 } else { 1 }];
-        let documents = self
-            .0
-            .iter()
-            .filter(|addon| addon.is_for(entry))
-            .filter_map(|addon| addon.preset.as_ref());
-        let written = documents.flat_map(|ParsedPreset { document, .. }| {
-            keys.iter().filter_map(|key| document.value(&[key]).zip(document.locate(&[key])))
+    pub fn patches(&self, entry: &NodeEntry) -> Vec<Rc<Patch>> {
+        let own = self.iter().filter(|addon| addon.is_for(entry));
+        own.flat_map(|addon| &addon.preset)
+            .flat_map(|preset| preset.patches(entry.pool.role))
+            .collect()
+    }
+
+    /// The chart version of each preset, for the lock.
+    pub fn chart_versions(&self) -> BTreeMap<String, String> {
+        let charts = self.iter().filter(|addon| addon.preset.is_some()).map(Addon::chart);
+        let own = charts
+            .filter(|chart| !chart.is_local())
+            .filter_map(|chart| Some((chart.name, chart.version?)));
+        self.recorded.clone().into_iter().chain(own).collect()
+    }
+
+    pub fn check_versions(&self, node_list: &NodeList) -> Result<()> {
+        let checks = self.iter().map(|addon| {
+            addon
+                .check_version()
+                .map_err(|error| error.at(node_list.locate(&["addons", addon.name])))
         });
-        written.map(|patch| Patch::new([patch]).map(Rc::new)).collect()
+        error::all(checks).map(drop)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Addon<'a>> {
-        self.0.iter()
+        self.listed.iter()
     }
 
     pub fn releases(
@@ -208,13 +226,14 @@ impl<'a> Addons<'a> {
     ) -> Result<Vec<Release>> {
         let may_have_controller =
             node_list.entries.iter().any(|entry| self.may_have_controller(entry));
-        error::all(self.0.iter().map(|addon| {
+        error::all(self.listed.iter().map(|addon| {
             let (spec, own_values) = (addon.spec, &files.values);
             let context = Context {
                 node_list,
                 cluster,
                 addons: self.iter().map(|addon| addon.name).collect(),
                 may_have_controller,
+                version: addon.chart().version,
                 spec,
                 own_values,
             };
@@ -266,18 +285,23 @@ impl Addon<'_> {
         }
     }
 
+    fn check_version(&self) -> Result<()> {
+        let chart = self.chart();
+        match chart.is_local() || chart.version.is_some() || chart.chart.ends_with(".tgz") {
+            true => Ok(()),
+            false => Err(Error::input(format!("{} needs its `version`", self.name))
+                .hint("without a version, each run could install a different one")),
+        }
+    }
+
     fn release(&self, context: &Context, local: Option<&LocalChart>) -> Result<Release> {
         let Context { node_list, own_values, .. } = context;
         let mut chart = self.chart();
-        let is_pinned = chart.version.is_some() || chart.chart.ends_with(".tgz");
+        self.check_version()?;
         if let Some(local) = local {
             (chart.chart, chart.version) = (local.path.clone(), None);
-        } else if !chart.is_local() && !is_pinned {
-            return Err(Error::input(format!("{} needs its `version`", self.name))
-                .hint("without a version, each run could install a different one"));
         }
-        let values =
-            self.preset.as_ref().and_then(|preset| preset.document.value(&["release", "values"]));
+        let values = self.preset.as_ref().map(|preset| preset.values.clone());
         let kind = self.kind();
         let AddonValues { values: derived, secret } = context.derive(self.name, kind)?;
         let mut values = values.unwrap_or(Value::Map(Vec::new()));
@@ -303,7 +327,20 @@ impl Addon<'_> {
             exposed
         ]);
         let digest = Digest::of(format!("{} {inputs}", node_list.allocations.cluster_id)).short(32);
-        Ok(Release { chart, values, secret, digest, kind })
+        let steps_from = self
+            .preset
+            .as_ref()
+            .filter(|preset| preset.moves_one_minor)
+            .map(|preset| preset.recorded.clone());
+        Ok(Release {
+            chart,
+            values,
+            secret,
+            digest,
+            kind,
+            moves_one_minor: steps_from.is_some(),
+            recorded_version: steps_from.flatten(),
+        })
     }
 
     /// The preset's chart, with the project's keys laid over it.

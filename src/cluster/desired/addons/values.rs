@@ -29,6 +29,8 @@ pub struct Context<'a> {
     /// Whether some node may get the taint that only a cloud controller removes.
     pub may_have_controller: bool,
     pub spec: &'a AddonSpec,
+    /// The chart's version, wherever that comes from.
+    pub version: Option<String>,
     /// The project's values for each add-on that has some.
     pub own_values: &'a BTreeMap<&'a str, Value>,
 }
@@ -104,7 +106,7 @@ impl Context<'_> {
     /// Charts 1.18.0 and 1.18.1 can deadlock. Cilium's operator waits for the cloud controller to
     /// remove its taint, while the controller waits for the pod network.
     fn is_operator_blocked(&self) -> bool {
-        let version = self.spec.version.as_deref().map(|version| version.trim_start_matches('v'));
+        let version = self.version.as_deref().map(|version| version.trim_start_matches('v'));
         matches!(version, Some("1.18.0" | "1.18.1")) && self.may_have_controller
     }
 

@@ -21,7 +21,7 @@ impl NodeList<'_> {
     /// Afterwards `allocations` holds what the lock should keep.
     pub(super) fn assign(&mut self) -> Result<()> {
         let network = &self.spec.network;
-        let reserved = [self.spec.endpoint.vip, network.gateway, self.shared_address()];
+        let reserved = [self.spec.endpoint.vip, network.first_gateway(), self.shared_address()];
         let mut taken: BTreeSet<IpAddr> = reserved.into_iter().flatten().collect();
         taken.extend(self.entries.iter().filter_map(|entry| entry.ip));
         taken.extend(self.allocations.machines.iter().filter_map(|(_, machine)| machine.ip));
@@ -31,7 +31,7 @@ impl NodeList<'_> {
             let network = entry.private_network.as_ref();
             let range = entry.pool.ip_range.or(network.and_then(|network| network.assignable));
             range.filter(|_| {
-                entry.node.ip.is_none() && (entry.node.address.is_none() || network.is_some())
+                entry.own_ip.is_none() && (entry.node.address.is_none() || network.is_some())
             })
         };
         for entry in &mut self.entries {

@@ -23,6 +23,7 @@ impl NodeList<'_> {
             problems.keep(self.endpoint());
         }
         self.check_addresses(&mut problems);
+        self.check_dual_stack(&mut problems);
         self.check_target_keys(&mut problems);
         self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
         problems.finish()
@@ -46,8 +47,16 @@ impl NodeList<'_> {
                 hint,
             ));
         }
-        let named =
-            [("nodes", Vec::from_iter(self.node_subnet())), ("pods", pods), ("services", services)];
+        let named = [
+            (
+                "nodes",
+                Vec::from_iter(
+                    self.node_subnet().into_iter().chain(self.spec.network.second_subnet()),
+                ),
+            ),
+            ("pods", pods),
+            ("services", services),
+        ];
         let all: Vec<(&str, Subnet)> = named
             .into_iter()
             .flat_map(|(key, subnets)| subnets.into_iter().map(move |subnet| (key, subnet)))
@@ -87,7 +96,7 @@ impl NodeList<'_> {
                 format!(
                     "the gateway {gateway} is of another IP family than `network.nodes` {nodes}"
                 ),
-                "correct one of them; a route of the other family goes in a patch",
+                "correct one of them, or give `network.nodes` a subnet of each family",
             )),
             None => Ok(()),
         }
@@ -118,7 +127,7 @@ impl NodeList<'_> {
                 problems.keep(self.check_is_host(ip, subnet.0, path));
             }
         };
-        if let Some(gateway) = network.gateway {
+        if let Some(gateway) = network.first_gateway() {
             let path = ["network", "gateway"];
             claim(format!("the address {gateway}"), "the gateway".into(), &path, problems);
             problems.keep(self.check_gateway(gateway));
@@ -138,6 +147,7 @@ impl NodeList<'_> {
             claim(format!("the name {}", entry.name), owner.clone(), &entry.path(), problems);
             let claims = [
                 ("ip", entry.ip.map(|ip| format!("the address {ip}"))),
+                ("ip", entry.second_ip.map(|ip| format!("the address {ip}"))),
                 ("address", node.address.as_ref().map(|address| format!("the address {address}"))),
                 (
                     "maintenanceAddress",
@@ -167,7 +177,7 @@ impl NodeList<'_> {
                 )),
                 // This error is reported for the pool, because each of its nodes would give the
                 // same one.
-                Some(ip) if node.ip.is_none() && entry.pool.ip_range.is_some() => {
+                Some(ip) if entry.own_ip.is_none() && entry.pool.ip_range.is_some() => {
                     if let Some(subnet) = self.node_subnet().filter(|nodes| !nodes.0.contains(&ip))
                     {
                         let path = ["pools", entry.pool_name.as_ref(), "ipRange"];

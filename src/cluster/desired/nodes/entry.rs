@@ -8,6 +8,9 @@ use crate::project::{InstallDisk, NodeSpec, PoolSpec, Role};
 use crate::provider::Machine;
 use crate::provider::{Boot, MachineKeys, NodeFacts, NodeProvider, PrivateNetwork, Target};
 
+/// A pool, and the image that some of its nodes have in place of the pool's.
+pub type ImageKey = (Name, Option<Name>);
+
 pub struct NodeEntry<'a> {
     pub pool_name: &'a Name,
     pub pool: &'a PoolSpec,
@@ -25,6 +28,10 @@ pub struct NodeEntry<'a> {
     pub existing: Option<Machine>,
     /// The address that the project gives the node, or that talosimg has assigned to it.
     pub ip: Option<IpAddr>,
+    /// `ip`, if the project gives it.
+    pub own_ip: Option<IpAddr>,
+    /// The node's address in the second subnet of `network.nodes`.
+    pub second_ip: Option<IpAddr>,
 }
 
 impl NodeEntry<'_> {
@@ -71,6 +78,10 @@ impl NodeEntry<'_> {
             mac: self.mac(),
             boot: self.boot(),
         }
+    }
+
+    pub fn image_key(&self) -> ImageKey {
+        (self.pool_name.clone(), self.node.image.clone())
     }
 
     pub fn install_disk(&self) -> Option<&InstallDisk> {

@@ -3,6 +3,7 @@
 mod addresses;
 mod allocations;
 mod check;
+mod dual_stack;
 mod entry;
 mod network;
 mod node_ref;
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use self::allocations::Allocations;
-pub use self::entry::NodeEntry;
+pub use self::entry::{ImageKey, NodeEntry};
 pub use self::node_ref::NodeRef;
 use crate::error::{self, Error, Location, Result};
 use crate::model::{Name, NodeName};
@@ -72,6 +73,7 @@ impl<'a> NodeList<'a> {
                 existing,
                 outputs: &outputs,
             };
+            let [own_ip, second_ip] = self.spec.network.by_subnet(&node.ip);
             Ok::<_, Error>(NodeEntry {
                 facts: provider
                     .map(|provider| provider.node(&keys))
@@ -81,7 +83,9 @@ impl<'a> NodeList<'a> {
                     .and_then(|provider| provider.private_network(&self.spec.network)),
                 target: target.cloned(),
                 existing: existing.cloned(),
-                ip: node.ip,
+                ip: own_ip,
+                own_ip,
+                second_ip,
                 pool_name,
                 pool,
                 name,
@@ -162,7 +166,7 @@ impl<'a> NodeList<'a> {
         self.entries.iter().any(|entry| {
             entry.private_network.is_some()
                 || entry.has_managed_machine()
-                    && entry.node.ip != entry.ip
+                    && entry.own_ip != entry.ip
                     && !locked.addresses.contains_key(&entry.name)
         })
     }

@@ -18,7 +18,7 @@ impl NodeList<'_> {
     }
 
     pub fn node_subnet(&self) -> Option<Subnet> {
-        self.private_network().map(|network| network.nodes).or(self.spec.network.nodes)
+        self.private_network().map(|network| network.nodes).or(self.spec.network.first_subnet())
     }
 
     pub fn pods(&self) -> Vec<Subnet> {

@@ -155,7 +155,12 @@ fn info(desired: &DesiredNode, node: &file::Node) -> NodeInfo {
 fn running(desired: &DesiredNode, node: &file::Node, patch: Option<Document>) -> Running {
     let mut config = MachineConfig::parse(&desired.config.text()).unwrap();
     let dry_run = patch.map(|patch| {
-        patch::apply(&[Rc::new(Patch::read(vec![patch]).unwrap())], &mut config).unwrap();
+        patch::apply(
+            &[Rc::new(Patch::read(vec![patch]).unwrap())],
+            &mut config,
+            desired.image.release.version.minor(),
+        )
+        .unwrap();
         match node.dry_run {
             DryRun::Live => Ok(Applied { reboots: false, warnings: Vec::new() }),
             DryRun::Reboot => Ok(Applied { reboots: true, warnings: Vec::new() }),
@@ -243,5 +248,11 @@ fn revision(release: &Release, last: Option<file::Revision>) -> Option<Revision>
         Some(file::Revision::Failed) => ("failed", Some(release.digest.clone())),
         Some(file::Revision::Foreign) => ("deployed", None),
     };
-    Some(Revision { secret: "a record".into(), number: 1, status: status.into(), inputs })
+    Some(Revision {
+        chart_version: None,
+        secret: "a record".into(),
+        number: 1,
+        status: status.into(),
+        inputs,
+    })
 }

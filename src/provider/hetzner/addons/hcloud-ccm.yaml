@@ -8,3 +8,10 @@ release:
   values: {networking: {enabled: true}}
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external}}}
+documentsShape:
+  patch:
+    apiVersion: v1alpha1
+    kind: KubeletConfig
+    extraArgs: {cloud-provider: external}
+kubernetes:
+  v1.35: [v1.33, v1.36]

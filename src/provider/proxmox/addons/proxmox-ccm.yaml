@@ -6,3 +6,8 @@ release:
   values: {existingConfigSecret: proxmox-ccm}
 patch:
   machine: {kubelet: {extraArgs: {cloud-provider: external}}}
+documentsShape:
+  patch:
+    apiVersion: v1alpha1
+    kind: KubeletConfig
+    extraArgs: {cloud-provider: external}

@@ -1,18 +1,23 @@
 //! Lists the differences between two machine configs, with secrets redacted so that they can be
 //! shown.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod flatten;
+mod moved;
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use self::flatten::{Scalar, flatten};
 use super::config::MachineConfig;
 use crate::secret::Secret;
-use crate::yaml::Value;
 
+/// The path of the change that stands for a move to contract v1.14.
+pub const SHAPE: &str = "shape";
 const REDACTED: &str = "[redacted]";
 /// A value is redacted if its path contains one of these words. Fixed paths would not do, because a
 /// patch can put a secret anywhere.
-const SECRET_WORDS: [&str; 12] = [
+const SECRET_WORDS: [&str; 14] = [
     "key",
     "token",
     "secret",
@@ -25,10 +30,20 @@ const SECRET_WORDS: [&str; 12] = [
     "header",
     "crt",
     ".pods[",
+    "].pod.",
+    "].manifest",
 ];
 /// The paths that talosimg fills from keys of the project. Their values are not secret, so they are
 /// shown even when they are removed.
-const GENERATED: [&str; 8] = [
+const GENERATED: [&str; 16] = [
+    "KubeAPIServerConfig.certExtraSANs",
+    "KubeFlannelCNIConfig.",
+    "KubeNodeConfig.labels.",
+    "KubeNodeConfig.taints.",
+    "KubeletConfig.config.registerWithTaints",
+    "ResolverConfig.nameservers",
+    "UnattendedInstallConfig.",
+    SHAPE,
     "cluster.allowSchedulingOnControlPlanes",
     "cluster.apiServer.certSANs",
     "machine.certSANs",
@@ -49,36 +64,6 @@ pub struct Change {
     pub to: Option<String>,
 }
 
-/// Maps each path to its scalars. In a path, a list item is identified by its `name`, or else by
-/// its index. A list of scalars has one path for all its items.
-fn flatten(config: &MachineConfig) -> BTreeMap<String, Vec<Value>> {
-    fn walk(path: String, value: &Value, found: &mut BTreeMap<String, Vec<Value>>) {
-        match value {
-            Value::Map(entries) if !entries.is_empty() => {
-                for (key, value) in entries {
-                    let dot = if path.is_empty() { "" } else { "." };
-                    walk(format!("{path}{dot}{}", key.text()), value, found);
-                }
-            }
-            Value::List(items) if !items.iter().all(Value::is_scalar) => {
-                for (index, item) in items.iter().enumerate() {
-                    let name = item.get("name").map_or(index.to_string(), Value::text);
-                    walk(format!("{path}[{name}]"), item, found);
-                }
-            }
-            Value::List(items) => found.entry(path).or_default().extend(items.iter().cloned()),
-            value => found.entry(path).or_default().push(value.clone()),
-        }
-    }
-    let mut found = BTreeMap::new();
-    for document in config.documents() {
-        let name = document.get("name").map(|name| format!("[{}]", name.text()));
-        let kind = document.get("kind").map(|kind| kind.text() + &name.unwrap_or_default());
-        walk(kind.unwrap_or_default(), document, &mut found);
-    }
-    found
-}
-
 fn looks_secret(path: &str, text: &str) -> bool {
     let (path, text) = (path.to_ascii_lowercase(), text.to_ascii_lowercase());
     let has_secret_word = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
@@ -90,24 +75,34 @@ fn looks_secret(path: &str, text: &str) -> bool {
 
 /// `encrypted` holds the values that came out of encrypted files.
 pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -> Vec<Change> {
-    let (from, to) = (flatten(from), flatten(to));
+    let is_move = !from.has_documents_shape() && to.has_documents_shape();
+    let (mut from, mut to) = (flatten(from), flatten(to));
+    if is_move {
+        moved::align(&mut from, &mut to);
+    }
     let paths: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
     let change = |path: &String| {
         let [old, new] = [&from, &to].map(|side| side.get(path).map_or(&[][..], Vec::as_slice));
-        let is_secret = old.iter().chain(new).map(Value::text).any(|text| {
-            looks_secret(path, &text) || encrypted.iter().any(|known| known.expose() == text)
+        if old == new {
+            return None;
+        }
+        let is_secret = old.iter().chain(new).any(|Scalar { text, is_switch, .. }| {
+            !is_switch
+                && (looks_secret(path, text)
+                    || encrypted.iter().any(|known| known.expose() == text))
         });
         // A removed value came from a patch that is gone. That patch may have been encrypted, so
         // the value is redacted.
-        let is_untraceable =
-            old.len() > new.len() && !GENERATED.iter().any(|own| path.starts_with(own));
-        let shown = |values: &[Value], is_secret| {
-            let texts: Vec<String> = values.iter().map(Value::text).collect();
+        let is_untraceable = old.len() > new.len()
+            && !old[0].is_switch
+            && !GENERATED.iter().any(|own| path.starts_with(own));
+        let shown = |values: &[Scalar], is_secret| {
+            let texts: Vec<&str> = values.iter().map(|value| value.text.as_str()).collect();
             let text = if is_secret { REDACTED.into() } else { texts.join(", ") };
             (!values.is_empty()).then(|| text.replace(char::is_control, " "))
         };
-        (old != new).then(|| Change {
-            path: path.clone(),
+        Some(Change {
+            path: redact_keys(path, encrypted),
             from: shown(old, is_secret || is_untraceable),
             to: shown(new, is_secret),
         })
@@ -115,11 +110,25 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
     paths.into_iter().filter_map(change).collect()
 }
 
+/// A variable can put an encrypted value into a key or a name, and so into a path.
+fn redact_keys(path: &str, encrypted: &[Secret]) -> String {
+    encrypted.iter().map(Secret::expose).fold(path.into(), |path: String, secret| {
+        let path = path.replace(&format!("[{secret}]"), &format!("[{REDACTED}]"));
+        // Talos's own keys are single words, and must stay readable.
+        match secret.len() >= SHORTEST_SECRET && !secret.chars().all(char::is_alphabetic) {
+            true => path.replace(secret, REDACTED),
+            false => path,
+        }
+    })
+}
+
 /// Redacts the config's secrets from a node's error message, which may quote the config.
 pub fn redact(text: &str, config: &MachineConfig, encrypted: &[Secret]) -> String {
     let mut secrets: Vec<String> = encrypted.iter().map(|known| known.expose().into()).collect();
     for (path, values) in flatten(config) {
-        secrets.extend(values.iter().map(Value::text).filter(|text| looks_secret(&path, text)));
+        secrets.extend(
+            values.into_iter().map(|value| value.text).filter(|text| looks_secret(&path, text)),
+        );
     }
     let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
     lines
@@ -145,6 +154,29 @@ mod tests {
         assert_eq!(shown("{a: 1, b: ['x'], c: []}", "# note\nb:\n- x\na: 1"), [""; 0]);
         assert_eq!(shown("a: [x, y]", "a: [y, x]"), ["a: x, y > y, x"]);
         assert_eq!(shown("a: [{name: x}]", "a: [{name: w}, {name: x}]"), ["a[w].name:  > w"]);
+    }
+
+    #[test]
+    fn what_talos_reads_alike_is_no_change() {
+        for (from, to) in [
+            ("machine: {files: [{permissions: 0o644}]}", "machine: {files: [{permissions: 420}]}"),
+            ("machine: {sysctls: {a: 1}, network: {}}", "machine: {sysctls: {a: '1'}}"),
+            ("machine: {time: {bootTimeout: 90m}}", "machine: {time: {bootTimeout: 1h30m0s}}"),
+            ("machine: {install: {disk: '', wipe: yes}}", "machine: {install: {wipe: true}}"),
+        ] {
+            assert_eq!(shown(from, to), [""; 0]);
+        }
+        for (from, to) in [
+            ("machine: {nodeLabels: {}}", "machine: {nodeLabels: {a: ''}}"),
+            ("machine: {install: {}}", "machine: {install: {wipe: false}}"),
+            (
+                "machine: {kubelet: {extraConfig: {a: 1}}}",
+                "machine: {kubelet: {extraConfig: {a: '1'}}}",
+            ),
+            ("{kind: ZswapConfig}", "{kind: ZswapConfig, maxPoolPercent: 0}"),
+        ] {
+            assert_eq!(shown(from, to).len(), 1, "{to}");
+        }
     }
 
     #[test]

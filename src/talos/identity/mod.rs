@@ -1,0 +1,85 @@
+//! Compares the settings and secrets that a running cluster cannot change.
+//!
+//! Talos 1.14 moves most of the v1alpha1 document into separate documents, so each setting is read
+//! from either shape.
+
+mod secrets;
+
+pub use self::secrets::{ChangedSecret, changed_secrets, lost_encryption_key};
+use super::config::{MachineConfig, subnets};
+use crate::yaml::Value;
+
+type Setting = &'static [&'static str];
+
+const NAME: Setting = &["cluster", "clusterName"];
+const ENDPOINT: Setting = &["cluster", "controlPlane", "endpoint"];
+const KUBELET_IMAGE: Setting = &["machine", "kubelet", "image"];
+const API_SERVER_IMAGE: Setting = &["cluster", "apiServer", "image"];
+
+/// The settings that are fixed when a cluster is created. Changing one breaks the cluster.
+const FIXED: [(&str, Setting); 5] = [
+    ("endpoint", ENDPOINT),
+    ("name", NAME),
+    ("domain", &["cluster", "network", "dnsDomain"]),
+    ("pod subnets", &subnets::PODS),
+    ("service subnets", &subnets::SERVICES),
+];
+
+/// A setting that both configs have, with different values.
+pub struct Difference {
+    pub what: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+fn read(config: &MachineConfig, path: Setting) -> Option<String> {
+    Some(match config.get(path)? {
+        Value::List(items) => items.iter().map(Value::text).collect::<Vec<_>>().join(", "),
+        scalar => scalar.text(),
+    })
+}
+
+fn version(config: &MachineConfig, image: Setting) -> Option<String> {
+    let image = read(config, image)?;
+    Some(image.split('@').next()?.rsplit_once(':')?.1.split('-').next()?.into())
+}
+
+fn difference(what: &'static str, [from, to]: [Option<String>; 2]) -> Option<Difference> {
+    from.zip(to).filter(|(from, to)| from != to).map(|(from, to)| Difference { what, from, to })
+}
+
+/// The cluster's name. A worker's config for Talos 1.7 has none.
+pub fn name(config: &MachineConfig) -> Option<String> {
+    read(config, NAME)
+}
+
+pub fn kubelet_version(config: &MachineConfig) -> Option<String> {
+    version(config, KUBELET_IMAGE)
+}
+
+pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Difference> {
+    let compare =
+        |(what, setting)| difference(what, [old, new].map(|config| read(config, setting)));
+    // If the old subnets cannot work, Kubernetes has never started with them. Nothing depends on
+    // them, so they may change.
+    let matters =
+        |changed: &Difference| !(changed.what.ends_with("subnets") && subnets::cannot_work(old));
+    FIXED.into_iter().filter_map(compare).filter(matters).collect()
+}
+
+pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
+    let compare = |image| difference("Kubernetes", [old, new].map(|config| version(config, image)));
+    [KUBELET_IMAGE, API_SERVER_IMAGE].into_iter().find_map(compare)
+}
+
+/// The issuer of service account tokens, if `new` would reject the tokens that `old` has issued.
+pub fn changed_token_issuer(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
+    let account = new.document("KubeServiceAccountConfig");
+    let issuer = |config: &MachineConfig| match config.document("KubeServiceAccountConfig") {
+        Some(account) => account.at(&["issuer", "issuerURL"]).map(Value::text),
+        None => read(config, ENDPOINT).filter(|_| account.is_some() && config.is_control_plane()),
+    };
+    let accepted = account.and_then(|account| account.at(&["accepted", "issuers"]));
+    let is_accepted = |url: &str| accepted.is_some_and(|list| list.items().contains(&url.into()));
+    difference("token issuer", [old, new].map(issuer)).filter(|changed| !is_accepted(&changed.from))
+}
