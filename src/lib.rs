@@ -22,6 +22,7 @@ mod error;
 mod files;
 mod http;
 mod image;
+mod import;
 mod interrupt;
 mod kubernetes;
 mod model;

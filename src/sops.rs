@@ -10,6 +10,7 @@ use crate::process::Program;
 use crate::progress;
 use crate::yaml::{self, Document};
 
+const CIPHERTEXT: &str = "ENC[AES256_GCM,";
 const SOPS: Program = Program {
     name: "sops",
     install_hint: "install it to use encrypted files",
@@ -45,8 +46,7 @@ pub struct Opened {
 pub async fn open(path: &Path, decryption: Decryption) -> Result<Opened> {
     let text = yaml::read_text(path)?;
     let documents = Document::parse_all(path, text.clone())?;
-    let was_encrypted =
-        documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some());
+    let was_encrypted = is_encrypted(&documents);
     if !was_encrypted {
         return Ok(Opened { text, was_encrypted, is_unread: false });
     }
@@ -69,8 +69,17 @@ impl Opened {
     }
 }
 
+pub fn is_encrypted(documents: &[Document]) -> bool {
+    documents.iter().any(|document| document.locate(&["sops", "mac"]).is_some())
+}
+
 pub fn is_ciphertext(text: &str) -> bool {
-    text.starts_with("ENC[AES256_GCM,")
+    text.starts_with(CIPHERTEXT)
+}
+
+/// Whether a file of any format has a value that SOPS has encrypted.
+pub fn holds_ciphertext(text: &str) -> bool {
+    text.contains(CIPHERTEXT)
 }
 
 /// Encrypts `plain` by the rules that `.sops.yaml` has for `path`. The file at `path` is neither

@@ -1,9 +1,9 @@
 //! The document that `--json` prints when a command fails without a result.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::output;
-use crate::error::{Error, Location};
+use crate::error::{Error, Location, Problem};
 
 /// The format of what the run prints on stdout.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,18 +33,7 @@ impl OutputFormat {
     /// Prints the error on stdout if the format is JSON. A command that partly failed has already
     /// printed its result, and `output::json` then drops this second document.
     pub fn print_error(self, error: &Error, exit_code: u8) {
-        let problems = error.problems.iter().map(|problem| {
-            let location = problem.location.as_ref();
-            let (line, column) = location.map(Location::position).unzip();
-            let file = location.map(|location| &location.source.name);
-            json!({
-                "message": problem.message,
-                "hint": problem.hint,
-                "file": file,
-                "line": line,
-                "column": column,
-            })
-        });
+        let problems = error.problems.iter().map(of_problem);
         let (error, problems) = (error.to_string(), Vec::from_iter(problems));
         let printed = match self {
             Self::Text => Ok(()),
@@ -62,6 +51,13 @@ impl OutputFormat {
         // hide the real error.
         printed.ok();
     }
+}
+
+pub fn of_problem(problem: &Problem) -> Value {
+    let location = problem.location.as_ref();
+    let (line, column) = location.map(Location::position).unzip();
+    let file = location.map(|location| &location.source.name);
+    json!({"message": problem.message, "hint": problem.hint, "file": file, "line": line, "column": column})
 }
 
 /// Converts clap's error to ours. clap's tip becomes the hint, and the usage text is dropped.

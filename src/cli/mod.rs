@@ -10,6 +10,7 @@ mod error_text;
 mod factory;
 mod flags;
 mod images;
+mod import;
 mod json_error;
 mod lock;
 mod output;
@@ -67,6 +68,7 @@ enum Command {
         #[arg(long = "for", value_name = "KIND", value_parser = starter_parser())]
         starter: Starter,
     },
+    Import(import::Command),
     Validate(validate::Command),
     Lock(lock::Command),
     Schematic(schematic::Command),
@@ -201,6 +203,7 @@ impl Command {
                 progress::note(format_args!("next: edit talosimg.yaml, and run `talosimg {next}`"));
                 Ok(())
             }
+            Self::Import(command) => Box::pin(command.run(global)).await,
             Self::Validate(command) => Box::pin(command.run(global)).await,
             Self::Lock(command) => Box::pin(command.run(global)).await,
             Self::Schematic(command) => command.run(global),

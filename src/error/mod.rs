@@ -50,6 +50,13 @@ pub struct Location {
 }
 
 impl Location {
+    /// All of a file, whose lines no error shows.
+    pub fn whole(path: &Path, text: &str) -> Self {
+        let source =
+            SourceText { name: path.display().to_string(), text: text.into(), holds_secrets: true };
+        Self { source: source.into(), bytes: 0..text.len() }
+    }
+
     /// The line and column, both counted from 1.
     pub fn position(&self) -> (usize, usize) {
         let before = self.source.text.get(..self.bytes.start).unwrap_or(&self.source.text);

@@ -26,6 +26,7 @@ macro_rules! spelled_as_text {
         }
     };
 }
+pub(crate) use spelled_as_text;
 
 mod arch;
 mod digest;
@@ -48,7 +49,8 @@ pub use self::kubernetes::{
 pub use self::link::{DhcpLink, Vip};
 pub use self::name::{Name, is_word};
 pub use self::network::{
-    Address, AddressRange, Host, LinkAddress, Mac, NodeName, Subnet, first_label, is_dns_name,
+    Address, AddressRange, Host, LinkAddress, LinkRange, Mac, NodeName, Subnet, first_label,
+    is_dns_name,
 };
 pub use self::platform::Platform;
 pub use self::size::ByteSize;

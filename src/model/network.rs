@@ -238,7 +238,7 @@ impl fmt::Display for LinkAddress {
 spelled_as_text!(LinkAddress, {"type": "string"});
 
 /// A range of IPv4 addresses that includes both of its ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct AddressRange(pub Ipv4Addr, pub Ipv4Addr);
 
 impl AddressRange {
@@ -267,6 +267,55 @@ impl fmt::Display for AddressRange {
 }
 
 spelled_as_text!(AddressRange, {"type": "string"});
+
+/// A range of addresses for links, with the prefix length of their subnet.
+#[derive(Clone, Copy, PartialEq)]
+pub struct LinkRange {
+    pub range: AddressRange,
+    /// The subnet that holds the whole range.
+    pub subnet: ipnet::Ipv4Net,
+}
+
+impl LinkRange {
+    /// The addresses that a link may have, which are not those of the subnet itself.
+    pub fn addresses(self) -> impl Iterator<Item = ipnet::IpNet> {
+        let Self { range: AddressRange(first, last), subnet } = self;
+        let is_host = move |ip: &Ipv4Addr| {
+            subnet.prefix_len() > 30 || ![subnet.network(), subnet.broadcast()].contains(ip)
+        };
+        (first..=last).filter(is_host).filter_map(move |ip| self.with_prefix(ip.into()))
+    }
+
+    /// None if `ip` is outside the subnet.
+    pub fn with_prefix(self, ip: IpAddr) -> Option<ipnet::IpNet> {
+        let address = ipnet::IpNet::new(ip, self.subnet.prefix_len()).ok();
+        address.filter(|address| address.trunc() == self.subnet.into())
+    }
+}
+
+impl FromStr for LinkRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (range, prefix) = text.split_once('/')?;
+            let range: AddressRange = range.parse().ok()?;
+            let subnet = ipnet::Ipv4Net::new(range.0, prefix.trim().parse().ok()?).ok()?.trunc();
+            subnet.contains(&range.1).then_some(Self { range, subnet })
+        };
+        parse().ok_or_else(|| {
+            format!("`{text}` is not a range within one subnet, like 192.168.1.50-192.168.1.69/24")
+        })
+    }
+}
+
+impl fmt::Display for LinkRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.range, self.subnet.prefix_len())
+    }
+}
+
+spelled_as_text!(LinkRange, {"type": "string"});
 
 #[cfg(test)]
 mod tests {

@@ -11,7 +11,7 @@ use crate::progress;
 
 /// The schema is written beside the project file, so that editors can complete and check its keys
 /// offline.
-const SCHEMA_FILE: &str = "talosimg.schema.json";
+pub const SCHEMA_FILE: &str = "talosimg.schema.json";
 const GITIGNORE: &str = include_str!("../../images/projects/gitignore");
 
 /// A project file that `init --for NAME` writes.
@@ -43,7 +43,12 @@ pub fn init(dir: &Path, starter: Starter, json_schema: &serde_json::Value) -> Re
         format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{text}").as_bytes(),
         Access::Umask,
     )?;
-    let mut written = vec![project];
+    Ok([vec![project], add_companions(dir, json_schema)?].concat())
+}
+
+/// Writes the JSON Schema and a `.gitignore` beside a new project file, unless they exist.
+pub fn add_companions(dir: &Path, json_schema: &serde_json::Value) -> Result<Vec<PathBuf>> {
+    let mut written = Vec::new();
     let schema = dir.join(SCHEMA_FILE);
     if fs::symlink_metadata(&schema).is_err() {
         files::write(&schema, format!("{json_schema:#}\n").as_bytes(), Access::Umask)?;

@@ -56,6 +56,9 @@ pub struct LockedCluster {
     /// The node addresses that talosimg chose.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<NodeName, IpAddr>,
+    /// The addresses that talosimg chose for further links. The keys are `NODE/NUMBER`.
+    #[serde(default, rename = "linkAddresses", skip_serializing_if = "BTreeMap::is_empty")]
+    pub link_addresses: BTreeMap<String, IpAddr>,
     /// Values that a cloud chose, such as the endpoint's address. The keys are `TARGET/KEY`.
     #[serde(default, rename = "assigned", skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<String, String>,

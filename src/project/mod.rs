@@ -20,7 +20,7 @@ pub use self::cluster::{
     NetworkSpec, NodeSpec, PoolSpec, Role,
 };
 pub use self::file::{ImageSpec, ProjectFile};
-pub use self::init::{IMAGES_STARTER, Starter, ignore_secrets, init};
+pub use self::init::{IMAGES_STARTER, SCHEMA_FILE, Starter, add_companions, ignore_secrets, init};
 pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
 pub use self::one_or_many::OneOrMany;
 pub use self::provider_keys::{MachineSection, TargetSection};
@@ -31,8 +31,8 @@ use crate::files;
 use crate::model::Name;
 use crate::yaml::{Document, Value};
 
-const FILE_NAME: &str = "talosimg.yaml";
-const FORMAT_VERSION: u32 = 1;
+pub const FILE_NAME: &str = "talosimg.yaml";
+pub const FORMAT_VERSION: u32 = 1;
 
 pub struct Project {
     pub file: ProjectFile,
@@ -42,7 +42,7 @@ pub struct Project {
     pub path: PathBuf,
 }
 
-fn project_file_in(dir: &Path) -> Option<PathBuf> {
+pub fn project_file_in(dir: &Path) -> Option<PathBuf> {
     [FILE_NAME, "talosimg.yml"].map(|name| dir.join(name)).into_iter().find(|path| path.is_file())
 }
 

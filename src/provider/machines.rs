@@ -96,6 +96,8 @@ impl DesiredTarget {
                 place,
                 spec,
                 address,
+                link_addresses,
+                reports_address,
                 images,
                 seed,
                 is_configured,
@@ -109,6 +111,8 @@ impl DesiredTarget {
                 place,
                 spec,
                 address,
+                link_addresses,
+                reports_address,
                 images,
                 seed,
                 is_configured,
@@ -144,6 +148,10 @@ pub struct DesiredMachine<Spec = MachineKeys> {
     pub place: Name,
     pub spec: Spec,
     pub address: Option<IpNet>,
+    /// The addresses that links after the first have got from a range, by the links' numbers.
+    pub link_addresses: BTreeMap<usize, IpNet>,
+    /// Whether the target must learn from the machine which address DHCP has given it.
+    pub reports_address: bool,
     /// The pool's image, once for each of its architectures.
     pub images: Vec<DesiredImage>,
     /// The SMBIOS serial that tells the machine where to fetch its nocloud seed at first boot.
@@ -164,6 +172,8 @@ pub struct Machine {
     pub ip: Option<IpAddr>,
     /// The address at which talosimg dials the machine, if that is not `ip`.
     pub public: Option<IpAddr>,
+    /// The static addresses of the links after the first, by their numbers.
+    pub link_ips: BTreeMap<usize, IpAddr>,
 }
 
 impl Machine {

@@ -8,7 +8,9 @@ use std::net::IpAddr;
 use super::Outputs;
 use super::machines::{Machine, MachineKeys, Owner};
 use crate::error::Result;
-use crate::model::{AddressRange, DhcpLink, LinkAddress, Mac, Name, NodeName, Platform, Subnet};
+use crate::model::{
+    AddressRange, DhcpLink, LinkAddress, LinkRange, Mac, Name, NodeName, Platform, Subnet,
+};
 use crate::project::{ClusterSpec, EndpointSpec, NetworkSpec, NodeSpec, Role};
 
 pub trait NodeProvider {
@@ -45,6 +47,8 @@ pub struct NodeKeys<'a> {
     pub spec: &'a NodeSpec,
     /// The node's `host` or `location`, or its key in the pool's `count`.
     pub place: Option<&'a Name>,
+    /// Whether the project gives the node an address, or a range to take one from.
+    pub has_address: bool,
     pub machine: &'a MachineKeys,
     pub owner: &'a Owner,
     /// The machine that the target already has for the node.
@@ -62,6 +66,10 @@ pub struct NodeFacts {
     pub has_single_link: bool,
     /// The links after the first that have a static address.
     pub more_links: Vec<(Mac, LinkAddress)>,
+    /// The links after the first that get an address from a range, each with its number.
+    pub ranged_links: Vec<(usize, Mac, LinkRange)>,
+    /// Set if the machine gets its address by DHCP, and this extension tells the target what it is.
+    pub address_extension: Option<&'static str>,
     /// The machine has the node's `ip` before the node has a config.
     pub boots_with_ip: bool,
     /// Kubernetes labels. Those in the project file replace them.

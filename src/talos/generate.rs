@@ -83,6 +83,8 @@ fn config(context: &NodeContext, cluster: &Cluster, secrets: &Secrets) -> Result
         config.keep_token_issuer(&cluster.endpoint_url());
     }
     config.fit_node_mask();
+    config.drop_repeated_exemptions();
+    config.keep_hostname();
     config.keep_old_sections();
     Ok(config)
 }

@@ -16,6 +16,7 @@ mod pki;
 pub mod releases;
 mod schema;
 mod secrets;
+pub mod talhelper;
 
 pub use self::admin::Admin;
 pub use self::secrets::Secrets;

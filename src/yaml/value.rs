@@ -35,6 +35,18 @@ impl Value {
         }
     }
 
+    /// A map of the entries that have a value.
+    pub fn map<'k>(entries: impl IntoIterator<Item = (&'k str, Option<Self>)>) -> Self {
+        Self::Map(
+            entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect(),
+        )
+    }
+
+    /// This value, inside one map for each key of `path`.
+    pub fn nested_at(self, path: &[&str]) -> Self {
+        path.iter().rev().fold(self, |inner, key| Self::map([(*key, Some(inner))]))
+    }
+
     pub fn resolved(&self) -> Self {
         match self {
             Self::Verbatim(text) => scalar::resolve(text),

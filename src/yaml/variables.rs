@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::Document;
 use super::tree::{Content, Node};
-use crate::error::{Error, Problems, Result};
+use crate::error::{Error, Location, Problems, Result};
 use crate::secret::Secret;
 use crate::suggest;
 
@@ -114,6 +114,11 @@ impl Document {
         self.root.texts().iter().any(|text| text.contains(part))
     }
 
+    /// Where each scalar is written, keys too. An alias repeats the place of its anchor.
+    pub fn scalar_locations(&self) -> Vec<Location> {
+        self.root.scalars().into_iter().map(|node| self.location(node)).collect()
+    }
+
     /// Each key of the map at `path`, with its value as a document of its own.
     pub fn children(&self, path: &[&str]) -> Vec<(String, Self)> {
         let Some((_, Node { content: Content::Map(entries), .. })) = self.find(path) else {
@@ -125,15 +130,21 @@ impl Document {
 }
 
 impl Node {
-    /// The text of every scalar, keys too.
-    fn texts(&self) -> Vec<&str> {
+    /// Every scalar, keys too.
+    fn scalars(&self) -> Vec<&Self> {
         match &self.content {
-            Content::Scalar { text, .. } => vec![text],
-            Content::List(items) => items.iter().flat_map(Self::texts).collect(),
-            Content::Map(entries) => {
-                entries.iter().flat_map(|(key, value)| [key, value]).flat_map(Self::texts).collect()
-            }
+            Content::Scalar { .. } => vec![self],
+            Content::List(items) => items.iter().flat_map(Self::scalars).collect(),
+            Content::Map(entries) => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .flat_map(Self::scalars)
+                .collect(),
         }
+    }
+
+    fn texts(&self) -> Vec<&str> {
+        self.scalars().into_iter().filter_map(Self::text).collect()
     }
 
     /// Visits every scalar that is not a key.

@@ -1,5 +1,6 @@
 //! The output of the desire stage. It is plain data.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -62,6 +63,8 @@ pub struct MachineRequest {
     pub place: Name,
     pub keys: MachineKeys,
     pub address: Option<IpNet>,
+    pub link_addresses: BTreeMap<usize, IpNet>,
+    pub reports_address: bool,
     /// The machine that the target already has for this node.
     pub existing: Option<Machine>,
 }

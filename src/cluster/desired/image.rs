@@ -64,6 +64,12 @@ impl Image {
         official.collect()
     }
 
+    /// False if the image has that official extension, or if only the Factory knows its schematic.
+    pub fn lacks_extension(&self, name: &str) -> bool {
+        let schematic = self.release.schematic.as_ref();
+        schematic.is_some_and(|own| !own.extensions().contains(&format!("siderolabs/{name}")))
+    }
+
     pub fn boot_image_request(&self) -> BootImageRequest {
         let (release, arches) = (self.release.clone().into(), self.definition.arches.clone());
         BootImageRequest { release, arches, secureboot: self.variant.secureboot }

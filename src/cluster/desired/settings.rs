@@ -26,6 +26,12 @@ pub fn node(
              ...}`",
         )
     };
+    if let Some(extension) = entry.facts.address_extension.filter(|own| image.lacks_extension(own))
+    {
+        return Err(node_list.no_address(entry).replace_hint(format!(
+            "give it an `ip` or an `address`, or its pool an `ipRange`; or, for DHCP, add the extension {extension} to its image"
+        )));
+    }
     let needs_named_disk =
         image.variant.platform == Platform::METAL && !entry.has_managed_machine();
     let install_disk = match entry.install_disk().cloned() {

@@ -70,7 +70,7 @@ impl Sources<'_> {
         let mut encrypted = self.encrypted.clone();
         let patches = self.filled_patches(node_list, &cluster, &mut encrypted)?;
         let nodes = self.nodes(node_list, &mut cluster, &patches, &encrypted)?;
-        let Allocations { cluster_id: id, addresses, outputs, targets, .. } =
+        let Allocations { cluster_id: id, addresses, link_addresses, outputs, targets, .. } =
             node_list.allocations.clone();
         let Versions { contract, moved_from, ref kubernetes } = self.versions;
         let (kubernetes, charts) = (kubernetes.clone(), Some(self.addons.chart_versions()));
@@ -100,6 +100,7 @@ impl Sources<'_> {
                 kubernetes,
                 targets,
                 addresses,
+                link_addresses,
                 outputs,
             },
             cluster,
@@ -308,6 +309,8 @@ impl Sources<'_> {
                 place: place.clone(),
                 keys: entry.machine.clone(),
                 existing: entry.existing.clone(),
+                link_addresses: entry.link_addresses.clone(),
+                reports_address: entry.facts.address_extension.is_some(),
                 address,
             }),
             image,

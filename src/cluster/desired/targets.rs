@@ -29,6 +29,8 @@ impl DesiredCluster {
                 place: request.place.clone(),
                 spec: request.keys.clone(),
                 address: request.address,
+                link_addresses: request.link_addresses.clone(),
+                reports_address: request.reports_address,
                 images: node.image.variants(),
                 seed: facts.server_url.as_ref().map(|url| Seed::serial(url, &self.token(name))),
                 is_configured: facts.configured.contains(name),

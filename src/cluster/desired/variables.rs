@@ -44,9 +44,7 @@ impl Variables {
             ("node.talos", image.release.version.to_string()),
             ("node.schematic", image.release.id.to_string()),
         ]));
-        let known =
-            entry.ip.map(|ip| ip.to_string()).or(entry.address().map(|own| own.host.to_string()));
-        let address = match known {
+        let address = match entry.fixed_host() {
             Some(address) => Variable::text(address, false),
             None => Variable::missing(
                 Error::input(format!(

@@ -110,7 +110,9 @@ impl Observer {
         let Some(address) = self.address_of(node) else {
             let why = match node.boot {
                 Boot::Network => "it has not been heard asking for an address",
-                Boot::Seed | Boot::Elsewhere => "it has no machine",
+                Boot::Seed | Boot::Elsewhere => {
+                    "it has no machine, or its machine has reported no address"
+                }
             };
             return (NodeState::unreachable(why), None);
         };

@@ -88,7 +88,7 @@ pub fn unknown_host<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> 
 }
 
 impl ProxmoxCluster {
-    pub async fn check_version(&self) -> Result<()> {
+    pub async fn check_version(&self) -> Result<Minor> {
         let version: Value = self.api.read("/version", Value::Null).await?;
         let release = version["release"].as_str().unwrap_or_default();
         match release.parse::<Minor>() {
@@ -96,7 +96,7 @@ impl ProxmoxCluster {
                 "Proxmox VE {release} cannot import a disk through its API"
             ))
             .hint("upgrade to 8.4 or later")),
-            Ok(_) => Ok(()),
+            Ok(minor) => Ok(minor),
             Err(_) => Err(Error::failed("the server does not report a Proxmox VE version")
                 .hint("check the URL")),
         }

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ByteSize, LinkAddress, Name};
+use super::pci::PciAddress;
+use crate::model::{ByteSize, LinkAddress, LinkRange, Name};
 
 /// The settings of a Proxmox VM.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -57,7 +58,7 @@ pub struct DiskSpec {
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NicSpec {
     /// The bridge that the card is attached to. Default: vmbr0.
     pub bridge: Option<Name>,
@@ -68,6 +69,9 @@ pub struct NicSpec {
     /// A static address, such as 192.0.2.5/24. The first card cannot have one, because it gets the
     /// node's `ip`. Default: DHCP.
     pub ip: Option<LinkAddress>,
+    /// A range from which each VM's card gets a static address, such as 192.0.2.50-192.0.2.69/24.
+    /// The first card cannot have one.
+    pub ip_range: Option<LinkRange>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,9 +88,16 @@ pub enum NicModel {
 #[serde(deny_unknown_fields)]
 pub struct PciSpec {
     /// The name of one of the datacenter's resource mappings.
-    pub mapping: Name,
+    pub mapping: Option<Name>,
+    /// The device's address on the host, such as 0000:01:00.0, in place of `mapping`. Without the
+    /// last digit, it means all of the device's functions.
+    pub id: Option<PciAddress>,
     /// Whether the device is passed through as PCI Express. Default: true.
     pub pcie: Option<bool>,
+    /// Whether the guest sees the device's ROM. Default: Proxmox's, which is true.
+    pub rombar: Option<bool>,
+    /// Whether the device is the VM's primary GPU. Default: Proxmox's, which is false.
+    pub xvga: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]

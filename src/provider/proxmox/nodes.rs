@@ -42,7 +42,7 @@ impl NodeProvider for ProxmoxTarget {
     }
 
     fn node(&self, keys: &NodeKeys) -> Result<NodeFacts> {
-        let NodeKeys { name, spec, place, machine, owner, existing, outputs } = *keys;
+        let NodeKeys { name, spec, place, has_address, machine, owner, existing, outputs } = *keys;
         let (vm, [_, node_keys]) = (self.spec.vm(machine)?, machine.decode::<VmSpec>()?);
         let nics = vm.nics();
         let more_links = nics
@@ -50,6 +50,13 @@ impl NodeProvider for ProxmoxTarget {
             .enumerate()
             .skip(1)
             .filter_map(|(index, nic)| Some((owner.mac(name, index), nic.ip?)));
+        let ranged_links = nics
+            .iter()
+            .enumerate()
+            .skip(1)
+            .filter_map(|(index, nic)| Some((index, owner.mac(name, index), nic.ip_range?)));
+        // A VM that boots from the network is found by the boot server instead.
+        let reports_address = !has_address && vm.boot != Some(BootMode::Pxe);
         // The zone is the host that the VM is on now, which may not be the one that created it.
         let zone = existing.map(|machine| machine.place.clone()).or(place.map(Name::to_string));
         let labels = zone.into_iter().flat_map(|zone| {
@@ -68,6 +75,8 @@ impl NodeProvider for ProxmoxTarget {
             mac: Some(owner.mac(name, 0)),
             has_single_link: nics.len() == 1,
             more_links: more_links.collect(),
+            ranged_links: ranged_links.collect(),
+            address_extension: reports_address.then_some("qemu-guest-agent"),
             boots_with_ip: true,
             labels: labels.collect(),
             missing_tpm: (vm.tpm != Some(true)).then_some(MissingTpm {
@@ -91,7 +100,10 @@ impl NodeProvider for ProxmoxTarget {
                     "has a `boot` of its own",
                     "set `boot` on the pool, because it decides which image the pool uses",
                 ),
-            ]),
+            ])
+            .into_iter()
+            .chain(vm.problems())
+            .collect(),
         })
     }
 

@@ -11,12 +11,11 @@ pub const MAIN: &str = "v1alpha1";
 pub struct DocumentId([Option<String>; 3]);
 
 impl DocumentId {
+    pub const KEYS: [&str; 3] = ["apiVersion", "kind", "name"];
+
     pub fn of(document: &Value) -> Self {
         let is_main = document.get("kind").is_none();
-        Self(
-            ["apiVersion", "kind", "name"]
-                .map(|key| document.get(key).filter(|_| !is_main).map(Value::text)),
-        )
+        Self(Self::KEYS.map(|key| document.get(key).filter(|_| !is_main).map(Value::text)))
     }
 
     pub fn kind(&self) -> &str {

@@ -66,6 +66,28 @@ impl MachineConfig {
         }
     }
 
+    /// Talos's guides show patches that repeat `kube-system`, and the API server refuses a repeat.
+    pub fn drop_repeated_exemptions(&mut self) {
+        for plugin in self.0.iter_mut().filter(|own| kind_of(own) == "KubeAdmissionControlConfig") {
+            if let Some(Value::List(names)) =
+                plugin.at_mut(&["configuration", "exemptions", "namespaces"])
+            {
+                let mut seen = HashSet::new();
+                names.retain(|name| seen.insert(name.text()));
+            }
+        }
+    }
+
+    /// Talos's guides show `auto: stable`, which Talos rejects beside the node's own name.
+    pub fn keep_hostname(&mut self) {
+        let is_named =
+            |own: &&mut Value| kind_of(own) == "HostnameConfig" && own.get("hostname").is_some();
+        if self.has_documents_shape() {
+            let auto = self.0.iter_mut().find(is_named).and_then(|own| own.get_mut("auto"));
+            auto.into_iter().for_each(|auto| *auto = "off".into());
+        }
+    }
+
     /// The older shape issues tokens under the endpoint's URL, even if a patch sets that. Every pod's
     /// token would be void under another issuer. `generated` is the URL before the patches.
     pub fn keep_token_issuer(&mut self, generated: &str) {

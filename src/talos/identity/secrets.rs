@@ -110,6 +110,9 @@ fn parts(config: &MachineConfig, path: &[&str]) -> [String; 2] {
 }
 
 fn encryption_keys(config: &MachineConfig) -> Vec<EncryptionKey> {
+    if !config.is_control_plane() {
+        return Vec::new();
+    }
     let key = |resource: &str, provider: &str, name: &str, secret: String| EncryptionKey {
         resource: resource.into(),
         provider: provider.into(),
@@ -121,9 +124,7 @@ fn encryption_keys(config: &MachineConfig) -> Vec<EncryptionKey> {
             let secret = config.get(path)?.as_str().filter(|secret| !secret.is_empty())?;
             Some(key("secrets", provider, name, secret.into()))
         });
-        let unencrypted =
-            config.is_control_plane().then(|| key("secrets", "identity", "", String::new()));
-        return own.chain(unencrypted).collect();
+        return own.chain([key("secrets", "identity", "", String::new())]).collect();
     };
     let items = |value: &'_ Value, key: &str| value.get(key).map_or(&[][..], Value::items).to_vec();
     let text = |value: &Value, key| value.get(key).map(Value::text).unwrap_or_default();

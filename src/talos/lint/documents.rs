@@ -101,6 +101,20 @@ pub fn flags_beside_authentication(Subject { config, .. }: &Subject) -> Vec<Find
     flags.map_or(&[][..], Value::entries).iter().filter_map(finding).collect()
 }
 
+pub fn ignored_automatic_hostname(subject: &Subject) -> Vec<Finding> {
+    let named =
+        subject.config.document("HostnameConfig").filter(|own| own.get("hostname").is_some());
+    let field = named.map(|own| Field::of(own, &["auto"]).with_value("stable"));
+    let place = field.and_then(|field| patch::locate(subject.context.patches, &field));
+    when(place.is_some() && subject.config.has_documents_shape(), || {
+        warning(
+            "`auto: stable` has no effect, because talosimg names each node after its key in the project",
+            "remove it from the patch",
+        )
+        .or_location(place)
+    })
+}
+
 pub fn old_service_account(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let path = ["cluster", "serviceAccount"];
     let is_alone =

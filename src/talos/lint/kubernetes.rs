@@ -77,14 +77,9 @@ pub fn repeated_exemption(subject: &Subject) -> Vec<Finding> {
             ),
             "a patch appends to the list of exemptions, which already has kube-system",
         );
-        let field = match plugin.get("kind") {
-            Some(_) => Field::of(plugin, &below),
-            None => Field::main(&[plugins, below].concat()),
-        };
-        Some(finding.about(field.with_value(repeated)))
+        Some(finding.about(Field::main(&[plugins, below].concat()).with_value(repeated)))
     };
-    let documents = subject.config.documents_of("KubeAdmissionControlConfig");
-    subject.config.items(&plugins).iter().chain(documents).filter_map(finding).collect()
+    subject.config.items(&plugins).iter().filter_map(finding).collect()
 }
 
 pub fn kubernetes_registry(subject: &Subject) -> Vec<Finding> {

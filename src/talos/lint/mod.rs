@@ -30,6 +30,7 @@ const CHECKS: &[fn(&Subject) -> Vec<Finding>] = &[
     documents::incomplete_api_server,
     documents::ignored_authentication,
     documents::flags_beside_authentication,
+    documents::ignored_automatic_hostname,
     documents::old_service_account,
     documents::missing_role_label,
     documents::deleted_proxy_document,

@@ -6,6 +6,7 @@ mod merge;
 mod names;
 mod operations;
 mod other_form;
+mod overlap;
 mod placeholders;
 mod shape;
 mod walk;

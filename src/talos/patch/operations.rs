@@ -107,10 +107,10 @@ pub fn path_of(operation: &Value) -> Vec<String> {
 
 /// The type that the operation's value must have. None if its path is unknown.
 pub fn value_type(operation: &Value) -> Option<&'static Type> {
-    path_of(operation).iter().try_fold(Type::of_kind(MAIN)?, type_inside)
+    path_of(operation).iter().try_fold(Type::of_kind(MAIN)?, |outer, key| type_inside(outer, key))
 }
 
-fn type_inside(outer: &'static Type, key: &String) -> Option<&'static Type> {
+fn type_inside(outer: &'static Type, key: &str) -> Option<&'static Type> {
     if let Type::List(item) = outer { Some(item) } else { outer.field(key) }
 }
 

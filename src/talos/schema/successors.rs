@@ -175,7 +175,7 @@ mod tests {
             path.keys()
                 .iter()
                 .try_fold(kind, |outer, key| outer.field(key))
-                .expect(&path.to_string())
+                .unwrap_or_else(|| panic!("{path}"))
         };
         for own in SUCCESSORS.iter() {
             let lists = [&own.rejects, &own.rejects_set, &own.kept].into_iter().flatten();

@@ -27,7 +27,7 @@ use Layer::{Independent, Open};
 /// The single files of `src/` belong to the last line.
 const TOP_LAYERS: &[Layer] = &[
     Open(&["cli"]),
-    Open(&["cluster"]),
+    Independent(&["cluster", "import"]),
     Open(&["publish"]),
     Independent(&["provider", "netboot", "talos", "kubernetes", "power"]),
     Open(&["image", "project"]),

@@ -14,6 +14,8 @@ pub struct Allocations {
     pub cluster_id: String,
     /// The addresses that talosimg has assigned.
     pub addresses: BTreeMap<NodeName, IpAddr>,
+    /// Those of further links, by `NODE/NUMBER`.
+    pub link_addresses: BTreeMap<String, IpAddr>,
     /// The targets' outputs, by `TARGET/KEY`.
     pub outputs: BTreeMap<String, String>,
     /// The targets that may hold machines of ours.
@@ -31,7 +33,8 @@ impl Allocations {
         let (addresses, outputs, targets) = locked
             .map(|lock| (lock.addresses.clone(), lock.outputs.clone(), lock.targets.clone()))
             .unwrap_or_default();
-        Self { cluster_id, addresses, outputs, targets, ..Self::default() }
+        let link_addresses = locked.map(|lock| lock.link_addresses.clone()).unwrap_or_default();
+        Self { cluster_id, addresses, link_addresses, outputs, targets, ..Self::default() }
     }
 
     pub fn machine(&self, target: &Name, node: &NodeName) -> Option<&Machine> {

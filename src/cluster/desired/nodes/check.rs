@@ -186,7 +186,10 @@ impl NodeList<'_> {
                     }
                 }
                 Some(ip) => check_inside(ip, &at("ip"), problems),
-                None if node.address.is_none() && entry.boot() != Boot::Network => {
+                None if node.address.is_none()
+                    && entry.boot() != Boot::Network
+                    && entry.facts.address_extension.is_none() =>
+                {
                     problems.add(self.no_address(entry))
                 }
                 None => {}

@@ -1,6 +1,9 @@
 //! One node as the project file and its target describe it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::node_ref::NodeRef;
 use crate::model::{Address, Host, Mac, Name, NodeName};
@@ -32,6 +35,8 @@ pub struct NodeEntry<'a> {
     pub own_ip: Option<IpAddr>,
     /// The node's address in the second subnet of `network.nodes`.
     pub second_ip: Option<IpAddr>,
+    /// The addresses that further links have got from a range, by the links' numbers.
+    pub link_addresses: BTreeMap<usize, IpNet>,
 }
 
 impl NodeEntry<'_> {
@@ -60,11 +65,20 @@ impl NodeEntry<'_> {
         self.facts.mac.or(self.node.mac)
     }
 
+    pub fn is_dialled_where_target_says(&self) -> bool {
+        self.private_network.is_some() || self.facts.address_extension.is_some()
+    }
+
+    /// The node's `ip`, or else the host of its `address`. Unlike a lease, that can go into a config.
+    pub fn fixed_host(&self) -> Option<Host> {
+        self.ip.map(Host::from).or(self.node.address.clone().map(|address| address.host))
+    }
+
     /// Where the node's Talos API is dialled.
     pub fn address(&self) -> Option<Address> {
-        let own = match self.private_network {
-            Some(_) => self.existing.as_ref().and_then(|machine| machine.public),
-            None => self.ip,
+        let own = match self.is_dialled_where_target_says() {
+            true => self.existing.as_ref().and_then(|machine| machine.public),
+            false => self.ip,
         };
         self.node.address.clone().or(own.map(|ip| Host::from(ip).into()))
     }

@@ -5,6 +5,7 @@ mod allocations;
 mod check;
 mod dual_stack;
 mod entry;
+mod link_addresses;
 mod network;
 mod node_ref;
 mod target_keys;
@@ -51,6 +52,7 @@ impl<'a> NodeList<'a> {
             error::all(spec.pools.iter().map(|(name, pool)| node_list.entries_of(name, pool)))?;
         node_list.entries = pools.into_iter().flatten().collect();
         node_list.assign()?;
+        node_list.assign_links()?;
         Ok(node_list)
     }
 
@@ -64,16 +66,17 @@ impl<'a> NodeList<'a> {
         let entry = |name: NodeName, node: &'a NodeSpec, place| {
             let machine = MachineKeys::of(self.project, pool_name, Some(&name));
             let existing = target.and_then(|target| self.allocations.machine(&target.name, &name));
+            let [own_ip, second_ip] = self.spec.network.by_subnet(&node.ip);
             let keys = NodeKeys {
                 name: &name,
                 spec: node,
                 place,
+                has_address: own_ip.is_some() || node.address.is_some() || pool.ip_range.is_some(),
                 machine: &machine,
                 owner: &owner,
                 existing,
                 outputs: &outputs,
             };
-            let [own_ip, second_ip] = self.spec.network.by_subnet(&node.ip);
             Ok::<_, Error>(NodeEntry {
                 facts: provider
                     .map(|provider| provider.node(&keys))
@@ -86,6 +89,7 @@ impl<'a> NodeList<'a> {
                 ip: own_ip,
                 own_ip,
                 second_ip,
+                link_addresses: BTreeMap::new(),
                 pool_name,
                 pool,
                 name,
@@ -164,7 +168,7 @@ impl<'a> NodeList<'a> {
         // The lock does not keep public addresses. It may also lack an address that talosimg has
         // assigned.
         self.entries.iter().any(|entry| {
-            entry.private_network.is_some()
+            entry.is_dialled_where_target_says()
                 || entry.has_managed_machine()
                     && entry.own_ip != entry.ip
                     && !locked.addresses.contains_key(&entry.name)

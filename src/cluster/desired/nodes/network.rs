@@ -63,9 +63,7 @@ impl NodeList<'_> {
             )),
             (Some(host), _) => Ok(host),
             // Other nodes reach the control plane at its own `ip`, even if we dial it through NAT.
-            (None, [only]) => (only.ip.map(Host::from))
-                .or(only.address().map(|address| address.host))
-                .ok_or_else(|| self.no_address(only)),
+            (None, [only]) => only.fixed_host().ok_or_else(|| self.no_address(only)),
             (None, _) => {
                 let on_a_lan = "add `endpoint: {vip: ADDRESS}` or `endpoint: {host: NAME}`";
                 let hint = self.target_endpoint().map_or(on_a_lan, |endpoint| endpoint.hint);
@@ -84,7 +82,7 @@ impl NodeList<'_> {
         }
     }
 
-    pub(super) fn no_address(&self, entry: &NodeEntry) -> Error {
+    pub fn no_address(&self, entry: &NodeEntry) -> Error {
         self.refuse(
             &entry.path(),
             format!("node {} has no address", entry.name),

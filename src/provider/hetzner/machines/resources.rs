@@ -71,6 +71,7 @@ impl Resource<Server> {
             place: details.location.name.clone(),
             ip: labels.get(IP).and_then(|ip| ip.parse().ok()),
             public: details.public_net.address(),
+            link_ips: Default::default(),
         })
     }
 

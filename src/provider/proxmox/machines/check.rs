@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::agent;
 use super::desired::DesiredVm;
 use super::settings::{SYSTEM_DISK, parse_properties};
 use super::{VmInventory, create};
@@ -107,8 +108,20 @@ impl VmInventory {
                 problems.add(Error::input(message).hint(suggest::choice(nic.bridge(), &bridges)));
             }
         }
-        for device in machine.spec.pci.iter().flatten() {
-            require(format!("/mapping/pci/{}", device.mapping), &["Mapping.Use"]);
+        if machine.reports_address {
+            require(
+                "/vms".into(),
+                &[if self.release.0 < 9 { agent::OLDER_PRIVILEGE } else { agent::PRIVILEGE }],
+            );
+        }
+        for address in machine.spec.pci.iter().flatten().filter_map(|device| device.id.as_ref()) {
+            require("/mapping/pci".into(), &["Mapping.Modify", "Mapping.Use"]);
+            problems.keep(address.describe(&self.cluster.api, &host.name).await);
+        }
+        for mapping in
+            machine.spec.pci.iter().flatten().filter_map(|device| device.mapping.as_ref())
+        {
+            require(format!("/mapping/pci/{mapping}"), &["Mapping.Use"]);
             let mut mappings =
                 self.cached_listing("/cluster/mapping/pci".into(), Value::Null, cache).await?;
             mappings.retain(|mapping| {
@@ -116,14 +129,12 @@ impl VmInventory {
                     mapping["map"].as_array().into_iter().flatten().filter_map(Value::as_str);
                 entries.map(parse_properties).any(|entry| entry.get("node") == Some(&&*host.name))
             });
-            if !names(&mappings, "id").contains(&device.mapping.to_string()) {
-                let message = format!(
-                    "{} has no PCI mapping `{}` that the token can see",
-                    host.name, device.mapping
-                );
+            if !names(&mappings, "id").contains(&mapping.to_string()) {
+                let message =
+                    format!("{} has no PCI mapping `{mapping}` that the token can see", host.name);
                 problems.add(
                     Error::input(message)
-                        .hint(suggest::choice(device.mapping.as_ref(), names(&mappings, "id"))),
+                        .hint(suggest::choice(mapping.as_ref(), names(&mappings, "id"))),
                 );
             }
         }

@@ -128,14 +128,18 @@ impl<'a> DesiredVm<'a> {
                 let config = if index == 0 {
                     node_address()
                 } else {
-                    ipconfig(nic.ip.map(|address| address.0), None)
+                    ipconfig(
+                        nic.ip
+                            .map(|address| address.0)
+                            .or(machine.link_addresses.get(&index).copied()),
+                        None,
+                    )
                 };
                 settings.insert(format!("ipconfig{index}"), config);
             }
         }
         for (index, device) in spec.pci.iter().flatten().enumerate() {
-            let pcie = if device.pcie == Some(false) { "" } else { ",pcie=1" };
-            settings.insert(format!("hostpci{index}"), format!("mapping={}{pcie}", device.mapping));
+            settings.insert(format!("hostpci{index}"), device.setting(self.owner, &machine.name));
         }
         settings
     }

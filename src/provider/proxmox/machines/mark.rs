@@ -57,6 +57,7 @@ impl Mark {
             place: host.into(),
             ip: self.ip,
             public: None,
+            link_ips: Default::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Creates, changes and destroys the VMs of a Talos cluster's nodes.
 
+mod agent;
 mod check;
 mod create;
 mod desired;
@@ -11,20 +12,25 @@ mod settings;
 mod validate;
 mod vm;
 
+use std::net::IpAddr;
+
 use async_trait::async_trait;
+use ipnet::IpNet;
 
 use self::desired::DesiredVm;
 use self::mark::Mark;
+use self::settings::parse_properties;
 use self::settings::{SYSTEM_DISK, Settings};
 use self::vm::{DiskSources, Vm};
 use super::cluster::ProxmoxCluster;
 use super::hosts::{Host, unknown_host};
 use super::machine_keys::{BootMode, VmSpec};
 use super::nodes::REGION_OUTPUT;
+use super::pci;
 use super::volumes::Volumes;
 use crate::concurrent;
 use crate::error::{self, Error, Result};
-use crate::model::NodeName;
+use crate::model::{Minor, NodeName};
 use crate::progress::Task;
 use crate::provider::machines::TargetState;
 use crate::provider::{
@@ -34,6 +40,8 @@ use crate::provider::{
 /// One listing of a Talos cluster's VMs on a Proxmox cluster.
 pub struct VmInventory {
     cluster: ProxmoxCluster,
+    /// The version of Proxmox VE.
+    release: Minor,
     owner: Owner,
     hosts: Vec<Host>,
     /// The VMs that carry this cluster's mark.
@@ -55,6 +63,22 @@ struct ObservedVm {
     configured: Settings,
     /// The settings that the VM runs with now. None if the VM is off.
     running: Option<Settings>,
+    /// The address that DHCP has given it, if its guest agent tells.
+    reported: Option<IpAddr>,
+}
+
+impl ObservedVm {
+    fn machine(&self) -> Machine {
+        let link_ips = self.configured.iter().filter_map(|(key, value)| {
+            let number = key.strip_prefix("ipconfig")?.parse().ok().filter(|number| *number > 0)?;
+            Some((number, parse_properties(value).get("ip")?.parse::<IpNet>().ok()?.addr()))
+        });
+        Machine {
+            public: self.reported,
+            link_ips: link_ips.collect(),
+            ..self.mark.machine_on(&self.host)
+        }
+    }
 }
 
 impl VmInventory {
@@ -117,6 +141,11 @@ impl VmInventory {
         let host = existing.map_or(desired.machine.place.as_ref(), |existing| &existing.host);
         let actual = existing.map(|vm| vm.configured.clone()).unwrap_or_default();
         let sources = self.disk_sources(desired, host, &actual).await?;
+        let (name, devices) =
+            (&desired.machine.name, desired.spec().pci.as_deref().unwrap_or_default());
+        if devices.iter().any(|device| device.id.is_some()) {
+            pci::add_mappings(api, host, &self.owner, name, devices).await?;
+        }
         let vmid = match existing {
             Some(existing) => existing.mark.vmid,
             None => {
@@ -124,7 +153,16 @@ impl VmInventory {
                 self.create(desired).await?
             }
         };
-        Vm { api, host, vmid }.converge(desired, &sources, task).await
+        let vm = Vm { api, host, vmid };
+        vm.converge(desired, &sources, task).await?;
+        if pci::is_used_by(actual.values(), &self.owner, name) {
+            let settings = vm.settings(false).await?.unwrap_or(actual);
+            pci::delete_mappings(api, &self.owner, name, &settings).await?;
+        }
+        match desired.machine.reports_address {
+            true => vm.await_address(self.owner.mac(name, 0), task).await,
+            false => Ok(()),
+        }
     }
 }
 
@@ -132,7 +170,7 @@ impl VmInventory {
 impl Inventory for VmInventory {
     fn state(&self) -> TargetState {
         TargetState {
-            machines: self.owned.iter().map(|vm| vm.mark.machine_on(&vm.host)).collect(),
+            machines: self.owned.iter().map(ObservedVm::machine).collect(),
             shared: Vec::new(),
             outputs: self
                 .region
@@ -189,10 +227,15 @@ impl Inventory for VmInventory {
         let results = concurrent::join(vms.map(async |existing| {
             let task = Task::new(&existing.mark.node);
             task.step(format_args!("destroying VM {}", existing.mark.vmid));
-            self.vm(existing)
-                .destroy(&self.owner)
-                .await
-                .map_err(|error| error.context(&existing.mark.node))
+            let node = &existing.mark.node;
+            self.vm(existing).destroy(&self.owner).await.map_err(|error| error.context(node))?;
+            match pci::is_used_by(existing.configured.values(), &self.owner, node) {
+                true => {
+                    pci::delete_mappings(&self.cluster.api, &self.owner, node, &Settings::new())
+                        .await
+                }
+                false => Ok(()),
+            }
         }));
         if error::all(results.await)?.is_empty() {
             return Ok(());

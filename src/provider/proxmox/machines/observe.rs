@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::settings::satisfies;
 use super::vm::Vm;
 use super::{ObservedVm, VmInventory, mark};
 use crate::concurrent;
@@ -13,6 +14,7 @@ use crate::model::NodeName;
 use crate::provider::Owner;
 use crate::provider::proxmox::api::{self, Api};
 use crate::provider::proxmox::cluster::ProxmoxCluster;
+use crate::provider::proxmox::machine_keys::BootMode;
 use crate::provider::proxmox::privileges;
 use crate::provider::proxmox::properties::split_tags;
 
@@ -28,7 +30,7 @@ impl ProxmoxCluster {
     /// `names` are the names of the project's nodes. A VM with such a name is inspected even if it
     /// has lost its tags.
     pub async fn inventory(&self, owner: &Owner, names: &[NodeName]) -> Result<VmInventory> {
-        self.check_version().await?;
+        let release = self.check_version().await?;
         // Without VM.Audit, Proxmox silently leaves VMs out of a listing. Sys.Audit is needed only
         // to read the cluster's name for the region.
         let requirements = [("/vms".into(), &["VM.Audit"][..]), ("/".into(), &["Sys.Audit"])];
@@ -68,12 +70,25 @@ impl ProxmoxCluster {
         }
         let reads = concurrent::try_join(candidates.iter().map(async |(vm, is_running)| {
             let running = if *is_running { vm.settings(true).await? } else { None };
-            Ok::<_, Error>((vm.settings(false).await?, running))
+            let on_dhcp = running
+                .as_ref()
+                .filter(|own| own.get("agent").is_some_and(|on| satisfies(on, "1")));
+            let reported = match on_dhcp.and_then(|own| vm.mark_in(own)) {
+                Some(mark)
+                    if mark.belongs_to(owner)
+                        && mark.ip.is_none()
+                        && mark.boot != BootMode::Pxe =>
+                {
+                    vm.reported_address(owner.mac(&mark.node, 0)).await
+                }
+                _ => None,
+            };
+            Ok::<_, Error>((vm.settings(false).await?, running, reported))
         }));
         let (mut owned, mut foreign_vms, mut name_conflicts) =
             (Vec::<ObservedVm>::new(), Vec::new(), 0);
         let mut sharing_secrets = Vec::new();
-        for ((vm, _), (configured, running)) in candidates.iter().zip(reads.await?) {
+        for ((vm, _), (configured, running, reported)) in candidates.iter().zip(reads.await?) {
             let Some(configured) = configured else {
                 listing_errors.add(
                     Error::failed(format!("VM {} has just left {}", vm.vmid, vm.host))
@@ -92,7 +107,13 @@ impl ProxmoxCluster {
                         );
                         return Err(Error::input(message).hint("destroy one of them"));
                     }
-                    owned.push(ObservedVm { host: vm.host.into(), mark, configured, running });
+                    owned.push(ObservedVm {
+                        host: vm.host.into(),
+                        mark,
+                        configured,
+                        running,
+                        reported,
+                    });
                 }
                 other => {
                     if let Some(mark) = other.as_ref().filter(|mark| mark.id == owner.id) {
@@ -114,6 +135,7 @@ impl ProxmoxCluster {
         }
         Ok(VmInventory {
             cluster: self.clone(),
+            release,
             owner: owner.clone(),
             hosts,
             owned,

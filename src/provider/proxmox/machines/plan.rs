@@ -88,6 +88,14 @@ impl VmInventory {
         let action = match &vm.running {
             None => ResourceAction::Start,
             Some(_) if differences.iter().any(Difference::needs_restart) => ResourceAction::Restart,
+            Some(_)
+                if differences.is_empty()
+                    && desired.machine.reports_address
+                    && vm.reported.is_none() =>
+            {
+                let detail = format!("{place}, whose guest agent has yet to report an address");
+                return Some(ResourceChange::for_machine(ResourceAction::Start, name, detail));
+            }
             Some(_) if differences.is_empty() => return None,
             Some(_) => ResourceAction::Change,
         };

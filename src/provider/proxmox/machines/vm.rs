@@ -56,7 +56,7 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
 const MAX_STEPS: usize = 30;
 
 impl Vm<'_> {
-    fn path(&self, last: &str) -> String {
+    pub(super) fn path(&self, last: &str) -> String {
         format!("/nodes/{}/qemu/{}{last}", self.host, self.vmid)
     }
 
