@@ -4,6 +4,7 @@
 //! `kubernetes` do not import each other. `docs/architecture.md` has the full map.
 //!
 //! - `cli`: parses arguments, and prints text or JSON
+//! - `import`: writes a project from one of talhelper or topf
 //! - `cluster`: the cluster commands, with one folder for each stage of a run
 //! - `publish`: copies images to targets, and prunes them
 //! - `provider`: one folder for each type of target, behind common traits

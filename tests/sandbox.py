@@ -100,7 +100,7 @@ class Sandbox(unittest.TestCase):
         self.assertEqual((shown["servers"], shown["shared"], shown["keys"]), ([], [], 0))
 
     def test_hetzner_can_start_with_snapshots(self):
-        self.do("snapshots v1.12.6")
+        self.do("snapshots v1.14.7")
         (self.dir / "talosimg.yaml").write_text(HETZNER)
         images = json.loads(self.talosimg("images list --json --quiet"))["images"]
         self.assertEqual(sorted(image["arch"] for image in images), ["amd64", "arm64"])

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::lab::server::own_loopback_address;
-use crate::workspace::{AnyResult, Workspace};
+use crate::workspace::{AnyResult, Workspace, blank_machine};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,7 +22,7 @@ pub fn run(options: &Options) -> AnyResult {
     let workspace = Workspace::new(!options.stand_in_api)?;
     let boot = |pool: &str, count: usize| -> String {
         let lines = (1..=count).map(|number| {
-            let node = workspace.lan.machine();
+            let node = blank_machine(&workspace.lan);
             node.machine().install_time = Duration::from_secs(options.install_seconds);
             node.power_on();
             format!("\n        {pool}-{number}: {{address: {}}}", node.lease())
@@ -33,13 +33,14 @@ pub fn run(options: &Options) -> AnyResult {
         (own_loopback_address(), boot("cp", 3), boot("worker", options.workers));
     workspace.write_project(&format!(
         "version: 1
-talos: v1.12.6
+talos: v1.14.7
 images:
   node: {{extensions: [iscsi-tools]}}
 targets:
   booted: {{type: existing}}
 cluster:
   name: lab
+  contract: v1.14
   endpoint: {{vip: {vip}}}
   pools:
     cp:

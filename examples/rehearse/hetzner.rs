@@ -25,17 +25,18 @@ pub fn run(options: &Options) -> AnyResult {
     cloud.state().action_time = Duration::from_secs(options.action_seconds);
     // The flow skips publishing, because the stand-in's rescue system needs an SSH server and root.
     println!("The snapshots count as published already. The prices are made up.");
-    clouds::add_snapshots(&cloud, "v1.12.6");
+    clouds::add_snapshots(&cloud, "v1.14.7");
     let (in_fsn1, in_hel1) = (options.workers.div_ceil(2), options.workers / 2);
     workspace.write_project(&format!(
         "version: 1
-talos: v1.12.6
+talos: v1.14.7
 images:
   node: {{arch: [amd64, arm64]}}
 targets:
   hcloud: {{type: hetzner, allowFrom: [203.0.113.7]}}
 cluster:
   name: prod
+  contract: v1.14
   endpoint: {{loadBalancer: {{}}}}
   pools:
     cp:

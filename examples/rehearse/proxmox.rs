@@ -12,13 +12,14 @@ fn set_up(wants_real_api: bool) -> AnyResult<(Workspace, Proxmox)> {
     workspace.connect(&cloud)?;
     workspace.write_project(&format!(
         "version: 1
-talos: v1.12.6
+talos: v1.14.6
 images:
   node: {{platform: nocloud, extensions: [qemu-guest-agent]}}
 targets:
   pve: {{type: proxmox, ca: ca.pem, storage: local-lvm}}
 cluster:
   name: home
+  contract: v1.14
   endpoint: {{vip: {net}.9}}
   network: {{nodes: {net}.0/24, gateway: {net}.1}}
   pools:
@@ -51,7 +52,7 @@ pub fn run() -> AnyResult {
 pub fn run_day_two() -> AnyResult {
     let (workspace, cloud) = set_up(false)?;
     workspace.talosimg("up --yes --quiet --timeout 3m")?;
-    workspace.edit_project("v1.12.6", "v1.12.10")?;
+    workspace.edit_project("v1.14.6", "v1.14.7")?;
     workspace.talosimg("plan")?;
     workspace.talosimg("upgrade --yes --parallel 2 --timeout 3m")?;
     workspace.edit_project("pve2: 2", "pve2: 1")?;
@@ -59,7 +60,7 @@ pub fn run_day_two() -> AnyResult {
     workspace.talosimg("up --yes --replace home-cp-pve1-1 --timeout 3m")?;
     workspace.talosimg("plan --check")?;
     let guests: Vec<_> = cloud.state().vms.values().filter_map(|vm| vm.guest.clone()).collect();
-    let upgraded = guests.iter().filter(|guest| guest.machine().version == "v1.12.10").count();
+    let upgraded = guests.iter().filter(|guest| guest.machine().version == "v1.14.7").count();
     expect((guests.len(), upgraded) == (4, 4), "there are not four upgraded nodes")?;
     expect(!workspace.lan.has_lost_quorum(), "etcd lost its quorum")?;
     workspace.expect_one_cluster()

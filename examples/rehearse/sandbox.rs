@@ -11,10 +11,9 @@ use serde_json::{Map, Value, json};
 
 use crate::clouds::{self, SandboxCloud};
 use crate::lab::cloud::Variables;
-use crate::lab::factory::Factory;
 use crate::lab::rescue;
 use crate::lab::talos::{Kubernetes, Lan, Node};
-use crate::workspace::AnyResult;
+use crate::workspace::{AnyResult, blank_machine, start_factory};
 
 /// How long to wait for a node to boot. The wait needs a limit, because a VM with the wrong
 /// settings never boots Talos.
@@ -31,7 +30,7 @@ Lines:
   wipe NODE          Erase a node's config and data; Talos stays installed
   host NAME STATUS   Mark the Proxmox host pve1, pve2 or pve3 as offline or online; its VMs keep
                      running
-  snapshots VERSION  Add Hetzner snapshots of that Talos version, such as v1.12.6, with the empty
+  snapshots VERSION  Add Hetzner snapshots of that Talos version, such as v1.14.7, with the empty
                      schematic
   pace SECONDS       Set how long each of Hetzner's actions takes
   show               List what exists, and the Talos calls that made changes since the last show
@@ -53,7 +52,7 @@ struct Sandbox {
 }
 
 pub fn run(Options { dir }: &Options) -> AnyResult {
-    let (factory, lan) = (Factory::start(), Arc::new(Lan::new(Kubernetes::StandIn)));
+    let (factory, lan) = (start_factory(), Arc::new(Lan::new(Kubernetes::StandIn)));
     let clouds = clouds::start_all(&lan);
     let mut variables = vec![("TALOSIMG_FACTORY_URL", factory.url())];
     variables.extend(clouds.iter().flat_map(|cloud| cloud.variables()));
@@ -97,7 +96,7 @@ impl Sandbox {
     fn answer(&mut self, words: &[&str]) -> Option<Value> {
         match *words {
             ["machine"] => {
-                let node = self.machines.push_mut(self.lan.machine());
+                let node = self.machines.push_mut(blank_machine(&self.lan));
                 node.power_on();
                 return Some(describe(node));
             }

@@ -9,7 +9,20 @@ use tempfile::TempDir;
 
 use crate::lab::cloud::{Cloud, Variables};
 use crate::lab::factory::Factory;
-use crate::lab::talos::{Kubernetes, Lan};
+use crate::lab::talos::{Kubernetes, Lan, Node};
+
+pub fn start_factory() -> Factory {
+    let factory = Factory::start();
+    factory.add_current_versions();
+    factory
+}
+
+/// A machine that is off, and that will boot the newest Talos into maintenance mode.
+pub fn blank_machine(lan: &Lan) -> Arc<Node> {
+    let node = lan.machine();
+    node.machine().version = "v1.14.7".into();
+    node
+}
 
 /// With this variable set, the program acts as talosimg, so that no second binary has to be built.
 pub const AS_TALOSIMG: &str = "REHEARSE_AS_TALOSIMG";
@@ -45,7 +58,7 @@ impl Workspace {
             lan: Lan::new(kubernetes).into(),
             env: Vec::new(),
             kubernetes,
-            factory: Factory::start(),
+            factory: start_factory(),
             dir: tempfile::tempdir()?,
         })
     }

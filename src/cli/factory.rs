@@ -17,7 +17,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  talosimg factory versions 1.12")]
     Versions(Search),
     /// List the official system extensions
-    #[command(after_help = "Example:\n  talosimg factory extensions nvidia --talos v1.12")]
+    #[command(after_help = "Example:\n  talosimg factory extensions nvidia --talos v1.14")]
     Extensions(VersionedSearch),
     /// List the overlays for single-board computers
     #[command(after_help = "Example:\n  talosimg factory overlays rock")]

@@ -132,7 +132,7 @@ pub struct ImageFlags {
     /// The architecture; repeatable [default: amd64]
     #[arg(long, value_delimiter = ',', value_parser = Choices(Arch::ALL.into()))]
     arch: Vec<Arch>,
-    /// The Talos version: exact (v1.12.6), a minor (v1.12) or latest [default: the latest stable]
+    /// The Talos version: exact (v1.14.7), a minor (v1.14) or latest [default: the latest stable]
     #[arg(long, value_name = "VERSION")]
     talos: Option<VersionRequest>,
     /// Use the Secure Boot variant

@@ -50,6 +50,11 @@ pub struct Image {
     pub secureboot: bool,
 }
 
+/// The architecture that a schematic implies. Every overlay is for an arm64 board.
+pub fn arch_of(schematic: &Value) -> Option<String> {
+    schematic.get("overlay")?.get("name").map(|_| "arm64".into())
+}
+
 pub fn paths(patches: &[Carried]) -> Vec<String> {
     patches.iter().map(|patch| patch.path.clone()).collect()
 }

@@ -250,6 +250,7 @@ impl Reader<'_> {
             .map_err(|why| Error::input(why).at(item.locate(&["host"])).at(item.locate(&[])))?;
         let config = self.config;
         let owner = |key| if item.locate(&[key]).is_some() { item } else { config };
+        let mut arch = None;
         let schematic = match self.text(owner("schematicId"), "schematicId") {
             Some(file) if file.ends_with(".tpl") => {
                 let hint = "give each image its own schematic file";
@@ -261,7 +262,9 @@ impl Reader<'_> {
                 None
             }
             Some(file) if file.starts_with('@') => {
-                Some(self.output.reference(&self.dir.join(&file[1..]))?)
+                let path = self.dir.join(&file[1..]);
+                arch = draft::arch_of(&Document::read(&path)?.as_written().0);
+                Some(self.output.reference(&path)?)
             }
             id => id,
         };
@@ -275,7 +278,7 @@ impl Reader<'_> {
                 .or_else(|| item.locate(&["ip"]).is_none().then(|| name.clone())),
             platform: self.text(owner("platform"), "platform").unwrap_or("metal".into()),
             talos: self.talos(item)?.filter(|own| own != talos),
-            image: Image { schematic, arch: None, secureboot },
+            image: Image { schematic, arch, secureboot },
             install_disk: None,
             vars: Vec::new(),
             patches: Vec::new(),

@@ -17,11 +17,16 @@ def render() -> None:
     folder = WORK / "cluster"
     folder.mkdir(parents=True, exist_ok=True)
     nodes = [f"n-{n}: {{address: 127.0.1.{n}}}" for n in range(1, 101)]
-    (folder / "talosimg.yaml").write_text(
+    project = (
         "version: 1\ntalos: v1.12.6\ntargets: {booted: {type: existing}}\n"
         "cluster:\n  name: lab\n  endpoint: {vip: 127.0.0.9}\n  pools:\n"
         f"    cp: {{role: controlplane, installDisk: /dev/sda, nodes: {{{', '.join(nodes[:3])}}}}}\n"
         f"    web: {{installDisk: /dev/sda, nodes: {{{', '.join(nodes[3:])}}}}}\n"
+    )
+
+    (folder / "talosimg.yaml").write_text(project)
+    (folder / "documents.yaml").write_text(
+        project.replace("v1.12.6", "v1.14.7").replace("lab\n", "lab\n  contract: v1.14\n")
     )
 
     def case(name: str, command: str, files: int) -> Case:
@@ -34,6 +39,7 @@ def render() -> None:
     peer = "talosctl gen config lab https://127.0.0.9:6443 -o out 2>/dev/null"
     cases = [
         case("`talosimg render`, 100 nodes", ours, 101),
+        case("the same with contract v1.14", ours.replace("cluster", "cluster/documents.yaml"), 101),
         case(
             "`talosctl gen config --with-secrets`",
             f"{peer} --with-secrets ../cluster/secrets.yaml",

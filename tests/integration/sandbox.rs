@@ -340,6 +340,16 @@ pub fn installed(programs: &[&str]) -> bool {
     programs.iter().find(|name| !is_found(name)).inspect(|name| skip(name)).is_none()
 }
 
+/// The path in this variable. It names something that cannot be installed, so the part of the test
+/// that needs it is skipped if the variable is unset.
+pub fn optional_path(variable: &str, what: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+    if path.is_none() {
+        report("skipped part of", &format!("{what} in {variable}"));
+    }
+    path
+}
+
 /// Finds a cloud's API description in `TALOSIMG_TEST_API_DIR`. We may not redistribute these files,
 /// so the check is skipped if the variable is unset. If it is set, a missing file fails the test.
 pub fn api_description(prefix: &str) -> Option<PathBuf> {

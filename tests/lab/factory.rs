@@ -57,6 +57,11 @@ impl Deref for Factory {
 }
 
 impl Factory {
+    /// Adds the Talos versions of the starters and the manual.
+    pub fn add_current_versions(&self) {
+        self.state().versions.extend(["v1.13.9", "v1.14.6", "v1.14.7"]);
+    }
+
     pub fn start() -> Self {
         let versions =
             vec!["v1.6.7", "v1.11.5", "v1.12.10", "v1.12.6", "v1.13.0-beta.1", "v1.9.5", "v1.8.4"];

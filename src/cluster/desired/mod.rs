@@ -12,11 +12,13 @@ pub mod settings;
 mod sources;
 mod targets;
 mod variables;
+mod versions;
 
 pub use self::addons::Release;
 pub use self::cluster::{DesiredCluster, DesiredNode};
 pub use self::image::Image;
 pub use self::nodes::{Allocations, NodeEntry, NodeList, NodeRef};
-pub use self::sources::{NodePatches, Sources, Versions};
+pub use self::sources::{NodePatches, Sources};
 pub use self::targets::RunFacts;
 pub use self::variables::Variables;
+pub use self::versions::Versions;

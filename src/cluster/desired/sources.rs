@@ -11,8 +11,9 @@ use super::image::Image;
 use super::nodes::{Allocations, ImageKey, NodeEntry, NodeList};
 use super::settings;
 use super::variables::Variables;
+use super::versions::Versions;
 use crate::error::{self, Error, Result, by_node};
-use crate::model::{Host, KubernetesVersion, Minor};
+use crate::model::Host;
 use crate::netboot::StaticNetwork;
 use crate::progress;
 use crate::project::{Cni, EndpointSpec, LockedCluster, Project, Role};
@@ -40,13 +41,6 @@ pub struct Sources<'a> {
     pub patches: Vec<NodePatches>,
     /// The values in encrypted patches, which no output may show.
     pub encrypted: Vec<Secret>,
-}
-
-pub struct Versions {
-    pub contract: Minor,
-    /// The contract that the cluster had before it got the shape of v1.14, if it had another.
-    pub moved_from: Option<Minor>,
-    pub kubernetes: KubernetesVersion,
 }
 
 #[derive(Clone, Default)]

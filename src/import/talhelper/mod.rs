@@ -224,20 +224,21 @@ impl Reader<'_> {
         let mut patches = Vec::new();
         for (number, item) in (1..).zip(map.items(&["patches"])) {
             let (value, place) = item.as_written();
-            let carried = if value.text().starts_with('@') {
+            let text = value.text();
+            // Talos takes a single word as a path, and talhelper fills in no variables in that file.
+            let is_bare_path = !text.contains([' ', '\n']) && !text.starts_with(['@', '[', '{']);
+            let carried = if is_bare_path {
                 let Some(path) = self.path(&item) else { continue };
-                patch_text::file(
-                    &path,
-                    Some(place),
-                    &mut |text| self.env.respell(text),
-                    self.output,
-                )
-                .await?
+                patch_text::file(&path, Some(place), &mut patch_text::escape, self.output).await?
+            } else if text.starts_with('@') {
+                let Some(path) = self.path(&item) else { continue };
+                let respell = &mut |text: &str| self.env.respell(text);
+                patch_text::file(&path, Some(place), respell, self.output).await?
             } else {
                 let stem = format!("{stem}-patch-{number}");
                 patch_text::inline(
                     &stem,
-                    value.text(),
+                    text,
                     &place,
                     &mut |text| self.env.respell(text),
                     self.output,

@@ -285,9 +285,10 @@ impl Reader<'_> {
         else {
             let owner = entry.owner("schematic");
             self.required(owner, "schematic");
-            image.schematic = self
-                .resolved(owner, "schematic")
-                .map(|own| self.output.add("schematic", yaml::emit(&own)));
+            if let Some(own) = self.resolved(owner, "schematic") {
+                image.arch = draft::arch_of(&own).or(image.arch);
+                image.schematic = Some(self.output.add("schematic", yaml::emit(&own)));
+            }
             return (platform, image);
         };
         let url = self.resolved(owner, "talosImageURL").map(|url| url.text()).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Finds the `machine` keys that cannot work on any Proxmox cluster. This file does no I/O.
 
-use super::machine_keys::{NicSpec, PciSpec, VmSpec};
+use super::machine_keys::{NicSpec, VmSpec};
+use super::pci::PciSpec;
 use super::properties;
 use crate::model::ByteSize;
 use crate::provider::nodes::KeyProblem;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pci::PciAddress;
+use super::pci::PciSpec;
 use crate::model::{ByteSize, LinkAddress, LinkRange, Name};
 
 /// The settings of a Proxmox VM.
@@ -82,22 +82,6 @@ pub enum NicModel {
     E1000,
     E1000e,
     Vmxnet3,
-}
-
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct PciSpec {
-    /// The name of one of the datacenter's resource mappings.
-    pub mapping: Option<Name>,
-    /// The device's address on the host, such as 0000:01:00.0, in place of `mapping`. Without the
-    /// last digit, it means all of the device's functions.
-    pub id: Option<PciAddress>,
-    /// Whether the device is passed through as PCI Express. Default: true.
-    pub pcie: Option<bool>,
-    /// Whether the guest sees the device's ROM. Default: Proxmox's, which is true.
-    pub rombar: Option<bool>,
-    /// Whether the device is the VM's primary GPU. Default: Proxmox's, which is false.
-    pub xvga: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]

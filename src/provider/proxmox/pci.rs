@@ -5,16 +5,33 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{self, Api};
-use super::machine_keys::PciSpec;
 use crate::error::{Error, Result};
-use crate::model::{NodeName, spelled_as_text};
+use crate::model::{Name, NodeName, spelled_as_text};
 use crate::provider::Owner;
 use crate::suggest;
 
 const MAPPINGS: &str = "/cluster/mapping/pci";
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PciSpec {
+    /// The name of one of the datacenter's resource mappings.
+    pub mapping: Option<Name>,
+    /// The device's address on the host, such as 0000:01:00.0, in place of `mapping`. Without the
+    /// last digit, it means all of the device's functions.
+    pub id: Option<PciAddress>,
+    /// Whether the device is passed through as PCI Express. Default: true.
+    pub pcie: Option<bool>,
+    /// Whether the guest sees the device's ROM. Default: Proxmox's, which is true.
+    pub rombar: Option<bool>,
+    /// Whether the device is the VM's primary GPU. Default: Proxmox's, which is false.
+    pub xvga: Option<bool>,
+}
 
 /// As in `0000:01:00.0`, or without the function.
 #[derive(Clone, PartialEq)]

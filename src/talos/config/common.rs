@@ -1,10 +1,10 @@
 //! The values that the base configs of both shapes hold.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 
 use serde_json::{Value as Json, json};
 
-use super::interfaces::default_route_network;
 use super::{BALANCER_LABEL, CLUSTER_LABEL, Cluster, NODE_LABEL, Node};
 use crate::model::{Host, KUBERNETES_PORT, Minor, Subnet, Taint, first_label};
 use crate::project::Role;
@@ -40,6 +40,10 @@ pub fn distinct(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
 /// A CA as the v1alpha1 document holds it. A worker gets the certificate without the key.
 pub fn authority(pair: &CertAndKey, role: Role) -> Json {
     if role == Role::ControlPlane { pair.exposed() } else { json!({"crt": pair.crt, "key": ""}) }
+}
+
+pub fn default_route_network(family: IpAddr) -> &'static str {
+    if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
 }
 
 pub fn pod_security() -> Json {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 
-use super::common::unless_empty;
+use super::common::{default_route_network, unless_empty};
 use super::{Cluster, Link, Node};
 use crate::model::{DhcpLink, Mac, Subnet, Vip};
 use crate::project::Role;
@@ -22,10 +22,6 @@ pub fn interfaces(cluster: &Cluster, node: &Node) -> Vec<Json> {
 /// same MAC.
 fn by_mac(mac: Mac) -> Json {
     json!({"hardwareAddr": mac, "physical": true})
-}
-
-pub fn default_route_network(family: IpAddr) -> &'static str {
-    if family.is_ipv4() { "0.0.0.0/0" } else { "::/0" }
 }
 
 /// The default route. A gateway outside the subnet needs a route of its own first. A link-local

@@ -277,10 +277,20 @@ impl Sandbox {
         let real = self.shell("command -v helm").succeeds().stdout;
         let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/chart");
         let script = format!(
-            "#!/bin/bash\necho \"$*\" >>'{}'\n[[ $1 == upgrade ]] || exec {real} \"$@\"\n\
-             for arg in \"${{@:1:$#-1}}\"; do [[ $arg == --repo=* || $arg == --version=* ]] || kept+=(\"$arg\"); done\n\
-             exec {real} \"${{kept[@]}}\" '{chart}'\n",
-            self.path("helm.log").display(),
+            r#"#!/bin/bash
+            echo "$*" >>'{home}/helm.log'
+            [[ $1 == upgrade ]] || exec {real} "$@"
+            copy=$(mktemp -d -p '{home}') && cp -r '{chart}/.' "$copy"
+            for arg in "${{@:1:$#-1}}"; do
+              case $arg in
+                --version=*) sed -i "s/^version: .*/version: ${{arg#*=}}/" "$copy/Chart.yaml" ;;
+                --repo=*) ;;
+                *) kept+=("$arg") ;;
+              esac
+            done
+            exec {real} "${{kept[@]}}" "$copy"
+            "#,
+            home = self.path("").display(),
             real = real.trim()
         );
         self.write("bin/helm", script);

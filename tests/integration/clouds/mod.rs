@@ -9,6 +9,7 @@ mod node_faults;
 mod proxmox;
 mod proxmox_boot;
 mod proxmox_faults;
+mod proxmox_keys;
 pub mod released;
 mod released_addons;
 mod suite;

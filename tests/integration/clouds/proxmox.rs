@@ -220,7 +220,8 @@ fn every_setting_reaches_the_vm() {
     fixture.edit("gateway:", "dns: [NET.2, NET.3], gateway:");
     let mut state = fixture.cloud.state();
     state.storages.push(Storage { name: "tank", content: "images", is_shared: false });
-    (state.pools, state.mappings) = (vec!["k8s"], vec![("igpu", "pve2")]);
+    state.pools = vec!["k8s"];
+    state.map_gpu("igpu", "pve2");
     drop(state);
     fixture
         .run(UP)

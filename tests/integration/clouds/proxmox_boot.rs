@@ -75,7 +75,7 @@ fn vms_bare_metal_and_existing_nodes_become_one_cluster_with_add_ons() {
     let mut state = fixture.cloud.state();
     state.hosts.push(("pve3", "online"));
     state.storages.push(Storage { name: "tank", content: "images", is_shared: false });
-    state.mappings.push(("igpu", "pve2"));
+    state.map_gpu("igpu", "pve2");
     drop(state);
     let (store, pi) = (fixture.lan.machine(), fixture.lan.machine());
     store.machine().links[0].1 = "3c:ec:ef:00:00:01".into();

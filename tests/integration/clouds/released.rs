@@ -26,8 +26,12 @@ impl Sandbox {
         let copy = |from: &Path, to: &str| self.write(to, std::fs::read(from).unwrap());
         copy(&dir.join("talosimg.yaml"), "talosimg.yaml");
         copy(&dir.join("../secrets.yaml"), "secrets.yaml");
+        // The release installed this version of Cilium.
+        let project = self.text("talosimg.yaml");
+        self.write("talosimg.yaml", project.replace("cilium: {}", "cilium: {version: 1.18.5}"));
         self.run("up --yes --timeout 3m").succeeds();
 
+        self.write("talosimg.yaml", project);
         copy(&dir.join("talosimg.lock"), "talosimg.lock");
         let kubeconfig = self.read(".talosimg/kubeconfig");
         std::fs::remove_dir_all(self.path(".talosimg")).unwrap();

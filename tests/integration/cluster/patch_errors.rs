@@ -40,6 +40,7 @@ fn a_patch_past_a_limit_is_refused() {
     let repeat = |count, line: &str| {
         (0..count).map(|n| line.replace('#', &format!("{n}"))).collect::<String>()
     };
+    sandbox.edit_project("  name: lab\n", "  name: lab\n  allowUnknownKeys: true\n");
     let wrap = "- {op: add, path: /a, value: {}}\n- {op: move, from: /cluster, path: /a/b}\n- {op: move, from: /a, path: /cluster}\n";
     for (patch, phrase) in [
         (repeat(12, "- {op: copy, from: /machine, path: /machine/k#}\n"), "the limit of 4 MiB"),

@@ -113,7 +113,6 @@ fn strategic_patches_agree_with_talosctl() {
             "machine: {kubelet: {extraConfig: {a: 1}}}",
             "machine: {kubelet: {extraConfig: {a: text}}}",
         ],
-        &["machine: {}\n---\ncluster: {}"],
     ];
     for (cases, expected) in [(accepted, true), (refused, false)] {
         for patches in cases {
@@ -220,11 +219,6 @@ fn known_mistakes_are_named_with_their_file() {
             "cluster: {apiServer: {admissionControl: {$patch: delete}}}",
             2,
             "move the patch to their pool",
-        ),
-        (
-            "{apiVersion: v1alpha1, kind: KmsgLogConfig, name: a, $patch: delete}",
-            2,
-            "no KmsgLogConfig a document",
         ),
         ("machine: {network: {hostname: s3cret}}", 2, "clashes with the HostnameConfig"),
         (

@@ -229,7 +229,7 @@ fn the_contract_and_kubernetes_stay_when_talos_moves() {
     sandbox.edit_project("v1.12.6", "v1.10.8");
     sandbox.run("render").exits(2).says("contract v1.11");
     sandbox.edit_project("v1.10.8", "v1.15.0");
-    sandbox.run("render").exits(2).says("newer than this talosimg knows").says("set `kubernetes:`");
+    sandbox.run("render").succeeds().says("newer than this talosimg knows");
 }
 
 #[test]

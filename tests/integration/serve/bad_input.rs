@@ -14,6 +14,7 @@ fn bad_flags_and_projects_are_explained() {
         return;
     }
     let sandbox = sandbox();
+    sandbox.factory.add_current_versions();
     let transcript = |commands: &[&str]| -> String {
         commands.iter().map(|flags| sandbox.transcript(&format!("serve -q {flags}"))).collect()
     };

@@ -85,6 +85,7 @@ fn a_bundle_carries_all_that_a_netboot_needs() {
     }
     let mut sandbox = Sandbox::new();
     let mirror = pin_download(&mut sandbox);
+    sandbox.factory.add_current_versions();
     sandbox
         .shell("$0 init --for metal && sed -i 's/eth0/lo/' talosimg.yaml && $0 render")
         .succeeds();

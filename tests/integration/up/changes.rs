@@ -58,6 +58,19 @@ fn a_value_from_an_encrypted_patch_is_hidden_under_any_key() {
 }
 
 #[test]
+fn a_variable_from_an_encrypted_file_is_hidden_in_any_text() {
+    if !installed(&["sops", "age-keygen"]) {
+        return;
+    }
+    let fixture = ExistingFixture::running(1, 0);
+    fixture.write("vars.yaml", "WORD: hunter2");
+    fixture.add_to_cluster("varsFrom: [vars.yaml]\n  patches: [{machine: {sysctls: {a: 'x-${WORD}', b: '${node.name}'}}}]");
+    let script = "age-keygen -o key; sops -e -i --age $(age-keygen -y key) vars.yaml; SOPS_AGE_KEY_FILE=key $0 plan";
+    let plan = fixture.shell(script).succeeds().never_says("hunter2").stdout;
+    assert!(plan.contains("sysctls.a: [redacted]") && plan.contains("sysctls.b: cp-1"), "{plan}");
+}
+
+#[test]
 fn reboots_go_one_at_a_time_with_every_other_node_up() {
     let fixture = ExistingFixture::running(3, 2);
     fixture.add_to_cluster(NEEDS_REBOOT);
@@ -149,13 +162,24 @@ fn a_change_that_breaks_an_api_server_stops_at_one_control_plane_and_can_be_take
 #[test]
 fn the_guards_read_the_documents_of_talos_1_14() {
     let fixture = ExistingFixture::running(1, 0);
+    fixture.nodes[0].machine().version = "v1.14.7".into();
     let original = fixture.nodes[0].machine().saved.clone();
-    for (document, refusal) in [
-        ("KubeletConfig\nimage: ghcr.io/siderolabs/kubelet:v1.37.0", "it runs Kubernetes v1.37.0"),
-        ("KubeNetworkConfig\npodSubnets: [10.9.0.0/16]", "pod subnets cannot change from 10.9."),
-        ("KubeClusterConfig\nclusterName: lab", "has the shape of Talos 1.14"),
+    for (field, document, refusal) in [
+        (
+            "kubelet",
+            "KubeletConfig\nimage: ghcr.io/siderolabs/kubelet:v1.37.0",
+            "it runs Kubernetes v1.37.0",
+        ),
+        (
+            "podSubnets",
+            "KubeNetworkConfig\npodSubnets: [10.9.0.0/16]",
+            "pod subnets cannot change from 10.9.",
+        ),
+        ("clusterName", "KubeClusterConfig\nclusterName: lab", "has the shape of Talos 1.14"),
     ] {
         fixture.nodes[0].machine().saved = original.clone();
+        // Talos takes such a document only in place of the field.
+        fixture.nodes[0].rewrite_config(&format!(" {field}:"), " removed:");
         fixture.nodes[0].rewrite_config("---\n", &format!("---\nkind: {document}\n---\n"));
         fixture.up().exits(2).says(refusal);
     }

@@ -127,6 +127,7 @@ fn links_are_checked_and_chosen_by_mac() {
 #[test]
 fn one_refused_dry_run_stops_every_apply_and_shows_no_secret() {
     let fixture = ExistingFixture::booted(1, 1);
+    fixture.add_to_cluster("allowUnknownKeys: true");
     fixture.add_to_node("web-1", "patches: [{machine: {kubelet: {aToken: hunter2-hunter2}}}]");
     fixture.up().exits(2).says("web-1").says("unknown keys").says("aToken").never_says("hunter2");
     fixture.assert_no_changes();

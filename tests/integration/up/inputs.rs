@@ -43,7 +43,9 @@ fn a_config_that_several_nodes_refuse_is_reported_once() {
     for (fixture, command) in
         [(ExistingFixture::booted(1, 2), super::UP), (ExistingFixture::running(1, 2), "plan")]
     {
-        fixture.add_to_cluster("patches: [{machine: {kubelet: {imagee: a}}}]");
+        fixture.add_to_cluster(
+            "allowUnknownKeys: true\n  patches: [{machine: {kubelet: {imagee: a}}}]",
+        );
         let run =
             fixture.run(command).exits(2).says("cp-1 (").says("), web-1 (").says("), web-2 (");
         assert_eq!(run.stderr.matches("it refuses the config").count(), 1, "{}", run.stderr);

@@ -3,7 +3,9 @@
 mod bootstrap;
 mod changes;
 mod checks;
+mod contract;
 mod first_run;
+mod imported;
 mod inputs;
 mod learners;
 mod limits_and_output;

@@ -372,6 +372,7 @@ fn a_node_is_not_removed_if_its_replacement_cannot_be_configured() {
         ("patches: [{machine: {kubelet: {misspelt: true}}}]", "it refuses the config"),
     ] {
         fixture.write("talosimg.yaml", &project);
+        fixture.add_to_cluster("allowUnknownKeys: true");
         fixture.add_to_node("web-1", keys);
         fixture.run(&replace("web-1")).exits(2).says(refusal);
     }

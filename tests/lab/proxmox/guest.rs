@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use base64::prelude::*;
+use serde_json::json;
 
-use super::routes::Parameters;
+use super::routes::{ApiResult, Parameters, failure};
 use super::{State, Vm};
 use crate::lab::pxe;
 use crate::lab::talos::Node;
@@ -61,6 +62,24 @@ fn firmware(config: &Parameters, node: &Node) -> bool {
     };
     address.into_iter().for_each(|address| node.machine().lease = address);
     true
+}
+
+impl Vm {
+    pub(super) fn agent_interfaces(&self) -> ApiResult {
+        if !self.config.contains_key("agent") {
+            return Err(failure("No QEMU guest agent configured"));
+        }
+        let is_up = |node: &&Arc<Node>| self.is_running && !node.machine().boot.stage.is_empty();
+        let node = self.guest.as_ref().filter(is_up);
+        let node = node.ok_or_else(|| failure("QEMU guest agent is not running"))?;
+        let link = |name: &str, mac: &str, address: String, prefix: u8| {
+            let addresses =
+                [json!({"ip-address-type": "ipv4", "ip-address": address, "prefix": prefix})];
+            json!({"name": name, "hardware-address": mac, "ip-addresses": addresses})
+        };
+        let loopback = link("lo", "00:00:00:00:00:00", "127.0.0.1".into(), 8);
+        Ok(json!({"result": [loopback, link("eth0", &node.mac(), node.lease().to_string(), 24)]}))
+    }
 }
 
 impl State {

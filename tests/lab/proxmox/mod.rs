@@ -5,6 +5,7 @@
 //! take time, and its token never has root's rights.
 
 mod guest;
+mod pci;
 mod routes;
 mod storage;
 mod vms;
@@ -91,8 +92,8 @@ pub struct State {
     pub is_standalone: bool,
     pub storages: Vec<Storage>,
     pub bridges: Vec<&'static str>,
-    /// Each PCI mapping, with a host that has it.
-    pub mappings: Vec<(&'static str, &'static str)>,
+    /// Each PCI mapping by its name, with its one device.
+    pub mappings: BTreeMap<String, String>,
     pub pools: Vec<&'static str>,
     /// The LAN on which started VMs boot as Talos nodes.
     pub lan: Option<Arc<Lan>>,

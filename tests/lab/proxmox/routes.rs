@@ -74,9 +74,8 @@ impl State {
             // The real list is some seconds out of date. This list is always empty, so that
             // talosimg cannot come to rely on it.
             ("GET", ["cluster", "resources"]) => Ok(json!([])),
-            ("GET", ["cluster", "mapping", "pci"]) => {
-                let show = |(id, host): &(&str, &str)| json!({"id": id, "description": "", "map": [format!("id=8086:4680,node={host},path=0000:00:02.0")]});
-                Ok(self.mappings.iter().map(show).collect())
+            (_, ["cluster", "mapping", "pci", rest @ ..]) => {
+                self.pci_mappings(method, rest, parameters)
             }
             ("GET", ["pools"]) => {
                 Ok(self.pools.iter().map(|pool| json!({"poolid": pool})).collect())
@@ -100,6 +99,7 @@ impl State {
                 }
                 match (method, rest) {
                     ("GET", ["tasks", rest @ ..]) => self.tasks_of(host, rest, &parameters),
+                    ("GET", ["hardware", "pci"]) => self.pci_devices(),
                     ("GET", ["network"]) => Ok(self
                         .bridges
                         .iter()

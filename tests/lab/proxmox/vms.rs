@@ -84,9 +84,8 @@ impl State {
                 "net" => &["VM.Config.Network", "SDN.Use"],
                 "ipconfig" | "nameserver" => &["VM.Config.Network"],
                 "hostpci"
-                    if self
-                        .mappings
-                        .contains(&(property(value, "mapping").unwrap_or("none"), host)) =>
+                    if property(value, "mapping")
+                        .is_some_and(|name| self.is_mapped(name, host)) =>
                 {
                     &["VM.Config.HWType", "Mapping.Use"]
                 }
@@ -129,6 +128,10 @@ impl State {
             if starts { self.start_guest(vmid) } else { self.stop_guest(vmid) }
         }
         let vm = self.vms.get(&vmid).filter(|vm| vm.host == host).ok_or_else(missing)?;
+        if path == ["agent", "network-get-interfaces"] {
+            self.require("VM.GuestAgent.Audit")?;
+            return vm.agent_interfaces();
+        }
         if method == "GET" {
             self.require("VM.Audit")?;
             return Ok(if path == ["config"] {

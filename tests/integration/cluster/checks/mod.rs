@@ -1,6 +1,7 @@
 //! The checks for common mistakes in a Talos config. Each table also has correct inputs, which must
 //! give no message.
 
+mod documents;
 mod kubernetes;
 mod machine;
 mod network;

@@ -162,7 +162,7 @@ fn name_servers_join_a_resolver_document() {
         ("time: {servers: [a.example]}", "TimeSyncConfig", "enabled: true"),
     ] {
         let patch = format!("machine: {{{old}}}\n{}", document(kind, fields));
-        fixture.check(&[], &patch, Refused("p.yaml:1", &format!("beside a {kind}")));
+        fixture.check(&[], &patch, Refused("p.yaml:1", &format!("beside the {kind}")));
     }
 }
 

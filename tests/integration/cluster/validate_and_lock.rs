@@ -1,0 +1,57 @@
+//! The commands `validate` and `lock`.
+
+use crate::sandbox::{Sandbox, installed};
+
+#[test]
+fn validate_needs_no_secret_token_or_network_and_writes_nothing() {
+    for starter in ["existing", "metal", "proxmox", "hetzner"] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("init --for {starter}")).succeeds();
+        assert!(sandbox.text("talosimg.yaml").contains("contract: v1.14"));
+        let before = sandbox.files();
+        sandbox.run("validate").succeeds().never_says("warning");
+        assert_eq!((sandbox.changed_files(&before), sandbox.factory.count("")), (vec![], 0));
+        sandbox.run("validate --locked").exits(2).says("talosimg.lock");
+    }
+}
+
+#[test]
+fn validate_checks_the_keys_of_an_encrypted_patch_without_its_key() {
+    if !installed(&["sops", "age-keygen"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("vars.yaml", "TOKEN: hunter2\n");
+    sandbox.write("p.yaml", "machine:\n  env:\n    A: ${TOKEN}\n");
+    sandbox.write("good.yaml", "machine: {sysctls: {a: b}}");
+    sandbox.write("bad.yaml", "machine: {sysctl: {a: b}}");
+    let script = "age-keygen -o key; for name in vars good bad; do sops -e -i --age $(age-keygen -y key) $name.yaml; done; rm key";
+    sandbox.shell(script).succeeds();
+    sandbox.write_cluster("  varsFrom: [vars.yaml]\n  patches: [p.yaml, good.yaml]\n");
+    sandbox.run("validate").succeeds();
+    sandbox.edit_project("good.yaml", "bad.yaml");
+    sandbox.run("validate").exits(2).says("bad.yaml").says("`sysctls`");
+}
+
+#[test]
+fn lock_follows_the_project_and_downloads_no_image() {
+    let sandbox = Sandbox::new();
+    sandbox.write("secrets.yaml", crate::up::SECRETS);
+    sandbox.write_cluster("  addons: {cilium: {}}\n");
+    sandbox.edit_project(
+        "talos: v1.12.6",
+        "talos: v1.12\nimages: {node: {extensions: [iscsi-tools]}}",
+    );
+    sandbox.run("lock").succeeds();
+    assert!(sandbox.text("talosimg.lock").contains("v1.12: v1.12.10"));
+    sandbox.run("validate --locked").succeeds();
+    sandbox.run("render --offline").succeeds();
+
+    sandbox.edit_project("iscsi-tools", "i915");
+    sandbox.edit_project("cilium: {}", "cilium: {}, local-path: {}");
+    sandbox.run("validate --locked").exits(2);
+    sandbox.run("lock").succeeds();
+    sandbox.run("validate --locked").succeeds();
+    sandbox.run("render --locked").succeeds();
+    assert_eq!(sandbox.factory.count("/image/"), 0);
+}
