@@ -148,7 +148,7 @@ impl Pins {
 
     fn frozen_error(file: &LockFile, reason: &str) -> Error {
         Error::input(format!("--locked is set, and {} {reason}", file.path.display()))
-            .hint("run the command without --locked, and commit the lock")
+            .hint("run `talosimg lock`, or the command without --locked, and commit the lock")
     }
 
     /// Writes the entries to the lock, unless they concern none of the project's images. After a

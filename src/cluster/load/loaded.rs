@@ -235,6 +235,9 @@ impl<'a> Loaded<'a> {
         if let Some(locked) = self.fetcher.pins.cluster() {
             (cluster.contract, cluster.moved_from) = (locked.contract, locked.moved_from);
             cluster.charts = locked.charts.clone();
+        } else if self.sources.decryption == Decryption::Off {
+            // A cluster gets its entry together with its secrets, which this run does not have.
+            return entries;
         }
         entries.cluster(cluster);
         entries

@@ -60,7 +60,12 @@ fn the_contract_equals_the_recorded_configs_but_for_what_we_add() {
     sandbox.edit_project("v1.14.7", "v1.14.0-rc.1");
     for (ours, (name, role, _)) in sandbox.rendered().into_iter().zip(NODES) {
         let path = dir.join(format!("{role}-1.14.yaml"));
-        let recorded = json!(sorted(&sandbox.parsed(&[path.to_str().unwrap()])[0]));
+        let text = std::fs::read_to_string(path).unwrap();
+        sandbox.write(
+            "recorded.yaml",
+            text.replace("factory.talos.dev", &sandbox.factory.address().to_string()),
+        );
+        let recorded = json!(sorted(&sandbox.parsed(&["recorded.yaml"])[0]));
         let mut ours = json!(sorted(&without_our_additions(ours, name)));
         // The recording was made without `--additional-sans`.
         for own in ours.as_array_mut().unwrap() {
@@ -138,7 +143,7 @@ cluster:
         (&cp, "KubeServiceAccountConfig", "/issuer/issuerURL", json!("https://k8s.example:6443")),
         (&cp, "KubeAPIServerConfig", "/image", json!("registry.k8s.io/kube-apiserver:v1.35.4")),
         (&cp, "KubeAPIServerConfig", "/certExtraSANs/0", json!("extra.example")),
-        (&cp, "KubeNodeConfig", "/taints", json!({"etcd": "NoExecute"})),
+        (&cp, "KubeNodeConfig", "/taints", json!({"etcd": ":NoExecute"})),
         (&cp, "KubeNodeConfig", "/nodeIP/validSubnets", json!(["127.9.0.0/24", "fd00:9::/64"])),
         (&cp, "KubeProxyConfig", "/enabled", json!(false)),
         (&cp, "KubeInlineManifestConfig", "/manifest", json!("kind: A\n")),

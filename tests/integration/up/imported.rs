@@ -11,7 +11,7 @@ fn the_first_plan_after_an_import_shows_only_our_labels() {
     }
     let fixture = ExistingFixture::booted(1, 0);
     let (node, address) = (&fixture.nodes[0], fixture.nodes[0].lease());
-    let factory = fixture.factory.url().replace("http://", "");
+    let factory = fixture.factory.address();
     let script = format!(
         "rm talosimg.yaml; mv secrets.yaml talsecret.yaml; $0 build --talos v1.12.6 --format pxe
          talosctl gen config home https://{address}:6443 --with-secrets talsecret.yaml --kubernetes-version 1.35.2 \
@@ -20,7 +20,7 @@ fn the_first_plan_after_an_import_shows_only_our_labels() {
            --config-patch 'cluster: {{allowSchedulingOnControlPlanes: true}}' -o theirs
          talosctl apply-config --insecure -n {address} -f theirs/controlplane.yaml"
     );
-    fixture.write("all.yaml", "machine: {udev: {rules: [a-rule]}}");
+    fixture.write("all.yaml", "machine: {files: [{path: /var/a, op: create, content: b}]}");
     fixture.shell(&script).succeeds();
     wait_until("etcd waits", || node.machine().boot.etcd_state == "Preparing");
     fixture
@@ -47,5 +47,5 @@ fn the_first_plan_after_an_import_shows_only_our_labels() {
         ["+ machine.nodeLabels.talosimg/cluster", "+ machine.nodeLabels.talosimg/node"],
         "{plan}"
     );
-    assert!(!plan.contains("reboot"), "{plan}");
+    assert!(plan.contains("with no reboot"), "{plan}");
 }
