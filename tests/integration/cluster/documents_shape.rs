@@ -147,14 +147,6 @@ cluster:
         (&cp, "KubeNodeConfig", "/nodeIP/validSubnets", json!(["127.9.0.0/24", "fd00:9::/64"])),
         (&cp, "KubeProxyConfig", "/enabled", json!(false)),
         (&cp, "KubeInlineManifestConfig", "/manifest", json!("kind: A\n")),
-        (&cp, "Layer2VIPConfig", "/name", json!("127.9.0.10")),
-        (
-            &cp,
-            "LinkConfig",
-            "/addresses",
-            json!([{"address": "127.9.0.11/24"}, {"address": "fd00:9::11/64"}]),
-        ),
-        (&cp, "LinkConfig", "/routes", json!([{"gateway": "127.9.0.1"}, {"gateway": "fd00:9::1"}])),
         (&cp, "ResolverConfig", "/nameservers", json!([{"address": "127.9.0.2"}])),
         (&web, "KubeNetworkConfig", "/dnsDomain", json!("lab.local")),
         (&web, "KubeNetworkConfig", "/podSubnets", json!(["127.10.0.0/16", "fd00:1::/56"])),
@@ -174,6 +166,10 @@ cluster:
     ] {
         assert_eq!(of_kind(config, kind).pointer(pointer), Some(&expected), "{kind}{pointer}");
     }
+    let link = &cp[0]["machine"]["network"]["interfaces"][0];
+    assert_eq!(link["addresses"], json!(["127.9.0.11/24", "fd00:9::11/64"]));
+    assert_eq!(link["routes"][1], json!({"network": "::/0", "gateway": "fd00:9::1"}));
+    assert_eq!(link["vip"]["ip"], "127.9.0.10");
     assert!(of_kind(&cp, "KubeFlannelCNIConfig").is_null());
     let install = |config, pointer| {
         of_kind(config, "UnattendedInstallConfig").pointer(pointer).unwrap().to_string()

@@ -78,6 +78,11 @@ impl Config {
         let rest = |config: &Self| {
             let mut machine = config.main["machine"].as_object().unwrap().clone();
             machine.retain(|key, _| !IMMEDIATE.split(' ').any(|known| known == key));
+            // Talos compares the parsed configs, in which a missing mode is 0.
+            let files = machine.get_mut("files").and_then(Value::as_array_mut);
+            for file in files.into_iter().flatten().filter(|file| file["permissions"].is_null()) {
+                file["permissions"] = 0.into();
+            }
             machine
         };
         rest(self) != rest(new)
