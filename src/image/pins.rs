@@ -141,7 +141,8 @@ impl Pins {
     /// Under `--locked`, refuses a run that would have to add `what` to the lock later.
     pub fn check_may_add(&self, what: &str) -> Result<()> {
         match self.file.as_ref().filter(|_| self.frozen) {
-            Some(file) => Err(Self::frozen_error(file, &format!("has no {what}"))),
+            Some(file) => Err(Self::frozen_error(file, &format!("has no {what}"))
+                .replace_hint("run `talosimg up` without --locked, and commit the lock")),
             None => Ok(()),
         }
     }

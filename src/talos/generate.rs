@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::Secrets;
 use super::config::links::Links;
 use super::config::{Cluster, Link, MachineConfig, Node, subnets};
+use super::diff;
 use super::lint::{self, NodeContext, ProjectContext};
 use super::patch;
 use super::schema::RULES;
@@ -46,7 +47,8 @@ pub fn configs(
         problems.keep(lint::check(project, cluster, &finished, control_plane));
     }
     let names = nodes.iter().map(|context| &context.node.name);
-    problems.finish().map_err(|error| by_node::join(error, names))?;
+    let outcome = problems.finish().map_err(|error| diff::redact_error(error, project.encrypted));
+    outcome.map_err(|error| by_node::join(error, names))?;
     Ok(finished.into_iter().map(|(_, config)| config).collect())
 }
 
@@ -55,12 +57,13 @@ pub fn configs(
 fn check_names(nodes: &[NodeContext], project: &ProjectContext) -> Result<()> {
     let (mut checked, mut refusals, mut warnings) =
         (HashMap::new(), Problems::default(), Problems::default());
+    let redacted = |error| diff::redact_error(error, project.encrypted);
     for NodeContext { node, patches, unreadable_patches, talos, .. } in nodes {
         let only_warns = *talos > RULES.newest || project.allows_unknown_keys;
         for patch in patches.iter().chain(*unreadable_patches) {
             let outcome = checked
                 .entry((Rc::as_ptr(patch), *talos))
-                .or_insert_with(|| patch.check_names(*talos));
+                .or_insert_with(|| patch.check_names(*talos).map_err(redacted));
             let list = if only_warns { &mut warnings } else { &mut refusals };
             list.keep(outcome.clone().map_err(|error| error.context(&node.name)));
         }

@@ -134,6 +134,14 @@ impl<'a> Builder<'a> {
                         self.source.text[..at].matches('\n').count() + 1,
                         name_of(space)
                     ),
+                    None if self
+                        .source
+                        .text
+                        .get(..at)
+                        .is_some_and(|before| before.ends_with('$')) =>
+                    {
+                        "inside `{...}` or `[...]`, put quotes around `${NAME}`".into()
+                    }
                     None => "indent with spaces, and quote values that hold `: ` or start with a \
                              symbol"
                         .into(),

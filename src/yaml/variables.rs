@@ -20,6 +20,7 @@ pub struct Variable {
     /// The value, or else why there is none.
     value: Result<Node>,
     is_secret: bool,
+    has_type: bool,
 }
 
 /// One part of a scalar's text.
@@ -33,7 +34,7 @@ pub enum Part<'a> {
 pub struct Filler<'a> {
     scopes: Vec<&'a Scope>,
     filled_bytes: usize,
-    /// Each secret value that was used, and each scalar that one went into.
+    /// Each scalar that a secret value went into.
     pub secrets: Vec<Secret>,
 }
 
@@ -86,17 +87,29 @@ pub fn leftover(text: &str, has_variables: bool) -> Option<(&str, &'static str)>
 
 impl Variable {
     pub fn of(value: Document, is_secret: bool) -> Self {
-        Self { value: Ok(value.root), is_secret }
+        Self { value: Ok(value.root), is_secret, has_type: true }
     }
 
     pub fn text(text: impl ToString, is_secret: bool) -> Self {
         let content = Content::Scalar { text: text.to_string(), plain: false };
-        Self { value: Ok(Node { content, bytes: 0..0 }), is_secret }
+        Self { value: Ok(Node { content, bytes: 0..0 }), is_secret, has_type: true }
+    }
+
+    /// A secret text with no type of its own. It is read as if it were written in place of the
+    /// placeholder, so it stays text if that is quoted.
+    pub fn untyped(text: String) -> Self {
+        Self { has_type: false, ..Self::text(text, true) }
+    }
+
+    /// The texts in the value, if that is secret.
+    pub fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let value = self.value.as_ref().ok().filter(|_| self.is_secret);
+        value.into_iter().flat_map(Node::texts).filter(|text| !text.is_empty()).map(Secret::new)
     }
 
     /// A variable that is declared, and that is an error to use.
     pub fn missing(why: Error) -> Self {
-        Self { value: Err(why), is_secret: false }
+        Self { value: Err(why), is_secret: false, has_type: true }
     }
 
     /// Stands for an encrypted value. Each of its scalars fills in as the placeholder itself.
@@ -221,7 +234,14 @@ impl<'a> Filler<'a> {
         }
         let filled = match parts(text)[..] {
             [Part::Name(name)] if !is_key => {
-                self.value(name).map(|(value, _)| value.content.clone())
+                self.value(name).map(|(value, variable)| match (&value.content, &node.content) {
+                    (Content::Scalar { text, .. }, Content::Scalar { plain, .. })
+                        if !variable.has_type =>
+                    {
+                        Content::Scalar { text: text.clone(), plain: *plain }
+                    }
+                    (content, _) => content.clone(),
+                })
             }
             ref parts => self.joined(parts).map(|text| Content::Scalar { text, plain: false }),
         };
@@ -239,8 +259,8 @@ impl<'a> Filler<'a> {
             joined += match *part {
                 Part::Text(text) => text,
                 Part::Name(name) => {
-                    let (value, is_secret) = self.value(name)?;
-                    holds_secret |= is_secret;
+                    let (value, variable) = self.value(name)?;
+                    holds_secret |= variable.is_secret;
                     let text = if value.is_null() { Some("") } else { value.text() };
                     text.ok_or_else(|| {
                         Error::input(format!(
@@ -255,8 +275,7 @@ impl<'a> Filler<'a> {
         Ok(joined)
     }
 
-    /// Returns the value, and whether it is secret.
-    fn value(&mut self, name: &str) -> Result<(&'a Node, bool)> {
+    fn value(&mut self, name: &str) -> Result<(&'a Node, &'a Variable)> {
         let variable = self.scopes.iter().find_map(|scope| scope.get(name)).ok_or_else(|| {
             let names = self.scopes.iter().flat_map(|scope| scope.keys()).map(String::as_str);
             let fix = suggest::nearest(name, names)
@@ -274,8 +293,7 @@ impl<'a> Filler<'a> {
                 format!("the variables add more than the limit of {} MiB", MAX_FILLED_BYTES >> 20);
             return Err(Error::input(message).hint(format!("check the value of {name}")));
         }
-        self.secrets.extend(texts.into_iter().filter(|_| variable.is_secret).map(Secret::new));
-        Ok((value, variable.is_secret))
+        Ok((value, variable))
     }
 }
 

@@ -160,6 +160,8 @@ impl Sources<'_> {
             return Ok(self.patches.clone());
         }
         let mut known = HashSet::new();
+        encrypted
+            .extend(self.variables.secrets().filter(|own| known.insert(own.expose().to_owned())));
         let filled = node_list.entries.iter().zip(&self.patches).map(|(entry, patches)| {
             let built_in = Variables::of_node(cluster, entry, self.image(entry)?);
             let mut filler = self.variables.filler(&built_in, &entry.path());

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::image::Image;
 use super::nodes::NodeEntry;
 use crate::error::Error;
+use crate::secret::Secret;
 use crate::talos::config::Cluster;
 use crate::yaml::variables::{Filler, Scope, Variable};
 
@@ -16,6 +17,11 @@ pub struct Variables(pub BTreeMap<Vec<String>, Scope>);
 impl Variables {
     pub fn are_declared(&self) -> bool {
         !self.0.is_empty()
+    }
+
+    /// Those that no patch uses count too, because a node may still have them from an earlier patch.
+    pub fn secrets(&self) -> impl Iterator<Item = Secret> {
+        self.0.values().flat_map(Scope::values).flat_map(Variable::secrets)
     }
 
     /// Fills in the variables of the level at `path` and of those above it.

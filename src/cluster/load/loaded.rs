@@ -172,6 +172,10 @@ impl<'a> Loaded<'a> {
             let place = format!("{} on {}", machine.name, machine.place);
             return Err(node_list.project.secrets_used_by(other, place));
         }
+        let contract = self.sources.versions.contract;
+        if pins.cluster().is_some_and(|locked| locked.contract != contract) {
+            pins.check_may_add(&format!("contract {contract}"))?;
+        }
         if node_list.public_endpoint() == PublicAddress::Pending {
             pins.check_may_add("public address for the endpoint, which is yet to be made")?;
         }

@@ -92,7 +92,7 @@ fn add_environment(node_list: &NodeList, scope: &mut Scope, decryption: Decrypti
     let added = node_list.spec.vars_from_env.0.iter().map(|name| {
         check_name(name, node_list.locate(&["varsFromEnv"]))?;
         let variable = match secret::env(name) {
-            Some(value) => Variable::text(value, true),
+            Some(value) => Variable::untyped(value),
             None if scope.contains_key(name) => return Ok(()),
             None if decryption == Decryption::Off => Variable::text(format!("${{{name}}}"), false),
             None => Variable::missing(

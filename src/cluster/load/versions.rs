@@ -32,6 +32,13 @@ pub fn choose(
     let earlier = locked.map(|locked| locked.moved_from.unwrap_or(locked.contract));
     let moved_from =
         earlier.filter(|earlier| *earlier < DOCUMENTS_SINCE && contract >= DOCUMENTS_SINCE);
+    if let Some(earlier) = moved_from.filter(|_| locked.is_some_and(|own| own.moved_from.is_none()))
+    {
+        progress::note_once(format!(
+            "the lock has contract {earlier}, so the configs move a running cluster from it; if no \
+             node has been configured yet, set `contract: {contract}` in the lock too"
+        ));
+    }
     checked.map(|_| Versions { contract, moved_from, kubernetes })
 }
 
@@ -47,6 +54,10 @@ fn contract(
         (Some(contract), _) if !known.contains(&contract) => refuse(
             format!("this talosimg does not know the contract {contract}"),
             format!("choose one from {} to {}; a newer Talos reads these too", known.start(), known.end()),
+        ),
+        (Some(contract), locked) if contract > oldest.minor() && locked == Some(contract) => refuse(
+            format!("Talos {oldest} cannot read the cluster's contract {contract}"),
+            format!("give every pool Talos {contract} or later"),
         ),
         (Some(contract), _) if contract > oldest.minor() => refuse(
             format!("Talos {oldest} cannot read the contract {contract}"),

@@ -5,6 +5,7 @@ use crate::cluster::observed::{NodeInfo, NodeState, ObservedNodes};
 use crate::error::{self, Error, Result};
 use crate::model::TalosVersion;
 use crate::talos::config::{DOCUMENTS_SINCE, MachineConfig};
+use crate::talos::identity;
 
 pub fn is_move(old: &MachineConfig, new: &MachineConfig) -> bool {
     new.has_documents_shape() && !old.has_documents_shape()
@@ -55,7 +56,15 @@ pub fn check_shape(
             "its config has the shape of Talos 1.14, and the project has the contract {}",
             desired.cluster.contract
         ))
-        .hint("set `cluster.contract: v1.14`; a cluster does not move back"));
+        .hint("set `contract: v1.14` in the project, and in the lock if that has another; a cluster does not move back"));
+    }
+    // `render` pins a contract without seeing a node, so the lock alone does not prove a move.
+    if desired.cluster.has_moved
+        && !identity::reads_plain_secrets(old)
+        && identity::reads_plain_secrets(new)
+    {
+        return Err(Error::input("its cluster began with the shape of Talos 1.14, and the lock says that it had an older one")
+            .hint("in the lock, set `contract: v1.14` and remove any `movedFrom`"));
     }
     // Such a config would have the defaults of a new cluster, and not the settings that this one needs.
     if is_move(old, new) && !desired.cluster.has_moved {

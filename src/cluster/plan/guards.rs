@@ -28,12 +28,12 @@ pub fn refuse_fixed_settings(old: &MachineConfig, new: &MachineConfig) -> Result
         );
     }
     let is_explained = !problems.is_empty();
-    if let Some(Difference { from, to, .. }) =
-        identity::changed_token_issuer(old, new).filter(|_| !is_explained)
-    {
+    let of_tokens = identity::changed_token_issuer(old, new)
+        .or_else(|| identity::changed_token_audiences(old, new));
+    if let Some(Difference { what, from, to }) = of_tokens.filter(|_| !is_explained) {
         problems.add(
-            Error::input(format!("every pod's token would be void, because their issuer would change from {from} to {to}"))
-                .hint("keep the old `issuerURL` with a patch, or list it among the accepted issuers"),
+            Error::input(format!("every pod's token would be void, because the {what} would change from {from} to {to}"))
+                .hint("keep the old value, or list it among both the accepted issuers and the accepted audiences"),
         );
     }
     // A new version in the config would upgrade all components at once. Kubernetes requires an
@@ -75,6 +75,18 @@ pub fn refuse_new_secrets(old: &MachineConfig, node: &DesiredNode) -> Result<()>
             "keep that provider with a patch; or, if the cluster has moved to contract v1.14, restore \
              its lock or add `movedFrom: v1.12` under `cluster` there",
         ));
+    }
+    if let Some(key) =
+        identity::unreadable_first_key(old, &node.config).filter(|_| problems.is_empty())
+    {
+        problems.add(
+            Error::input(format!(
+                "it would encrypt {key}, which the control planes cannot read yet"
+            ))
+            .hint(
+                "add the key after the first one and run `up`, and only then move it to the front",
+            ),
+        );
     }
     problems.finish()
 }

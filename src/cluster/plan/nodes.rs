@@ -9,6 +9,7 @@ use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeState, ObservedNodes};
 use crate::error::{Error, Problems, Result, by_node};
 use crate::talos::bootstrap::BootstrapDecision;
+use crate::talos::diff;
 
 /// The part of the plan that concerns the nodes. `up` makes it again once it has waited for them.
 pub fn nodes(
@@ -94,8 +95,9 @@ pub fn add_node(
             first_config::add(plan, node, info).map_err(|error| error.context(&node.node_ref))?;
         }
         NodeState::Configured(info, running) => {
-            later_config::add(plan, desired, node, info, running, phase)
-                .map_err(|error| error.context(&node.node_ref))?;
+            later_config::add(plan, desired, node, info, running, phase).map_err(|error| {
+                diff::redact_error(error, &desired.encrypted).context(&node.node_ref)
+            })?;
         }
     }
     Ok(())

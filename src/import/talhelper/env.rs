@@ -22,6 +22,10 @@ pub struct Env {
     pub built: Vec<(Value, Value)>,
     /// The names that patches use and no file defines. talhelper takes them from the environment.
     pub undefined: BTreeSet<String>,
+    /// The defaults that patches give to such names.
+    pub defaults: BTreeMap<String, String>,
+    /// The names whose values YAML would read as no text, with whether their files quote them.
+    typed: BTreeMap<String, bool>,
 }
 
 fn name_at(text: &str) -> &str {
@@ -55,8 +59,10 @@ impl Env {
                     .as_str()
                     .filter(|text| !sops::is_ciphertext(text))
                     .map(String::from);
-                let built =
-                    text.as_ref().filter(|text| text.contains("${")).map(|text| env.resolve(text));
+                let built = text
+                    .as_ref()
+                    .filter(|text| text.contains("${"))
+                    .map(|text| env.filled(text, |_| None));
                 match &built {
                     Some(Some(text)) => {
                         env.built.push((name.as_str().into(), text.as_str().into()))
@@ -68,20 +74,52 @@ impl Env {
                     ),
                     None => {}
                 }
+                if text.as_ref().is_some_and(|text| Value::from_plain(text).as_str().is_none()) {
+                    env.typed.insert(name.clone(), value.as_written().0.as_str().is_some());
+                }
                 env.values.insert(name, built.unwrap_or(text));
             }
         }
         Ok(env)
     }
 
-    /// Turns `$NAME` into `${NAME}` and `$$` into `$`, and settles `${NAME:-default}`.
+    /// Turns `$NAME` and `${NAME:-default}` into `${NAME}`, and `$$` into `$`.
     pub fn respell(&mut self, text: &str) -> String {
         let (respelt, names) = self.respelt(text);
-        self.undefined.extend(names.into_iter().filter(|name| !self.values.contains_key(name)));
+        for (name, default) in names.into_iter().filter(|(name, _)| !self.values.contains_key(name))
+        {
+            self.defaults.extend(default.map(|default| (name.clone(), default)));
+            self.undefined.insert(name);
+        }
         respelt
     }
 
-    fn respelt(&self, mut text: &str) -> (String, Vec<String>) {
+    /// Lists each placeholder that would get another type. talhelper takes the type from the quotes
+    /// around the placeholder, and talosimg from those around the variable's value.
+    pub fn report_changed_types(&self, document: &Document, output: &mut Output) {
+        for place in document.scalar_locations() {
+            let written = place.source.text.get(place.bytes.clone()).unwrap_or_default();
+            let bare = written.trim_matches(['"', '\'']);
+            let (respelt, is_quoted) = (self.respelt(bare).0, bare != written);
+            if let [Part::Name(name)] = variables::parts(&respelt)[..]
+                && self.typed.get(name).is_some_and(|is_text| *is_text != is_quoted)
+            {
+                let hint = if is_quoted {
+                    "if it must be text, quote it there"
+                } else {
+                    "if it must not be text, remove its quotes there"
+                };
+                output.skip(
+                    Some(place),
+                    format!("this value now has the type that {name} has in its talenv file"),
+                    hint,
+                );
+            }
+        }
+    }
+
+    /// Also returns each name that is left as a variable, with its default.
+    fn respelt(&self, mut text: &str) -> (String, Vec<(String, Option<String>)>) {
         let (mut respelt, mut names) = (String::new(), Vec::new());
         while let Some((before, after)) = text.split_once('$') {
             respelt += before;
@@ -94,7 +132,12 @@ impl Env {
                     respelt += if after.starts_with("${") { "$$" } else { "$" };
                     &after[1..]
                 }
-                Some(default) if !self.values.contains_key(name) => {
+                // A variable has one default, so a second one is written out.
+                Some(default)
+                    if self.defaults.get(name).is_some_and(|own| own != default)
+                        || operation.starts_with(':')
+                            && self.values.get(name) == Some(&Some(String::new())) =>
+                {
                     respelt += default;
                     rest
                 }
@@ -108,7 +151,7 @@ impl Env {
                 }
                 _ => {
                     respelt += &format!("${{{name}}}");
-                    names.push(name.into());
+                    names.push((name.into(), default.map(String::from)));
                     rest
                 }
             };
@@ -118,10 +161,26 @@ impl Env {
 
     /// The text with its variables filled in. None if one of them is encrypted, or is not set.
     pub fn resolve(&self, text: &str) -> Option<String> {
-        let (respelt, _) = self.respelt(text);
+        self.filled(text, secret::env)
+    }
+
+    fn filled(&self, text: &str, environment: fn(&str) -> Option<String>) -> Option<String> {
+        let (respelt, names) = self.respelt(text);
+        let default = |name: &str| {
+            names
+                .iter()
+                .find(|(own, _)| own == name)?
+                .1
+                .clone()
+                .or(self.defaults.get(name).cloned())
+        };
         let parts = variables::parts(&respelt).into_iter().map(|part| match part {
             Part::Text(text) => Some(text.to_owned()),
-            Part::Name(name) => self.values.get(name).cloned().unwrap_or_else(|| secret::env(name)),
+            Part::Name(name) => self
+                .values
+                .get(name)
+                .cloned()
+                .unwrap_or_else(|| environment(name).or_else(|| default(name))),
         });
         parts.collect()
     }
@@ -154,12 +213,13 @@ mod tests {
             ("$patch", "$patch"),
             ("$A-${A}.x", "${A}-${A}.x"),
             ("$${A} $$A", "$${A} $A"),
-            ("${A:-2} ${B:-2} ${B=}", "${A} 2 "),
+            ("${B:-2}", "${B}"),
+            ("${A:-2} ${B:-2} ${B=}", "${A} ${B} "),
             ("^a$ $1 ${A:+x} ${", "^a$ $1 ${A:+x} ${"),
             ("$HOME", "${HOME}"),
         ] {
             assert_eq!(env.respell(theirs), ours);
         }
-        assert_eq!(Vec::from_iter(env.undefined), ["HOME"]);
+        assert_eq!(Vec::from_iter(env.undefined), ["B", "HOME"]);
     }
 }

@@ -45,8 +45,18 @@ pub async fn read(config: &Document, dir: &Path, output: &mut Output) -> Result<
     );
     draft.patches.extend(base.map(|base| base.path));
     reader.add_nodes(&mut draft).await?;
-    let Env { files, built, undefined, .. } = reader.env;
+    let Env { files, mut built, undefined, defaults, .. } = reader.env;
+    built.extend(
+        defaults.into_iter().map(|(name, text)| (Value::String(name), default_value(text))),
+    );
     Ok(Draft { vars: built, vars_from: files, vars_from_env: Vec::from_iter(undefined), ..draft })
+}
+
+/// talhelper puts a default into the patch as it is written, so YAML gives it its type.
+fn default_value(text: String) -> Value {
+    Some(Value::from_plain(&text))
+        .filter(|typed| typed.text() == text && *typed != Value::Null)
+        .unwrap_or(Value::String(text))
 }
 
 impl Reader<'_> {
@@ -232,10 +242,21 @@ impl Reader<'_> {
                 patch_text::file(&path, Some(place), &mut patch_text::escape, self.output).await?
             } else if text.starts_with('@') {
                 let Some(path) = self.path(&item) else { continue };
+                let documents =
+                    yaml::read_text(&path).and_then(|text| Document::parse_all(&path, text));
+                documents
+                    .iter()
+                    .flatten()
+                    .for_each(|own| self.env.report_changed_types(own, self.output));
                 let respell = &mut |text: &str| self.env.respell(text);
                 patch_text::file(&path, Some(place), respell, self.output).await?
             } else {
                 let stem = format!("{stem}-patch-{number}");
+                let documents = Document::parse_nested(text.clone(), &place);
+                documents
+                    .iter()
+                    .flatten()
+                    .for_each(|own| self.env.report_changed_types(own, self.output));
                 patch_text::inline(
                     &stem,
                     text,

@@ -184,6 +184,13 @@ impl Reader<'_> {
         let install_disk = self.install_disk(own, &mut documents);
         let (platform, image) = self.image(entry, draft, &mut documents);
         let addresses = self.required(own, "ipAddress");
+        if let Some((_, others)) = addresses.as_ref().and_then(|list| list.split_once(',')) {
+            self.output.skip(
+                own.locate(&["ipAddress"]),
+                format!("only the first address is carried, and not {}", others.trim()),
+                "if the others are further machines, add a node for each",
+            );
+        }
         let address =
             addresses.and_then(|list| list.split(',').next().map(|first| first.trim().to_owned()));
         let address =
@@ -237,7 +244,37 @@ impl Reader<'_> {
             };
             value.into_iter().for_each(|value| typed.set(&key, value));
         }
+        self.settle_switches(&mut typed, &entry.own);
         Ok(typed)
+    }
+
+    /// Some booleans decide which documents there are, so they cannot stay variables.
+    fn settle_switches(&mut self, value: &mut Value, node: &Document) {
+        let entries = match value {
+            Value::List(items) => {
+                return items.iter_mut().for_each(|item| self.settle_switches(item, node));
+            }
+            Value::Map(entries) => entries,
+            _ => return,
+        };
+        for (key, value) in entries {
+            let Some(text) = value.as_str().filter(|_| documents::SWITCHES.contains(&&*key.text()))
+            else {
+                self.settle_switches(value, node);
+                continue;
+            };
+            match self.env.resolve(text) {
+                Some(text) => *value = Value::from_plain(&text),
+                None => self.output.skip(
+                    node.locate(&[]),
+                    format!(
+                        "`{}` is left out, because its variable is encrypted or not set",
+                        key.text()
+                    ),
+                    "write `true` or `false` there, and import again",
+                ),
+            }
+        }
     }
 
     /// The node's `installDisk`. What that key cannot hold goes into `documents`.

@@ -14,6 +14,7 @@ const DURATION_UNITS: [(&str, f64); 7] =
 
 pub type Paths = BTreeMap<String, Vec<Scalar>>;
 
+#[derive(Clone)]
 pub struct Scalar {
     /// As the config spells it.
     pub text: String,

@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use self::flatten::{Scalar, flatten};
 use super::config::MachineConfig;
+use super::{identity, schema};
+use crate::error::Error;
 use crate::secret::Secret;
 
 /// The path of the change that stands for a move to contract v1.14.
@@ -65,6 +67,10 @@ pub struct Change {
 }
 
 fn looks_secret(path: &str, text: &str) -> bool {
+    // The names of these kinds say nothing about their values.
+    let path = path
+        .trim_start_matches("KubeAuthenticationConfig")
+        .trim_start_matches("KubeAuthorizerConfig");
     let (path, text) = (path.to_ascii_lowercase(), text.to_ascii_lowercase());
     let has_secret_word = |name: &str| SECRET_WORDS.iter().any(|word| name.contains(word));
     has_secret_word(&path) && !path.contains("taints")
@@ -76,9 +82,10 @@ fn looks_secret(path: &str, text: &str) -> bool {
 /// `encrypted` holds the values that came out of encrypted files.
 pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -> Vec<Change> {
     let is_move = !from.has_documents_shape() && to.has_documents_shape();
+    let has_same_encryption = is_move && identity::has_same_encryption(from, to);
     let (mut from, mut to) = (flatten(from), flatten(to));
     if is_move {
-        moved::align(&mut from, &mut to);
+        moved::align(&mut from, &mut to, has_same_encryption);
     }
     let paths: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
     let change = |path: &String| {
@@ -114,12 +121,21 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
 fn redact_keys(path: &str, encrypted: &[Secret]) -> String {
     encrypted.iter().map(Secret::expose).fold(path.into(), |path: String, secret| {
         let path = path.replace(&format!("[{secret}]"), &format!("[{REDACTED}]"));
-        // Talos's own keys are single words, and must stay readable.
-        match secret.len() >= SHORTEST_SECRET && !secret.chars().all(char::is_alphabetic) {
+        // Talos's own names must stay readable.
+        match secret.len() >= SHORTEST_SECRET && !schema::mentions(secret) {
             true => path.replace(secret, REDACTED),
             false => path,
         }
     })
+}
+
+/// Redacts the encrypted values from an error of our own, which may quote a name or a setting.
+pub fn redact_error(mut error: Error, encrypted: &[Secret]) -> Error {
+    for problem in &mut error.problems {
+        problem.message = redact_keys(&problem.message, encrypted);
+        problem.hint = problem.hint.as_ref().map(|hint| redact_keys(hint, encrypted));
+    }
+    error
 }
 
 /// Redacts the config's secrets from a node's error message, which may quote the config.

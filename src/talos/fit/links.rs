@@ -70,7 +70,7 @@ pub fn check(config: &MachineConfig, links: &[Link]) -> Result<()> {
     error::all(problems.iter().map(|problem| {
         Err::<(), _>(
             Error::input(format!("{problem}. The node has: {}", describe(links)))
-                .hint("give the node the `mac` of the link to use"),
+                .hint("give the node the `mac` of the link to use; or, if a patch names the link, correct that"),
         )
     }))
     .map(drop)

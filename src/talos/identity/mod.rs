@@ -5,7 +5,10 @@
 
 mod secrets;
 
-pub use self::secrets::{ChangedSecret, changed_secrets, lost_encryption_key};
+pub use self::secrets::{
+    ChangedSecret, changed_secrets, has_same_encryption, lost_encryption_key, reads_plain_secrets,
+    unreadable_first_key,
+};
 use super::config::{MachineConfig, subnets};
 use crate::yaml::Value;
 
@@ -82,4 +85,24 @@ pub fn changed_token_issuer(old: &MachineConfig, new: &MachineConfig) -> Option<
     let accepted = account.and_then(|account| account.at(&["accepted", "issuers"]));
     let is_accepted = |url: &str| accepted.is_some_and(|list| list.items().contains(&url.into()));
     difference("token issuer", [old, new].map(issuer)).filter(|changed| !is_accepted(&changed.from))
+}
+
+/// The audiences of service account tokens, if `new` accepts none of those that `old` gives them.
+pub fn changed_token_audiences(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
+    let audiences = |config: &MachineConfig| {
+        let Some(account) = config.document("KubeServiceAccountConfig") else {
+            return Vec::from_iter(read(config, ENDPOINT).filter(|_| config.is_control_plane()));
+        };
+        match account.at(&["accepted", "audiences"]).map_or(&[][..], Value::items) {
+            [] => Vec::from_iter(account.at(&["issuer", "issuerURL"]).map(Value::text)),
+            listed => listed.iter().map(Value::text).collect(),
+        }
+    };
+    let [from, to] = [old, new].map(audiences);
+    let are_lost = !from.is_empty() && !to.is_empty() && from.iter().all(|own| !to.contains(own));
+    are_lost.then(|| Difference {
+        what: "token audiences",
+        from: from.join(", "),
+        to: to.join(", "),
+    })
 }

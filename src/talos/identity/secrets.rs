@@ -90,6 +90,27 @@ pub fn lost_encryption_key(old: &MachineConfig, new: &MachineConfig) -> Option<S
     Some(format!("{} through the provider {}{key}", lost.resource, lost.provider))
 }
 
+/// Names a key that `new` would encrypt with, although a control plane with `old` cannot read it.
+pub fn unreadable_first_key(old: &MachineConfig, new: &MachineConfig) -> Option<String> {
+    let [from, mut firsts] = [old, new].map(encryption_keys);
+    firsts.dedup_by(|later, first| later.resource == first.resource);
+    let is_readable = |key: &EncryptionKey| {
+        let is_plain_already = from.iter().all(|own| own.resource != key.resource);
+        from.is_empty() || from.contains(key) || key.provider == "identity" && is_plain_already
+    };
+    let key = firsts.into_iter().find(|key| !is_readable(key))?;
+    Some(format!("{} with {} {}", key.resource, key.provider, key.name).trim_end().into())
+}
+
+pub fn has_same_encryption(old: &MachineConfig, new: &MachineConfig) -> bool {
+    encryption_keys(old) == encryption_keys(new)
+}
+
+/// Every config of the older shape can, and so can that of a cluster that has moved.
+pub fn reads_plain_secrets(config: &MachineConfig) -> bool {
+    encryption_keys(config).iter().any(|key| key.provider == "identity")
+}
+
 /// A certificate and its key as PEM, or else a token. A worker has no keys beside its certificates.
 fn parts(config: &MachineConfig, path: &[&str]) -> [String; 2] {
     let text = |value: Option<&Value>| {

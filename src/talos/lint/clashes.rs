@@ -32,7 +32,10 @@ pub fn setting_in_both_forms(subject: &Subject) -> Vec<Finding> {
         };
         for finding in own {
             // Several documents may reject one section.
-            if findings.iter().all(|other| other.error.to_string() != finding.error.to_string()) {
+            let subject = |own: &Finding| {
+                own.error.to_string().split(" beside the ").next().map(String::from)
+            };
+            if findings.iter().all(|other| subject(other) != subject(&finding)) {
                 findings.push(Finding { is_of_shape: true, ..finding });
             }
         }

@@ -14,6 +14,16 @@ const API_SERVER: &str = "KubeAPIServerConfig";
 const AUTHENTICATION: &str = "KubeAuthenticationConfig";
 const AUTHORIZER: &str = "KubeAuthorizerConfig";
 
+/// The start of each API server flag that a document replaces, with that document and its key.
+const REPLACED_FLAGS: [(&str, &str, &str); 6] = [
+    ("anonymous-auth", AUTHENTICATION, "configuration.anonymous"),
+    ("authentication-config", AUTHENTICATION, "configuration"),
+    ("authorization-config", AUTHORIZER, "type"),
+    ("authorization-mode", AUTHORIZER, "type"),
+    ("authorization-webhook-", AUTHORIZER, "webhook"),
+    ("oidc-", AUTHENTICATION, "configuration.jwt"),
+];
+
 fn of_document(document: &Value) -> Field {
     Field::of(document, &["kind"])
 }
@@ -79,23 +89,13 @@ pub fn ignored_authentication(subject: &Subject) -> Vec<Finding> {
     })
 }
 
-/// With its document, the API server always gets an authentication file.
-pub fn flags_beside_authentication(Subject { config, .. }: &Subject) -> Vec<Finding> {
+pub fn replaced_flags(Subject { config, .. }: &Subject) -> Vec<Finding> {
     let flags = config.document(API_SERVER).and_then(|document| document.get("extraArgs"));
-    let has_anonymous = config
-        .document(AUTHENTICATION)
-        .is_some_and(|own| own.at(&["configuration", "anonymous"]).is_some());
     let finding = |(flag, _): &(Value, Value)| {
         let flag = flag.as_str()?;
-        let key = match flag {
-            "authentication-config" => "configuration",
-            "anonymous-auth" if has_anonymous => "configuration.anonymous",
-            _ if flag.starts_with("oidc-") => "configuration.jwt",
-            _ => return None,
-        };
-        let message =
-            format!("the API server does not start with `{flag}` beside the {AUTHENTICATION}");
-        let hint = format!("move the setting to `{key}` of that document");
+        let (_, kind, key) = REPLACED_FLAGS.iter().find(|(start, ..)| flag.starts_with(start))?;
+        let message = format!("Talos rejects the flag `{flag}` in a {API_SERVER}");
+        let hint = format!("move the setting to `{key}` of a {kind}");
         Some(refusal(message, hint).at(&["cluster", "apiServer", "extraArgs", flag]))
     };
     flags.map_or(&[][..], Value::entries).iter().filter_map(finding).collect()
@@ -113,6 +113,34 @@ pub fn ignored_automatic_hostname(subject: &Subject) -> Vec<Finding> {
         )
         .or_location(place)
     })
+}
+
+/// Without the setting, Kubernetes lets anonymous requests through on every path.
+pub fn unlimited_anonymous_access(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let document =
+        config.document(AUTHENTICATION).filter(|_| config.document(API_SERVER).is_some());
+    let lacking = document.filter(|own| own.at(&["configuration", "anonymous"]).is_none());
+    Vec::from_iter(lacking.map(|own| {
+        warning(
+            "this replaces the whole `configuration`, so anonymous requests are no longer limited to the health checks",
+            "add `anonymous: {enabled: true, conditions: [{path: /livez}, {path: /readyz}, {path: /healthz}]}` to it",
+        )
+        .about(Field::of(own, &["configuration"]))
+    }))
+}
+
+pub fn ignored_accepted_authorities(Subject { config, .. }: &Subject) -> Vec<Finding> {
+    let path = ["cluster", "acceptedCAs"];
+    when(
+        config.main().at(&path).is_some() && config.document("KubeAPIServerCAConfig").is_some(),
+        || {
+            refusal(
+                "Talos ignores `cluster.acceptedCAs` beside the KubeAPIServerCAConfig",
+                "list the certificates, as PEM, in `acceptedCAs` of that document",
+            )
+            .at(&path)
+        },
+    )
 }
 
 pub fn old_service_account(Subject { config, .. }: &Subject) -> Vec<Finding> {

@@ -19,11 +19,18 @@ use crate::yaml;
 pub const ANY_KEY: &str = "*";
 
 pub static KINDS: LazyLock<Vec<(String, Type)>> = LazyLock::new(|| {
-    let Keys { kinds: Type::Struct(kinds), .. } = yaml::built_in(include_str!("keys.yaml")) else {
+    let Keys { kinds: Type::Struct(kinds), .. } = yaml::built_in(KEYS) else {
         return Vec::new();
     };
     kinds
 });
+const KEYS: &str = include_str!("keys.yaml");
+
+/// Whether the text is part of the name of a kind or a key.
+pub fn mentions(text: &str) -> bool {
+    KEYS.contains(text)
+}
+
 pub static RULES: LazyLock<Rules> = LazyLock::new(|| yaml::built_in(include_str!("rules.yaml")));
 
 #[derive(Deserialize)]

@@ -156,10 +156,14 @@ impl MovedField {
 
     /// Adds the table's advice on this field, if there is any, to a hint.
     pub fn with_advice(&self, hint: String) -> String {
-        self.document
-            .advice(self.old.keys())
-            .iter()
-            .fold(hint, |hint, more| format!("{hint}; {more}"))
+        match self.document.advice(self.old.keys()) {
+            // The bare name of a document says nothing about how to write the setting.
+            Some(advice) if self.new.keys().is_empty() && advice.contains(&self.document.kind) => {
+                advice.into()
+            }
+            Some(advice) => format!("{hint}; {advice}"),
+            None => hint,
+        }
     }
 }
 

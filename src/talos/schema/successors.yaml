@@ -100,7 +100,7 @@
     cluster.network.cni.flannel.kubeNetworkPoliciesEnabled: kubeNetworkPoliciesEnabled
   reshaped: {cluster.network.cni.name: "", cluster.network.cni.urls: ""}
   advice:
-    cluster.network.cni.name: "the project's `network.cni: none` turns Flannel off in either shape"
+    cluster.network.cni.name: "to turn Flannel off, set the project's `network.cni: none`; the KubeFlannelCNIConfig turns it on"
     cluster.network.cni.urls: "set the project's `network.cni: none`, and give each URL a KubeExternalManifestConfig"
 
 - kind: KubeNetworkConfig

@@ -45,6 +45,10 @@ pub struct ClusterKeys {
     pub machine_sans: Option<Value>,
 }
 
+/// The booleans among a node's keys that decide which documents it gets.
+pub const SWITCHES: [&str; 6] =
+    ["dhcp", "ipv4", "ipv6", "physical", "vlanFiltering", "disableSearchDomain"];
+
 /// Whether [`node_documents`] makes anything of this key.
 pub fn is_node_key(key: &str) -> bool {
     let fields = NODE_FIELDS.iter().chain(&OLD_NETWORK_FIELDS).map(|(own, _)| *own);

@@ -175,7 +175,7 @@ cluster:
         of_kind(config, "UnattendedInstallConfig").pointer(pointer).unwrap().to_string()
     };
     assert!(
-        install(&cp, "/provisioning/diskSelector/match").contains("disk.serial == \\\"0123\\\"")
+        install(&cp, "/provisioning/diskSelector/match").contains(r#"glob(\"0123\", disk.serial)"#)
     );
     assert!(install(&web, "/installer/image").contains("installer-secureboot/"));
     assert!(!install(&cp, "/installer/image").contains("secureboot"));

@@ -90,6 +90,31 @@ fn a_talhelper_project_renders_and_what_is_left_out_is_listed() {
 }
 
 #[test]
+fn talhelpers_variables_keep_their_meaning_or_are_listed() {
+    let Some(mut sandbox) = talhelper_project() else { return };
+    let config = TALCONFIG
+        .replace("addresses: [192.0.2.11/24]", "dhcp: '${DHCP}'")
+        .replace("192.0.2.21", "192.0.2.21, 192.0.2.22");
+    sandbox.write("talconfig.yaml", config);
+    sandbox.write(
+        "talenv.yaml",
+        "TALOS: v1.12.6\nDHCP: true\nEMPTY: ''\nPODS: '250'\nBUILT: a-${OUTSIDE}\n",
+    );
+    let patch = "machine:\n  env:\n    A: ${EMPTY:-a}\n    B: ${OUTSIDE:-b}\n    C: ${UNSET:-c}\n  kubelet:\n    extraConfig:\n      maxPods: ${PODS}\n";
+    sandbox.write("ntp.yaml", patch);
+    sandbox.set_env("OUTSIDE", "hunter3");
+    sandbox
+        .run("import .")
+        .succeeds()
+        .says("and not 192.0.2.22")
+        .says("ntp.yaml:8:16: this value now has the type");
+    assert!(!sandbox.text("talosimg.yaml").contains("hunter3"));
+    let [cp, _] = sandbox.rendered();
+    assert_eq!(cp[0]["machine"]["env"], json!({"A": "a", "B": "hunter3", "C": "c"}));
+    assert_eq!(of_kind(&cp, "DHCPv4Config")["name"], "eth0");
+}
+
+#[test]
 fn a_file_in_the_way_stops_the_import_before_it_writes() {
     let Some(sandbox) = talhelper_project() else { return };
     for name in ["imported/schematic.yaml", "talosimg.yaml"] {

@@ -60,3 +60,22 @@ fn without_variables_a_placeholder_stays_and_gets_a_warning() {
         json!({"a": "${A}", "b": "{{ .B }}"})
     );
 }
+
+#[test]
+fn a_value_from_the_environment_is_text_only_in_quotes_and_no_error_shows_it() {
+    let Some(mut sandbox) = Sandbox::with_talosctl() else { return };
+    sandbox.set_env("PODS", "250");
+    sandbox.set_env("WORD", "huntersecret");
+    sandbox.write_cluster("  varsFromEnv: [PODS, WORD]\n  patches: [p.yaml]\n");
+    sandbox.write("p.yaml", "machine:\n  kubelet:\n    extraConfig:\n      maxPods: ${PODS}\n      providerID: '${PODS}'\n");
+    assert_eq!(
+        sandbox.rendered()[1][0]["machine"]["kubelet"]["extraConfig"],
+        json!({"maxPods": 250, "providerID": "250"})
+    );
+    for patch in ["machine: {'${WORD}': 1}", "{apiVersion: v1alpha1, kind: '${WORD}'}"] {
+        sandbox.write("p.yaml", patch);
+        sandbox.run("render").exits(2).says("[redacted]").never_says("huntersecret");
+    }
+    sandbox.write("p.yaml", "machine: {env: {A: ${WORD}}}");
+    sandbox.run("render").exits(2).says("put quotes around");
+}

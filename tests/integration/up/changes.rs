@@ -68,6 +68,12 @@ fn a_variable_from_an_encrypted_file_is_hidden_in_any_text() {
     let script = "age-keygen -o key; sops -e -i --age $(age-keygen -y key) vars.yaml; SOPS_AGE_KEY_FILE=key $0 plan";
     let plan = fixture.shell(script).succeeds().never_says("hunter2").stdout;
     assert!(plan.contains("sysctls.a: [redacted]") && plan.contains("sysctls.b: cp-1"), "{plan}");
+
+    // The node keeps the value in a key after its patch has gone.
+    fixture.edit_project("b: '${node.name}'", "'${WORD}': c");
+    fixture.shell("SOPS_AGE_KEY_FILE=key $0 up --yes").succeeds().never_says("hunter2");
+    fixture.edit_project("a: 'x-${WORD}', '${WORD}': c", "d: e");
+    fixture.shell("SOPS_AGE_KEY_FILE=key $0 plan").succeeds().never_says("hunter2");
 }
 
 #[test]

@@ -114,6 +114,82 @@ fn no_node_moves_until_every_node_runs_1_14() {
     fixture.up().exits(2).says("back");
 }
 
+fn patch(kind: &str, fields: &str) -> String {
+    format!("---\n{{apiVersion: v1alpha1, kind: {kind}, {fields}}}\n")
+}
+
+#[test]
+fn a_moves_plan_shows_what_changes_and_refuses_what_would_break() {
+    let fixture = on_1_14(Kubernetes::StandIn, 1, 1);
+    fixture.add_to_cluster("network: {dns: 192.0.2.2}");
+    fixture.up().succeeds();
+    fixture.take_changes();
+    fixture.add_to_cluster(CONTRACT);
+    insta::assert_snapshot!(fixture.masked_transcript("plan"));
+    fixture.run(&format!("{UP} --locked")).exits(2).says("without --locked");
+
+    let (old, new) = (format!("'https://{}:6443'", fixture.vip), "'https://oidc.example'");
+    let account = |accepted: &str| {
+        patch(
+            "KubeServiceAccountConfig",
+            &format!("issuer: {{issuerURL: {new}}}, accepted: {{{accepted}}}"),
+        )
+    };
+    let first_key = |provider: &str| {
+        let deletion = patch("KubeEtcdEncryptionConfig", "$patch: delete");
+        let kept = "{secretbox: {keys: [{name: key2, secret: KEY}]}}";
+        let secrets: serde_json::Value = yaml_serde::from_str(super::SECRETS).unwrap();
+        let kept =
+            kept.replace("KEY", &secrets["secrets"]["secretboxencryptionsecret"].to_string());
+        let config = format!(
+            "config: {{resources: [{{resources: [secrets], providers: [{provider}, {kept}, {{identity: {{}}}}]}}]}}"
+        );
+        [deletion, patch("KubeEtcdEncryptionConfig", &config)]
+    };
+    fixture.edit_project(
+        "      role: controlplane\n",
+        "      role: controlplane\n      patches: [a.yaml, b.yaml]\n",
+    );
+    let alone = |patch: String| [patch, "debug: false".into()];
+    for ([first, second], code, phrase) in [
+        (alone(account("")), 2, "the token issuer would change"),
+        (alone(account(&format!("issuers: [{old}]"))), 2, "the token audiences would change"),
+        (
+            alone(account(&format!("issuers: [{old}], audiences: [{new}, {old}]"))),
+            0,
+            "https://oidc.example",
+        ),
+        (
+            first_key("{aesgcm: {keys: [{name: key3, secret: c2VjcmV0}]}}"),
+            2,
+            "secrets with aesgcm key3",
+        ),
+        (first_key("{identity: {}}"), 0, "+ KubeEtcdEncryptionConfig"),
+    ] {
+        fixture.write("a.yaml", first);
+        fixture.write("b.yaml", second);
+        let run = fixture.run("plan").exits(code);
+        assert!((run.stdout.clone() + &run.stderr).contains(phrase), "{phrase}: {run:?}");
+    }
+    fixture.assert_no_changes();
+}
+
+#[test]
+fn a_lock_that_only_render_wrote_does_not_make_a_move() {
+    let fixture = on_1_14(Kubernetes::StandIn, 1, 0);
+    let project = fixture.text("talosimg.yaml");
+    fixture.add_to_cluster(CONTRACT);
+    fixture.up().succeeds();
+    std::fs::remove_file(fixture.path("talosimg.lock")).unwrap();
+    fixture.write("talosimg.yaml", project);
+    fixture.run("render").succeeds();
+    fixture.add_to_cluster(CONTRACT);
+    fixture.run("plan").exits(2).says("began with the shape of Talos 1.14");
+    fixture
+        .write("talosimg.lock", fixture.text("talosimg.lock").replace("contract: v1.12", CONTRACT));
+    fixture.run("plan --check").succeeds();
+}
+
 #[test]
 fn taking_over_the_new_shape_has_the_guards_of_the_old() {
     let fixture = on_1_14(Kubernetes::StandIn, 1, 0);

@@ -22,6 +22,10 @@ pub struct Config {
     others: Vec<Value>,
 }
 
+fn minor_of(image: Option<&str>) -> Option<u32> {
+    image?.rsplit_once(':')?.1.split('.').nth(1)?.parse().ok()
+}
+
 pub fn texts(list: &Value) -> Vec<String> {
     list.as_array().into_iter().flatten().map(|item| item.as_str().unwrap().into()).collect()
 }
@@ -64,7 +68,8 @@ impl Config {
 
     pub fn validate(&self, minor: u32) -> Result<(), String> {
         documents::check_clashes(&self.main, &self.others)?;
-        let kubernetes: u32 = self.kubernetes().split('.').nth(1).unwrap().parse().unwrap();
+        let kubernetes: u32 = minor_of(self.settings["machine"]["kubelet"]["image"].as_str())
+            .ok_or("invalid kubelet image")?;
         if minor >= 11 && !(minor + 18..=minor + 23).contains(&kubernetes) {
             return Err(format!("version of Kubernetes 1.{kubernetes} is not supported"));
         }

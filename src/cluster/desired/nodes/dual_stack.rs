@@ -40,6 +40,13 @@ impl NodeList<'_> {
             }
         }
         for entry in &self.entries {
+            if let Some(ip) = entry.second_ip.filter(|_| entry.ip.is_none()) {
+                problems.add(self.refuse(
+                    &[&entry.path()[..], &["ip"]].concat(),
+                    format!("{ip} is of the second family of `network.nodes`, and the node has no `ip` of the first"),
+                    "give it one of each family",
+                ));
+            }
             if let Some((ip, subnet)) =
                 entry.second_ip.zip(second).filter(|(ip, subnet)| !subnet.0.contains(ip))
             {

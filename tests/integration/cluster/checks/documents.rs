@@ -73,6 +73,33 @@ fn a_clash_is_refused_in_either_direction_with_the_other_form() {
 }
 
 #[test]
+fn settings_that_the_new_shape_rejects_or_ignores_are_named() {
+    let Some(fixture) = RenderFixture::new() else { return };
+    let edits =
+        [&NEW_SHAPE[..], &[("[p.yaml, later.yaml]", "[]"), ("[cp.yaml]", "[p.yaml]")]].concat();
+    let flag = |name| document("KubeAPIServerConfig", &format!("extraArgs: {{{name}: a}}"));
+    for (patch, expected) in [
+        (flag("authorization-mode"), Refused("p.yaml:2", "KubeAuthorizerConfig")),
+        (flag("authorization-webhook-version"), Refused("p.yaml:2", "`webhook`")),
+        (flag("oidc-issuer-url"), Refused("p.yaml:2", "`configuration.jwt`")),
+        (
+            "cluster: {acceptedCAs: [{crt: YQ==}]}".into(),
+            Refused("p.yaml:1", "ignores `cluster.acceptedCAs`"),
+        ),
+        (
+            "cluster: {network: {cni: {name: none}}}".into(),
+            Refused("p.yaml:1", "hint: to turn Flannel off"),
+        ),
+        (
+            document("KubeAuthenticationConfig", "configuration: {jwt: []}"),
+            Warned("p.yaml:2", "anonymous requests"),
+        ),
+    ] {
+        fixture.check(&edits, &patch, expected);
+    }
+}
+
+#[test]
 fn a_deletion_that_the_shape_would_ignore_is_refused() {
     let Some(fixture) = RenderFixture::new() else { return };
     let on_control_planes = [("[p.yaml, later.yaml]", "[]"), ("[cp.yaml]", "[p.yaml]")];
