@@ -15,7 +15,10 @@ use crate::image::Fetcher;
 use crate::model::{Address, Name, NodeName};
 use crate::progress;
 use crate::project::{Project, Role};
+use crate::secret::Secret;
 use crate::yaml::{self, Document};
+
+const WRITERS: usize = 4;
 
 #[derive(Serialize)]
 pub struct Rendered {
@@ -79,16 +82,29 @@ pub async fn render(
     let admin = desired.secrets.talos_admin()?;
     let talosconfig = yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints));
 
-    let write = |name: &str, text: &str| {
-        let path = out.join(name);
-        files::update(&path, text.as_bytes(), Access::OwnerOnly)?;
-        Ok::<_, Error>(path.display().to_string())
+    let path_of = |node: &DesiredNode| out.join(format!("{}.yaml", node.name()));
+    let configs = desired.nodes.iter().map(|node| (path_of(node), node.config.text()));
+    let talosconfig = (out.join("talosconfig"), Secret::new(talosconfig));
+    write_all(&Vec::from_iter(configs.chain([talosconfig.clone()])))?;
+    let nodes = desired.nodes.iter().map(|node| {
+        let NodeRef { name, role, address, .. } = node.node_ref.clone();
+        let (installer, path) = (node.image.installer.clone(), path_of(node).display().to_string());
+        RenderedNode { name, role, address, installer, path }
+    });
+    Ok(Rendered { nodes: nodes.collect(), talosconfig: talosconfig.0.display().to_string() })
+}
+
+/// Several threads write, because most of the time goes to waiting for each file's sync.
+fn write_all(files: &[(PathBuf, Secret)]) -> Result<()> {
+    let write = |(path, text): &(PathBuf, Secret)| {
+        files::update(path, text.expose().as_bytes(), Access::OwnerOnly)
     };
-    let written =
-        desired.nodes.into_iter().map(|DesiredNode { node_ref, image, config, .. }| {
-            let path = write(&format!("{}.yaml", node_ref.name), config.text().expose())?;
-            let NodeRef { name, role, address, .. } = node_ref;
-            Ok(RenderedNode { name, role, address, installer: image.installer.clone(), path })
-        });
-    Ok(Rendered { nodes: error::all(written)?, talosconfig: write("talosconfig", &talosconfig)? })
+    std::thread::scope(|scope| {
+        let shares = files.chunks(files.len().div_ceil(WRITERS));
+        let writers =
+            Vec::from_iter(shares.map(|share| scope.spawn(|| error::all(share.iter().map(write)))));
+        let stopped = |_| Err(Error::failed("a thread that wrote the configs stopped"));
+        error::all(writers.into_iter().map(|writer| writer.join().unwrap_or_else(stopped)))
+            .map(drop)
+    })
 }
