@@ -155,6 +155,7 @@ impl StagedFile {
     pub fn commit(self, destination: &Path) -> Result<()> {
         self.file.sync_all().cannot("write", destination)?;
         fs::rename(&self.path, destination).cannot("write", destination)?;
+        crate::watch::note_written(destination);
         // Not every file system can sync a folder. The error is ignored, because a rename that is
         // lost in a crash only means running the command again.
         File::open(folder_of(destination)).and_then(|folder| folder.sync_all()).ok();

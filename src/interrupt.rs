@@ -1,6 +1,7 @@
 //! Handles signals. SIGINT, SIGTERM and SIGHUP ask running work to stop and clean up. A second
 //! SIGINT or SIGTERM exits at once.
 
+use std::io::{self, IsTerminal};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex, mpsc};
@@ -8,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
@@ -19,6 +20,7 @@ use crate::progress;
 const FORCED_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+static RELOAD: Notify = Notify::const_new();
 static EXIT_CODE: AtomicU8 = AtomicU8::new(0);
 static GUARD_COUNT: LazyLock<watch::Sender<usize>> = LazyLock::new(|| watch::Sender::new(0));
 static PENDING_CLEANUPS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -27,12 +29,20 @@ tokio::task_local! {
     static SHIELDED: ();
 }
 
+/// What SIGHUP means to a command.
+#[derive(PartialEq)]
+pub enum Hangup {
+    Stops,
+    /// It still stops the command if its terminal has closed.
+    Reloads,
+}
+
 /// Starts listening for signals. If a second signal ends the run, `on_forced_exit` is called with
 /// the exit code.
 ///
 /// The listener has a thread of its own, because all other threads may be stuck writing to a full
 /// pipe.
-pub fn listen(on_forced_exit: impl FnOnce(u8) + Send + 'static) -> Result<()> {
+pub fn listen(hangup: Hangup, on_forced_exit: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     let cannot = |cause| Error::failed(format!("cannot handle signals: {cause}"));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(cannot)?;
@@ -45,7 +55,16 @@ pub fn listen(on_forced_exit: impl FnOnce(u8) + Send + 'static) -> Result<()> {
     // With a handler for SIGXFSZ, reaching the file size limit fails the write and does not kill
     // the process.
     drop(handler(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    if !is_hangup_ignored() {
+    if hangup == Hangup::Reloads {
+        let (mut sighup, had_terminal) =
+            (handler(SignalKind::hangup())?, io::stderr().is_terminal());
+        runtime.spawn(async move {
+            while sighup.recv().await.is_some() && had_terminal == io::stderr().is_terminal() {
+                RELOAD.notify_one();
+            }
+            stop(129);
+        });
+    } else if !is_hangup_ignored() {
         let mut sighup = handler(SignalKind::hangup())?;
         // A closing terminal and its shell each send SIGHUP, so SIGHUP never counts as a second
         // signal.
@@ -92,6 +111,11 @@ fn stop(exit_code: u8) {
 fn is_hangup_ignored() -> bool {
     let probe = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).env_clear().output();
     probe.is_ok_and(|probe| probe.status.success())
+}
+
+/// Waits for a SIGHUP under [`Hangup::Reloads`]. One that came earlier counts too.
+pub async fn reload_requested() {
+    RELOAD.notified().await;
 }
 
 /// The exit code for the signal that was received, if one was.

@@ -1,7 +1,7 @@
 //! The inside of the `talosimg` binary. There is no public Rust API.
 //!
-//! A module imports only from the modules below it in this list. `provider`, `netboot`, `talos` and
-//! `kubernetes` do not import each other. `docs/architecture.md` has the full map.
+//! A module imports only from the modules below it in this list. `provider`, `netboot`, `power`, `talos`
+//! and `kubernetes` do not import each other. `docs/architecture.md` has the full map.
 //!
 //! - `cli`: parses arguments, and prints text or JSON
 //! - `import`: writes a project from one of talhelper or topf
@@ -9,6 +9,7 @@
 //! - `publish`: copies images to targets, and prunes them
 //! - `provider`: one folder for each type of target, behind common traits
 //! - `netboot`: DHCP, TFTP, HTTP and nocloud for a LAN
+//! - `power`: Redfish, IPMI and Wake-on-LAN
 //! - `talos`: secrets, machine configs, patches and the Talos API
 //! - `kubernetes`: the Kubernetes API
 //! - `image`: schematics, the Image Factory, the cache and disk formats
@@ -28,6 +29,7 @@ mod interrupt;
 mod kubernetes;
 mod model;
 mod netboot;
+mod power;
 mod printable;
 mod process;
 mod progress;
@@ -39,6 +41,7 @@ mod sops;
 mod suggest;
 mod talos;
 mod terminal;
+mod watch;
 mod yaml;
 
 #[doc(hidden)]

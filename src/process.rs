@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::secret::Secret;
 
 const MAX_STDERR_BYTES: usize = 2000;
 
@@ -48,7 +49,21 @@ impl Program {
         input: &[u8],
         mut output: impl FnMut(&[u8]),
     ) -> Result<()> {
-        Box::pin(self.execute(dir, args, input, &mut output)).await
+        Box::pin(self.execute(dir, args, &[], input, &mut output)).await
+    }
+
+    /// Runs the program with these secrets in its environment, and returns its stdout.
+    pub async fn output_with_secrets(
+        &self,
+        args: &[OsString],
+        secrets: &[(&str, &Secret)],
+    ) -> Result<String> {
+        let mut output = Vec::new();
+        Box::pin(self.execute(Path::new("."), args, secrets, &[], &mut |bytes| {
+            output.extend_from_slice(bytes)
+        }))
+        .await?;
+        Ok(String::from_utf8_lossy(&output).into())
     }
 
     /// This function is not generic, so it is compiled once for all callers.
@@ -56,6 +71,7 @@ impl Program {
         &self,
         dir: &Path,
         args: &[OsString],
+        secrets: &[(&str, &Secret)],
         input: &[u8],
         output: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
@@ -64,6 +80,7 @@ impl Program {
         let mut child = Command::new(name)
             .current_dir(dir)
             .args(args)
+            .envs(secrets.iter().map(|(name, secret)| (name, secret.expose())))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+use crate::model::Timestamp;
 use crate::secret::env;
 use crate::{printable, terminal};
 
@@ -20,6 +21,7 @@ const TICK: Duration = Duration::from_millis(120);
 const WIDE_SCREEN: usize = 110;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
+static SHOWS_TIMES: AtomicBool = AtomicBool::new(false);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
     MultiProgress::with_draw_target(match on_terminal() {
         true => terminal::draw_target(),
@@ -29,6 +31,11 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
 
 pub fn set_quiet(quiet: bool) {
     QUIET.store(quiet, Ordering::Relaxed);
+}
+
+/// Starts every later line with its time, as the log of a server should.
+pub fn show_times() {
+    SHOWS_TIMES.store(true, Ordering::Relaxed);
 }
 
 fn on_terminal() -> bool {
@@ -116,7 +123,8 @@ impl Panel {
 /// Writes a line even with `--quiet`. Write errors are ignored, because a closed stderr must not
 /// stop the work.
 pub fn line(text: impl Display) {
-    coloured_line(&printable::lines(&text.to_string()));
+    let time = SHOWS_TIMES.load(Ordering::Relaxed).then(|| format!("{} ", Timestamp::now()));
+    coloured_line(&(time.unwrap_or_default() + &printable::lines(&text.to_string())));
 }
 
 /// Writes a line without escaping it. Use it only for text whose escape codes are all our own.
@@ -130,7 +138,8 @@ pub struct Log;
 
 impl Write for Log {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        line(String::from_utf8_lossy(event).trim_end());
+        // The event has its own time.
+        coloured_line(&printable::lines(String::from_utf8_lossy(event).trim_end()));
         Ok(event.len())
     }
 

@@ -49,18 +49,7 @@ jobs:
         if: runner.os == 'Linux'
         run: file "$BINARY" | grep -E 'statically linked|static-pie linked'
       - name: Pack
-        env:
-          # This variable keeps macOS's tar from adding ._ files.
-          COPYFILE_DISABLE: "1"
-        run: |
-          mkdir -p "$PACKAGE/completions"
-          cp "$BINARY" README.md LICENSE LICENSE-APACHE LICENSE-MIT "$PACKAGE"
-          cp -R docs "$PACKAGE"
-          "$BINARY" completions bash >"$PACKAGE/completions/talosimg.bash"
-          "$BINARY" completions fish >"$PACKAGE/completions/talosimg.fish"
-          "$BINARY" completions zsh >"$PACKAGE/completions/_talosimg"
-          "$BINARY" man "$PACKAGE/man/man1"
-          tar -czf "$PACKAGE.tar.gz" "$PACKAGE"
+        run: release/pack "$BINARY" "$PACKAGE"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.name }}
@@ -74,6 +63,10 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+          path: source
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
@@ -83,6 +76,42 @@ jobs:
           GH_REPO: ${{ github.repository }}
           PRERELEASE: ${{ contains(github.ref_name, '-') }}
         run: |
-          sha256sum talosimg-*.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" talosimg-*.tar.gz SHA256SUMS \
+          source/release/finish "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GH_REPO/releases/download"
+          gh release create "$GITHUB_REF_NAME" talosimg-*.tar.gz install.sh SHA256SUMS \
             --verify-tag --generate-notes --prerelease="$PRERELEASE"
+
+  image:
+    needs: release
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: linux-*
+          merge-multiple: true
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      - name: Build, try and push
+        run: |
+          for arch in amd64 arm64; do
+            package=talosimg-$GITHUB_REF_NAME-linux-$arch
+            mkdir -p "context/$arch"
+            tar -xzf "$package.tar.gz" -C "context/$arch" --strip-components 1 "$package/talosimg"
+          done
+          docker buildx build --file Containerfile --load --tag trial context
+          docker run --rm --entrypoint sh trial -ec 'talosimg --version; helm version; sops --version; ipmitool -V'
+          image=ghcr.io/${GITHUB_REPOSITORY,,}
+          tags=(--tag "$image:$GITHUB_REF_NAME")
+          [[ $GITHUB_REF_NAME == *-* ]] || tags+=(--tag "$image:latest")
+          docker buildx build --file Containerfile --platform linux/amd64,linux/arm64 --push "${tags[@]}" context

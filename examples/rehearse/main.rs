@@ -17,6 +17,7 @@ mod lab;
 mod clouds;
 mod existing;
 mod hetzner;
+mod metal;
 mod proxmox;
 mod sandbox;
 mod workspace;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Try talosimg against stand-in servers on loopback. Without a command, all flows are run
+/// Try talosimg against stand-in servers on loopback. Without a command, all flows but `metal` are run
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]
@@ -40,6 +41,8 @@ enum Flow {
     Proxmox,
     /// Create a cluster of servers in three locations, and delete it again
     Hetzner(hetzner::Options),
+    /// Discover machines that boot from the network, switch them on, and make them a cluster
+    Metal,
     /// Upgrade a cluster's Talos, remove a worker, and replace a control plane
     Upgrade,
     /// Keep the stand-ins running, so that you can run any talosimg binary against them
@@ -52,6 +55,7 @@ impl Flow {
             Self::Existing(options) => existing::run(options),
             Self::Proxmox => proxmox::run(),
             Self::Hetzner(options) => hetzner::run(options),
+            Self::Metal => metal::run(),
             Self::Upgrade => proxmox::run_day_two(),
             Self::Sandbox(options) => sandbox::run(options),
         }
@@ -63,7 +67,9 @@ fn main() -> ExitCode {
         return talosimg::run();
     }
     let flow = Arguments::parse().flow;
-    let prints_only_json = matches!(flow, Some(Flow::Sandbox(_)));
+    // The sandbox prints only JSON, and a flow in a namespace is part of an outer run.
+    let is_quiet =
+        matches!(flow, Some(Flow::Sandbox(_))) || std::env::var_os(lab::pxe::INSIDE).is_some();
     let outcome = match flow {
         _ if !cfg!(target_os = "linux") => {
             Err("it needs Linux, where all of 127/8 is loopback".into())
@@ -75,7 +81,7 @@ fn main() -> ExitCode {
         }),
     };
     match outcome {
-        Ok(()) if prints_only_json => {}
+        Ok(()) if is_quiet => {}
         Ok(()) => println!("\nThe rehearsal worked. Its nodes were stand-ins, and are gone now."),
         Err(ref why) => eprintln!("\nThe rehearsal failed: {why}"),
     }

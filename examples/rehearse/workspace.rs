@@ -1,7 +1,7 @@
 //! The environment of a flow: an empty folder, a stand-in Factory and a LAN. Each command is
 //! printed before it runs.
 
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,6 +37,15 @@ pub struct Workspace {
     dir: TempDir,
 }
 
+/// A command that runs beside the flow. It is ended when it is dropped.
+pub struct Background(Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
 fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
@@ -67,6 +76,21 @@ impl Workspace {
     pub fn connect(&mut self, cloud: &impl Cloud) -> AnyResult {
         self.env.extend(cloud.variables());
         cloud.files().iter().try_for_each(|(name, text)| self.write(name, text))
+    }
+
+    pub fn set_env(&mut self, name: &'static str, value: &str) {
+        self.env.push((name, value.into()));
+    }
+
+    pub fn has_file(&self, name: &str) -> bool {
+        self.dir.path().join(name).exists()
+    }
+
+    /// The stand-in machines have iPXE in their ROMs, so these files need only the right headers.
+    pub fn write_stand_in_ipxe(&self) -> AnyResult {
+        self.write("undionly.kpxe", "stand-in")?;
+        let header = [&b"MZ"[..], &[0; 58], &[64, 0, 0, 0], b"PE\0\0\x64\x86"].concat();
+        Ok(std::fs::write(self.dir.path().join("snponly.efi"), header)?)
     }
 
     pub fn write_project(&self, text: &str) -> AnyResult {
@@ -101,8 +125,14 @@ impl Workspace {
         Ok(())
     }
 
-    fn run(&self, name: &str, mut command: Command, arguments: &str) -> AnyResult<Duration> {
-        println!("\n$ {name} {arguments}");
+    pub fn start_talosimg(&self, arguments: &str) -> AnyResult<Background> {
+        println!("\n$ talosimg {arguments} &");
+        // Its live table would share the terminal with the other commands.
+        let mut command = self.prepared(Command::new(std::env::current_exe()?), arguments);
+        Ok(Background(command.env_remove("TERM").spawn()?))
+    }
+
+    fn prepared(&self, mut command: Command, arguments: &str) -> Command {
         let kept = std::env::vars_os()
             .filter(|(name, _)| ["PATH", "TERM", "NO_COLOR"].iter().any(|kept| name == kept));
         command.args(arguments.split(' ')).current_dir(&self.dir).env_clear().envs(kept);
@@ -111,8 +141,13 @@ impl Workspace {
             .env(AS_TALOSIMG, "1")
             .env("HOME", self.dir.path())
             .env("TALOSIMG_FACTORY_URL", self.factory.url());
+        command
+    }
+
+    fn run(&self, name: &str, command: Command, arguments: &str) -> AnyResult<Duration> {
+        println!("\n$ {name} {arguments}");
         let started = Instant::now();
-        match command.status()? {
+        match self.prepared(command, arguments).status()? {
             status if status.success() => Ok(started.elapsed()),
             status => Err(format!("{name} {arguments} ended with {status}").into()),
         }

@@ -1,133 +1,73 @@
 //! The live table of `serve`, which shows how far each machine has booted.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use super::output::cell;
 use super::table::{MaxWidth, table};
-use crate::netboot::{Event, EventKind, MachineId};
+use crate::netboot::{Event, EventKind, Phase, Row};
 
-/// Limits the size of the table, because anyone on the LAN can send requests with made-up MACs.
-const MAX_ROWS: usize = 2000;
-
-pub struct BootTable(BTreeMap<MachineId, Row>);
-
-#[derive(Default)]
-struct Row {
-    address: Option<IpAddr>,
-    /// The boot stages that the machine has reached, in order.
-    reached: Vec<EventKind>,
-    /// The machine's latest event, if that event needs the user's attention.
-    problem: Option<EventKind>,
-}
-
-/// The order matters: on a screen that is too small for all rows, the earlier phases are shown
-/// first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    Stuck,
-    Booting,
-    Waiting,
-    Unseen,
-    Installed,
-}
-
-impl Phase {
-    fn description(self) -> &'static str {
-        match self {
-            Self::Stuck => "stuck",
-            Self::Booting => "booting",
-            Self::Waiting => "in maintenance mode",
-            Self::Unseen => "not seen yet",
-            Self::Installed => "installed",
-        }
+fn description(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Stuck => "stuck",
+        Phase::Booting => "booting",
+        Phase::Maintenance => "in maintenance mode",
+        Phase::Unseen => "not seen yet",
+        Phase::Installed => "installed",
+        Phase::Unlisted => "not listed",
     }
 }
 
-impl Row {
-    fn phase(&self) -> Phase {
-        match self.reached.last() {
-            Some(EventKind::Installed) => Phase::Installed,
-            _ if self.problem.is_some() => Phase::Stuck,
-            Some(EventKind::Maintenance) => Phase::Waiting,
-            Some(_) => Phase::Booting,
-            None => Phase::Unseen,
-        }
+fn progress(row: &Row) -> String {
+    let mut stages =
+        Vec::from_iter(row.stages.iter().chain(&row.problem).map(|own| cell(&own.event)));
+    match (row.phase, row.stages.last().map(|stage| stage.event)) {
+        (Phase::Booting, Some(EventKind::Kernel)) => stages.push("Talos".into()),
+        (Phase::Booting | Phase::Stuck, _) => {}
+        (phase, _) => return description(phase).into(),
     }
-
-    fn progress(&self) -> String {
-        let mut stages = Vec::from_iter(self.reached.iter().chain(&self.problem).map(cell));
-        match (self.phase(), self.reached.last()) {
-            (Phase::Booting, Some(EventKind::Kernel)) => stages.push("Talos".into()),
-            (Phase::Booting | Phase::Stuck, _) => {}
-            (phase, _) => return phase.description().into(),
-        }
-        stages.join(" > ")
-    }
+    stages.join(" > ")
 }
 
-impl BootTable {
-    pub fn new(listed: impl Iterator<Item = MachineId>) -> Self {
-        Self(listed.map(|machine_id| (machine_id, Row::default())).collect())
-    }
+/// Whether the table shows all that the event says, so that it need not be logged too.
+pub fn shows(event: &Event) -> bool {
+    !event.event.needs_attention() && event.event != EventKind::Skipped
+}
 
-    /// Records the event. Returns false if the table does not show all of it, so that the caller
-    /// must also log it.
-    pub fn record(&mut self, Event { event, machine_id, address, .. }: &Event) -> bool {
-        let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(machine_id);
-        if !has_room
-            || matches!(event, EventKind::Unknown | EventKind::Skipped)
-            || *machine_id == MachineId::default()
-        {
-            return false;
+/// Formats the table in at most `height` lines. The last line counts any rows that do not fit.
+pub fn lines(mut rows: Vec<Row>, height: usize) -> Vec<String> {
+    rows.retain(|row| row.phase != Phase::Unlisted);
+    let mut left_out = BTreeMap::new();
+    if rows.len() >= height {
+        rows.sort_by_key(|row| row.phase);
+        for row in rows.drain(height.saturating_sub(2)..) {
+            *left_out.entry(row.phase).or_insert(0) += 1;
         }
-        let row = self.0.entry(machine_id.clone()).or_default();
-        row.address = address.or(row.address);
-        if event.is_stage() {
-            row.reached.retain(|stage| stage < event);
-            row.reached.push(*event);
-        }
-        if *event != EventKind::Lease {
-            row.problem = event.needs_attention().then_some(*event);
-        }
-        !event.needs_attention()
     }
-
-    /// Formats the table in at most `height` lines. The last line counts any rows that do not fit.
-    pub fn lines(&self, height: usize) -> Vec<String> {
-        let mut rows = Vec::from_iter(&self.0);
-        let mut left_out = BTreeMap::new();
-        if rows.len() >= height {
-            rows.sort_by_key(|(_, row)| row.phase());
-            for (_, row) in rows.drain(height.saturating_sub(2)..) {
-                *left_out.entry(row.phase()).or_insert(0) += 1;
-            }
-        }
-        let header = ["MACHINE", "ADDRESS", "PROGRESS"];
-        let cells = rows
-            .iter()
-            .map(|(machine_id, row)| [machine_id.to_string(), cell(&row.address), row.progress()]);
-        // Each row must stay on one line. The panel cuts off what is too wide.
-        let mut lines =
-            Vec::from_iter(table(header, cells, MaxWidth::UNLIMITED).lines().map(String::from));
-        let counts = Vec::from_iter(
-            left_out.iter().map(|(phase, count)| format!("{count} {}", phase.description())),
-        );
-        lines.extend((!counts.is_empty()).then(|| format!("and {}", counts.join(", "))));
-        lines
-    }
+    let header = ["MACHINE", "ADDRESS", "PROGRESS"];
+    let cells =
+        rows.iter().map(|row| [row.machine_id.to_string(), cell(&row.address), progress(row)]);
+    // Each row must stay on one line. The panel cuts off what is too wide.
+    let mut lines =
+        Vec::from_iter(table(header, cells, MaxWidth::UNLIMITED).lines().map(String::from));
+    let counts = Vec::from_iter(
+        left_out.iter().map(|(phase, count)| format!("{count} {}", description(*phase))),
+    );
+    lines.extend((!counts.is_empty()).then(|| format!("and {}", counts.join(", "))));
+    lines
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::netboot::{Board, MachineId};
 
     #[test]
     fn machines_that_need_attention_stay_visible_on_a_small_screen() {
         use EventKind::{Installed, Kernel, Lease, Offered, Script, Stalled};
         let machine_id =
             |number: u8| MachineId { node: format!("web-{number}").parse().ok(), mac: None };
-        let mut table = BootTable::new((1..=6).map(machine_id));
+        let mut board = Board::default();
+        board.list(Vec::from_iter((1..=6).map(machine_id)).iter());
         for (number, kinds) in [
             (1, &[Installed][..]),
             (5, &[Offered, Script, Kernel, Lease]),
@@ -135,10 +75,12 @@ mod tests {
         ] {
             for &kind in kinds {
                 let event = Event::new(kind, machine_id(number), "").at([192, 0, 2, number].into());
-                assert_eq!(table.record(&event), kind != Stalled);
+                board.record(&event);
+                assert_eq!(shows(&event), kind != Stalled);
             }
         }
-        assert_eq!(table.lines(7)[1], "web-1    192.0.2.1  installed");
+        let lines = |height| lines(board.rows().cloned().collect(), height);
+        assert_eq!(lines(7)[1], "web-1    192.0.2.1  installed");
         let small = [
             "MACHINE  ADDRESS    PROGRESS",
             "web-6    192.0.2.6  offered > stalled",
@@ -146,6 +88,6 @@ mod tests {
             "web-2    -          not seen yet",
             "and 2 not seen yet, 1 installed",
         ];
-        assert_eq!(table.lines(5), small);
+        assert_eq!(lines(5), small);
     }
 }

@@ -15,6 +15,7 @@ use crate::image::factory::{Factory, Network, PUBLIC_URL};
 use crate::image::schematic::{BOOTLOADERS, ENROLL_MODES, Edits, Meta, preset_names};
 use crate::image::{Fetcher, Overrides, Pins};
 use crate::model::{Arch, VersionRequest};
+use crate::netboot::SightingsFile;
 use crate::project::Project;
 use crate::provider;
 use crate::secret::env;
@@ -47,7 +48,11 @@ impl GlobalFlags {
     /// Opens the project, if there is one. It also checks the providers' keys, so that every
     /// command reports a wrong key.
     pub fn project(&self) -> Result<Option<Project>> {
-        let project = Project::find(self.project.as_deref())?;
+        Self::project_at(self.project.as_deref())
+    }
+
+    pub fn project_at(path: Option<&Path>) -> Result<Option<Project>> {
+        let project = Project::find(path)?;
         project.iter().try_for_each(provider::check_keys)?;
         Ok(project)
     }
@@ -62,6 +67,13 @@ impl GlobalFlags {
 
     pub fn cache_dir(&self) -> Result<PathBuf> {
         cache::locate(self.cache_dir.as_deref())
+    }
+
+    /// Where the boot server remembers machines. Without a project, that is the cache's folder.
+    pub fn sightings_file(&self, project: Option<&Project>) -> Result<SightingsFile> {
+        Ok(SightingsFile::in_folder(
+            &project.map_or_else(|| self.cache_dir(), |own| Ok(own.state_dir()))?,
+        ))
     }
 
     /// The Factory's URL comes from the first of these that is set: the flag, the environment, the

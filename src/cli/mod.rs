@@ -6,6 +6,7 @@ mod build;
 mod cache;
 mod choices;
 mod cluster;
+mod containers;
 mod error_text;
 mod factory;
 mod flags;
@@ -13,8 +14,10 @@ mod images;
 mod import;
 mod json_error;
 mod lock;
+mod machines;
 mod output;
 mod plans;
+mod power;
 mod publish;
 mod render;
 mod schematic;
@@ -35,6 +38,7 @@ use tracing_subscriber::prelude::*;
 use self::flags::GlobalFlags;
 use self::json_error::OutputFormat;
 use crate::error::{self, Error, IoContext, Kind, Result};
+use crate::interrupt::Hangup;
 use crate::project::{self, IMAGES_STARTER, Starter};
 use crate::{files, interrupt, progress, provider};
 
@@ -85,6 +89,11 @@ enum Command {
     Images(images::Command),
     Render(render::Command),
     Serve(Box<serve::Command>),
+    Machines(machines::Command),
+    /// Switch the nodes' machines on and off, through Redfish, IPMI or Wake-on-LAN
+    #[command(subcommand, after_help = "Example:\n  talosimg power cycle --netboot worker-1")]
+    Power(power::Command),
+    Containers(containers::Command),
     Plan(cluster::PlanCommand),
     Up(cluster::UpCommand),
     Upgrade(cluster::UpgradeCommand),
@@ -189,7 +198,9 @@ impl Command {
                 | Self::Schema
                 | Self::Completions { .. }
         ) {
-            interrupt::listen(move |exit_code| {
+            let hangup =
+                if matches!(self, Self::Serve(_)) { Hangup::Reloads } else { Hangup::Stops };
+            interrupt::listen(hangup, move |exit_code| {
                 output_format.print_error(&Error::interrupted(), exit_code)
             })?;
         }
@@ -214,6 +225,9 @@ impl Command {
             Self::Images(command) => Box::pin(command.run(global)).await,
             Self::Render(command) => Box::pin(command.run(global)).await,
             Self::Serve(command) => Box::pin(command.run(global)).await,
+            Self::Machines(command) => Box::pin(command.run(global)).await,
+            Self::Power(command) => Box::pin(command.run(global)).await,
+            Self::Containers(command) => Box::pin(command.run(global)).await,
             Self::Plan(command) => Box::pin(command.run(global)).await,
             Self::Up(command) => Box::pin(command.run(global)).await,
             Self::Upgrade(command) => Box::pin(command.run(global)).await,

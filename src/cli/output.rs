@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::model::Timestamp;
 use crate::{interrupt, printable, process};
 
 /// A closed pipe is not an error, because a reader such as `head` closes it on purpose.
@@ -28,9 +29,13 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     if IS_PRINTED.swap(true, Ordering::SeqCst) { Ok(()) } else { text(&(document + "\n")) }
 }
 
-/// Prints one of the events of `serve` as a line of JSON.
+/// Prints one of the events of `serve` as a line of JSON. One that has no time gets the present one.
 pub fn json_line(event: &impl Serialize) -> Result<()> {
-    text(&(serde_json::to_string(event).map_err(Error::failed)? + "\n"))
+    let mut event = serde_json::to_value(event).map_err(Error::failed)?;
+    if event["time"].is_null() {
+        event["time"] = Timestamp::now().to_string().into();
+    }
+    text(&format!("{event}\n"))
 }
 
 /// Formats a value for a table, spelled as it is in JSON. A value that is not a JSON string, such

@@ -1,21 +1,21 @@
 //! The command `serve`.
 
-use std::cell::RefCell;
-use std::net::Ipv4Addr;
+use std::cell::OnceCell;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
+use sd_notify::NotifyState;
 use serde::Serialize;
 use serde_json::json;
 
-use super::boot_table::BootTable;
 use super::flags::{GlobalFlags, ImageFlags, NetworkFlags};
-use super::output;
-use crate::cluster::{self, ExtraMachine, ExtraMachines, ServeOptions};
+use super::{boot_table, error_text, json_error, output};
+use crate::cluster::{self, ExtraMachine, ExtraMachines, Notice, ServeInputs, ServeOptions};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::model::NodeName;
-use crate::netboot::{Event, MachineId, Seed, Server, router_settings};
+use crate::netboot::{MachineId, Seed, Server};
 use crate::progress::{self, Panel};
 use crate::project::{DhcpMode, Project, ServeSpec};
 
@@ -23,7 +23,7 @@ use crate::project::{DhcpMode, Project, ServeSpec};
 ///
 /// In a project, `serve` answers only the project's nodes. Each node gets its pool's image until it
 /// is installed. Use --any or --mac to boot other machines too. The image flags apply only to those
-/// other machines.
+/// other machines. An edit of the project's files, or SIGHUP, reloads the project.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sudo talosimg serve --interface eth0 --any --extension iscsi-tools
@@ -53,6 +53,9 @@ pub struct Command {
     /// A folder with your own iPXE binaries, which take precedence over any others
     #[arg(long, value_name = "DIR")]
     ipxe_dir: Option<PathBuf>,
+    /// Also serve a read-only status page, /healthz and /metrics, such as at 127.0.0.1:8481
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    status: Option<SocketAddr>,
     /// Also serve machine configs, including their keys. Until a node is installed, anyone who
     /// claims its MAC can read its config
     #[arg(long)]
@@ -77,51 +80,99 @@ impl Command {
             });
         }
         let project = global.project()?;
-        let from_project = project.as_ref().map(Project::serve).unwrap_or_default();
-        let spec = ServeSpec {
-            interface: self.interface.or(from_project.interface),
-            advertise: self.advertise.or(from_project.advertise),
-            http_port: self.http_port.or(from_project.http_port),
-            dhcp: self.dhcp.or(from_project.dhcp),
-            ipxe_dir: self.ipxe_dir.or(from_project.ipxe_dir),
+        let (sightings, path) =
+            (global.sightings_file(project.as_ref())?, project.map(|own| own.path));
+        progress::show_times();
+        // A reload reads the same file, so one that is missing for a moment is an error. With no
+        // project, --any would boot the installed nodes too.
+        let open = |is_first| {
+            let project =
+                path.as_deref().map(|path| GlobalFlags::project_at(Some(path))).transpose()?;
+            self.inputs(global, project.flatten(), is_first)
         };
-        let image_flags = self.image.overrides()?;
-        let extras = ExtraMachines {
-            any: self.any,
-            listed: self.mac,
-            image_names: self.image.names,
-            image_flags,
-        };
-        let options = ServeOptions { spec, extras, serve_configs: self.serve_configs };
-        let fetcher = global.fetcher(project.as_ref(), &self.network)?;
-        let live_table = RefCell::new(None);
-        let draw = |(table, panel): &(BootTable, Panel)| {
-            // The table takes at most two thirds of the screen, so that the latest warnings stay
-            // visible.
-            panel.show(&table.lines(progress::screen().0 * 2 / 3));
-        };
-        let on_ready = |server: &Server| {
-            print_startup(global, server)?;
-            let listed = server.site().machines.iter().map(|machine| machine.machine_id.clone());
-            let panel = if global.json { None } else { Panel::open() };
-            live_table.replace(panel.map(|panel| (BootTable::new(listed), panel)).inspect(draw));
-            Ok(())
-        };
-        let on_event = |event: &Event| {
-            match &mut *live_table.borrow_mut() {
-                _ if global.json => return print(global, event, ""),
-                Some(live_table) => {
-                    if !live_table.0.record(event) {
-                        event.report();
-                    }
-                    draw(live_table);
-                }
-                None => event.report(),
+        let panel = OnceCell::new();
+        let tell = |server: &Server, notice: Notice| {
+            let has_table = panel.get().is_some_and(Option::is_some);
+            print_notice(global, server, notice, has_table)?;
+            if let Some(panel) = panel.get_or_init(|| Panel::open().filter(|_| !global.json)) {
+                // The table takes at most two thirds of the screen, so that the latest warnings stay
+                // visible.
+                panel.show(&boot_table::lines(server.rows(), progress::screen().0 * 2 / 3));
             }
             Ok(())
         };
-        let serving = cluster::serve(project.as_ref(), fetcher, options, on_ready, on_event);
-        interrupt::abortable(serving).await.map_err(|_| Error::stopped())?
+        interrupt::abortable(cluster::serve(open, &sightings, tell))
+            .await
+            .map_err(|_| Error::stopped())?
+    }
+
+    fn inputs(
+        &self,
+        global: &GlobalFlags,
+        project: Option<Project>,
+        is_first: bool,
+    ) -> Result<ServeInputs> {
+        let from_project = project.as_ref().map(Project::serve).unwrap_or_default();
+        let spec = ServeSpec {
+            interface: self.interface.clone().or(from_project.interface),
+            advertise: self.advertise.or(from_project.advertise),
+            http_port: self.http_port.or(from_project.http_port),
+            dhcp: self.dhcp.or(from_project.dhcp),
+            ipxe_dir: self.ipxe_dir.clone().or(from_project.ipxe_dir),
+            status: self.status.or(from_project.status),
+        };
+        let extras = ExtraMachines {
+            any: self.any,
+            listed: self.mac.clone(),
+            image_names: self.image.names.clone(),
+            image_flags: self.image.overrides()?,
+        };
+        // An edit must not move the nodes to a newer Talos as a side effect.
+        let network = NetworkFlags { refresh: self.network.refresh && is_first, ..self.network };
+        let fetcher = global.fetcher(project.as_ref(), &network)?;
+        Ok(ServeInputs {
+            project,
+            fetcher,
+            options: ServeOptions { spec, extras, serve_configs: self.serve_configs },
+        })
+    }
+}
+
+fn print_notice(
+    global: &GlobalFlags,
+    server: &Server,
+    notice: Notice,
+    has_table: bool,
+) -> Result<()> {
+    match notice {
+        Notice::Listening => {
+            print_startup(global, server)?;
+            // This does nothing unless systemd has started the process.
+            sd_notify::notify(&[NotifyState::Ready]).map_err(|cause| {
+                Error::failed(format!("cannot tell systemd that the server is ready: {cause}"))
+            })
+        }
+        Notice::Reloaded => {
+            print_seeds(global, server)?;
+            progress::note("reloaded the project");
+            print(global, &json!({"event": "reloaded"}), "")
+        }
+        Notice::NotReloaded(error) => {
+            progress::warn("the project was not reloaded, and the earlier one is still served");
+            progress::line(error_text::render(error, false));
+            let problems = Vec::from_iter(error.problems.iter().map(json_error::of_problem));
+            print(
+                global,
+                &json!({"event": "reload-failed", "error": error.to_string(), "problems": problems}),
+                "",
+            )
+        }
+        Notice::Event(event) if global.json => output::json_line(event),
+        Notice::Event(event) if has_table && boot_table::shows(event) => Ok(()),
+        Notice::Event(event) => {
+            event.report();
+            Ok(())
+        }
     }
 }
 
@@ -133,10 +184,8 @@ fn print(global: &GlobalFlags, event: &impl Serialize, text: &str) -> Result<()>
     }
 }
 
-/// Prints each machine's nocloud seed, any settings for the router, and the server's address.
-fn print_startup(global: &GlobalFlags, server: &Server) -> Result<()> {
-    let (endpoint, site) = (server.endpoint(), server.site());
-    for seed in site.machines.iter().filter_map(|machine| Seed::of(machine, endpoint)) {
+fn print_seeds(global: &GlobalFlags, server: &Server) -> Result<()> {
+    for seed in server.seeds() {
         let text = format!(
             "{}\n  SMBIOS serial  {}\n  set it with    {}\n",
             seed.machine_id, seed.serial, seed.qm
@@ -152,13 +201,20 @@ fn print_startup(global: &GlobalFlags, server: &Server) -> Result<()> {
         });
         print(global, &event, &text)?;
     }
-    let router = router_settings(endpoint, site);
+    Ok(())
+}
+
+/// Prints each machine's nocloud seed, any settings for the router, and the server's address.
+fn print_startup(global: &GlobalFlags, server: &Server) -> Result<()> {
+    print_seeds(global, server)?;
+    let (endpoint, router) = (server.endpoint(), server.router_settings());
     let event = json!({
         "event": "listening",
         "interface": endpoint.interface,
         "address": endpoint.address,
         "url": endpoint.url(""),
         "dhcp": endpoint.dhcp,
+        "status": endpoint.status.map(|address| format!("http://{address}/")),
         "router": Some(&router).filter(|text| !text.is_empty()),
     });
     print(global, &event, &format!("{router}{endpoint}\n"))

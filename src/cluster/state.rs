@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
-use crate::model::{self, Address, Mac, NodeName};
+use crate::model::{self, Address, Mac, MachineIds, MachineUuid, NodeName};
 use crate::project::Project;
 use crate::talos::bootstrap::Record;
 
@@ -43,8 +43,16 @@ struct Stored<T> {
 pub struct Installed {
     /// The fingerprint of the machine's hardware.
     pub machine: String,
-    /// The MAC that the project listed for the node.
-    pub mac: Option<Mac>,
+    /// The first MAC that the project listed for the node.
+    mac: Option<Mac>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uuid: Option<MachineUuid>,
+}
+
+impl Installed {
+    pub fn new(machine: String, ids: &MachineIds) -> Self {
+        Self { machine, mac: ids.first_mac(), uuid: ids.uuid }
+    }
 }
 
 /// How to reach and reset a node. It is used once the project no longer lists the node.
@@ -65,6 +73,9 @@ pub struct Served {
     pub configs: bool,
     /// For each node, a digest of what the server gives it.
     pub nodes: BTreeMap<NodeName, String>,
+    /// True while the server reads an edited project, and downloads its images.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reloading: bool,
 }
 
 /// A file with no content. Only its presence matters.
@@ -149,10 +160,14 @@ impl State {
     }
 
     /// The record that Talos is installed on the node. It does not count if the project now gives
-    /// the node another MAC, because that is another machine.
-    pub fn installed(&self, node: &NodeName, mac: Option<Mac>) -> Result<Option<Installed>> {
-        let installed: Option<Installed> = self.read(&installed_file(node))?;
-        Ok(installed.filter(|known| known.mac.zip(mac).is_none_or(|(old, new)| old == new)))
+    /// the node another MAC or UUID, because that is another machine.
+    pub fn installed(&self, node: &NodeName, ids: &MachineIds) -> Result<Option<Installed>> {
+        Ok(self.last_installed(node)?.filter(|known| !ids.rules_out(known.mac, known.uuid)))
+    }
+
+    /// The same record, whichever machine it is of.
+    pub fn last_installed(&self, node: &NodeName) -> Result<Option<Installed>> {
+        self.read(&installed_file(node))
     }
 
     /// Records nothing for a rearmed node. That node still runs its old installation, which the
@@ -238,13 +253,15 @@ impl State {
     }
 
     /// The machine's last DHCP address. A damaged record counts as none, because the address is
-    /// only a guess that the caller confirms by the MAC.
-    pub fn lease(&self, mac: Mac) -> Option<IpAddr> {
-        self.of_any_cluster().read(&lease_file(mac)).ok()?.map(|Lease { address }| address)
+    /// only a guess that the caller confirms by the hardware.
+    pub fn lease(&self, ids: &MachineIds) -> Option<IpAddr> {
+        self.of_any_cluster().read(&lease_file(ids)?).ok()?.map(|Lease { address }| address)
     }
 
-    pub fn record_lease(&self, mac: Mac, address: IpAddr) -> Result<()> {
-        self.of_any_cluster().write(&lease_file(mac), &Lease { address })
+    pub fn record_lease(&self, ids: &MachineIds, address: IpAddr) -> Result<()> {
+        lease_file(ids)
+            .iter()
+            .try_for_each(|file| self.of_any_cluster().write(file, &Lease { address }))
     }
 
     /// The settings with which the boot server was last started.
@@ -297,8 +314,10 @@ fn unknown_file(node: &NodeName) -> String {
     format!("unknown/{node}.json")
 }
 
-fn lease_file(mac: Mac) -> String {
-    format!("leases/{}.json", mac.joined_by("-"))
+fn lease_file(ids: &MachineIds) -> Option<String> {
+    let name =
+        ids.first_mac().map(|mac| mac.joined_by("-")).or(ids.uuid.map(|uuid| uuid.to_string()))?;
+    Some(format!("leases/{name}.json"))
 }
 
 fn upgrading_file(node: &NodeName) -> String {

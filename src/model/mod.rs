@@ -33,11 +33,13 @@ mod digest;
 mod format;
 mod kubernetes;
 mod link;
+mod machine_ids;
 mod name;
 mod network;
 mod platform;
 mod size;
 mod subject;
+mod timestamp;
 mod version;
 
 pub use self::arch::Arch;
@@ -47,6 +49,7 @@ pub use self::kubernetes::{
     KUBERNETES_PORT, KubernetesVersion, Taint, is_closed_to_kubelets, is_label,
 };
 pub use self::link::{DhcpLink, Vip};
+pub use self::machine_ids::{MachineIds, MachineUuid};
 pub use self::name::{Name, is_word};
 pub use self::network::{
     Address, AddressRange, Host, LinkAddress, LinkRange, Mac, NodeName, Subnet, first_label,
@@ -55,6 +58,7 @@ pub use self::network::{
 pub use self::platform::Platform;
 pub use self::size::ByteSize;
 pub use self::subject::Subject;
+pub use self::timestamp::Timestamp;
 pub use self::version::{Minor, TalosVersion, VersionRequest};
 
 /// Finds the item of `all` that `text` names, ignoring case. The error suggests the nearest name.

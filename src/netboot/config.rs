@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{BootImage, Event, EventKind, Loaders, MachineId, StaticNetwork, Token};
-use crate::model::{Mac, NodeName};
+use crate::model::{Mac, MachineIds, MachineUuid, NodeName};
 use crate::secret::Secret;
 
-type InstalledTest = dyn Fn(&NodeName, Option<Mac>) -> bool + Send + Sync;
+type InstalledTest = dyn Fn(&NodeName, &MachineIds) -> bool + Send + Sync;
 
 pub struct BootConfig {
     pub machines: Vec<Machine>,
@@ -28,6 +28,7 @@ pub struct BootConfig {
 #[derive(Clone, Default)]
 pub struct Machine {
     pub machine_id: MachineId,
+    pub ids: MachineIds,
     /// None for a machine that boots from its own disk.
     pub image: Option<Arc<BootImage>>,
     pub network: Option<StaticNetwork>,
@@ -36,13 +37,24 @@ pub struct Machine {
 }
 
 impl BootConfig {
-    pub(super) fn by_mac(&self, mac: Mac) -> Option<Cow<'_, Machine>> {
+    /// A listed MAC comes first, because some boards share one UUID.
+    pub(super) fn listed(&self, mac: Option<Mac>, uuid: Option<MachineUuid>) -> Option<&Machine> {
+        let by_mac = self
+            .machines
+            .iter()
+            .find(|machine| mac.is_some_and(|mac| machine.ids.macs.contains(&mac)));
+        by_mac.or_else(|| {
+            self.machines.iter().find(|machine| uuid.is_some() && machine.ids.uuid == uuid)
+        })
+    }
+
+    pub(super) fn find(&self, mac: Mac, uuid: Option<MachineUuid>) -> Option<Cow<'_, Machine>> {
         let unlisted = || Machine {
             machine_id: MachineId { node: None, mac: Some(mac) },
             image: self.anyone.clone(),
             ..Machine::default()
         };
-        let listed = self.machines.iter().find(|machine| machine.machine_id.mac == Some(mac));
+        let listed = self.listed(Some(mac), uuid);
         listed.map(Cow::Borrowed).or_else(|| self.anyone.is_some().then(|| Cow::Owned(unlisted())))
     }
 
@@ -51,11 +63,7 @@ impl BootConfig {
     }
 
     pub fn is_installed(&self, machine: &Machine) -> bool {
-        machine
-            .machine_id
-            .node
-            .as_ref()
-            .is_some_and(|node| (self.is_installed)(node, machine.machine_id.mac))
+        machine.machine_id.node.as_ref().is_some_and(|node| (self.is_installed)(node, &machine.ids))
     }
 
     /// The machine's config, if it may be served now.
@@ -80,7 +88,7 @@ impl BootConfig {
 
 impl Machine {
     pub(super) fn event(&self, kind: EventKind, detail: impl ToString) -> Event {
-        Event::new(kind, self.machine_id.clone(), detail)
+        Event { uuid: self.ids.uuid, ..Event::new(kind, self.machine_id.clone(), detail) }
     }
 
     pub(super) fn skipped_event(&self) -> Event {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use crate::model::{Mac, NodeName};
+use crate::model::{Arch, Mac, MachineUuid, NodeName, Timestamp};
 use crate::progress;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -41,8 +41,15 @@ pub struct Event {
     pub event: EventKind,
     #[serde(flatten)]
     pub machine_id: MachineId,
+    pub uuid: Option<MachineUuid>,
     pub address: Option<IpAddr>,
     pub detail: String,
+    pub time: Timestamp,
+    /// The name that a booted system gave to the DHCP server.
+    #[serde(skip)]
+    pub(super) hostname: Option<String>,
+    #[serde(skip)]
+    pub(super) arch: Option<Arch>,
     /// Whether the server expects to hear from the machine again. After `Kernel`, that depends on
     /// whether it can see the machine's DHCP request or its Talos API.
     #[serde(skip)]
@@ -58,6 +65,22 @@ pub struct Event {
 }
 
 impl EventKind {
+    pub const ALL: [Self; 13] = [
+        Self::Offered,
+        Self::Loader,
+        Self::Script,
+        Self::Kernel,
+        Self::Seeded,
+        Self::Config,
+        Self::Maintenance,
+        Self::Installed,
+        Self::Lease,
+        Self::Skipped,
+        Self::Unknown,
+        Self::Refused,
+        Self::Stalled,
+    ];
+
     pub fn is_stage(self) -> bool {
         self <= Self::Installed
     }
@@ -73,7 +96,11 @@ impl Event {
         Self {
             event,
             machine_id,
+            uuid: None,
             address: None,
+            time: Timestamp::now(),
+            hostname: None,
+            arch: None,
             detail,
             expects_more,
             is_to_ipxe: false,

@@ -8,6 +8,9 @@
 //! boot.ipxe
 //! autoexec.ipxe                                                   only with `--dhcp off`
 //! ```
+//!
+//! A machine's `boot.ipxe` takes `?uuid=UUID`. `boot-ARCH.ipxe` takes `?mac=MAC`, for a node that
+//! boots from another MAC than its first.
 
 use super::loaders::Firmware;
 use super::{Machine, Token};
@@ -32,7 +35,12 @@ pub fn shared_loader(firmware: Firmware) -> String {
 /// guess as that URL, so its name has the token.
 pub fn own_script(machine: &Machine, mac: Mac, arch: Arch) -> String {
     match machine.token.as_ref().filter(|_| machine.config.is_some()) {
-        Some(token) => format!("{}/boot-{arch}.ipxe", node_folder(token)),
+        Some(token) if machine.machine_id.mac == Some(mac) => {
+            format!("{}/boot-{arch}.ipxe", node_folder(token))
+        }
+        Some(token) => {
+            format!("{}/boot-{arch}.ipxe?mac={}", node_folder(token), mac.joined_by("-"))
+        }
         None => format!("{}/{ENTRY_SCRIPT}", machine_folder(mac, arch)),
     }
 }

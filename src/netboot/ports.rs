@@ -34,7 +34,7 @@ impl Port {
 }
 
 /// Where machines find the server.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Endpoint {
     pub interface: String,
     /// The address that the server advertises to machines.
@@ -43,6 +43,7 @@ pub struct Endpoint {
     pub subnet: Ipv4Net,
     pub http_port: u16,
     pub dhcp: DhcpMode,
+    pub status: Option<SocketAddr>,
 }
 
 pub struct Ports {
@@ -50,6 +51,7 @@ pub struct Ports {
     pub(super) http: TcpListener,
     pub(super) tftp: Option<UdpSocket>,
     pub(super) dhcp: Vec<(Port, UdpSocket)>,
+    pub(super) status: Option<TcpListener>,
 }
 
 impl Ports {
@@ -74,10 +76,26 @@ impl Ports {
         let tftp = boots_machines.then(|| endpoint.own_udp(TFTP_PORT)).transpose();
         let tftp = tftp.map_err(|cause| bind_error("UDP", TFTP_PORT, &cause));
         let http = endpoint.listen().map_err(|cause| bind_error("TCP", endpoint.http_port, &cause));
-        let ((dhcp, tftp), http) = error::both(error::both(dhcp, tftp), http)?;
+        let status = endpoint.status.map(listen_for_status).transpose();
+        let ((dhcp, tftp), (http, status)) =
+            error::both(error::both(dhcp, tftp), error::both(http, status))?;
+        endpoint.status = status.as_ref().and_then(|listener| listener.local_addr().ok());
         endpoint.http_port = http.local_addr().map_err(Error::failed)?.port();
-        Ok(Self { endpoint, http, tftp, dhcp })
+        Ok(Self { endpoint, http, tftp, dhcp, status })
     }
+}
+
+/// This socket is not bound to the machines' interface, because the page is for people elsewhere.
+fn listen_for_status(address: SocketAddr) -> Result<TcpListener> {
+    let listen = || {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    };
+    listen().map_err(|cause| {
+        Error::input(format!("cannot serve the status page at {address}: {cause}"))
+            .hint("give --status or `serve.status` an address of this host, and a port that nothing else uses")
+    })
 }
 
 fn bind_error(protocol: &str, port: u16, cause: &io::Error) -> Error {
@@ -143,6 +161,7 @@ impl Endpoint {
             subnet,
             http_port: spec.http_port.unwrap_or(HTTP_PORT),
             dhcp: spec.dhcp.unwrap_or_default(),
+            status: spec.status,
         })
     }
 
@@ -202,6 +221,7 @@ impl fmt::Display for Endpoint {
             DhcpMode::Static => "static",
             DhcpMode::Off => "no",
         };
-        write!(f, "serving on {} at {}, with {dhcp} DHCP", self.interface, self.url(""))
+        write!(f, "serving on {} at {}, with {dhcp} DHCP", self.interface, self.url(""))?;
+        self.status.iter().try_for_each(|status| write!(f, "; status at http://{status}/"))
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the content for a requested name. `paths` lists the names. No part of a name is ever used
 //! as a file path.
 
+use std::str::FromStr;
 use std::time::Instant;
 
 use super::content::Content;
@@ -8,7 +9,7 @@ use super::images::BootFiles;
 use super::loaders::Firmware;
 use super::paths::{ENTRY_SCRIPT, UKI, machine_folder, node_folder};
 use super::{Event, EventKind, Machine, Service, Token, nocloud, script};
-use crate::model::{Arch, Mac};
+use crate::model::{Arch, Mac, MachineUuid};
 use crate::project::DhcpMode;
 
 const CONFIG_WITHHELD: &str = "asks for a config that is not served, and will keep asking for three \
@@ -39,10 +40,18 @@ impl Resource {
     }
 }
 
+/// Splits a name into its path and the value of one parameter of its query.
+fn with_parameter<'a, T: FromStr>(name: &'a str, key: &str) -> (&'a str, Option<T>) {
+    let (path, query) = name.split_once('?').unwrap_or((name, ""));
+    let pair = url::form_urlencoded::parse(query.as_bytes()).find(|(own, _)| own == key);
+    (path, pair.and_then(|(_, value)| value.parse().ok()))
+}
+
 impl Service {
     /// Finds a resource that holds no secret. TFTP serves only these, because the sender of a TFTP
     /// request can be forged.
     pub(super) fn public_resource(&self, name: &str) -> Option<Resource> {
+        let (name, uuid) = with_parameter(name, "uuid");
         let is_router_set = self.endpoint.dhcp == DhcpMode::Off;
         let entry = || Resource::text(script::entry(&self.endpoint.url("boot")));
         match name.splitn(5, '/').collect::<Vec<_>>()[..] {
@@ -53,15 +62,16 @@ impl Service {
             }
             ["ipxe", arch, file] if is_router_set => self.loader(arch.parse().ok()?, file),
             ["boot", mac, arch, file] => {
-                self.boot_file(mac.parse().ok()?, arch.parse().ok()?, file)
+                self.boot_file(mac.parse().ok()?, uuid, arch.parse().ok()?, file)
             }
             _ => None,
         }
     }
 
     pub(super) fn resource(&self, name: &str) -> Option<Resource> {
-        match name.splitn(4, '/').collect::<Vec<_>>()[..] {
-            ["n", token, file] => self.node_file(token, file),
+        let (path, mac) = with_parameter(name, "mac");
+        match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            ["n", token, file] => self.node_file(token, file, mac),
             _ => self.public_resource(name),
         }
     }
@@ -76,12 +86,21 @@ impl Service {
         Some(Resource::binary(Content::Memory(self.config.loaders.get(firmware)?), file))
     }
 
-    fn boot_file(&self, mac: Mac, arch: Arch, file: &str) -> Option<Resource> {
-        let Some(machine) = self.config.by_mac(mac) else {
-            return self.refuse(self.config.unknown_event(mac));
+    fn boot_file(
+        &self,
+        mac: Mac,
+        uuid: Option<MachineUuid>,
+        arch: Arch,
+        file: &str,
+    ) -> Option<Resource> {
+        let with_facts =
+            |event: Event| Event { uuid: event.uuid.or(uuid), arch: Some(arch), ..event };
+        let Some(machine) = self.machine(mac, uuid) else {
+            return self.refuse(with_facts(self.config.unknown_event(mac)));
         };
         if file == ENTRY_SCRIPT {
-            return self.script(&machine, arch, None);
+            let script = self.script(&machine, mac, arch, None)?;
+            return Some(Resource { delivery: script.delivery.map(with_facts), ..script });
         }
         if self.config.is_installed(&machine) {
             return None;
@@ -109,12 +128,17 @@ impl Service {
         Event { expects_more: hears_its_dhcp || is_dialled, ..event }
     }
 
-    fn script(&self, machine: &Machine, arch: Arch, token: Option<&Token>) -> Option<Resource> {
+    fn script(
+        &self,
+        machine: &Machine,
+        mac: Mac,
+        arch: Arch,
+        token: Option<&Token>,
+    ) -> Option<Resource> {
         if self.config.is_installed(machine) {
             return Some(Resource::text(script::INSTALLED).with_event(machine.skipped_event()));
         }
-        let (mac, image) = (machine.machine_id.mac?, machine.image.as_ref()?);
-        let files = match image.files(arch) {
+        let files = match machine.image.as_ref()?.files(arch) {
             Ok(files) => files,
             Err(why) => return self.refuse(machine.event(EventKind::Refused, why)),
         };
@@ -133,7 +157,7 @@ impl Service {
 
     /// Finds one of a node's own files. A wrong token gets an empty seed and not a 404, because
     /// Talos retries a missing seed file for minutes.
-    fn node_file(&self, token: &str, file: &str) -> Option<Resource> {
+    fn node_file(&self, token: &str, file: &str, mac: Option<Mac>) -> Option<Resource> {
         let nobody = Machine::default();
         let machine = self.config.by_token(token).unwrap_or(&nobody);
         let is_installed = self.config.is_installed(machine);
@@ -159,7 +183,7 @@ impl Service {
             "config.yaml" => config,
             _ => {
                 let arch = file.strip_prefix("boot-")?.strip_suffix(".ipxe")?.parse().ok()?;
-                self.script(machine, arch, machine.token.as_ref())
+                self.script(machine, mac.or(machine.machine_id.mac)?, arch, machine.token.as_ref())
             }
         }
     }

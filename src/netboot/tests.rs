@@ -17,10 +17,10 @@ use super::images::{BootFiles, Linux};
 use super::loaders::Firmware;
 use super::ports::Port;
 use super::script::{self, Arguments};
-use super::tftp::packet::{ClientPacket, ReadRequest};
-use super::tracker::{MAX_UNNAMED_MACHINES, Tracker};
+use super::tftp::packet::ReadRequest;
+use super::tracker::Tracker;
 use super::*;
-use crate::model::{Arch, Mac};
+use crate::model::{Arch, Mac, MachineIds};
 use crate::project::DhcpMode;
 use crate::secret::Secret;
 
@@ -35,6 +35,7 @@ fn service(dhcp: DhcpMode) -> Service {
     let address = "127.0.0.7/8".parse().unwrap();
     let machine = Machine {
         machine_id: MachineId { node: "cp-1".parse().ok(), mac: Some(MAC.into()) },
+        ids: MachineIds { macs: vec![MAC.into()], uuid: None },
         image: Some(Arc::new(BootImage([(Arch::Amd64, files)].into()))),
         network: Some(StaticNetwork { address, gateway: None, dns: Vec::new(), link: None }),
         token: Some(Token::new([1; 32])),
@@ -51,9 +52,24 @@ fn service(dhcp: DhcpMode) -> Service {
         hears_of_arrivals: false,
     };
     let subnet: ipnet::Ipv4Net = "127.0.0.1/8".parse().unwrap();
-    let endpoint =
-        Endpoint { interface: "lo".into(), address: subnet.addr(), subnet, http_port: 8480, dhcp };
-    Service { endpoint, config, tracker: Tracker::new(mpsc::channel(1).0) }
+    let endpoint = Endpoint {
+        interface: "lo".into(),
+        address: subnet.addr(),
+        subnet,
+        http_port: 8480,
+        dhcp,
+        status: None,
+    };
+    Service {
+        endpoint,
+        config,
+        tracker: tracker(mpsc::channel(1).0).into(),
+        learned_macs: Arc::default(),
+    }
+}
+
+fn tracker(events: mpsc::Sender<Event>) -> Tracker {
+    Tracker::new(events, Metrics::new(Timestamp::now()).unwrap())
 }
 
 /// Generates a boot request from the listed machine, with random extra options, corrupted bytes and
@@ -111,7 +127,7 @@ proptest! {
     fn any_dhcp_packet_gets_a_sound_reply_or_none(bytes in dhcp_packet(), is_proxy: bool, port in select(vec![Port::Dhcp, Port::Pxe])) {
         let service = service(if is_proxy { DhcpMode::Proxy } else { DhcpMode::Static });
         let Some(request) = Request::parse(&bytes) else { return Ok(()) };
-        let Some(reply) = answer::decide(&request, port, &service.config, &service.endpoint).0 else { return Ok(()) };
+        let Some(reply) = answer::decide(&request, port, &service).0 else { return Ok(()) };
         let encoded = reply.encode(&request);
         prop_assert!((300..1472).contains(&encoded.len()));
         prop_assert_eq!(&encoded[28..34], MAC);
@@ -130,7 +146,6 @@ proptest! {
     ) {
         let mut bytes = [&[0, code][..], b"a\0octet\0", fields.join("\0").as_bytes()].concat();
         bytes.truncate(cut);
-        prop_assert!(ClientPacket::parse(&bytes).is_none() || matches!(code, 4 | 5));
         if let Some(Ok(read)) = ReadRequest::parse(&bytes) {
             prop_assert!(code == 1 && (8..=1468).contains(&read.block()) && (1..=16).contains(&read.window()));
         }
@@ -180,7 +195,7 @@ fn unnamed_machine(number: usize) -> MachineId {
 #[test]
 fn the_tracker_forgets_the_oldest_unnamed_machines_and_lists_only_so_many() {
     let ((sender, mut events), start) = (mpsc::channel(9999), Instant::now());
-    let tracker = Tracker::new(sender);
+    let tracker = tracker(sender);
     let node = MachineId { node: "cp-1".parse().ok(), mac: None };
     tracker.record(Event::new(EventKind::Offered, node.clone(), ""), start);
     for number in 0..2 * MAX_UNNAMED_MACHINES {
@@ -212,7 +227,7 @@ fn each_stage_stalls_once_with_its_own_cause() {
         (&[Kernel, Config], None),
     ] {
         let ((sender, mut events), start) = (mpsc::channel(9), Instant::now());
-        let tracker = Tracker::new(sender);
+        let tracker = tracker(sender);
         for &kind in sequence {
             let event = Event::new(kind, unnamed_machine(1), "").at([127, 0, 0, 7].into());
             tracker.record(Event { expects_more: kind <= Kernel, ..event }, start);

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Sender;
 
-use super::{Event, EventKind, MachineId};
+use super::board::{Board, Row};
+use super::discovery::Sightings;
+use super::metrics::Metrics;
+use super::{BootConfig, Event, EventKind, MAX_UNNAMED_MACHINES, MachineId};
 
-/// How many machines without a node name are tracked. There is a limit because anyone on the LAN
-/// can make up MACs.
-pub const MAX_UNNAMED_MACHINES: usize = 1024;
 const LOADS_IN_A_LOOP: u32 = 3;
 const UKI_TRANSFER: Duration = Duration::from_secs(150);
 const LOOP_MESSAGE: &str = "it keeps loading iPXE and never its script. Usually the router names a \
@@ -21,6 +21,7 @@ const LOOP_MESSAGE: &str = "it keeps loading iPXE and never its script. Usually 
 pub struct Tracker {
     state: Mutex<State>,
     events: Sender<Event>,
+    pub metrics: Metrics,
 }
 
 #[derive(Default)]
@@ -28,6 +29,9 @@ struct State {
     machines: BTreeMap<MachineId, Progress>,
     unknown: BTreeSet<MachineId>,
     unnamed: usize,
+    board: Board,
+    /// Those that have not been taken for saving yet.
+    sightings: Sightings,
 }
 
 struct Progress {
@@ -71,8 +75,32 @@ fn stall_timeout(stage: EventKind) -> (Duration, &'static str) {
 }
 
 impl Tracker {
-    pub fn new(events: Sender<Event>) -> Self {
-        Self { state: Mutex::default(), events }
+    pub fn new(events: Sender<Event>, metrics: Metrics) -> Self {
+        Self { state: Mutex::default(), events, metrics }
+    }
+
+    /// Takes up a new list of machines. Each refusal is reported again, because its cause may differ.
+    pub fn list(&self, config: &BootConfig) {
+        let Ok(mut state) = self.state.lock() else { return };
+        let listed = BTreeSet::from_iter(config.machines.iter().map(|machine| &machine.machine_id));
+        state.machines.retain(|machine_id, _| match machine_id.node {
+            Some(_) => listed.contains(machine_id),
+            None => config.listed(machine_id.mac, None).is_none(),
+        });
+        state.machines.values_mut().for_each(|progress| progress.refusal = None);
+        state.unnamed =
+            state.machines.keys().filter(|machine_id| machine_id.node.is_none()).count();
+        state.unknown.clear();
+        state.board.list(listed.into_iter());
+        state.board.forget_others(|row| config.listed(row.machine_id.mac, row.uuid).is_some());
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        self.state.lock().map(|state| state.board.rows().cloned().collect()).unwrap_or_default()
+    }
+
+    pub fn take_sightings(&self) -> Sightings {
+        self.state.lock().map(|mut state| std::mem::take(&mut state.sightings)).unwrap_or_default()
     }
 
     pub fn record(&self, event: Event, now: Instant) {
@@ -82,22 +110,26 @@ impl Tracker {
             return;
         };
         if let Some(event) = state.update(event, now) {
+            state.board.record(&event);
+            self.metrics.count_event(event.event);
             room.send(event);
         }
     }
 
     pub fn report_stalls(&self, now: Instant) {
         let Ok(mut state) = self.state.lock() else { return };
-        for (machine_id, progress) in &mut state.machines {
+        let State { machines, board, .. } = &mut *state;
+        for (machine_id, progress) in machines {
             let Some((stage, since)) = progress.stage.zip(progress.waiting_since) else { continue };
             let (allowed, cause) = stall_timeout(stage);
             if now.duration_since(since) >= allowed
-                && self
-                    .events
-                    .try_send(Event::new(EventKind::Stalled, machine_id.clone(), cause))
-                    .is_ok()
+                && let Ok(room) = self.events.try_reserve()
             {
+                let stalled = Event::new(EventKind::Stalled, machine_id.clone(), cause);
                 progress.waiting_since = None;
+                board.record(&stalled);
+                self.metrics.count_event(stalled.event);
+                room.send(stalled);
             }
         }
     }
@@ -107,17 +139,17 @@ impl State {
     /// Updates the machine's progress. Returns the event to report, or None if it is not worth
     /// reporting.
     fn update(&mut self, event: Event, now: Instant) -> Option<Event> {
-        match event.event {
-            EventKind::Unknown => return self.note_unknown(event),
-            // Every laptop on the LAN asks for an address, so ignore the leases of machines that we
-            // have not seen boot.
-            EventKind::Lease
-                if event.machine_id.node.is_none()
-                    && !self.machines.contains_key(&event.machine_id) =>
-            {
-                return None;
-            }
-            _ => {}
+        // Every laptop on the LAN asks for an address, so ignore the leases of machines that we have
+        // not seen boot.
+        if event.event == EventKind::Lease
+            && event.machine_id.node.is_none()
+            && !self.machines.contains_key(&event.machine_id)
+        {
+            return None;
+        }
+        self.sightings.record(&event);
+        if event.event == EventKind::Unknown {
+            return self.note_unknown(event);
         }
         let progress = self.progress(&event.machine_id, now);
         match event.event {
@@ -171,7 +203,9 @@ impl State {
     fn forget_oldest_unnamed(&mut self) {
         let unnamed = self.machines.iter().filter(|(machine_id, _)| machine_id.node.is_none());
         if let Some(machine_id) = unnamed
-            .min_by_key(|(_, progress)| progress.touched)
+            .min_by_key(|(_, progress)| {
+                (progress.stage > Some(EventKind::Offered), progress.touched)
+            })
             .map(|(machine_id, _)| machine_id.clone())
         {
             self.machines.remove(&machine_id);

@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::PowerSpec;
 use super::one_or_many::OneOrMany;
 use super::provider_keys::MachineSection;
 use super::taints::Taints;
 use super::text_or::TextOr;
 use crate::model::{
-    Address, AddressRange, Host, KubernetesVersion, Mac, Minor, Name, NodeName, Subnet,
-    VersionRequest,
+    Address, AddressRange, Host, KubernetesVersion, Mac, MachineUuid, Minor, Name, NodeName,
+    Subnet, VersionRequest,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -238,6 +239,7 @@ pub struct PoolSpec {
     pub install_disk: Option<InstallDisk>,
     /// The default `interface` of the pool's nodes.
     pub interface: Option<String>,
+    pub power: Option<PowerSpec>,
     pub labels: BTreeMap<String, String>,
     pub taints: Taints,
     /// Talos config patches for the pool's nodes. They are applied after the cluster's patches.
@@ -283,9 +285,12 @@ pub struct NodeSpec {
     /// The address at which talosimg connects to the node while it waits for its first config. Set
     /// it only if it differs from the node's later address.
     pub maintenance_address: Option<Address>,
-    /// The MAC of the network interface that boots from the network. That interface also gets `ip`
-    /// and the VIP.
-    pub mac: Option<Mac>,
+    /// The MAC of the network interface that boots from the network, or a list of those that may.
+    /// The first one gets `ip` and the VIP.
+    pub mac: OneOrMany<Mac>,
+    /// The machine's SMBIOS UUID. It identifies the machine in place of `mac`, or beside it.
+    pub uuid: Option<MachineUuid>,
+    pub power: Option<PowerSpec>,
     /// The name of the network interface that gets `ip` and the VIP. Use it if the MAC is not
     /// known. Default: the physical interface.
     pub interface: Option<String>,

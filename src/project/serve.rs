@@ -1,6 +1,6 @@
 //! The keys of `serve`. Doc comments here become the JSON Schema's descriptions.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -21,6 +21,8 @@ pub struct ServeSpec {
     pub dhcp: Option<DhcpMode>,
     /// A folder with your own iPXE binaries, which take precedence over any others.
     pub ipxe_dir: Option<PathBuf>,
+    /// The ADDRESS:PORT of the read-only status page, /healthz and /metrics. Default: none.
+    pub status: Option<SocketAddr>,
 }
 
 #[derive(

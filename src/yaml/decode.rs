@@ -15,6 +15,9 @@ use super::{Value, scalar};
 use crate::error::{Error, Location, Result, SourceText};
 use crate::suggest;
 
+/// A newtype of this name gets a scalar as it is written, even if that looks like a number.
+pub const TEXT_OR_LIST: &str = "TextOrList";
+
 pub fn decode<T: DeserializeOwned>(root: &Node, source: &Arc<SourceText>) -> Result<T> {
     T::deserialize(root).map_err(|DecodeError { error, bytes }| {
         let bytes = bytes.unwrap_or(root.bytes.clone());
@@ -194,9 +197,12 @@ impl<'de> de::Deserializer<'de> for &Node {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _name: &str,
+        name: &str,
         visitor: V,
     ) -> Decoded<V::Value> {
+        if name == TEXT_OR_LIST && self.text().is_some() && !self.is_null() {
+            return self.deserialize_str(visitor);
+        }
         self.locate(visitor.visit_newtype_struct(self))
     }
 

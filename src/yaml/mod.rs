@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+pub use self::decode::TEXT_OR_LIST;
 pub use self::emit::emit;
 pub use self::text::{files_in, read_text};
 pub use self::tree::MAX_DEPTH;

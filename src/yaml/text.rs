@@ -11,6 +11,7 @@ use crate::error::{Error, IoContext, Result};
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub fn read_text(path: &Path) -> Result<String> {
+    crate::watch::note_read(path);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -26,6 +27,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// The YAML files directly in a folder, in the order of their names. Hidden files are left out,
 /// because SOPS and editors keep their own there.
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    crate::watch::note_read(folder);
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let entries = entries.cannot("list", folder).map_err(Error::into_input)?;
     let mut files = Vec::from_iter(entries.iter().map(|entry| entry.path()).filter(|path| {

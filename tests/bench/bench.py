@@ -3,7 +3,7 @@
 
 Every suite runs on loopback or in its own network namespaces.
 
-usage: bench.py [SUITE]...     suites: build, publish, cluster, hetzner, serve (default: all)
+usage: bench.py [SUITE]...     suites: build, publish, cluster, hetzner, serve, rack (default: all)
 """
 
 import sys
@@ -12,6 +12,7 @@ import build
 import cluster
 import hetzner
 import publish
+import rack
 import serve
 
 SUITES = {
@@ -20,6 +21,7 @@ SUITES = {
     "cluster": cluster.run,
     "hetzner": hetzner.run,
     "serve": serve.run,
+    "rack": rack.run,
 }
 
 if __name__ == "__main__":

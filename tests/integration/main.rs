@@ -26,6 +26,8 @@ mod command_line;
 mod convert;
 mod docs;
 mod download_validation;
+mod install;
+mod power;
 mod project;
 mod publish;
 mod schematic;

@@ -9,6 +9,8 @@ pub mod images;
 pub mod openstack;
 pub mod proxmox;
 pub mod pxe;
+pub mod redfish;
 pub mod rescue;
 pub mod server;
 pub mod talos;
+pub mod tls;

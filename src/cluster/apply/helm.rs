@@ -13,6 +13,7 @@ use crate::cluster::plan::{self, ReleaseAction};
 use crate::deadline::Deadline;
 use crate::error::{Error, IoContext, Result};
 use crate::kubernetes::Kubernetes;
+use crate::model::KubernetesVersion;
 use crate::process::Program;
 use crate::progress::Task;
 use crate::talos::config::CLUSTER_LABEL;
@@ -52,6 +53,36 @@ pub async fn check_helm_version() -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Runs a command of helm's on the release's chart, with its values, and returns the output.
+async fn run_on(release: &Release, command: &[&str], options: &[String]) -> Result<String> {
+    let chart = &release.chart;
+    let own = [
+        ("namespace", Some(&*chart.namespace)),
+        ("values", Some("-")),
+        ("repo", chart.repo.as_deref()),
+        ("version", chart.version.as_deref()),
+    ];
+    let own = own.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+    let words = command.iter().map(ToString::to_string).chain(options.iter().cloned()).chain(own);
+    let args = Vec::from_iter(
+        words.chain(["--".into(), chart.name.clone(), chart.chart.clone()]).map(OsString::from),
+    );
+    // Run helm in an empty folder. Older versions prefer a local folder with the chart's name to the
+    // chart in the repository.
+    let empty = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
+    let mut output = Vec::new();
+    HELM.run_in(empty.path(), &args, release.values.expose().as_bytes(), |bytes| {
+        output.extend_from_slice(bytes)
+    })
+    .await?;
+    Ok(String::from_utf8_lossy(&output).into())
+}
+
+/// The objects that installing the release would create. It contacts no cluster.
+pub async fn helm_template(release: &Release, kubernetes: &KubernetesVersion) -> Result<String> {
+    run_on(release, &["template", "--skip-tests"], &[format!("--kube-version={kubernetes}")]).await
 }
 
 pub struct Installer<'a> {
@@ -106,27 +137,12 @@ impl Installer<'_> {
         }
         let kubeconfig = std::path::absolute(self.kubeconfig).cannot("find", self.kubeconfig)?;
         let options = [
-            Some(("kubeconfig", kubeconfig.display().to_string())),
-            Some(("kube-context", self.context.into())),
-            Some(("namespace", chart.namespace.clone())),
-            Some(("labels", format!("{INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest))),
-            Some(("values", "-".into())),
-            chart.repo.clone().map(|repo| ("repo", repo)),
-            chart.version.clone().map(|version| ("version", version)),
+            format!("--kubeconfig={}", kubeconfig.display()),
+            format!("--kube-context={}", self.context),
+            format!("--labels={INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest),
         ];
-        let options =
-            options.into_iter().flatten().map(|(name, value)| format!("--{name}={value}"));
         // Without --reset-values, helm keeps the last revision's values if the new ones are empty.
-        let args =
-            ["upgrade", "--install", "--reset-values"].map(String::from).into_iter().chain(options);
-        let args: Vec<OsString> = args
-            .chain(["--".into(), chart.name.clone(), chart.chart.clone()])
-            .map(Into::into)
-            .collect();
-        // Run helm in an empty folder. Older versions prefer a local folder with the chart's name
-        // to the chart in the repository.
-        let empty = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
-        HELM.run_in(empty.path(), &args, release.values.expose().as_bytes(), |_| {}).await
+        run_on(release, &["upgrade", "--install", "--reset-values"], &options).await.map(drop)
     }
 
     /// The token does not go through Helm, because Helm would keep it in every revision.

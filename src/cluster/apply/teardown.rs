@@ -39,7 +39,7 @@ impl Teardown<'_> {
                 ))
                 .hint("take it out of this project, or correct the cluster's name"));
             }
-            let Some(installed) = observer.state.installed(&node.name, node.mac)? else {
+            let Some(installed) = observer.state.installed(&node.name, &node.ids)? else {
                 return Ok(());
             };
             match state {

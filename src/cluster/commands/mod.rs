@@ -1,8 +1,11 @@
 //! One file for each command. A command only chains the stages.
 
+pub mod containers;
 pub mod down;
 pub mod lock;
+pub mod machines;
 pub mod plan;
+pub mod power;
 pub mod render;
 mod stages;
 pub mod status;

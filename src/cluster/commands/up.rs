@@ -204,6 +204,7 @@ impl Confirmed<'_> {
         // With an empty plan the user was not asked, so the observation is still fresh.
         let fresh;
         if !shown.steps.is_empty() {
+            run.switch_on(shown, self.options.plan.replace.as_ref()).await?;
             run.await_unreachable(observed, &up.plan, &up.phase).await?;
             let (nodes, new_connections) = observe::nodes(observer, desired).await?;
             fresh = (nodes.without(&planned.observed.orphans), new_connections);

@@ -52,6 +52,8 @@ pub struct DesiredNode {
     pub network: Option<StaticNetwork>,
     /// Whether `up` runs the boot server for this node.
     pub is_served: bool,
+    /// Whether the project says how to switch the node's machine.
+    pub has_power: bool,
     /// False if the install disk is only a default, which a cloud image ignores.
     pub names_install_disk: bool,
     /// None unless `up` creates the node's machine.

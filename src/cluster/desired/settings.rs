@@ -62,8 +62,12 @@ pub fn node(
         .0
         .iter()
         .filter(|taint| !node.taints.0.iter().any(|own| own.key == taint.key));
-    let link =
-        entry.mac().map(Link::Mac).or(interface.clone().map(Link::Named)).unwrap_or(Link::Physical);
+    let link = entry
+        .ids()
+        .first_mac()
+        .map(Link::Mac)
+        .or(interface.clone().map(Link::Named))
+        .unwrap_or(Link::Physical);
     Ok(Node {
         name: name.clone(),
         role: defaults.role,

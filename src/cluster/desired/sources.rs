@@ -297,6 +297,7 @@ impl Sources<'_> {
                 Boot::Network => true,
                 Boot::Seed => entry.has_managed_machine() || self.project.file.serve.is_some(),
             },
+            has_power: entry.power().is_some(),
             names_install_disk: entry.install_disk().is_some()
                 || patch::sets_install_disk(patches)
                 || entry.boot() == Boot::Network,

@@ -188,7 +188,9 @@ impl<'a> Loaded<'a> {
         node_list: &NodeList<'_>,
     ) -> Result<Vec<Release>> {
         let (files, read) = addons::read(&self.sources, node_list, &desired.cluster).await;
-        let releases = self.sources.addons.releases(node_list, &desired.cluster, &files);
+        let has_tokens = self.sources.decryption == Decryption::On;
+        let releases =
+            self.sources.addons.releases(node_list, &desired.cluster, &files, has_tokens);
         let (releases, ()) = error::both(releases, read)?;
         refuse_unfindable_machines(desired, &releases).map(|()| releases)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 
 use super::observer::{Connections, Observation, Observer};
-use super::{helm, orphans};
+use super::{helm, orphans, power};
 use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeList, NodeRef};
 use crate::cluster::observed::{Membership, NodeState, Observed, ObservedNodes, Removal, Replaced};
 use crate::cluster::plan::PlanOptions;
@@ -13,7 +13,8 @@ use crate::cluster::targets::{Targets, publish_images};
 use crate::concurrent;
 use crate::error::Result;
 use crate::image::Fetcher;
-use crate::provider::TargetPlan;
+use crate::model::NodeName;
+use crate::provider::{Boot, TargetPlan};
 use crate::talos::api::EtcdMember;
 use crate::talos::bootstrap::Etcd;
 
@@ -44,7 +45,7 @@ pub async fn cluster(
             nodes.absent.push(name.clone());
             nodes.unbooted.extend(node.is_served.then(|| name.clone()));
         } else if state.running().is_some()
-            || observer.state.installed(name, node.node_ref.mac)?.is_some()
+            || observer.state.installed(name, &node.node_ref.ids)?.is_some()
         {
             configured.push(name.clone());
         }
@@ -64,7 +65,12 @@ pub async fn cluster(
         true => observer.membership_for(&control_planes(desired, &orphans), &removals).await,
         false => Membership::default(),
     };
+    let boots_from_network = |name: &&NodeName| {
+        desired.node(name).is_some_and(|node| node.node_ref.boot == Boot::Network)
+    };
+    let silent = Vec::from_iter(nodes.unbooted.iter().filter(boots_from_network).cloned());
     let observed = Observed {
+        power: power::states(node_list, &silent).await?,
         targets: target_plan,
         nodes: nodes.without(&orphans),
         secrets_are_own: node_list.project.check_secrets_are_own(&desired.locked.id),
@@ -106,7 +112,7 @@ pub fn nodes<'a>(
         for (node, (state, connection)) in desired.nodes.iter().zip(observations) {
             if node.is_served
                 && matches!(state, NodeState::Unreachable(_))
-                && observer.state.installed(node.name(), node.node_ref.mac)?.is_none()
+                && observer.state.installed(node.name(), &node.node_ref.ids)?.is_none()
             {
                 unbooted.push(node.name().clone());
             }

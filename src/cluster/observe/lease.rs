@@ -17,8 +17,8 @@ impl Observer {
     }
 
     pub(super) fn lease_of(&self, node_ref: &NodeRef) -> Option<Address> {
-        let mac = node_ref.mac.filter(|_| node_ref.boot == Boot::Network)?;
-        self.state.lease(mac).map(|ip| Host::from(ip).into())
+        let lease = self.state.lease(&node_ref.ids).filter(|_| node_ref.boot == Boot::Network);
+        lease.map(|ip| Host::from(ip).into())
     }
 
     /// Another machine may have been given the lease since. The node then counts as unreachable.
@@ -28,9 +28,8 @@ impl Observer {
         lease: &Address,
     ) -> Observation {
         let (state, connection) = self.observe_at(node_ref, lease).await;
-        let has_other_mac =
-            state.info().zip(node_ref.mac).is_some_and(|(info, mac)| !info.hardware.has_mac(mac));
-        if has_other_mac || matches!(state, NodeState::Foreign) {
+        let is_other = state.info().is_some_and(|info| !info.hardware.fits(&node_ref.ids));
+        if is_other || matches!(state, NodeState::Foreign) {
             let why = format!("another machine answers at its last lease, {lease}");
             return (NodeState::unreachable(why), None);
         }
@@ -52,16 +51,15 @@ impl Observer {
     }
 
     pub async fn refresh_lease(&self, node_ref: &NodeRef) -> Result<bool> {
-        let Some(mac) =
-            node_ref.mac.filter(|_| node_ref.address.is_none() && node_ref.boot == Boot::Network)
-        else {
+        let ids = &node_ref.ids;
+        if ids.is_empty() || node_ref.address.is_some() || node_ref.boot != Boot::Network {
             return Ok(false);
-        };
-        // Several Nodes may have similar names. `observe_at_lease` picks the right one by its MAC.
+        }
+        // Several Nodes may have similar names. `observe_at_lease` picks the right one by its hardware.
         let mut nodes = self.kubernetes.nodes().await.unwrap_or_default();
         nodes.retain(|node| is_same_host(&node.name, node_ref.name.as_ref()));
         for ip in nodes.into_iter().flat_map(|node| node.addresses) {
-            if Some(ip) != self.state.lease(mac)
+            if Some(ip) != self.state.lease(ids)
                 && self
                     .observe_at_lease(node_ref, &Host::from(ip).into())
                     .await
@@ -69,7 +67,7 @@ impl Observer {
                     .running()
                     .is_some()
             {
-                return self.state.record_lease(mac, ip).map(|()| true);
+                return self.state.record_lease(ids, ip).map(|()| true);
             }
         }
         Ok(false)

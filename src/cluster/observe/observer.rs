@@ -70,7 +70,7 @@ impl Observer {
             return Ok(at_address);
         };
         // A DHCP server may since have given that address to any other machine.
-        let installed = self.state.installed(&node.name, None)?.filter(|_| node.mac.is_none());
+        let installed = self.state.last_installed(&node.name)?.filter(|_| node.ids.is_empty());
         let there = match node.maintenance_address {
             Some(_) => self.observe_at(node, other).await,
             None => self.observe_at_lease(node, other).await,

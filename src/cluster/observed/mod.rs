@@ -14,6 +14,8 @@ use super::desired::NodeRef;
 use crate::error::{Error, Result};
 use crate::kubernetes::NodeReport;
 use crate::model::{Name, NodeName};
+use crate::power::PowerState;
+use crate::project::PowerKind;
 use crate::provider::{Machine, TargetPlan};
 
 /// The whole cluster at one moment.
@@ -37,6 +39,14 @@ pub struct Observed {
     pub etcd: Membership,
     /// An `Err` if another project file in the same folder uses this cluster's secrets.
     pub secrets_are_own: Result<()>,
+    /// Only the nodes that are yet to boot from the network are asked.
+    pub power: Vec<Power>,
+}
+
+pub struct Power {
+    pub node: NodeName,
+    pub kind: PowerKind,
+    pub state: Result<PowerState>,
 }
 
 /// An image that a new machine needs, and that its target does not have yet.

@@ -82,12 +82,13 @@ pub fn add_link_notes(plan: &mut Plan, node: &DesiredNode, info: &NodeInfo) {
 }
 
 pub fn add_boot(plan: &mut Plan, node: &DesiredNode) {
-    let detail = match node.node_ref.mac.filter(|_| node.node_ref.boot == Boot::Network) {
-        Some(mac) => format!(
-            "{mac} from the network, then configure it; wipes {}",
+    let detail = match node.node_ref.boot {
+        Boot::Network => format!(
+            "{} from the network, then configure it; wipes {}",
+            node.node_ref.ids,
             disk::wanted(&node.config)
         ),
-        None => "with our nocloud seed, then configure it".into(),
+        _ => "with our nocloud seed, then configure it".into(),
     };
     plan.step(Action::Boot, node.name(), detail);
 }

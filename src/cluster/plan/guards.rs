@@ -97,13 +97,19 @@ pub fn foreign(node: &DesiredNode) -> Error {
                into this cluster, reset it with its own talosconfig")
 }
 
-pub fn check_mac(node: &DesiredNode, info: &NodeInfo) -> Result<()> {
-    let Some(mac) = node.node_ref.mac.filter(|mac| !info.hardware.has_mac(*mac)) else {
-        return Ok(());
-    };
-    let (address, has) = (&info.address, links::describe(&info.hardware.links));
+pub fn check_machine(node: &DesiredNode, info: &NodeInfo) -> Result<()> {
+    let (ids, address, hardware) = (&node.node_ref.ids, &info.address, &info.hardware);
+    if let Some(uuid) = ids.uuid.filter(|uuid| hardware.uuid.parse() != Ok(*uuid)) {
+        return Err(Error::input(format!(
+            "the machine at {address} does not have the UUID {uuid}. It has: {}",
+            hardware.uuid
+        ))
+        .hint("correct the node's address or its `uuid`"));
+    }
+    let Some(mac) = ids.first_mac().filter(|_| !hardware.fits(ids)) else { return Ok(()) };
     Err(Error::input(format!(
-        "the machine at {address} has no link with the MAC {mac}. It has: {has}"
+        "the machine at {address} has no link with the MAC {mac}. It has: {}",
+        links::describe(&hardware.links)
     ))
     .hint("correct the node's address or its `mac`"))
 }

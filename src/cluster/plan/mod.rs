@@ -10,6 +10,7 @@ mod guards;
 mod later_config;
 mod machines;
 mod nodes;
+mod power;
 mod removals;
 #[cfg(test)]
 mod scenarios;

@@ -79,8 +79,8 @@ pub fn add_node(
 ) -> Result<()> {
     let name = node.name();
     if let Some(info) = state.info() {
-        let checked =
-            guards::check_mac(node, info).and_then(|()| contract::check_talos(node, state, info));
+        let checked = guards::check_machine(node, info)
+            .and_then(|()| contract::check_talos(node, state, info));
         checked.map_err(|error| error.context(&node.node_ref))?;
     }
     match state {

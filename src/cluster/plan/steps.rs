@@ -32,6 +32,8 @@ pub enum Action {
     Destroy,
     /// Waits for a node whose step cannot be decided yet.
     Wait,
+    /// Switches a machine through its BMC, or wakes it.
+    Power,
     /// Boots a node from our server, and then checks and configures it.
     Boot,
     /// Gives a node its first config.
@@ -132,8 +134,14 @@ impl Plan {
         let of = |actions: &'static [Action]| {
             self.steps.iter().filter(|step| actions.contains(&step.action)).cloned()
         };
-        let before =
-            of(&[Action::Publish, Action::Create, Action::Start, Action::Change, Action::Restart]);
+        let before = of(&[
+            Action::Publish,
+            Action::Create,
+            Action::Start,
+            Action::Change,
+            Action::Restart,
+            Action::Power,
+        ]);
         Self {
             steps: before
                 .chain(nodes.steps)

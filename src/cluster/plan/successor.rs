@@ -31,12 +31,12 @@ pub fn check(desired: &DesiredCluster, node: &DesiredNode, state: &NodeState) ->
     match state {
         NodeState::Foreign if keeps_machine => return Err(guards::foreign(node).into_input()),
         NodeState::Maintenance(info) if keeps_machine => {
-            problems.keep(guards::check_mac(node, info));
+            problems.keep(guards::check_machine(node, info));
             problems.keep(first_config::add(&mut Plan::default(), node, info));
         }
         // If the MAC differs, this is the old machine and the new one has not booted yet. There is
         // then nothing to check.
-        NodeState::Configured(info, running) if guards::check_mac(node, info).is_ok() => {
+        NodeState::Configured(info, running) if guards::check_machine(node, info).is_ok() => {
             if keeps_machine {
                 problems.keep(guards::check_hostname(node, running));
                 problems.keep(guards::check_cluster_name(&running.config, &node.config));

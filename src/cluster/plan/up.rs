@@ -3,7 +3,7 @@
 use super::bootstrap::ClusterPhase;
 use super::removals::{self, Removals};
 use super::steps::Plan;
-use super::{addons, machines, nodes, successor, upgrades};
+use super::{addons, machines, nodes, power, successor, upgrades};
 use crate::cluster::desired::{DesiredCluster, RunFacts};
 use crate::cluster::observed::Observed;
 use crate::error::{self, Error, Result};
@@ -75,6 +75,7 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
     plan.steps.extend(steps.filter(|step| !machines::explains(&observed.targets, step)));
     plan.notes.extend(node_plan.notes);
     plan.pending = node_plan.pending;
+    power::add(&mut plan, observed, options.replace.as_ref())?;
     addons::add(&mut plan, &desired.releases, &revisions);
     if let Some(error) = node_list_error {
         plan.note(desired.subject(), error.to_string());

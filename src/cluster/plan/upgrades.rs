@@ -35,7 +35,7 @@ pub fn upgrades(
         let (name, NodeState::Configured(info, running)) = (node.name(), state) else {
             continue;
         };
-        let identity = guards::check_mac(node, info)
+        let identity = guards::check_machine(node, info)
             .and_then(|()| guards::check_hostname(node, running))
             .and_then(|()| guards::check_cluster_name(&running.config, &node.config));
         if problems.keep(identity.map_err(|error| error.context(&node.node_ref))).is_none() {

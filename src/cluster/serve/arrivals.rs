@@ -35,7 +35,7 @@ pub async fn poll(
 ) -> Result<Option<Event>> {
     let (node_ref, state) = (&node.node_ref, &observer.state);
     let installed = Event::new(EventKind::Installed, node_ref.machine_id(), "installed");
-    if state.installed(&node_ref.name, node_ref.mac)?.is_some() {
+    if state.installed(&node_ref.name, &node_ref.ids)?.is_some() {
         return Ok(Some(installed));
     }
     let mut node_state = observer.observe(node_ref).await?.0;
@@ -45,7 +45,7 @@ pub async fn poll(
     {
         node_state = observer.observe(node_ref).await?.0;
     }
-    if node_state.info().zip(node_ref.mac).is_some_and(|(info, mac)| !info.hardware.has_mac(mac)) {
+    if node_state.info().is_some_and(|info| !info.hardware.fits(&node_ref.ids)) {
         return Ok(None);
     }
     match node_state {
@@ -62,7 +62,7 @@ pub async fn poll(
             if running.is_installed() && running.config.hostname() == node.config.hostname() =>
         {
             records::record_installed(state, node, &info).await?;
-            Ok(state.installed(&node_ref.name, node_ref.mac)?.map(|_| installed))
+            Ok(state.installed(&node_ref.name, &node_ref.ids)?.map(|_| installed))
         }
         _ => Ok(None),
     }

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use crate::cluster::desired::{DesiredNode, Image, NodeEntry, NodeList};
 use crate::error::{self, Error, Problems, Result};
 use crate::image::{self, Definition, Fetcher, LockEntries, Overrides};
-use crate::model::{Digest, Mac, NodeName};
+use crate::model::{Digest, Mac, MachineIds, NodeName};
 use crate::netboot::{
     BootConfig, BootImage, BootImageRequest, Endpoint, Loaders, Machine, MachineId, Ports,
     StaticNetwork,
@@ -83,7 +83,7 @@ pub fn entry(
 ) -> (NodeName, String) {
     let address = network.as_ref().map(|own| (own.address, own.gateway, &own.dns));
     let facts = serde_json::json!([
-        node_ref.mac,
+        node_ref.ids.to_string(),
         image.installer,
         image.definition.arches,
         format!("{address:?}")
@@ -100,13 +100,15 @@ impl<'a> ServedMachines<'a> {
         options: &'a ServeOptions,
     ) -> Result<Self> {
         let ExtraMachines { any, listed, image_names, image_flags } = &options.extras;
-        let is_listed =
-            |node: &DesiredNode| listed.iter().any(|extra| Some(extra.mac) == node.node_ref.mac);
+        let is_listed = |node: &DesiredNode| {
+            listed.iter().any(|extra| node.node_ref.ids.macs.contains(&extra.mac))
+        };
         let served = all.iter().filter(|node| node.node_ref.boot != Boot::Elsewhere);
         let nodes: Vec<&DesiredNode> =
             served.filter(|node| listed.is_empty() || is_listed(node)).collect();
-        let is_node =
-            |extra: &&ExtraMachine| nodes.iter().any(|node| node.node_ref.mac == Some(extra.mac));
+        let is_node = |extra: &&ExtraMachine| {
+            nodes.iter().any(|node| node.node_ref.ids.macs.contains(&extra.mac))
+        };
         let (named, extras): (Vec<&ExtraMachine>, Vec<&ExtraMachine>) =
             listed.iter().partition(is_node);
         let has_extras = !extras.is_empty() || *any && listed.is_empty();
@@ -151,15 +153,19 @@ impl<'a> ServedMachines<'a> {
         self.extra_image.is_some() && self.extras.is_empty()
     }
 
-    pub fn bind(&self, spec: &ServeSpec) -> Result<Ports> {
-        let boots_machines = self.extra_image.is_some() || self.booted_nodes().next().is_some();
-        let endpoint = Endpoint::new(spec)?;
-        let ((), ports) =
-            error::both(self.check_addresses(&endpoint), Ports::bind(endpoint, boots_machines))?;
+    pub fn boots_machines(&self) -> bool {
+        self.extra_image.is_some() || self.booted_nodes().next().is_some()
+    }
+
+    pub fn bind(&self, endpoint: Endpoint) -> Result<Ports> {
+        let ((), ports) = error::both(
+            self.check_addresses(&endpoint),
+            Ports::bind(endpoint, self.boots_machines()),
+        )?;
         Ok(ports)
     }
 
-    fn check_addresses(&self, endpoint: &Endpoint) -> Result<()> {
+    pub fn check_addresses(&self, endpoint: &Endpoint) -> Result<()> {
         let (mut problems, is_static) = (Problems::default(), endpoint.dhcp == DhcpMode::Static);
         let mut refuse =
             |message: String, hint: &str| problems.add(Error::input(message).hint(hint));
@@ -233,6 +239,7 @@ impl<'a> ServedMachines<'a> {
         });
         let extras = self.extras.iter().map(|extra| Machine {
             machine_id: MachineId { node: None, mac: Some(extra.mac) },
+            ids: MachineIds { macs: vec![extra.mac], uuid: None },
             image: extra_image.cloned(),
             network: extra.ip.map(|ip| StaticNetwork {
                 address: IpNet::new_assert(IpAddr::V4(ip), endpoint.subnet.prefix_len()),
@@ -287,6 +294,7 @@ impl<'a> ServedMachines<'a> {
         }
         Machine {
             machine_id: node.node_ref.machine_id(),
+            ids: node.node_ref.ids.clone(),
             image: image.cloned(),
             network: node.network.clone(),
             token: None,

@@ -22,10 +22,10 @@ pub fn begin_records(loaded: &Loaded, desired: &DesiredCluster) -> Result<()> {
 
 /// Records what a later run needs if the node is silent then, or has left the project.
 pub async fn record_installed(state: &State, node: &DesiredNode, info: &NodeInfo) -> Result<()> {
-    let (state, NodeRef { name, address, mac, boot, .. }) = (state.clone(), node.node_ref.clone());
+    let (state, NodeRef { name, address, ids, boot, .. }) = (state.clone(), node.node_ref.clone());
     let record =
         node.machine.is_none().then_some(NodeRecord { address, netboots: boot == Boot::Network });
-    let installed = Installed { machine: info.hardware.fingerprint(), mac };
+    let installed = Installed::new(info.hardware.fingerprint(), &ids);
     let registered_as = node.config.kubernetes_name().unwrap_or(name.as_ref()).to_owned();
     // Syncing these files must not hold up the waits for the other nodes.
     process::blocking(move || {

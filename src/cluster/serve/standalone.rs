@@ -1,89 +1,83 @@
-//! `serve`: runs the boot server until it is stopped.
+//! `serve`: runs the boot server until it is stopped, and reloads it when the project changes.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use super::machines::{self, ServeOptions, ServedMachines};
-use super::server::{self, Serving};
-use super::{arrivals, records};
-use crate::cluster::desired::DesiredNode;
-use crate::cluster::load::{FactoryAccess, Loaded};
-use crate::cluster::observe::Observer;
-use crate::cluster::state;
+use super::server;
+use super::site::{Inputs, Site, SiteReader};
 use crate::error::{Error, Kind, Result};
-use crate::image::{Fetcher, LockEntries};
-use crate::netboot::{Event, Server};
-use crate::project::Project;
-use crate::{concurrent, progress};
+use crate::netboot::{Event, Server, SightingsFile};
+use crate::{interrupt, watch};
 
-/// It returns only with a failure.
-pub async fn serve(
-    project: Option<&Project>,
-    fetcher: Arc<Fetcher>,
-    options: ServeOptions,
-    announce: impl FnOnce(&Server) -> Result<()>,
-    tell: impl FnMut(&Event) -> Result<()>,
-) -> Result<()> {
-    let has_served_nodes =
-        project.map(machines::served_entries).transpose()?.is_some_and(|all| !all.is_empty());
-    let Some(project) = project.filter(|_| has_served_nodes) else {
-        let served_machines = ServedMachines::new(project, &[], &options)?;
-        let ports = served_machines.bind(&options.spec)?;
-        let mut lock_entries = LockEntries::default();
-        let boot_config =
-            served_machines.fetch(&ports.endpoint, &fetcher, &mut lock_entries).await?;
-        fetcher.pins.save(&lock_entries, true)?;
-        // Release the cache, or `cache prune` would wait until the server ends.
-        drop(fetcher);
-        let serving = Serving { server: Server::start(ports, boot_config), state: None };
-        announce(&serving.server)?;
-        return serving.relay(tell).await;
-    };
-    let sole_server = state::exclude_other_servers(project)?.ok_or_else(|| {
-        Error::input("another talosimg is serving this project").hint("stop that one first")
-    })?;
-    let loaded = Loaded::read(project, &fetcher, FactoryAccess::Post).await?;
-    let desired = loaded.desire_from_lock()?;
-    loaded.secrets_file.refuse_shared_if_unlocked(project)?;
-    let observer = Observer::of(project, &desired)?;
-    let served_machines = ServedMachines::new(Some(project), &desired.nodes, &options)?;
-    let ports = served_machines.bind(&options.spec)?;
-    let nodes = served_machines.nodes.clone();
-    records::begin_records(&loaded, &desired)?;
-    if options.serve_configs {
-        check_before_configs(&nodes, &observer, &loaded).await?;
-    }
-    let serving =
-        server::start(served_machines, ports, &desired, &observer.state, &loaded, sole_server)
-            .await?;
-    drop((loaded, fetcher));
-    announce(&serving.server)?;
-    let watches = nodes.iter().map(|node| arrivals::watch(node, &observer, &serving.server));
-    tokio::try_join!(serving.relay(tell), concurrent::try_join(watches)).map(drop)
+/// After a failure that no edit caused, such as an outage of the Factory.
+const RETRY_PAUSE: Duration = Duration::from_secs(60);
+
+pub enum Notice<'a> {
+    Listening,
+    Reloaded,
+    /// The server goes on with what it had.
+    NotReloaded(&'a Error),
+    Event(&'a Event),
 }
 
-/// Checks the installers, because a node never reports a failed pull. It also polls each node once,
-/// so that a lost record does not expose the config of a node that is installed.
-async fn check_before_configs(
-    nodes: &[&DesiredNode],
-    observer: &Observer,
-    loaded: &Loaded<'_>,
+/// `open` reads the project. It is told whether this is the first time. `serve` returns only with a
+/// failure.
+pub async fn serve(
+    open: impl Fn(bool) -> Result<Inputs>,
+    sightings: &SightingsFile,
+    tell: impl Fn(&Server, Notice) -> Result<()>,
 ) -> Result<()> {
-    for node in nodes.iter().filter(|node| node.has_own_installer()) {
-        match loaded.check_installer(&node.image).await {
-            Err(error) if error.kind == Kind::Failed => progress::warn_once(error),
-            checked => checked?,
+    let mut reader = SiteReader::default();
+    watch::begin();
+    let (mut site, config, ports) = Box::pin(reader.read(open(true)?)).await?;
+    let server =
+        Server::start(ports.ok_or_else(|| Error::failed("the server has no ports"))?, config)?;
+    tell(&server, Notice::Listening)?;
+    let serve_sites = async {
+        loop {
+            let relay =
+                server::relay(&server, site.state(), |event| tell(&server, Notice::Event(event)));
+            let work = async { tokio::try_join!(relay, site.watch_arrivals(&server)).map(drop) };
+            let next = tokio::select! {
+                outcome = work => return outcome,
+                next = reload(&open, &mut reader, &server, &tell) => next?,
+            };
+            site = next;
+            tell(&server, Notice::Reloaded)?;
+        }
+    };
+    tokio::try_join!(serve_sites, server::save_sightings(&server, sightings)).map(drop)
+}
+
+/// Waits until the project has changed to one that can be served, and gives that to the server.
+async fn reload(
+    open: &impl Fn(bool) -> Result<Inputs>,
+    reader: &mut SiteReader,
+    server: &Server,
+    tell: &impl Fn(&Server, Notice) -> Result<()>,
+) -> Result<Site> {
+    let mut retries = false;
+    loop {
+        tokio::select! {
+            () = watch::edited() => {}
+            () = interrupt::reload_requested() => {}
+            () = tokio::time::sleep(RETRY_PAUSE), if retries => {}
+        }
+        watch::begin();
+        let read = async {
+            reader.mark_reloading(true)?;
+            Box::pin(reader.read(open(false)?)).await
+        };
+        match read.await {
+            Ok((site, config, _)) => {
+                server.reload(config);
+                return site.record_served().map(|()| site);
+            }
+            Err(error) => {
+                retries = error.kind == Kind::Failed;
+                reader.mark_reloading(false).ok();
+                server.record_reload(Some(&error));
+                tell(server, Notice::NotReloaded(&error))?;
+            }
         }
     }
-    let seen =
-        concurrent::try_join(nodes.iter().map(|node| arrivals::poll(node, observer, true))).await?;
-    for (node, _) in nodes.iter().zip(seen).filter(|(_, seen)| seen.is_none()) {
-        let name = node.name();
-        if observer.state.may_be_installed(name)? {
-            progress::warn(format_args!(
-                "{name} gets no config, since it does not answer and the record of whether it is \
-                 installed is lost; if it is not, run `talosimg serve --rearm {name}`"
-            ));
-        }
-    }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use super::client::{Agent, Client};
 use super::packet::{Reply, Request};
 use crate::netboot::loaders::Firmware;
 use crate::netboot::ports::Port;
-use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, paths};
+use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Machine, Service, paths};
 use crate::project::DhcpMode;
 
 const LEASE_SECONDS: u32 = 24 * 3600;
@@ -18,23 +18,36 @@ const LEASE_SECONDS: u32 = 24 * 3600;
 const SKIP_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
 
 /// Returns the reply to send, and the event to report.
-pub fn decide(
+pub fn decide(request: &Request, port: Port, service: &Service) -> (Option<Reply>, Option<Event>) {
+    let (reply, event) = reply_and_event(request, port, service);
+    let arch = || Client::of(request)?.ok().map(|client| client.firmware.arch());
+    let with_facts = |event: Event| Event {
+        uuid: event.uuid.or(request.uuid()),
+        hostname: request.hostname(),
+        arch: arch(),
+        ..event
+    };
+    (reply, event.map(with_facts))
+}
+
+fn reply_and_event(
     request: &Request,
     port: Port,
-    config: &BootConfig,
-    endpoint: &Endpoint,
+    service: &Service,
 ) -> (Option<Reply>, Option<Event>) {
+    let Service { config, endpoint, .. } = service;
     let is_proxy = endpoint.dhcp == DhcpMode::Proxy;
-    let (machine, client) = match (config.by_mac(request.mac), Client::of(request)) {
-        (Some(machine), Some(client)) if machine.image.is_some() => (machine, client),
-        (None, Some(_)) => return (None, Some(config.unknown_event(request.mac))),
-        (Some(machine), None) if port == Port::Dhcp => {
-            let reply = if is_proxy { None } else { lease(request, &machine, endpoint) };
-            let is_denied = reply.as_ref().is_some_and(|reply| reply.kind == MessageType::Nak);
-            return (reply, taken_address(request, &machine).filter(|_| !is_denied));
-        }
-        _ => return (None, None),
-    };
+    let (machine, client) =
+        match (service.machine(request.mac, request.uuid()), Client::of(request)) {
+            (Some(machine), Some(client)) if machine.image.is_some() => (machine, client),
+            (None, Some(_)) => return (None, Some(config.unknown_event(request.mac))),
+            (Some(machine), None) if port == Port::Dhcp => {
+                let reply = if is_proxy { None } else { lease(request, &machine, endpoint) };
+                let is_denied = reply.as_ref().is_some_and(|reply| reply.kind == MessageType::Nak);
+                return (reply, taken_address(request, &machine).filter(|_| !is_denied));
+            }
+            _ => return (None, None),
+        };
     let reply = match (request.kind, port) {
         _ if !is_proxy => lease(request, &machine, endpoint),
         (MessageType::Discover, Port::Dhcp) => {

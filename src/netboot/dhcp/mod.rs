@@ -11,9 +11,9 @@ use tokio::net::UdpSocket;
 
 use self::packet::Request;
 use super::ports::Port;
-use super::{SOCKET_ERROR_PAUSE, Service};
+use super::{SOCKET_ERROR_PAUSE, Shared};
 
-pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) {
+pub(super) async fn serve(socket: UdpSocket, port: Port, shared: Arc<Shared>) {
     let mut buffer = [0; 2048];
     loop {
         let Ok((size, sender)) = socket.recv_from(&mut buffer).await else {
@@ -21,7 +21,8 @@ pub(super) async fn serve(socket: UdpSocket, port: Port, service: Arc<Service>) 
             continue;
         };
         let Some(request) = Request::parse(&buffer[..size]) else { continue };
-        let (reply, event) = answer::decide(&request, port, &service.config, &service.endpoint);
+        let service = shared.current();
+        let (reply, event) = answer::decide(&request, port, &service);
         // Record the event before replying. Otherwise the machine's next step could be recorded
         // first.
         event.into_iter().for_each(|event| service.tracker.record(event, Instant::now()));

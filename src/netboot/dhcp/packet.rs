@@ -8,10 +8,11 @@ use dhcproto::v4::{
     DhcpOption, Flags, HType, Message, MessageType, Opcode, OptionCode, UnknownOption, borrowed,
 };
 
-use crate::model::Mac;
+use crate::model::{Mac, MachineUuid};
 use crate::netboot::ports::Port;
 
 const CLIENT_PORT: u16 = 68;
+const MAX_HOSTNAME_BYTES: usize = 64;
 /// Some ROMs and relays drop anything shorter.
 const SHORTEST_MESSAGE: usize = 300;
 /// The size of the `file` field, including its closing zero.
@@ -70,6 +71,16 @@ impl Request {
 
     fn address(&self, code: OptionCode) -> Option<Ipv4Addr> {
         unless_zero(<[u8; 4]>::try_from(self.option(code)).ok()?.into())
+    }
+
+    pub fn uuid(&self) -> Option<MachineUuid> {
+        let guid = self.option(OptionCode::ClientMachineIdentifier).strip_prefix(&[0])?;
+        MachineUuid::from_firmware(guid.try_into().ok()?)
+    }
+
+    pub fn hostname(&self) -> Option<String> {
+        let name = self.option(OptionCode::Hostname);
+        (1..=MAX_HOSTNAME_BYTES).contains(&name.len()).then(|| String::from_utf8_lossy(name).into())
     }
 
     pub fn wanted_address(&self) -> Option<Ipv4Addr> {

@@ -20,7 +20,8 @@ use tokio::time::timeout;
 
 use self::request::{ByteRange, Parsed, Request};
 use super::content::Content;
-use super::{SOCKET_ERROR_PAUSE, Service};
+use super::metrics::Traffic;
+use super::{SOCKET_ERROR_PAUSE, Service, Shared};
 
 /// Together with TFTP's transfers, this stays within the usual limit of 1024 open files.
 const MAX_CONNECTIONS: usize = 512;
@@ -31,7 +32,7 @@ const STALL_DEADLINE: Duration = Duration::from_secs(60);
 const STALL_WHEN_FULL: Duration = Duration::from_secs(2);
 const CHUNK: u64 = 64 << 10;
 
-pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
+pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let (mut connections, eviction) = (JoinSet::new(), Arc::new(Notify::new()));
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -49,10 +50,10 @@ pub(super) async fn serve(listener: TcpListener, service: Arc<Service>) {
             // other is closed.
             eviction.notified().now_or_never();
         }
-        let (service, eviction) = (service.clone(), eviction.clone());
+        let (shared, eviction) = (shared.clone(), eviction.clone());
         connections.spawn(async move {
             let mut client = Client { stream, eviction };
-            if let Err(cause) = serve_connection(&mut client, &service).await {
+            if let Err(cause) = serve_connection(&mut client, &shared).await {
                 tracing::debug!("HTTP to {peer}: {cause}");
                 // Close with a reset, which frees the data that the kernel still holds for this
                 // client.
@@ -68,7 +69,7 @@ struct Client {
     eviction: Arc<Notify>,
 }
 
-async fn serve_connection(client: &mut Client, service: &Service) -> io::Result<()> {
+async fn serve_connection(client: &mut Client, shared: &Shared) -> io::Result<()> {
     client.stream.set_nodelay(true)?;
     let mut received = Vec::new();
     loop {
@@ -88,7 +89,7 @@ async fn serve_connection(client: &mut Client, service: &Service) -> io::Result<
             }
             Parsed::Whole(request, length) => {
                 received.drain(..length);
-                respond(client, &request, service).await?;
+                respond(client, &request, &shared.current()).await?;
                 if !request.keeps_alive {
                     return Ok(());
                 }
@@ -149,7 +150,7 @@ async fn respond(client: &mut Client, request: &Request, service: &Service) -> i
     }
     send_head(client, status, range.end - range.start, &headers).await?;
     if request.wants_body {
-        send_body(client, &resource.content, range).await?;
+        send_body(client, &resource.content, range, &service.tracker.metrics.http).await?;
     }
     deliver();
     Ok(())
@@ -169,11 +170,16 @@ async fn send_body(
     Client { stream, eviction }: &mut Client,
     content: &Content,
     mut range: Range<u64>,
+    traffic: &Traffic,
 ) -> io::Result<()> {
+    let _active = traffic.begin();
     while !range.is_empty() {
         match unless_stalled(eviction, send_some(stream, content, &range)).await? {
             0 => return Err(ErrorKind::UnexpectedEof.into()),
-            sent => range.start += sent as u64,
+            sent => {
+                range.start += sent as u64;
+                traffic.sent_bytes.inc_by(sent as u64);
+            }
         }
     }
     Ok(())

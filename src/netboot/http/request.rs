@@ -6,7 +6,7 @@ const MAX_HEADERS: usize = 48;
 
 #[derive(Debug, PartialEq)]
 pub struct Request {
-    /// The request's path, without the leading slash and the query.
+    /// The request's path and query, without the leading slash.
     pub name: String,
     pub wants_body: bool,
     pub keeps_alive: bool,
@@ -52,9 +52,7 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     // The target may be an absolute URL, which every server must accept.
     let path =
         target.strip_prefix("http://").map_or(target, |rest| rest.trim_start_matches(|c| c != '/'));
-    let Some(name) =
-        path.split('?').next().and_then(|path| path.strip_prefix('/')).filter(|_| !has_body)
-    else {
+    let Some(name) = path.strip_prefix('/').filter(|_| !has_body) else {
         return Parsed::Refused("400 Bad Request");
     };
     let request = Request {

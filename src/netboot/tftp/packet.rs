@@ -1,116 +1,77 @@
-//! TFTP messages (RFC 1350), with the options of RFC 2347, 2348, 2349 and 7440.
+//! Which TFTP requests and options the server accepts. The `tftpd` crate reads and writes the packets.
 
-const READ: u16 = 1;
-const WRITE: u16 = 2;
-const DATA: u16 = 3;
-const ACK: u16 = 4;
-const ERROR: u16 = 5;
-const OPTION_ACK: u16 = 6;
+use tftpd::{ErrorCode, OptionType, Packet, TransferOption};
 
-const PLAIN_BLOCK: usize = 512;
+const PLAIN_BLOCK: u64 = 512;
 /// A block of this size fills an Ethernet frame. Firmware does not reassemble IP fragments.
-const LARGEST_BLOCK: usize = 1468;
-const LARGEST_WINDOW: usize = 16;
+const LARGEST_BLOCK: u64 = 1468;
+const LARGEST_WINDOW: u64 = 16;
 
-#[derive(Debug, PartialEq)]
 pub struct ReadRequest {
     pub name: String,
-    block: Option<usize>,
-    window: Option<usize>,
-    asks_size: bool,
+    /// Those that the server grants, with the values that it grants.
+    options: Vec<TransferOption>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ErrorCode {
-    NotFound,
-    ReadOnly,
-    NotBinary,
+pub fn refusal(code: ErrorCode, message: &str) -> Packet {
+    Packet::Error { code, msg: message.into() }
 }
 
-pub enum ClientPacket {
-    Ack(u16),
-    Error,
-}
-
-fn split(bytes: &[u8]) -> Option<(u16, &[u8])> {
-    bytes.split_first_chunk().map(|(number, rest)| (u16::from_be_bytes(*number), rest))
+/// Some ROMs append the DHCP end option, 0xFF, to the file name, and some pad the request with zeros.
+fn deserialize_request(bytes: &[u8]) -> Option<Packet> {
+    let (opcode, rest) = bytes.split_first_chunk::<2>()?;
+    let fields =
+        rest.split(|&byte| byte == 0).map(|field| field.strip_suffix(b"\xff").unwrap_or(field));
+    let fields = Vec::from_iter(fields.take_while(|field| !field.is_empty()));
+    let packet = |count: usize| [opcode, &fields.get(..count)?.join(&0)[..], &[0]].concat().into();
+    // If an option is malformed, the request is served as if it had none.
+    let attempts: [Option<Vec<u8>>; 2] = [packet(fields.len() / 2 * 2), packet(2)];
+    attempts.into_iter().flatten().find_map(|bytes| Packet::deserialize(&bytes).ok())
 }
 
 impl ReadRequest {
-    /// Returns None for a packet that gets no answer.
-    pub fn parse(bytes: &[u8]) -> Option<Result<Self, ErrorCode>> {
-        let mut fields = match split(bytes)? {
-            (READ, rest) => rest.split(|&byte| byte == 0),
-            (WRITE, _) => return Some(Err(ErrorCode::ReadOnly)),
-            _ => return None,
+    /// Returns None for a packet that gets no answer. The error is the answer to send.
+    pub fn parse(bytes: &[u8]) -> Option<Result<Self, Packet>> {
+        let grant = |TransferOption { option, value }| {
+            let value = match (option, value) {
+                (OptionType::BlockSize, 8..) => value.min(LARGEST_BLOCK),
+                (OptionType::WindowSize, 1..) => value.min(LARGEST_WINDOW),
+                (OptionType::TransferSize, _) => 0,
+                _ => return None,
+            };
+            Some(TransferOption { option, value })
         };
-        let (name, mode) = (fields.next()?, fields.next()?);
-        if !mode.eq_ignore_ascii_case(b"octet") {
-            return Some(Err(ErrorCode::NotBinary));
-        }
-        // Some ROMs append the DHCP end option, 0xFF, to the file name.
-        let name = String::from_utf8_lossy(name.strip_suffix(b"\xff").unwrap_or(name));
-        let name = name.trim_start_matches('/').into();
-        let mut read = Self { name, block: None, window: None, asks_size: false };
-        while let Some((option, value)) = fields.next().zip(fields.next()) {
-            let number = str::from_utf8(value).ok().and_then(|text| text.parse::<usize>().ok());
-            match (&option.to_ascii_lowercase()[..], number) {
-                (b"blksize", Some(size @ 8..)) => read.block = Some(size.min(LARGEST_BLOCK)),
-                (b"windowsize", Some(size @ 1..)) => read.window = Some(size.min(LARGEST_WINDOW)),
-                (b"tsize", _) => read.asks_size = true,
-                _ => {}
+        match deserialize_request(bytes)? {
+            Packet::Rrq { mode, .. } if !mode.eq_ignore_ascii_case("octet") => {
+                Some(Err(refusal(ErrorCode::IllegalOperation, "use octet mode")))
             }
-        }
-        Some(Ok(read))
-    }
-
-    pub fn block(&self) -> usize {
-        self.block.unwrap_or(PLAIN_BLOCK)
-    }
-
-    pub fn window(&self) -> usize {
-        self.window.unwrap_or(1)
-    }
-
-    /// The packet that acknowledges the request's options. None if the request has no option that
-    /// we know.
-    pub fn option_ack(&self, size: u64) -> Option<Vec<u8>> {
-        let options = [
-            self.asks_size.then(|| format!("tsize\0{size}\0")),
-            self.block.map(|block| format!("blksize\0{block}\0")),
-            self.window.map(|window| format!("windowsize\0{window}\0")),
-        ];
-        let text: String = options.into_iter().flatten().collect();
-        (!text.is_empty()).then(|| [&OPTION_ACK.to_be_bytes(), text.as_bytes()].concat())
-    }
-}
-
-impl ErrorCode {
-    pub fn encode(self) -> Vec<u8> {
-        let (code, text): (u16, _) = match self {
-            Self::NotFound => (1, "no such file\0"),
-            Self::ReadOnly => (2, "read-only\0"),
-            Self::NotBinary => (4, "use octet mode\0"),
-        };
-        [&ERROR.to_be_bytes(), &code.to_be_bytes(), text.as_bytes()].concat()
-    }
-}
-
-impl ClientPacket {
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        match split(bytes)? {
-            (ACK, rest) => Some(Self::Ack(split(rest)?.0)),
-            (ERROR, _) => Some(Self::Error),
+            Packet::Rrq { filename, options, .. } => Some(Ok(Self {
+                name: filename.trim_start_matches('/').into(),
+                options: options.into_iter().filter_map(grant).collect(),
+            })),
+            Packet::Wrq { .. } => Some(Err(refusal(ErrorCode::AccessViolation, "read-only"))),
             _ => None,
         }
     }
-}
 
-/// Writes a data packet. Block numbers wrap around to 0, which firmware expects for a file as large
-/// as a UKI.
-pub fn data(packet: &mut Vec<u8>, block: u64, bytes: &[u8]) {
-    packet.clear();
-    packet.extend(DATA.to_be_bytes());
-    packet.extend((block as u16).to_be_bytes());
-    packet.extend_from_slice(bytes);
+    fn granted(&self, option: OptionType) -> Option<TransferOption> {
+        self.options.iter().rfind(|own| own.option == option).copied()
+    }
+
+    pub fn block(&self) -> usize {
+        self.granted(OptionType::BlockSize).map_or(PLAIN_BLOCK, |own| own.value) as usize
+    }
+
+    pub fn window(&self) -> usize {
+        self.granted(OptionType::WindowSize).map_or(1, |own| own.value) as usize
+    }
+
+    /// The packet that acknowledges the request's options. None if the server grants none.
+    pub fn option_ack(&self, size: u64) -> Option<Packet> {
+        let size =
+            self.granted(OptionType::TransferSize).map(|own| TransferOption { value: size, ..own });
+        let options =
+            [size, self.granted(OptionType::BlockSize), self.granted(OptionType::WindowSize)];
+        (!self.options.is_empty()).then(|| Packet::Oack(options.into_iter().flatten().collect()))
+    }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use proxmox_api::client::{self, Client as _};
 use proxmox_api::nodes::NodesClient;
 use proxmox_api::nodes::node::NodeClient;
+use proxmox_api::nodes::node::qemu::vmid::VmidClient;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -150,6 +151,10 @@ impl Api {
 
     pub fn host(&self, name: &str) -> NodeClient<&Self> {
         NodesClient::new(self).node(name)
+    }
+
+    pub fn vm(&self, host: &str, vmid: u64) -> Result<VmidClient<&Self>> {
+        Ok(self.host(host).qemu().vmid(typed(i128::from(vmid))?))
     }
 
     pub fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Request {
@@ -303,4 +308,10 @@ pub fn number(value: &Value) -> Option<u64> {
         .as_u64()
         .or_else(|| value.as_str()?.parse().ok())
         .or_else(|| value.as_bool().map(u64::from))
+}
+
+/// Converts a value to one of the bounded string or number types of `proxmox-api`.
+pub fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
+    T::try_from(value)
+        .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
 }

@@ -1,5 +1,6 @@
 //! The hosts of a Proxmox cluster, their storages, and the version that they run.
 
+use proxmox_api::nodes::node::storage::storage::content;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -166,4 +167,15 @@ impl ProxmoxCluster {
             ))),
         }
     }
+}
+
+/// A storage's volumes of one kind, such as `images` or `import`.
+pub async fn content(
+    api: &Api,
+    host: &str,
+    storage: &str,
+    kind: &str,
+) -> Result<Vec<content::GetOutputItems>> {
+    let query = content::GetParams { content: Some(kind.into()), ..Default::default() };
+    Ok(api.host(host).storage().storage(storage).content().get(query).await?)
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{self, Api};
+use super::api::Api;
 use crate::error::{Error, Result};
 use crate::model::{Name, NodeName, spelled_as_text};
 use crate::provider::Owner;
@@ -85,26 +85,21 @@ impl PciSpec {
 impl PciAddress {
     /// The device as a mapping describes it. Proxmox compares this with the hardware at each start.
     pub async fn describe(&self, api: &Api, host: &str) -> Result<String> {
-        let devices: Vec<Value> =
-            api.read(&format!("/nodes/{host}/hardware/pci"), Value::Null).await?;
-        let addresses = || devices.iter().filter_map(|device| device["id"].as_str());
+        let devices = api.host(host).hardware().pci().get(Default::default()).await?;
         let wanted = if self.0.contains('.') { self.0.clone() } else { format!("{}.0", self.0) };
-        let device = devices.iter().find(|device| device["id"] == *wanted).ok_or_else(|| {
+        let device = devices.iter().find(|device| device.id == wanted).ok_or_else(|| {
             Error::input(format!("{host} has no PCI device {self}"))
-                .hint(suggest::choice(&wanted, addresses()))
+                .hint(suggest::choice(&wanted, devices.iter().map(|device| &device.id)))
         })?;
-        let pair = |keys: [&str; 2]| {
-            let [vendor, product] =
-                keys.map(|key| Some(device[key].as_str()?.trim_start_matches("0x")));
-            Some(format!("{}:{}", vendor?, product?))
-        };
-        let group = api::number(&device["iommugroup"]).ok_or_else(|| {
+        let pair = |vendor: &str, product: &str| format!("{vendor}:{product}").replace("0x", "");
+        let group = u64::try_from(device.iommugroup).map_err(|_| {
             Error::input(format!("the PCI device {self} of {host} is in no IOMMU group"))
                 .hint("turn the IOMMU on, in the host's firmware and kernel")
         })?;
+        let subsystem = device.subsystem_vendor.as_ref().zip(device.subsystem_device.as_ref());
         let subsystem =
-            pair(["subsystem_vendor", "subsystem_device"]).map(|id| format!(",subsystem-id={id}"));
-        let id = pair(["vendor", "device"]).unwrap_or_default();
+            subsystem.map(|(vendor, product)| format!(",subsystem-id={}", pair(vendor, product)));
+        let id = pair(&device.vendor, &device.device);
         Ok(format!(
             "node={host},path={self},id={id},iommugroup={group}{}",
             subsystem.unwrap_or_default()

@@ -2,17 +2,16 @@
 //! it.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 
 use proxmox_api::nodes::node::qemu::vmid::{self, VmidClient, config};
 use proxmox_api::nodes::node::qemu::{self, Bios, Ostype, Scsihw};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::{self, Api, ApiError};
+use super::api::{self, Api, ApiError, typed};
 use super::machine_keys::NicSpec;
 use crate::deadline::Deadline;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::provider::{Deletion, DesiredImage, ImageId};
 
 pub const TAG: &str = "talosimg";
@@ -87,15 +86,9 @@ pub struct TemplateVm<'a> {
     pub vmid: u64,
 }
 
-/// Converts a value to one of the bounded string or number types of `proxmox-api`.
-fn typed<S, T: TryFrom<S, Error: Display>>(value: S) -> Result<T> {
-    T::try_from(value)
-        .map_err(|cause| Error::failed(format!("a value for Proxmox is invalid: {cause}")))
-}
-
 impl TemplateVm<'_> {
     fn client(&self) -> Result<VmidClient<&Api>> {
-        Ok(self.api.host(self.host).qemu().vmid(typed(i128::from(self.vmid))?))
+        self.api.vm(self.host, self.vmid)
     }
 
     async fn config(&self) -> Result<Option<Config>, ApiError> {

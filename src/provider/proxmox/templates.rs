@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::api::{self, ApiError, retry};
@@ -249,9 +249,8 @@ impl ImageStore for Templates {
             .iter()
             .filter(|storage| storage.is_active && storage.accepts("images"))
         {
-            let path = format!("/nodes/{host}/storage/{}/content", storage.name);
-            for volume in api.read::<Vec<Value>>(&path, json!({"content": "images"})).await? {
-                let id = volume["volid"].as_str().unwrap_or_default();
+            for volume in hosts::content(api, host, &storage.name, "images").await? {
+                let id = &volume.volid;
                 let is_base = |image: &&PublishedImage| {
                     id.split_once(&format!("base-{}-", image.id))
                         .is_some_and(|(_, rest)| rest.contains('/'))

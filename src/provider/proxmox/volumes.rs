@@ -7,11 +7,12 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use proxmox_api::nodes::node::storage::storage::content;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::api::{self, Api, ApiError, retry};
-use super::hosts::Storage;
+use super::hosts::{self, Storage};
 use super::privileges;
 use crate::deadline::Deadline;
 use crate::error::{Error, Problems, Result};
@@ -32,13 +33,12 @@ pub struct Volumes {
 }
 
 /// Parses an entry of the storage's content list. Returns None if the file is not ours.
-fn published_image(item: &Value) -> Option<PublishedImage> {
-    let id = item["volid"].as_str()?;
+fn published_image(item: &content::GetOutputItems) -> Option<PublishedImage> {
+    let id = item.volid.as_str();
     let (_, name) = id.split_once(":import/")?;
     let (stem, bytes) = name.strip_suffix(".qcow2")?.rsplit_once('-')?;
-    let is_complete = api::number(&item["size"]) == Some(bytes.parse().ok()?);
-    let created = api::number(&item["ctime"])
-        .and_then(|time| OffsetDateTime::from_unix_timestamp(time as i64).ok());
+    let is_complete = item.size == bytes.parse::<i64>().ok()?;
+    let created = item.ctime.and_then(|time| OffsetDateTime::from_unix_timestamp(time as i64).ok());
     Some(PublishedImage {
         id: id.into(),
         name: name.into(),
@@ -128,8 +128,7 @@ impl ImageStore for Volumes {
     }
 
     async fn list(&self) -> Result<Vec<PublishedImage>> {
-        let items: Vec<Value> =
-            self.api.read(&self.path("content"), json!({"content": "import"})).await?;
+        let items = hosts::content(&self.api, &self.host, &self.storage.name, "import").await?;
         Ok(items.iter().filter_map(published_image).collect())
     }
 

@@ -54,6 +54,26 @@ fn for_grpc(tls: &Tls) -> Result<ClientConfig> {
     Ok(config)
 }
 
+async fn open_in_maintenance(
+    address: &Address,
+    anonymous: ClientConfig,
+) -> Result<Connection, ApiError> {
+    let connection = Connection::open(address, Arc::new(anonymous)).await?;
+    match connection.status().await?.stage {
+        Stage::Maintenance => Ok(connection),
+        stage => Err(ApiError::NoAnswer(format!("it is {stage}"))),
+    }
+}
+
+/// Connects to a machine that waits for its first config. That needs no secrets.
+pub async fn in_maintenance(address: &Address) -> Result<Connection, ApiError> {
+    open_in_maintenance(
+        address,
+        for_grpc(&Tls::trusting(Trust::Anyone)).map_err(ApiError::malformed)?,
+    )
+    .await
+}
+
 impl Connector {
     pub fn new(secrets: &Secrets) -> Result<Self> {
         Ok(Self {
@@ -74,14 +94,7 @@ impl Connector {
         let was_asked = Arc::new(WasAskedForCertificate::default());
         let mut anonymous = self.anonymous.clone();
         anonymous.client_auth_cert_resolver = was_asked.clone();
-        let probe = async {
-            let connection = Connection::open(address, Arc::new(anonymous)).await?;
-            match connection.status().await?.stage {
-                Stage::Maintenance => Ok(connection),
-                stage => Err(ApiError::NoAnswer(format!("it is {stage}"))),
-            }
-        };
-        match probe.await {
+        match open_in_maintenance(address, anonymous).await {
             Ok(connection) => Contact::Maintenance(connection),
             Err(_) if was_asked.0.load(Ordering::Relaxed) => {
                 self.identify_configured(address).await

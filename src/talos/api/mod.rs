@@ -11,5 +11,5 @@ mod resources;
 pub use self::calls::{Applied, EtcdMember, Service, Wipe};
 pub use self::configs::{Configs, Saved};
 pub use self::connection::{ApiError, Connection};
-pub use self::contact::{Connector, Contact};
-pub use self::resources::{Disk, Hardware, Link, Stage, Status};
+pub use self::contact::{Connector, Contact, in_maintenance};
+pub use self::resources::{Capacity, Disk, Hardware, Link, Stage, Status};

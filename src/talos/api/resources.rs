@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tonic::Code;
 
 use super::connection::CALL_DEADLINE;
 use super::messages::{self, ResourceMetadata, ResourceReply, ResourceRequest, Spec};
 use super::{ApiError, Connection};
-use crate::model::{Digest, Mac, Platform, SchematicId};
+use crate::model::{Digest, Mac, MachineIds, Platform, SchematicId};
 use crate::yaml::Document;
 
 /// A namespace and a type.
@@ -19,8 +19,10 @@ const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
+const MEMORY: Kind = ("hardware", "MemoryModules.hardware.talos.dev");
 const META_KEYS: Kind = ("runtime", "MetaKeys.runtime.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
+const PROCESSORS: Kind = ("hardware", "Processors.hardware.talos.dev");
 const SECURITY: Kind = ("runtime", "SecurityStates.talos.dev");
 const STATUSES: Kind = ("runtime", "MachineStatuses.runtime.talos.dev");
 const SYSTEM_DISKS: Kind = ("runtime", "SystemDisks.block.talos.dev");
@@ -149,7 +151,22 @@ pub struct Hardware {
     pub platform: Option<Platform>,
 }
 
+/// What the machine's firmware says about its processors and its memory. Some firmware says nothing.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub processor: Option<String>,
+    pub cores: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}
+
 impl Hardware {
+    /// Whether this may be the machine that `ids` names. One of several MACs is enough.
+    pub fn fits(&self, ids: &MachineIds) -> bool {
+        (ids.macs.is_empty() || ids.macs.iter().any(|mac| self.has_mac(*mac)))
+            && ids.uuid.is_none_or(|uuid| self.uuid.parse() == Ok(uuid))
+    }
+
     pub fn has_mac(&self, mac: Mac) -> bool {
         let mut addresses =
             self.links.iter().flat_map(|link| [&link.hardware_addr, &link.permanent_addr]);
@@ -288,6 +305,29 @@ impl Connection {
             disks,
             system_disk,
             platform: platform.and_then(|name| name.parse().ok()),
+        })
+    }
+
+    pub async fn capacity(&self) -> Result<Capacity, ApiError> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Part {
+            product_name: Option<String>,
+            core_count: u32,
+            #[serde(rename = "sizeMiB")]
+            size_mib: u32,
+        }
+        let (processors, modules) =
+            tokio::try_join!(self.list::<Part>(PROCESSORS), self.list::<Part>(MEMORY))?;
+        let [processors, modules] = [processors, modules].map(Option::unwrap_or_default);
+        let total = |parts: &[(String, Part)], amount: fn(&Part) -> u32| {
+            Some(parts.iter().map(|(_, part)| u64::from(amount(part))).sum())
+                .filter(|sum: &u64| *sum > 0)
+        };
+        Ok(Capacity {
+            processor: processors.iter().find_map(|(_, part)| part.product_name.clone()),
+            cores: total(&processors, |part| part.core_count),
+            memory_bytes: total(&modules, |part| part.size_mib).map(|mib| mib << 20),
         })
     }
 

@@ -1,6 +1,7 @@
 //! Machine configs, checked against the real talosctl.
 
 mod checks;
+mod containers;
 mod documents_shape;
 mod import;
 mod merging;

@@ -199,3 +199,28 @@ fn a_node_fetches_its_config_and_once_installed_gets_no_offer() {
     console(boot("bios").env("MARKER", "No bootable device"));
     assert_eq!(server.event_names(MAC), "installed skipped");
 }
+
+#[test]
+fn up_switches_a_machine_on_by_ipmi_and_knows_it_by_its_uuid() {
+    if !installed(&["ipmi_sim", "ipmitool"]) || !is_in_lab("--router") {
+        return;
+    }
+    let power = "power: {type: ipmi, address: '127.0.0.1:6230', username: admin, cipherSuite: 3}";
+    let mut sandbox = project("{type: pxe}", power);
+    sandbox.edit_project(&format!("mac: '{MAC}'"), "uuid: 01020304-0506-4708-890a-525400000001");
+    sandbox.set_env("TALOSIMG_BMC_PASSWORD", crate::lab::redfish::PASSWORD);
+    let _bmc = sandbox.start_ipmi_sim(
+        [127, 0, 0, 1].into(),
+        &format!("TIMEOUT=400 '{LAB}' boot uefi {MAC}; touch ended"),
+    );
+    let up = sandbox.start("up --yes");
+    for _ in 0..4000 {
+        if !sandbox.path("ended").exists() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+    up.signal(rustix::process::Signal::TERM);
+    up.finish().says("switch it on for one network boot").says("cp-1: fetched the kernel");
+    assert_eq!(sandbox.text("chassis.log"), "set boot pxe\nset power 1\n");
+    assert!(sandbox.text("console.log").contains("NETBOOT-LAB-OK x86_64"));
+}

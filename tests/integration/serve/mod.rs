@@ -4,10 +4,14 @@
 mod bad_input;
 mod day_two;
 mod dhcp;
+mod discovery;
 mod files;
 mod firmware;
 mod loaders;
 mod nodes;
+mod power;
+mod reload;
+mod status;
 
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 
 use base64::prelude::*;
+use rustix::process::Signal;
 
 use super::{SERVER, Server, is_isolated, sandbox};
 use crate::lab::pxe::{BootPayload, DISCOVER, DhcpRequest, get, netboot, run_script, tftp};
@@ -15,16 +16,16 @@ use crate::up::{SECRETS, UP};
 
 /// A project with two PXE nodes. `cp-1` has a static `ip`. `web-1` has only a MAC, and uses another
 /// image.
-struct PxeFixture {
-    sandbox: Sandbox,
-    lan: Lan,
-    control_plane: Arc<Node>,
-    worker: Arc<Node>,
+pub(super) struct PxeFixture {
+    pub sandbox: Sandbox,
+    pub lan: Lan,
+    pub control_plane: Arc<Node>,
+    pub worker: Arc<Node>,
     ip: Ipv4Addr,
 }
 
 impl PxeFixture {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (sandbox, lan, ip) = (sandbox(), Lan::new(Kubernetes::StandIn), own_loopback_address());
         let (control_plane, worker) = (lan.machine(), lan.machine());
         let (first, second) = (control_plane.mac(), worker.mac());
@@ -61,7 +62,7 @@ fn take_lease(node: &Node) {
 }
 
 /// Starts the node with the address and config that its kernel arguments give, as Talos would.
-fn start_talos(node: &Arc<Node>, booted: &BootPayload) {
+pub(super) fn start_talos(node: &Arc<Node>, booted: &BootPayload) {
     match booted.address() {
         Some(address) => node.machine().lease = address,
         None => take_lease(node),
@@ -72,7 +73,7 @@ fn start_talos(node: &Arc<Node>, booted: &BootPayload) {
     node.power_on();
 }
 
-fn switch_on(node: &Arc<Node>) -> BootPayload {
+pub(super) fn switch_on(node: &Arc<Node>) -> BootPayload {
     let booted = netboot(&node.mac());
     start_talos(node, &booted);
     booted
@@ -148,15 +149,19 @@ fn an_installed_node_gets_no_offer_until_it_is_rearmed() {
     // The new server remembers the worker's lease. `up` uses the running server and starts none of
     // its own.
     let server = Server::start(sandbox, "");
+    sandbox.edit_project("lo, ipxeDir", "lo, httpPort: 8000, ipxeDir");
     sandbox.edit_project("plain: {}", "plain: {extensions: [zfs]}");
+    server.wait_for_event("reload-failed", "restart it");
     sandbox.run(UP).exits(2).says("does not serve cp-1 as the project has it now");
     sandbox.edit_project("plain: {extensions: [zfs]}", "plain: {}");
+    sandbox.edit_project("httpPort: 8000, ", "");
     let up = sandbox.start(UP);
     wait_until("up has looked", || sandbox.path(".talosimg/run.lock").exists());
     switch_on(&fixture.control_plane);
     up.finish().succeeds();
     server.wait_for_event("installed", "web-1");
-    server.stop();
+    server.process.signal(Signal::TERM);
+    server.process.finish().exits(143).says("the project was not reloaded");
 
     let server = Server::start(sandbox, "");
     assert!(DhcpRequest::firmware(&mac, 7).try_exchange().is_none());
@@ -228,7 +233,9 @@ fn configs_are_served_at_a_secret_url_until_the_node_is_installed() {
     server.wait_for_event("refused", "--rearm once it is installed");
     sandbox
         .edit_project("image: disks, installDisk: /dev/sda", "image: disks, installDisk: /dev/sdb");
-    sandbox.run(UP).exits(2).says("does not serve web-1 as the project has it now");
+    server.wait_for_event("reloaded", "");
+    let reloaded = netboot(&fixture.worker.mac());
+    assert!(get(reloaded.argument("talos.config").unwrap()).text().contains("/dev/sdb"));
     let token = name.split('/').nth(1).unwrap();
     assert!(!format!("{:?}", server.events.lock().unwrap()).contains(token));
     server.stop().never_says(token);

@@ -16,12 +16,10 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-
 use super::cloud::{Cloud, Operation, Variables};
-use super::disk::sha256;
 use super::server::{self, Request, Response, Server};
 use super::talos::{Lan, Node};
+use super::tls::Identity;
 
 pub const TOKEN: &str = "ci@pve!talosimg=lab-pve-secret";
 /// The privileges that `docs/ci.md` tells users to grant.
@@ -169,31 +167,13 @@ impl Proxmox {
             ..State::default()
         }));
 
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "PVE Cluster Manager CA");
-        let authority =
-            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new([address.ip().to_string(), "pve1.lan".into()])
-            .unwrap()
-            .signed_by(&key, &authority)
-            .unwrap();
-        let tls = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![leaf.der().clone()], key.into());
-        let digest = sha256(leaf.der()).to_uppercase();
-        let pairs: Vec<&str> = (0..32).map(|at| &digest[2 * at..2 * at + 2]).collect();
-
+        let names = vec![address.ip().to_string(), "pve1.lan".into()];
+        let Identity { config, ca, fingerprint } = Identity::new("PVE Cluster Manager CA", names);
         let shared = state.clone();
-        let server = Server::start_on(address, Some(tls.unwrap().into()), move |request| {
+        let server = Server::start_on(address, Some(config), move |request| {
             shared.lock().unwrap().respond(request)
         });
-        Self { server, state, ca: authority.pem(), fingerprint: pairs.join(":") }
+        Self { server, state, ca, fingerprint }
     }
 
     pub fn url(&self) -> String {

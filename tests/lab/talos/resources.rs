@@ -8,8 +8,10 @@ use super::calls::{CallResult, Caller, NOT_FOUND, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
 
 /// Each type's namespace, its name, and the first minor version of Talos that has it.
-const TYPES: [(&str, &str, u32); 14] = [
+const TYPES: [(&str, &str, u32); 16] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
+    ("hardware", "MemoryModules.hardware.talos.dev", 0),
+    ("hardware", "Processors.hardware.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
     ("meta", "ResourceDefinitions.meta.cosi.dev", 0),
     ("network", "HostnameStatuses.net.talos.dev", 0),
@@ -106,6 +108,13 @@ fn specs_of(machine: &Machine, name: &str) -> Vec<(String, Value)> {
     match name {
         "SystemInformations" => {
             one("systeminformation", json!({"manufacturer": "Stand-in", "uuid": machine.uuid}))
+        }
+        "MemoryModules" => ["DIMM-0", "DIMM-1"]
+            .into_iter()
+            .flat_map(|id| one(id, json!({"sizeMiB": 8192})))
+            .collect(),
+        "Processors" => {
+            one("CPU-0", json!({"productName": "Stand-in CPU", "coreCount": 8, "threadCount": 16}))
         }
         "PlatformMetadatas" => one("platformmetadata", json!({"platform": machine.platform})),
         "HostnameStatuses" => {

@@ -184,7 +184,7 @@ impl Remover<'_> {
     /// Whether a machine waits in maintenance mode at the node's address, and no record tells if it
     /// is the node's own machine after a reset or its successor.
     async fn has_unknown_machine_waiting(&self, node_ref: &NodeRef) -> Result<bool> {
-        Ok(self.observer.state.installed(&node_ref.name, None)?.is_none()
+        Ok(self.observer.state.last_installed(&node_ref.name)?.is_none()
             && matches!(
                 self.observer.observe_for_removal(node_ref).await.0,
                 NodeState::Maintenance(_)

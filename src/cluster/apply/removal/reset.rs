@@ -90,7 +90,7 @@ pub async fn reset(
     let (mut before, mut was_accepted) = (None::<Before>, false);
     let mut silent_since = None::<Instant>;
     let mut known =
-        observer.state.installed(&node_ref.name, None)?.map(|installed| installed.machine);
+        observer.state.last_installed(&node_ref.name)?.map(|installed| installed.machine);
     loop {
         let observation = match observer.observe_for_removal(node_ref).await {
             // After the reset it may wait at another address.
@@ -112,8 +112,7 @@ pub async fn reset(
                         }
                         AfterReset::Released | AfterReset::Reinstalled => timeout,
                     };
-                    let installed =
-                        Installed { machine: info.hardware.fingerprint(), mac: node_ref.mac };
+                    let installed = Installed::new(info.hardware.fingerprint(), &node_ref.ids);
                     known = Some(installed.machine.clone());
                     before = Some(Before { boot, installed, silence_limit });
                     was_accepted = send(observer, node_ref, &connection, task).await?;

@@ -223,6 +223,7 @@ impl<'a> Addons<'a> {
         node_list: &NodeList,
         cluster: &Cluster,
         files: &AddonFiles,
+        has_tokens: bool,
     ) -> Result<Vec<Release>> {
         let may_have_controller =
             node_list.entries.iter().any(|entry| self.may_have_controller(entry));
@@ -233,6 +234,7 @@ impl<'a> Addons<'a> {
                 cluster,
                 addons: self.iter().map(|addon| addon.name).collect(),
                 may_have_controller,
+                has_tokens,
                 version: addon.chart().version,
                 spec,
                 own_values,

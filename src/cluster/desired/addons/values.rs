@@ -28,6 +28,8 @@ pub struct Context<'a> {
     pub addons: Vec<&'a str>,
     /// Whether some node may get the taint that only a cloud controller removes.
     pub may_have_controller: bool,
+    /// Without tokens, the values that a target gives are left out.
+    pub has_tokens: bool,
     pub spec: &'a AddonSpec,
     /// The chart's version, wherever that comes from.
     pub version: Option<String>,
@@ -57,7 +59,7 @@ impl Context<'_> {
             "cilium" => AddonValues::without_secret(self.cilium()),
             _ => AddonValues::none(),
         };
-        for target in self.node_list.used_targets().filter(|_| kind.is_some()) {
+        for target in self.node_list.used_targets().filter(|_| kind.is_some() && self.has_tokens) {
             let AddonValues { values, secret } = self.of_target(target, name)?;
             for (key, value) in values.as_object().into_iter().flatten() {
                 derived.values[key] = value.clone();

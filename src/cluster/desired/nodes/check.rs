@@ -24,6 +24,7 @@ impl NodeList<'_> {
         }
         self.check_addresses(&mut problems);
         self.check_dual_stack(&mut problems);
+        self.check_power(&mut problems);
         self.check_target_keys(&mut problems);
         self.entries.iter().for_each(|entry| self.check_labels(entry, &mut problems));
         problems.finish()
@@ -155,9 +156,10 @@ impl NodeList<'_> {
                         .as_ref()
                         .map(|address| format!("the address {address}")),
                 ),
-                ("mac", node.mac.map(|mac| format!("the MAC {mac}"))),
+                ("uuid", node.uuid.map(|uuid| format!("the UUID {uuid}"))),
             ];
-            for (key, what) in claims {
+            let macs = node.mac.0.iter().map(|mac| ("mac", Some(format!("the MAC {mac}"))));
+            for (key, what) in claims.into_iter().chain(macs) {
                 what.into_iter().for_each(|what| claim(what, owner.clone(), &at(key), problems));
             }
             for (_, address) in &entry.facts.more_links {

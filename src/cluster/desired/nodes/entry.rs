@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::node_ref::NodeRef;
-use crate::model::{Address, Host, Mac, Name, NodeName};
+use crate::model::{Address, Host, MachineIds, Name, NodeName};
 use crate::project::{InstallDisk, NodeSpec, PoolSpec, Role};
 use crate::provider::Machine;
 use crate::provider::{Boot, MachineKeys, NodeFacts, NodeProvider, PrivateNetwork, Target};
@@ -61,8 +61,11 @@ impl NodeEntry<'_> {
         self.facts.boot
     }
 
-    pub fn mac(&self) -> Option<Mac> {
-        self.facts.mac.or(self.node.mac)
+    pub fn ids(&self) -> MachineIds {
+        MachineIds {
+            macs: self.facts.mac.map_or(self.node.mac.0.clone(), |mac| vec![mac]),
+            uuid: self.node.uuid,
+        }
     }
 
     pub fn is_dialled_where_target_says(&self) -> bool {
@@ -89,7 +92,7 @@ impl NodeEntry<'_> {
             role: self.pool.role,
             address: self.address(),
             maintenance_address: self.node.maintenance_address.clone(),
-            mac: self.mac(),
+            ids: self.ids(),
             boot: self.boot(),
         }
     }

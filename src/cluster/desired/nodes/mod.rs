@@ -8,6 +8,7 @@ mod entry;
 mod link_addresses;
 mod network;
 mod node_ref;
+mod power;
 mod target_keys;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! What identifies a node, without its config.
 
-use crate::model::{self, Address, Mac, NodeName};
+use crate::model::{self, Address, MachineIds, NodeName};
 use crate::netboot::MachineId;
 use crate::project::Role;
 use crate::provider::Boot;
@@ -14,7 +14,7 @@ pub struct NodeRef {
     pub role: Role,
     pub address: Option<Address>,
     pub maintenance_address: Option<Address>,
-    pub mac: Option<Mac>,
+    pub ids: MachineIds,
     pub boot: Boot,
 }
 
@@ -26,7 +26,14 @@ impl NodeRef {
 
     /// A node that the project no longer lists, so that only these facts are known.
     pub fn unlisted(name: NodeName, role: Role, address: Option<Address>) -> Self {
-        Self { name, role, address, maintenance_address: None, mac: None, boot: Boot::Elsewhere }
+        Self {
+            name,
+            role,
+            address,
+            maintenance_address: None,
+            ids: MachineIds::default(),
+            boot: Boot::Elsewhere,
+        }
     }
 
     pub fn of_machine(machine: &Machine) -> Self {
@@ -39,7 +46,7 @@ impl NodeRef {
     }
 
     pub fn machine_id(&self) -> MachineId {
-        MachineId { node: Some(self.name.clone()), mac: self.mac }
+        MachineId { node: Some(self.name.clone()), mac: self.ids.first_mac() }
     }
 
     pub fn is_control_plane(&self) -> bool {

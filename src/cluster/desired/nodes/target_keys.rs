@@ -77,9 +77,15 @@ fn node_problems(entry: &NodeEntry) -> Result<Vec<KeyProblem>> {
             "remove `machine`",
         ),
         (
-            is_managed && node.mac.is_some(),
+            is_managed && !node.mac.0.is_empty(),
             "mac",
             "has a `mac`, which its target chooses",
+            "remove it",
+        ),
+        (
+            is_managed && node.uuid.is_some(),
+            "uuid",
+            "has a `uuid`, which its target chooses",
             "remove it",
         ),
         (
@@ -89,10 +95,10 @@ fn node_problems(entry: &NodeEntry) -> Result<Vec<KeyProblem>> {
             "remove it",
         ),
         (
-            entry.boot() == Boot::Network && entry.mac().is_none(),
+            entry.boot() == Boot::Network && entry.ids().is_empty(),
             "mac",
-            "boots from the network, and has no `mac`",
-            "add it, or leave the node out until `talosimg serve` has shown its MAC",
+            "boots from the network, and has no `mac` or `uuid`",
+            "add one, or leave the node out until `talosimg machines` shows them",
         ),
     ]))
 }

@@ -81,6 +81,7 @@ pub fn build(scenario: &Scenario, document: &Document, desired: &DesiredCluster)
         registered: read(cluster, List::Nodes, registered),
         releases: read(cluster, List::Releases, releases),
         configured: Vec::new(),
+        power: Vec::new(),
         nodes: nodes.without(&orphans),
         secrets_are_own: match cluster.secrets_are_shared {
             true => Err(Error::input("another project uses the secrets")),
@@ -125,7 +126,11 @@ fn node_state(desired: &DesiredNode, node: &file::Node, patch: Option<Document>)
 }
 
 fn info(desired: &DesiredNode, node: &file::Node) -> NodeInfo {
-    let mac = node.mac.or(desired.node_ref.mac).map(|mac| mac.to_string()).unwrap_or_default();
+    let mac = node
+        .mac
+        .or(desired.node_ref.ids.first_mac())
+        .map(|mac| mac.to_string())
+        .unwrap_or_default();
     let link = Link {
         name: "eth0".into(),
         medium: "ether".into(),

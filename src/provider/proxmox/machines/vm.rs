@@ -1,6 +1,8 @@
 //! The API calls on one node's VM. Each step first reads the VM's state, so that no change is made
 //! twice after a lost reply or a killed run.
 
+use proxmox_api::nodes::node::qemu::vmid::status::shutdown;
+use proxmox_api::nodes::node::qemu::vmid::{self, resize};
 use serde_json::{Value, json};
 
 use super::desired::DesiredVm;
@@ -11,10 +13,10 @@ use crate::error::{Error, Result};
 use crate::http::Backoff;
 use crate::progress::Task;
 use crate::provider::Owner;
-use crate::provider::proxmox::api::{Api, ApiError};
+use crate::provider::proxmox::api::{self, Api, ApiError};
 
 /// How long a shutdown may take. Talos needs the time to stop its pods and etcd.
-const SHUTDOWN_SECONDS: u32 = 300;
+const SHUTDOWN_SECONDS: u64 = 300;
 
 #[derive(Clone, Copy)]
 pub struct Vm<'a> {
@@ -55,6 +57,13 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
 /// Enough steps to resize each disk, and to make a few other changes.
 const MAX_STEPS: usize = 30;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Switch {
+    Start,
+    Stop,
+    ShutDown,
+}
+
 impl Vm<'_> {
     pub(super) fn path(&self, last: &str) -> String {
         format!("/nodes/{}/qemu/{}{last}", self.host, self.vmid)
@@ -84,12 +93,23 @@ impl Vm<'_> {
 
     /// Starts, stops or shuts down the VM. If Proxmox's HA manager controls the VM, the task only
     /// queues a request and ends at once. So this also waits for the VM's state to change.
-    async fn power(&self, verb: &str, options: Value) -> Result<(), ApiError> {
-        self.api.post_task(&self.path(&format!("/status/{verb}")), &options).await?;
+    async fn power(&self, switch: Switch) -> Result<(), ApiError> {
+        let status = self.api.vm(self.host, self.vmid)?.status();
+        let (verb, task) = match switch {
+            Switch::Start => ("start", status.start().post(Default::default()).await?),
+            Switch::Stop => ("stop", status.stop().post(Default::default()).await?),
+            Switch::ShutDown => {
+                let options =
+                    shutdown::PostParams { timeout: Some(SHUTDOWN_SECONDS), ..Default::default() };
+                ("shut down", status.shutdown().post(options).await?)
+            }
+        };
+        self.api.wait_for_task(&task).await?;
         let mut deadline = Deadline::minutes(10, format!("HA to {verb} VM {}", self.vmid));
         loop {
             let status: Value = self.api.read(&self.path("/status/current"), Value::Null).await?;
-            if status["ha"]["managed"] != 1 || (status["status"] == "running") == (verb == "start")
+            if status["ha"]["managed"] != 1
+                || (status["status"] == "running") == (switch == Switch::Start)
             {
                 return Ok(());
             }
@@ -143,10 +163,10 @@ impl Vm<'_> {
                 self.api.post_task(&self.path("/config"), &with_digest(disks)).await?;
             } else if let Some(disk) = too_small {
                 task.step(format_args!("growing {} to {}", disk.key, disk.size));
-                let size = format!("{}M", disk.size.bytes() >> 20);
-                self.api
-                    .put_task(&self.path("/resize"), &json!({"disk": disk.key, "size": size}))
-                    .await?;
+                let size = api::typed(format!("{}M", disk.size.bytes() >> 20))?;
+                let options = resize::PutParams::new(api::typed(disk.key.as_str())?, size);
+                let task = self.api.vm(self.host, self.vmid)?.resize().put(options).await?;
+                self.api.wait_for_task(&task).await?;
             } else if !differences.is_empty() {
                 task.step("changing its settings");
                 let (set, deleted): (Vec<_>, Vec<_>) =
@@ -158,7 +178,7 @@ impl Vm<'_> {
                 self.api.put_task(&self.path("/config"), &with_digest(change)).await?;
             } else if !is_running {
                 task.step("starting");
-                self.power("start", json!({})).await?;
+                self.power(Switch::Start).await?;
             } else {
                 return Ok(true);
             }
@@ -175,7 +195,7 @@ impl Vm<'_> {
             if !self.is_running().await? {
                 return Ok(true);
             }
-            self.power("shutdown", json!({"timeout": SHUTDOWN_SECONDS})).await?;
+            self.power(Switch::ShutDown).await?;
             Ok(false)
         })
         .await
@@ -194,8 +214,16 @@ impl Vm<'_> {
             }
             let step = async {
                 match self.is_running().await? {
-                    true => self.power("stop", json!({})).await,
-                    false => self.api.delete_task(&self.path(""), &json!({"purge": true})).await,
+                    true => self.power(Switch::Stop).await,
+                    false => {
+                        let options =
+                            vmid::DeleteParams { purge: Some(true), ..Default::default() };
+                        self.api
+                            .wait_for_task(
+                                &self.api.vm(self.host, self.vmid)?.delete(options).await?,
+                            )
+                            .await
+                    }
                 }
             };
             match step.await {
