@@ -1,7 +1,6 @@
 //! Handles signals. SIGINT, SIGTERM and SIGHUP ask running work to stop and clean up. A second
 //! SIGINT or SIGTERM exits at once.
 
-use std::io::{self, IsTerminal};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{LazyLock, Mutex, mpsc};
@@ -56,10 +55,12 @@ pub fn listen(hangup: Hangup, on_forced_exit: impl FnOnce(u8) + Send + 'static) 
     // the process.
     drop(handler(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     if hangup == Hangup::Reloads {
-        let (mut sighup, had_terminal) =
-            (handler(SignalKind::hangup())?, io::stderr().is_terminal());
+        // The controlling terminal sends the signal, wherever the output goes.
+        let has_terminal = || std::fs::File::open("/dev/tty").is_ok();
+        let ends_with_terminal = has_terminal() && !is_hangup_ignored();
+        let mut sighup = handler(SignalKind::hangup())?;
         runtime.spawn(async move {
-            while sighup.recv().await.is_some() && had_terminal == io::stderr().is_terminal() {
+            while sighup.recv().await.is_some() && (!ends_with_terminal || has_terminal()) {
                 RELOAD.notify_one();
             }
             stop(129);

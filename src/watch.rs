@@ -37,6 +37,11 @@ pub fn note_written(path: &Path) {
     with_record(|read| read.get_mut(path).map(|own| *own = stamp(path)));
 }
 
+/// Whether another process has changed the file since it was read.
+pub fn is_outdated(path: &Path) -> bool {
+    with_record(|read| read.get(path).is_some_and(|own| *own != stamp(path))).unwrap_or(false)
+}
+
 /// Waits until a recorded file has changed, and then until none changes any more. It polls, because
 /// change notifications miss network file systems and the swapped links of mounted volumes.
 pub async fn edited() {

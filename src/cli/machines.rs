@@ -37,6 +37,8 @@ impl Command {
             progress::note(
                 "no machine has asked yet; run `talosimg serve --any`, and boot one from the network",
             );
+        } else if self.as_nodes && machines.iter().all(|machine| machine.node.is_some()) {
+            progress::note("the project lists all of these machines already");
         }
         global.print(&json!({"machines": machines}), || match self.as_nodes {
             true => machines.iter().filter(|machine| machine.node.is_none()).map(as_node).collect(),

@@ -1,7 +1,7 @@
 //! The command `serve`.
 
 use std::cell::OnceCell;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -17,7 +17,7 @@ use crate::interrupt;
 use crate::model::NodeName;
 use crate::netboot::{MachineId, Seed, Server};
 use crate::progress::{self, Panel};
-use crate::project::{DhcpMode, Project, ServeSpec};
+use crate::project::{DhcpMode, ListenAddress, Project, ServeSpec};
 
 /// Boot machines from the network, and serve nocloud seeds
 ///
@@ -55,7 +55,7 @@ pub struct Command {
     ipxe_dir: Option<PathBuf>,
     /// Also serve a read-only status page, /healthz and /metrics, such as at 127.0.0.1:8481
     #[arg(long, value_name = "ADDRESS:PORT")]
-    status: Option<SocketAddr>,
+    status: Option<ListenAddress>,
     /// Also serve machine configs, including their keys. Until a node is installed, anyone who
     /// claims its MAC can read its config
     #[arg(long)]

@@ -2,7 +2,7 @@
 //!
 //! Every command must also work safely after the folder has been lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -15,6 +15,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
 use crate::model::{self, Address, Mac, MachineIds, MachineUuid, NodeName};
 use crate::project::Project;
+use crate::talos::api::Hardware;
 use crate::talos::bootstrap::Record;
 
 const FORMAT_VERSION: u32 = 1;
@@ -45,13 +46,30 @@ pub struct Installed {
     pub machine: String,
     /// The first MAC that the project listed for the node.
     mac: Option<Mac>,
+    /// Its other MACs, so that it stays the same machine when the project names it by another.
+    #[serde(default, rename = "otherMacs", skip_serializing_if = "Vec::is_empty")]
+    other_macs: Vec<Mac>,
     #[serde(skip_serializing_if = "Option::is_none")]
     uuid: Option<MachineUuid>,
 }
 
 impl Installed {
-    pub fn new(machine: String, ids: &MachineIds) -> Self {
-        Self { machine, mac: ids.first_mac(), uuid: ids.uuid }
+    pub fn new(hardware: &Hardware, ids: &MachineIds) -> Self {
+        let links = hardware.links.iter().filter(|link| link.is_physical() && !ids.is_empty());
+        let mut other_macs =
+            BTreeSet::from_iter(links.filter_map(|link| link.hardware_addr.parse().ok()));
+        other_macs.extend(&ids.macs);
+        other_macs.retain(|mac| Some(*mac) != ids.first_mac());
+        Self {
+            machine: hardware.fingerprint(),
+            mac: ids.first_mac(),
+            other_macs: Vec::from_iter(other_macs),
+            uuid: hardware.uuid.parse().ok().filter(|_| !ids.is_empty()),
+        }
+    }
+
+    fn macs(&self) -> Vec<Mac> {
+        self.mac.iter().chain(&self.other_macs).copied().collect()
     }
 }
 
@@ -162,7 +180,7 @@ impl State {
     /// The record that Talos is installed on the node. It does not count if the project now gives
     /// the node another MAC or UUID, because that is another machine.
     pub fn installed(&self, node: &NodeName, ids: &MachineIds) -> Result<Option<Installed>> {
-        Ok(self.last_installed(node)?.filter(|known| !ids.rules_out(known.mac, known.uuid)))
+        Ok(self.last_installed(node)?.filter(|known| !ids.rules_out(&known.macs(), known.uuid)))
     }
 
     /// The same record, whichever machine it is of.

@@ -57,9 +57,19 @@ impl MachineIds {
         self.macs.first().copied()
     }
 
-    /// Whether a machine with this MAC and this UUID cannot be the one that is meant.
-    pub fn rules_out(&self, mac: Option<Mac>, uuid: Option<MachineUuid>) -> bool {
-        mac.is_some_and(|mac| !self.macs.is_empty() && !self.macs.contains(&mac))
+    /// Whether a request from this MAC and this UUID is the machine's. The UUID counts only if no
+    /// MAC is listed, because some boards share one UUID.
+    pub fn matches(&self, mac: Mac, uuid: Option<MachineUuid>) -> bool {
+        self.macs.contains(&mac) || self.has_only_uuid() && self.uuid == uuid
+    }
+
+    pub fn has_only_uuid(&self) -> bool {
+        self.macs.is_empty() && self.uuid.is_some()
+    }
+
+    /// Whether a machine with these MACs and this UUID cannot be the one that is meant.
+    pub fn rules_out(&self, macs: &[Mac], uuid: Option<MachineUuid>) -> bool {
+        !macs.is_empty() && !self.macs.is_empty() && !macs.iter().any(|mac| self.macs.contains(mac))
             || uuid.zip(self.uuid).is_some_and(|(theirs, own)| theirs != own)
     }
 }

@@ -44,7 +44,9 @@ impl BootConfig {
             .iter()
             .find(|machine| mac.is_some_and(|mac| machine.ids.macs.contains(&mac)));
         by_mac.or_else(|| {
-            self.machines.iter().find(|machine| uuid.is_some() && machine.ids.uuid == uuid)
+            self.machines
+                .iter()
+                .find(|machine| machine.ids.has_only_uuid() && machine.ids.uuid == uuid)
         })
     }
 

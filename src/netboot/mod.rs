@@ -83,7 +83,7 @@ struct Shared {
 #[derive(Clone, Serialize)]
 struct Reload {
     time: Timestamp,
-    error: Option<String>,
+    error: Option<&'static str>,
 }
 
 impl Service {
@@ -164,7 +164,9 @@ impl Server {
     }
 
     pub fn record_reload(&self, failure: Option<&Error>) {
-        let reload = Reload { time: Timestamp::now(), error: failure.map(Error::to_string) };
+        // An error may quote a decrypted patch, and anyone may read the status.
+        let error = failure.map(|_| "The server's log says why.");
+        let reload = Reload { time: Timestamp::now(), error };
         self.shared.tracker.metrics.count_reload(failure.is_none());
         self.shared.last_reload.lock().map(|mut last| *last = Some(reload)).ok();
     }

@@ -94,7 +94,7 @@ fn listen_for_status(address: SocketAddr) -> Result<TcpListener> {
     };
     listen().map_err(|cause| {
         Error::input(format!("cannot serve the status page at {address}: {cause}"))
-            .hint("give --status or `serve.status` an address of this host, and a port that nothing else uses")
+            .hint("give --status or `serve.status` an address of this host, and a free port that is not the boot server's own HTTP port")
     })
 }
 
@@ -161,7 +161,7 @@ impl Endpoint {
             subnet,
             http_port: spec.http_port.unwrap_or(HTTP_PORT),
             dhcp: spec.dhcp.unwrap_or_default(),
-            status: spec.status,
+            status: spec.status.map(|address| address.0),
         })
     }
 

@@ -81,6 +81,9 @@ pub fn check(spec: &PowerSpec, macs: &[Mac]) -> Result<PowerKind> {
         _ if spec.password_env.is_some() && spec.password_file.is_some() => {
             refuse("has both `passwordEnv` and `passwordFile`", "keep one")
         }
+        _ if spec.password_env.as_ref().is_some_and(|name| name.starts_with('$')) => {
+            refuse("has a `$` in `passwordEnv`", "write only the variable's name")
+        }
         (PowerKind::Wol, _) if macs.is_empty() => {
             refuse("of type wol needs the node's `mac`", "add it to the node")
         }

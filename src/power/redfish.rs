@@ -39,10 +39,16 @@ pub fn parse_address(text: &str) -> Result<Url> {
             && url.username().is_empty()
             && url.password().is_none()
     };
-    Url::parse(&url).ok().filter(is_usable).ok_or_else(|| {
+    let url = Url::parse(&url).ok().filter(is_usable).ok_or_else(|| {
         Error::input("the `address` of `power` is not one of a Redfish BMC")
             .hint("write HOST, HOST:PORT or an https:// URL, with no user or password in it")
-    })
+    })?;
+    // To ignore the path of a system's URL would be to switch another machine.
+    match url.path().trim_end_matches('/') {
+        "" | "/redfish/v1" => Ok(url),
+        path => Err(Error::input(format!("the `address` of `power` has the path {path}"))
+            .hint("remove the path; to choose one of a BMC's machines, give its id as `system`")),
+    }
 }
 
 /// A BMC puts the reason into the body, and often only into the extended information.
@@ -54,6 +60,9 @@ fn reason(reply: &Reply) -> Option<String> {
 
 fn explained(failure: Failure) -> Error {
     let hint = match (&*failure.cause, failure.status().map(u16::from)) {
+        (Cause::Tls(why), _) if !why.contains("fingerprint") => {
+            Some("check the port; if the BMC has no TLS, start its `address` with http://")
+        }
         (Cause::Tls(_), _) => Some(
             "compare that fingerprint with the one that the BMC's web page shows, and give it as \
              `fingerprint:` in `power`; or name the certificate's CA as `ca:`",

@@ -152,6 +152,7 @@ pub struct LockFile {
 
 impl LockFile {
     pub fn read(&self) -> Result<Lock> {
+        crate::watch::note_read(&self.path);
         if !self.path.exists() {
             return Ok(Lock::default());
         }

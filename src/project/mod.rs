@@ -26,7 +26,7 @@ pub use self::lock::{Lock, LockFile, LockedCluster, PinKey};
 pub use self::one_or_many::OneOrMany;
 pub use self::power::{FirmwareMode, PowerKind, PowerSpec};
 pub use self::provider_keys::{MachineSection, TargetSection};
-pub use self::serve::{DhcpMode, ServeSpec};
+pub use self::serve::{DhcpMode, ListenAddress, ServeSpec};
 pub use self::text_or::TextOr;
 use crate::error::{Error, IoContext, Result};
 use crate::files;

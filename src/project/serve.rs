@@ -1,10 +1,14 @@
 //! The keys of `serve`. Doc comments here become the JSON Schema's descriptions.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::model::spelled_as_text;
 
 /// The server that boots machines from the network and serves nocloud seeds.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -22,7 +26,7 @@ pub struct ServeSpec {
     /// A folder with your own iPXE binaries, which take precedence over any others.
     pub ipxe_dir: Option<PathBuf>,
     /// The ADDRESS:PORT of the read-only status page, /healthz and /metrics. Default: none.
-    pub status: Option<SocketAddr>,
+    pub status: Option<ListenAddress>,
 }
 
 #[derive(
@@ -38,3 +42,25 @@ pub enum DhcpMode {
     /// The router does all of DHCP, and talosimg prints the settings that it needs
     Off,
 }
+
+/// One of this computer's IP addresses, with a port.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ListenAddress(pub SocketAddr);
+
+impl FromStr for ListenAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| {
+            format!("`{text}` is not an IP address and a port, like 127.0.0.1:8481 or 0.0.0.0:8481")
+        })
+    }
+}
+
+impl fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+spelled_as_text!(ListenAddress, {"type": "string"});

@@ -39,7 +39,9 @@ def render() -> None:
     peer = "talosctl gen config lab https://127.0.0.9:6443 -o out 2>/dev/null"
     cases = [
         case("`talosimg render`, 100 nodes", ours, 101),
-        case("the same with contract v1.14", ours.replace("cluster", "cluster/documents.yaml"), 101),
+        case(
+            "the same with contract v1.14", ours.replace("cluster", "cluster/documents.yaml"), 101
+        ),
         case(
             "`talosctl gen config --with-secrets`",
             f"{peer} --with-secrets ../cluster/secrets.yaml",

@@ -155,6 +155,9 @@ fn the_password_goes_only_to_a_trusted_bmc() {
     sandbox.set_env("SOPS_AGE_KEY_FILE", sandbox.path("key").display());
     sandbox.write_power(&format!("{REDFISH}, ca: ca.pem, passwordFile: bmc.yaml"), &address);
     assert_eq!(sandbox.power("status -v"), "off");
+
+    sandbox.write("bmc.yaml", format!("password: {PASSWORD}\ncp-1: {{password: other}}\n"));
+    sandbox.run("power status").exits(2).says("has no password for this node");
 }
 
 #[test]
@@ -170,6 +173,8 @@ fn keys_that_cannot_work_are_refused_offline() {
             "`ca`, which its type does not use",
         ),
         (REDFISH, "address: 'https://admin:hunter2@bmc'", "no user or password in it"),
+        (REDFISH, "address: 'https://bmc/redfish/v1/Systems/2'", "give its id as `system`"),
+        (REDFISH, "address: bmc, passwordEnv: $PW", "only the variable's name"),
         (REDFISH, "type: wol, address: everywhere", "not a broadcast address"),
     ] {
         sandbox.write_power(pool, node);

@@ -39,11 +39,10 @@ pub async fn machines(
         sighting.uuid = hardware.as_ref().and_then(|own| own.uuid).or(sighting.uuid);
         let macs = hardware.iter().flat_map(|own| &own.links).map(|link| link.mac);
         let macs = Vec::from_iter(macs.chain([sighting.mac]));
-        let node = node_list.iter().flat_map(|list| &list.entries).find(|entry| {
-            let ids = entry.ids();
-            macs.iter().any(|mac| ids.macs.contains(mac))
-                || ids.uuid.is_some() && ids.uuid == sighting.uuid
-        });
+        let node = node_list
+            .iter()
+            .flat_map(|list| &list.entries)
+            .find(|entry| macs.iter().any(|mac| entry.ids().matches(*mac, sighting.uuid)));
         DiscoveredMachine { sighting, node: node.map(|entry| entry.name.clone()), hardware, detail }
     });
     Ok(concurrent::join(describe).await)

@@ -29,6 +29,7 @@ impl SecretsFile {
     /// Reads the secrets, or makes new ones in memory if the project never had any.
     pub async fn open(project: &Project, locked: Option<&LockedCluster>) -> Result<Self> {
         let path = project.secrets_path();
+        crate::watch::note_read(&path);
         let restore = "restore this cluster's secrets; only if it is gone for good, remove \
                        `cluster` from the lock to start a new one";
         let unsaved = match (exists(&path), locked) {

@@ -70,7 +70,7 @@ pub async fn cluster(
     };
     let silent = Vec::from_iter(nodes.unbooted.iter().filter(boots_from_network).cloned());
     let observed = Observed {
-        power: power::states(node_list, &silent).await?,
+        power: power::states(node_list, &silent, &observer.state).await?,
         targets: target_plan,
         nodes: nodes.without(&orphans),
         secrets_are_own: node_list.project.check_secrets_are_own(&desired.locked.id),

@@ -17,8 +17,15 @@ impl Observer {
     }
 
     pub(super) fn lease_of(&self, node_ref: &NodeRef) -> Option<Address> {
-        let lease = self.state.lease(&node_ref.ids).filter(|_| node_ref.boot == Boot::Network);
-        lease.map(|ip| Host::from(ip).into())
+        let ids = Some(&node_ref.ids).filter(|_| node_ref.boot == Boot::Network)?;
+        let discovered = || {
+            let own = self
+                .sightings
+                .iter()
+                .filter(|seen| seen.booted && ids.matches(seen.mac, seen.uuid));
+            own.max_by_key(|seen| seen.last_seen)?.address
+        };
+        self.state.lease(ids).or_else(discovered).map(|ip| Host::from(ip).into())
     }
 
     /// Another machine may have been given the lease since. The node then counts as unreachable.

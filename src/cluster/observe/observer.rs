@@ -11,6 +11,7 @@ use crate::cluster::state::State;
 use crate::error::Result;
 use crate::kubernetes::{Kubernetes, is_same_host};
 use crate::model::{Address, Host, NodeName};
+use crate::netboot::{Sighting, SightingsFile};
 use crate::project::{Project, Role};
 use crate::provider::{Boot, Machine};
 use crate::talos::api::{Connection, Connector, Contact};
@@ -30,6 +31,8 @@ pub struct Observer {
     pub state: State,
     /// The cluster's name in the configs of our nodes. None if it is not known.
     pub cluster_name: Option<String>,
+    /// A machine that booted before the project listed it has no lease on record.
+    pub(super) sightings: Vec<Sighting>,
 }
 
 impl Observer {
@@ -39,6 +42,8 @@ impl Observer {
             kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?.tls()?, endpoint)?,
             state: State::new(project, secrets.cluster_id()),
             cluster_name: project.file.cluster.as_ref().map(|spec| spec.name.to_string()),
+            // The file only suggests addresses, and `machines` reports it if it is damaged.
+            sightings: SightingsFile::in_folder(&project.state_dir()).read().unwrap_or_default(),
         })
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::cluster::desired::{NodeEntry, NodeList};
 use crate::cluster::observed::Power;
+use crate::cluster::state::State;
 use crate::error::{self, Error, Kind, Result};
 use crate::model::NodeName;
 use crate::netboot::Endpoint;
@@ -69,20 +70,31 @@ fn password(
         });
     };
     let texts = document.as_text();
-    let found = [entry.name.as_ref(), "password"].into_iter().find_map(|key| texts[key].as_str());
+    let key = [entry.name.as_ref(), "password"].into_iter().find(|key| texts.get(key).is_some());
+    // A block of YAML text ends with a line break, which no BMC's password has.
+    let found = key.and_then(|key| texts[key].as_str()).map(|text| text.trim_end_matches('\n'));
     found.map(|text| Some(Secret::new(text))).ok_or_else(|| {
         Error::input(format!("{} has no password for this node", path.display()))
-            .hint("write it under the node's name, or under `password` for all nodes")
+            .hint("write it as text under the node's name, or under `password` for all nodes")
     })
 }
 
 /// A BMC that does not answer only leaves its own node's state unknown. A mistake in the settings
 /// is an error.
-pub async fn states(node_list: &NodeList<'_>, names: &[NodeName]) -> Result<Vec<Power>> {
+pub async fn states(
+    node_list: &NodeList<'_>,
+    names: &[NodeName],
+    records: &State,
+) -> Result<Vec<Power>> {
     let controllers = power_controllers(node_list, names).await?;
     let read = controllers.iter().map(async |(node, controller)| match controller.state().await {
         Err(error) if error.kind != Kind::Failed => Err(error.context(node)),
-        state => Ok(Power { node: node.clone(), kind: controller.kind(), state }),
+        state => Ok(Power {
+            node: node.clone(),
+            kind: controller.kind(),
+            state,
+            may_be_installed: records.may_be_installed(node)?,
+        }),
     });
     concurrent::all(read).await
 }

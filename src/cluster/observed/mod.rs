@@ -47,6 +47,8 @@ pub struct Power {
     pub node: NodeName,
     pub kind: PowerKind,
     pub state: Result<PowerState>,
+    /// The record of whether it is installed is lost.
+    pub may_be_installed: bool,
 }
 
 /// An image that a new machine needs, and that its target does not have yet.

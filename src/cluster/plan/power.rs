@@ -11,7 +11,7 @@ use crate::project::PowerKind;
 /// behind a fault of the network. Only the node of `--replace` is known to be out of service.
 pub fn add(plan: &mut Plan, observed: &Observed, replaced: Option<&NodeName>) -> Result<()> {
     let mut steps = Vec::new();
-    for Power { node, kind, state } in &observed.power {
+    for Power { node, kind, state, may_be_installed } in &observed.power {
         let detail = match state {
             Err(error) if replaced == Some(node) => {
                 return Err(error.clone().context(format_args!("{node}: cannot reach its BMC")));
@@ -26,6 +26,9 @@ pub fn add(plan: &mut Plan, observed: &Observed, replaced: Option<&NodeName>) ->
             Ok(_) if *kind == PowerKind::Wol => "wake it on LAN",
             Ok(_) if replaced == Some(node) => {
                 "switch it on or cycle it for one network boot, if it does not come back by itself"
+            }
+            Ok(PowerState::Off) if *may_be_installed => {
+                "switch it on in its own boot order, because it may be installed"
             }
             Ok(PowerState::Off) => "switch it on for one network boot",
             Ok(_) => {

@@ -118,6 +118,14 @@ impl<'a> ServedMachines<'a> {
                 "add --any or --mac, or list nodes under a target of `type: pxe` (`talosimg init \
                  --for metal`)",
             ),
+            () if !extras.is_empty()
+                && all.iter().any(|node| node.node_ref.ids.has_only_uuid()) =>
+            {
+                (
+                    "--mac may name a node that the project knows only by its `uuid`",
+                    "give each such node its `mac`, or use --any",
+                )
+            }
             () if nodes.is_empty() && options.serve_configs => {
                 ("--serve-configs needs a project's nodes", "see `talosimg init --for metal`")
             }

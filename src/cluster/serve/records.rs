@@ -25,7 +25,7 @@ pub async fn record_installed(state: &State, node: &DesiredNode, info: &NodeInfo
     let (state, NodeRef { name, address, ids, boot, .. }) = (state.clone(), node.node_ref.clone());
     let record =
         node.machine.is_none().then_some(NodeRecord { address, netboots: boot == Boot::Network });
-    let installed = Installed::new(info.hardware.fingerprint(), &ids);
+    let installed = Installed::new(&info.hardware, &ids);
     let registered_as = node.config.kubernetes_name().unwrap_or(name.as_ref()).to_owned();
     // Syncing these files must not hold up the waits for the other nodes.
     process::blocking(move || {

@@ -11,7 +11,7 @@ use crate::error::{self, Result};
 use crate::model::MachineIds;
 use crate::netboot::{BootConfig, Endpoint, Event, EventKind, Server, SightingsFile};
 use crate::provider::Boot;
-use crate::{process, progress};
+use crate::{process, progress, watch};
 
 /// Sightings are saved together, so that a flood of requests is not a flood of writes.
 const SAVE_PAUSE: Duration = Duration::from_secs(1);
@@ -46,9 +46,10 @@ pub async fn boot_config(
         served_machines.fetch(endpoint, &loaded.fetcher, &mut lock_entries).await?;
     loaded.lock_entries.replace(lock_entries);
     // A seed's URL is derived from the secrets, so they must be on disk first.
-    if served_machines.is_standalone
-        || served_machines.nodes.iter().any(|node| node.node_ref.boot == Boot::Seed)
-    {
+    let saves = served_machines.is_standalone
+        || served_machines.nodes.iter().any(|node| node.node_ref.boot == Boot::Seed);
+    // A lock that changed during the downloads is newer than ours, and starts a reload.
+    if saves && !watch::is_outdated(&loaded.sources.project.lock_file().path) {
         loaded.save(desired).await?;
     }
     for machine in &mut boot_config.machines {

@@ -123,9 +123,23 @@ impl SiteReader {
                 Some(Sockets { requested, bound: ports.endpoint.clone(), boots_machines });
             return Ok((ports.endpoint.clone(), Some(ports)));
         };
-        if requested != sockets.requested || boots_machines && !sockets.boots_machines {
-            return Err(Error::input("the server would need other ports or another address")
-                .hint("restart it"));
+        let old = &sockets.requested;
+        let changes = [
+            (
+                "`serve.interface`",
+                (&requested.interface, requested.subnet) != (&old.interface, old.subnet),
+            ),
+            ("`serve.advertise`", requested.address != old.address),
+            ("`serve.httpPort`", requested.http_port != old.http_port),
+            ("`serve.dhcp`", requested.dhcp != old.dhcp),
+            ("`serve.status`", requested.status != old.status),
+            ("whether machines boot from the network", boots_machines && !sockets.boots_machines),
+        ];
+        if let Some((what, _)) = changes.iter().find(|(_, has_changed)| *has_changed) {
+            return Err(Error::input(format!(
+                "{what} has changed, and a running server keeps its sockets"
+            ))
+            .hint("restart it"));
         }
         served_machines.check_addresses(&requested).map(|()| (sockets.bound.clone(), None))
     }

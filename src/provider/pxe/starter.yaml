@@ -1,5 +1,5 @@
 # A cluster of machines that boot from the network. Edit the interface, MACs, addresses and disks,
-# run `sudo talosimg up`, and power them on. `talosimg serve` shows the MAC of any that is not listed.
+# run `sudo talosimg up`, and power them on. `talosimg machines` shows any that is not listed.
 version: 1
 
 talos: v1.14.7
@@ -29,4 +29,5 @@ cluster:
     workers:
       installDisk: /dev/sda
       nodes:
+        # To let `up` switch it on, add power: {type: redfish, address: HOST, username: USER}
         worker-1: {mac: "3c:ec:ef:00:00:02"} # with no `ip`, it keeps the router's address

@@ -72,7 +72,7 @@ fn a_machine_is_remembered_and_printed_as_a_node_that_works() {
         &format!("{name}: {node}"),
     );
     server.wait_for_event("reloaded", "");
-    assert_eq!(columns(&machines(sandbox), "node"), [name.as_str(), "null"]);
+    assert_eq!(columns(&machines(sandbox), "node"), [name.as_str(), "-"]);
     switch_on(&fixture.control_plane);
     sandbox.run(UP).succeeds();
     assert_eq!(stranger.machine().system_disk, Some("sdc"));
@@ -142,4 +142,40 @@ fn a_node_boots_from_any_of_its_macs() {
     }
     assert_eq!(netboot("00:11:22:33:44:55").argument("pool"), Some("web"));
     assert_eq!(server.event_names(OTHER_MAC), "");
+}
+
+#[test]
+fn an_installed_machine_stays_installed_under_any_of_its_names() {
+    if !is_isolated() {
+        return;
+    }
+    let fixture = PxeFixture::new();
+    let (sandbox, worker) = (&fixture.sandbox, &fixture.worker);
+    let (mac, uuid) = (worker.mac(), worker.machine().uuid.clone());
+    let mut key = format!("mac: ['{OTHER_MAC}', '{mac}'], uuid: {uuid}");
+    sandbox.edit_project(&format!("mac: '{mac}'"), &key);
+    let server = Server::start(sandbox, "");
+    // This is another board with the same UUID.
+    assert!(DhcpRequest::firmware(MAC, 7).with(97, guid(&uuid)).try_exchange().is_none());
+    switch_on(worker);
+    switch_on(&fixture.control_plane);
+    server.wait_for_event("maintenance", "web-1");
+    sandbox.run(UP).succeeds();
+    server.stop();
+
+    worker.power_off();
+    let other = uuid.replace("4c4c", "5d5d");
+    for (new_key, uuid, boots) in [
+        (format!("mac: '{mac}'"), &uuid, false),
+        (format!("uuid: {uuid}"), &uuid, false),
+        (format!("uuid: {other}"), &other, true),
+    ] {
+        sandbox.edit_project(&key, &new_key);
+        key = new_key;
+        let server = Server::start(sandbox, "");
+        let offer = DhcpRequest::firmware(&mac, 7).with(97, guid(uuid)).try_exchange();
+        assert_eq!(offer.is_some(), boots, "{key}");
+        server.stop();
+    }
+    sandbox.run(&format!("serve --mac {mac}")).exits(2).says("only by its `uuid`");
 }

@@ -71,7 +71,7 @@ fn up_takes_a_rack_from_off_to_a_cluster_and_leaves_installed_nodes_alone() {
 
     rack.sandbox.run("power off -y web-1").succeeds();
     rack.take_resets();
-    assert_eq!(rack.steps(""), ["wait web-1"]);
+    rack.sandbox.run("plan").exits(1).never_says("switch it on");
     rack.sandbox.run("up --yes --timeout 3s").exits(1);
     assert_eq!(rack.take_resets(), [[""; 0]; 2]);
 }

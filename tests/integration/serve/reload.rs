@@ -8,10 +8,10 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use super::nodes::PxeFixture;
-use super::{MAC, SERVER, Server, asset, is_isolated, sandbox};
-use crate::lab::disk;
+use super::{MAC, SERVER, Server, is_isolated, sandbox};
 use crate::lab::pxe::{DhcpRequest, netboot, receive, tftp_socket};
 use crate::lab::server::{Fault, Response};
+use crate::lab::{disk, images};
 use crate::sandbox::{BINARY, text, wait_until};
 
 #[test]
@@ -21,10 +21,9 @@ fn an_edit_takes_effect_and_transfers_under_way_end_whole() {
     }
     let fixture = PxeFixture::new();
     let (sandbox, mac) = (&fixture.sandbox, fixture.control_plane.mac());
-    sandbox.factory.state().files.insert(
-        "kernel-amd64".into(),
-        crate::lab::images::kernel("large", "amd64", false, 24 << 20),
-    );
+    // This is more than the sockets' buffers hold, so the transfer stays open.
+    let kernel = images::kernel("large", "amd64", false, 24 << 20);
+    sandbox.factory.state().files.insert("kernel-amd64".into(), kernel.clone());
     let server = Server::start(sandbox, "");
     let mut http = TcpStream::connect((SERVER, 8480)).unwrap();
     write!(http, "GET /boot/{mac}/amd64/kernel HTTP/1.0\r\n\r\n").unwrap();
@@ -47,7 +46,7 @@ fn an_edit_takes_effect_and_transfers_under_way_end_whole() {
     assert_eq!(loader, disk::random_bytes("bios", 10_240));
     let mut rest = Vec::new();
     http.read_to_end(&mut rest).unwrap();
-    assert!(rest.ends_with(&asset(sandbox, "kernel-amd64")));
+    assert!(rest.ends_with(&kernel));
 
     assert!(DhcpRequest::firmware(&mac, 7).try_exchange().is_none());
     assert!(netboot(MAC).address().is_some());
@@ -90,6 +89,11 @@ fn a_broken_edit_is_reported_and_the_last_good_project_stays() {
     server.process.signal(Signal::HUP);
     wait_until("it has reloaded", || server.all("reloaded").len() == 2);
     assert_eq!(netboot(&mac).argument("pool"), Some("new"));
+
+    std::fs::rename(sandbox.path("secrets.yaml"), sandbox.path("away")).unwrap();
+    server.wait_for_event("reload-failed", "secrets.yaml is missing");
+    std::fs::rename(sandbox.path("away"), sandbox.path("secrets.yaml")).unwrap();
+    wait_until("it has reloaded", || server.all("reloaded").len() == 3);
 }
 
 #[test]
@@ -126,7 +130,8 @@ fn closing_its_terminal_still_stops_the_server() {
     let sandbox = sandbox();
     let mut terminal = sandbox.peer("terminal.py");
     let arguments = "serve --interface lo --talos v1.12.6 --ipxe-dir ipxe --any".split(' ');
-    let mut terminal = terminal.arg(BINARY).args(arguments).stdin(Stdio::piped()).spawn().unwrap();
+    let quiet = ["/bin/sh", "-c", r#"exec "$0" "$@" 2>/dev/null"#, BINARY];
+    let mut terminal = terminal.args(quiet).args(arguments).stdin(Stdio::piped()).spawn().unwrap();
     wait_until("it serves", || DhcpRequest::firmware(MAC, 7).try_exchange().is_some());
     drop(terminal.stdin.take());
     assert_eq!(terminal.wait().unwrap().code(), Some(129));

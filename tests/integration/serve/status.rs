@@ -102,5 +102,6 @@ fn the_page_refreshes_itself_fits_a_phone_and_keeps_names_as_text() {
             .all(|url| url.as_str().unwrap().starts_with(STATUS))
     );
     assert_ne!(seen["backgrounds"][0], seen["backgrounds"][1]);
-    assert!(seen["alert"].as_str().unwrap().contains("unknown key `broken`"), "{seen}");
+    let alert = seen["alert"].as_str().unwrap();
+    assert!(alert.contains("was not accepted") && !alert.contains("broken"), "{alert}");
 }

@@ -112,7 +112,7 @@ pub async fn reset(
                         }
                         AfterReset::Released | AfterReset::Reinstalled => timeout,
                     };
-                    let installed = Installed::new(info.hardware.fingerprint(), &node_ref.ids);
+                    let installed = Installed::new(&info.hardware, &node_ref.ids);
                     known = Some(installed.machine.clone());
                     before = Some(Before { boot, installed, silence_limit });
                     was_accepted = send(observer, node_ref, &connection, task).await?;
