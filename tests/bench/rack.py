@@ -57,10 +57,12 @@ class Dhcp(asyncio.DatagramProtocol):
 
 
 async def output(*command: str) -> str:
-    process = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
-    text, _ = await process.communicate()
+    process = await asyncio.create_subprocess_exec(
+        *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    text, complaint = await process.communicate()
     if process.returncode:
-        raise OSError(f"{command} failed")
+        raise OSError(f"{command} failed: {complaint!r}")
     return text.decode()
 
 
@@ -132,7 +134,7 @@ def run() -> None:
             for command in "build --format pxe -o out", "render":
                 prefill = [TALOSIMG, *command.split(), "-f", file]
                 subprocess.run(prefill, check=True, cwd=RUN, env=env, capture_output=True)
-        serve = f"exec {TALOSIMG} serve --json --offline --any -f {file} >{log}"
+        serve = f"exec {TALOSIMG} serve -q --json --offline --any -f {file} >{log}"
         server = stack.enter_context(started("sh", "-c", serve, env=env))
         await_port(OURS, env)
         clients = [LAB, "client", sys.executable, __file__]
