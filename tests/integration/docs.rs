@@ -10,7 +10,7 @@ fn every_project_file_in_the_docs_is_accepted_and_renders() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages = names_in(&root.join("docs")).into_iter().map(|name| format!("docs/{name}"));
     let mut clusters = 0;
-    for page in pages.chain(["README.md".into()]) {
+    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".into()]) {
         let text = std::fs::read_to_string(root.join(&page)).unwrap();
         let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
         for project in

@@ -78,14 +78,11 @@ fn the_documented_github_workflow_passes_actionlint() {
         return;
     }
     let sandbox = Sandbox::new();
-    let workflow = include_str!("../../../docs/ci.md")
-        .split("```yaml\n")
-        .nth(2)
-        .unwrap()
-        .split("```")
-        .next()
+    let blocks = include_str!("../../../docs/ci.md").split("```");
+    let workflow = blocks
+        .filter_map(|block| block.strip_prefix("yaml\n"))
+        .find(|block| block.contains("runs-on"))
         .unwrap();
-    assert!(workflow.contains("runs-on"));
     sandbox.write("workflow.yml", workflow);
     Run::from(sandbox.program("actionlint").arg("workflow.yml").output().unwrap()).succeeds();
 }

@@ -42,7 +42,7 @@ fn the_status_port_shows_each_machine_and_no_token() {
         serde_json::from_str::<Value>(&status).unwrap()["machines"].as_array().unwrap().clone();
     assert_eq!(
         columns(&machines, "node phase"),
-        ["cp-1 installed", "db-1 stuck", "db-2 unseen", "web-1 booting", "null unlisted"]
+        ["cp-1 installed", "db-1 stuck", "db-2 unseen", "web-1 booting", "- unlisted"]
     );
     assert_eq!(
         columns(machines[3]["stages"].as_array().unwrap(), "event"),
