@@ -4,6 +4,7 @@
 //! join, which made up much of the release build's time.
 
 use futures_util::future::{self, LocalBoxFuture};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use crate::error::{self, Result};
 
@@ -33,4 +34,12 @@ pub fn try_join<'a, T: 'a>(
     futures: impl IntoIterator<Item: Future<Output = Result<T>> + 'a>,
 ) -> LocalBoxFuture<'a, Result<Vec<T>>> {
     Box::pin(future::try_join_all(boxed(futures)))
+}
+
+/// Like [`try_join`], with at most `limit` futures running at a time.
+pub fn try_join_bounded<'a, T: 'a>(
+    limit: usize,
+    futures: impl IntoIterator<Item: Future<Output = Result<T>> + 'a>,
+) -> LocalBoxFuture<'a, Result<Vec<T>>> {
+    Box::pin(stream::iter(boxed(futures)).buffered(limit).try_collect())
 }

@@ -51,8 +51,13 @@ impl SandboxCloud for Proxmox {
 
     fn execute(&self, words: &[&str]) -> Option<()> {
         let ["host", name, status] = *words else { return None };
-        let status = ["online", "offline"].into_iter().find(|known| *known == status)?;
-        self.state().hosts.iter_mut().find(|host| host.0 == name)?.1 = status;
+        let mut state = self.state();
+        let host = state.hosts.iter_mut().find(|host| host.0 == name)?;
+        match status {
+            "offline" => host.1 = "offline",
+            "online" | "dead" => state.set_host_online(name, status == "online"),
+            _ => return None,
+        }
         Some(())
     }
 }

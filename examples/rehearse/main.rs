@@ -43,7 +43,7 @@ enum Flow {
     Hetzner(hetzner::Options),
     /// Discover machines that boot from the network, switch them on, and make them a cluster
     Metal,
-    /// Upgrade a cluster's Talos, remove a worker, and replace a control plane
+    /// Upgrade Talos and Kubernetes twice, lose all control planes, and restore etcd
     Upgrade,
     /// Keep the stand-ins running, so that you can run any talosimg binary against them
     Sandbox(sandbox::Options),

@@ -7,7 +7,9 @@ mod cache;
 mod choices;
 mod cluster;
 mod containers;
+mod credentials;
 mod error_text;
+mod etcd;
 mod factory;
 mod flags;
 mod images;
@@ -35,10 +37,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use self::credentials::CredentialFlags;
 use self::flags::GlobalFlags;
 use self::json_error::OutputFormat;
+use crate::cluster::ConfigKind;
 use crate::error::{self, Error, IoContext, Kind, Result};
 use crate::interrupt::Hangup;
+use crate::model::NodeName;
 use crate::project::{self, IMAGES_STARTER, Starter};
 use crate::{files, interrupt, progress, provider};
 
@@ -97,8 +102,24 @@ enum Command {
     Plan(cluster::PlanCommand),
     Up(cluster::UpCommand),
     Upgrade(cluster::UpgradeCommand),
+    Reboot(cluster::RebootCommand),
+    /// Back up, restore and inspect etcd
+    #[command(subcommand, after_help = "Example:\n  talosimg etcd snapshot --keep 14")]
+    Etcd(etcd::Command),
+    /// Print a kubeconfig for an administrator
+    #[command(after_help = "Example:\n  talosimg kubeconfig --merge --lifetime 30d")]
+    Kubeconfig(CredentialFlags),
+    /// Print a talosconfig for an administrator
+    #[command(after_help = "Example:\n  talosimg talosconfig --lifetime 8h > talosconfig")]
+    Talosconfig {
+        #[command(flatten)]
+        flags: CredentialFlags,
+        /// A node that talosctl addresses by default; repeatable [default: the first control plane]
+        #[arg(long, value_name = "NODE")]
+        node: Vec<NodeName>,
+    },
     Down(cluster::DownCommand),
-    /// Show each node's state, versions, schematic and health
+    /// Show the state, versions and health of each node and add-on
     #[command(after_help = "Example:\n  talosimg status --json")]
     Status,
     /// Print the JSON Schema of talosimg.yaml
@@ -231,6 +252,15 @@ impl Command {
             Self::Plan(command) => Box::pin(command.run(global)).await,
             Self::Up(command) => Box::pin(command.run(global)).await,
             Self::Upgrade(command) => Box::pin(command.run(global)).await,
+            Self::Reboot(command) => Box::pin(command.run(global)).await,
+            Self::Etcd(command) => Box::pin(command.run(global)).await,
+            Self::Kubeconfig(flags) => {
+                interrupt::command(Box::pin(flags.run(global, ConfigKind::Kubernetes, Vec::new())))
+                    .await
+            }
+            Self::Talosconfig { flags, node } => {
+                interrupt::command(Box::pin(flags.run(global, ConfigKind::Talos, node))).await
+            }
             Self::Down(command) => Box::pin(command.run(global)).await,
             Self::Status => Box::pin(cluster::status(global)).await,
             Self::Schema => output::json(&provider::project_schema()),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::flags::GlobalFlags;
 use super::output::cell;
 use super::table::{MaxWidth, list, list_rows, table};
-use crate::cluster::{NodeStatus, Plan};
+use crate::cluster::{AddonStatus, NodeStatus, Plan};
 use crate::{printable, progress};
 
 /// Prints the plan on stderr, and returns whether the user must confirm it. With `--quiet` and
@@ -92,10 +92,37 @@ pub fn node_table(nodes: &[NodeStatus]) -> String {
             cell(&node.kubernetes),
             cell(&node.schematic.map(|id| id.0.short(8))),
             cell(&node.etcd),
-            cell(&node.ready.map(|ready| if ready { "yes" } else { "no" })),
+            yes_or_no(node.ready),
         ]
     });
     let details =
         nodes.iter().filter_map(|node| Some(format!("{}: {}\n", node.name, node.detail.as_ref()?)));
     table(header, rows, MaxWidth::of_stdout()) + &details.collect::<String>()
+}
+
+pub fn yes_or_no(answer: Option<bool>) -> String {
+    cell(&answer.map(|is_yes| if is_yes { "yes" } else { "no" }))
+}
+
+/// Empty if there are no add-ons.
+pub fn addon_table(addons: &[AddonStatus]) -> String {
+    if addons.is_empty() {
+        return String::new();
+    }
+    let header = ["ADD-ON", "NAMESPACE", "VERSION", "REVISION", "STATE", "READY"];
+    let rows = addons.iter().map(|addon| {
+        let revision = cell(&addon.revision.map(|number| number.to_string()));
+        [
+            addon.name.clone(),
+            cell(&addon.namespace),
+            cell(&addon.version),
+            revision,
+            addon.state.clone(),
+            yes_or_no(addon.ready),
+        ]
+    });
+    let details = addons
+        .iter()
+        .filter_map(|addon| Some(format!("{}: {}\n", addon.name, addon.detail.as_ref()?)));
+    format!("\n{}{}", table(header, rows, MaxWidth::of_stdout()), details.collect::<String>())
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{self, Access};
-use crate::model::{self, Address, Mac, MachineIds, MachineUuid, NodeName};
+use crate::model::{self, Address, Digest, Mac, MachineIds, MachineUuid, NodeName};
 use crate::project::Project;
 use crate::talos::api::Hardware;
 use crate::talos::bootstrap::Record;
@@ -21,6 +21,7 @@ use crate::talos::bootstrap::Record;
 const FORMAT_VERSION: u32 = 1;
 const SERVED: &str = "served.json";
 const BOOTSTRAP: &str = "bootstrap.json";
+const RESTORE: &str = "restore.json";
 const RECORDING: &str = "recording.json";
 
 #[derive(Clone)]
@@ -105,6 +106,34 @@ struct Upgrading {
     boot: String,
 }
 
+/// An installer that has run, and whose system waits for a reboot.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct StagedUpgrade {
+    pub boot: String,
+    pub installer: String,
+}
+
+/// A restore of etcd that has begun and has not ended.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Restoring {
+    pub file: PathBuf,
+    pub sha256: Digest,
+    pub stage: RestoreStage,
+    /// The nodes that are set up anew, and whose Nodes in the snapshot stand for other machines.
+    pub remade: BTreeSet<NodeName>,
+    /// For each worker that has run through the restore, the id of that boot.
+    pub boots: BTreeMap<NodeName, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RestoreStage {
+    Wiping,
+    /// A control plane may have been told to start etcd from the snapshot.
+    Recovering,
+    Restored,
+}
+
 /// Takes the lock that every command needs to change the cluster. Closing the file releases it.
 pub fn exclude_other_runs(project: &Project) -> Result<File> {
     try_lock(project, "run.lock")?.ok_or_else(|| {
@@ -118,7 +147,7 @@ pub fn exclude_other_servers(project: &Project) -> Result<Option<File>> {
 }
 
 /// The folder holds keys, and the project's own .gitignore may not list it.
-fn keep_out_of_git(dir: &Path) -> Result<()> {
+pub fn keep_out_of_git(dir: &Path) -> Result<()> {
     files::update(&dir.join(".gitignore"), b"*\n", Access::Umask)
 }
 
@@ -248,14 +277,41 @@ impl State {
         files::remove(&self.dir.join(upgrading_file(node)))
     }
 
+    pub fn staged_upgrade(&self, node: &NodeName) -> Result<Option<StagedUpgrade>> {
+        self.read(&staged_file(node))
+    }
+
+    pub fn record_staged_upgrade(&self, node: &NodeName, staged: &StagedUpgrade) -> Result<()> {
+        self.write(&staged_file(node), staged)
+    }
+
+    pub fn restoring(&self) -> Result<Option<Restoring>> {
+        self.read(RESTORE)
+    }
+
+    pub fn record_restore(&self, restoring: &Restoring) -> Result<()> {
+        self.write(RESTORE, restoring)
+    }
+
+    pub fn end_restore(&self) -> Result<()> {
+        files::remove(&self.dir.join(RESTORE))
+    }
+
     /// Deletes the records of a node whose machine is destroyed or wiped.
     pub fn forget(&self, node: &NodeName) -> Result<()> {
-        [installed_file(node), rearmed_file(node), upgrading_file(node), unknown_file(node)]
-            .iter()
-            .try_for_each(|name| files::remove(&self.dir.join(name)))
+        [
+            installed_file(node),
+            rearmed_file(node),
+            upgrading_file(node),
+            staged_file(node),
+            unknown_file(node),
+        ]
+        .iter()
+        .try_for_each(|name| files::remove(&self.dir.join(name)))
     }
 
     pub fn clear_bootstrap(&self) -> Result<()> {
+        self.end_restore()?;
         files::remove(&self.dir.join(BOOTSTRAP))
     }
 
@@ -340,4 +396,8 @@ fn lease_file(ids: &MachineIds) -> Option<String> {
 
 fn upgrading_file(node: &NodeName) -> String {
     format!("upgrading/{node}.json")
+}
+
+fn staged_file(node: &NodeName) -> String {
+    format!("staged/{node}.json")
 }

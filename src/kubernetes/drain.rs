@@ -12,10 +12,13 @@ use crate::http::{self, Method, Request, StatusCode};
 /// undoes cordons that have it. The mark also tells our cordon from a user's, which must outlast an
 /// upgrade.
 pub const CORDON_ANNOTATION: &str = "talosimg/cordoned";
+/// The annotation's value during a reboot that is no part of an upgrade.
+pub const FOR_REBOOT: &str = "reboot";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DrainReason {
     Reboot,
+    Upgrade,
     Removal,
 }
 
@@ -50,13 +53,14 @@ impl<'a> Drain<'a> {
         match (node.trouble, self.reason) {
             // A dead node's pods would never terminate, so there is no point in waiting.
             (Some(_), DrainReason::Removal) => return Ok(Ok(())),
-            (Some(trouble), DrainReason::Reboot) => {
+            (Some(trouble), _) => {
                 return Ok(Err(format!("not Ready: {trouble}")));
             }
             (None, _) => {}
         }
         if node.cordon.is_none() {
-            self.kubernetes.set_cordon(self.node, true).await?;
+            let mark = if self.reason == DrainReason::Reboot { FOR_REBOOT } else { "true" };
+            self.kubernetes.set_cordon(self.node, Some(mark)).await?;
         }
         let selector = [("fieldSelector", format!("spec.nodeName={}", self.node))];
         let on_node = |url| Request::new(Method::GET, http::with_query(url, &selector));
@@ -91,20 +95,17 @@ impl Kubernetes {
     /// Removes our own cordon from the node. Anyone else's cordon stays.
     pub async fn uncordon(&self, node: &str) -> Result<()> {
         match self.node(node).await?.and_then(|node| node.cordon) {
-            Some(Cordon::Ours) => self.set_cordon(node, false).await,
+            Some(Cordon::Ours | Cordon::OursForReboot) => self.set_cordon(node, None).await,
             Some(Cordon::Talos | Cordon::Theirs) | None => Ok(()),
         }
     }
 
-    async fn set_cordon(&self, node: &str, is_on: bool) -> Result<()> {
+    async fn set_cordon(&self, node: &str, mark: Option<&str>) -> Result<()> {
         let patch = json!({
-            "metadata": {"annotations": {CORDON_ANNOTATION: is_on.then_some("true")}},
-            "spec": {"unschedulable": is_on.then_some(true)},
+            "metadata": {"annotations": {CORDON_ANNOTATION: mark}},
+            "spec": {"unschedulable": mark.map(|_| true)},
         });
-        let request = |url| {
-            Request::new(Method::PATCH, url).body("application/merge-patch+json", patch.to_string())
-        };
-        Ok(self.write(&["api", "v1", "nodes", node], &request).await?.map(drop)?)
+        self.patch(&["api", "v1", "nodes", node], &patch).await
     }
 }
 

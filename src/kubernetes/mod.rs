@@ -2,6 +2,10 @@
 //! and uses whichever answers.
 
 mod drain;
+mod objects;
+mod ownership;
+pub mod removed;
+mod workloads;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -13,11 +17,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::drain::{Drain, DrainReason};
+pub use self::objects::{ObjectId, ObjectPath, parse_objects};
+pub use self::ownership::{INVENTORY_ANNOTATION, Prepared, manager_of, prepare};
 use crate::concurrent;
 use crate::error::{Error, Result};
 use crate::http::header::{ACCEPT, HeaderValue};
 use crate::http::{self, Client, Failure, Method, Reply, Request, StatusCode, Tls, Url};
-use crate::model::{self, Host, KUBERNETES_PORT, NodeName};
+use crate::model::{self, Host, KUBERNETES_PORT, NodeName, TalosVersion};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -43,6 +49,8 @@ pub struct NodeReport {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub kubelet: String,
+    /// None if the Node runs another operating system.
+    pub talos: Option<TalosVersion>,
     pub addresses: Vec<IpAddr>,
     /// Why the Node is not Ready. None if it is Ready.
     pub trouble: Option<String>,
@@ -55,7 +63,10 @@ pub struct NodeReport {
 /// Who has cordoned a Node.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cordon {
+    /// `upgrade` removes this one.
     Ours,
+    /// `up` removes this one too.
+    OursForReboot,
     /// Talos removes its own cordon some time after the reboot.
     Talos,
     Theirs,
@@ -70,12 +81,17 @@ struct List {
 #[serde(default)]
 pub struct Metadata {
     pub name: String,
+    pub namespace: String,
     pub labels: BTreeMap<String, String>,
 }
 
 impl NodeReport {
     pub fn short_name(&self) -> &str {
         model::first_label(&self.name)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.labels.contains_key("node-role.kubernetes.io/control-plane")
     }
 
     pub fn taint_trouble(&self) -> Option<String> {
@@ -106,21 +122,24 @@ impl NodeReport {
         let ready = list("conditions")
             .find(|condition| condition["type"] == "Ready")
             .unwrap_or(&Value::Null);
-        let Metadata { name, labels } =
+        let Metadata { name, labels, .. } =
             Metadata::deserialize(&node["metadata"]).unwrap_or_default();
         let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
-        let marks =
-            [(drain::CORDON_ANNOTATION, Cordon::Ours), ("talos.dev/cordoned", Cordon::Talos)];
-        let cordon = marks
-            .into_iter()
-            .find(|(mark, _)| node["metadata"]["annotations"][mark].is_string())
-            .map_or(Cordon::Theirs, |(_, cordon)| cordon);
+        let mark = |name: &str| node["metadata"]["annotations"][name].as_str();
+        let cordon = match (mark(drain::CORDON_ANNOTATION), mark("talos.dev/cordoned")) {
+            (Some(drain::FOR_REBOOT), _) => Cordon::OursForReboot,
+            (Some(_), _) => Cordon::Ours,
+            (None, Some(_)) => Cordon::Talos,
+            (None, None) => Cordon::Theirs,
+        };
         Self {
             name,
             labels,
             cordon: (node["spec"]["unschedulable"] == true).then_some(cordon),
             awaits_controller: taints.any(|taint| taint["key"] == UNINITIALIZED),
             kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
+            talos: (text(&status["nodeInfo"]["osImage"]).split_once("Talos ("))
+                .and_then(|(_, version)| version.trim_end_matches(')').parse().ok()),
             addresses: list("addresses")
                 .filter_map(|entry| entry["address"].as_str()?.parse().ok())
                 .collect(),
@@ -225,18 +244,45 @@ impl Kubernetes {
 
     /// Creates or updates the object, by server-side apply.
     pub async fn apply(&self, path: &[&str], object: &Value) -> Result<()> {
+        self.apply_as(path, object, &[("fieldManager", "talosimg")])
+            .await?
+            .map(drop)
+            .map_err(Error::from)
+    }
+
+    async fn apply_as(
+        &self,
+        path: &[&str],
+        object: &Value,
+        query: &[(&str, &str)],
+    ) -> Result<Result<Reply, Failure>> {
         let request = |url| {
             Request::new(
                 Method::PATCH,
-                http::with_query(url, &[("fieldManager", "talosimg"), ("force", "true")]),
+                http::with_query(url, &[query, &[("force", "true")]].concat()),
             )
             .body("application/apply-patch+yaml", object.to_string())
+        };
+        self.write(path, &request).await
+    }
+
+    /// Changes the object by a JSON merge patch.
+    pub async fn patch(&self, path: &[&str], patch: &Value) -> Result<()> {
+        let request = |url| {
+            Request::new(Method::PATCH, url).body("application/merge-patch+json", patch.to_string())
         };
         Ok(self.write(path, &request).await?.map(drop)?)
     }
 
+    /// Deletes the object with all that it owns. Some kinds would leave their pods by default.
     pub async fn delete(&self, path: &[&str]) -> Result<()> {
-        match self.write(path, &|url| Request::new(Method::DELETE, url)).await? {
+        let request = |url| {
+            Request::new(
+                Method::DELETE,
+                http::with_query(url, &[("propagationPolicy", "Background")]),
+            )
+        };
+        match self.write(path, &request).await? {
             Err(failure) if failure.status() != Some(StatusCode::NOT_FOUND) => Err(failure.into()),
             _ => Ok(()),
         }

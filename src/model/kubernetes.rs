@@ -7,12 +7,53 @@ use super::Minor;
 
 pub const KUBERNETES_PORT: u16 = 6443;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KubernetesVersion(pub semver::Version);
 
 impl KubernetesVersion {
     pub fn minor(&self) -> Minor {
         Minor(self.0.major, self.0.minor)
+    }
+
+    /// The release that a tag or a reported version names. A suffix such as `-fat` is ignored.
+    pub fn of_tag(tag: &str) -> Option<Self> {
+        tag.split(['-', '+']).next()?.parse().ok()
+    }
+
+    pub fn of_image(image: &str) -> Option<Self> {
+        Self::of_tag(image.split('@').next()?.rsplit_once(':')?.1)
+    }
+}
+
+/// The parts of Kubernetes that have its version, in the order in which they are upgraded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Component {
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+    Proxy,
+    Kubelet,
+}
+
+impl Component {
+    pub const ALL: [Self; 5] =
+        [Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Proxy, Self::Kubelet];
+
+    pub fn is_static_pod(self) -> bool {
+        self < Self::Proxy
+    }
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::Proxy => "kube-proxy",
+            Self::Kubelet => "kubelet",
+        })
     }
 }
 

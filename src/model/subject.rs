@@ -15,6 +15,8 @@ pub enum Subject {
     Resource(String),
     Image(String),
     Addon(String),
+    /// An object in Kubernetes that comes from a manifest.
+    Object(String),
     Cluster(Name),
 }
 
@@ -34,7 +36,9 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Node(name) => name.fmt(f),
-            Self::Resource(name) | Self::Image(name) | Self::Addon(name) => name.fmt(f),
+            Self::Resource(name) | Self::Image(name) | Self::Addon(name) | Self::Object(name) => {
+                name.fmt(f)
+            }
             Self::Cluster(name) => name.fmt(f),
         }
     }

@@ -208,8 +208,11 @@ pub struct ResourceChange {
     pub image: Option<(ImageId, String)>,
     /// The monthly price without tax, and its currency.
     pub monthly: Option<(f64, String)>,
-    /// True if no node may be dialled until this change is made, as for a firewall rule.
-    pub precedes_connections: bool,
+    /// Set if no node may be dialled until this change is made. It completes "before", as in "the
+    /// firewall is updated".
+    pub precondition: Option<&'static str>,
+    /// True if the new machine takes the place of one on a host that has been given up.
+    pub replaces_lost: bool,
 }
 
 impl ResourceChange {
@@ -229,7 +232,8 @@ impl ResourceChange {
             differences: Vec::new(),
             image: None,
             monthly: None,
-            precedes_connections: false,
+            precondition: None,
+            replaces_lost: false,
         }
     }
 }
@@ -256,9 +260,9 @@ impl TargetPlan {
         self.changes.iter().any(|change| matches!(change.action, Create | Start | Change))
     }
 
-    /// Whether some change, such as a firewall's, must be made before any node can be reached.
-    pub fn must_precede_connections(&self) -> bool {
-        self.changes.iter().any(|change| change.precedes_connections)
+    /// What must happen before any node is dialled, if anything.
+    pub fn precondition(&self) -> Option<&'static str> {
+        self.changes.iter().find_map(|change| change.precondition)
     }
 }
 
@@ -294,6 +298,18 @@ pub struct TargetState {
 #[async_trait(?Send)]
 pub trait Inventory {
     fn state(&self) -> TargetState;
+
+    /// Takes the user's word that a host is dead, so that its machines count as gone and are made
+    /// again elsewhere. Returns false if the target has no such host.
+    fn give_up(&mut self, _host: &Name) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The machines that were given up with their host, and that are back. [`Self::apply`] stops
+    /// them, and [`Self::destroy`] takes them like any other.
+    fn stale(&self) -> Vec<Machine> {
+        Vec::new()
+    }
 
     /// Compares the listing with `desired`. It does no I/O.
     fn plan(&self, desired: &DesiredTarget) -> Result<TargetPlan>;

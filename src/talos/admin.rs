@@ -1,6 +1,9 @@
 //! Issues an administrator's credentials for the Talos API or the Kubernetes API. Each run issues
 //! new ones from the secrets, so none has to be stored.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::Secrets;
@@ -18,18 +21,30 @@ pub struct Admin {
 }
 
 impl Secrets {
-    pub fn talos_admin(&self) -> Result<Admin> {
-        let client = self.certs.os.issue_client("os:admin", None, KeyKind::Ed25519)?;
+    pub fn talos_admin(&self, lifetime: Duration) -> Result<Admin> {
+        let client = self.certs.os.issue_client("os:admin", None, KeyKind::Ed25519, lifetime)?;
         Ok(Admin { authority: self.certs.os.crt.clone(), client })
     }
 
-    pub fn kubernetes_admin(&self) -> Result<Admin> {
-        let client = self.certs.k8s.issue_client("system:masters", Some("admin"), KeyKind::P256)?;
+    pub fn kubernetes_admin(&self, lifetime: Duration) -> Result<Admin> {
+        let client = self.certs.k8s.issue_client(
+            "system:masters",
+            Some("admin"),
+            KeyKind::P256,
+            lifetime,
+        )?;
         Ok(Admin { authority: self.certs.k8s.crt.clone(), client })
+    }
+
+    /// The Kubernetes CA's certificate, as PEM text.
+    pub fn kubernetes_authority(&self) -> String {
+        pki::pem_text(&self.certs.k8s.crt)
     }
 }
 
 impl Admin {
+    pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
     pub fn tls(&self) -> Result<Tls> {
         let trust = Trust::Authorities(vec![pki::certificate(&self.authority)?]);
         let (chain, key) =
@@ -37,10 +52,17 @@ impl Admin {
         Ok(Tls::trusting(trust).with_identity(chain, key))
     }
 
-    pub fn talosconfig(&self, name: &str, endpoints: &[Address]) -> Value {
+    /// talosctl sends a command to `nodes` unless it is given others. If there are none, it is the
+    /// first endpoint, because a reboot or a reset must never reach all nodes by default.
+    pub fn talosconfig(&self, name: &str, endpoints: &[Address], nodes: &[Host]) -> Value {
+        // A node cannot reach itself at a forwarded port's address. It always can at its loopback.
+        let first = endpoints.first().map(|own| match own.is_forwarded() {
+            true => Host::from(IpAddr::from([127, 0, 0, 1])),
+            false => own.host.clone(),
+        });
+        let nodes = if nodes.is_empty() { first.as_slice() } else { nodes };
         let CertAndKey { crt, key } = &self.client;
-        let context =
-            json!({"endpoints": endpoints, "ca": self.authority, "crt": crt, "key": key.expose()});
+        let context = json!({"endpoints": endpoints, "nodes": nodes, "ca": self.authority, "crt": crt, "key": key.expose()});
         json!({"context": name, "contexts": {name: context}}).into()
     }
 

@@ -75,7 +75,7 @@ pub fn decide(evidence: &Evidence) -> Result<BootstrapDecision> {
         Some(Record::Done) if !evidence.may_recreate => {
             let message =
                 "this cluster was bootstrapped, and now no control plane has its etcd data";
-            let restore = "to keep its data, recover an etcd snapshot with talosctl";
+            let restore = "to keep its data, run `talosimg etcd restore SNAPSHOT`";
             return Err(Error::input(message).hint(format!("{restore}; {recreate}")));
         }
         _ => first,

@@ -55,12 +55,8 @@ pub fn of_node(config: &MachineConfig, talos: &TalosVersion) -> Result<BTreeSet<
     if config.is_on(&["cluster", "proxy", "disabled"]) {
         config.get(&["cluster", "proxy", "image"]).map(|image| images.remove(&image.text()));
     }
-    let inline = config.items(&["cluster", "inlineManifests"]).iter().map(|own| (own, "contents"));
-    for (manifest, key) in
-        inline.chain(config.documents_of("KubeInlineManifestConfig").map(|own| (own, "manifest")))
-    {
-        let text = |key| manifest.get(key).map(Value::text).unwrap_or_default();
-        images.extend(of_manifest(&text("name"), text(key))?);
+    for (id, text) in config.inline_manifests() {
+        images.extend(of_manifest(&id, text)?);
     }
     let is_control_plane = config.is_control_plane();
     let has_flannel = is_control_plane && config.has_flannel();
@@ -89,15 +85,4 @@ pub fn of_node(config: &MachineConfig, talos: &TalosVersion) -> Result<BTreeSet<
     let pulled = defaults.into_iter().filter(|(name, image)| !image.is_empty() && is_pulled(name));
     images.extend(pulled.map(|(_, image)| image.clone()));
     Ok(images)
-}
-
-/// Whether the node fetches manifests from URLs. Those may name further images.
-pub fn has_external_manifests(config: &MachineConfig) -> bool {
-    let lists: [&[&str]; 3] = [
-        &["cluster", "extraManifests"],
-        &["cluster", "externalCloudProvider", "manifests"],
-        &["cluster", "network", "cni", "urls"],
-    ];
-    lists.iter().any(|path| !config.items(path).is_empty())
-        || config.document("KubeExternalManifestConfig").is_some()
 }

@@ -14,6 +14,8 @@ pub enum Effect {
     AtNextUpgrade,
     /// The node accepts the change, and nothing acts on it.
     Ignored,
+    /// The change is to objects in Kubernetes, which the node creates and never updates.
+    Manifests,
     /// The change applies at once and disturbs nothing.
     Live,
 }
@@ -37,6 +39,17 @@ enum Note {
 const INSTALLERS: [&str; 2] = ["machine.install.image", "UnattendedInstallConfig.installer.image"];
 const KERNEL_ARGS: &str = "machine.install.extraKernelArgs";
 const INLINE_MANIFESTS: [&str; 2] = ["cluster.inlineManifests", "KubeInlineManifestConfig"];
+const MANIFESTS: [&str; 9] = [
+    "KubeCoreDNSConfig",
+    "KubeExternalManifestConfig",
+    "KubeFlannelCNIConfig",
+    "KubeProxyConfig",
+    "cluster.coreDNS.",
+    "cluster.externalCloudProvider.manifests",
+    "cluster.extraManifest",
+    "cluster.network.cni",
+    "cluster.proxy.",
+];
 /// A change in any other document may restart a control plane's pods, or cut the node off.
 const HARMLESS_DOCUMENTS: [&str; 9] = [
     "EnvironmentConfig",
@@ -50,15 +63,14 @@ const HARMLESS_DOCUMENTS: [&str; 9] = [
     "UnattendedInstallConfig",
 ];
 
-const REWRITTEN: [&str; 3] =
-    ["UnattendedInstallConfig", "KubeCoreDNSConfig", "KubeFlannelCNIConfig"];
+const REWRITTEN: &str = "UnattendedInstallConfig";
 
 const fn rule(paths: &'static [&'static str], effect: Effect, note: Note) -> Rule {
     Rule { paths, effect, note }
 }
 
 /// The plan lists the notes in this order.
-const RULES: [Rule; 18] = [
+const RULES: [Rule; 16] = [
     rule(&["machine.type"], Effect::Immutable, Note::None),
     rule(&["cluster."], Effect::Disruptive, Note::None),
     rule(&["machine.kubelet."], Effect::Disruptive, Note::None),
@@ -83,31 +95,11 @@ const RULES: [Rule; 18] = [
             "a worker's taints apply only when it registers; change them now with `kubectl taint`",
         ),
     ),
-    rule(
-        &["cluster.network.cni", "KubeFlannelCNIConfig"],
-        Effect::Ignored,
-        Note::Always("Talos does not remove a network plug-in that it has installed"),
-    ),
-    rule(
-        &["cluster.proxy.", "KubeProxyConfig"],
-        Effect::Ignored,
-        Note::Always("Talos does not update or remove kube-proxy once it has installed it"),
-    ),
-    rule(
-        &["cluster.coreDNS.", "KubeCoreDNSConfig"],
-        Effect::Ignored,
-        Note::Always("Talos does not update or remove CoreDNS once it has installed it"),
-    ),
+    rule(&MANIFESTS, Effect::Manifests, Note::None),
     rule(&["machine.disks"], Effect::AtNextBoot, Note::UnlessRebooted),
     rule(&["machine.env", "EnvironmentConfig"], Effect::AtNextBoot, Note::UnlessRebooted),
     rule(&["machine.files"], Effect::AtNextBoot, Note::UnlessRebooted),
-    rule(
-        &INLINE_MANIFESTS,
-        Effect::Ignored,
-        Note::Always(
-            "Talos only creates what is in inline manifests; update or delete it with kubectl",
-        ),
-    ),
+    rule(&INLINE_MANIFESTS, Effect::Manifests, Note::None),
     rule(&["SecurityProfileConfig.workloadIsolation"], Effect::AtNextBoot, Note::UnlessRebooted),
     rule(
         &["KernelModuleConfig"],
@@ -137,7 +129,7 @@ impl Rule {
     fn path_of(&self, change: &Change) -> Option<&'static str> {
         let is_manifest = INLINE_MANIFESTS.iter().any(|path| change.path.starts_with(path));
         let applies = match self.note {
-            // Talos creates a new manifest without restarting anything, and ignores an edited one.
+            // Talos creates a new manifest without restarting anything, and leaves an edited one to us.
             _ if is_manifest => self.paths == INLINE_MANIFESTS && change.from.is_some(),
             Note::IfReplaced(_) => change.from.is_some(),
             _ => true,
@@ -194,8 +186,7 @@ pub fn notes(changes: &[Change], node_reboots: bool) -> Vec<String> {
     };
     // A move rewrites some settings in another form, which does not change them.
     let is_move = changes.iter().any(|change| change.path == SHAPE);
-    let is_rewritten =
-        |rule: &&Rule| is_move && rule.paths.iter().any(|path| REWRITTEN.contains(path));
+    let is_rewritten = |rule: &&Rule| is_move && rule.paths.contains(&REWRITTEN);
     RULES.iter().filter(|rule| !is_rewritten(rule)).filter_map(note).collect()
 }
 
@@ -212,13 +203,13 @@ mod tests {
             ("machine.env.A", true, &[AtNextBoot]),
             ("machine.install.image", false, &[AtNextUpgrade]),
             ("cluster.etcd.extraArgs.x", true, &[Disruptive, AtNextBoot]),
-            ("cluster.proxy.disabled", true, &[Disruptive, Ignored]),
+            ("cluster.proxy.disabled", true, &[Disruptive, Manifests]),
             ("cluster.inlineManifests[a].contents", true, &[Live]),
-            ("cluster.inlineManifests[a].contents", false, &[Ignored]),
+            ("cluster.inlineManifests[a].contents", false, &[Manifests]),
             ("LinkConfig[eth0].mtu", true, &[Disruptive]),
             ("KubeNodeConfig.labels.a", true, &[Live]),
             ("KubeNodeConfig.nodeIP.validSubnets", true, &[Disruptive]),
-            ("KubeInlineManifestConfig[a].manifest", false, &[Ignored]),
+            ("KubeInlineManifestConfig[a].manifest", false, &[Manifests]),
             ("UnattendedInstallConfig.installer.image", false, &[AtNextUpgrade]),
             ("SecurityProfileConfig.workloadIsolation", true, &[AtNextBoot]),
             ("KernelModuleConfig[zfs].name", true, &[Disruptive]),

@@ -133,10 +133,17 @@ impl CertAndKey {
 
     /// Issues a client certificate for one role. Talos requires that it be valid only for client
     /// authentication.
-    pub fn issue_client(&self, role: &str, user: Option<&str>, kind: KeyKind) -> Result<Self> {
+    pub fn issue_client(
+        &self,
+        role: &str,
+        user: Option<&str>,
+        kind: KeyKind,
+        lifetime: std::time::Duration,
+    ) -> Result<Self> {
+        let lifetime = Duration::try_from(lifetime).map_err(crypto_failed)?;
         let issuer = Issuer::from_ca_cert_der(&certificate(&self.crt)?, load_key(&self.key)?)
             .map_err(crypto_failed)?;
-        let (key, mut parameters) = (new_key(kind)?, parameters(Some(role), Duration::days(365)));
+        let (key, mut parameters) = (new_key(kind)?, parameters(Some(role), lifetime));
         user.inspect(|name| parameters.distinguished_name.push(DnType::CommonName, *name));
         let certificate = parameters.signed_by(&load_key(&key)?, &issuer).map_err(crypto_failed)?;
         Ok(Self { crt: encode("CERTIFICATE", certificate.der()), key })

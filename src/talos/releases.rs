@@ -27,6 +27,14 @@ const DEFAULT_PATCHES: [(u64, &[(u64, u64)]); 7] = [
     (13, &[(0, 0), (3, 1), (5, 2), (9, 3)]),
 ];
 
+/// The minor version of the etcd that a Talos release brings.
+pub fn etcd_of(talos: Minor) -> Minor {
+    Minor(
+        3,
+        5 + [Minor(1, 11), Minor(1, 14)].iter().filter(|since| **since <= talos).count() as u64,
+    )
+}
+
 /// Talos 1.7 came with Kubernetes 1.30, and each Talos minor version since has come with the next
 /// one.
 fn newest_kubernetes(talos: Minor) -> Minor {

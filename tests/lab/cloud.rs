@@ -57,10 +57,10 @@ impl Operation {
     pub fn of_rest(request: &Request, is_poll: bool) -> Self {
         let has_digit = |segment: &str| segment.contains(|letter: char| letter.is_ascii_digit());
         let segments = request.path.split('/').map(|it| if has_digit(it) { "*" } else { it });
-        let kind = match &*request.method {
-            "GET" if is_poll => CallKind::Poll,
-            "GET" => CallKind::Read,
-            _ => CallKind::Write,
+        let kind = match request.is_write() {
+            false if is_poll => CallKind::Poll,
+            false => CallKind::Read,
+            true => CallKind::Write,
         };
         Self { name: format!("{} {}", request.method, Vec::from_iter(segments).join("/")), kind }
     }

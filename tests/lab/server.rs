@@ -36,6 +36,11 @@ impl Request {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
+    /// Whether the request asks for a change. A dry run of Kubernetes does not.
+    pub fn is_write(&self) -> bool {
+        self.method != "GET" && self.parameter("dryRun").is_none()
+    }
+
     /// The method and the path, such as `GET /versions`.
     pub fn line(&self) -> String {
         format!("{} {}", self.method, self.path)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run talosimg against real Talos under QEMU: build, up, a changed patch, upgrade and reset."""
+"""Run talosimg against real Talos under QEMU: up, patches, upgrades, a restore and a reset."""
 
 import argparse
 import os
@@ -17,8 +17,8 @@ from scenario import Scenario
 
 HERE = Path(__file__).resolve().parent
 TARGET = HERE.parents[1] / "target"
-PROGRAMS = """dnsmasq ip mount nft nsenter qemu-img qemu-system-x86_64 setpriv slirp4netns sysctl
-    talosctl unshare""".split()
+PROGRAMS = """dnsmasq ip kubectl mount nft nsenter qemu-img qemu-system-x86_64 setpriv slirp4netns
+    sysctl talosctl unshare""".split()
 
 
 def existing_file(text: str) -> str:
@@ -39,6 +39,7 @@ def parse_options() -> argparse.Namespace:
     add("--talos", default="latest", metavar="VERSION", help="what to install (default: latest)")
     add("--kubernetes", metavar="VERSION", help="default: the one that goes with that Talos")
     add("--upgrade-talos", metavar="VERSION", help="what to upgrade to (default: the same Talos)")
+    add("--upgrade-kubernetes", metavar="VERSION", help="default: another patch of the same minor")
     add(
         "--upgrade-schematic",
         type=schematic,

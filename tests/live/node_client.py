@@ -53,6 +53,13 @@ class NodeClient:
         extensions = [spec["metadata"] for spec in self.resources("extensionstatuses").values()]
         return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
 
+    def kubernetes_versions(self) -> set[str]:
+        """Return the tags of the kubelet's image and of those that the static pods run."""
+        pods = self.resources("staticpodstatuses").values()
+        images = [status["image"] for pod in pods for status in pod.get("containerStatuses", [])]
+        images.append(self.resources("kubeletspecs")["kubelet"]["image"])
+        return {image.split("@")[0].rsplit(":", 1)[-1] for image in images}
+
     def boot_id(self) -> str:
         return self.read("/proc/sys/kernel/random/boot_id")
 

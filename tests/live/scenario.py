@@ -5,7 +5,7 @@ import subprocess
 from argparse import Namespace
 from functools import partial
 
-from checks import Failure, expect, expect_within, say
+from checks import Failure, NoAnswer, expect, expect_within, say
 from guests import INSTALL_DISK, make_guests
 from network import SUBNET, VIP, Network
 from node_client import NodeClient
@@ -18,6 +18,7 @@ LAG_SECONDS = 120
 TRY_SECONDS = 90
 # The exit code of `plan --check` when there is something to do.
 PENDING = 3
+REFUSED = 2
 
 
 class Scenario:
@@ -28,12 +29,14 @@ class Scenario:
         self.confirmed = ["--yes", f"--timeout={options.timeout}m"]
         # The project's values that the steps change.
         self.talos, self.schematic, self.sysctl = options.talos, "default", "262144"
+        self.kubernetes = options.kubernetes
         # The artifact that `build --json` last printed for the project's image.
         self.image: dict = {}
 
     def run(self) -> None:
-        steps = (self.boot, self.up, self.change_patch, self.try_patch, self.upgrade, self.reset)
-        for step in steps:
+        patches = (self.change_patch, self.try_patch)
+        upgrades = (self.upgrade, self.upgrade_kubernetes)
+        for step in (self.boot, self.up, *patches, *upgrades, self.restore, self.reset):
             say(f"== {step.__name__.replace('_', ' ')}")
             step()
 
@@ -91,6 +94,44 @@ class Scenario:
         self.build()
         self.expect_cluster()
 
+    def upgrade_kubernetes(self) -> None:
+        boot_ids = [node.boot_id() for node in self.nodes]
+        minor, _, patch = min(self.nodes[0].kubernetes_versions()).rpartition(".")
+        # Only an earlier patch is sure to exist, and the first has a successor within weeks.
+        other_patch = f"{minor}.{int(patch) - 1 if int(patch) else 1}"
+        self.kubernetes = "v" + (self.options.upgrade_kubernetes or other_patch).lstrip("v")
+        self.write_project()
+        self.talosimg("plan", "--check", exit_code=PENDING)
+        self.talosimg("upgrade", *self.confirmed)
+        for node, before in zip(self.nodes, boot_ids, strict=True):
+            name, read = node.guest.name, node.kubernetes_versions
+            expect_within(LAG_SECONDS, f"{name}: Kubernetes", read, {self.kubernetes})
+            expect(f"{name}: rebooted", node.boot_id() != before, False)
+        proxy = self.kubectl("-nkube-system", "get", "ds/kube-proxy", "-ojsonpath={..image}")
+        expect("kube-proxy", proxy.rsplit(":", 1)[-1], self.kubernetes)
+        self.expect_cluster()
+
+    def restore(self) -> None:
+        self.kubectl("create", "secret", "generic", "kept", "--from-literal=word=kept")
+        snapshot = self.talosimg("etcd", "snapshot").strip()
+        self.kubectl("create", "secret", "generic", "lost")
+        self.talosimg("etcd", "restore", snapshot, *self.confirmed, exit_code=REFUSED)
+        control_planes = [node for node in self.nodes if node.guest.role == "controlplane"]
+        boot_ids = [node.boot_id() for node in control_planes]
+        wipe = ["--graceful=false", "--reboot", "--system-labels-to-wipe=EPHEMERAL", "--wait=false"]
+        for node in control_planes:
+            node.talosctl("reset", *wipe)
+        for node, before in zip(control_planes, boot_ids, strict=True):
+            has_rebooted = partial(lambda own, old: own.boot_id() != old, node, before)
+            expect_within(
+                self.options.timeout * 60, f"{node.guest.name}: wiped", has_rebooted, True
+            )
+        self.talosimg("etcd", "restore", snapshot, *self.confirmed)
+        secrets = self.kubectl("get", "secrets", "-ojsonpath={..metadata.name} {..word}")
+        expect("the Secrets and their data", secrets, "kept a2VwdA==")
+        self.talosimg("etcd", "status")
+        self.expect_cluster()
+
     def reset(self) -> None:
         self.talosimg("down", "--reset", *self.confirmed)
         # The ISO has the old schematic, so a node that reports the new one has booted from disk.
@@ -130,6 +171,13 @@ class Scenario:
             raise Failure(f"`talosimg {words[0]}` exited with {result.returncode}, not {exit_code}")
         return result.stdout
 
+    def kubectl(self, *words: str) -> str:
+        command = self.network.command("kubectl", "--kubeconfig=.talosimg/kubeconfig", *words)
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            raise NoAnswer(f"`kubectl {' '.join(words)}`: {result.stderr.strip()}")
+        return result.stdout
+
     def write_project(self) -> None:
         pools: dict[str, dict] = {}
         for guest in self.guests:
@@ -143,8 +191,8 @@ class Scenario:
             "patches": [{"machine": {"sysctls": {SYSCTL: self.sysctl}}}, *self.options.patch],
             "pools": pools,
         }
-        if self.options.kubernetes:
-            cluster["kubernetes"] = self.options.kubernetes
+        if self.kubernetes:
+            cluster["kubernetes"] = self.kubernetes
         image = {"schematic": self.schematic, "kernelArgs": ["console=ttyS0"], "format": "iso"}
         project = {
             "version": 1,

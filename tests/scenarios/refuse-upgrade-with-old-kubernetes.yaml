@@ -1,8 +1,9 @@
-# The new Talos does not support the kubelet that the node runs.
+# The API servers would be too new for a kubelet.
 project: three-and-two.yaml
 command: upgrade
 observed:
   bootstrap: done
   nodes:
-    web-1: {talos: v1.12.5, configDiffers: {machine: {kubelet: {image: "kubelet:v1.25.0"}}}}
-refuses: talosctl upgrade-k8s
+    cp-1: {configDiffers: {cluster: {apiServer: {image: "kube-apiserver:v1.34.0"}}}}
+    web-1: {configDiffers: {machine: {kubelet: {image: "kubelet:v1.25.0"}}}}
+refuses: would be more than 3 minors behind

@@ -1,9 +1,10 @@
-//! Installs the add-ons once the Kubernetes API answers.
+//! Installs and uninstalls the add-ons once the Kubernetes API answers.
 
 use super::Run;
 use super::client_configs::ClientConfigs;
 use super::helm::Installer;
 use super::wait::LONGEST_PAUSE;
+use crate::cluster::observed::InstalledRelease;
 use crate::deadline::Deadline;
 use crate::error::{Kind, Result};
 
@@ -14,6 +15,31 @@ impl Run<'_> {
         client_configs: &ClientConfigs,
         early: bool,
     ) -> Result<()> {
+        for release in self.desired.releases.iter().filter(|release| release.is_early() == early) {
+            self.with_helm(client_configs, async |helm| helm.install(release).await).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn uninstall_addons(
+        &self,
+        client_configs: &ClientConfigs,
+        releases: &[InstalledRelease],
+    ) -> Result<()> {
+        for release in releases {
+            self.with_helm(client_configs, async |helm| {
+                helm.uninstall(release, self.timeout).await
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn with_helm(
+        &self,
+        client_configs: &ClientConfigs,
+        work: impl AsyncFn(&Installer) -> Result<()>,
+    ) -> Result<()> {
         let kubernetes = &self.observer.kubernetes;
         let (context, cluster_id) =
             (format!("admin@{}", self.desired.cluster.name), self.desired.secrets.cluster_id());
@@ -23,30 +49,27 @@ impl Run<'_> {
             context: &context,
             cluster_id: &cluster_id,
         };
-        for release in self.desired.releases.iter().filter(|release| release.is_early() == early) {
-            let mut deadline = Deadline::after(self.timeout, "").longest_pause(LONGEST_PAUSE);
-            loop {
-                let last = match kubernetes.ready().await {
-                    Ok(host) => {
-                        client_configs.write_kubeconfig(&host)?;
-                        match Box::pin(installer.install(release)).await {
-                            // Talos restarts the API server whenever it reissues its certificates.
-                            Err(error)
-                                if error.kind == Kind::Failed
-                                    && !kubernetes.is_ready_at(&host).await =>
-                            {
-                                error
-                            }
-                            installed => break installed?,
+        let mut deadline = Deadline::after(self.timeout, "").longest_pause(LONGEST_PAUSE);
+        loop {
+            let last = match kubernetes.ready().await {
+                Ok(host) => {
+                    client_configs.write_kubeconfig(&host)?;
+                    match Box::pin(work(&installer)).await {
+                        // Talos restarts the API server whenever it reissues its certificates.
+                        Err(error)
+                            if error.kind == Kind::Failed
+                                && !kubernetes.is_ready_at(&host).await =>
+                        {
+                            error
                         }
+                        done => return done,
                     }
-                    Err(error) => error,
-                };
-                deadline.waiting_for =
-                    format!("the Kubernetes API, for the add-ons; last seen: {last}");
-                deadline.pause().await?;
-            }
+                }
+                Err(error) => error,
+            };
+            deadline.waiting_for =
+                format!("the Kubernetes API, for the add-ons; last seen: {last}");
+            deadline.pause().await?;
         }
-        Ok(())
     }
 }

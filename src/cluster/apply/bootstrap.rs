@@ -31,6 +31,13 @@ impl Run<'_> {
             let etcds: Vec<Etcd> = observations.iter().map(|(state, _)| state.etcd()).collect();
             let first_not_empty = etcds.iter().position(|etcd| *etcd != Etcd::Empty);
             let record = self.observer.state.bootstrap()?;
+            // A restore may have begun elsewhere since the plan was made.
+            let mut running = observations.iter().filter_map(|(state, _)| state.running());
+            if running.any(|own| own.etcd == Etcd::Empty && own.config.has_restore_label()) {
+                return Err(Error::failed(
+                    "a restore of etcd has begun, so no empty cluster is bootstrapped",
+                ));
+            }
             let decision = bootstrap::decide(&Evidence {
                 record: record.as_ref(),
                 control_planes: nodes.iter().map(|node| node.name()).zip(etcds).collect(),

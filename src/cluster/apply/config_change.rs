@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use super::rolling::{Change, Gate, Order, Policy};
 use super::run::{Disruption, NodeRun, Run};
 use super::wait::WaitingFor;
-use crate::cluster::observed::NodeInfo;
 use crate::cluster::plan::ClusterPhase;
 use crate::error::{Error, Result};
+use crate::kubernetes::DrainReason;
 use crate::talos::bootstrap::BootstrapDecision;
 
 /// A control plane looks healthy until the kubelet has replaced its static pods, and Talos does
@@ -40,8 +40,12 @@ impl Run<'_> {
         }
         // Control planes restart their services while the workers may still be joining.
         let order = Order::BrokenFirst { waits_for_workers: disruption == Disruption::Reboot };
-        let policy =
-            Policy { order, gate: Gate::OtherEtcdMembers, uncordons: false, expects_ready };
+        let policy = Policy {
+            order,
+            gate: Gate::OtherEtcdMembers,
+            uncordons: disruption == Disruption::Reboot,
+            expects_ready,
+        };
         let change = ConfigChange { run: self, disruption, applied_at: Instant::now().into() };
         let outcome = Box::pin(self.roll(&change, &policy, &mut queue)).await;
         outcome.map_err(|error| if queue.is_empty() { error } else { error.and(held_back(&queue)) })
@@ -50,8 +54,9 @@ impl Run<'_> {
 
 #[async_trait(?Send)]
 impl Change for ConfigChange<'_> {
-    async fn needs_drain(&self, _: &NodeRun<'_>) -> bool {
-        false
+    async fn drain_reason(&self, node: &NodeRun<'_>) -> Option<DrainReason> {
+        (self.disruption == Disruption::Reboot && self.run.can_drain(node).await)
+            .then_some(DrainReason::Reboot)
     }
 
     async fn begin(&self, node: &NodeRun<'_>) -> Result<()> {
@@ -74,14 +79,6 @@ impl Change for ConfigChange<'_> {
                 "its pods are restarting",
             ));
         }
-        Ok(())
-    }
-
-    async fn verify(&self, node: &NodeRun<'_>, info: &NodeInfo) -> Result<()> {
-        node.check_new_image(info)
-    }
-
-    fn end(&self, _: &NodeRun<'_>) -> Result<()> {
         Ok(())
     }
 }

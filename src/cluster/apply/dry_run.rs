@@ -79,7 +79,7 @@ impl Run<'_> {
         Error::failed(format!("{}: it refuses the config: {why}", node.desired))
     }
 
-    fn redact(&self, node: &NodeRun, text: &str) -> String {
+    pub(super) fn redact(&self, node: &NodeRun, text: &str) -> String {
         diff::redact(text, &node.desired.config, &self.desired.encrypted)
     }
 }

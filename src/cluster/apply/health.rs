@@ -9,6 +9,7 @@ use crate::cluster::observed::{NodeInfo, NodeState, Running};
 use crate::cluster::plan::{self, Action};
 use crate::concurrent;
 use crate::error::{Error, Result};
+use crate::kubernetes::DrainReason;
 use crate::talos::api::{Connection, EtcdMember, Stage};
 
 const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or \
@@ -62,13 +63,17 @@ impl Run<'_> {
         node: &NodeRun<'_>,
         expects_ready: bool,
     ) -> Result<Box<NodeInfo>> {
-        let (mut wait, mut was_rebooted) = (self.wait_for(node), false);
+        let (mut wait, mut was_rebooted, mut was_drained) = (self.wait_for(node), false, false);
         let info = loop {
             let waiting = match self.observe(node).await {
                 (NodeState::Configured(_, running), Some(connection))
                     if running.must_reboot_to_join() && !was_rebooted =>
                 {
                     self.confirm_step(node, Action::Rejoin, plan::REJOIN).await?;
+                    if !was_drained && self.can_drain(node).await {
+                        was_drained = true;
+                        self.drain(node, DrainReason::Reboot).await?;
+                    }
                     was_rebooted = connection.reboot().await.is_ok();
                     WaitingFor::new("its reboot", "its etcd has given up waiting", ETCD_TROUBLE)
                 }
@@ -94,6 +99,9 @@ impl Run<'_> {
             };
             wait.pause(waiting).await?;
         };
+        if was_drained {
+            self.uncordon(node).await?;
+        }
         node.line.rest(if expects_ready { "ready" } else { "joined" });
         Ok(info)
     }
@@ -226,7 +234,7 @@ impl Run<'_> {
                     node.desired
                 ))
                 .hint(
-                    "it was bootstrapped by itself; compare `talosctl etcd members`, and reset \
+                    "it was bootstrapped by itself; see `talosimg etcd status`, and reset \
                      the node whose data you do not need",
                 ));
             }

@@ -1,4 +1,4 @@
-//! Installs releases with the user's `helm`. A label on each release says what it was made from.
+//! Installs and uninstalls releases with the user's `helm`. A label on each release says what it was made from.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -8,7 +8,9 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::cluster::desired::Release;
+use crate::cluster::desired::addons::preset_secret;
 use crate::cluster::observe::{self, INPUTS_LABEL, REVISION_LABEL};
+use crate::cluster::observed::InstalledRelease;
 use crate::cluster::plan::{self, ReleaseAction};
 use crate::deadline::Deadline;
 use crate::error::{Error, IoContext, Result};
@@ -135,14 +137,56 @@ impl Installer<'_> {
         if let Some(name) = &chart.secret {
             self.store_token(&[&namespace[..], &["secrets", name]].concat(), name, release).await?;
         }
-        let kubeconfig = std::path::absolute(self.kubeconfig).cannot("find", self.kubeconfig)?;
-        let options = [
-            format!("--kubeconfig={}", kubeconfig.display()),
-            format!("--kube-context={}", self.context),
-            format!("--labels={INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest),
-        ];
+        let mut options = self.cluster_options()?;
+        options.push(format!("--labels={INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest));
         // Without --reset-values, helm keeps the last revision's values if the new ones are empty.
         run_on(release, &["upgrade", "--install", "--reset-values"], &options).await.map(drop)
+    }
+
+    fn cluster_options(&self) -> Result<Vec<String>> {
+        let kubeconfig = std::path::absolute(self.kubeconfig).cannot("find", self.kubeconfig)?;
+        Ok(vec![
+            format!("--kubeconfig={}", kubeconfig.display()),
+            format!("--kube-context={}", self.context),
+        ])
+    }
+
+    /// Deletes the release's token first, because a rerun would not find it once the release is gone.
+    pub async fn uninstall(
+        &self,
+        InstalledRelease { name, namespace, .. }: &InstalledRelease,
+        timeout: Duration,
+    ) -> Result<()> {
+        let task = Task::new(name);
+        task.step("uninstalling with helm");
+        if let Some(secret) = preset_secret(name) {
+            let path = ["api", "v1", "namespaces", namespace, "secrets", &secret];
+            if self
+                .kubernetes
+                .object(&path)
+                .await?
+                .is_some_and(|found| found["metadata"]["labels"][CLUSTER_LABEL] == self.cluster_id)
+            {
+                self.kubernetes.delete(&path).await?;
+            }
+        }
+        let timeout = format!("--timeout={}s", timeout.min(HELM.deadline / 2).as_secs());
+        let words = [
+            "uninstall",
+            "--ignore-not-found",
+            "--wait",
+            &timeout,
+            &format!("--namespace={namespace}"),
+        ]
+        .map(String::from);
+        let args = Vec::from_iter(
+            words
+                .into_iter()
+                .chain(self.cluster_options()?)
+                .chain(["--".into(), name.clone()])
+                .map(OsString::from),
+        );
+        HELM.run(&args, |_| {}).await.map(drop).map_err(|error| error.context(name))
     }
 
     /// The token does not go through Helm, because Helm would keep it in every revision.

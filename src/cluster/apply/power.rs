@@ -13,7 +13,7 @@ use crate::project::PowerKind;
 
 impl Run<'_> {
     /// `replaced` must have left the cluster already.
-    pub async fn switch_on(&self, plan: &Plan, replaced: Option<&NodeName>) -> Result<()> {
+    pub async fn switch_on(&self, plan: &Plan, replaced: &[NodeName]) -> Result<()> {
         let is_planned = |name: &&NodeName| {
             plan.steps.iter().any(|step| step.action == Action::Power && step.subject.is_node(name))
         };
@@ -26,7 +26,7 @@ impl Run<'_> {
             observe::power_controllers(&NodeList::new(self.loaded.sources.project)?, &names)
                 .await?;
         let switches = controllers.iter().map(async |(name, controller)| {
-            self.switch_one_on(name, controller, replaced == Some(name))
+            self.switch_one_on(name, controller, replaced.contains(name))
                 .await
                 .map_err(|error| error.context(name))
         });

@@ -1,8 +1,8 @@
 //! The rolling engine: takes a disruptive change through a running cluster, node by node.
 //!
-//! For each node it waits for the gate, drains if the change asks for that, begins the change,
-//! polls until the change is done, waits for the node's health, and uncordons it. After a failure
-//! it finishes the nodes that are under way, and starts no more.
+//! For each node it waits for the gate, prepares the change, drains if the change asks for that,
+//! begins the change, polls until it is done, waits for the node's health, and uncordons it. After a
+//! failure it finishes the nodes that are under way, and starts no more.
 
 use std::cell::Cell;
 
@@ -15,11 +15,19 @@ use super::wait::WaitingFor;
 use crate::cluster::observed::NodeInfo;
 use crate::cluster::plan;
 use crate::error::{Problems, Result};
+use crate::kubernetes::DrainReason;
 
 /// What is done to each node. `begin` and `is_done` look at the node first, so a rerun resumes.
 #[async_trait(?Send)]
 pub(super) trait Change {
-    async fn needs_drain(&self, node: &NodeRun<'_>) -> bool;
+    /// Does what may fail and disturbs nothing, so that a failure comes before the drain. Returns
+    /// whether there was anything to do, because the gate may have closed meanwhile.
+    async fn prepare(&self, _: &NodeRun<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// None if the node is not to be drained.
+    async fn drain_reason(&self, node: &NodeRun<'_>) -> Option<DrainReason>;
 
     async fn begin(&self, node: &NodeRun<'_>) -> Result<()>;
 
@@ -27,10 +35,14 @@ pub(super) trait Change {
     async fn is_done(&self, node: &NodeRun<'_>, is_last: bool) -> Result<(), WaitingFor>;
 
     /// Checks the outcome, once the node is healthy again.
-    async fn verify(&self, node: &NodeRun<'_>, info: &NodeInfo) -> Result<()>;
+    async fn verify(&self, node: &NodeRun<'_>, info: &NodeInfo) -> Result<()> {
+        node.check_new_image(info)
+    }
 
     /// Called when the engine has finished with the node, after a failure too.
-    fn end(&self, node: &NodeRun<'_>) -> Result<()>;
+    fn end(&self, _: &NodeRun<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) struct Policy {
@@ -60,6 +72,8 @@ pub(super) enum Order {
 pub(super) enum Gate {
     /// etcd is healthy on the other control planes.
     OtherEtcdMembers,
+    /// etcd keeps its quorum without the node.
+    Quorum,
     /// Every node is healthy, except those under way. Before a control plane, all control planes
     /// must also agree on etcd's members, and etcd must be able to spare one.
     WholeCluster,
@@ -150,8 +164,11 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let begin = async {
             self.await_gate(policy, node).await?;
-            if change.needs_drain(node).await {
-                self.drain(node).await?;
+            if change.prepare(node).await? {
+                self.await_gate(policy, node).await?;
+            }
+            if let Some(reason) = change.drain_reason(node).await {
+                self.drain(node, reason).await?;
             }
             change.begin(node).await
         };
@@ -180,6 +197,18 @@ impl<'a> Run<'a> {
                     self.await_etcd(other).await?;
                 }
             }
+            Gate::Quorum if node.is_control_plane() => {
+                let control_planes =
+                    Vec::from_iter(self.control_planes().map(|own| own.node_ref().clone()));
+                let has_spare = async || {
+                    let (etcd, _) = self.observer.membership(&control_planes).await;
+                    Ok(plan::check_can_reboot(&etcd, node.node_ref()).map_err(|error| {
+                        WaitingFor::new("etcd", error, "another control plane is down")
+                    }))
+                };
+                self.until(node, has_spare).await?;
+            }
+            Gate::Quorum => {}
             Gate::WholeCluster => {
                 let (mut wait, counts) =
                     (self.wait_for(node), |other: &NodeRun| !other.is_changing.get());

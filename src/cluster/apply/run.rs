@@ -1,19 +1,21 @@
-//! What one run of `up` or `upgrade` works with, and what it has done to each node so far.
+//! What one run of a command works with, and what it has done to each node so far.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use super::consent::Confirm;
+use super::drain::Drains;
 use super::wait::{StatusLine, Wait, WaitingFor};
 use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef, RunFacts};
 use crate::cluster::load::Loaded;
 use crate::cluster::observe::{Observation, Observer};
-use crate::cluster::observed::Unreachable;
+use crate::cluster::observed::{NodeState, Unreachable};
 use crate::cluster::plan::{Action, Plan};
 use crate::cluster::targets::Targets;
 use crate::error::{Error, Result};
 use crate::model::NodeName;
 use crate::provider::{Boot, ResourceAction};
+use crate::talos::api::Connection;
 
 pub struct Run<'a> {
     pub(super) loaded: &'a Loaded<'a>,
@@ -22,6 +24,7 @@ pub struct Run<'a> {
     pub(super) targets: &'a Targets,
     /// The limit of each single wait.
     pub(super) timeout: Duration,
+    pub(super) drains: Drains,
     /// None in an upgrade, which takes only the steps that the user was shown.
     consent: Option<&'a dyn Confirm>,
     /// In the order of the desired nodes.
@@ -65,9 +68,10 @@ impl<'a> Run<'a> {
         observer: &'a Observer,
         targets: &'a Targets,
         timeout: Duration,
+        drains: Drains,
     ) -> Self {
         let nodes = desired.nodes.iter().map(NodeRun::new).collect();
-        Self { loaded, desired, observer, targets, timeout, consent: None, nodes }
+        Self { loaded, desired, observer, targets, timeout, drains, consent: None, nodes }
     }
 
     /// Prepares the run for `up`, which may find further steps and must then ask about them.
@@ -116,6 +120,36 @@ impl<'a> Run<'a> {
 
     pub(super) fn control_planes(&self) -> impl Iterator<Item = &NodeRun<'a>> {
         self.nodes.iter().filter(|node| node.is_control_plane())
+    }
+
+    /// The nodes with these names, in the order of the project.
+    pub(super) fn nodes_named(&self, names: &[NodeName]) -> Vec<&NodeRun<'a>> {
+        self.nodes.iter().filter(|node| names.contains(node.name())).collect()
+    }
+
+    /// Repeats `attempt` until it gives a value, or fails with the outer error.
+    pub(super) async fn until<T>(
+        &self,
+        node: &NodeRun<'_>,
+        mut attempt: impl AsyncFnMut() -> Result<Result<T, WaitingFor>>,
+    ) -> Result<T> {
+        let mut wait = self.wait_for(node);
+        loop {
+            match attempt().await? {
+                Ok(value) => return Ok(value),
+                Err(waiting) => wait.pause(waiting).await?,
+            }
+        }
+    }
+
+    /// A connection to any control plane, through which the other nodes can be reached.
+    pub(super) async fn relay(&self) -> Option<Connection> {
+        for node in self.control_planes() {
+            if let (NodeState::Configured(..), connection) = self.observe(node).await {
+                return connection;
+            }
+        }
+        None
     }
 
     pub(super) async fn observe(&self, node: &NodeRun<'_>) -> Observation {

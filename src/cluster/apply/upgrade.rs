@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::drain::Drains;
 use super::health::API_TROUBLE;
 use super::rolling::{Change, Gate, Order, Policy};
 use super::run::{NodeRun, Run};
-use super::wait::{UNSTEADY, WaitingFor};
+use super::wait::WaitingFor;
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::observed::{NodeInfo, NodeState, Running};
-use crate::cluster::plan::Plan;
+use crate::cluster::state::StagedUpgrade;
 use crate::error::{Error, Result};
-use crate::kubernetes::Cordon;
-use crate::model::Minor;
-use crate::talos::api::{ApiError, Connection};
+use crate::kubernetes::{Cordon, DrainReason};
+use crate::model::{Minor, NodeName};
+use crate::talos::api::{ApiError, Connection, ImageUser, LIFECYCLE_SINCE};
 use crate::talos::diff;
 use crate::{concurrent, progress};
 
@@ -26,8 +27,8 @@ const UNCONFIRMED: &str = "Talos has not confirmed the upgrade, and will roll ba
 pub struct UpgradePolicy {
     pub workers_at_once: usize,
     pub expects_ready: bool,
-    /// If false, the drain is left to Talos.
-    pub drains: bool,
+    /// False if the pods have nowhere to go.
+    pub can_drain: bool,
 }
 
 struct TalosUpgrade<'a> {
@@ -36,9 +37,8 @@ struct TalosUpgrade<'a> {
 }
 
 impl Run<'_> {
-    /// Upgrades the nodes that have a step in `plan`.
-    pub async fn upgrade(&self, plan: &Plan, policy: UpgradePolicy) -> Result<()> {
-        let mut queue = self.nodes.iter().filter(|node| plan.has_step_for(node.name())).collect();
+    pub async fn upgrade_talos(&self, names: &[NodeName], policy: UpgradePolicy) -> Result<()> {
+        let mut queue = self.nodes_named(names);
         let UpgradePolicy { workers_at_once, expects_ready, .. } = policy;
         let rolling = Policy {
             order: Order::AsListed { workers_at_once },
@@ -58,7 +58,7 @@ impl Run<'_> {
             let Some(boot) = self.observer.state.upgrading(node.name())? else { continue };
             let reboot = async {
                 let mut wait = self.wait_for(node);
-                while let Err(waiting) = self.has_rebooted(node, &boot).await {
+                while let Err(waiting) = self.has_upgraded(node, &boot).await {
                     wait.pause(waiting).await?;
                 }
                 Ok::<_, Error>(())
@@ -72,67 +72,96 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn has_rebooted(&self, node: &NodeRun<'_>, old_boot: &[u8]) -> Result<(), WaitingFor> {
-        let last_seen = match self.observe(node).await {
-            (NodeState::Configured(..), Some(connection))
-                if connection.boot_id().await.is_ok_and(|boot| boot != old_boot) =>
-            {
-                return Ok(());
-            }
-            (NodeState::Busy(stage), _) => format!("it is {stage}"),
-            (NodeState::Unreachable(unreachable), _) => unreachable.error,
-            _ => "it has not rebooted".into(),
-        };
+    async fn has_upgraded(&self, node: &NodeRun<'_>, old_boot: &[u8]) -> Result<(), WaitingFor> {
         let cause = "the new image does not install or boot; look at its console";
-        Err(WaitingFor::new("its upgrade and reboot", last_seen, cause))
+        self.has_rebooted(node, old_boot)
+            .await
+            .map_err(|last| WaitingFor::new("its upgrade and reboot", last, cause))
     }
+}
+
+/// Whether the node can run its installer while it is in service. An older Talos has one call for
+/// the whole upgrade.
+fn has_lifecycle_service(info: &NodeInfo) -> bool {
+    info.talos().is_some_and(|talos| talos.minor() >= LIFECYCLE_SINCE)
 }
 
 #[async_trait(?Send)]
 impl Change for TalosUpgrade<'_> {
-    /// A node that a stopped run has upgraded already needs only to be uncordoned.
-    async fn needs_drain(&self, node: &NodeRun<'_>) -> bool {
-        self.policy.drains
-            && (self.run.observe(node).await.0.info())
-                .is_none_or(|info| info.upgrade_needed(node.desired).is_some())
+    async fn prepare(&self, node: &NodeRun<'_>) -> Result<bool> {
+        let attempt = async || match self.run.observe(node).await {
+            (NodeState::Configured(_, running), _) if running.is_on_trial => {
+                Ok(Err(WaitingFor::on_trial()))
+            }
+            (NodeState::Configured(info, running), Some(connection)) => {
+                if !has_lifecycle_service(&info) || info.upgrade_needed(node.desired).is_none() {
+                    return Ok(Ok(false));
+                }
+                match self.stage(node, &running, &connection).await {
+                    Ok(recorded) => recorded.map(|()| Ok(true)),
+                    Err(error) => WaitingFor::after(
+                        error,
+                        "its installer",
+                        format_args!(
+                            "{} cannot install {}",
+                            node.desired, node.desired.image.installer
+                        ),
+                    )
+                    .map_err(|error| error.hint("the node was not drained, and runs as before")),
+                }
+            }
+            _ => Ok(Err(WaitingFor::not_running())),
+        };
+        self.run.until(node, attempt).await
+    }
+
+    /// A node that a stopped run has upgraded already needs only to be uncordoned. With the older
+    /// call, Talos drains the node too, and overrides the budgets by itself.
+    async fn drain_reason(&self, node: &NodeRun<'_>) -> Option<DrainReason> {
+        let is_ours = |info: &NodeInfo| {
+            info.upgrade_needed(node.desired).is_some()
+                && (has_lifecycle_service(info) || self.run.drains == Drains::WithinBudgets)
+        };
+        (self.policy.can_drain && self.run.observe(node).await.0.info().is_none_or(is_ours))
+            .then_some(DrainReason::Upgrade)
     }
 
     async fn begin(&self, node: &NodeRun<'_>) -> Result<()> {
-        let mut wait = self.run.wait_for(node);
-        loop {
-            let waiting = match self.run.observer.observe_with_dry_run(node.desired).await? {
-                (NodeState::Configured(_, running), _) if running.is_on_trial => {
-                    WaitingFor::on_trial()
+        let attempt = async || match self.run.observe(node).await {
+            (NodeState::Configured(_, running), _) if running.is_on_trial => {
+                Ok(Err(WaitingFor::on_trial()))
+            }
+            (NodeState::Configured(info, _), _) if info.upgrade_needed(node.desired).is_none() => {
+                node.ending_boot.take();
+                Ok(Ok(()))
+            }
+            (NodeState::Configured(info, _), _) if has_lifecycle_service(&info) => {
+                let record =
+                    |boot: &[u8]| self.run.observer.state.record_upgrade(node.name(), boot);
+                self.run.send_reboot(node, &record).await.map(Ok)
+            }
+            (NodeState::Configured(info, running), Some(connection)) => {
+                match self.send(node, &info, &running, &connection).await {
+                    Ok(recorded) => recorded.map(Ok),
+                    Err(error) => WaitingFor::after(
+                        error,
+                        "it to take the upgrade",
+                        format_args!("{} refuses the upgrade", node.desired),
+                    ),
                 }
-                (NodeState::Configured(info, running), Some(connection)) => {
-                    match self.send(node, &info, &running, &connection).await {
-                        Ok(recorded) => return recorded,
-                        Err(error) if error.is_transient() => {
-                            WaitingFor::new("it to take the upgrade", error, UNSTEADY)
-                        }
-                        Err(error) => {
-                            return Err(Error::from(error)
-                                .context(format_args!("{} refuses the upgrade", node.desired)));
-                        }
-                    }
-                }
-                // The call arrived, and only its reply was lost.
-                (NodeState::Busy(_), _) if node.ending_boot.borrow().is_some() => return Ok(()),
-                // An outage may have swallowed the call too. The boot id tells once the node answers.
-                _ => WaitingFor::new(
-                    "its Talos API",
-                    "it is not running",
-                    "it is down, or the network to it is; look at its console",
-                ),
-            };
-            wait.pause(waiting).await?;
-        }
+            }
+            // The call arrived, and only its reply was lost.
+            (NodeState::Busy(_), _) if node.ending_boot.borrow().is_some() => Ok(Ok(())),
+            // An outage may have swallowed the call too. The boot id tells once the node answers.
+            _ => Ok(Err(WaitingFor::not_running())),
+        };
+        self.run.until(node, attempt).await
     }
 
     async fn is_done(&self, node: &NodeRun<'_>, _: bool) -> Result<(), WaitingFor> {
         let ending = node.ending_boot.borrow().clone();
         match ending {
-            Some(boot) => self.run.has_rebooted(node, &boot).await,
+            Some(boot) => self.run.has_upgraded(node, &boot).await,
             None => Ok(()),
         }
     }
@@ -185,8 +214,52 @@ impl Change for TalosUpgrade<'_> {
 }
 
 impl TalosUpgrade<'_> {
-    /// Sends the upgrade call, unless the node has no need of it any more. The outer error is the
-    /// node's. The inner one is that of writing the record in `.talosimg/`.
+    /// An upgrade applies only the changes that come with the image. `up` makes all others.
+    async fn update_config(
+        &self,
+        node: &NodeRun<'_>,
+        running: &Running,
+        connection: &Connection,
+    ) -> Result<(), ApiError> {
+        let config = node.desired.config.with_versions_of(&running.config);
+        let changes = diff::changes(&running.config, &config, &[]);
+        if !changes.is_empty() && changes.iter().all(diff::Change::comes_with_image) {
+            match connection.dry_run(&config.text()).await {
+                Ok(applied) if !applied.reboots => {
+                    self.run.report_warnings(node, &connection.apply(&config.text()).await?)
+                }
+                Err(error) if error.is_transient() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Pulls the installer and runs it. The errors are as for [`Self::send`].
+    async fn stage(
+        &self,
+        node: &NodeRun<'_>,
+        running: &Running,
+        connection: &Connection,
+    ) -> Result<Result<()>, ApiError> {
+        let (state, installer) = (&self.run.observer.state, &node.desired.image.installer);
+        let boot = String::from_utf8_lossy(&connection.boot_id().await?).into();
+        let staged = StagedUpgrade { boot, installer: installer.clone() };
+        // A second run of the installer would overwrite the system that the node can roll back to.
+        match state.staged_upgrade(node.name()) {
+            Ok(known) if known.as_ref() != Some(&staged) => {}
+            known => return Ok(known.map(drop)),
+        }
+        node.line.show("pulling its installer");
+        connection.pull(installer, ImageUser::Talos, LIFECYCLE_SINCE).await?;
+        self.update_config(node, running, connection).await?;
+        node.line.show("installing");
+        connection.run_installer(installer).await?;
+        Ok(state.record_staged_upgrade(node.name(), &staged))
+    }
+
+    /// Sends the older upgrade call, unless it has arrived already. The outer error is the node's.
+    /// The inner one is that of the record in `.talosimg/`.
     async fn send(
         &self,
         node: &NodeRun<'_>,
@@ -195,18 +268,10 @@ impl TalosUpgrade<'_> {
         connection: &Connection,
     ) -> Result<Result<()>, ApiError> {
         let (desired, boot) = (node.desired, connection.boot_id().await?);
-        let has_rebooted = node.ending_boot.borrow().as_ref().is_some_and(|ending| *ending != boot);
-        if has_rebooted || info.upgrade_needed(desired).is_none() {
-            node.ending_boot.take();
+        if node.ending_boot.borrow_mut().take_if(|ending| *ending != boot).is_some() {
             return Ok(Ok(()));
         }
-        // An upgrade applies only the changes that come with the image. `up` makes all others.
-        let changes = diff::changes(&running.config, &desired.config, &[]);
-        let needs_no_reboot = matches!(&running.dry_run, Some(Ok(applied)) if !applied.reboots);
-        if needs_no_reboot && changes.iter().all(diff::Change::comes_with_image) {
-            let applied = connection.apply(&desired.config.text()).await?;
-            self.run.report_warnings(node, &applied);
-        }
+        self.update_config(node, running, connection).await?;
         if let Err(error) = self.run.observer.state.record_upgrade(node.name(), &boot) {
             return Ok(Err(error));
         }

@@ -70,13 +70,13 @@ impl UserFile {
     }
 }
 
-/// List items are paired by their names. A namespace that the user has chosen stays.
+/// List items are paired by their names. A namespace or nodes that the user has chosen stay.
 fn overlay(theirs: &mut Value, ours: &Value) {
     match (theirs, ours) {
         (theirs @ Value::Map(_), Value::Map(entries)) => {
             for (key, value) in entries {
                 match (key.text().as_str(), theirs.get_mut(&key.text())) {
-                    ("namespace", Some(_)) => {}
+                    ("namespace" | "nodes", Some(_)) => {}
                     // Replace the user whole: kubectl refuses one that has both a key file and key data.
                     ("user", Some(old)) => *old = value.clone(),
                     (_, Some(old)) => overlay(old, value),

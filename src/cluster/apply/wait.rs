@@ -1,6 +1,7 @@
 //! Waiting for a node. A wait shows one live line, and its timeout says what was last seen.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::cluster::desired::nodes::NodeRef;
@@ -9,6 +10,7 @@ use crate::deadline::Deadline;
 use crate::error::{Error, Kind, Result};
 use crate::model::NodeName;
 use crate::progress::Task;
+use crate::talos::api::ApiError;
 
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -60,6 +62,26 @@ impl WaitingFor {
     pub fn of_other(self, other: &NodeName) -> Self {
         let last = format!("{other} is not healthy: {}", self.last_error);
         Self::new("the other nodes to be healthy", last, self.likely_cause)
+    }
+
+    /// Sorts a call's error into one that is worth another try, and one that ends the wait.
+    pub fn after<T>(
+        error: ApiError,
+        waiting_for: &'static str,
+        refusal: impl Display,
+    ) -> Result<Result<T, Self>> {
+        match error.is_transient() {
+            true => Ok(Err(Self::new(waiting_for, error, UNSTEADY))),
+            false => Err(Error::from(error).context(refusal)),
+        }
+    }
+
+    pub fn not_running() -> Self {
+        Self::new(
+            "its Talos API",
+            "it is not running",
+            "it is down, or the network to it is; look at its console",
+        )
     }
 
     pub fn on_trial() -> Self {

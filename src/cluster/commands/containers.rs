@@ -26,7 +26,7 @@ pub async fn container_images(
                  compare them with `talosctl image k8s-bundle` of {talos}"
             ));
         }
-        if container_images::has_external_manifests(&node.config) {
+        if !node.config.external_manifests().is_empty() {
             progress::warn_once(
                 "the images in manifests that Talos fetches from a URL are not listed",
             );

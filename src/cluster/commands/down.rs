@@ -40,15 +40,18 @@ pub async fn down(
     let DownOptions { resets, skips_unreachable, timeout } = *options;
     NodeList::new(project)?;
     let (secrets_file, mut allocations) = stages::load_secrets(project).await?;
-    let targets = stages::observe_targets(project, &secrets_file, &mut allocations).await?;
+    let targets = stages::observe_targets(project, &secrets_file, &mut allocations, &[]).await?;
     let node_list = NodeList::with_allocations(project, allocations)?;
     let mut observer = Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?;
     if resets && Patches::rename_the_cluster(&node_list).await {
         observer.cluster_name = None;
     }
     refuse_renamed_cluster(&node_list, &observer.state)?;
+    targets.is_complete()?;
     error::both(
-        targets.check_destroy(&node_list.allocations.machines).await,
+        targets
+            .check_destroy(&[node_list.allocations.machines.clone(), targets.stale()].concat())
+            .await,
         targets.check_destroy_shared(),
     )?;
 

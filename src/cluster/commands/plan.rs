@@ -18,9 +18,10 @@ pub async fn preview(
 ) -> Result<(Plan, Result<()>)> {
     let loaded = Loaded::read(project, fetcher, FactoryAccess::Check).await?;
     let Planned { targets, desired, observed, up, .. } = stages::plan_up(&loaded, options).await?;
+    up.upgrade_check.map_err(|error| error.context("`talosimg upgrade` would refuse"))?;
     let mut unseen = Problems::default();
     unseen.keep(targets.is_complete());
-    let were_dialled = !observed.targets.must_precede_connections();
+    let were_dialled = observed.targets.precondition().is_none();
     for (node, state) in desired.nodes.iter().zip(&observed.nodes.states).filter(|_| were_dialled) {
         let is_awaited = up
             .plan

@@ -16,6 +16,7 @@ use crate::model::{Address, Name, NodeName};
 use crate::progress;
 use crate::project::{Project, Role};
 use crate::secret::Secret;
+use crate::talos::Admin;
 use crate::yaml::{self, Document};
 
 const WRITERS: usize = 4;
@@ -79,8 +80,9 @@ pub async fn render(
     let out = out.map_or_else(|| default_out(project, &desired.cluster.name), Ok)?;
     let control_planes = desired.node_refs().into_iter().filter(NodeRef::is_control_plane);
     let endpoints: Vec<Address> = control_planes.filter_map(|node_ref| node_ref.address).collect();
-    let admin = desired.secrets.talos_admin()?;
-    let talosconfig = yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints));
+    let admin = desired.secrets.talos_admin(Admin::DEFAULT_LIFETIME)?;
+    let talosconfig =
+        yaml::emit(&admin.talosconfig(desired.cluster.name.as_ref(), &endpoints, &[]));
 
     let path_of = |node: &DesiredNode| out.join(format!("{}.yaml", node.name()));
     let configs = desired.nodes.iter().map(|node| (path_of(node), node.config.text()));

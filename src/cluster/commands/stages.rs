@@ -7,9 +7,10 @@ use crate::cluster::desired::{Allocations, DesiredCluster, NodeList};
 use crate::cluster::load::{Loaded, SecretsFile};
 use crate::cluster::observe::{self, Connections, Observer};
 use crate::cluster::observed::Observed;
-use crate::cluster::plan::{self, PlanOptions, UpPlan};
+use crate::cluster::plan::{self, Action, PlanOptions, UpPlan};
 use crate::cluster::targets::Targets;
-use crate::error::{self, Problems, Result};
+use crate::error::{self, Error, Problems, Result};
+use crate::model::Name;
 use crate::progress;
 use crate::project::Project;
 
@@ -36,19 +37,55 @@ pub async fn observe_targets(
     project: &Project,
     secrets_file: &SecretsFile,
     allocations: &mut Allocations,
+    dead_hosts: &[Name],
 ) -> Result<Targets> {
-    let targets = Box::pin(Targets::observe(project, secrets_file.is_new(), allocations)).await?;
+    let targets =
+        Box::pin(Targets::observe(project, secrets_file.is_new(), allocations, dead_hosts)).await?;
     if allocations.machines.is_empty() {
         secrets_file.refuse_shared_if_unlocked(project)?;
     }
     Ok(targets)
 }
 
+/// Lists the nodes with their addresses. It asks the targets only if the lock does not have them all.
+pub async fn locate_nodes(project: &Project) -> Result<(SecretsFile, NodeList<'_>)> {
+    let node_list = NodeList::new(project)?;
+    let (secrets_file, mut allocations) = load_secrets(project).await?;
+    if node_list.needs_targets_for_addresses(&allocations) {
+        observe_targets(project, &secrets_file, &mut allocations, &[]).await?;
+    }
+    Ok((secrets_file, NodeList::with_allocations(project, allocations)?))
+}
+
+/// A stale machine has the address and the keys of a node, so a call could reach either.
+pub fn refuse_stale_machines(targets: &Targets) -> Result<()> {
+    targets.stale().first().map_or(Ok(()), |(_, machine)| {
+        Err(Error::input(format!(
+            "{} is back, with a stale copy of {}",
+            machine.place, machine.name
+        ))
+        .hint("stop it with `talosimg up`, and destroy it with `talosimg up --prune`"))
+    })
+}
+
+/// For the commands that make sense only for a cluster that exists.
+pub fn require_secrets(secrets_file: &SecretsFile) -> Result<()> {
+    match secrets_file.is_new() {
+        true => Err(Error::input("the project has no secrets")
+            .hint("restore its secrets file, or create the cluster with `talosimg up`")),
+        false => Ok(()),
+    }
+}
+
 /// Observes the targets, and runs the desire stage with what they hold.
-pub async fn desire<'a>(loaded: &Loaded<'a>) -> Result<(Targets, DesiredCluster, NodeList<'a>)> {
+pub async fn desire<'a>(
+    loaded: &Loaded<'a>,
+    dead_hosts: &[Name],
+) -> Result<(Targets, DesiredCluster, NodeList<'a>)> {
     let mut allocations = loaded.locked_allocations();
     let targets =
-        observe_targets(loaded.sources.project, &loaded.secrets_file, &mut allocations).await?;
+        observe_targets(loaded.sources.project, &loaded.secrets_file, &mut allocations, dead_hosts)
+            .await?;
     let (desired, node_list) = loaded.desire(allocations)?;
     Ok((targets, desired, node_list))
 }
@@ -59,27 +96,40 @@ pub fn plan_up<'a>(
     options: &'a PlanOptions,
 ) -> LocalBoxFuture<'a, Result<Planned>> {
     Box::pin(progress::while_doing("looking at the cluster", async move {
-        let (targets, mut desired, node_list) = desire(loaded).await?;
+        let (targets, mut desired, node_list) = desire(loaded, &options.dead_hosts).await?;
         loaded.check_may_create(&node_list)?;
-        if let Some(name) = &options.replace {
-            plan::replaceable(&desired, name)?;
+        desired.is_for_restore = options.restore.is_some();
+        for node in desired
+            .nodes
+            .iter_mut()
+            .filter(|node| options.restore.is_some() && node.is_control_plane())
+        {
+            node.config.set_restore_label(true);
         }
+        error::all(options.replace.iter().map(|name| plan::replaceable(&desired, name)))?;
         let releases = loaded.releases(&desired, &node_list).await;
         let (releases, first_plan) =
             error::both(releases, targets.plan(&desired, &options.facts(&[])))?;
         desired.releases = releases;
 
         let observer = Observer::of(node_list.project, &desired)?;
-        let observe = observe::cluster(
-            &observer,
-            &targets,
-            &desired,
-            &node_list,
-            &loaded.fetcher,
-            &first_plan,
-            options,
-        );
-        let (observed, connections) = Box::pin(observe).await?;
+        let observe = async |desired: &DesiredCluster| {
+            Box::pin(observe::cluster(
+                &observer,
+                &targets,
+                desired,
+                &node_list,
+                &loaded.fetcher,
+                &first_plan,
+                options,
+            ))
+            .await
+        };
+        let (mut observed, mut connections) = observe(&desired).await?;
+        // The nodes have answered dry runs of configs that they will not get.
+        if plan::hold_kubernetes(&mut desired, &observed, options.restore.unwrap_or_default()) {
+            (observed, connections) = observe(&desired).await?;
+        }
         // These refusals come alone, so that a failing check of a target does not hide them.
         plan::check_removal_options(&desired, &observed, options)?;
         let up = plan::up(&desired, &observed, options);
@@ -90,15 +140,19 @@ pub fn plan_up<'a>(
             .releases
             .as_ref()
             .is_ok_and(|revisions| plan::installs_any(&desired.releases, revisions))
+            || up.as_ref().is_ok_and(|up| up.plan.has(Action::Uninstall))
         {
             checks.keep(apply::check_helm_version().await);
         }
         let ((), up) = error::both(checks.finish(), up)?;
-        // This also needs complete listings. A node that seems to have no machine may have one
-        // that was not seen.
-        if up.removals.iter().next().is_some() {
-            let machines: Vec<_> =
-                up.removals.iter().filter_map(|removal| removal.machine.clone()).collect();
+        if observed.needs_complete_listing(&up.removals) {
+            targets.is_complete()?;
+        }
+        let stale = observed.stale.iter().filter(|_| options.sync.prune).cloned();
+        let machines = Vec::from_iter(
+            up.removals.iter().filter_map(|removal| removal.machine.clone()).chain(stale),
+        );
+        if !machines.is_empty() {
             targets.check_destroy(&machines).await?;
         }
         Ok(Planned { targets, desired, observer, observed, connections, up })

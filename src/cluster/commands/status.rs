@@ -1,17 +1,17 @@
-//! `status`: shows each node as it is now. It needs no Factory, and works with broken patches.
+//! `status`: shows each node and add-on as it is now. It needs no Factory, and works with broken patches.
 
 use serde::Serialize;
 
 use super::stages;
 use crate::cluster::desired::nodes::{NodeList, NodeRef};
-use crate::cluster::observe::Observer;
-use crate::cluster::observed::{NodeState, ON_TRIAL};
-use crate::concurrent;
+use crate::cluster::observe::{self, Observer};
+use crate::cluster::observed::{InstalledRelease, NodeState, ON_TRIAL};
 use crate::error::Result;
 use crate::kubernetes::NodeReport;
 use crate::model::{Address, NodeName, SchematicId};
 use crate::project::{Project, Role};
 use crate::talos::bootstrap::Etcd;
+use crate::{concurrent, progress};
 
 #[derive(Serialize)]
 pub struct NodeStatus {
@@ -29,18 +29,73 @@ pub struct NodeStatus {
     pub detail: Option<String>,
 }
 
-pub async fn status(project: &Project) -> Result<Vec<NodeStatus>> {
-    let node_list = NodeList::new(project)?;
-    let (secrets_file, mut allocations) = stages::load_secrets(project).await?;
-    if node_list.needs_targets_for_addresses(&allocations) {
-        stages::observe_targets(project, &secrets_file, &mut allocations).await?;
-    }
-    let node_list = NodeList::with_allocations(project, allocations)?;
-    report(
-        &Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?,
-        &node_list.node_refs(),
-    )
-    .await
+#[derive(Serialize)]
+pub struct AddonStatus {
+    pub name: String,
+    /// None if the add-on is not installed.
+    pub namespace: Option<String>,
+    pub version: Option<String>,
+    pub revision: Option<u64>,
+    /// Helm's word for how the last revision ended.
+    pub state: String,
+    /// Whether all its workloads are ready. None if that is unknown.
+    pub ready: Option<bool>,
+    pub detail: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ClusterStatus {
+    pub nodes: Vec<NodeStatus>,
+    /// None if the Kubernetes API cannot tell.
+    pub addons: Option<Vec<AddonStatus>>,
+}
+
+pub async fn status(project: &Project) -> Result<ClusterStatus> {
+    let (secrets_file, node_list) = stages::locate_nodes(project).await?;
+    let observer = Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?;
+    let nodes = report(&observer, &node_list.node_refs()).await?;
+    let addons = match nodes.iter().any(|node| node.ready.is_some()) {
+        true => addons(&observer, &node_list)
+            .await
+            .inspect_err(|error| progress::warn(format_args!("cannot list the add-ons: {error}")))
+            .ok(),
+        false => None,
+    };
+    Ok(ClusterStatus { nodes, addons })
+}
+
+async fn addons(observer: &Observer, node_list: &NodeList<'_>) -> Result<Vec<AddonStatus>> {
+    let installed = observe::installed_releases(&observer.kubernetes, &[]).await?;
+    let listed = node_list
+        .spec
+        .addons
+        .keys()
+        .filter(|name| installed.iter().all(|own| own.name != name.as_ref()));
+    let mut rows = Vec::from_iter(listed.map(|name| AddonStatus {
+        name: name.to_string(),
+        namespace: None,
+        version: None,
+        revision: None,
+        state: "absent".into(),
+        ready: None,
+        detail: Some("talosimg has not installed it".into()),
+    }));
+    rows.extend(installed.into_iter().map(
+        |InstalledRelease { name, namespace, last, workloads, .. }| {
+            let troubles = Vec::from_iter(workloads.into_iter().filter_map(|(_, trouble)| trouble));
+            AddonStatus {
+                name,
+                namespace: Some(namespace),
+                ready: last.record.as_ref().map(|_| troubles.is_empty()),
+                version: last.record.map(|record| record.chart_version),
+                revision: Some(last.number),
+                state: last.status,
+                detail: (!troubles.is_empty()).then(|| troubles.join("; ")),
+            }
+        },
+    ));
+    rows.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(rows)
 }
 
 pub async fn report(observer: &Observer, node_refs: &[NodeRef]) -> Result<Vec<NodeStatus>> {

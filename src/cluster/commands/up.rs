@@ -5,20 +5,24 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use serde::Serialize;
 
 use super::stages::{self, Planned};
 use super::status::{self, NodeStatus};
-use crate::cluster::apply::{self, ClientConfigs, Confirm, Consent, Remover, Run, UpSettings};
+use crate::cluster::apply::{
+    self, ClientConfigs, Confirm, Consent, Drains, Remover, Run, UpSettings,
+};
 use crate::cluster::desired::RunFacts;
 use crate::cluster::load::{FactoryAccess, Loaded};
 use crate::cluster::observed::Removal;
-use crate::cluster::plan::{self, Plan, PlanOptions};
+use crate::cluster::plan::{self, Action, Plan, PlanOptions};
 use crate::cluster::{observe, serve, state, targets};
 use crate::error::{self, Error, Kind, Result};
 use crate::image::Fetcher;
 use crate::netboot::Event;
 use crate::project::Project;
+use crate::talos::Admin;
 use crate::{interrupt, progress};
 
 const AFTER_REMOVAL: &str = "continue with `talosimg up`, without --replace";
@@ -29,6 +33,7 @@ pub struct UpOptions {
     pub plan: PlanOptions,
     /// The limit of each single wait.
     pub timeout: Duration,
+    pub drains: Drains,
 }
 
 #[derive(Serialize)]
@@ -70,6 +75,12 @@ async fn run(
     let (mut loaded, ()) =
         error::both(Loaded::read(project, fetcher, FactoryAccess::Post).await, mergeable)?;
     let mut first = stages::plan_up(&loaded, &options.plan).await?;
+    if let Err(refusal) = first.up.upgrade_check.clone() {
+        first
+            .up
+            .plan
+            .note(first.desired.subject(), format!("`talosimg upgrade` would refuse: {refusal}"));
+    }
     approve(&first.up.plan).await?;
     // A `render` in another terminal may have made the secrets while the question was open.
     if loaded.secrets_file.is_outdated() {
@@ -81,14 +92,22 @@ async fn run(
         }
     }
 
-    serve::begin_records(&loaded, &first.desired)?;
-    let serving =
-        serve::serve_for_up(&loaded, &first.desired, &first.observed.nodes, &first.observer.state);
-    let serving = Box::pin(serving).await?;
     let consent = Consent::new(first.up.plan.clone(), approve);
     let confirmed =
         Confirmed { loaded: &loaded, options, first: &first, consent: &consent, is_replaced_gone };
-    let work = Box::pin(confirmed.apply());
+    while_serving(&loaded, &first, Box::pin(confirmed.apply())).await
+}
+
+/// Runs the boot server beside `work`, if any node needs it.
+pub(super) async fn while_serving<T>(
+    loaded: &Loaded<'_>,
+    first: &Planned,
+    work: LocalBoxFuture<'_, Result<T>>,
+) -> Result<T> {
+    serve::begin_records(loaded, &first.desired)?;
+    let serving =
+        serve::serve_for_up(loaded, &first.desired, &first.observed.nodes, &first.observer.state);
+    let serving = Box::pin(serving).await?;
     let Some(serving) = &serving else { return work.await };
     let report = |event: &Event| {
         event.report();
@@ -105,17 +124,17 @@ async fn run(
 }
 
 /// A run of `up` whose first plan the user has agreed to.
-struct Confirmed<'a> {
-    loaded: &'a Loaded<'a>,
-    options: &'a UpOptions,
-    first: &'a Planned,
-    consent: &'a dyn Confirm,
+pub(super) struct Confirmed<'a> {
+    pub loaded: &'a Loaded<'a>,
+    pub options: &'a UpOptions,
+    pub first: &'a Planned,
+    pub consent: &'a dyn Confirm,
     /// Set once the old node of `--replace` has been removed.
-    is_replaced_gone: &'a Cell<bool>,
+    pub is_replaced_gone: &'a Cell<bool>,
 }
 
 impl Confirmed<'_> {
-    async fn apply(&self) -> Result<(UpReport, Result<()>)> {
+    pub async fn apply(&self) -> Result<(UpReport, Result<()>)> {
         let Planned { desired, observer, observed, up, .. } = self.first;
         let removes_first = !up.removals.first.is_empty();
         if !removes_first && !observed.targets.has_changes_to_apply() {
@@ -134,14 +153,14 @@ impl Confirmed<'_> {
         rest.await.map_err(Error::after_changes)
     }
 
-    /// The removals were decided in the first plan, so later plans have none.
+    /// The removals were decided in the first plan, and those of later plans are not used.
     async fn plan_again(&self) -> Result<Planned> {
-        let options =
-            PlanOptions { recreate: self.options.plan.recreate, ..PlanOptions::default() };
+        let mut options = self.options.plan.clone();
+        options.replace.clear();
         stages::plan_up(self.loaded, &options).await
     }
 
-    async fn create_machines(&self) -> Result<Planned> {
+    pub async fn create_machines(&self) -> Result<Planned> {
         let (Loaded { sources, fetcher, .. }, first) = (self.loaded, self.first);
         // Publish first, so that no node is removed for a successor whose image cannot be uploaded.
         targets::publish_images(
@@ -155,7 +174,7 @@ impl Confirmed<'_> {
         // An upload that was nearly done may have finished in spite of a signal.
         interrupt::check()?;
         self.remove(first, &first.up.removals.first).await?;
-        if let Some(node) = &self.options.plan.replace {
+        for node in self.options.plan.replace.iter().filter(|_| !first.desired.is_for_restore) {
             self.is_replaced_gone.set(true);
             progress::note(format_args!(
                 "the old {node} is removed; if this run stops, {AFTER_REMOVAL}"
@@ -170,7 +189,7 @@ impl Confirmed<'_> {
         observed.nodes.absent.iter().try_for_each(|node| observer.state.forget(node))?;
         let server_url = Some(observer.state.served()?.url).filter(|url| !url.is_empty());
         let facts =
-            RunFacts { configured: observed.configured.clone(), replaced: None, server_url };
+            RunFacts { configured: observed.configured.clone(), replaced: Vec::new(), server_url };
         targets.apply(desired, &facts).await?;
         self.plan_again().await
     }
@@ -179,7 +198,15 @@ impl Confirmed<'_> {
         let (report, nodes) = self.configure(planned).await?;
         let pruned = &self.first.up.removals.last;
         let outcome = match nodes {
-            Ok(()) => self.remove(planned, pruned).await,
+            Ok(()) => {
+                let stale =
+                    if self.options.plan.sync.prune { &self.first.observed.stale[..] } else { &[] };
+                error::both(
+                    self.remove(planned, pruned).await,
+                    planned.targets.destroy(stale).await,
+                )
+                .map(drop)
+            }
             Err(error) if pruned.is_empty() => Err(error),
             Err(error) => Err(error.and(Error::failed(
                 "nothing is pruned while the nodes that stay are not all healthy",
@@ -188,23 +215,33 @@ impl Confirmed<'_> {
         Ok((report, outcome))
     }
 
-    async fn configure(&self, planned: &Planned) -> Result<(UpReport, Result<()>)> {
-        let Planned { targets, desired, observer, up, .. } = planned;
+    pub fn run_for<'p>(&'p self, planned: &'p Planned) -> Result<Run<'p>> {
+        let Planned { targets, desired, observer, .. } = planned;
         if desired.has_pending_endpoint {
             return Err(Error::failed(
                 "the endpoint has no public address yet, and the configs need it",
             )
             .hint("run `talosimg up` again"));
         }
+        Run::new(self.loaded, desired, observer, targets, self.options.timeout, self.options.drains)
+            .for_up(self.consent)
+    }
+
+    async fn configure(&self, planned: &Planned) -> Result<(UpReport, Result<()>)> {
+        let Planned { desired, observer, up, .. } = planned;
         let (shown, may_recreate) = (&self.first.up.plan, self.options.plan.recreate);
-        let run = Run::new(self.loaded, desired, observer, targets, self.options.timeout)
-            .for_up(self.consent)?;
-        let client_configs = ClientConfigs::new(desired, &observer.state.dir)?;
+        let run = self.run_for(planned)?;
+        let client_configs = ClientConfigs::new(
+            &desired.cluster.name,
+            &desired.secrets,
+            &observer.state.dir,
+            Admin::DEFAULT_LIFETIME,
+        )?;
         let (mut observed, mut connections) = (&planned.observed.nodes, &planned.connections);
         // With an empty plan the user was not asked, so the observation is still fresh.
         let fresh;
         if !shown.steps.is_empty() {
-            run.switch_on(shown, self.options.plan.replace.as_ref()).await?;
+            run.switch_on(shown, &self.options.plan.replace).await?;
             run.await_unreachable(observed, &up.plan, &up.phase).await?;
             let (nodes, new_connections) = observe::nodes(observer, desired).await?;
             fresh = (nodes.without(&planned.observed.orphans), new_connections);
@@ -217,8 +254,24 @@ impl Confirmed<'_> {
         self.loaded.save_as_applied(desired).await?;
 
         let settings = UpSettings { merge: self.options.merge, may_recreate };
-        let bring_up = run.bring_up(observed, connections, &phase, &client_configs, &settings);
-        let outcome = Box::pin(bring_up).await.map_err(Error::after_changes)?;
+        let work = async {
+            let edits_manifests = up
+                .plan
+                .steps
+                .iter()
+                .any(|step| step.action == Action::Sync && step.subject == desired.subject());
+            if edits_manifests
+                && planned.observed.manifests.is_ok()
+                && planned.observed.registered.is_ok()
+            {
+                run.adopt_manifests().await?;
+            }
+            run.uninstall_addons(&client_configs, &self.first.up.uninstalls.first).await?;
+            let nodes =
+                run.bring_up(observed, connections, &phase, &client_configs, &settings).await?;
+            Ok::<_, Error>(self.finish(&run, planned, &client_configs, nodes).await)
+        };
+        let outcome = Box::pin(work).await.map_err(Error::after_changes)?;
         let report = UpReport {
             plan: shown.with_nodes(plan),
             nodes: status::report(observer, &desired.node_refs()).await?,
@@ -226,6 +279,42 @@ impl Confirmed<'_> {
             kubeconfig: client_configs.kubeconfig.display().to_string(),
         };
         Ok((report, outcome.map_err(Error::after_changes)))
+    }
+
+    /// Takes the steps in Kubernetes. Nothing is deleted there unless all nodes are healthy.
+    async fn finish(
+        &self,
+        run: &Run<'_>,
+        planned: &Planned,
+        client_configs: &ClientConfigs,
+        nodes: Result<()>,
+    ) -> Result<()> {
+        let (shown, forces) = (&self.first.up.plan, self.options.plan.sync.forces);
+        let syncs = shown.has(Action::Sync) || shown.has(Action::Delete);
+        if let Err(error) = nodes {
+            if shown.has(Action::Sync) && planned.observer.kubernetes.ready().await.is_ok() {
+                let without_deletions = Plan {
+                    pending: [&shown.steps[..], &shown.pending].concat(),
+                    ..Plan::default()
+                };
+                return error::both(
+                    Err::<(), _>(error),
+                    run.sync_manifests(&without_deletions, forces, false).await,
+                )
+                .map(drop);
+            }
+            return Err(error);
+        }
+        run.remove_left_cordons(shown).await?;
+        if syncs {
+            run.sync_manifests(
+                shown,
+                forces,
+                run.expects_ready(&planned.observed.nodes.states).await,
+            )
+            .await?;
+        }
+        run.uninstall_addons(client_configs, &self.first.up.uninstalls.last).await
     }
 
     async fn remove(&self, planned: &Planned, removals: &[Removal]) -> Result<()> {
@@ -237,7 +326,8 @@ impl Confirmed<'_> {
             listed: desired.nodes.iter().map(|node| node.name().clone()).collect(),
             timeout: self.options.timeout,
         };
-        let has_cluster = up.phase.is_live || observer.state.bootstrap()?.is_some();
+        let has_cluster =
+            !desired.is_for_restore && (up.phase.is_live || observer.state.bootstrap()?.is_some());
         Box::pin(remover.remove_all(removals, has_cluster)).await
     }
 }

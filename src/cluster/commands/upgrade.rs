@@ -1,4 +1,4 @@
-//! `upgrade`: moves nodes to the project's version and schematic, in place.
+//! `upgrade`: moves the cluster to the project's Talos, schematics and Kubernetes, in place.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::stages;
-use crate::cluster::apply::{self, Run, UpgradePolicy};
+use crate::cluster::apply::{Drains, Run, UpgradePolicy};
 use crate::cluster::commands::status::{self, NodeStatus};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::load::{FactoryAccess, Loaded};
 use crate::cluster::observe::{self, Observer};
-use crate::cluster::plan::{self, Plan};
+use crate::cluster::observed::NodeInfo;
+use crate::cluster::plan::{self, Action, Plan, SyncOptions, UpgradePlan};
 use crate::cluster::state;
 use crate::error::{self, Error, Result};
 use crate::image::Fetcher;
@@ -26,8 +27,8 @@ pub struct UpgradeOptions {
     pub nodes: Vec<NodeName>,
     /// How many workers are upgraded at once.
     pub parallel: usize,
-    /// Leaves the drain to Talos, which overrides a disruption budget after five minutes.
-    pub overrides_budgets: bool,
+    pub drains: Drains,
+    pub sync: SyncOptions,
     pub timeout: Duration,
 }
 
@@ -59,10 +60,13 @@ impl UpgradeOptions {
         .map(drop)
     }
 
-    fn covers(&self, node: &DesiredNode) -> bool {
-        self.pools.is_empty() && self.nodes.is_empty()
-            || self.pools.contains(&node.pool)
-            || self.nodes.contains(&node.node_ref.name)
+    /// None if the whole cluster is upgraded.
+    fn chosen(&self, desired: &DesiredCluster) -> Option<Vec<NodeName>> {
+        let covers = |node: &&DesiredNode| {
+            self.pools.contains(&node.pool) || self.nodes.contains(node.name())
+        };
+        let names = desired.nodes.iter().filter(covers).map(DesiredNode::name).cloned();
+        (!self.pools.is_empty() || !self.nodes.is_empty()).then(|| names.collect())
     }
 }
 
@@ -75,43 +79,92 @@ pub async fn upgrade(
 ) -> Result<(UpgradeReport, Result<()>)> {
     let _sole_run = state::exclude_other_runs(project)?;
     let loaded = Loaded::read(project, fetcher, FactoryAccess::Post).await?;
-    let (targets, desired, _) = stages::desire(&loaded).await?;
+    let (targets, desired, _) = stages::desire(&loaded, &[]).await?;
+    stages::refuse_stale_machines(&targets)?;
     options.check(&desired)?;
     let observer = Observer::of(project, &desired)?;
-    let run = Run::new(&loaded, &desired, &observer, &targets, options.timeout);
+    let run = Run::new(&loaded, &desired, &observer, &targets, options.timeout, options.drains);
     Box::pin(run.await_interrupted_upgrades()).await?;
 
     let (observed, connections) =
         progress::while_doing("looking at the cluster", observe::nodes(&observer, &desired))
             .await?;
     let registered = observer.kubernetes.nodes().await;
-    let plan =
-        plan::upgrades(&desired, &observed, registered.as_deref().unwrap_or_default(), |node| {
-            options.covers(node)
-        });
+    let (known, chosen) = (registered.as_deref().unwrap_or_default(), options.chosen(&desired));
+    let facts =
+        Box::pin(observe::upgrade_facts(&observer, &desired, (&observed, &connections), known))
+            .await?;
+    let upgrade = plan::upgrades(&desired, &observed, (known, &facts), chosen.as_deref());
     let expects_ready = run.expects_ready(&observed.states).await;
     let healthy = run.check_all_healthy(&observed.states, &connections, expects_ready).await;
     // An empty plan is trusted only if every node was seen, because an unseen node may be due.
     let all_are_running = observed.states.iter().all(|state| state.running().is_some());
-    let plan = match plan {
-        Ok(plan) if plan.steps.is_empty() && all_are_running => plan,
-        plan => error::both(plan, healthy)?.0,
+    let UpgradePlan { mut plan, talos, kubernetes, is_kubernetes_first } = match upgrade {
+        Ok(upgrade) if upgrade.plan.steps.is_empty() && all_are_running => upgrade,
+        upgrade => error::both(upgrade, healthy)?.0,
     };
     // The pods of a cluster's only node have nowhere to go.
-    let drains = registered?.len() > 1 && expects_ready && !options.overrides_budgets;
-    let due = desired.nodes.iter().filter(|node| plan.has_step_for(node.name()));
-    concurrent::all(due.map(|node| loaded.check_installer(&node.image))).await?;
+    let can_drain = registered?.len() > 1 && expects_ready;
+    let due =
+        desired.nodes.iter().zip(&observed.states).filter(|(node, _)| talos.contains(node.name()));
+    concurrent::all(due.clone().map(|(node, _)| loaded.check_installer(&node.image))).await?;
+
+    let moves_nodes = !plan.steps.is_empty();
+    // Talos has its own versions of CoreDNS and Flannel, and kube-proxy follows Kubernetes.
+    let moves_manifests = kubernetes.is_some()
+        || due.clone().any(|(node, state)| {
+            node.is_control_plane()
+                && state.info().and_then(NodeInfo::talos).as_ref()
+                    != Some(&node.image.release.version)
+        });
+    let mut may_adopt = false;
+    if chosen.is_none() {
+        let sources = observe::manifest_sources(&desired, &observed.states, &connections);
+        let manifests = Box::pin(observe::manifests(
+            &observer.kubernetes,
+            &desired,
+            sources,
+            false,
+            options.sync.forces,
+        ))
+        .await;
+        may_adopt = manifests.is_ok();
+        plan::add_manifests(
+            &mut plan,
+            &desired,
+            &manifests,
+            moves_manifests.then_some("after the upgrade"),
+            &options.sync,
+        );
+    }
     approve(&plan).await?;
 
-    let (mut snapshot, mut outcome) = (None, Ok(()));
-    if !plan.steps.is_empty() {
+    let mut snapshot = None;
+    if moves_nodes {
         loaded.save(&desired).await?;
-        let source = desired.control_planes().find_map(|node| connections.get(node.name()));
-        let source = source.ok_or_else(|| Error::failed("no control plane answers"))?;
-        snapshot = Some(apply::snapshot::save(source, &observer.state.dir).await?);
-        let policy = UpgradePolicy { workers_at_once: options.parallel, expects_ready, drains };
-        outcome = run.upgrade(&plan, policy).await.map_err(Error::after_changes);
+        snapshot = Some(run.snapshot_before_upgrade(&observed.states, &connections).await?);
     }
+    let policy = UpgradePolicy { workers_at_once: options.parallel, expects_ready, can_drain };
+    let work = async {
+        if let Some(upgrade) = &kubernetes {
+            run.pull_kubernetes(upgrade).await?;
+        }
+        if may_adopt && moves_manifests {
+            run.adopt_manifests().await?;
+        }
+        if let Some(upgrade) = kubernetes.as_ref().filter(|_| is_kubernetes_first) {
+            run.upgrade_kubernetes(upgrade, policy).await?;
+        }
+        run.upgrade_talos(&talos, policy).await?;
+        if let Some(upgrade) = kubernetes.as_ref().filter(|_| !is_kubernetes_first) {
+            run.upgrade_kubernetes(upgrade, policy).await?;
+        }
+        match plan.has(Action::Sync) || plan.has(Action::Delete) {
+            true => run.sync_manifests(&plan, options.sync.forces, expects_ready).await,
+            false => Ok(()),
+        }
+    };
+    let outcome = Box::pin(work).await.map_err(Error::after_changes);
     let nodes = status::report(&observer, &desired.node_refs()).await?;
     Ok((UpgradeReport { plan, nodes, snapshot }, outcome))
 }

@@ -9,11 +9,13 @@ use ipnet::IpNet;
 use super::Release;
 use super::image::Image;
 use super::nodes::NodeRef;
-use crate::model::{Host, Name, NodeName, Subject};
+use crate::error::{Error, Result};
+use crate::model::{Component, Host, KubernetesVersion, Name, NodeName, Subject};
 use crate::netboot::{StaticNetwork, Token};
 use crate::project::LockedCluster;
 use crate::provider::{Machine, MachineKeys, Network};
 use crate::secret::Secret;
+use crate::suggest;
 use crate::talos::Secrets;
 use crate::talos::config::{Cluster, MachineConfig};
 use crate::talos::patch::Patch;
@@ -37,6 +39,8 @@ pub struct DesiredCluster {
     pub has_new_secrets: bool,
     /// The values in encrypted patches, which no output may show.
     pub encrypted: Vec<Secret>,
+    /// True while `etcd restore` brings the control planes to the point where etcd can be restored.
+    pub is_for_restore: bool,
     /// What the lock should record about the cluster, once `up` has been confirmed.
     pub locked: LockedCluster,
 }
@@ -46,6 +50,8 @@ pub struct DesiredNode {
     pub pool: Name,
     pub image: Rc<Image>,
     pub config: MachineConfig,
+    /// The config that the project asks for, if `config` is held at another Kubernetes version.
+    pub after_upgrade: Option<MachineConfig>,
     /// The patches that went into `config`, so that errors can point into them.
     pub patches: Vec<Rc<Patch>>,
     /// The node's `ip`, in the form in which the boot server hands it out.
@@ -76,12 +82,28 @@ impl DesiredCluster {
         self.nodes.iter().find(|node| node.name() == name)
     }
 
+    /// Like [`Self::node`], for a name that the user has typed.
+    pub fn named(&self, name: &NodeName) -> Result<&DesiredNode> {
+        self.node(name).ok_or_else(|| {
+            Error::input(format!("the cluster has no node `{name}`"))
+                .hint(suggest::choice(name.as_ref(), self.nodes.iter().map(DesiredNode::name)))
+        })
+    }
+
     pub fn control_planes(&self) -> impl Iterator<Item = &DesiredNode> {
         self.nodes.iter().filter(|node| node.is_control_plane())
     }
 
     pub fn node_refs(&self) -> Vec<NodeRef> {
         self.nodes.iter().map(|node| node.node_ref.clone()).collect()
+    }
+
+    /// The version that the project gives the API servers. A patch may override `kubernetes`.
+    pub fn kubernetes(&self) -> KubernetesVersion {
+        let named = self
+            .control_planes()
+            .filter_map(|node| node.project_config().version_of(Component::ApiServer));
+        named.min().unwrap_or_else(|| self.cluster.kubernetes.clone())
     }
 
     pub fn subject(&self) -> Subject {
@@ -101,6 +123,10 @@ impl DesiredNode {
 
     pub fn is_control_plane(&self) -> bool {
         self.node_ref.is_control_plane()
+    }
+
+    pub fn project_config(&self) -> &MachineConfig {
+        self.after_upgrade.as_ref().unwrap_or(&self.config)
     }
 
     /// False if a patch names another installer than that of the node's image.

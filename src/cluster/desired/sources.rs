@@ -78,6 +78,7 @@ impl Sources<'_> {
         };
 
         Ok(DesiredCluster {
+            is_for_restore: false,
             user_endpoint: node_list.user_endpoint()?,
             has_pending_endpoint: node_list.public_endpoint() == PublicAddress::Pending,
             orphan_machines: node_list.orphans(),
@@ -282,6 +283,7 @@ impl Sources<'_> {
         }
         let placed = entry.target.as_ref().zip(entry.place).filter(|_| entry.has_managed_machine());
         Ok(DesiredNode {
+            after_upgrade: None,
             node_ref: entry.node_ref(),
             pool: entry.pool_name.clone(),
             config,

@@ -11,8 +11,8 @@ use crate::talos::config::PLACEHOLDER_CONFIG;
 pub struct RunFacts {
     /// The nodes that have a config already.
     pub configured: Vec<NodeName>,
-    /// The node of `--replace`.
-    pub replaced: Option<NodeName>,
+    /// The nodes of `--replace`.
+    pub replaced: Vec<NodeName>,
     /// The boot server's URL, if it runs.
     pub server_url: Option<String>,
 }
@@ -34,7 +34,7 @@ impl DesiredCluster {
                 images: node.image.variants(),
                 seed: facts.server_url.as_ref().map(|url| Seed::serial(url, &self.token(name))),
                 is_configured: facts.configured.contains(name),
-                is_replaced: facts.replaced.as_ref() == Some(name),
+                is_replaced: facts.replaced.contains(name),
             })
         });
         DesiredTarget {

@@ -25,7 +25,8 @@ pub async fn read<'a>(
             problems.keep(local_chart(project.dir(), &chart.chart).map_err(located))
         });
         files.charts.extend(chart.map(|chart| (addon.name, chart)));
-        let values = problems.keep(values(sources, cluster, addon.name).await.map_err(located));
+        let values =
+            problems.keep(values(sources, cluster, addon.name, &mut files).await.map_err(located));
         files.values.extend(values.flatten().map(|values| (addon.name, values)));
     }
     (files, problems.finish())
@@ -40,12 +41,19 @@ fn local_chart(dir: &Path, chart: &str) -> Result<LocalChart> {
     Ok(LocalChart { digest: digests(&path, 0)?, path: path.display().to_string() })
 }
 
-async fn values(sources: &Sources<'_>, cluster: &Cluster, addon: &str) -> Result<Option<Value>> {
+async fn values<'a>(
+    sources: &Sources<'_>,
+    cluster: &Cluster,
+    addon: &'a str,
+    files: &mut AddonFiles<'a>,
+) -> Result<Option<Value>> {
     let Sources { project, variables, decryption, .. } = sources;
     let mut written = project.document.child(&["cluster", "addons", addon, "values"]);
     if let Some(Value::String(name)) = written.as_ref().and_then(|inline| inline.value(&[])) {
         let path = project.dir().join(name);
-        written = sops::open(&path, *decryption).await?.documents(&path)?.into_iter().next();
+        let opened = sops::open(&path, *decryption).await?;
+        files.encrypted.extend(opened.was_encrypted.then_some(addon));
+        written = opened.documents(&path)?.into_iter().next();
     }
     written.iter().for_each(|values| warn_of_placeholders(values, variables.are_declared()));
     if variables.are_declared() {

@@ -6,6 +6,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::observer::{Connections, Observation, Observer};
 use super::{helm, orphans, power};
+use crate::cluster::desired::addons::CILIUM;
 use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeList, NodeRef};
 use crate::cluster::observed::{Membership, NodeState, Observed, ObservedNodes, Removal, Replaced};
 use crate::cluster::plan::PlanOptions;
@@ -28,18 +29,21 @@ pub async fn cluster(
     first_plan: &TargetPlan,
     options: &PlanOptions,
 ) -> Result<(Observed, Connections)> {
-    let may_connect = !first_plan.must_precede_connections();
-    let (mut nodes, connections) = match may_connect {
-        true => nodes(observer, desired).await?,
-        false => (nodes_behind_firewall(observer, desired)?, Connections::new()),
+    let may_connect = first_plan.precondition().is_none();
+    let (mut nodes, connections) = match first_plan.precondition() {
+        None => nodes(observer, desired).await?,
+        Some(before) => (nodes_undialled(observer, desired, before)?, Connections::new()),
     };
-    let has_etcd = nodes.has_etcd();
-    let (mut configured, mut replaced) = (Vec::new(), None);
+    // Until etcd is restored, Kubernetes cannot answer.
+    let has_etcd = nodes.has_etcd() && !desired.is_for_restore;
+    let (mut configured, mut replaced) = (Vec::new(), Vec::new());
     for (node, state) in desired.nodes.iter().zip(&mut nodes.states) {
-        let (name, is_replaced) = (node.name(), options.replace.as_ref() == Some(node.name()));
+        let name = node.name();
+        let is_lost = first_plan.change_of(name).is_some_and(|change| change.replaces_lost);
+        let is_replaced = is_lost || options.replace.contains(name);
         if is_replaced {
             let state = std::mem::replace(state, NodeState::unreachable("it is replaced"));
-            replaced = Some(Replaced { removal: removal_of(node), state });
+            replaced.push(Replaced { removal: removal_of(node), state, is_lost });
         }
         if is_replaced || first_plan.creates(name) {
             nodes.absent.push(name.clone());
@@ -56,9 +60,42 @@ pub async fn cluster(
         helm::last_revisions(&desired.releases, &observer.kubernetes, has_etcd),
         async { if has_etcd { observer.kubernetes.nodes().await } else { Ok(Vec::new()) } },
     );
+    let (kubernetes, seen) = (&observer.kubernetes, (&nodes, &connections));
+    // If the Nodes could not be listed, the plan says so once, and nothing more is asked.
+    let has_api = registered.as_ref().is_ok_and(|all| !all.is_empty());
+    let adds_flannel = has_etcd && turns_flannel_on(desired, &nodes);
+    let (left_releases, runs_cilium, manifests, upgrade) = tokio::join!(
+        async {
+            if has_api {
+                helm::installed_releases(kubernetes, &desired.releases).await
+            } else {
+                Ok(Vec::new())
+            }
+        },
+        async { if adds_flannel { kubernetes.runs_cilium().await } else { Ok(false) } },
+        async {
+            let manifests = super::manifests(
+                kubernetes,
+                desired,
+                super::manifest_sources(desired, &nodes.states, &connections),
+                true,
+                options.sync.forces,
+            );
+            if has_api { Box::pin(manifests).await } else { Ok(Default::default()) }
+        },
+        Box::pin(super::upgrade_facts(
+            observer,
+            desired,
+            seen,
+            registered.as_deref().unwrap_or_default()
+        )),
+    );
+    let mut left = left_releases.iter().flatten();
+    let runs_cilium =
+        runs_cilium.map(|runs| runs || adds_flannel && left.any(|own| own.name == CILIUM));
     let orphans =
         orphans::find(node_list, registered.as_deref().unwrap_or_default(), observer).await?;
-    let pruned = orphans.iter().filter(|_| options.prune);
+    let pruned = orphans.iter().filter(|_| options.sync.prune);
     let removals: Vec<&Removal> =
         pruned.chain(replaced.iter().map(|replaced| &replaced.removal)).collect();
     let etcd = match may_connect {
@@ -80,9 +117,22 @@ pub async fn cluster(
         releases,
         orphans,
         replaced,
+        stale: targets.stale(),
+        left_releases,
+        runs_cilium,
+        manifests,
+        upgrade,
         etcd,
     };
     Ok((observed, connections))
+}
+
+fn turns_flannel_on(desired: &DesiredCluster, nodes: &ObservedNodes) -> bool {
+    desired.nodes.iter().zip(&nodes.states).any(|(node, state)| {
+        node.is_control_plane()
+            && node.config.has_flannel()
+            && state.running().is_some_and(|running| !running.config.has_flannel())
+    })
 }
 
 /// Every control plane that may be in etcd, whether or not the project still lists it.
@@ -122,18 +172,36 @@ pub fn nodes<'a>(
         let has_etcd_data = states.iter().any(|state| state.etcd() == Etcd::HasData);
         let endpoint_answers = !has_etcd_data && observer.kubernetes.answers_elsewhere().await;
         let (absent, record) = (Vec::new(), observer.state.bootstrap()?);
+        let restoring = observer.state.restoring()?;
         Ok((
-            ObservedNodes { states, unbooted, absent, record, endpoint_answers, etcd_members },
+            ObservedNodes {
+                states,
+                unbooted,
+                absent,
+                record,
+                restoring,
+                endpoint_answers,
+                etcd_members,
+            },
             connections,
         ))
     })
 }
 
-/// The firewall may not let us in yet, and connecting to each node would only time out.
-fn nodes_behind_firewall(observer: &Observer, desired: &DesiredCluster) -> Result<ObservedNodes> {
-    let why = "it is not dialled before the firewall is updated";
-    let states = desired.nodes.iter().map(|_| NodeState::unreachable(why)).collect();
-    Ok(ObservedNodes { states, record: observer.state.bootstrap()?, ..ObservedNodes::default() })
+/// A firewall may not let us in yet, or a stale machine may answer in a node's place.
+fn nodes_undialled(
+    observer: &Observer,
+    desired: &DesiredCluster,
+    before: &str,
+) -> Result<ObservedNodes> {
+    let why = format!("it is not dialled before {before}");
+    let states = desired.nodes.iter().map(|_| NodeState::unreachable(&why)).collect();
+    Ok(ObservedNodes {
+        states,
+        record: observer.state.bootstrap()?,
+        restoring: observer.state.restoring()?,
+        ..ObservedNodes::default()
+    })
 }
 
 async fn etcd_members(observations: &[Observation]) -> Option<Vec<EtcdMember>> {

@@ -1,9 +1,10 @@
 //! Reads etcd's membership from the control planes.
 
-use super::observer::{Connections, Observer};
+use super::observer::{Connections, Observation, Observer};
 use crate::cluster::desired::NodeRef;
 use crate::cluster::observed::{Membership, NodeState, Removal};
 use crate::concurrent;
+use crate::talos::bootstrap::Etcd;
 
 impl Observer {
     /// Also returns the connections to the healthy control planes.
@@ -25,6 +26,20 @@ impl Observer {
             }
         }
         (membership, connections)
+    }
+
+    /// Whether any of these control planes is in an etcd that works.
+    pub async fn has_quorum(&self, observations: &[Observation]) -> bool {
+        let answers = observations.iter().map(async |observation| match observation {
+            (NodeState::Configured(_, running), Some(connection))
+                if running.etcd == Etcd::HasData =>
+            {
+                running.has_healthy_etcd()
+                    || connection.etcd_status().await.is_ok_and(|status| status.leader.is_some())
+            }
+            _ => false,
+        });
+        concurrent::join(answers).await.contains(&true)
     }
 
     /// What the planner needs to tell whether etcd can lose these nodes. If all of them are

@@ -15,7 +15,7 @@ use crate::netboot::{Sighting, SightingsFile};
 use crate::project::{Project, Role};
 use crate::provider::{Boot, Machine};
 use crate::talos::api::{Connection, Connector, Contact};
-use crate::talos::{Secrets, diff, identity};
+use crate::talos::{Admin, Secrets, diff, identity};
 
 /// A node's state, and the connection that it was read from if the node has a [`NodeInfo`].
 ///
@@ -39,7 +39,10 @@ impl Observer {
     pub fn new(project: &Project, secrets: &Secrets, endpoint: Option<Host>) -> Result<Self> {
         Ok(Self {
             connector: Connector::new(secrets)?,
-            kubernetes: Kubernetes::new(&secrets.kubernetes_admin()?.tls()?, endpoint)?,
+            kubernetes: Kubernetes::new(
+                &secrets.kubernetes_admin(Admin::DEFAULT_LIFETIME)?.tls()?,
+                endpoint,
+            )?,
             state: State::new(project, secrets.cluster_id()),
             cluster_name: project.file.cluster.as_ref().map(|spec| spec.name.to_string()),
             // The file only suggests addresses, and `machines` reports it if it is damaged.

@@ -12,8 +12,6 @@ use crate::project::Role;
 use crate::provider::Boot;
 use crate::talos::config::{CLUSTER_LABEL, NODE_LABEL};
 
-const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-
 /// A Node is ours if it has the cluster's label, and a node label with its own name. A node that
 /// someone made from a copy of our config fails the second test.
 ///
@@ -68,8 +66,7 @@ pub async fn find(
     let mut node_refs = Vec::new();
     for node in nodes {
         let Ok(name) = node.name.parse() else { continue };
-        let is_control_plane = node.labels.contains_key(CONTROL_PLANE_LABEL);
-        let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
+        let role = if node.is_control_plane() { Role::ControlPlane } else { Role::Worker };
         let same_short_name =
             registered.iter().filter(|other| other.short_name() == node.short_name());
         let mut record = state.node_record(&name, same_short_name.count() == 1)?;

@@ -19,7 +19,7 @@ pub async fn teardown(
     let Allocations { machines, sharing_secrets, .. } = &node_list.allocations;
     let unmanaged = node_list.entries.iter().filter(|entry| !entry.has_managed_machine());
     let mut observed = ObservedTeardown {
-        machines: machines.clone(),
+        machines: [machines.clone(), targets.stale()].concat(),
         shared: targets.shared(),
         unmanaged: unmanaged.map(NodeEntry::node_ref).collect(),
         node_list_error: None,

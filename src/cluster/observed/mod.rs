@@ -4,12 +4,16 @@
 //! exceptions are etcd's membership and the Helm releases, whose comments say why that is safe.
 
 mod etcd;
+mod manifests;
 mod nodes;
+mod releases;
 
 pub use self::etcd::Membership;
+pub use self::manifests::{ManifestObject, ObjectState, ObservedManifests};
 pub use self::nodes::{
     END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running, Unreachable,
 };
+pub use self::releases::{InstalledRelease, ReleaseRecord, Revision};
 use super::desired::NodeRef;
 use crate::error::{Error, Result};
 use crate::kubernetes::NodeReport;
@@ -17,6 +21,7 @@ use crate::model::{Name, NodeName};
 use crate::power::PowerState;
 use crate::project::PowerKind;
 use crate::provider::{Machine, TargetPlan};
+use crate::talos::config::MachineConfig;
 
 /// The whole cluster at one moment.
 pub struct Observed {
@@ -33,8 +38,16 @@ pub struct Observed {
     pub releases: Result<Vec<Option<Revision>>>,
     /// Our nodes that the project no longer lists.
     pub orphans: Vec<Removal>,
-    /// The node of `--replace`.
-    pub replaced: Option<Replaced>,
+    /// The nodes of `--replace`, and those that were on a dead host.
+    pub replaced: Vec<Replaced>,
+    /// The machines that were given up with their host, and that are back.
+    pub stale: Vec<(Name, Machine)>,
+    /// Our releases that the project no longer lists.
+    pub left_releases: Result<Vec<InstalledRelease>>,
+    /// It is asked only if the configs would turn Flannel on.
+    pub runs_cilium: Result<bool>,
+    pub manifests: Result<ObservedManifests>,
+    pub upgrade: Result<UpgradeFacts>,
     /// etcd's membership. It is read only if the run would remove a control plane.
     pub etcd: Membership,
     /// An `Err` if another project file in the same folder uses this cluster's secrets.
@@ -70,19 +83,18 @@ pub struct Replaced {
     pub removal: Removal,
     /// What answers at the node's address now. [`Observed::nodes`] has the node as absent.
     pub state: NodeState,
+    /// Its machine is on a host that the user has declared dead.
+    pub is_lost: bool,
 }
 
-/// Helm's record of a release's last revision.
-#[derive(Clone)]
-pub struct Revision {
-    /// The name of the Secret that holds the record.
-    pub secret: String,
-    pub number: u64,
-    pub status: String,
-    /// The digest of what the revision was made from. None if talosimg did not make it.
-    pub inputs: Option<String>,
-    /// The chart's version. It is read only where it limits the next version.
-    pub chart_version: Option<String>,
+/// What a Kubernetes upgrade must know beyond the project's nodes.
+#[derive(Default)]
+pub struct UpgradeFacts {
+    /// The Nodes that the project does not list, and whose kubelet has another version than it asks
+    /// for. Each has its config, or the reason why it cannot be upgraded.
+    pub unlisted: Vec<(NodeReport, Result<MachineConfig, String>)>,
+    /// The resources that the new version lacks, and of which there are objects.
+    pub removed_resources: Vec<&'static str>,
 }
 
 /// What `down` has found.

@@ -4,9 +4,10 @@ use rustls::CertificateError;
 
 use super::Removal;
 use crate::cluster::desired::{DesiredNode, Image};
+use crate::cluster::state::Restoring;
 use crate::error::Result;
 use crate::image::schematic::Schematic;
-use crate::model::{Address, NodeName, SchematicId};
+use crate::model::{Address, NodeName, SchematicId, TalosVersion};
 use crate::talos::api::{ApiError, Applied, EtcdMember, Hardware, Service, Stage, Status};
 use crate::talos::bootstrap::{Etcd, Record};
 use crate::talos::config::MachineConfig;
@@ -25,6 +26,8 @@ pub struct ObservedNodes {
     pub absent: Vec<NodeName>,
     /// What `.talosimg/` records about the bootstrap.
     pub record: Option<Record>,
+    /// What `.talosimg/` records about an unfinished restore.
+    pub restoring: Option<Restoring>,
     /// True if Kubernetes answers with our keys, although no listed control plane has etcd data.
     pub endpoint_answers: bool,
     /// etcd's members, as the first healthy control plane lists them. None if no control plane
@@ -83,6 +86,10 @@ impl ObservedNodes {
         self
     }
 
+    pub fn running(&self) -> impl Iterator<Item = &Running> {
+        self.states.iter().filter_map(NodeState::running)
+    }
+
     pub fn has_etcd(&self) -> bool {
         self.endpoint_answers || self.states.iter().any(|state| state.etcd() == Etcd::HasData)
     }
@@ -114,6 +121,10 @@ impl NodeState {
 }
 
 impl NodeInfo {
+    pub fn talos(&self) -> Option<TalosVersion> {
+        self.version.as_ref()?.parse().ok()
+    }
+
     /// An image that did not come from a Factory counts as having the empty schematic.
     pub fn has_schematic_of(&self, image: &Image) -> bool {
         self.schematic.unwrap_or_else(|| Schematic::default().id()) == image.release.id

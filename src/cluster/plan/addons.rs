@@ -1,11 +1,14 @@
 //! Decides which Helm releases to install.
 
-use super::steps::{Action, Plan};
-use crate::cluster::desired::Release;
+use super::steps::{Action, Plan, Step};
 use crate::cluster::desired::addons::minor_of;
-use crate::cluster::observed::Revision;
+use crate::cluster::desired::{DesiredCluster, Release};
+use crate::cluster::observed::{ReleaseRecord, Revision};
 use crate::error::{Error, Result};
 use crate::model::{Minor, Subject};
+use crate::secret::Secret;
+use crate::talos::diff::{self, Change};
+use crate::yaml::{Document, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReleaseAction {
@@ -34,14 +37,16 @@ pub fn release_action(release: &Release, last: Option<&Revision>) -> ReleaseActi
 
 /// Refuses to upgrade or downgrade a release by more minor versions than its chart allows.
 pub fn check_version_step(release: &Release, last: Option<&Revision>) -> Result<()> {
-    let is_upgrade = matches!(release_action(release, last), ReleaseAction::Install(_));
+    let is_upgrade = release.moves_one_minor
+        && matches!(release_action(release, last), ReleaseAction::Install(_));
     let (Some(last), Some(to)) = (last.filter(|_| is_upgrade), release.chart.version.as_deref())
     else {
         return Ok(());
     };
     let Some(wanted) = minor_of(to) else { return Ok(()) };
     // Helm's own record comes first, because the lock may have been lost or edited.
-    let known = [&last.chart_version, &release.recorded_version].into_iter().flatten();
+    let known =
+        last.record.iter().map(|record| &record.chart_version).chain(&release.recorded_version);
     let mut known = known.filter_map(|version| Some((version, minor_of(version)?)));
     match known.find(|(_, minor)| minor.0 == wanted.0) {
         Some((from, Minor(major, minor))) if minor.abs_diff(wanted.1) > 1 => {
@@ -66,8 +71,33 @@ pub fn installs_any(releases: &[Release], revisions: &[Option<Revision>]) -> boo
     actions.any(|action| matches!(action, ReleaseAction::Install(_)))
 }
 
-pub fn add(plan: &mut Plan, releases: &[Release], revisions: &[Option<Revision>]) {
-    for (release, last) in releases.iter().zip(revisions) {
+/// What changes in the release's version and values.
+fn changes(release: &Release, record: &ReleaseRecord, encrypted: &[Secret]) -> Vec<Change> {
+    let version =
+        release.chart.version.as_ref().filter(|own| {
+            own.trim_start_matches('v') != record.chart_version.trim_start_matches('v')
+        });
+    let version = version.map(|to| Change {
+        path: "version".into(),
+        from: Some(record.chart_version.clone()),
+        to: Some(to.clone()),
+    });
+    let values = Document::parse("values", release.values.expose().into())
+        .ok()
+        .and_then(|own| own.value(&[]));
+    let mut values =
+        diff::changed_values(&record.values, &values.unwrap_or(Value::Null), encrypted);
+    for change in values.iter_mut().filter(|_| release.has_encrypted_values) {
+        [&mut change.from, &mut change.to]
+            .into_iter()
+            .flatten()
+            .for_each(|text| *text = diff::REDACTED.into());
+    }
+    version.into_iter().chain(values).collect()
+}
+
+pub fn add(plan: &mut Plan, desired: &DesiredCluster, revisions: &[Option<Revision>]) {
+    for (release, last) in desired.releases.iter().zip(revisions) {
         let (chart, subject) = (&release.chart, Subject::Addon(release.name().into()));
         match release_action(release, last.as_ref()) {
             ReleaseAction::Keep => {}
@@ -76,11 +106,17 @@ pub fn add(plan: &mut Plan, releases: &[Release], revisions: &[Option<Revision>]
                     .version
                     .as_ref()
                     .map_or("its local chart".into(), |version| format!("chart {version}"));
-                plan.step(
-                    Action::Install,
-                    subject,
-                    format!("{source} in {}{why}", chart.namespace),
-                );
+                let record = last.as_ref().and_then(|last| last.record.as_ref());
+                plan.steps.push(Step {
+                    diff: record
+                        .map(|record| changes(release, record, &desired.encrypted))
+                        .unwrap_or_default(),
+                    ..Step::new(
+                        Action::Install,
+                        subject,
+                        format!("{source} in {}{why}", chart.namespace),
+                    )
+                });
             }
             ReleaseAction::LeaveForeign => {
                 plan.note(

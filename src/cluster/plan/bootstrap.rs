@@ -1,5 +1,6 @@
 //! Decides whether the cluster exists, and which node bootstraps it if it does not.
 
+use super::restore;
 use super::steps::{Action, Note, Plan};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeState, ObservedNodes, Running};
@@ -29,6 +30,12 @@ pub fn phase(
     may_recreate: bool,
     problems: &mut Problems,
 ) -> ClusterPhase {
+    if desired.is_for_restore {
+        return ClusterPhase { bootstrap: BootstrapDecision::Unknown, is_live: false };
+    }
+    if problems.keep(restore::refuse_unfinished(observed)).is_none() {
+        return ClusterPhase { bootstrap: BootstrapDecision::Unknown, is_live: true };
+    }
     let etcd_of =
         |node: &DesiredNode, state: &NodeState| match observed.absent.contains(node.name()) {
             true => Etcd::Unconfigured,
@@ -61,6 +68,10 @@ pub fn add(
     phase: &ClusterPhase,
     may_recreate: bool,
 ) {
+    if desired.is_for_restore {
+        return;
+    }
+    plan.notes.extend(restore::unfinished_note(desired, observed));
     let mut first = None;
     match &phase.bootstrap {
         BootstrapDecision::Expected(node) | BootstrapDecision::Due(node) => {

@@ -3,7 +3,6 @@
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeInfo, NodeState, ObservedNodes};
 use crate::error::{self, Error, Result};
-use crate::model::TalosVersion;
 use crate::talos::config::{DOCUMENTS_SINCE, MachineConfig};
 use crate::talos::identity;
 
@@ -13,7 +12,7 @@ pub fn is_move(old: &MachineConfig, new: &MachineConfig) -> bool {
 
 /// Refuses the shape of contract v1.14 for a node whose Talos cannot read it.
 pub fn check_talos(node: &DesiredNode, state: &NodeState, info: &NodeInfo) -> Result<()> {
-    let running = info.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
+    let running = info.talos();
     let too_old =
         running.filter(|own| own.minor() < DOCUMENTS_SINCE && node.config.has_documents_shape());
     too_old.map_or(Ok(()), |running| {

@@ -1,5 +1,6 @@
 //! Refuses the changes that a configured node must never be given.
 
+use super::hold;
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::observed::{NodeInfo, Running};
 use crate::error::{Error, Problems, Result};
@@ -36,16 +37,21 @@ pub fn refuse_fixed_settings(old: &MachineConfig, new: &MachineConfig) -> Result
                 .hint("keep the old value, or list it among both the accepted issuers and the accepted audiences"),
         );
     }
-    // A new version in the config would upgrade all components at once. Kubernetes requires an
-    // order.
-    if let Some(Difference { from, to, .. }) = identity::changed_kubernetes(old, new) {
-        problems.add(
-            Error::input(format!("it runs Kubernetes {from}, and the project has {to}")).hint(
-                format!("run `talosctl upgrade-k8s --to {to}` first, or set `kubernetes: {from}`"),
-            ),
-        );
-    }
     problems.finish()
+}
+
+/// A new version in the config would upgrade all components at once, and Kubernetes requires an
+/// order. This is for a node that was not seen when the run chose the versions to keep.
+pub fn refuse_other_kubernetes(running: &Running, new: &MachineConfig) -> Result<()> {
+    let moved =
+        running.config.components_unlike(new).filter(|own| !hold::is_repair(running, new, *own));
+    let mut versions =
+        moved.filter_map(|own| running.config.version_of(own).zip(new.version_of(own)));
+    versions.next().map_or(Ok(()), |(from, to)| {
+        Err(Error::input(format!("it runs Kubernetes {from}, and would get {to}")).hint(
+            "run it again now that the node answers; only `talosimg upgrade` changes that version",
+        ))
+    })
 }
 
 /// A new encryption key would make the stored Secrets unreadable. A new certificate authority or

@@ -45,6 +45,9 @@ pub fn add(
         // cluster, and only the name in its config shows that.
         problems.keep(guards::check_cluster_name(old, new));
     }
+    if phase.is_live {
+        problems.keep(guards::refuse_other_kubernetes(running, new));
+    }
     if changes.iter().any(Change::may_affect_links) {
         problems.keep(links::check(new, &info.hardware.links));
         first_config::add_link_notes(plan, node, info);

@@ -9,11 +9,11 @@ use crate::project::PowerKind;
 
 /// A machine that is on and silent is never cycled. It may be in service at another address, or
 /// behind a fault of the network. Only the node of `--replace` is known to be out of service.
-pub fn add(plan: &mut Plan, observed: &Observed, replaced: Option<&NodeName>) -> Result<()> {
+pub fn add(plan: &mut Plan, observed: &Observed, replaced: &[NodeName]) -> Result<()> {
     let mut steps = Vec::new();
     for Power { node, kind, state, may_be_installed } in &observed.power {
         let detail = match state {
-            Err(error) if replaced == Some(node) => {
+            Err(error) if replaced.contains(node) => {
                 return Err(error.clone().context(format_args!("{node}: cannot reach its BMC")));
             }
             Err(error) => {
@@ -24,7 +24,7 @@ pub fn add(plan: &mut Plan, observed: &Observed, replaced: Option<&NodeName>) ->
                 continue;
             }
             Ok(_) if *kind == PowerKind::Wol => "wake it on LAN",
-            Ok(_) if replaced == Some(node) => {
+            Ok(_) if replaced.contains(node) => {
                 "switch it on or cycle it for one network boot, if it does not come back by itself"
             }
             Ok(PowerState::Off) if *may_be_installed => {

@@ -4,6 +4,8 @@ use super::steps::{Action, Plan, Step};
 use crate::cluster::desired::{DesiredCluster, NodeRef};
 use crate::cluster::observed::{Membership, Observed, Removal};
 use crate::error::{Error, Result};
+use crate::model::Subject;
+use crate::provider::Machine;
 use crate::talos::api::EtcdMember;
 
 pub struct Removals {
@@ -26,7 +28,7 @@ pub fn add(
     observed: &Observed,
     prunes: bool,
 ) -> Result<Removals> {
-    let replaced = observed.replaced.as_ref().map(|replaced| &replaced.removal);
+    let replaced = observed.replaced.iter().map(|replaced| &replaced.removal);
     let pruned = observed.orphans.iter().filter(|_| prunes).cloned();
     let (mut first, last): (Vec<Removal>, _) = pruned.partition(|Removal { node_ref, .. }| {
         node_ref.is_control_plane() && observed.etcd.is_dead_member(node_ref)
@@ -36,14 +38,35 @@ pub fn add(
     removals.iter().try_for_each(|removal| check_endpoint_stays(desired, &removal.node_ref))?;
     // The quorum for `last` is checked when their turn comes, because more members may join before
     // then.
-    check_quorum(&observed.etcd, &removals.first)?;
+    if !desired.is_for_restore {
+        check_quorum(&observed.etcd, &removals.first)?;
+    }
 
-    plan.steps.splice(..0, replaced.map(|removal| step(removal, "to be made again")));
+    let replacements = observed.replaced.iter().map(|replaced| match replaced.is_lost {
+        true => Step::new(
+            Action::Remove,
+            &replaced.removal.node_ref.name,
+            "to be made again; its machine is given up with the dead host",
+        ),
+        false => step(&replaced.removal, "to be made again"),
+    });
+    plan.steps.splice(..0, replacements);
     let (list, why) = match prunes {
         true => (&mut plan.steps, "it has left the project"),
         false => (&mut plan.pending, "it has left the project, which is for `talosimg up --prune`"),
     };
     list.extend(observed.orphans.iter().map(|removal| step(removal, why)));
+    for (_, Machine { id, name, place, .. }) in &observed.stale {
+        let command = if prunes { "" } else { "; that is for `talosimg up --prune`" };
+        let detail = format!(
+            "it was {name} until {place} was given up, and still has the cluster's keys{command}"
+        );
+        list.push(Step::new(
+            Action::Destroy,
+            Subject::Resource(format!("{id} on {place}")),
+            detail,
+        ));
+    }
     Ok(removals)
 }
 
@@ -100,5 +123,5 @@ pub fn check_quorum_without(etcd: &Membership, node: &NodeRef) -> Result<()> {
         node.name,
         staying.len()
     ))
-    .hint("first repair a control plane, or add one"))
+    .hint("first repair a control plane, or add one; if the quorum is lost for good, use `talosimg etcd restore`"))
 }

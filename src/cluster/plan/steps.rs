@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::error::Error;
 use crate::model::{NodeName, Subject};
 use crate::talos::diff::Change;
 
@@ -22,11 +23,23 @@ pub enum Action {
     Restart,
     /// Installs or upgrades an add-on.
     Install,
-    /// Moves a node to another Talos version or schematic.
+    /// Uninstalls an add-on.
+    Uninstall,
+    /// Updates objects in Kubernetes to what their manifests say.
+    Sync,
+    /// Deletes an object that has left the manifests.
+    Delete,
+    /// Moves a node to another Talos version or schematic, or a component to another Kubernetes.
     Upgrade,
+    /// Removes the cordon that a stopped run has left.
+    Uncordon,
+    /// Saves etcd's data.
+    Snapshot,
+    /// Starts etcd from a snapshot.
+    Restore,
     /// Takes a node out of the cluster, and then destroys or resets its machine.
     Remove,
-    /// Wipes a node whose machine talosimg did not create.
+    /// Wipes a node whose machine talosimg did not create, or a control plane's data for a restore.
     Reset,
     /// Deletes a machine or a shared resource.
     Destroy,
@@ -40,7 +53,7 @@ pub enum Action {
     Configure,
     /// Changes a node's config without a reboot.
     Update,
-    /// Changes a node's config with a reboot.
+    /// Reboots a node, with a new config if it has one.
     Reboot,
     /// Starts the cluster's etcd.
     Bootstrap,
@@ -72,7 +85,7 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// The price of what the plan creates, where the provider tells it.
     pub monthly: Option<Price>,
-    /// True if Kubernetes could not list its Nodes, so that `pending` may lack removals.
+    /// True if something in Kubernetes could not be listed, so that `pending` may lack steps.
     #[serde(skip)]
     pub lacks_pending: bool,
 }
@@ -107,6 +120,12 @@ impl Plan {
 
     pub fn note(&mut self, subject: impl Into<Subject>, message: impl Into<String>) {
         self.notes.push(Note { subject: subject.into(), message: message.into() });
+    }
+
+    /// Notes what could not be read, and so may hide steps.
+    pub fn note_unknown(&mut self, subject: Subject, error: &Error) {
+        self.note(subject, error.to_string());
+        self.lacks_pending = true;
     }
 
     pub fn has(&self, action: Action) -> bool {
@@ -145,7 +164,15 @@ impl Plan {
         Self {
             steps: before
                 .chain(nodes.steps)
-                .chain(of(&[Action::Install, Action::Remove]))
+                .chain(of(&[
+                    Action::Install,
+                    Action::Uncordon,
+                    Action::Sync,
+                    Action::Delete,
+                    Action::Uninstall,
+                    Action::Remove,
+                    Action::Destroy,
+                ]))
                 .collect(),
             pending: self.pending.clone(),
             notes: nodes.notes,

@@ -5,21 +5,17 @@ use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::NodeState;
 use crate::error::{Error, Problems, Result};
 use crate::model::NodeName;
-use crate::suggest;
 use crate::talos::api::Wipe;
 use crate::talos::fit::{disk, links};
 
 /// The node of `--replace`, unless the cluster has none of that name or cannot do without it.
 pub fn replaceable<'a>(desired: &'a DesiredCluster, name: &NodeName) -> Result<&'a DesiredNode> {
-    let node = desired.node(name).ok_or_else(|| {
-        Error::input(format!("the cluster has no node `{name}`"))
-            .hint(suggest::choice(name.as_ref(), desired.nodes.iter().map(DesiredNode::name)))
-    })?;
-    if node.is_control_plane() && desired.control_planes().count() == 1 {
+    let node = desired.named(name)?;
+    if node.is_control_plane() && desired.control_planes().count() == 1 && !desired.is_for_restore {
         return Err(Error::input(format!(
             "{name} is the only control plane, so without it etcd would have no quorum and no data"
         ))
-        .hint("add another control plane first"));
+        .hint("add another control plane first; if it is lost, use `talosimg etcd restore`"));
     }
     Ok(node)
 }

@@ -1,20 +1,31 @@
-//! The whole plan of `up`: images, machines, nodes, add-ons and removals.
+//! The whole plan of `up`: images, machines, nodes, add-ons, manifests and removals.
 
 use super::bootstrap::ClusterPhase;
+use super::hold::Hold;
+use super::manifests::{self, SyncOptions};
 use super::removals::{self, Removals};
-use super::steps::Plan;
+use super::steps::{Action, Plan};
+use super::uninstalls::{self, Uninstalls};
 use super::{addons, machines, nodes, power, successor, upgrades};
 use crate::cluster::desired::{DesiredCluster, RunFacts};
-use crate::cluster::observed::Observed;
+use crate::cluster::observed::{Observed, Replaced};
 use crate::error::{self, Error, Result};
-use crate::model::NodeName;
+use crate::kubernetes::Cordon;
+use crate::model::{Name, NodeName};
+use crate::provider::ResourceAction;
+use crate::suggest;
+use crate::talos::effect::Effect;
 
 /// What the user allows beyond creating and changing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PlanOptions {
     pub recreate: bool,
-    pub prune: bool,
-    pub replace: Option<NodeName>,
+    pub replace: Vec<NodeName>,
+    /// The hosts whose machines are given up.
+    pub dead_hosts: Vec<Name>,
+    pub sync: SyncOptions,
+    /// Set for a restore of etcd, with the nodes that keep their version of Kubernetes.
+    pub restore: Option<Hold>,
 }
 
 pub struct UpPlan {
@@ -22,6 +33,9 @@ pub struct UpPlan {
     pub plan: Plan,
     pub phase: ClusterPhase,
     pub removals: Removals,
+    pub uninstalls: Uninstalls,
+    /// An `Err` if `upgrade` would refuse the upgrades that the plan has as pending.
+    pub upgrade_check: Result<()>,
 }
 
 impl PlanOptions {
@@ -36,16 +50,52 @@ pub fn check_removal_options(
     observed: &Observed,
     options: &PlanOptions,
 ) -> Result<()> {
-    let replaced =
-        options.replace.as_ref().map(|name| successor::replaceable(desired, name)).transpose()?;
-    if observed.targets.must_precede_connections() && (options.prune || replaced.is_some()) {
-        return Err(Error::input("no node can be removed before the firewall is updated")
+    error::all(options.replace.iter().map(|name| successor::replaceable(desired, name)))?;
+    if let Some(before) = observed.targets.precondition()
+        && (options.sync.prune || !observed.replaced.is_empty() || desired.is_for_restore)
+    {
+        return Err(Error::input(format!("no node can be removed before {before}"))
             .hint("run `talosimg up` first"));
     }
-    if let Some((node, old)) = replaced.zip(observed.replaced.as_ref()) {
-        successor::check(desired, node, &old.state)?;
+    for Replaced { removal, state, is_lost } in &observed.replaced {
+        let node = successor::replaceable(desired, &removal.node_ref.name)?;
+        if *is_lost && state.info().is_some() {
+            return Err(Error::input(format!("{node} answers, so its host is not dead")).hint(
+                "switch the host off first, or its machines would run beside their replacements",
+            ));
+        }
+        successor::check(desired, node, state)?;
     }
     Ok(())
+}
+
+impl Observed {
+    /// Whether the run would remove a node whose machine may exist unseen, or could not make it again.
+    pub fn needs_complete_listing(&self, removals: &Removals) -> bool {
+        removals.iter().any(|removal| {
+            let change = self.targets.change_of(&removal.node_ref.name);
+            removal.machine.is_none()
+                || change.is_some_and(|change| change.action == ResourceAction::Blocked)
+        })
+    }
+}
+
+/// Refuses a name of `--confirm` that the plan has no use for, as after a typing mistake.
+fn check_confirmed(plan: &Plan, options: &SyncOptions) -> Result<()> {
+    let deletions = plan
+        .steps
+        .iter()
+        .chain(&plan.pending)
+        .filter(|step| matches!(step.action, Action::Delete | Action::Uninstall));
+    let names = Vec::from_iter(deletions.map(|step| step.subject.to_string()));
+    let is_waiting =
+        plan.pending.iter().any(|step| matches!(step.action, Action::Delete | Action::Uninstall));
+    // With nothing waiting, a rerun of the same command line must still work.
+    match options.confirmed.iter().find(|name| is_waiting && !names.contains(name)) {
+        Some(name) => Err(Error::input(format!("nothing called `{name}` has left the project"))
+            .hint(suggest::choice(name, &names))),
+        None => Ok(()),
+    }
 }
 
 pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) -> Result<UpPlan> {
@@ -53,7 +103,7 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
     let node_list_error = (observed.registered.as_ref().err())
         .map(|error| error.clone().context("cannot tell which nodes have left the project"));
     // Only a prune needs the list. Plain `up` must be able to repair a cluster whose API is down.
-    if let Some(error) = node_list_error.as_ref().filter(|_| options.prune) {
+    if let Some(error) = node_list_error.as_ref().filter(|_| options.sync.prune) {
         return Err(error.clone());
     }
     let (images, (revisions, (node_plan, phase))) = error::both(
@@ -75,18 +125,36 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
     plan.steps.extend(steps.filter(|step| !machines::explains(&observed.targets, step)));
     plan.notes.extend(node_plan.notes);
     plan.pending = node_plan.pending;
-    power::add(&mut plan, observed, options.replace.as_ref())?;
-    addons::add(&mut plan, &desired.releases, &revisions);
+    power::add(&mut plan, observed, &options.replace)?;
+    addons::add(&mut plan, desired, &revisions);
     if let Some(error) = node_list_error {
-        plan.note(desired.subject(), error.to_string());
-        plan.lacks_pending = true;
+        plan.note_unknown(desired.subject(), &error);
     }
-    let staying = desired.nodes.iter().filter(|node| options.replace.as_ref() != Some(node.name()));
-    upgrades::add_left_cordoned(
-        &mut plan.pending,
-        staying,
-        observed.registered.as_deref().unwrap_or_default(),
-    );
-    let removals = removals::add(&mut plan, desired, observed, options.prune)?;
-    Ok(UpPlan { plan, phase, removals })
+    let registered = observed.registered.as_deref().unwrap_or_default();
+    let stays = |name: &NodeName| !observed.nodes.absent.contains(name);
+    for node in upgrades::left_cordoned(desired, registered, &[Cordon::Ours])
+        .filter(|node| stays(node.name()))
+    {
+        upgrades::add_left_cordoned(&mut plan.pending, node);
+    }
+    for node in upgrades::left_cordoned(desired, registered, &[Cordon::OursForReboot])
+        .filter(|node| stays(node.name()))
+    {
+        plan.step(Action::Uncordon, node.name(), "a stopped run left it cordoned");
+    }
+    let upgrade_check = observed.upgrade.as_ref().map_err(Clone::clone).and_then(|facts| {
+        upgrades::add_pending(&mut plan, desired, &observed.nodes, (registered, facts))
+    });
+    let edits_manifests = phase.is_live
+        && plan
+            .steps
+            .iter()
+            .flat_map(|step| &step.diff)
+            .any(|change| change.has(Effect::Manifests));
+    let later = edits_manifests.then_some("once the control planes have their new configs");
+    manifests::add(&mut plan, desired, &observed.manifests, later, &options.sync);
+    let uninstalls = uninstalls::add(&mut plan, desired, observed, &options.sync)?;
+    check_confirmed(&plan, &options.sync)?;
+    let removals = removals::add(&mut plan, desired, observed, options.sync.prune)?;
+    Ok(UpPlan { plan, phase, removals, uninstalls, upgrade_check })
 }

@@ -1,40 +1,69 @@
-//! Decides which nodes need a Talos upgrade, and refuses an upgrade that is unsafe.
+//! Decides which nodes need a Talos upgrade, whether Kubernetes moves before or after them, and
+//! refuses an upgrade that is unsafe.
 
-use super::contract;
-use super::{Action, Plan, Step, guards};
+use super::kubernetes::{self, KubernetesUpgrade};
+use super::{Action, Plan, Step, contract, guards};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
-use crate::cluster::observed::{END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running};
-use crate::error::{Error, Problems, Result};
-use crate::kubernetes::{Cordon, NodeReport};
-use crate::model::{Minor, TalosVersion};
+use crate::cluster::observed::{
+    END_TRIAL, NodeInfo, NodeState, ON_TRIAL, ObservedNodes, Running, UpgradeFacts,
+};
+use crate::error::{self, Error, Problems, Result};
+use crate::kubernetes::{Cordon, NodeReport, removed};
+use crate::model::{Component, Minor, NodeName};
 use crate::talos::api::EtcdMember;
-use crate::talos::config::{DOCUMENTS_SINCE, ETCD_IMAGE};
+use crate::talos::config::{DOCUMENTS_SINCE, ETCD_IMAGE, MachineConfig};
 use crate::talos::diff::{self, Change};
-use crate::talos::{identity, releases};
+use crate::talos::releases;
 
-/// The Talos releases that bring a new minor version of etcd.
-const NEWER_ETCD: [Minor; 2] = [Minor(1, 11), Minor(1, 14)];
+pub struct UpgradePlan {
+    pub plan: Plan,
+    /// The nodes that get a new Talos, or that a stopped run has left cordoned.
+    pub talos: Vec<NodeName>,
+    pub kubernetes: Option<KubernetesUpgrade>,
+    /// Talos goes first, unless it cannot run the Kubernetes that the cluster has.
+    pub is_kubernetes_first: bool,
+}
+
+/// A node that needs a Talos upgrade.
+type Due<'a> = (&'a DesiredNode, &'a NodeInfo, &'a Running);
 
 /// Says how the node differs from its image, if an upgrade would remove that difference.
 pub fn due(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Option<String> {
     info.upgrade_needed(node).filter(|_| running.is_installed())
 }
 
-/// The plan of `upgrade`. It lists the control planes first.
+/// The running nodes, with the control planes first.
+fn running<'a>(desired: &'a DesiredCluster, observed: &'a ObservedNodes) -> Vec<Due<'a>> {
+    let nodes = desired.nodes.iter().zip(&observed.states);
+    let mut nodes = Vec::from_iter(nodes.filter_map(|(node, state): (_, &NodeState)| {
+        Some((node, state.info()?, state.running()?))
+    }));
+    nodes.sort_by_key(|(node, ..)| !node.is_control_plane());
+    nodes
+}
+
+/// The plan of `upgrade`. With `chosen`, it moves only those nodes, and only their Talos.
 pub fn upgrades(
     desired: &DesiredCluster,
     observed: &ObservedNodes,
-    registered: &[NodeReport],
-    is_chosen: impl Fn(&DesiredNode) -> bool,
-) -> Result<Plan> {
-    let (mut plan, mut problems) = (Plan::default(), Problems::default());
-    let mut nodes: Vec<_> =
-        desired.nodes.iter().zip(&observed.states).filter(|(node, _)| is_chosen(node)).collect();
-    nodes.sort_by_key(|(node, _)| !node.is_control_plane());
-    for (node, state) in nodes {
-        let (name, NodeState::Configured(info, running)) = (node.name(), state) else {
-            continue;
-        };
+    (registered, facts): (&[NodeReport], &UpgradeFacts),
+    chosen: Option<&[NodeName]>,
+) -> Result<UpgradePlan> {
+    let (mut plan, mut problems, mut due_nodes) =
+        (Plan::default(), Problems::default(), Vec::new());
+    let is_chosen = |node: &DesiredNode| chosen.is_none_or(|names| names.contains(node.name()));
+    let mut kubernetes = kubernetes::find(&mut plan, desired, observed, registered, facts);
+    if let Some(left) = kubernetes.take_if(|_| chosen.is_some()) {
+        plan.pending.push(pending_step(
+            desired,
+            &left,
+            "`talosimg upgrade` without --pool and --node",
+        ));
+    }
+    for (node, info, running) in
+        running(desired, observed).into_iter().filter(|(node, ..)| is_chosen(node))
+    {
+        let name = node.name();
         let identity = guards::check_machine(node, info)
             .and_then(|()| guards::check_hostname(node, running))
             .and_then(|()| guards::check_cluster_name(&running.config, &node.config));
@@ -44,24 +73,110 @@ pub fn upgrades(
         if !node.has_own_installer() {
             plan.note(name, "a patch names its installer, so it is left to talosctl");
         }
-        let Some(difference) = due(node, info, running) else { continue };
-        if running.is_on_trial {
+        let difference = due(node, info, running);
+        if running.is_on_trial && (difference.is_some() || kubernetes.is_some()) {
             problems.add(Error::input(ON_TRIAL).hint(END_TRIAL).context(name));
         }
-        for check in [check_path(node, info, running), check_kernel_args(node, running)] {
-            problems.keep(check.map_err(|error| error.context(name)));
-        }
+        let Some(difference) = difference else { continue };
+        problems.keep(check_kernel_args(node, running).map_err(|error| error.context(name)));
         if node.is_control_plane() {
             problems.keep(check_etcd_size(observed.etcd_members.as_deref()));
         }
         plan.step(Action::Upgrade, name, difference);
+        due_nodes.push((node, info, running));
     }
-    add_left_cordoned(
-        &mut plan.steps,
-        desired.nodes.iter().filter(|node| is_chosen(node)),
-        registered,
+    let order = problems.keep(check_versions(&due_nodes, kubernetes.as_ref(), facts));
+    problems.keep(
+        kubernetes
+            .iter()
+            .filter(|_| order.is_some())
+            .try_for_each(KubernetesUpgrade::check_live_configs),
     );
-    problems.finish().map(|()| plan)
+    problems.finish()?;
+
+    let cordons = [Cordon::Ours, Cordon::OursForReboot];
+    for node in left_cordoned(desired, registered, &cordons).filter(|node| is_chosen(node)) {
+        add_left_cordoned(&mut plan.steps, node);
+    }
+    let talos = Vec::from_iter(
+        desired.nodes.iter().map(DesiredNode::name).filter(|name| plan.has_step_for(name)).cloned(),
+    );
+    let is_kubernetes_first = order == Some(true);
+    if let Some(upgrade) = &kubernetes {
+        let at = if is_kubernetes_first { 0 } else { plan.steps.len() };
+        plan.steps.splice(at..at, upgrade.steps());
+        if !removed::is_known(upgrade.to.minor()) && upgrade.from.minor() < upgrade.to.minor() {
+            plan.note(
+                desired.subject(),
+                format!(
+                    "this talosimg does not know which flags and APIs Kubernetes {} has removed",
+                    upgrade.to.minor()
+                ),
+            );
+        }
+    }
+    Ok(UpgradePlan { plan, talos, kubernetes, is_kubernetes_first })
+}
+
+fn pending_step(
+    desired: &DesiredCluster,
+    KubernetesUpgrade { from, to, .. }: &KubernetesUpgrade,
+    command: &str,
+) -> Step {
+    Step::new(
+        Action::Upgrade,
+        desired.subject(),
+        format!("it runs Kubernetes {from} instead of {to}; that is for {command}"),
+    )
+}
+
+/// Adds a Kubernetes upgrade that is due to the plan of `up`. Returns the refusals of `upgrade` that
+/// neither `up` nor waiting would end.
+pub fn add_pending(
+    plan: &mut Plan,
+    desired: &DesiredCluster,
+    observed: &ObservedNodes,
+    (registered, facts): (&[NodeReport], &UpgradeFacts),
+) -> Result<()> {
+    let kubernetes = kubernetes::find(plan, desired, observed, registered, facts)
+        .filter(|_| observed.has_etcd());
+    plan.pending.extend(
+        kubernetes.iter().map(|upgrade| pending_step(desired, upgrade, "`talosimg upgrade`")),
+    );
+    let mut nodes = running(desired, observed);
+    nodes.retain(|(node, info, running)| due(node, info, running).is_some());
+    let members = observed.etcd_members.as_deref().filter(|_| {
+        desired.control_planes().count() == 2
+            && nodes.iter().any(|(node, ..)| node.is_control_plane())
+    });
+    let has_quorum = members.map_or(Ok(()), |members| check_etcd_size(Some(members)));
+    error::both(check_versions(&nodes, kubernetes.as_ref(), facts), has_quorum).map(drop)
+}
+
+/// Checks that each node's Talos supports its Kubernetes at every moment. Returns whether
+/// Kubernetes must move first for that.
+fn check_versions(
+    nodes: &[Due],
+    kubernetes: Option<&KubernetesUpgrade>,
+    facts: &UpgradeFacts,
+) -> Result<bool> {
+    let paths = nodes.iter().map(|(node, info, running)| {
+        check_path(node, info, running).map_err(|error| error.context(node.name()))
+    });
+    error::both(error::all(paths), kubernetes.map_or(Ok(()), |upgrade| upgrade.check(facts)))?;
+    let runs = |config: &MachineConfig, talos| {
+        let mut versions = Component::ALL.into_iter().filter_map(|own| config.version_of(own));
+        versions.try_for_each(|version| releases::check_kubernetes(&version, talos))
+    };
+    let talos_first = error::all(nodes.iter().map(|(node, _, running)| {
+        runs(&running.config, &node.image.release.version)
+            .map_err(|error| error.context(node.name()))
+    }));
+    match (talos_first, kubernetes) {
+        (Ok(_), _) => Ok(false),
+        (Err(_), Some(upgrade)) if upgrade.nodes.iter().all(|node| runs(&node.target, &node.talos).is_ok()) => Ok(true),
+        (Err(error), _) => Err(error.replace_hint("upgrade Kubernetes first, with the Talos that the nodes have, and without --pool and --node")),
+    }
 }
 
 /// Checks that etcd keeps running while one control plane upgrades. None means that the members are
@@ -78,22 +193,23 @@ pub fn check_etcd_size(members: Option<&[EtcdMember]>) -> Result<()> {
     }
 }
 
-/// Adds a step for each node that a stopped upgrade has left cordoned.
-pub fn add_left_cordoned<'a>(
-    steps: &mut Vec<Step>,
-    nodes: impl Iterator<Item = &'a DesiredNode>,
-    registered: &[NodeReport],
-) {
-    for DesiredNode { node_ref, config, .. } in nodes {
+/// The nodes that have one of these cordons.
+pub fn left_cordoned<'a>(
+    desired: &'a DesiredCluster,
+    registered: &'a [NodeReport],
+    cordons: &'a [Cordon],
+) -> impl Iterator<Item = &'a DesiredNode> {
+    desired.nodes.iter().filter(|node| {
         let mut reports =
-            registered.iter().filter(|node| Some(&*node.name) == config.kubernetes_name());
-        let name = &node_ref.name;
-        if reports.any(|node| node.cordon == Some(Cordon::Ours))
-            && steps.iter().all(|step| !step.subject.is_node(name))
-        {
-            let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes";
-            steps.push(Step::new(Action::Upgrade, name, detail));
-        }
+            registered.iter().filter(|own| Some(&*own.name) == node.config.kubernetes_name());
+        reports.any(|own| own.cordon.is_some_and(|cordon| cordons.contains(&cordon)))
+    })
+}
+
+pub fn add_left_cordoned(steps: &mut Vec<Step>, node: &DesiredNode) {
+    if steps.iter().all(|step| !step.subject.is_node(node.name())) {
+        let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes";
+        steps.push(Step::new(Action::Upgrade, node.name(), detail));
     }
 }
 
@@ -114,7 +230,8 @@ pub fn keep_unknown_kernel_args(node: &DesiredNode, changes: &[Change]) -> Resul
 /// The installer takes the kernel arguments from the node's config, so the config must be updated
 /// before the upgrade.
 fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
-    let changes = diff::changes(&running.config, &node.config, &[]);
+    let changes =
+        diff::changes(&running.config, &node.config.with_versions_of(&running.config), &[]);
     keep_unknown_kernel_args(node, &changes)?;
     if changes.iter().all(Change::comes_with_image)
         || !changes.iter().any(Change::is_to_kernel_args)
@@ -130,7 +247,7 @@ fn check_kernel_args(node: &DesiredNode, running: &Running) -> Result<()> {
 
 fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<()> {
     let to = &node.image.release.version;
-    let from = info.version.as_ref().and_then(|version| version.parse::<TalosVersion>().ok());
+    let from = info.talos();
     if running.config.has_documents_shape() && to.minor() < DOCUMENTS_SINCE {
         return Err(Error::input(format!(
             "Talos {to} cannot read its config, which has the contract v1.14"
@@ -138,8 +255,8 @@ fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<
         .hint("stay on Talos 1.14 or later"));
     }
     if let Some(from) = &from
-        && to.minor() < from.minor()
-        && NEWER_ETCD.contains(&from.minor())
+        && from.minor().1.abs_diff(to.minor().1) == 1
+        && releases::etcd_of(to.minor()) < releases::etcd_of(from.minor())
         && node.is_control_plane()
         && !node.config.pins_etcd_image()
     {
@@ -160,10 +277,5 @@ fn check_path(node: &DesiredNode, info: &NodeInfo, running: &Running) -> Result<
             next.to_string().trim_start_matches('v')
         )));
     }
-    // The project's Kubernetes version has been checked already, but the node may still run an
-    // older one.
-    let kubernetes = identity::kubelet_version(&running.config).and_then(|tag| tag.parse().ok());
-    kubernetes
-        .map_or(Ok(()), |version| releases::check_kubernetes(&version, to))
-        .map_err(|error| error.replace_hint("move the cluster with `talosctl upgrade-k8s` first"))
+    Ok(())
 }

@@ -23,6 +23,7 @@ impl Targets {
         project: &Project,
         has_new_secrets: bool,
         allocations: &mut Allocations,
+        dead_hosts: &[Name],
     ) -> Result<Self> {
         let node_list = NodeList::new(project)?;
         let owner = Owner { id: allocations.cluster_id.clone(), ..node_list.owner() };
@@ -47,7 +48,8 @@ impl Targets {
             let inventory = machines.observe(&owner, &names).await;
             Ok((name.clone(), inventory.map_err(|error| error.context(name))?))
         }));
-        let targets = Self(inventories.await?);
+        let mut targets = Self(inventories.await?);
+        error::all(dead_hosts.iter().map(|host| targets.give_up(host)))?;
         allocations.is_complete = targets.is_complete().is_ok();
         for (target, inventory) in &targets.0 {
             let state = inventory.state();
@@ -68,6 +70,22 @@ impl Targets {
             allocations.replace_outputs(target, state.outputs);
         }
         Ok(targets)
+    }
+
+    fn give_up(&mut self, host: &Name) -> Result<()> {
+        let known = error::all(self.0.iter_mut().map(|(_, inventory)| inventory.give_up(host)))?;
+        known.contains(&true).then_some(()).ok_or_else(|| {
+            Error::input(format!("no target of the cluster has a host `{host}`"))
+                .hint("--dead-host names a host that is down, and that its cluster still lists")
+        })
+    }
+
+    /// The machines that were given up with their host, and that are back. Each has its target.
+    pub fn stale(&self) -> Vec<(Name, Machine)> {
+        let stale = self.0.iter().flat_map(|(target, inventory)| {
+            inventory.stale().into_iter().map(|machine| (target.clone(), machine))
+        });
+        stale.collect()
     }
 
     /// Fails if a target may hold machines of ours that were not seen.
@@ -156,7 +174,6 @@ impl Targets {
     }
 
     pub async fn check_destroy(&self, machines: &[(Name, Machine)]) -> Result<()> {
-        self.is_complete()?;
         let checks = self
             .with_own_machines(machines)
             .map(async |(inventory, own)| inventory.check_destroy(&own).await);

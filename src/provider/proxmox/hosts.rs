@@ -61,6 +61,7 @@ pub async fn storages(api: &Api, host: &str) -> Result<Vec<Storage>> {
 
 pub struct Host {
     pub name: String,
+    pub is_online: bool,
     /// An error if the host is not online, or if its storages could not be listed.
     pub storages: Result<Vec<Storage>>,
 }
@@ -124,7 +125,7 @@ impl ProxmoxCluster {
             };
             let storages =
                 if status == "online" { storages(&self.api, &name).await } else { Err(offline()) };
-            Host { name, storages }
+            Host { name, is_online: status == "online", storages }
         };
         Ok(concurrent::join(nodes.into_iter().map(observe)).await)
     }

@@ -1,20 +1,11 @@
-//! The calls of Talos's machine service.
+//! The calls for a node's config, services, reboots and resets.
 
 use std::fmt;
-use std::time::Duration;
 
-use tonic::Code;
-
-use super::connection::{CALL_DEADLINE, check, decode};
-use super::messages::{self, ApplyRequest, Data, FileInfo, MembersRequest, PathRequest};
+use super::connection::{CALL_DEADLINE, check};
+use super::messages::{self, ApplyRequest, Data, PathRequest};
 use super::{ApiError, Connection};
 use crate::secret::Secret;
-
-/// The deadline for calls that ask etcd. It is short because a node that has not joined etcd hangs
-/// on such a call, and does not refuse it.
-const ETCD_DEADLINE: Duration = Duration::from_secs(6);
-const LONG_DEADLINE: Duration = Duration::from_secs(15 * 60);
-const ETCD_DATA: &str = "/var/lib/etcd";
 
 pub struct Applied {
     /// Whether the node reboots for this config. It has no meaning in maintenance mode.
@@ -30,18 +21,13 @@ pub struct Service {
     pub last_event: String,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EtcdMember {
-    pub id: u64,
-    pub hostname: String,
-    pub is_learner: bool,
-}
-
 /// What a reset wipes. Disks other than the system disk are never touched.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wipe {
     /// Wipes the config and the data. The node comes back in maintenance mode.
     Data,
+    /// Wipes /var, which holds etcd's data. The node comes back with its config.
+    Var,
     SystemDisk,
 }
 
@@ -49,6 +35,7 @@ impl fmt::Display for Wipe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Data => "wipes its config and data, and keeps Talos",
+            Self::Var => "wipes /var, with etcd's data and any local volumes, and keeps its config",
             Self::SystemDisk => "wipes its system disk",
         })
     }
@@ -105,6 +92,11 @@ impl Connection {
         self.send_config(config, messages::MODE_AUTO, false).await
     }
 
+    /// Applies a config, unless the node would have to reboot for it.
+    pub async fn apply_without_reboot(&self, config: &Secret) -> Result<Applied, ApiError> {
+        self.send_config(config, messages::MODE_NO_REBOOT, false).await
+    }
+
     async fn send_config(
         &self,
         config: &Secret,
@@ -117,20 +109,6 @@ impl Connection {
         Ok(Applied { reboots: reply.mode == messages::MODE_REBOOT, warnings: reply.warnings })
     }
 
-    /// Bootstraps etcd on this node. The node checks only its own disk, so if a cluster exists
-    /// already, this creates a second one.
-    pub async fn bootstrap(&self) -> Result<(), ApiError> {
-        let method = "/machine.MachineService/Bootstrap";
-        match self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await {
-            Err(ApiError::Refused(Code::AlreadyExists | Code::Unknown, text))
-                if text.contains("not empty") =>
-            {
-                Ok(())
-            }
-            sent => sent.map(drop),
-        }
-    }
-
     pub async fn reboot(&self) -> Result<(), ApiError> {
         let method = "/machine.MachineService/Reboot";
         self.unary::<messages::Acknowledgements>(method, (), CALL_DEADLINE).await.map(drop)
@@ -140,7 +118,11 @@ impl Connection {
     pub async fn reset(&self, wipe: Wipe) -> Result<(), ApiError> {
         let labels = match wipe {
             Wipe::SystemDisk => Vec::new(),
-            Wipe::Data => self.data_partitions().await?,
+            Wipe::Data => {
+                [vec!["STATE"], self.var_partitions(&["ETCD", "CRI", "KUBELET", "LOG"]).await?]
+                    .concat()
+            }
+            Wipe::Var => self.var_partitions(&["ETCD"]).await?,
         };
         let partitions = labels
             .iter()
@@ -157,38 +139,13 @@ impl Connection {
         .map(drop)
     }
 
-    /// Starts an upgrade. The node pulls the installer before it answers. It then drains, installs
-    /// and reboots by itself.
-    pub async fn upgrade(&self, installer: &str, preserve: bool) -> Result<(), ApiError> {
-        let request = messages::UpgradeRequest { image: installer.into(), preserve };
-        self.unary::<messages::Acknowledgements>(
-            "/machine.MachineService/Upgrade",
-            request,
-            LONG_DEADLINE,
-        )
-        .await
-        .map(drop)
-    }
-
-    pub async fn etcd_snapshot(&self, mut take: impl FnMut(&[u8])) -> Result<(), ApiError> {
-        let mut receive = |message| {
-            let Data { metadata, bytes } = decode(message)?;
-            check(metadata).map(|()| take(&bytes))
-        };
-        let method = "/machine.MachineService/EtcdSnapshot";
-        self.stream(method, Vec::new(), LONG_DEADLINE, &mut receive).await
-    }
-
-    /// Makes the node leave etcd. The node also stops its etcd and deletes etcd's data.
-    pub async fn leave_etcd(&self) -> Result<(), ApiError> {
-        let method = "/machine.MachineService/EtcdLeaveCluster";
-        self.unary::<messages::Acknowledgements>(method, (), LONG_DEADLINE).await.map(drop)
-    }
-
-    pub async fn remove_etcd_member(&self, id: u64) -> Result<(), ApiError> {
-        let (method, request) =
-            ("/machine.MachineService/EtcdRemoveMemberByID", messages::RemoveMemberRequest { id });
-        self.unary::<messages::Acknowledgements>(method, request, CALL_DEADLINE).await.map(drop)
+    /// Returns once the kubelet has stopped, and has been started again.
+    pub async fn restart_kubelet(&self) -> Result<(), ApiError> {
+        let (method, request) = (
+            "/machine.MachineService/ServiceRestart",
+            messages::ServiceRequest { id: "kubelet".into() },
+        );
+        self.unary::<messages::Acknowledgements>(method, request, CALL_DEADLINE * 4).await.map(drop)
     }
 
     pub async fn services(&self) -> Result<Vec<Service>, ApiError> {
@@ -205,51 +162,6 @@ impl Connection {
             }
         });
         Ok(services.collect())
-    }
-
-    /// The members according to this node's own etcd.
-    pub async fn etcd_members(&self) -> Result<Vec<EtcdMember>, ApiError> {
-        self.list_members(true).await
-    }
-
-    /// The members according to any control plane that this node knows, even one that is not in the
-    /// project.
-    pub async fn etcd_members_anywhere(&self) -> Result<Vec<EtcdMember>, ApiError> {
-        self.list_members(false).await
-    }
-
-    async fn list_members(&self, query_local: bool) -> Result<Vec<EtcdMember>, ApiError> {
-        let method = "/machine.MachineService/EtcdMemberList";
-        let request = MembersRequest { query_local };
-        let reply = self.unary::<messages::MemberLists>(method, request, ETCD_DEADLINE).await?;
-        let mut members: Vec<_> = (reply.members.into_iter())
-            .map(|messages::Member { id, hostname, is_learner }| EtcdMember {
-                id,
-                hostname,
-                is_learner,
-            })
-            .collect();
-        members.sort();
-        Ok(members)
-    }
-
-    pub async fn has_etcd_data(&self) -> Result<bool, ApiError> {
-        let request = PathRequest { path: ETCD_DATA.into() };
-        let listing = self.call("/machine.MachineService/List", request, CALL_DEADLINE).await?;
-        let mut names = Vec::new();
-        for FileInfo { metadata, name, error } in listing {
-            check(metadata)?;
-            if !error.is_empty() {
-                return Err(ApiError::Refused(Code::Unknown, error));
-            }
-            names.push(name);
-        }
-        // A listing always includes the folder itself. So a reply with no entries is invalid, and
-        // does not prove that the folder is empty.
-        if names.is_empty() {
-            return Err(ApiError::malformed(format_args!("it does not list {ETCD_DATA}")));
-        }
-        Ok(names.iter().any(|name| name.trim_end_matches('/') != ETCD_DATA))
     }
 
     /// The kernel's boot id, which changes with each boot.

@@ -1,12 +1,14 @@
 //! One gRPC connection to a node, and its errors.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, LocalBoxFuture};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper::http::uri::PathAndQuery;
@@ -28,6 +30,8 @@ use crate::model::Address;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 pub const CALL_DEADLINE: Duration = Duration::from_secs(30);
+/// For the calls that move an image or etcd's data.
+pub const LONG_DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// An error status is sent in a header, and may quote a whole config.
 const LARGEST_STATUS: u32 = 16 << 20;
 const LARGEST_MESSAGE: usize = 32 << 20;
@@ -48,11 +52,15 @@ impl ApiError {
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Refused(Code::FailedPrecondition, text) => {
-                ["not available yet", "not in sync yet", "already in progress", "is rebooting"]
-                    .iter()
-                    .any(|phrase| text.contains(phrase))
-            }
+            Self::Refused(Code::FailedPrecondition, text) => [
+                "not available yet",
+                "not in sync yet",
+                "for recovery yet",
+                "already in progress",
+                "is rebooting",
+            ]
+            .iter()
+            .any(|phrase| text.contains(phrase)),
             Self::Refused(Code::Unknown, text) => text.contains("during unattended install"),
             Self::Refused(..) => false,
             Self::NoAnswer(_) | Self::Certificate(_) => true,
@@ -138,6 +146,8 @@ impl tower_service::Service<hyper::Request<Body>> for Channel {
 pub struct Connection {
     grpc: Grpc<Channel>,
     pub address: Address,
+    /// The node to which the one at `address` forwards every call.
+    forwards_to: Option<IpAddr>,
 }
 
 impl Connection {
@@ -162,7 +172,12 @@ impl Connection {
         tokio::spawn(driver);
         let grpc =
             Grpc::with_origin(Channel(sender), origin).max_decoding_message_size(LARGEST_MESSAGE);
-        Ok(Self { grpc, address: address.clone() })
+        Ok(Self { grpc, address: address.clone(), forwards_to: None })
+    }
+
+    /// A connection to another node of the cluster, through this control plane.
+    pub fn forwarded_to(&self, node: IpAddr) -> Self {
+        Self { forwards_to: Some(node), ..self.clone() }
     }
 
     /// Returns every message of the reply. On the wire, a unary reply is a stream of one message.
@@ -191,9 +206,6 @@ impl Connection {
     }
 
     /// Passes each message of the reply to `receive` as it arrives, still encoded.
-    ///
-    /// Every call goes through here. The function is not generic and its future is boxed, so that
-    /// the gRPC client is compiled once and not for each message type.
     pub(super) fn stream<'a>(
         &'a self,
         method: &'static str,
@@ -201,13 +213,28 @@ impl Connection {
         deadline: Duration,
         receive: &'a mut dyn FnMut(Bytes) -> Result<(), ApiError>,
     ) -> LocalBoxFuture<'a, Result<(), ApiError>> {
-        let mut request = tonic::Request::new(request);
+        self.exchange(method, stream::iter([request]).boxed(), deadline, receive)
+    }
+
+    /// Every call goes through here. The function is not generic and its future is boxed, so that
+    /// the gRPC client is compiled once and not for each message type.
+    pub(super) fn exchange<'a>(
+        &'a self,
+        method: &'static str,
+        requests: BoxStream<'static, Vec<u8>>,
+        deadline: Duration,
+        receive: &'a mut dyn FnMut(Bytes) -> Result<(), ApiError>,
+    ) -> LocalBoxFuture<'a, Result<(), ApiError>> {
+        let mut request = tonic::Request::new(requests);
         request.set_timeout(deadline);
+        if let Some(node) = self.forwards_to.and_then(|ip| ip.to_string().parse().ok()) {
+            request.metadata_mut().insert("node", node);
+        }
         let exchange = async move {
             let mut grpc = self.grpc.clone();
             grpc.ready().await.map_err(|cause| tonic::Status::from_error(cause.into()))?;
             let path = PathAndQuery::from_static(method);
-            let mut stream = grpc.server_streaming(request, path, BytesCodec).await?.into_inner();
+            let mut stream = grpc.streaming(request, path, BytesCodec).await?.into_inner();
             while let Some(message) = stream.message().await? {
                 receive(message)?;
             }

@@ -12,7 +12,7 @@ use super::{ApiError, Connection, Stage};
 use crate::error::Result;
 use crate::http::{Tls, Trust};
 use crate::model::Address;
-use crate::talos::Secrets;
+use crate::talos::{Admin, Secrets};
 
 pub enum Contact {
     /// Each side has proved that it belongs to this cluster.
@@ -77,7 +77,7 @@ pub async fn in_maintenance(address: &Address) -> Result<Connection, ApiError> {
 impl Connector {
     pub fn new(secrets: &Secrets) -> Result<Self> {
         Ok(Self {
-            verified: Arc::new(for_grpc(&secrets.talos_admin()?.tls()?)?),
+            verified: Arc::new(for_grpc(&secrets.talos_admin(Admin::DEFAULT_LIFETIME)?.tls()?)?),
             anonymous: for_grpc(&Tls::trusting(Trust::Anyone))?,
         })
     }

@@ -66,6 +66,7 @@ pub struct Build {
 /// The mode must always be set, because the default of 0 reboots the node for any change.
 pub const MODE_AUTO: i32 = 1;
 pub const MODE_REBOOT: i32 = 0;
+pub const MODE_NO_REBOOT: i32 = 2;
 pub const MODE_TRY: i32 = 4;
 
 #[derive(Message)]
@@ -284,4 +285,107 @@ pub struct UpgradeRequest {
 pub struct RemoveMemberRequest {
     #[prost(uint64, tag = 1)]
     pub id: u64,
+}
+
+#[derive(Message)]
+pub struct ServiceRequest {
+    #[prost(string, tag = 1)]
+    pub id: String,
+}
+
+#[derive(Message)]
+pub struct BootstrapRequest {
+    #[prost(bool, tag = 1)]
+    pub recover: bool,
+    #[prost(bool, tag = 2)]
+    pub skip_hash_check: bool,
+}
+
+reply!(EtcdStatuses of EtcdStatus {
+    #[prost(message, tag = 2)]
+    status: Option<MemberStatus>,
+});
+
+#[derive(Message)]
+pub struct MemberStatus {
+    #[prost(string, tag = 1)]
+    pub version: String,
+    #[prost(uint64, tag = 2)]
+    pub size: u64,
+    #[prost(uint64, tag = 3)]
+    pub size_in_use: u64,
+    #[prost(uint64, tag = 4)]
+    pub leader: u64,
+    #[prost(string, repeated, tag = 8)]
+    pub errors: Vec<String>,
+    #[prost(uint64, tag = 10)]
+    pub id: u64,
+}
+
+reply!(AlarmLists of AlarmList {
+    #[prost(message, repeated, tag = 2)]
+    alarms: Vec<Alarm>,
+});
+
+#[derive(Message)]
+pub struct Alarm {
+    #[prost(uint64, tag = 1)]
+    pub member: u64,
+    #[prost(int32, tag = 2)]
+    pub kind: i32,
+}
+
+#[derive(Message)]
+pub struct OldPullRequest {
+    #[prost(int32, tag = 1)]
+    pub namespace: i32,
+    #[prost(string, tag = 2)]
+    pub image: String,
+}
+
+pub const DRIVER_CRI: i32 = 1;
+
+#[derive(Message)]
+pub struct Containerd {
+    #[prost(int32, tag = 1)]
+    pub driver: i32,
+    #[prost(int32, tag = 2)]
+    pub namespace: i32,
+}
+
+#[derive(Message)]
+pub struct PullRequest {
+    #[prost(message, tag = 1)]
+    pub containerd: Option<Containerd>,
+    #[prost(string, tag = 3)]
+    pub image: String,
+}
+
+#[derive(Message)]
+pub struct InstallerRequest {
+    #[prost(message, tag = 1)]
+    pub containerd: Option<Containerd>,
+    #[prost(message, tag = 2)]
+    pub source: Option<ImageSource>,
+}
+
+#[derive(Message)]
+pub struct ImageSource {
+    #[prost(string, tag = 1)]
+    pub image: String,
+}
+
+#[derive(Message)]
+pub struct InstallerReply {
+    #[prost(message, tag = 1)]
+    pub progress: Option<InstallerProgress>,
+}
+
+/// Each message has one of the two fields.
+#[derive(Message)]
+pub struct InstallerProgress {
+    #[prost(string, tag = 1)]
+    pub output: String,
+    #[prost(int32, optional, tag = 2)]
+    pub exit_code: Option<i32>,
 }

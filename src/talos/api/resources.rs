@@ -1,5 +1,6 @@
 //! Reads a node's status and hardware from its Talos resources, which arrive as YAML.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -19,6 +20,7 @@ const DISKS: Kind = ("runtime", "Disks.block.talos.dev");
 const EXTENSIONS: Kind = ("runtime", "ExtensionStatuses.runtime.talos.dev");
 const HOSTNAMES: Kind = ("network", "HostnameStatuses.net.talos.dev");
 const LINKS: Kind = ("network", "LinkStatuses.net.talos.dev");
+const MANIFESTS: Kind = ("controlplane", "Manifests.kubernetes.talos.dev");
 const MEMORY: Kind = ("hardware", "MemoryModules.hardware.talos.dev");
 const META_KEYS: Kind = ("runtime", "MetaKeys.runtime.talos.dev");
 const PLATFORMS: Kind = ("runtime", "PlatformMetadatas.talos.dev");
@@ -87,6 +89,12 @@ impl Status {
             })
             .collect();
         (!reasons.is_empty()).then(|| reasons.join("; "))
+    }
+
+    /// Whether the static pod of this name, such as `kube-scheduler`, is not ready.
+    pub fn has_unready_pod(&self, pod: &str) -> bool {
+        let mut unmet = self.status.unmet_conditions.iter();
+        unmet.any(|own| own.name == "staticPods" && own.reason.contains(&format!("/{pod}-")))
     }
 }
 
@@ -280,15 +288,25 @@ impl Connection {
         Ok(found.and_then(|(_, found)| found.metadata.version.parse().ok()).map(SchematicId))
     }
 
-    /// The labels of the partitions that hold the config and the data. From Talos 1.14 on, parts of
-    /// /var may have partitions of their own.
-    pub(super) async fn data_partitions(&self) -> Result<Vec<&'static str>, ApiError> {
-        let mut labels = vec!["STATE", "EPHEMERAL"];
-        for id in ["ETCD", "CRI", "KUBELET", "LOG"] {
+    /// The label of /var's partition, and of those of `volumes` that have a partition of their own,
+    /// which they can from Talos 1.14 on.
+    pub(super) async fn var_partitions(
+        &self,
+        volumes: &[&'static str],
+    ) -> Result<Vec<&'static str>, ApiError> {
+        let mut labels = vec!["EPHEMERAL"];
+        for &id in volumes {
             let kind = self.field(VOLUMES, id, "type").await?;
             labels.extend(kind.is_some_and(|kind| kind == "partition").then_some(id));
         }
         Ok(labels)
+    }
+
+    /// The Kubernetes objects that this control plane creates, by the id of their manifest.
+    pub async fn manifests(&self) -> Result<BTreeMap<String, Vec<serde_json::Value>>, ApiError> {
+        let listed =
+            self.list::<Option<Vec<serde_json::Value>>>(MANIFESTS).await?.unwrap_or_default();
+        Ok(listed.into_iter().map(|(id, objects)| (id, objects.unwrap_or_default())).collect())
     }
 
     pub async fn hardware(&self) -> Result<Hardware, ApiError> {

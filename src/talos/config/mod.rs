@@ -2,12 +2,14 @@
 //! meaning, as with [`MachineConfig::hostname`].
 
 mod common;
+mod components;
 pub(super) mod disk_expression;
 mod documents;
 mod field;
 mod fixups;
 mod interfaces;
 pub(super) mod links;
+mod manifests;
 mod old_sections;
 mod own_link;
 mod pattern;
@@ -21,6 +23,7 @@ pub use self::disk_expression::SizeCondition;
 pub use self::documents::manifest_name;
 pub(super) use self::field::{DocumentId, Field, MAIN};
 use self::links::Links;
+pub use self::manifests::FLANNEL_MANIFEST;
 pub(super) use self::pattern::matches;
 pub use self::settings::{Cluster, Link, Node};
 use super::Secrets;
@@ -42,10 +45,14 @@ pub const CLUSTER_LABEL: &str = "talosimg/cluster";
 /// The label that holds a node's own name. On a node that was made from a copy of another's config,
 /// the label differs from the node's name.
 pub const NODE_LABEL: &str = "talosimg/node";
+/// Control planes have this label while etcd is being restored, so that no run of `up`, from any
+/// computer, takes them for a new cluster.
+const RESTORE_LABEL: &str = "talosimg/restoring";
 pub(super) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 pub const BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// The v1alpha1 document first, then the others.
+#[derive(Clone)]
 pub struct MachineConfig(pub(super) Vec<Value>);
 
 impl MachineConfig {
@@ -122,6 +129,37 @@ impl MachineConfig {
     /// What the config holds at the field's new place.
     pub(super) fn successor(&self, field: &MovedField) -> Option<&Value> {
         self.0.iter().find(|document| field.document.describes(document))?.at(field.new.keys())
+    }
+
+    /// Writes a setting where this config's shape has it. None removes the setting.
+    pub(super) fn set(&mut self, path: &[&str], value: Option<Value>) {
+        let moved = MovedField::of(path).and_then(|(field, rest)| {
+            let index = self.0.iter().position(|document| field.document.describes(document))?;
+            Some((index, [field.new.keys(), rest].concat()))
+        });
+        let (index, path) = moved.unwrap_or((0, path.into()));
+        let Some((mut map, (last, parents))) = self.0.get_mut(index).zip(path.split_last()) else {
+            return;
+        };
+        for key in parents {
+            if !matches!(map.get(key), Some(Value::Map(_))) {
+                map.set(key, Value::Map(Vec::new()));
+            }
+            let Some(inner) = map.get_mut(key) else { return };
+            map = inner;
+        }
+        match value {
+            Some(value) => map.set(last, value),
+            None => drop(map.remove(last)),
+        }
+    }
+
+    pub fn has_restore_label(&self) -> bool {
+        self.get(&["machine", "nodeLabels", RESTORE_LABEL]).is_some()
+    }
+
+    pub fn set_restore_label(&mut self, is_on: bool) {
+        self.set(&["machine", "nodeLabels", RESTORE_LABEL], is_on.then(|| "etcd".into()));
     }
 
     /// Names a setting as this config's shape spells it, for a message.
@@ -206,7 +244,7 @@ impl MachineConfig {
         self.cni() != "none"
     }
 
-    pub(super) fn has_flannel(&self) -> bool {
+    pub fn has_flannel(&self) -> bool {
         self.cni() == "flannel"
     }
 

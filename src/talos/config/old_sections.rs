@@ -28,7 +28,7 @@ impl MachineConfig {
             // The kubelet's document implies this.
             if is_kubelet && self.document(&successor.kind).is_some() && self.get(&locked).is_none()
             {
-                self.set(&locked, Value::Bool(true));
+                self.set(&locked, Some(Value::Bool(true)));
             }
             let replacing = SUCCESSORS.iter().filter(|other| other.replaces(section));
             replacing.for_each(|other| self.move_back(other, section));
@@ -53,7 +53,7 @@ impl MachineConfig {
             .collect();
         let Some(moved) = moved else { return };
         self.0.remove(at);
-        moved.into_iter().for_each(|(path, value)| self.set(path.keys(), value));
+        moved.into_iter().for_each(|(path, value)| self.set(path.keys(), Some(value)));
     }
 
     /// The image of each component whose document names one.
@@ -70,21 +70,8 @@ impl MachineConfig {
             // Talos rejects an `install` section that names no disk.
             let is_unwanted = field.old.overlaps(&INSTALL) && self.main().at(&INSTALL).is_none();
             if !has_document && !is_unwanted && self.main().at(field.old.keys()).is_none() {
-                self.set(field.old.keys(), image);
+                self.set(field.old.keys(), Some(image));
             }
         }
-    }
-
-    /// Sets a field of the v1alpha1 document, and makes the maps that lead to it.
-    fn set(&mut self, path: &[&str], value: Value) {
-        let Some((last, parents)) = path.split_last() else { return };
-        let parent = parents.iter().fold(self.0.first_mut(), |outer, key| {
-            let outer = outer?;
-            if outer.get(key).is_none() {
-                outer.set(key, Value::Map(Vec::new()));
-            }
-            outer.get_mut(key)
-        });
-        parent.into_iter().for_each(|parent| parent.set(last, value.clone()));
     }
 }

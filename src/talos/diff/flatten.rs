@@ -39,7 +39,11 @@ impl Scalar {
             (Some(Type::Duration), _) => nanoseconds(&text).map_or(value.clone(), Value::Integer),
             _ => value.resolved(),
         };
-        Self { text, is_switch: expected == Some(&Type::Bool), meaning }
+        Self {
+            text,
+            is_switch: expected.map_or(matches!(value, Value::Bool(_)), |own| *own == Type::Bool),
+            meaning,
+        }
     }
 }
 
@@ -64,6 +68,15 @@ pub fn flatten(config: &MachineConfig) -> Paths {
         let path = document.get("kind").map(|kind| kind.text() + &name.unwrap_or_default());
         let kind = Some(kind_of(document)).filter(|kind| !kind.is_empty()).unwrap_or(MAIN);
         walk(path.unwrap_or_default(), document, Type::of_kind(kind), &mut found);
+    }
+    found
+}
+
+/// Like [`flatten`], for YAML that is no machine config. Every path starts with `root`.
+pub fn flatten_untyped(root: &str, value: &Value) -> Paths {
+    let mut found = Paths::new();
+    for (key, value) in value.entries() {
+        walk(format!("{root}.{}", key.text()), value, None, &mut found);
     }
     found
 }

@@ -8,15 +8,16 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use self::flatten::{Scalar, flatten};
+use self::flatten::{Paths, Scalar, flatten, flatten_untyped};
 use super::config::MachineConfig;
 use super::{identity, schema};
 use crate::error::Error;
 use crate::secret::Secret;
+use crate::yaml::Value;
 
 /// The path of the change that stands for a move to contract v1.14.
 pub const SHAPE: &str = "shape";
-const REDACTED: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 /// A value is redacted if its path contains one of these words. Fixed paths would not do, because a
 /// patch can put a secret anywhere.
 const SECRET_WORDS: [&str; 14] = [
@@ -87,9 +88,19 @@ pub fn changes(from: &MachineConfig, to: &MachineConfig, encrypted: &[Secret]) -
     if is_move {
         moved::align(&mut from, &mut to, has_same_encryption);
     }
+    compare(&from, &to, encrypted)
+}
+
+/// The differences between two sets of Helm values.
+pub fn changed_values(from: &Value, to: &Value, encrypted: &[Secret]) -> Vec<Change> {
+    let [from, to] = [from, to].map(|values| flatten_untyped("values", values));
+    compare(&from, &to, encrypted)
+}
+
+fn compare(from: &Paths, to: &Paths, encrypted: &[Secret]) -> Vec<Change> {
     let paths: BTreeSet<&String> = from.keys().chain(to.keys()).collect();
     let change = |path: &String| {
-        let [old, new] = [&from, &to].map(|side| side.get(path).map_or(&[][..], Vec::as_slice));
+        let [old, new] = [from, to].map(|side| side.get(path).map_or(&[][..], Vec::as_slice));
         if old == new {
             return None;
         }

@@ -16,8 +16,6 @@ type Setting = &'static [&'static str];
 
 const NAME: Setting = &["cluster", "clusterName"];
 const ENDPOINT: Setting = &["cluster", "controlPlane", "endpoint"];
-const KUBELET_IMAGE: Setting = &["machine", "kubelet", "image"];
-const API_SERVER_IMAGE: Setting = &["cluster", "apiServer", "image"];
 
 /// The settings that are fixed when a cluster is created. Changing one breaks the cluster.
 const FIXED: [(&str, Setting); 5] = [
@@ -42,11 +40,6 @@ fn read(config: &MachineConfig, path: Setting) -> Option<String> {
     })
 }
 
-fn version(config: &MachineConfig, image: Setting) -> Option<String> {
-    let image = read(config, image)?;
-    Some(image.split('@').next()?.rsplit_once(':')?.1.split('-').next()?.into())
-}
-
 fn difference(what: &'static str, [from, to]: [Option<String>; 2]) -> Option<Difference> {
     from.zip(to).filter(|(from, to)| from != to).map(|(from, to)| Difference { what, from, to })
 }
@@ -54,10 +47,6 @@ fn difference(what: &'static str, [from, to]: [Option<String>; 2]) -> Option<Dif
 /// The cluster's name. A worker's config for Talos 1.7 has none.
 pub fn name(config: &MachineConfig) -> Option<String> {
     read(config, NAME)
-}
-
-pub fn kubelet_version(config: &MachineConfig) -> Option<String> {
-    version(config, KUBELET_IMAGE)
 }
 
 pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Difference> {
@@ -68,11 +57,6 @@ pub fn changed_settings(old: &MachineConfig, new: &MachineConfig) -> Vec<Differe
     let matters =
         |changed: &Difference| !(changed.what.ends_with("subnets") && subnets::cannot_work(old));
     FIXED.into_iter().filter_map(compare).filter(matters).collect()
-}
-
-pub fn changed_kubernetes(old: &MachineConfig, new: &MachineConfig) -> Option<Difference> {
-    let compare = |image| difference("Kubernetes", [old, new].map(|config| version(config, image)));
-    [KUBELET_IMAGE, API_SERVER_IMAGE].into_iter().find_map(compare)
 }
 
 /// The issuer of service account tokens, if `new` would reject the tokens that `old` has issued.

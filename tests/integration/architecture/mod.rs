@@ -45,7 +45,7 @@ const CLUSTER_LAYERS: &[Layer] = &[
     Open(&["plan"]),
     Open(&["observed"]),
     Open(&["desired"]),
-    Open(&["state"]),
+    Independent(&["state", "snapshot"]),
 ];
 
 /// The folders of `src/provider/` that are not clouds. Every other folder there is a cloud, and the

@@ -36,7 +36,7 @@ impl<C> CloudFixture<C> {
     }
 }
 
-fn fixture_with(addons: &str) -> Option<CloudFixture<Proxmox>> {
+pub fn fixture_with(addons: &str) -> Option<CloudFixture<Proxmox>> {
     let fixture = installed(&["helm", "etcd", "kube-apiserver", "kubectl"])
         .then(|| CloudFixture::on_proxmox_with(Kubernetes::Real, ONE))?;
     fixture.edit("  pools:", &format!("  addons: {addons}\n  pools:"));

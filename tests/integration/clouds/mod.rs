@@ -1,8 +1,10 @@
 //! Clusters whose machines `up` creates in a stand-in cloud.
 
+mod addon_changes;
 mod addons;
 mod after_down;
 mod cilium;
+mod dead_host;
 mod hetzner;
 mod hetzner_quirks;
 mod node_faults;
@@ -12,6 +14,7 @@ mod proxmox_faults;
 mod proxmox_keys;
 pub mod released;
 mod released_addons;
+mod restore;
 mod suite;
 mod two_clusters;
 

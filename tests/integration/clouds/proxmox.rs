@@ -1,17 +1,18 @@
 //! Clusters on Proxmox: the VMs' settings and addresses, drift, and `down`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::suite::{ClusterAdapter, TestCluster, cluster_suite};
 use super::{CLUSTER_TOKEN, CloudFixture, UP};
 use crate::lab::proxmox::{self as pve, Proxmox, Storage, Vm};
+use crate::lab::server::Fault;
 use crate::lab::talos::{Kubernetes, Lan, Node};
 use crate::namespace::is_isolated;
 use crate::sandbox::{EMPTY_ID, api_description, wait_until};
 use crate::up::{PRUNE, UPGRADE, replace};
 
-const THREE_AND_TWO: &str = "cp: {role: controlplane, count: {pve1: 2, pve2: 1}, ipRange: NET.10-NET.19}\n\
+pub const THREE_AND_TWO: &str = "cp: {role: controlplane, count: {pve1: 2, pve2: 1}, ipRange: NET.10-NET.19}\n\
                                  web: {count: {pve1: 1, pve2: 1}, ipRange: NET.20-NET.23}";
 pub const ONE: &str = "cp: {role: controlplane, nodes: {cp-1: {host: pve2, ip: NET.10}}}";
 
@@ -319,7 +320,12 @@ fn drift_is_applied_one_node_at_a_time() {
         "{plan}"
     );
     drop(fixture.take_writes());
+    let (cluster, cordons) = (fixture.lan.cluster(), Arc::new(Mutex::new(Vec::new())));
+    let record = cordons.clone();
+    let note_cordons = move |_: &mut _| record.lock().unwrap().push(cluster.cordoned().join(" "));
+    fixture.cloud.inject("/status/shutdown", 3, Fault::Before(Arc::new(note_cordons)));
     fixture.up();
+    assert_eq!(*cordons.lock().unwrap(), ["lab-cp-pve1-1", "lab-cp-pve1-2", "lab-cp-pve2-1"]);
     let power: Vec<String> = fixture
         .take_writes()
         .iter()

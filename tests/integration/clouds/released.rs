@@ -155,7 +155,7 @@ fn a_project_of_existing_machines() {
         sandbox.assert_plans_nothing(&dir, &control_plane, &worker);
 
         sandbox.edit_project("{web-1: {address: 127.0.6.20}}", "{}");
-        lan.cluster().nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
+        lan.cluster().store.nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
             json!([{"type": "InternalIP", "address": "127.0.6.99"}]);
         sandbox.run(PRUNE).succeeds();
         assert!(worker.machine().saved.is_none());

@@ -8,7 +8,7 @@ use crate::lab::talos::{Call, Fault};
 
 const ALL_FAULTS: [FaultKind; 3] = [FaultKind::Error, FaultKind::LostReply, FaultKind::Kill];
 
-/// Injects each `FaultKind` at each node's first call of each of the Talos API's `methods`.
+/// Injects each `FaultKind` at calls of each of the Talos API's `methods`.
 pub struct EachStep<'a> {
     pub command: &'a str,
     pub methods: &'a [&'static str],
@@ -16,11 +16,34 @@ pub struct EachStep<'a> {
 }
 
 impl EachStep<'_> {
+    /// Takes each node's first call of a method.
     pub fn inject_faults<F: Fixture>(
         &self,
         prepare: impl Fn() -> F + Sync,
         check: impl Fn(&F) + Sync,
     ) {
+        self.inject(false, prepare, check);
+    }
+
+    /// Takes every call, for a command that sends a node the same method for several steps.
+    pub fn inject_faults_at_every_call<F: Fixture>(
+        &self,
+        prepare: impl Fn() -> F + Sync,
+        check: impl Fn(&F) + Sync,
+    ) {
+        self.inject(true, prepare, check);
+    }
+
+    fn inject<F: Fixture>(
+        &self,
+        counts_repeats: bool,
+        prepare: impl Fn() -> F + Sync,
+        check: impl Fn(&F) + Sync,
+    ) {
+        let counter = |method: &'static str| {
+            let mut nodes = HashSet::new();
+            move |call: &Call| call.method == method && (nodes.insert(call.node) || counts_repeats)
+        };
         let (command, pool) = (self.command, Pool::new(prepare));
         let fixture = pool.take();
         fixture.lan().take_calls();
@@ -29,34 +52,42 @@ impl EachStep<'_> {
         check(&fixture);
         pool.finish(command, fixture);
         let steps = self.methods.iter().flat_map(|&method| {
-            let calls = calls.iter().filter(|call| call.method == method);
-            let nodes = HashSet::<_>::from_iter(calls.map(|call| call.node)).len();
-            assert!(nodes > 0, "no node got {method}");
-            (1..=nodes).map(move |nth| (method, nth))
+            let mut counts = counter(method);
+            let count = calls.iter().filter(|call| counts(call)).count();
+            assert!(count > 0, "no node got {method}");
+            (1..=count).map(move |nth| (method, nth))
         });
         let cases = Vec::from_iter(steps.flat_map(|step| ALL_FAULTS.map(|kind| (step, kind))));
         for_each_case(&cases, self.threads, |&((method, nth), kind)| {
-            let (fixture, mut nodes) = (pool.take(), HashSet::new());
+            let (fixture, mut counts, mut seen) = (pool.take(), counter(method), 0);
             let is_step = move |call: &Call| {
-                call.method == method && nodes.insert(call.node) && nodes.len() == nth
+                let is_counted = counts(call);
+                seen += usize::from(is_counted);
+                is_counted && seen == nth
             };
-            match kind {
-                FaultKind::Kill => assert!(fixture.kill_at(command, is_step)),
+            let has_succeeded = match kind {
+                FaultKind::Kill => {
+                    assert!(fixture.kill_at(command, is_step));
+                    false
+                }
                 FaultKind::Error => self.run_with(&fixture, is_step, Fault::Refuse(13, "it broke")),
                 FaultKind::LostReply => self.run_with(&fixture, is_step, Fault::LoseReply),
-            }
-            fixture.run(command).succeeds();
+            };
+            // A finished restore has given etcd a quorum, so a second one is refused.
+            let is_refused = has_succeeded && command.starts_with("etcd restore");
+            fixture.run(command).exits(if is_refused { 2 } else { 0 });
             check(&fixture);
             pool.finish(command, fixture);
         });
     }
 
+    /// Returns whether the run has succeeded in spite of the fault.
     fn run_with(
         &self,
         fixture: &impl Fixture,
         mut is_step: impl FnMut(&Call) -> bool + Send + 'static,
         fault: Fault,
-    ) {
+    ) -> bool {
         let (before, failed_call) = (fixture.change_count(), Arc::new(OnceLock::new()));
         let record = failed_call.clone();
         fixture.lan().before_each_call(move |call| {
@@ -68,5 +99,6 @@ impl EachStep<'_> {
         assert!([0, 1, 2].contains(&run.code), "{run:?}");
         let refused = usize::from(matches!(fault, Fault::Refuse(..)) && call.changes_something());
         assert_exit_2_changed_nothing(&run, fixture.change_count() - before - refused);
+        run.code == 0
     }
 }

@@ -131,7 +131,6 @@ fn immutable_settings_cannot_change() {
             "  network: {services: 10.1.0.0/16}\n  pools:",
             "service subnets cannot change",
         ),
-        ("  pools:", "  kubernetes: v1.34.3\n  pools:", "talosctl upgrade-k8s --to v1.34.3"),
         ("    web:\n", "    web:\n      role: controlplane\n", "its role cannot change"),
         ("web-1", "web-9", "the node that answers there is web-1"),
         ("cp-1: {", "cp-1: {interface: eth7, ", "there is no link `eth7`"),

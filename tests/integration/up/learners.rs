@@ -7,7 +7,7 @@ use crate::sandbox::wait_until;
 #[test]
 fn a_control_plane_is_not_healthy_until_its_learner_is_promoted() {
     let fixture = ExistingFixture::running(3, 0);
-    let id = fixture.lan.cluster().set_learner("cp-3", true);
+    let id = fixture.lan.cluster().set_learner("cp-3", true).unwrap();
     fixture.up_with_short_timeout().exits(1).says(&format!("member {id:x} is still catching up"));
 
     fixture.lan.take_calls();

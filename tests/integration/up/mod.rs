@@ -1,18 +1,25 @@
-//! `plan`, `up` and `status` against stand-in nodes.
+//! The cluster commands against stand-in nodes.
 
 mod bootstrap;
 mod changes;
 mod checks;
 mod contract;
+mod credentials;
+mod drains;
+mod etcd;
 mod first_run;
 mod imported;
 mod inputs;
+mod kubernetes;
 mod learners;
+mod lifecycle_service;
 mod limits_and_output;
+mod manifests;
 mod peers;
 mod prompts;
 mod real_talos;
 mod removal;
+mod restore;
 mod upgrade;
 
 use std::cell::OnceCell;
@@ -20,11 +27,13 @@ use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::fault_injection::{CallFilter, EveryCall, Fixture};
 use crate::lab::cloud::Operation;
 use crate::lab::server::{Response, Server, own_loopback_address};
-use crate::lab::talos::{Cluster, Kubernetes, Lan, Machine, Node};
-use crate::sandbox::{Run, Sandbox, columns};
+use crate::lab::talos::{Cluster, Config, Kubernetes, Lan, Machine, Node};
+use crate::sandbox::{Run, Sandbox, columns, wait_until};
 
 /// All tests use the same secrets, because generating them is slow. That is safe, since no two
 /// tests share a LAN.
@@ -107,6 +116,48 @@ impl ExistingFixture {
         fixture.up().succeeds();
         fixture.lan.take_calls();
         fixture
+    }
+
+    /// A running cluster of this Talos version. `keys` are lines of its `cluster` section.
+    fn running_with(talos: &str, keys: &str, control_planes: usize, workers: usize) -> Self {
+        let fixture =
+            Self::booted_with(control_planes, workers, |_, machine| machine.version = talos.into());
+        fixture.factory.add_current_versions();
+        fixture.edit_project("v1.12.6", talos);
+        fixture.add_to_cluster(&keys.replace('\n', "\n  "));
+        fixture.up().succeeds();
+        fixture.lan.take_calls();
+        fixture
+    }
+
+    /// Boots a copy of web-1 that the project does not list, as an autoscaler would.
+    fn add_unlisted_worker(&self, name: &str) -> Arc<Node> {
+        let (node, original) =
+            (self.lan.machine(), self.nodes.last().unwrap().machine().saved.clone().unwrap());
+        let text = original.text.replace("hostname: web-1", &format!("hostname: {name}"));
+        node.machine().saved = Some(Config::parse(text, 12).unwrap());
+        node.machine().system_disk = Some("sda");
+        node.switch_on();
+        wait_until("it has reported its version", || {
+            let nodes = self.lan.cluster().store.nodes.lock().unwrap().clone();
+            nodes.get(name).is_some_and(|own| own["status"]["nodeInfo"]["osImage"].is_string())
+        });
+        node
+    }
+
+    /// The object at this path of the stand-in API server, or null.
+    fn object(&self, path: &str) -> Value {
+        self.lan.cluster().store.objects.lock().unwrap().get(path).cloned().unwrap_or_default()
+    }
+
+    fn put_object(&self, path: &str, object: Value) {
+        self.lan.cluster().store.objects.lock().unwrap().insert(path.into(), object);
+    }
+
+    /// The `action name` of each entry in this list of the plan.
+    #[track_caller]
+    fn planned(&self, list: &str) -> Vec<String> {
+        columns(self.run("plan --json").succeeds().json()[list].as_array().unwrap(), "action name")
     }
 
     fn up(&self) -> Run {

@@ -62,14 +62,20 @@ fn only_prune_removes_and_only_our_own_nodes() {
     fixture.assert_no_changes();
 
     let cluster = fixture.lan.cluster();
-    let mut copy = cluster.nodes.lock().unwrap()["web-1"].clone();
+    let mut copy = cluster.store.nodes.lock().unwrap()["web-1"].clone();
     copy["metadata"]["name"] = "scaled-1".into();
     let by_hand = json!({"metadata": {"name": "by-hand"}, "status": copy["status"]});
-    cluster.nodes.lock().unwrap().extend([("scaled-1".into(), copy), ("by-hand".into(), by_hand)]);
+    cluster
+        .store
+        .nodes
+        .lock()
+        .unwrap()
+        .extend([("scaled-1".into(), copy), ("by-hand".into(), by_hand)]);
     fixture.run(PRUNE).succeeds();
     assert_eq!(fixture.take_changes(), ["EtcdLeaveCluster 3", "Reset 3", "Reset 5"]);
     assert!(
         ["scaled-1", "by-hand"].iter().all(|name| cluster
+            .store
             .nodes
             .lock()
             .unwrap()
@@ -99,7 +105,7 @@ fn prune_converges_after_a_fault_at_each_write_to_kubernetes() {
 fn a_node_behind_nat_is_reset_where_it_was_dialled_or_not_touched() {
     let fixture = ExistingFixture::running(1, 1);
     let inside = json!([{"type": "InternalIP", "address": own_loopback_address()}]);
-    fixture.lan.cluster().nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
+    fixture.lan.cluster().store.nodes.lock().unwrap().get_mut("web-1").unwrap()["status"]["addresses"] =
         inside;
     fixture.remove_from_project("web-1", 1);
     fixture.shell("mv .talosimg/reach .").succeeds();

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{ExistingFixture, UP, UPGRADE};
 use crate::fault_injection::{EachStep, Fixture};
-use crate::lab::talos::{Config, Fault};
+use crate::lab::talos::Fault;
 use crate::sandbox::{columns, text, wait_until};
 
 impl ExistingFixture {
@@ -27,7 +27,7 @@ impl ExistingFixture {
         fixture
     }
 
-    fn versions(&self) -> Vec<String> {
+    pub(super) fn versions(&self) -> Vec<String> {
         self.nodes.iter().map(|node| node.machine().version.clone()).collect()
     }
 
@@ -53,7 +53,7 @@ fn control_planes_go_one_at_a_time_and_then_the_workers() {
     assert_eq!(fixture.versions(), ["v1.12.10"; 5]);
     assert!(!fixture.lan.has_lost_quorum());
     let snapshot = fixture.path(text(&run["snapshot"])).metadata().unwrap();
-    assert_eq!((snapshot.len(), snapshot.permissions().mode() & 0o777), (81_952, 0o600));
+    assert_eq!((snapshot.len() % 4096, snapshot.permissions().mode() & 0o777), (32, 0o600));
     fixture.run("plan --check").succeeds();
     assert!(fixture.run(&format!("{UPGRADE} --json")).succeeds().json()["snapshot"].is_null());
     fixture.assert_no_changes();
@@ -136,7 +136,7 @@ fn upgrade_leaves_no_cordon_after_a_fault_at_each_write_to_kubernetes() {
 fn our_cordon_is_pending_until_it_is_undone_and_a_users_stays() {
     let fixture = ExistingFixture::with_pending_upgrade(1, 2);
     let cluster = fixture.lan.cluster();
-    cluster.nodes.lock().unwrap().get_mut("web-1").unwrap()["spec"] =
+    cluster.store.nodes.lock().unwrap().get_mut("web-1").unwrap()["spec"] =
         json!({"unschedulable": true});
     let last = fixture.nodes[2].lease();
     assert!(fixture.kill_at(UPGRADE, move |call| call.node == last && call.method == "Upgrade"));
@@ -179,18 +179,18 @@ fn a_control_plane_does_not_go_back_to_an_older_etcd() {
 }
 
 #[test]
-fn a_new_kubernetes_is_accepted_once_the_cluster_runs_it() {
+fn a_kubernetes_that_talosctl_has_moved_to_is_accepted() {
     let fixture = ExistingFixture::running(1, 0);
     fixture.add_to_cluster("kubernetes: v1.35.4");
-    fixture.up().exits(2).says("talosctl upgrade-k8s --to v1.35.4");
-    let mut machine = fixture.nodes[0].machine();
-    let text = machine.saved.as_ref().unwrap().text.replace("v1.35.2", "v1.35.4");
-    machine.saved = Some(Config::parse(text, 12).unwrap());
-    machine.boot.active = machine.saved.clone();
-    drop(machine);
+    fixture.nodes[0].rewrite_config("v1.35.2", "v1.35.4");
+    wait_until("the kubelet has followed", || {
+        fixture.lan.cluster().starts.lock().unwrap().contains(&"cp-1 kubelet v1.35.4".into())
+    });
+    assert_eq!(fixture.planned("steps"), ["sync DaemonSet/kube-system/kube-proxy"]);
     fixture.up().succeeds();
     fixture.assert_no_changes();
     assert!(fixture.text("talosimg.lock").contains("kubernetes: v1.35.4"));
+    fixture.run("plan --check").succeeds();
 }
 
 /// The stand-in asserts that `preserve` is set exactly for an upgrade from or to Talos 1.7.
@@ -274,7 +274,7 @@ fn a_node_with_its_own_installer_only_loses_our_cordon() {
         "patches: [{machine: {install: {image: 'registry.example/own:v1'}}}]",
     );
     let cluster = fixture.lan.cluster();
-    let mut nodes = cluster.nodes.lock().unwrap();
+    let mut nodes = cluster.store.nodes.lock().unwrap();
     let node = nodes.get_mut("web-1").unwrap();
     node["spec"] = json!({"unschedulable": true});
     node["metadata"]["annotations"] = json!({"talosimg/cordoned": "true"});
@@ -305,8 +305,6 @@ fn a_talos_that_lacks_the_clusters_kubernetes_is_refused() {
     fixture.factory.state().versions.push("v1.13.9");
     fixture.edit_project("v1.12.6", "v1.13.9");
     fixture.run(UPGRADE).exits(2).says("does not run Kubernetes v1.30.5");
-    fixture.edit_project("v1.30.5", "v1.31.4");
-    fixture.run(UPGRADE).exits(2).says("`talosctl upgrade-k8s` first");
     fixture.assert_no_changes();
 }
 

@@ -110,6 +110,34 @@ impl State {
         node.switch_on();
     }
 
+    /// Takes a host down with its VMs, or brings it back with those that start with it.
+    pub fn set_host_online(&mut self, name: &str, is_online: bool) {
+        let (_, status) = self.hosts.iter_mut().find(|(own, _)| *own == name).unwrap();
+        *status = if is_online { "online" } else { "offline" };
+        for (vmid, vm) in self.vms.clone().into_iter().filter(|(_, vm)| vm.host == name) {
+            if !is_online {
+                self.stop_guest(vmid);
+            } else if !vm.is_running && vm.config.get("onboot").is_some_and(|flag| flag == "1") {
+                // Two guests cannot listen on one loopback address, so a stale VM runs without its own.
+                let has_twin = self
+                    .vms
+                    .values()
+                    .any(|own| own.is_running && own.config.get("name") == vm.config.get("name"));
+                match self.vms.get_mut(&vmid).filter(|_| has_twin) {
+                    Some(stale) => stale.is_running = true,
+                    None => self.start_guest(vmid),
+                }
+            }
+        }
+    }
+
+    /// Deletes a VM and its disks, as someone could in the web interface.
+    pub fn destroy_by_hand(&mut self, vmid: u64) {
+        self.stop_guest(vmid);
+        self.vms.remove(&vmid);
+        self.volumes.retain(|volume| !volume.id.contains(&format!(":vm-{vmid}-")));
+    }
+
     pub fn stop_guest(&mut self, vmid: u64) {
         let vm = self.vms.get_mut(&vmid).unwrap();
         vm.is_running = false;

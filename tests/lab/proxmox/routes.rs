@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::{State, TOKEN, Task, error_response};
+use super::{State, TOKEN, Task, Vm, error_response};
 use crate::lab::server::{Request, Response};
 
 pub type ApiResult = Result<Value, Response>;
@@ -71,9 +71,21 @@ impl State {
                 }
                 Ok(entries.into())
             }
-            // The real list is some seconds out of date. This list is always empty, so that
-            // talosimg cannot come to rely on it.
-            ("GET", ["cluster", "resources"]) => Ok(json!([])),
+            // The real list is some seconds out of date. This one has only the VMs of offline hosts,
+            // so that talosimg cannot come to rely on it for the others.
+            ("GET", ["cluster", "resources"]) => {
+                let unseen =
+                    self.vms.iter().filter(|(_, vm)| !self.hosts.contains(&(&vm.host, "online")));
+                let entry = |(vmid, vm): (&u64, &Vm)| {
+                    let mut entry = json!({"id": format!("qemu/{vmid}"), "type": "qemu", "vmid": vmid, "node": vm.host, "status": "unknown"});
+                    vm.config
+                        .get("tags")
+                        .into_iter()
+                        .for_each(|tags| entry["tags"] = tags.as_str().into());
+                    entry
+                };
+                Ok(unseen.map(entry).collect())
+            }
             (_, ["cluster", "mapping", "pci", rest @ ..]) => {
                 self.pci_mappings(method, rest, parameters)
             }

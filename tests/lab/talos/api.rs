@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::calls::{Caller, DEADLINE_EXCEEDED};
+use super::day_two::{PULL, RUN_INSTALLER};
 use super::wire::{Reader, message};
 use super::{Call, Fault, Node, pki};
 
@@ -74,6 +75,7 @@ async fn serve_call(
     request: Request<RecvStream>,
     mut responder: SendResponse<Bytes>,
 ) -> Option<()> {
+    let target = request.headers().get("node").map(|own| own.to_str().unwrap().to_owned());
     let (path, mut stream, mut body) =
         (request.uri().path().to_owned(), request.into_body(), Vec::new());
     while let Some(chunk) = stream.data().await {
@@ -81,7 +83,17 @@ async fn serve_call(
         stream.flow_control().release_capacity(chunk.len()).ok()?;
         body.extend(chunk);
     }
-    let request = Reader::new(body.get(5..)?);
+    // The messages of a stream read as one, in which their fields repeat.
+    let (mut frames, mut messages) = (&body[..], Vec::new());
+    while let Some(head) = frames.split_off(..5) {
+        let length = u32::from_be_bytes(head[1..].try_into().unwrap());
+        messages.extend_from_slice(frames.split_off(..length as usize)?);
+    }
+    let request = Reader::new(&messages);
+    let node = match target.filter(|own| own != "127.0.0.1") {
+        Some(address) => node.lan_state.node_at(&address)?,
+        None => node,
+    };
     let method = match path.strip_prefix("/machine.MachineService/").unwrap_or(&path) {
         "ApplyConfiguration" if request.number(5) == 1 => "DryRun",
         method => method,
@@ -105,7 +117,8 @@ async fn serve_call(
     let head = Response::builder().header("content-type", "application/grpc").body(()).unwrap();
     let mut stream = responder.send_response(head, false).ok()?;
     // In Talos's own services, a unary reply is a list with an entry for each node that was asked.
-    let is_list = !path.starts_with("/cosi") && !["List", "Read", "EtcdSnapshot"].contains(&method);
+    let is_stream = ["List", "Read", "EtcdSnapshot", PULL, RUN_INSTALLER].contains(&method);
+    let is_list = !path.starts_with("/cosi") && !is_stream;
     for reply in outcome.iter().flatten() {
         let reply = if is_list { message().bytes(1, reply).0 } else { reply.0.clone() };
         let frame = [&[0][..], &(reply.len() as u32).to_be_bytes(), &reply].concat();

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use time::OffsetDateTime;
 
 use super::config::{Config, texts};
+use super::control_plane::Snapshot;
 use super::pki::{self, Authority, Leaf};
 
 pub struct Processes {
@@ -139,7 +140,13 @@ impl Setup {
 }
 
 impl Processes {
-    pub fn start(config: &Config, ip: Ipv4Addr, serving: &Leaf) -> Self {
+    /// None if etcd cannot be restored from the snapshot.
+    pub fn start(
+        config: &Config,
+        ip: Ipv4Addr,
+        serving: &Leaf,
+        snapshot: Option<&Snapshot>,
+    ) -> Option<Self> {
         let (dir, setup) = (tempfile::tempdir().unwrap(), Setup::of(config));
         let authority = Authority::new(&config.main["cluster"]["etcd"]["ca"]);
         let peer = authority.issue("etcd", "etcd", vec![ip.to_string()], OffsetDateTime::now_utc());
@@ -152,13 +159,38 @@ impl Processes {
         ] {
             fs::write(dir.path().join(name), text).unwrap();
         }
+        let member = format!(
+            "--data-dir=data --initial-advertise-peer-urls=http://{ip}:2380 --initial-cluster=default=http://{ip}:2380"
+        );
+        if let Some(Snapshot { bytes, checks_hash }) = snapshot {
+            fs::write(dir.path().join("snapshot"), bytes).unwrap();
+            // From etcd 3.6, only etcdutl restores.
+            let tool = if Command::new("etcdutl").output().is_ok() { "etcdutl" } else { "etcdctl" };
+            let restore = format!(
+                "{tool} snapshot restore snapshot {member} --skip-hash-check={}",
+                !checks_hash
+            );
+            spawn(&dir, &restore).wait().unwrap().success().then_some(())?;
+        }
         let etcd = format!(
-            "etcd --data-dir=data --listen-client-urls=https://{ip}:2379 --advertise-client-urls=https://{ip}:2379 \
-             --listen-peer-urls=http://{ip}:2380 --initial-advertise-peer-urls=http://{ip}:2380 \
-             --initial-cluster=default=http://{ip}:2380 --cert-file=etcd.crt --key-file=etcd.key \
+            "etcd {member} --listen-client-urls=https://{ip}:2379 --advertise-client-urls=https://{ip}:2379 \
+             --listen-peer-urls=http://{ip}:2380 --cert-file=etcd.crt --key-file=etcd.key \
              --client-cert-auth --trusted-ca-file=etcd-ca.crt"
         );
-        Self { etcd: spawn(&dir, &etcd), api_server: setup.start(&dir, ip), ip, setup, dir }
+        Some(Self { etcd: spawn(&dir, &etcd), api_server: setup.start(&dir, ip), ip, setup, dir })
+    }
+
+    pub fn snapshot(&self) -> Vec<u8> {
+        let save = format!(
+            "etcdctl --endpoints=https://{}:2379 --cacert=etcd-ca.crt --cert=etcd.crt --key=etcd.key snapshot save saved",
+            self.ip
+        );
+        assert!(spawn(&self.dir, &save).wait().unwrap().success());
+        fs::read(self.dir.path().join("saved")).unwrap()
+    }
+
+    pub fn database(&self) -> Vec<u8> {
+        fs::read(self.dir.path().join("data/member/snap/db")).unwrap()
     }
 
     /// Restarts the API server if this config sets it up differently. Returns whether it did.

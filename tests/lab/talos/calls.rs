@@ -7,15 +7,16 @@ use super::config::Config;
 use super::wire::{Reader, Writer, message};
 use super::{Machine, Node, resources};
 
-const UNKNOWN: u32 = 2;
+pub const UNKNOWN: u32 = 2;
 const INVALID_ARGUMENT: u32 = 3;
 pub const DEADLINE_EXCEEDED: u32 = 4;
 pub const NOT_FOUND: u32 = 5;
 const ALREADY_EXISTS: u32 = 6;
 pub const PERMISSION_DENIED: u32 = 7;
-const FAILED_PRECONDITION: u32 = 9;
-const UNIMPLEMENTED: u32 = 12;
+pub const FAILED_PRECONDITION: u32 = 9;
+pub const UNIMPLEMENTED: u32 = 12;
 
+const MODE_NO_REBOOT: u64 = 2;
 const MODE_STAGED: u64 = 3;
 const MODE_TRY: u64 = 4;
 
@@ -34,11 +35,11 @@ pub fn refuse<T>(code: u32, text: impl Into<String>) -> Result<T, (u32, String)>
 
 impl Node {
     pub(super) fn call(&self, method: &str, request: &Reader, caller: Caller) -> CallResult {
-        if let Some(outcome) =
-            (caller == Caller::Admin).then(|| self.day_two(method, request)).flatten()
-        {
+        let handle = || self.etcd_call(method, request).or_else(|| self.day_two(method, request));
+        if let Some(outcome) = (caller == Caller::Admin).then(handle).flatten() {
             return outcome;
         }
+        let has_quorum = method == "ServiceList" && self.has_quorum();
         let mut machine = self.machine();
         let reply = match (method, caller) {
             ("ApplyConfiguration" | "DryRun", _) => {
@@ -62,9 +63,9 @@ impl Node {
                     message().bytes(1, &machine.version).bytes(5, "linux").bytes(6, "amd64");
                 message().bytes(2, build).bytes(3, message().bytes(1, machine.platform))
             }
-            ("ServiceList", _) => machine.services(),
+            ("ServiceList", _) => machine.services(has_quorum),
             (_, Caller::Anyone) => return refuse(PERMISSION_DENIED, "not authorized"),
-            ("Bootstrap", _) => machine.bootstrap()?,
+            ("Bootstrap", _) => machine.bootstrap(request)?,
             ("List", _) => return machine.list(&request.text(1)),
             ("Read", _) if request.text(1) == "/proc/sys/kernel/random/boot_id" => {
                 message().bytes(2, format!("boot-{}\n", machine.boots))
@@ -77,22 +78,6 @@ impl Node {
             ("Reboot", _) => {
                 machine.boot.must_reboot = true;
                 message()
-            }
-            ("EtcdMemberList", _) => {
-                let own = machine.etcd.filter(|_| machine.boot.etcd_state == "Running");
-                let config = machine.boot.active.clone().unwrap();
-                drop(machine);
-                let elsewhere = || self.running_cluster(&config).filter(|_| request.number(1) == 0);
-                let cluster = own
-                    .or_else(elsewhere)
-                    .ok_or((DEADLINE_EXCEEDED, "context deadline exceeded".into()))?;
-                let members = self.lan_state.cluster(cluster).members();
-                message().each(
-                    3,
-                    members.iter().map(|it| {
-                        message().number(2, it.id).bytes(3, &it.name).number(6, it.is_learner)
-                    }),
-                )
             }
             _ => return refuse(UNIMPLEMENTED, format!("unknown method {method}")),
         };
@@ -132,7 +117,7 @@ impl Machine {
         let reboots = active
             .is_some_and(|active| mode == 0 || minor < 14 && active.needs_reboot_for(&config));
         let details = format!("Config diff:\n{}", config.text);
-        if mode == MODE_TRY && reboots {
+        if [MODE_TRY, MODE_NO_REBOOT].contains(&mode) && reboots {
             let refusal = "this config change can't be applied in immediate mode";
             return refuse(INVALID_ARGUMENT, format!("{refusal}\ndiff:\n{}", config.text));
         }
@@ -168,7 +153,7 @@ impl Machine {
         self.activate(config);
     }
 
-    fn bootstrap(&mut self) -> Result<Writer, (u32, String)> {
+    fn bootstrap(&mut self, request: &Reader) -> Result<Writer, (u32, String)> {
         let is_control_plane = self.boot.active.as_ref().is_some_and(Config::is_control_plane);
         match self.boot.etcd_state {
             _ if !is_control_plane => refuse(
@@ -188,19 +173,20 @@ impl Machine {
             _ => {
                 // The boot sequence ends here, long before etcd runs.
                 self.boot.is_bootstrapped = true;
+                self.boot.recovery = (request.number(1) == 1).then(|| request.number(2) == 0);
                 (self.boot.stage, self.boot.etcd_state) = ("running", "Finished");
                 Ok(message())
             }
         }
     }
 
-    fn services(&self) -> Writer {
+    fn services(&self, has_quorum: bool) -> Writer {
         let service = |id: &str, state: &str, event: &str| {
             let time = message().number(1, 1_700_000_000u32);
             let event = message().bytes(1, event).bytes(2, state).bytes(3, &time);
             let health = message()
                 .number(1, state != "Running")
-                .number(2, state == "Running")
+                .number(2, state == "Running" && (id != "etcd" || has_quorum))
                 .bytes(4, time);
             message()
                 .bytes(1, id)
@@ -218,11 +204,16 @@ impl Machine {
             "Waiting" => Some(service("etcd", "Waiting", "Waiting for time sync")),
             "Preparing" => Some(service("etcd", "Preparing", "Running pre state")),
             "Finished" => Some(service("etcd", "Finished", "Bootstrap requested")),
-            "Failed" => Some(service(
-                "etcd",
-                "Failed",
-                "Failed to run pre stage: failed to build initial etcd cluster: timeout",
-            )),
+            "Failed" => {
+                let why = self
+                    .boot
+                    .etcd_failure
+                    .unwrap_or("failed to build initial etcd cluster: timeout");
+                Some(service("etcd", "Failed", &format!("Failed to run pre stage: {why}")))
+            }
+            state if !has_quorum => {
+                Some(service("etcd", state, "Health check failed: context deadline exceeded"))
+            }
             state => Some(service("etcd", state, "Health check successful")),
         };
         let has_kubelet = etcd.is_some() || self.boot.stage == "running";

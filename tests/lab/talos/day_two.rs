@@ -1,114 +1,106 @@
-//! Upgrades, resets and etcd's membership.
+//! Image pulls, upgrades, resets and restarts.
 
-use super::calls::{CallResult, refuse};
+use super::calls::{CallResult, FAILED_PRECONDITION, NOT_FOUND, UNIMPLEMENTED, UNKNOWN, refuse};
 use super::wire::{Reader, message};
-use super::{Config, LanState, Node};
+use super::{Config, Machine, Node};
 
-const UNKNOWN: u32 = 2;
+pub const PULL: &str = "/machine.ImageService/Pull";
+pub const RUN_INSTALLER: &str = "/machine.LifecycleService/Upgrade";
+/// The namespace of containerd that holds the kubelet's and the installer's images.
+const SYSTEM: u64 = 1;
 
-impl LanState {
-    /// Records a lost quorum if an etcd cluster with several voting members has no running
-    /// majority.
-    pub(super) fn check_quorum(&self) {
-        let (nodes, clusters) = (self.nodes(), self.clusters.lock().unwrap().clone());
-        for (index, cluster) in clusters.iter().enumerate() {
-            let is_up = |name: &str| {
-                nodes.iter().any(|node| {
-                    let machine = node.machine();
-                    let is_member =
-                        machine.etcd == Some(index) && machine.boot.etcd_state == "Running";
-                    is_member
-                        && machine
-                            .boot
-                            .active
-                            .as_ref()
-                            .is_some_and(|config| config.short_hostname() == name)
-                })
-            };
-            let mut voters = cluster.members();
-            voters.retain(|member| !member.is_learner);
-            let running = voters.iter().filter(|member| is_up(&member.name)).count();
-            if voters.len() > 1 && running <= voters.len() / 2 {
-                *self.has_lost_quorum.lock().unwrap() = true;
-            }
+impl Machine {
+    fn pull(&mut self, namespace: u64, image: String) -> CallResult {
+        if !self.can_pull {
+            return refuse(NOT_FOUND, format!("error pulling image: {image}: not found"));
         }
+        self.pulled.push((namespace, image));
+        Ok(vec![message()])
+    }
+
+    /// Writes the system that the next boot starts.
+    fn run_installer(&mut self, image: &str) {
+        let (name, version) = image.rsplit_once(':').unwrap();
+        self.grub_args = self.saved.as_ref().map(Config::kernel_args).unwrap();
+        self.upgrade = (!self.ignores_installer)
+            .then(|| (version.into(), name.rsplit('/').next().unwrap().into()));
+    }
+
+    fn reset(&mut self, request: &Reader) {
+        assert!(
+            request.number(2) == 1 && request.number(5) == 1,
+            "that would switch it off, or wipe every disk"
+        );
+        self.wiped = request.each(3).map(|partition| partition.text(1)).collect();
+        self.system_disk.take_if(|_| self.wiped.is_empty());
+        if self.wiped.is_empty() || self.wiped.contains(&"STATE".into()) {
+            self.saved = None;
+        } else {
+            self.boot.stage = "resetting";
+        }
+        (self.etcd, self.uploaded_snapshot) = (None, None);
+        self.pulled.clear();
     }
 }
 
 impl Node {
-    /// Handles the calls for upgrades, resets and etcd. Returns None for any other call.
+    /// Returns None for any other call.
     pub(super) fn day_two(&self, method: &str, request: &Reader) -> Option<CallResult> {
-        let own = Some(self.machine())
-            .and_then(|machine| machine.etcd.filter(|_| machine.boot.etcd_state == "Running"));
-        let cluster = own.map(|index| self.lan_state.cluster(index));
+        let own = self.machine().etcd.filter(|_| method == "Upgrade");
+        let members = own.map(|index| self.lan_state.cluster(index).members().len());
         let mut machine = self.machine();
-        Some(match (method, cluster) {
-            ("Reset", _) if machine.fails_reset => {
+        let namespace = || request.each(1).next().map_or(0, |containerd| containerd.number(2));
+        Some(match method {
+            "Reset" => {
+                if !machine.fails_reset {
+                    machine.reset(request);
+                }
                 machine.boot.must_reboot = true;
                 Ok(vec![message()])
             }
-            ("Reset", _) => {
-                assert!(
-                    request.number(2) == 1 && request.number(5) == 1,
-                    "that would switch it off, or wipe every disk"
-                );
-                (machine.saved, machine.etcd) = (None, None);
-                machine.wiped = request.each(3).map(|partition| partition.text(1)).collect();
-                machine.system_disk.take_if(|_| request.text(3).is_empty());
-                machine.boot.must_reboot = true;
+            "ServiceRestart" if request.text(1) == "kubelet" => {
+                machine.boot.must_restart_kubelet = true;
                 Ok(vec![message()])
             }
-            ("Upgrade", _) if machine.boot.must_reboot => {
-                refuse(9, "another installation/upgrade is already in progress")
+            "ImagePull" => machine.pull(request.number(1), request.text(2)),
+            PULL | RUN_INSTALLER if machine.minor() < 13 => {
+                refuse(UNIMPLEMENTED, "unknown service")
             }
-            ("Upgrade", _) if !machine.can_pull => {
-                refuse(UNKNOWN, "error validating installer image")
+            PULL => machine.pull(namespace(), request.text(3)),
+            RUN_INSTALLER => {
+                let image = request.each(2).next().unwrap().text(1);
+                if !machine.pulled.contains(&(SYSTEM, image.clone())) || namespace() != SYSTEM {
+                    return Some(refuse(NOT_FOUND, "installer image not found in the store"));
+                }
+                let (output, code) = machine
+                    .installer_failure
+                    .map_or(("installation complete", 0u32), |why| (why, 1));
+                if code == 0 {
+                    machine.run_installer(&image);
+                }
+                Ok([message().bytes(1, output), message().number(2, code)]
+                    .map(|progress| message().bytes(1, progress))
+                    .into())
             }
-            ("Upgrade", Some(cluster))
-                if cluster.members().len() == 2 && request.number(2) == 0 =>
-            {
-                refuse(
-                    UNKNOWN,
-                    "error validating etcd for upgrade: etcd member count(2) is insufficient to maintain quorum if upgrade commences",
-                )
+            "Upgrade" if machine.boot.must_reboot => {
+                refuse(FAILED_PRECONDITION, "another installation/upgrade is already in progress")
             }
-            ("Upgrade", _) => {
+            "Upgrade" if !machine.can_pull => refuse(UNKNOWN, "error validating installer image"),
+            "Upgrade" if members == Some(2) && request.number(2) == 0 => refuse(
+                UNKNOWN,
+                "error validating etcd for upgrade: etcd member count(2) is insufficient to maintain quorum if upgrade commences",
+            ),
+            "Upgrade" => {
                 let image = request.text(1);
-                let (name, version) = image.rsplit_once(':').unwrap();
                 assert_eq!(
                     request.number(2) == 1,
-                    machine.minor() == 7 || version.starts_with("v1.7."),
+                    machine.minor() == 7 || image.contains(":v1.7."),
                     "`preserve` would lose its data, or skip the etcd check"
                 );
-                machine.grub_args = machine.saved.as_ref().map(Config::kernel_args).unwrap();
-                machine.upgrade = (!machine.ignores_installer)
-                    .then(|| (version.into(), name.rsplit('/').next().unwrap().into()));
-                machine.boot.must_reboot = true;
+                machine.run_installer(&image);
+                (machine.is_drained_by_talos, machine.boot.must_reboot) =
+                    (machine.upgrade.is_some(), true);
                 Ok(vec![message()])
-            }
-            ("EtcdSnapshot", Some(_)) => {
-                let data = crate::lab::disk::random_bytes("etcd", 4096 * 20);
-                let whole = [&data[..], &<sha2::Sha256 as sha2::Digest>::digest(&data)].concat();
-                Ok(whole.chunks(30_000).map(|chunk| message().bytes(2, chunk)).collect())
-            }
-
-            ("EtcdLeaveCluster", Some(cluster)) if cluster.members().len() == 1 => {
-                refuse(UNKNOWN, "etcdserver: re-configuration failed")
-            }
-            ("EtcdLeaveCluster", Some(cluster)) => {
-                let name = machine.boot.active.as_ref().unwrap().short_hostname();
-                cluster.remove(|member| member.name == name);
-                (machine.etcd, machine.boot.etcd_state) = (None, "Finished");
-                Ok(vec![message()])
-            }
-            ("EtcdRemoveMemberByID", Some(cluster))
-                if cluster.remove(|member| member.id == request.number(1)) =>
-            {
-                Ok(vec![message()])
-            }
-            ("EtcdRemoveMemberByID", Some(_)) => refuse(5, "etcdserver: member not found"),
-            ("EtcdSnapshot" | "EtcdLeaveCluster" | "EtcdRemoveMemberByID", None) => {
-                refuse(UNKNOWN, "error building etcd client")
             }
             _ => return None,
         })

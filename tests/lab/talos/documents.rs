@@ -66,7 +66,19 @@ pub fn settings(main: &Value, documents: &[Value]) -> Value {
     for own in documents {
         let (path, value) = match own["kind"].as_str().unwrap_or_default() {
             "KubeAPIServerCAConfig" => ("cluster.ca", pair(own)),
-            "KubeAPIServerConfig" => ("cluster.apiServer.certSANs", own["certExtraSANs"].clone()),
+            "KubeAPIServerConfig" => {
+                all["cluster"]["apiServer"]["image"] = own["image"].clone();
+                ("cluster.apiServer.certSANs", own["certExtraSANs"].clone())
+            }
+            "KubeControllerManagerConfig" => {
+                ("cluster.controllerManager.image", own["image"].clone())
+            }
+            "KubeCoreDNSConfig" => ("cluster.coreDNS.disabled", (own["enabled"] == false).into()),
+            "KubeProxyConfig" => (
+                "cluster.proxy",
+                json!({"image": own["image"], "disabled": own["enabled"] == false}),
+            ),
+            "KubeSchedulerConfig" => ("cluster.scheduler.image", own["image"].clone()),
             "KubeAggregatorCAConfig" => ("cluster.aggregatorCA", pair(own)),
             "KubeAuditPolicyConfig" => {
                 ("cluster.apiServer.auditPolicy", own["configuration"].clone())

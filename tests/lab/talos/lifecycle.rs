@@ -1,7 +1,6 @@
-//! A node's lifecycle: power-on, maintenance mode, the install, and a running kubelet.
+//! A node's lifecycle: power-on, maintenance mode, the install, and reboots.
 
 use std::future::pending;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +8,11 @@ use time::OffsetDateTime;
 use tokio::time::sleep;
 
 use super::config::{Config, texts};
-use super::control_plane::forward;
 use super::pki::Authority;
 use super::{Machine, Node, api};
 
 /// How long each transient state lasts. It is long enough for a polling client to see some of them.
-const STEP_DELAY: Duration = Duration::from_millis(60);
+pub const STEP_DELAY: Duration = Duration::from_millis(60);
 
 pub async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
     loop {
@@ -26,7 +24,7 @@ pub async fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
 }
 
 impl Node {
-    async fn until(&self, condition: impl Fn(&Machine) -> bool) {
+    pub(super) async fn until(&self, condition: impl Fn(&Machine) -> bool) {
         until(|| condition(&self.machine()).then_some(())).await;
     }
 
@@ -160,15 +158,6 @@ impl Node {
         })
     }
 
-    /// The index of the cluster in which a control plane with these secrets is running etcd.
-    pub(super) fn running_cluster(&self, config: &Config) -> Option<usize> {
-        self.lan_state.nodes().iter().find_map(|node| {
-            let machine = node.machine();
-            let is_ours = machine.boot.active.as_ref()?.is_same_cluster(config);
-            machine.etcd.filter(|_| is_ours && machine.boot.etcd_state == "Running")
-        })
-    }
-
     async fn install(&self, config: &Config) {
         let install = &config.settings["machine"]["install"];
         let (name, version) = install["image"].as_str().unwrap().rsplit_once(':').unwrap();
@@ -204,101 +193,5 @@ impl Node {
             machine.schematic = repository.rsplit('/').next().unwrap().into();
             machine.version = version.into();
         }
-    }
-
-    async fn run_etcd(&self, config: &Config) {
-        if !config.is_control_plane() {
-            return;
-        }
-        sleep(STEP_DELAY).await;
-        self.machine().boot.etcd_state = "Waiting";
-        sleep(STEP_DELAY).await;
-        self.until(|machine| machine.is_time_synced).await;
-        self.machine().boot.etcd_state = "Preparing";
-        let index = until(|| {
-            let (own, is_bootstrapped) = {
-                let machine = self.machine();
-                if machine.boot.etcd_state == "Failed" {
-                    return None;
-                }
-                (machine.etcd, machine.boot.is_bootstrapped)
-            };
-            let bootstrap = || {
-                let addresses =
-                    self.lan_state.nodes().iter().map(|node| node.machine().address()).collect();
-                self.lan_state.bootstrap_cluster(config, addresses)
-            };
-            own.or_else(|| is_bootstrapped.then(bootstrap)).or_else(|| self.running_cluster(config))
-        })
-        .await;
-        // Even on a bootstrapped node, etcd's folder stays empty while the node pulls etcd's image.
-        let is_bootstrapped = self.machine().boot.is_bootstrapped;
-        for state in ["Finished", "Waiting", "Preparing"] {
-            if is_bootstrapped {
-                self.machine().boot.etcd_state = state;
-            }
-            sleep(STEP_DELAY).await;
-        }
-        let cluster = self.lan_state.cluster(index);
-        until(|| cluster.admits(config.short_hostname()).then_some(())).await;
-        let (address, vip) = {
-            let mut machine = self.machine();
-            (machine.etcd, machine.boot.etcd_state) = (Some(index), "Running");
-            (machine.address(), config.interface(&machine.links)["vip"]["ip"].as_str())
-        };
-        cluster.join(config.short_hostname());
-        cluster.add_to_certificate(address);
-        let forward_vip = async || {
-            // A VIP in a cloud's private network cannot be reached from the user's computer, so
-            // nothing listens on it.
-            if let Some(vip) = vip.filter(|vip| !vip.starts_with("10.0.")) {
-                forward(vip.parse::<Ipv4Addr>().unwrap(), cluster.address).await;
-            }
-        };
-        // Talos restarts the API server whenever it reissues the certificates. Tests simulate that
-        // with `can_start_api`.
-        loop {
-            self.until(|machine| machine.can_start_api).await;
-            tokio::select! {
-                _ = async { tokio::join!(forward(address, cluster.address), forward_vip()) } => {}
-                () = self.until(|machine| !machine.can_start_api) => {}
-            }
-        }
-    }
-
-    async fn run_kubelet(&self, config: &Config) {
-        sleep(STEP_DELAY).await;
-        if config.is_control_plane() {
-            self.until(|machine| machine.boot.etcd_state == "Running").await;
-        }
-        self.machine().boot.stage = "running";
-        let cluster = self.lan_state.cluster(until(|| self.running_cluster(config)).await);
-        let address = self.machine().address();
-        let was_upgraded = self.machine().fallback.is_some();
-        let has_own_cordon = was_upgraded && cluster.cordon_for_talos(config.node_name());
-        while !cluster.register(config, address).await {
-            sleep(STEP_DELAY * 4).await;
-        }
-        self.machine().boot.is_registered = true;
-        let uncordon = async {
-            if has_own_cordon {
-                let uncordon_time = self.machine().uncordon_time;
-                sleep(uncordon_time).await;
-                cluster.uncordon_for_talos(config.node_name());
-            }
-        };
-        let network = async {
-            while !cluster.has_cni && !cluster.try_cilium(config).await {
-                sleep(STEP_DELAY * 5).await;
-            }
-            self.machine().boot.has_cni = true;
-        };
-        let cloud = async {
-            self.until(|machine| machine.boot.has_cni).await;
-            while config.has_external_cloud_provider() && !cluster.try_controller(config).await {
-                sleep(STEP_DELAY * 5).await;
-            }
-        };
-        tokio::join!(uncordon, network, cloud);
     }
 }

@@ -10,14 +10,20 @@ mod api_server;
 mod calls;
 pub mod config;
 mod control_plane;
+mod database;
 mod day_two;
 mod documents;
+mod etcd;
+mod kubelet;
 mod lifecycle;
+mod manifests;
 mod pki;
 mod resources;
+pub mod stand_in_api;
 mod wire;
 
 use std::net::Ipv4Addr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -25,7 +31,9 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::task::JoinHandle;
 
 pub use self::config::Config;
+use self::control_plane::Snapshot;
 pub use self::control_plane::{Cluster, Kubernetes};
+pub use self::day_two::{PULL, RUN_INSTALLER};
 use super::server::own_loopback_address;
 
 pub const EMPTY_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
@@ -66,6 +74,14 @@ pub struct Machine {
     pub saved: Option<Config>,
     /// The index of the cluster whose etcd data is on the disk.
     pub etcd: Option<usize>,
+    /// The snapshot that waits on the disk for a restore.
+    uploaded_snapshot: Option<Vec<u8>>,
+    /// The images that it was asked to pull, each with the number of containerd's namespace.
+    pub pulled: Vec<(u64, String)>,
+    /// The last line of an installer that fails. Only the lifecycle service reports it.
+    pub installer_failure: Option<&'static str>,
+    /// The older upgrade call cordons the node, and the next boot uncordons it.
+    is_drained_by_talos: bool,
     pub install_time: Duration,
     pub clock_skew: time::Duration,
     pub is_time_synced: bool,
@@ -106,9 +122,15 @@ pub struct Boot {
     /// The config that the node is running with.
     pub active: Option<Config>,
     pub etcd_state: &'static str,
+    etcd_failure: Option<&'static str>,
     pub is_registered: bool,
+    /// The index of the cluster that the kubelet gets its pods from.
+    watched_cluster: Option<usize>,
+    must_restart_kubelet: bool,
     pub has_cni: bool,
     is_bootstrapped: bool,
+    /// Set if the bootstrap restores a snapshot, with whether it checks its hash.
+    recovery: Option<bool>,
     is_installing_unattended: bool,
     must_reboot: bool,
     /// If the active config was applied in `try` mode, the time of its rollback and the config that
@@ -140,6 +162,9 @@ impl Call {
             "Upgrade",
             "EtcdLeaveCluster",
             "EtcdRemoveMemberByID",
+            "EtcdRecover",
+            "ServiceRestart",
+            RUN_INSTALLER,
         ]
         .contains(&&*self.method)
     }
@@ -165,7 +190,6 @@ struct LanState {
     clusters: Mutex<Vec<Arc<Cluster>>>,
     calls: Mutex<Vec<Call>>,
     hook: Mutex<Box<Hook>>,
-    has_lost_quorum: Mutex<bool>,
 }
 
 /// A network of stand-in machines, which can all reach each other.
@@ -187,7 +211,7 @@ impl Lan {
             .enable_all()
             .build()
             .unwrap();
-        let (nodes, clusters, calls, has_lost_quorum) = Default::default();
+        let (nodes, clusters, calls) = Default::default();
         let hook: Mutex<Box<Hook>> = Mutex::new(Box::new(|_| None));
         let lan_state = LanState {
             kubernetes,
@@ -196,7 +220,6 @@ impl Lan {
             clusters,
             calls,
             hook,
-            has_lost_quorum,
         };
         Self { lan_state: Arc::new(lan_state), runtime: Some(runtime) }
     }
@@ -219,6 +242,10 @@ impl Lan {
             grub_args: Vec::new(),
             saved: None,
             etcd: None,
+            uploaded_snapshot: None,
+            pulled: Vec::new(),
+            installer_failure: None,
+            is_drained_by_talos: false,
             install_time: Duration::from_millis(150),
             clock_skew: time::Duration::ZERO,
             is_time_synced: true,
@@ -247,40 +274,59 @@ impl Lan {
 
     /// The running machine with that address.
     pub fn node_at(&self, address: &str) -> Arc<Node> {
-        let matches = |machine: &Machine| {
-            !machine.boot.stage.is_empty() && machine.address().to_string() == address
-        };
-        self.lan_state.nodes().into_iter().find(|node| matches(&node.machine())).unwrap()
+        self.lan_state.node_at(address).unwrap()
     }
 
-    /// How many etcd clusters have been bootstrapped.
+    /// How many empty etcd clusters have been bootstrapped.
     pub fn bootstraps(&self) -> usize {
-        self.lan_state.clusters.lock().unwrap().len()
+        self.lan_state.clusters.lock().unwrap().iter().filter(|own| !own.is_restored).count()
     }
 
     pub fn has_lost_quorum(&self) -> bool {
-        *self.lan_state.has_lost_quorum.lock().unwrap()
+        self.lan_state
+            .clusters
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|own| own.has_lost_quorum.load(Ordering::SeqCst))
     }
 
-    /// The cluster that was bootstrapped last.
+    /// The cluster that was bootstrapped or restored last.
     pub fn cluster(&self) -> Arc<Cluster> {
-        self.lan_state.cluster(self.bootstraps() - 1)
+        self.lan_state.clusters.lock().unwrap().last().unwrap().clone()
     }
 
-    /// Forwards port 6443 of this address to the first cluster's API server.
+    /// The names of the nodes whose kubelets still watch an earlier cluster than the last.
+    pub fn stale_kubelets(&self) -> Vec<String> {
+        let count = self.lan_state.clusters.lock().unwrap().len();
+        let stale = self.lan_state.nodes().into_iter().filter_map(|node| {
+            let boot = &node.machine().boot;
+            boot.watched_cluster
+                .filter(|index| index + 1 < count)
+                .and(boot.active.as_ref())
+                .map(|own| own.node_name().into())
+        });
+        stale.collect()
+    }
+
+    /// Forwards port 6443 of this address to the API server of the first cluster, or of its restore.
     pub fn start_load_balancer(&self, address: Ipv4Addr) {
         let lan_state = self.lan_state.clone();
         self.lan_state.runtime.spawn(async move {
-            let api =
-                lifecycle::until(|| Some(lan_state.clusters.lock().unwrap().first()?.address))
-                    .await;
-            control_plane::forward(address, api).await;
+            let api_server = || {
+                let restored =
+                    lan_state.clusters.lock().unwrap().iter().rposition(|own| own.is_restored);
+                let index = restored.unwrap_or(0);
+                lan_state.has_quorum(index).then(|| lan_state.cluster(index).address)
+            };
+            lifecycle::until(|| lan_state.clusters.lock().unwrap().first().map(drop)).await;
+            control_plane::forward(address, api_server).await;
         });
     }
 
     /// Creates another etcd cluster, as a second `talosctl bootstrap` would.
     pub fn bootstrap_by_hand(&self, config: &Config) -> usize {
-        let index = self.lan_state.bootstrap_cluster(config, Vec::new());
+        let index = self.lan_state.start_cluster(config, Vec::new(), None).unwrap();
         self.lan_state.cluster(index).join(config.short_hostname());
         index
     }
@@ -317,10 +363,24 @@ impl LanState {
         self.nodes.lock().unwrap().clone()
     }
 
-    fn bootstrap_cluster(&self, config: &Config, addresses: Vec<Ipv4Addr>) -> usize {
+    fn node_at(&self, address: &str) -> Option<Arc<Node>> {
+        let matches = |machine: &Machine| {
+            !machine.boot.stage.is_empty() && machine.address().to_string() == address
+        };
+        self.nodes().into_iter().find(|node| matches(&node.machine()))
+    }
+
+    /// Returns the new cluster's index, or None if the snapshot is bad.
+    fn start_cluster(
+        &self,
+        config: &Config,
+        addresses: Vec<Ipv4Addr>,
+        snapshot: Option<Snapshot>,
+    ) -> Option<usize> {
+        let cluster = Cluster::start(config, addresses, self.kubernetes, snapshot)?;
         let mut clusters = self.clusters.lock().unwrap();
-        clusters.push(Arc::new(Cluster::start(config, addresses, self.kubernetes)));
-        clusters.len() - 1
+        clusters.push(cluster.into());
+        Some(clusters.len() - 1)
     }
 
     fn cluster(&self, index: usize) -> Arc<Cluster> {

@@ -3,13 +3,14 @@
 
 use serde_json::{Value, json};
 
-use super::Machine;
 use super::calls::{CallResult, Caller, NOT_FOUND, PERMISSION_DENIED, refuse};
 use super::wire::{Reader, Writer, message};
+use super::{Machine, manifests};
 
 /// Each type's namespace, its name, and the first minor version of Talos that has it.
-const TYPES: [(&str, &str, u32); 16] = [
+const TYPES: [(&str, &str, u32); 17] = [
     ("config", "MachineConfigs.config.talos.dev", 0),
+    ("controlplane", "Manifests.kubernetes.talos.dev", 0),
     ("hardware", "MemoryModules.hardware.talos.dev", 0),
     ("hardware", "Processors.hardware.talos.dev", 0),
     ("hardware", "SystemInformations.hardware.talos.dev", 0),
@@ -108,6 +109,11 @@ fn specs_of(machine: &Machine, name: &str) -> Vec<(String, Value)> {
     match name {
         "SystemInformations" => {
             one("systeminformation", json!({"manufacturer": "Stand-in", "uuid": machine.uuid}))
+        }
+        "Manifests" => {
+            let config = machine.boot.active.iter().filter(|config| config.is_control_plane());
+            let manifests = config.flat_map(|config| manifests::of(config, machine.minor()));
+            manifests.map(|(id, objects)| (id, objects.into())).collect()
         }
         "MemoryModules" => ["DIMM-0", "DIMM-1"]
             .into_iter()

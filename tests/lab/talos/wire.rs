@@ -66,6 +66,12 @@ impl Reader {
         self.0.iter().filter(move |entry| entry.0 == field).map(|entry| Self::new(&entry.2))
     }
 
+    /// The bytes of each occurrence of the field, one after another.
+    pub fn joined(&self, field: u64) -> Vec<u8> {
+        Vec::from_iter(self.0.iter().filter(|entry| entry.0 == field).map(|entry| &entry.2[..]))
+            .concat()
+    }
+
     pub fn text(&self, field: u64) -> String {
         let entry = self.0.iter().find(|entry| entry.0 == field);
         entry.map(|entry| String::from_utf8(entry.2.clone()).unwrap()).unwrap_or_default()

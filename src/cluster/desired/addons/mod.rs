@@ -13,8 +13,8 @@ use serde::de::IgnoredAny;
 
 use self::preset_file::ParsedPreset;
 pub use self::preset_file::minor_of;
-pub use self::presets::controller_presets;
 use self::presets::{APPROVER, TALOS_CCM};
+pub use self::presets::{CILIUM, controller_presets, preset_kind, preset_secret};
 use self::values::Context;
 use super::Versions;
 use super::nodes::{NodeEntry, NodeList};
@@ -55,7 +55,7 @@ pub struct Addon<'a> {
 
 pub struct Addons<'a> {
     listed: Vec<Addon<'a>>,
-    /// The lock's chart versions. A preset that leaves the project stays installed, so it keeps its own.
+    /// The lock's chart versions. A preset that leaves the project may stay installed, so it keeps its own.
     recorded: BTreeMap<String, String>,
 }
 
@@ -63,6 +63,8 @@ pub struct Addons<'a> {
 #[derive(Default)]
 pub struct AddonFiles<'a> {
     pub values: BTreeMap<&'a str, Value>,
+    /// The add-ons whose values come from an encrypted file.
+    pub encrypted: Vec<&'a str>,
     pub charts: BTreeMap<&'a str, LocalChart>,
 }
 
@@ -76,6 +78,8 @@ pub struct LocalChart {
 pub struct Release {
     pub chart: Chart,
     pub values: Secret,
+    /// If set, no output may show any of the values.
+    pub has_encrypted_values: bool,
     pub secret: BTreeMap<&'static str, Secret>,
     /// None unless the add-on is a preset.
     pub kind: Option<PresetKind>,
@@ -151,7 +155,7 @@ impl<'a> Addons<'a> {
         }
         let recorded = locked.and_then(|locked| locked.charts.clone()).unwrap_or_default();
         let addons = Self { listed: addons, recorded };
-        if addons.has("cilium") && node_list.spec.network.cni == Some(Cni::Flannel) {
+        if addons.has(CILIUM) && node_list.spec.network.cni == Some(Cni::Flannel) {
             return Err(node_list.refuse(
                 &["network", "cni"],
                 "Cilium and Flannel cannot both run the pod network",
@@ -239,7 +243,7 @@ impl<'a> Addons<'a> {
                 spec,
                 own_values,
             };
-            let release = addon.release(&context, files.charts.get(addon.name));
+            let release = addon.release(&context, files);
             release.map_err(|error| error.at(node_list.locate(&["addons", addon.name])))
         }))
     }
@@ -296,7 +300,8 @@ impl Addon<'_> {
         }
     }
 
-    fn release(&self, context: &Context, local: Option<&LocalChart>) -> Result<Release> {
+    fn release(&self, context: &Context, files: &AddonFiles) -> Result<Release> {
+        let local = files.charts.get(self.name);
         let Context { node_list, own_values, .. } = context;
         let mut chart = self.chart();
         self.check_version()?;
@@ -337,6 +342,7 @@ impl Addon<'_> {
         Ok(Release {
             chart,
             values,
+            has_encrypted_values: files.encrypted.contains(&self.name),
             secret,
             digest,
             kind,

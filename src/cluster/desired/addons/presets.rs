@@ -1,7 +1,9 @@
 //! The add-ons that a project can list by name alone: the general ones, and each provider's.
 
+use super::preset_file::ParsedPreset;
 use crate::provider::{self, Preset, PresetKind};
 
+pub const CILIUM: &str = "cilium";
 pub const TALOS_CCM: &str = "talos-ccm";
 pub const APPROVER: &str = "kubelet-csr-approver";
 
@@ -46,4 +48,14 @@ pub fn controller_presets() -> Vec<&'static str> {
         .into_iter()
         .filter(|(preset, _)| matches!(preset.kind, PresetKind::Controller { .. }));
     controllers.map(|(preset, _)| preset.name).collect()
+}
+
+pub fn preset_kind(name: &str) -> Option<PresetKind> {
+    all().into_iter().find(|(preset, _)| preset.name == name).map(|(preset, _)| preset.kind)
+}
+
+/// The name of the Secret that holds the preset's cloud token.
+pub fn preset_secret(name: &str) -> Option<String> {
+    let (preset, target_type) = all().into_iter().find(|(preset, _)| preset.name == name)?;
+    ParsedPreset::new(preset, target_type, None, None).ok()?.chart.secret
 }

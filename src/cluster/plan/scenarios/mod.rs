@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::file::{Command, Scenario};
-use super::{Plan, PlanOptions, Step};
+use super::{Plan, PlanOptions, Step, SyncOptions};
 use crate::cluster::desired::DesiredCluster;
 use crate::cluster::load::{FactoryAccess, Loaded};
 use crate::error::Result;
@@ -65,12 +65,22 @@ fn plan(scenario: &Scenario, document: &Document, desired: &DesiredCluster) -> R
     let Scenario { recreate, prune, .. } = *scenario;
     match scenario.command {
         Command::Up => {
-            let options = PlanOptions { recreate, prune, replace: scenario.replace.clone() };
-            super::up(desired, &observed, &options).map(|up| up.plan)
+            let options = PlanOptions {
+                recreate,
+                sync: SyncOptions { prune, ..SyncOptions::default() },
+                replace: Vec::from_iter(scenario.replace.clone()),
+                ..PlanOptions::default()
+            };
+            super::up(desired, &observed, &options)
+                .and_then(|up| up.upgrade_check.map(|()| up.plan))
         }
-        Command::Upgrade => {
-            super::upgrades(desired, &observed.nodes, &observed.registered?, |_| true)
-        }
+        Command::Upgrade => super::upgrades(
+            desired,
+            &observed.nodes,
+            (&observed.registered?, &observed.upgrade?),
+            None,
+        )
+        .map(|upgrade| upgrade.plan),
     }
 }
 

@@ -42,11 +42,12 @@ pub fn build(scenario: &Scenario, document: &Document, desired: &DesiredCluster)
         .collect();
     let etcd = membership(cluster, desired, &states, &orphans);
 
-    let (mut absent, mut replaced) = (cluster.creates.clone(), None);
+    let (mut absent, mut replaced) = (cluster.creates.clone(), Vec::new());
     for (node, state) in desired.nodes.iter().zip(&mut states) {
         if scenario.replace.as_ref() == Some(node.name()) {
             let state = std::mem::replace(state, NodeState::unreachable("it is replaced"));
-            replaced = Some(Replaced {
+            replaced.push(Replaced {
+                is_lost: false,
                 removal: Removal { node_ref: node.node_ref.clone(), machine: None },
                 state,
             });
@@ -63,6 +64,7 @@ pub fn build(scenario: &Scenario, document: &Document, desired: &DesiredCluster)
             "done" => Record::Done,
             node => Record::Pending { node: node.parse().unwrap() },
         }),
+        restoring: None,
         endpoint_answers: cluster.endpoint_answers,
         etcd_members: (!etcd.healthy.is_empty()).then(|| etcd.members.clone()),
     };
@@ -82,6 +84,11 @@ pub fn build(scenario: &Scenario, document: &Document, desired: &DesiredCluster)
         releases: read(cluster, List::Releases, releases),
         configured: Vec::new(),
         power: Vec::new(),
+        stale: Vec::new(),
+        left_releases: Ok(Vec::new()),
+        runs_cilium: Ok(false),
+        manifests: Ok(Default::default()),
+        upgrade: Ok(Default::default()),
         nodes: nodes.without(&orphans),
         secrets_are_own: match cluster.secrets_are_shared {
             true => Err(Error::input("another project uses the secrets")),
@@ -102,7 +109,7 @@ fn read<T>(cluster: &file::Cluster, list: List, items: impl Iterator<Item = T>) 
 
 fn target_plan(cluster: &file::Cluster) -> TargetPlan {
     let firewall = cluster.firewall_differs.then(|| ResourceChange {
-        precedes_connections: true,
+        precondition: Some("the firewall is updated"),
         ..ResourceChange::for_shared(ResourceAction::Change, "firewall", "its rules")
     });
     let create =
@@ -238,6 +245,7 @@ fn registered(desired: &DesiredNode, node: &file::Node) -> NodeReport {
         name: desired.name().to_string(),
         labels: Default::default(),
         kubelet: String::new(),
+        talos: None,
         addresses: Vec::new(),
         trouble: None,
         cordon: node.is_left_cordoned.then_some(Cordon::Ours),
@@ -254,7 +262,7 @@ fn revision(release: &Release, last: Option<file::Revision>) -> Option<Revision>
         Some(file::Revision::Foreign) => ("deployed", None),
     };
     Some(Revision {
-        chart_version: None,
+        record: None,
         secret: "a record".into(),
         number: 1,
         status: status.into(),

@@ -160,7 +160,7 @@ impl VmInventory {
 
     pub(super) async fn check_deletions(&self, machines: &[Machine]) -> Result<()> {
         let mut problems = Problems::default();
-        for vm in machines.iter().filter_map(|machine| self.vm_of(&machine.name)) {
+        for vm in machines.iter().filter_map(|machine| self.vm_for(machine)) {
             let (name, vmid) = (&vm.mark.node, vm.mark.vmid);
             if vm.configured.get("protection").is_some_and(|flag| flag == "1") {
                 problems.add(Error::input(format!("{name} is protected")).hint(format!(

@@ -43,7 +43,10 @@ impl VmInventory {
             let vmid = self.free_vmid(desired).await?;
             last_vmid.set(Some(vmid));
             let started = api
-                .post_once(&format!("/nodes/{host}/qemu"), &desired.create_parameters(vmid))
+                .post_once(
+                    &format!("/nodes/{host}/qemu"),
+                    &desired.create_parameters(vmid, self.given_up.clone()),
+                )
                 .await;
             drop(vmid_guard);
             match started {
@@ -84,10 +87,12 @@ impl VmInventory {
             None => api::number(&self.cluster.api.read("/cluster/nextid", Value::Null).await?)
                 .ok_or_else(no_free_vmid)?,
         };
+        // A VM with the id of one that was given up would count as stale.
         let is_reserved = |vmid: u64| {
-            desired.target.machines.iter().any(|other| {
-                other.spec.has_own_vmid && other.spec.vmid.map(u64::from) == Some(vmid)
-            })
+            self.given_up.contains(&vmid)
+                || desired.target.machines.iter().any(|other| {
+                    other.spec.has_own_vmid && other.spec.vmid.map(u64::from) == Some(vmid)
+                })
         };
         for vmid in
             (first..).take(MAX_VMID_TRIES).filter(|&vmid| vmid != CSI_VMID && !is_reserved(vmid))

@@ -1,5 +1,6 @@
 //! The VM that a node should have, in Proxmox's terms. This file does no I/O.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use base64::prelude::*;
@@ -154,11 +155,14 @@ impl<'a> DesiredVm<'a> {
     ///
     /// They include no disks. While Proxmox creates a VM, its config holds only a lock and no mark.
     /// If the creation included the import, nobody could tell whose VM it is for that long.
-    pub fn create_parameters(&self, vmid: u64) -> Settings {
+    pub fn create_parameters(&self, vmid: u64, replaces: BTreeSet<u64>) -> Settings {
         let mut settings = self.managed_settings();
         let mut set = |key: &str, value: &str| drop(settings.insert(key.into(), value.into()));
         set("vmid", &vmid.to_string());
-        set("description", &Mark::new(self.owner, self.machine, vmid).description());
+        set(
+            "description",
+            &Mark { replaces, ..Mark::new(self.owner, self.machine, vmid) }.description(),
+        );
         set("tags", &self.tags().join(";"));
         set("bios", if self.is_uefi() { "ovmf" } else { "seabios" });
         // virtio-scsi-single and ballooning are known to hang Talos.

@@ -1,7 +1,7 @@
 //! The mark that identifies a VM as one of our nodes. Later versions of talosimg must recognise
 //! existing VMs, so its spelling never changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use serde_json::Value;
@@ -24,6 +24,8 @@ pub struct Mark {
     pub role: Role,
     pub boot: BootMode,
     pub ip: Option<IpAddr>,
+    /// The cluster's VMs that had been given up with their host when this one was made.
+    pub replaces: BTreeSet<u64>,
 }
 
 /// The tags of a cluster's VMs. They narrow the search, and show people which cluster a VM belongs
@@ -42,6 +44,7 @@ impl Mark {
             role: machine.role,
             boot: machine.spec.boot.unwrap_or_default(),
             ip: machine.address.map(|address| address.addr()),
+            replaces: BTreeSet::new(),
         }
     }
 
@@ -62,12 +65,14 @@ impl Mark {
     }
 
     pub fn description(&self) -> String {
-        let Self { node, cluster, id, vmid, role, boot, ip } = self;
+        let Self { node, cluster, id, vmid, role, boot, ip, replaces } = self;
+        let replaces = Vec::from_iter(replaces.iter().map(u64::to_string)).join(",");
+        let replaces = if replaces.is_empty() { replaces } else { format!(" replaces={replaces}") };
         let (role, boot) = (role.as_str(), project_spelling(boot));
         let ip = ip.map(|ip| format!(" ip={ip}")).unwrap_or_default();
         format!(
             "A Talos node. talosimg knows it by the next line.\n\ntalosimg node={node} \
-             cluster={cluster} id={id} vmid={vmid} role={role} boot={boot}{ip}"
+             cluster={cluster} id={id} vmid={vmid} role={role} boot={boot}{ip}{replaces}"
         )
     }
 
@@ -84,6 +89,12 @@ impl Mark {
             role: serde_json::from_value(text("role")?).ok()?,
             boot: serde_json::from_value(text("boot")?).ok()?,
             ip: fields.get("ip").and_then(|ip| ip.parse().ok()),
+            replaces: fields
+                .get("replaces")
+                .iter()
+                .flat_map(|ids| ids.split(','))
+                .filter_map(|id| id.parse().ok())
+                .collect(),
         };
         (mark.vmid == vmid).then_some(mark)
     }

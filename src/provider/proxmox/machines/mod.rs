@@ -3,6 +3,7 @@
 mod agent;
 mod check;
 mod create;
+mod dead_hosts;
 mod desired;
 mod diff;
 mod mark;
@@ -12,6 +13,7 @@ mod settings;
 mod validate;
 mod vm;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use async_trait::async_trait;
@@ -30,7 +32,7 @@ use super::pci;
 use super::volumes::Volumes;
 use crate::concurrent;
 use crate::error::{self, Error, Result};
-use crate::model::{Minor, NodeName};
+use crate::model::{Minor, Name, NodeName};
 use crate::progress::Task;
 use crate::provider::machines::TargetState;
 use crate::provider::{
@@ -46,11 +48,19 @@ pub struct VmInventory {
     hosts: Vec<Host>,
     /// The VMs that carry this cluster's mark.
     owned: Vec<ObservedVm>,
+    /// Those that were given up with their host, and that are back.
+    stale: Vec<ObservedVm>,
+    /// The host and VMID of each VM that has our tags, and whose host is down.
+    unseen: Vec<(String, u64)>,
+    /// The VMIDs that this run or an earlier one has given up with their host.
+    given_up: BTreeSet<u64>,
+    /// The hosts that the user has declared dead for this run.
+    dead_hosts: Vec<String>,
     /// The name and VMID of each VM that has one of our tags or node names, but is not ours.
     foreign_vms: Vec<(String, u64)>,
     name_conflicts: usize,
     sharing_secrets: Vec<(String, Machine)>,
-    /// Set if the listing may have missed VMs of ours, for example because a host is down.
+    /// Set if the listing may have missed VMs of ours beyond `unseen`.
     listing_error: Option<Error>,
     /// The Proxmox cluster's name. It is not read if the target sets `region`.
     region: Option<String>,
@@ -83,11 +93,20 @@ impl ObservedVm {
 
 impl VmInventory {
     fn decode(&self, target: &DesiredTarget) -> Result<DesiredTarget<VmSpec>> {
-        target.decode(|keys| self.cluster.spec.vm(keys))
+        let mut target = target.decode(|keys| self.cluster.spec.vm(keys))?;
+        self.move_off_dead_hosts(&mut target).map(|()| target)
     }
 
     fn vm_of(&self, node: &NodeName) -> Option<&ObservedVm> {
         self.owned.iter().find(|vm| vm.mark.node == *node)
+    }
+
+    /// The VM that a machine of this listing stands for, stale or not.
+    fn vm_for(&self, machine: &Machine) -> Option<&ObservedVm> {
+        let is_it = |vm: &&ObservedVm| {
+            vm.mark.node == machine.name && vm.mark.vmid.to_string() == machine.id
+        };
+        self.owned.iter().chain(&self.stale).find(is_it)
     }
 
     /// The node's existing VM, unless this run is about to replace it.
@@ -177,14 +196,28 @@ impl Inventory for VmInventory {
                 .iter()
                 .map(|region| (REGION_OUTPUT.into(), region.clone()))
                 .collect(),
-            completeness: self.listing_error.clone().map_or(Ok(()), Err),
+            completeness: error::both(
+                self.listing_error.clone().map_or(Ok(()), Err),
+                self.check_unseen(),
+            )
+            .map(drop),
             name_conflicts: self.name_conflicts,
             sharing_secrets: self.sharing_secrets.clone(),
         }
     }
 
+    fn give_up(&mut self, host: &Name) -> Result<bool> {
+        self.give_up_host(host.as_ref())
+    }
+
+    fn stale(&self) -> Vec<Machine> {
+        self.stale.iter().map(ObservedVm::machine).collect()
+    }
+
     fn plan(&self, target: &DesiredTarget) -> Result<TargetPlan> {
-        self.plan_changes(&self.decode(target)?)
+        let mut plan = self.plan_changes(&self.decode(target)?)?;
+        self.add_dead_hosts(&mut plan, target);
+        Ok(plan)
     }
 
     async fn check(&self, target: &DesiredTarget) -> Result<()> {
@@ -193,6 +226,7 @@ impl Inventory for VmInventory {
 
     async fn apply(&self, target: &DesiredTarget) -> Result<()> {
         let target = &self.decode(target)?;
+        self.stop_stale().await?;
         let results = concurrent::join(target.machines.iter().map(async |machine| {
             let desired = DesiredVm::new(&self.owner, target, machine)?;
             match self.change_for(&desired).map(|change| change.action) {
@@ -223,13 +257,16 @@ impl Inventory for VmInventory {
     }
 
     async fn destroy(&self, machines: &[Machine]) -> Result<()> {
-        let vms = machines.iter().filter_map(|machine| self.vm_of(&machine.name));
+        let vms = machines.iter().filter_map(|machine| self.vm_for(machine));
         let results = concurrent::join(vms.map(async |existing| {
             let task = Task::new(&existing.mark.node);
             task.step(format_args!("destroying VM {}", existing.mark.vmid));
             let node = &existing.mark.node;
             self.vm(existing).destroy(&self.owner).await.map_err(|error| error.context(node))?;
-            match pci::is_used_by(existing.configured.values(), &self.owner, node) {
+            // The mappings of a stale VM's node belong to its successor.
+            match !self.given_up.contains(&existing.mark.vmid)
+                && pci::is_used_by(existing.configured.values(), &self.owner, node)
+            {
                 true => {
                     pci::delete_mappings(&self.cluster.api, &self.owner, node, &Settings::new())
                         .await
@@ -243,7 +280,7 @@ impl Inventory for VmInventory {
         // If a VM has migrated, its old host reports that it does not exist, which looks like a
         // successful deletion. List the VMs again to find any that have moved.
         let relisted = self.cluster.inventory(&self.owner, &[]).await?;
-        let moved = machines.iter().filter_map(|machine| relisted.vm_of(&machine.name)).map(|vm| {
+        let moved = machines.iter().filter_map(|machine| relisted.vm_for(machine)).map(|vm| {
             Err::<(), _>(
                 Error::failed(format!(
                     "{} has moved to {}, so its VM was not destroyed",
@@ -259,14 +296,16 @@ impl Inventory for VmInventory {
         Ok(())
     }
 
-    /// talosimg creates no shared resources on Proxmox, so this deletes nothing. It returns only
-    /// the CSI volumes that were attached to our VMs. Other CSI volumes cannot be told from another
+    /// talosimg creates no shared resources on Proxmox, so this deletes nothing. It returns the
+    /// VMs on dead hosts, and the CSI volumes that were attached to our VMs. Other CSI volumes cannot be told from another
     /// cluster's.
     async fn destroy_shared(&self) -> Result<Vec<String>> {
         let values = self.owned.iter().flat_map(|vm| vm.configured.values());
         let volumes = values
             .filter_map(|value| value.split(',').next())
             .filter(|volume| volume.contains("-pvc-"));
-        Ok(volumes.map(|volume| format!("volume {volume}")).collect())
+        let given_up =
+            self.unseen.iter().map(|(host, vmid)| format!("VM {vmid} on {host}, which is down"));
+        Ok(volumes.map(|volume| format!("volume {volume}")).chain(given_up).collect())
     }
 }

@@ -1,8 +1,9 @@
 //! Finds a Talos cluster's VMs. It asks each host, because `/cluster/resources` lags behind.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::settings::satisfies;
 use super::vm::Vm;
@@ -22,9 +23,7 @@ use crate::provider::proxmox::properties::split_tags;
 /// created without disks. Someone else's restore can take hours.
 const CREATION_WAIT: Duration = Duration::from_secs(20);
 
-const UNREACHABLE_HOST_HINT: &str = "bring that host back, since it may hold VMs of this cluster; \
-                                     if it is dead, take it out of the Proxmox cluster with \
-                                     `pvecm delnode`";
+const UNREACHABLE_HOST_HINT: &str = "bring that host back, since it may hold VMs of this cluster";
 
 impl ProxmoxCluster {
     /// `names` are the names of the project's nodes. A VM with such a name is inspected even if it
@@ -40,19 +39,38 @@ impl ProxmoxCluster {
         )
         .await?;
         let (hosts, region) = tokio::try_join!(self.hosts(), self.region())?;
-        let listings = concurrent::join(hosts.iter().map(async |host| {
+        let online = || hosts.iter().filter(|host| host.is_online);
+        let listings = concurrent::join(online().map(async |host| {
             host.storages.as_ref().map_err(Clone::clone)?;
             list(&self.api, &host.name).await
         }));
         let (mut listing_errors, mut candidates, tags) =
             (Problems::default(), Vec::new(), mark::tags(owner));
-        for (host, listing) in hosts.iter().zip(listings.await) {
+        let is_tagged = |listed: &Value| {
+            listed["tags"]
+                .as_str()
+                .is_some_and(|all| split_tags(all).any(|tag| tags.iter().any(|own| own == tag)))
+        };
+        // This list is made from the shared configs, so it also has the VMs of hosts that are down.
+        let everywhere: Vec<Value> = match online().count() < hosts.len() {
+            true => self.api.read("/cluster/resources", json!({"type": "vm"})).await?,
+            false => Vec::new(),
+        };
+        let is_ours = |listed: &&Value| {
+            listed["tags"]
+                .as_str()
+                .is_some_and(|all| tags.iter().all(|own| split_tags(all).any(|tag| own == tag)))
+        };
+        let unseen = everywhere.iter().filter(is_ours).filter_map(|listed| {
+            let host =
+                listed["node"].as_str().filter(|name| online().all(|host| host.name != *name))?;
+            Some((host.to_owned(), api::number(&listed["vmid"])?))
+        });
+        let unseen = Vec::from_iter(unseen);
+        for (host, listing) in online().zip(listings.await) {
             let listing = listing
                 .map_err(|error| error.context(&host.name).replace_hint(UNREACHABLE_HOST_HINT));
             for listed in listing_errors.keep(listing).unwrap_or_default() {
-                let is_tagged = listed["tags"].as_str().is_some_and(|all| {
-                    split_tags(all).any(|tag| tags.iter().any(|own| own == tag))
-                });
                 let Some(vmid) = api::number(&listed["vmid"]) else { continue };
                 if is_being_created(&listed) {
                     let error = Error::failed(format!(
@@ -60,7 +78,9 @@ impl ProxmoxCluster {
                         host.name
                     ));
                     listing_errors.add(error.hint("wait for that to end"));
-                } else if is_tagged || names.iter().any(|name| listed["name"] == name.as_ref()) {
+                } else if is_tagged(&listed)
+                    || names.iter().any(|name| listed["name"] == name.as_ref())
+                {
                     candidates.push((
                         Vm { api: &self.api, host: &host.name, vmid },
                         listed["status"] == "running",
@@ -98,15 +118,6 @@ impl ProxmoxCluster {
             };
             match vm.mark_in(&configured) {
                 Some(mark) if mark.belongs_to(owner) => {
-                    if let Some(duplicate) = owned.iter().find(|duplicate| {
-                        duplicate.mark.node == mark.node && duplicate.mark.vmid != mark.vmid
-                    }) {
-                        let message = format!(
-                            "VMs {} and {} are both marked as node {}",
-                            duplicate.mark.vmid, mark.vmid, mark.node
-                        );
-                        return Err(Error::input(message).hint("destroy one of them"));
-                    }
                     owned.push(ObservedVm {
                         host: vm.host.into(),
                         mark,
@@ -126,7 +137,18 @@ impl ProxmoxCluster {
                 }
             }
         }
+        let given_up = BTreeSet::from_iter(owned.iter().flat_map(|vm| vm.mark.replaces.clone()));
+        let stale = owned.extract_if(.., |vm| given_up.contains(&vm.mark.vmid)).collect();
         owned.sort_by(|one, other| one.mark.node.cmp(&other.mark.node));
+        let mut marks =
+            owned.iter().zip(owned.iter().skip(1)).map(|(one, next)| (&one.mark, &next.mark));
+        if let Some((one, other)) =
+            marks.find(|(one, other)| one.node == other.node && one.vmid != other.vmid)
+        {
+            let message =
+                format!("VMs {} and {} are both marked as node {}", one.vmid, other.vmid, one.node);
+            return Err(Error::input(message).hint("destroy one of them"));
+        }
         let listing_error = listing_errors.finish().err();
         if let Some(interruption) =
             listing_error.clone().filter(|listing_error| listing_error.kind == Kind::Interrupted)
@@ -139,6 +161,10 @@ impl ProxmoxCluster {
             owner: owner.clone(),
             hosts,
             owned,
+            stale,
+            unseen,
+            given_up,
+            dead_hosts: Vec::new(),
             foreign_vms,
             name_conflicts,
             sharing_secrets,

@@ -53,17 +53,23 @@ impl VmInventory {
         let image =
             (desired.boot() != BootMode::Pxe).then(|| (desired.image.identity.clone(), host));
         let Some(vm) = self.kept_vm(desired.machine) else {
-            return Some(match &self.listing_error {
-                Some(listing_error) => ResourceChange::for_machine(
-                    ResourceAction::Blocked,
-                    name,
-                    format!("its VM may exist unseen: {listing_error}"),
-                ),
-                None => ResourceChange {
-                    image,
-                    ..ResourceChange::for_machine(ResourceAction::Create, name, desired.summary())
+            return Some(
+                match self.listing_error.clone().or_else(|| self.check_absent(desired).err()) {
+                    Some(listing_error) => ResourceChange::for_machine(
+                        ResourceAction::Blocked,
+                        name,
+                        format!("its VM may exist unseen: {listing_error}"),
+                    ),
+                    None => ResourceChange {
+                        image,
+                        ..ResourceChange::for_machine(
+                            ResourceAction::Create,
+                            name,
+                            desired.summary(),
+                        )
+                    },
                 },
-            });
+            );
         };
         let place = format!("VM {} on {}", vm.mark.vmid, vm.host);
         let can_boot = vm.configured.get("boot").is_some_and(|boot| boot.contains(SYSTEM_DISK));

@@ -54,6 +54,10 @@ pub async fn until_done(what: &str, step: impl AsyncFn() -> Result<bool, ApiErro
     )))
 }
 
+pub fn starts_with_host(settings: &Settings) -> bool {
+    settings.get("onboot").is_some_and(|flag| flag == "1")
+}
+
 /// Enough steps to resize each disk, and to make a few other changes.
 const MAX_STEPS: usize = 30;
 
@@ -179,6 +183,27 @@ impl Vm<'_> {
             } else if !is_running {
                 task.step("starting");
                 self.power(Switch::Start).await?;
+            } else {
+                return Ok(true);
+            }
+            Ok(false)
+        })
+        .await
+    }
+
+    /// Stops the VM at once, and keeps it from starting with its host.
+    pub async fn disable(&self) -> Result<()> {
+        until_done(&format!("VM {} to stop", self.vmid), async || {
+            let Some(actual) = self.settings(false).await? else { return Ok(true) };
+            if self.is_running().await? {
+                self.power(Switch::Stop).await?;
+            } else if starts_with_host(&actual) {
+                self.api
+                    .put_task(
+                        &self.path("/config"),
+                        &Settings::from([("onboot".into(), "0".into())]),
+                    )
+                    .await?;
             } else {
                 return Ok(true);
             }

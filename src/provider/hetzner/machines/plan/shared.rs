@@ -164,7 +164,7 @@ impl ProjectInventory {
             differences,
             // The old rules may shut us out of the servers that exist, for example if our address
             // has changed.
-            precedes_connections: self.ours(&self.servers).next().is_some(),
+            precondition: self.ours(&self.servers).next().map(|_| "the firewall is updated"),
             ..change
         }))
     }
