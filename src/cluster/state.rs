@@ -121,6 +121,8 @@ pub struct Restoring {
     pub stage: RestoreStage,
     /// The nodes that are set up anew, and whose Nodes in the snapshot stand for other machines.
     pub remade: BTreeSet<NodeName>,
+    /// Set once those Nodes are deleted. Later ones of the same names are those of the new machines.
+    pub has_deleted_nodes: bool,
     /// For each worker that has run through the restore, the id of that boot.
     pub boots: BTreeMap<NodeName, String>,
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::health::API_TROUBLE;
-use super::run::{NodeRun, Run};
+use super::run::{Drains, NodeRun, Run};
 use super::wait::{LONGEST_PAUSE, WaitingFor};
 use crate::cluster::plan::{Action, Plan};
 use crate::deadline::Deadline;
@@ -19,20 +19,16 @@ const API_GRACE: Duration = Duration::from_secs(30);
 const BUDGET_TROUBLE: &str = "a disruption budget cannot be met; give the pod a second replica or \
                               somewhere to go, or add --override-budgets";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Drains {
-    WithinBudgets,
-    OverridingBudgets,
-    Never,
-}
-
 impl Run<'_> {
     /// The pods of a node that is not Ready would never leave, and those of the only node have
     /// nowhere to go.
     pub(super) async fn can_drain(&self, node: &NodeRun<'_>) -> bool {
+        if self.drains == Drains::Never {
+            return false;
+        }
         let mut deadline =
             Deadline::after(API_GRACE.min(self.timeout / 10), "").longest_pause(LONGEST_PAUSE);
-        while self.drains != Drains::Never {
+        loop {
             match self.observer.kubernetes.nodes().await {
                 Ok(all) => {
                     return all.len() > 1
@@ -43,11 +39,10 @@ impl Run<'_> {
                 Err(_) if deadline.pause().await.is_ok() => {}
                 Err(error) => {
                     progress::warn(format_args!("{} cannot be drained: {error}", node.name()));
-                    break;
+                    return false;
                 }
             }
         }
-        false
     }
 
     /// A signal during the drain uncordons the node again, because its change has not begun.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::desired::Release;
 use crate::cluster::desired::addons::preset_secret;
-use crate::cluster::observe::{self, INPUTS_LABEL, REVISION_LABEL};
+use crate::cluster::observe::{self, ENCRYPTED_LABEL, INPUTS_LABEL, REVISION_LABEL};
 use crate::cluster::observed::InstalledRelease;
 use crate::cluster::plan::{self, ReleaseAction};
 use crate::deadline::Deadline;
@@ -138,7 +138,10 @@ impl Installer<'_> {
             self.store_token(&[&namespace[..], &["secrets", name]].concat(), name, release).await?;
         }
         let mut options = self.cluster_options()?;
-        options.push(format!("--labels={INPUTS_LABEL}={},{REVISION_LABEL}={next}", release.digest));
+        options.push(format!(
+            "--labels={INPUTS_LABEL}={},{REVISION_LABEL}={next},{ENCRYPTED_LABEL}={}",
+            release.digest, release.has_encrypted_values
+        ));
         // Without --reset-values, helm keeps the last revision's values if the new ones are empty.
         run_on(release, &["upgrade", "--install", "--reset-values"], &options).await.map(drop)
     }

@@ -31,11 +31,10 @@ mod wait;
 
 pub use self::client_configs::ClientConfigs;
 pub use self::consent::{Confirm, Consent};
-pub use self::drain::Drains;
 pub use self::dry_run::check_successors;
 pub use self::helm::{check_helm_version, helm_template};
 pub use self::nodes::UpSettings;
 pub use self::removal::Remover;
-pub use self::run::Run;
+pub use self::run::{Drains, Run};
 pub use self::upgrade::UpgradePolicy;
 pub use self::user_config::ConfigKind;

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use super::consent::Confirm;
-use super::drain::Drains;
 use super::wait::{StatusLine, Wait, WaitingFor};
 use crate::cluster::desired::{DesiredCluster, DesiredNode, NodeRef, RunFacts};
 use crate::cluster::load::Loaded;
@@ -16,6 +15,13 @@ use crate::error::{Error, Result};
 use crate::model::NodeName;
 use crate::provider::{Boot, ResourceAction};
 use crate::talos::api::Connection;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drains {
+    WithinBudgets,
+    OverridingBudgets,
+    Never,
+}
 
 pub struct Run<'a> {
     pub(super) loaded: &'a Loaded<'a>,

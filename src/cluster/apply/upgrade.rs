@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::drain::Drains;
 use super::health::API_TROUBLE;
 use super::rolling::{Change, Gate, Order, Policy};
-use super::run::{NodeRun, Run};
+use super::run::{Drains, NodeRun, Run};
 use super::wait::WaitingFor;
 use crate::cluster::desired::DesiredNode;
 use crate::cluster::observed::{NodeInfo, NodeState, Running};

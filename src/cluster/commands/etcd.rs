@@ -192,6 +192,9 @@ pub async fn etcd_status(project: &Project) -> Result<(EtcdReport, Result<()>)> 
         let status: Option<&EtcdStatus> =
             answer.as_ref().and_then(|(status, ..)| status.as_ref().ok());
         let errors = status.filter(|own| !own.errors.is_empty()).map(|own| own.errors.join("; "));
+        let failure = answer.as_ref().and_then(|(status, ..)| status.as_ref().err());
+        let errors =
+            errors.or(failure.map(|error| format!("it does not tell its status: {error}")));
         members.push(MemberStatus {
             healthy: trouble(state).is_none(),
             version: status.map(|own| own.version.clone()),
@@ -218,6 +221,7 @@ pub async fn etcd_status(project: &Project) -> Result<(EtcdReport, Result<()>)> 
         Some((_, "NOSPACE")) => Err(Error::failed("etcd has the alarm NOSPACE, and takes no writes")
             .hint("a restore does not help; run `talosctl etcd defrag` on each control plane, and then `talosctl etcd alarm disarm`")),
         Some((_, alarm)) => Err(Error::failed(format!("etcd has the alarm {alarm}")).hint("replace that member with `talosimg up --replace NODE`")),
+        None if alarms.is_none() => Err(Error::failed("no member has listed the alarms of etcd").hint("run it again")),
         None => Ok(()),
     };
     Ok((EtcdReport { quorum, members }, outcome))

@@ -111,11 +111,10 @@ async fn plan_options(
     if observer.has_quorum(&observations).await {
         let is_ours =
             |own: Restoring| own.sha256 == snapshot.sha256 && own.stage != RestoreStage::Wiping;
-        return if observer.state.restoring()?.is_some_and(is_ours) {
-            Ok(plan_options)
-        } else {
-            Err(plan::quorum_refusal())
-        };
+        let mut running = observations.iter().filter_map(|(state, _)| state.running());
+        let has_label = running.any(|own| own.config.has_restore_label());
+        let is_unfinished = observer.state.restoring()?.map_or(has_label, is_ours);
+        return is_unfinished.then_some(plan_options).ok_or_else(plan::quorum_refusal);
     }
     // Control planes that have left the project may still run the cluster.
     if observer.kubernetes.ready().await.is_ok() {
@@ -252,6 +251,7 @@ fn new_record(snapshot: &SnapshotFile, Planned { desired, observed, .. }: &Plann
         sha256: snapshot.sha256,
         stage: RestoreStage::Wiping,
         remade: earlier.as_ref().map(|own| own.remade.clone()).unwrap_or_default(),
+        has_deleted_nodes: false,
         boots: Default::default(),
     };
     match earlier.filter(|own| own.sha256 == snapshot.sha256) {

@@ -58,8 +58,9 @@ async fn values<'a>(
     written.iter().for_each(|values| warn_of_placeholders(values, variables.are_declared()));
     if variables.are_declared() {
         let built_in = Variables::of_cluster(cluster);
-        written =
-            written.map(|values| variables.filler(&built_in, &[]).fill(&values)).transpose()?;
+        let mut filler = variables.filler(&built_in, &[]);
+        written = written.map(|values| filler.fill(&values)).transpose()?;
+        files.encrypted.extend((!filler.secrets.is_empty()).then_some(addon));
     }
     let values = written.and_then(|values| values.value(&[]));
     match values {

@@ -13,6 +13,8 @@ use crate::concurrent;
 use crate::error::Result;
 use crate::kubernetes::{Kubernetes, ObjectId, manager_of, parse_objects};
 
+/// The label that says whether a revision's values came from an encrypted file.
+pub const ENCRYPTED_LABEL: &str = "talosimg/encrypted";
 /// The label that holds the digest of what a revision was made from.
 pub const INPUTS_LABEL: &str = "talosimg/inputs";
 /// Helm copies labels into later revisions, whoever makes them. This one holds the number of the
@@ -56,6 +58,10 @@ async fn read_revision(
             inputs: inputs.filter(|_| own == number),
             number: number.and_then(|text| text.parse().ok()).unwrap_or_default(),
             status: status.unwrap_or_default(),
+            had_encrypted_values: record
+                .labels
+                .get(ENCRYPTED_LABEL)
+                .is_some_and(|own| own == "true"),
             secret: record.name,
             record: None,
         }

@@ -13,7 +13,9 @@ mod teardown;
 mod upgrade;
 
 pub use self::cluster::{cluster, control_planes, nodes};
-pub use self::helm::{INPUTS_LABEL, REVISION_LABEL, installed_releases, last_revision};
+pub use self::helm::{
+    ENCRYPTED_LABEL, INPUTS_LABEL, REVISION_LABEL, installed_releases, last_revision,
+};
 pub use self::manifests::{INVENTORY, manifest_sources, manifests};
 pub use self::observer::{Connections, Observation, Observer};
 pub use self::orphans::{find as orphans, recorded as recorded_orphans};

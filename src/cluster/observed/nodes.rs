@@ -3,7 +3,7 @@
 use rustls::CertificateError;
 
 use super::Removal;
-use crate::cluster::desired::{DesiredNode, Image};
+use crate::cluster::desired::{DesiredCluster, DesiredNode, Image};
 use crate::cluster::state::Restoring;
 use crate::error::Result;
 use crate::image::schematic::Schematic;
@@ -84,6 +84,13 @@ impl ObservedNodes {
             });
         }
         self
+    }
+
+    pub fn control_planes<'a>(
+        &'a self,
+        desired: &'a DesiredCluster,
+    ) -> impl Iterator<Item = (&'a DesiredNode, &'a NodeState)> {
+        desired.nodes.iter().zip(&self.states).filter(|(node, _)| node.is_control_plane())
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Running> {

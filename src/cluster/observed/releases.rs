@@ -12,6 +12,7 @@ pub struct Revision {
     pub status: String,
     /// The digest of what the revision was made from. None if talosimg did not make it.
     pub inputs: Option<String>,
+    pub had_encrypted_values: bool,
     /// It is read only for a release that is about to change, and for `status`.
     pub record: Option<ReleaseRecord>,
 }

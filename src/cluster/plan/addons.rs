@@ -3,7 +3,7 @@
 use super::steps::{Action, Plan, Step};
 use crate::cluster::desired::addons::minor_of;
 use crate::cluster::desired::{DesiredCluster, Release};
-use crate::cluster::observed::{ReleaseRecord, Revision};
+use crate::cluster::observed::Revision;
 use crate::error::{Error, Result};
 use crate::model::{Minor, Subject};
 use crate::secret::Secret;
@@ -72,7 +72,8 @@ pub fn installs_any(releases: &[Release], revisions: &[Option<Revision>]) -> boo
 }
 
 /// What changes in the release's version and values.
-fn changes(release: &Release, record: &ReleaseRecord, encrypted: &[Secret]) -> Vec<Change> {
+fn changes(release: &Release, last: &Revision, encrypted: &[Secret]) -> Vec<Change> {
+    let Some(record) = &last.record else { return Vec::new() };
     let version =
         release.chart.version.as_ref().filter(|own| {
             own.trim_start_matches('v') != record.chart_version.trim_start_matches('v')
@@ -87,7 +88,9 @@ fn changes(release: &Release, record: &ReleaseRecord, encrypted: &[Secret]) -> V
         .and_then(|own| own.value(&[]));
     let mut values =
         diff::changed_values(&record.values, &values.unwrap_or(Value::Null), encrypted);
-    for change in values.iter_mut().filter(|_| release.has_encrypted_values) {
+    for change in
+        values.iter_mut().filter(|_| release.has_encrypted_values || last.had_encrypted_values)
+    {
         [&mut change.from, &mut change.to]
             .into_iter()
             .flatten()
@@ -106,11 +109,11 @@ pub fn add(plan: &mut Plan, desired: &DesiredCluster, revisions: &[Option<Revisi
                     .version
                     .as_ref()
                     .map_or("its local chart".into(), |version| format!("chart {version}"));
-                let record = last.as_ref().and_then(|last| last.record.as_ref());
                 plan.steps.push(Step {
-                    diff: record
-                        .map(|record| changes(release, record, &desired.encrypted))
-                        .unwrap_or_default(),
+                    diff: last
+                        .iter()
+                        .flat_map(|last| changes(release, last, &desired.encrypted))
+                        .collect(),
                     ..Step::new(
                         Action::Install,
                         subject,

@@ -16,13 +16,6 @@ pub struct ClusterPhase {
     pub is_live: bool,
 }
 
-pub fn control_planes<'a>(
-    desired: &'a DesiredCluster,
-    observed: &'a ObservedNodes,
-) -> impl Iterator<Item = (&'a DesiredNode, &'a NodeState)> {
-    desired.nodes.iter().zip(&observed.states).filter(|(node, _)| node.is_control_plane())
-}
-
 /// A refusal goes into `problems`, and the phase is then unknown, so that the nodes are still checked.
 pub fn phase(
     desired: &DesiredCluster,
@@ -43,7 +36,8 @@ pub fn phase(
         };
     let decision = bootstrap::decide(&Evidence {
         record: observed.record.as_ref(),
-        control_planes: control_planes(desired, observed)
+        control_planes: observed
+            .control_planes(desired)
             .map(|(node, state)| (node.name(), etcd_of(node, state)))
             .collect(),
         answers_elsewhere: observed.endpoint_answers,
@@ -55,7 +49,7 @@ pub fn phase(
         BootstrapDecision::Expected(_) | BootstrapDecision::Due(_) => false,
         BootstrapDecision::Unknown => {
             observed.record.is_some()
-                || control_planes(desired, observed).any(|(_, state)| state.info().is_none())
+                || observed.control_planes(desired).any(|(_, state)| state.info().is_none())
         }
     };
     ClusterPhase { bootstrap, is_live }
@@ -84,7 +78,7 @@ pub fn add(
         }
         BootstrapDecision::Unknown | BootstrapDecision::Exists => {}
     }
-    for (node, state) in control_planes(desired, observed) {
+    for (node, state) in observed.control_planes(desired) {
         if first != Some(node.name()) && state.running().is_some_and(Running::must_reboot_to_join) {
             plan.step(Action::Rejoin, node.name(), REJOIN);
         }

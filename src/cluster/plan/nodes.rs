@@ -20,7 +20,7 @@ pub fn nodes(
     let mut problems = Problems::default();
     let phase = bootstrap::phase(desired, observed, may_recreate, &mut problems);
     let has_own_control_plane =
-        bootstrap::control_planes(desired, observed).any(|(_, state)| state.running().is_some());
+        observed.control_planes(desired).any(|(_, state)| state.running().is_some());
     let (mut plan, mut machines) = (Plan::default(), HashMap::new());
     for (node, state) in desired.nodes.iter().zip(&observed.states) {
         match state {

@@ -1,6 +1,5 @@
 //! Decides whether etcd may be restored from a snapshot, and lists the steps.
 
-use super::bootstrap::control_planes;
 use super::steps::{Action, Note, Plan, Step};
 use crate::cluster::desired::{DesiredCluster, DesiredNode};
 use crate::cluster::observed::{NodeState, Observed, ObservedNodes, Running};
@@ -33,10 +32,12 @@ pub fn refuse_unfinished(observed: &ObservedNodes) -> Result<()> {
 }
 
 pub fn unfinished_note(desired: &DesiredCluster, observed: &ObservedNodes) -> Option<Note> {
-    let restoring = observed.restoring.as_ref().filter(|own| own.stage != RestoreStage::Wiping)?;
+    let restoring = observed.restoring.as_ref();
+    let has_label = observed.running().any(|own| own.config.has_restore_label());
+    restoring.map_or(has_label, |own| own.stage != RestoreStage::Wiping).then_some(())?;
     let message = format!(
         "etcd is restored, and some kubelets may not know yet; finish with {}",
-        command(Some(restoring))
+        command(restoring)
     );
     Some(Note { subject: desired.subject(), message })
 }
@@ -91,7 +92,7 @@ fn check_control_planes(
     let (mut problems, nodes) = (Problems::default(), &observed.nodes);
     let is_resumed =
         nodes.restoring.as_ref().is_some_and(|own| own.stage != RestoreStage::Restored);
-    for (node, state) in control_planes(desired, nodes) {
+    for (node, state) in nodes.control_planes(desired) {
         let name = node.name();
         let is_new = nodes.absent.contains(name) || nodes.unbooted.contains(name);
         match (state, observed.targets.change_of(name)) {
@@ -152,7 +153,9 @@ pub fn restore(
     let mut steps = Vec::new();
     if desired.is_for_restore {
         check_control_planes(desired, observed, snapshot)?;
-        let with_data = control_planes(desired, &observed.nodes)
+        let with_data = observed
+            .nodes
+            .control_planes(desired)
             .filter(|(_, state)| state.running().is_some_and(|own| own.etcd != Etcd::Empty));
         for (node, _) in with_data {
             if saves {
@@ -175,6 +178,8 @@ pub fn restore(
         if snapshot.name.is_none() {
             plan.note(desired.subject(), "the snapshot's name does not tell its versions; it must be of the cluster's minor version of Kubernetes");
         }
+    } else {
+        plan.note(desired.subject(), "etcd has a quorum again and keeps its data; this run only finishes the earlier restore");
     }
     steps.push(Step::new(
         Action::Restart,

@@ -168,6 +168,13 @@ fn check_versions(
         let mut versions = Component::ALL.into_iter().filter_map(|own| config.version_of(own));
         versions.try_for_each(|version| releases::check_kubernetes(&version, talos))
     };
+    // These keep their Talos, for example because a patch names their installer.
+    let staying = kubernetes.iter().flat_map(|upgrade| &upgrade.nodes);
+    let staying =
+        staying.filter(|own| nodes.iter().all(|(node, ..)| *node.name() != own.node_ref.name));
+    error::all(staying.map(|node| {
+        runs(&node.target, &node.talos).map_err(|error| error.context(&node.node_ref.name))
+    }))?;
     let talos_first = error::all(nodes.iter().map(|(node, _, running)| {
         runs(&running.config, &node.image.release.version)
             .map_err(|error| error.context(node.name()))

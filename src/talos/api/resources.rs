@@ -306,7 +306,12 @@ impl Connection {
     pub async fn manifests(&self) -> Result<BTreeMap<String, Vec<serde_json::Value>>, ApiError> {
         let listed =
             self.list::<Option<Vec<serde_json::Value>>>(MANIFESTS).await?.unwrap_or_default();
-        Ok(listed.into_iter().map(|(id, objects)| (id, objects.unwrap_or_default())).collect())
+        let url_of =
+            |id: &str| Some(id.split_once('-')?.1.to_owned()).filter(|rest| rest.contains("://"));
+        let manifests = listed
+            .into_iter()
+            .map(|(id, objects)| (url_of(&id).unwrap_or(id), objects.unwrap_or_default()));
+        Ok(manifests.collect())
     }
 
     pub async fn hardware(&self) -> Result<Hardware, ApiError> {

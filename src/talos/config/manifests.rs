@@ -1,4 +1,5 @@
-//! The manifests that a control plane's config asks for, by the ids that Talos gives them.
+//! The manifests that a control plane's config asks for, by the ids that Talos gives them. A listed
+//! URL is its own id, because the number that Talos puts before it differs between versions.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +10,10 @@ pub const FLANNEL_MANIFEST: &str = "05-flannel";
 /// Every control plane has this manifest, once it has generated any.
 const BOOTSTRAP_TOKEN_MANIFEST: &str = "00-kubelet-bootstrapping-token";
 
-/// The lists of URLs, each with the number that the ids of its manifests start with.
-const URL_LISTS: [(&str, &[&str]); 3] = [
-    ("05", &["cluster", "network", "cni", "urls"]),
-    ("30", &["cluster", "externalCloudProvider", "manifests"]),
-    ("99", &["cluster", "extraManifests"]),
+const URL_LISTS: [&[&str]; 3] = [
+    &["cluster", "network", "cni", "urls"],
+    &["cluster", "externalCloudProvider", "manifests"],
+    &["cluster", "extraManifests"],
 ];
 
 impl MachineConfig {
@@ -31,9 +31,7 @@ impl MachineConfig {
 
     /// The manifests that the node downloads.
     pub fn external_manifests(&self) -> Vec<String> {
-        let listed = URL_LISTS.iter().flat_map(|(number, path)| {
-            self.items(path).iter().map(move |url| format!("{number}-{}", url.text()))
-        });
+        let listed = URL_LISTS.iter().flat_map(|path| self.items(path)).map(Value::text);
         let documents =
             self.documents_of("KubeExternalManifestConfig").filter_map(|own| own.get("name"));
         listed.chain(documents.map(|name| format!("99-{}", name.text()))).collect()

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::UP;
 use super::addons::fixture_with;
-use crate::sandbox::columns;
+use crate::sandbox::{columns, installed};
 use crate::up::PRUNE;
 
 const DEPLOYMENT: &str = "apiVersion: apps/v1\nkind: Deployment\n\
@@ -83,4 +83,26 @@ fn network_and_storage_need_their_names_and_flannel_waits_until_cilium_is_gone()
     assert_eq!(fixture.kubectl("get secrets -A -l owner=helm -o name"), "");
     fixture.kubectl("-n kube-system get daemonsets kube-flannel kube-proxy");
     fixture.run("plan --check").succeeds();
+}
+
+#[test]
+fn values_with_an_encrypted_variable_are_hidden_even_once_it_has_gone() {
+    let echo = "{echo: {chart: chart, values: {url: 'https://hooks.example/${HOOK}'}}}\n  varsFrom: [vars.yaml]";
+    let Some(mut fixture) = fixture_with(echo).filter(|_| installed(&["sops", "age-keygen"]))
+    else {
+        return;
+    };
+    fixture.copy_chart();
+    fixture.sandbox.set_env("SOPS_AGE_KEY_FILE", "key");
+    fixture.shell("age-keygen -o key").succeeds();
+    let encrypt = |word: &str| {
+        fixture.write("vars.yaml", format!("HOOK: {word}"));
+        fixture.shell("sops -e -i --age $(age-keygen -y key) vars.yaml").succeeds();
+    };
+    encrypt("hunter1");
+    fixture.up();
+    encrypt("hunter2");
+    assert!(fixture.run("plan").succeeds().never_says("hunter").stdout.contains("values.url"));
+    fixture.edit("${HOOK}", "public");
+    fixture.run("plan").succeeds().never_says("hunter");
 }

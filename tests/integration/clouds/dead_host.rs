@@ -121,3 +121,22 @@ fn a_host_that_took_the_quorum_with_it_needs_a_restore() {
     fixture.run("down --yes").succeeds();
     assert_eq!(fixture.cloud.machines(), [""; 0]);
 }
+
+#[test]
+fn a_node_that_had_migrated_there_is_replaced_too_and_leaves_its_own_vmid_behind() {
+    let fixture = CloudFixture::on_proxmox(
+        "cp: {role: controlplane, nodes: {cp-1: {host: pve1, ip: NET.10}}}\n\
+         web: {nodes: {a: {host: pve1, ip: NET.11, machine: {vmid: 531}}, b: {host: pve2, ip: NET.12}}}",
+    );
+    fixture.up();
+    for (name, host) in [("a", "pve2"), ("b", "pve1")] {
+        let (vmid, _) = fixture.vm(name);
+        fixture.cloud.state().vms.get_mut(&vmid).unwrap().host = host.into();
+    }
+    fixture.cloud.state().hosts[1].1 = "offline";
+    fixture.run(&format!("{UP} --dead-host pve2")).exits(2).says("so its host is not dead");
+    fixture.cloud.state().set_host_online("pve2", false);
+    fixture.run(&format!("{UP} --dead-host pve2")).succeeds();
+    assert!(fixture.cloud.state().vms[&532].is_running);
+    fixture.assert_converged();
+}

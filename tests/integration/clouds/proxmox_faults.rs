@@ -133,17 +133,19 @@ fn a_vm_on_an_offline_host_or_under_a_lock_does_not_count_as_absent() {
     fixture.edit("pve2: 1", "pve2: 1, pve1: 1");
     fixture.edit("role: controlplane,", "role: controlplane, labels: {tier: core},");
     fixture.run("plan").exits(1).says("pve2: the host is offline");
-    fixture.run(UP).exits(1).says("lab-web-pve1-1 has no machine; its VM may exist unseen");
+    fixture.run(UP).exits(1).says("lab-web-pve2-1 has no machine; its VM may exist unseen");
     assert!(
         fixture.guest("cp-1").machine().saved.as_ref().unwrap().text.contains("tier: core"),
         "the rest goes on"
     );
+    fixture.take_writes();
     fixture.run("down --yes").exits(1).says("the host is offline");
     assert_eq!(fixture.take_writes(), [""; 0]);
 
     // `up` must wait for a VM that is still being created, because a killed run may have requested
     // it.
     fixture.cloud.state().hosts[1].1 = "online";
+    fixture.edit("pve2: 1, pve1: 1", "pve2: 1, pve1: 2");
     fixture.cloud.state().vms.insert(300, Vm::new("pve1", &[("lock", "create")]));
     let up = fixture.start(UP);
     crate::sandbox::wait_until("it has looked several times", || {
@@ -154,7 +156,13 @@ fn a_vm_on_an_offline_host_or_under_a_lock_does_not_count_as_absent() {
     up.finish().succeeds();
     assert_eq!(
         fixture.cloud.machines(),
-        ["cp-1 pve1", "lab-web-pve1-1 pve1", "lab-web-pve2-1 pve2", "restored pve1"]
+        [
+            "cp-1 pve1",
+            "lab-web-pve1-1 pve1",
+            "lab-web-pve1-2 pve1",
+            "lab-web-pve2-1 pve2",
+            "restored pve1"
+        ]
     );
 }
 

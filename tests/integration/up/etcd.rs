@@ -75,6 +75,14 @@ fn status_shows_members_sizes_and_alarms_and_fails_without_a_quorum() {
     assert_eq!(roles, ["follower 3.6.8", "follower 3.6.8", "leader 3.6.8"]);
     assert_eq!(report["members"][0]["size"], cluster.database().len());
 
+    fixture.lan.before_each_call(|call| {
+        ["EtcdStatus", "EtcdAlarmList"]
+            .contains(&&*call.method)
+            .then_some(Fault::Refuse(4, "too slow"))
+    });
+    assert!(fixture.run("etcd status").exits(1).says("alarms").stdout.contains("too slow"));
+    fixture.lan.before_each_call(|_| None);
+
     let learner = cluster.add_unstarted_learner();
     cluster.is_full.store(true, Ordering::SeqCst);
     let table = fixture.run("etcd status").exits(1).says("takes no writes").stdout;

@@ -262,3 +262,18 @@ fn it_converges_after_a_fault_at_each_write_to_kubernetes() {
         |fixture| fixture.assert_moved(&["cp-1"], &[]),
     );
 }
+
+#[test]
+fn a_node_that_keeps_its_talos_must_run_the_new_kubernetes() {
+    let fixture = ExistingFixture::running_with("v1.12.6", "kubernetes: v1.35.2", 1, 1);
+    fixture.add_to_node(
+        "web-1",
+        "patches: [{machine: {install: {image: 'registry.example/own:v1'}}}]",
+    );
+    fixture.edit_project("v1.12.6", "v1.13.9");
+    fixture.edit_project("v1.35.2", "v1.36.3");
+    for command in ["plan", UPGRADE] {
+        fixture.run(command).exits(2).says("web-1: Talos v1.12.6 does not run Kubernetes v1.36.3");
+    }
+    fixture.assert_no_changes();
+}

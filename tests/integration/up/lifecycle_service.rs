@@ -80,3 +80,13 @@ fn it_converges_and_keeps_the_quorum_after_a_fault_at_each_step() {
     EachStep { command: UPGRADE, methods: &[PULL], threads: 3 }
         .inject_faults(|| with_pending_upgrade(1, 0), assert_upgraded);
 }
+
+#[test]
+fn a_network_plug_in_from_a_url_is_found_under_the_id_of_either_talos() {
+    let cni = "patches: [{cluster: {network: {cni: {name: custom, urls: ['https://cni.invalid/a-b.yaml']}}}}]";
+    let fixture =
+        ExistingFixture::running_with("v1.13.9", &format!("kubernetes: v1.35.2\n{cni}"), 1, 0);
+    fixture.edit_project("v1.13.9", "v1.14.7");
+    fixture.run("upgrade --yes --timeout 20s").succeeds().never_says("cannot compare");
+    assert_upgraded(&fixture);
+}

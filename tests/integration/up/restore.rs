@@ -185,14 +185,42 @@ fn a_worker_that_is_down_is_named_and_a_rerun_finishes_without_a_second_restore(
         .says("web-1");
     fixture.nodes[1].switch_on();
     wait_until("it is back", || fixture.nodes[1].machine().is_in_service());
-    fixture.take_changes();
+    fixture.up().succeeds().says("some kubelets may not know yet");
+    drop((fixture.take_changes(), fixture.api().take_log()));
     fixture.run(&format!("{RESTORE} --skip-reboots")).succeeds();
+    assert_eq!(fixture.api().count("DELETE"), 0, "the Node of the new cp-1 stays");
     assert_eq!(
         Vec::from_iter(
             fixture.take_changes().iter().filter(|own| !own.starts_with("ServiceRestart"))
         ),
         [""; 0]
     );
+    fixture.assert_restored();
+}
+
+#[test]
+fn data_on_a_node_that_has_lost_only_its_config_is_saved_too() {
+    let fixture = ExistingFixture::without_quorum(0);
+    fixture.nodes[1].power_off();
+    fixture.nodes[1].machine().saved = None;
+    fixture.nodes[1].power_on();
+    let report = fixture.run(&format!("{RESTORE} --json")).succeeds().json();
+    assert!(String::from_utf8_lossy(&fixture.read(text(&report["saved"][0]))).contains(LATER));
+    fixture.assert_restored();
+}
+
+#[test]
+fn another_computer_finishes_a_restore_that_has_brought_etcd_back() {
+    let fixture = ExistingFixture::without_quorum(1);
+    assert!(fixture.kill_at(RESTORE, |call: &Call| call.method == "Bootstrap"));
+    wait_until("all have joined", || {
+        fixture.nodes.iter().all(|node| node.machine().is_in_service())
+            && fixture.lan.cluster().is_restored
+            && fixture.etcd().len() == 3
+    });
+    fixture.delete_state();
+    assert!(fixture.run("plan").stdout.contains("some kubelets may not know yet"));
+    fixture.run(RESTORE).succeeds().says("only finishes the earlier restore");
     fixture.assert_restored();
 }
 

@@ -83,7 +83,7 @@ pub fn of(config: &Config, minor: u32) -> Vec<(String, Vec<Value>)> {
         },
     );
     let urls = [
-        ("05", &cluster["network"]["cni"]["urls"]),
+        (if minor < 14 { "05" } else { "99" }, &cluster["network"]["cni"]["urls"]),
         ("30", &cluster["externalCloudProvider"]["manifests"]),
         ("99", &cluster["extraManifests"]),
     ];

@@ -25,7 +25,6 @@ const WORKER_GRACE: Duration = Duration::from_secs(120);
 impl Run<'_> {
     /// The inner error names the project's nodes whose kubelets could not be restarted.
     pub async fn follow_restore(&self, record: &mut Restoring) -> Result<Result<()>> {
-        concurrent::all(self.control_planes().map(|node| self.remove_restore_label(node))).await?;
         let first = plan::recovers_on(self.desired)?.name();
         let mut registered = Vec::new();
         for node in self.control_planes().filter(|node| node.name() == first) {
@@ -37,6 +36,8 @@ impl Run<'_> {
             };
             registered = self.until(node, attempt).await?;
         }
+        record.has_deleted_nodes = true;
+        self.observer.state.record_restore(record)?;
         let restarts =
             concurrent::join(self.nodes.iter().map(|node| self.restart_kubelet(node, record)))
                 .await;
@@ -49,9 +50,6 @@ impl Run<'_> {
                 Ok(_) => {}
                 Err(error) => problems.add(error),
             }
-        }
-        if problems.is_empty() {
-            record.remade.clear();
         }
         self.observer.state.record_restore(record)?;
         let relay = self.relay().await.ok_or_else(|| Error::failed("no control plane answers"))?;
@@ -66,6 +64,9 @@ impl Run<'_> {
             }
         });
         concurrent::join(others).await;
+        // Until now, the label lets a run on another computer finish the restore.
+        let finished = self.control_planes().filter(|_| problems.is_empty());
+        concurrent::all(finished.map(|node| self.remove_restore_label(node))).await?;
         Ok(problems.finish())
     }
 
@@ -99,7 +100,7 @@ impl Run<'_> {
         let mut old = Vec::from_iter(
             self.nodes
                 .iter()
-                .filter(|node| record.remade.contains(node.name()))
+                .filter(|node| record.remade.contains(node.name()) && !record.has_deleted_nodes)
                 .map(|node| node.kubernetes_name().to_owned()),
         );
         for Removal { node_ref, machine } in

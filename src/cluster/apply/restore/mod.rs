@@ -37,28 +37,27 @@ impl Run<'_> {
         snapshot: &SnapshotFile,
         phase: &ClusterPhase,
         record: &mut Restoring,
-        saved: Option<&mut Vec<PathBuf>>,
+        mut saved: Option<&mut Vec<PathBuf>>,
     ) -> Result<()> {
         let (state, first) = (&self.observer.state, plan::recovers_on(self.desired)?.name());
         let was_sent = record.stage == RestoreStage::Recovering;
-        let observations =
-            concurrent::all(self.control_planes().map(|node| self.await_etcd_state(node))).await?;
-        match (self.observer.has_quorum(&observations).await, was_sent) {
-            (true, true) => return Ok(()),
-            (true, false) => return state.end_restore().and(Err(plan::quorum_refusal())),
-            (false, _) => {}
-        }
-        if let Some(saved) = saved {
-            let saves = self
-                .control_planes()
-                .zip(&observations)
-                .map(|(node, seen)| self.save_etcd(node, seen));
-            saved.extend(concurrent::all(saves).await?.into_iter().flatten());
-        }
+        let all = Vec::from_iter(self.control_planes());
+        let Some(observations) = self.save_unless_quorum(&all, was_sent, &mut saved).await? else {
+            return Ok(());
+        };
         // From here on a quorum is no longer that of an earlier attempt.
         record.stage = RestoreStage::Wiping;
         state.record_restore(record)?;
         concurrent::all(self.control_planes().map(|node| self.converge(node, phase))).await?;
+        // A node shows what its disk holds only once it has a config.
+        let blank = all
+            .iter()
+            .zip(&observations)
+            .filter(|(_, (seen, _))| matches!(seen, NodeState::Maintenance(_)));
+        let blank = Vec::from_iter(blank.map(|(node, _)| *node));
+        if self.save_unless_quorum(&blank, was_sent, &mut saved).await?.is_none() {
+            return Ok(());
+        }
         let wipes = self.control_planes().zip(&observations).map(|(node, (seen, _))| {
             // A node that has been told to recover may still be busy with that.
             self.wipe_etcd(node, seen.etcd() == Etcd::Unknown || was_sent && node.name() == first)
@@ -71,6 +70,30 @@ impl Run<'_> {
             self.recover(node, snapshot).await?;
         }
         Ok(())
+    }
+
+    /// Observes the nodes, and saves their data. None if an earlier attempt has restored etcd after all.
+    async fn save_unless_quorum(
+        &self,
+        nodes: &[&NodeRun<'_>],
+        was_sent: bool,
+        saved: &mut Option<&mut Vec<PathBuf>>,
+    ) -> Result<Option<Vec<Observation>>> {
+        let observations =
+            concurrent::all(nodes.iter().map(|node| self.await_etcd_state(node))).await?;
+        match (self.observer.has_quorum(&observations).await, was_sent) {
+            (true, true) => return Ok(None),
+            (true, false) => {
+                return self.observer.state.end_restore().and(Err(plan::quorum_refusal()));
+            }
+            (false, _) => {}
+        }
+        if let Some(saved) = saved {
+            let saves =
+                nodes.iter().zip(&observations).map(|(node, seen)| self.save_etcd(node, seen));
+            saved.extend(concurrent::all(saves).await?.into_iter().flatten());
+        }
+        Ok(Some(observations))
     }
 
     async fn await_etcd_state(&self, node: &NodeRun<'_>) -> Result<Observation> {

@@ -63,7 +63,7 @@ pub struct Addons<'a> {
 #[derive(Default)]
 pub struct AddonFiles<'a> {
     pub values: BTreeMap<&'a str, Value>,
-    /// The add-ons whose values come from an encrypted file.
+    /// The add-ons whose values, or variables in them, come from an encrypted file.
     pub encrypted: Vec<&'a str>,
     pub charts: BTreeMap<&'a str, LocalChart>,
 }

@@ -263,6 +263,7 @@ fn revision(release: &Release, last: Option<file::Revision>) -> Option<Revision>
     };
     Some(Revision {
         record: None,
+        had_encrypted_values: false,
         secret: "a record".into(),
         number: 1,
         status: status.into(),

@@ -74,6 +74,9 @@ impl VmInventory {
     /// its role. The hosts that the project uses come first, since they are known to suit it.
     pub(super) fn move_off_dead_hosts(&self, target: &mut DesiredTarget<VmSpec>) -> Result<()> {
         for index in 0..target.machines.len() {
+            // A given-up VM keeps its id, so its successor takes the next free one.
+            let spec = &mut target.machines[index].spec;
+            spec.has_own_vmid &= spec.vmid.is_none_or(|vmid| !self.given_up.contains(&vmid.into()));
             let machine = &target.machines[index];
             if !self.dead_hosts.iter().any(|host| host == machine.place.as_ref())
                 || self.kept_vm(machine).is_some()
@@ -102,8 +105,12 @@ impl VmInventory {
             let ids = Vec::from_iter(
                 self.unseen.iter().filter(|(own, _)| own == host).map(|(_, vmid)| vmid.to_string()),
             );
-            let placed =
-                Vec::from_iter(target.machines.iter().filter(|own| own.place.as_ref() == host));
+            let placed = Vec::from_iter(
+                target
+                    .machines
+                    .iter()
+                    .filter(|own| own.place.as_ref() == host && self.vm_of(&own.name).is_none()),
+            );
             // If more VMs are there than the project puts there, any node without a VM may be among them.
             for change in
                 plan.changes.iter_mut().filter(|change| change.action == ResourceAction::Create)
