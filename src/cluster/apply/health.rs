@@ -13,9 +13,9 @@ use crate::kubernetes::DrainReason;
 use crate::talos::api::{Connection, EtcdMember, Stage};
 
 const ETCD_TROUBLE: &str = "it cannot reach the other control planes on ports 2379 and 2380, or \
-                            pull etcd's image; or etcd has a dead member";
-pub const API_TROUBLE: &str =
-    "a patch has broken the API server, its image cannot be pulled, or a firewall blocks port 6443";
+                            pull etcd's image; or etcd has dead members (see `talosimg etcd status`)";
+pub const API_TROUBLE: &str = "etcd has no quorum (see `talosimg etcd status`), a patch has broken the API \
+    server, its image cannot be pulled, or a firewall blocks port 6443";
 const CONTROLLER_TROUBLE: &str = "the controller's token is refused, its pod cannot start, or it \
                                   finds no machine of that name; see its log in kube-system";
 

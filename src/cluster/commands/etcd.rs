@@ -11,7 +11,7 @@ use crate::cluster::apply::snapshot::{self, Source};
 use crate::cluster::desired::NodeRef;
 use crate::cluster::observe::{Observation, Observer};
 use crate::cluster::observed::NodeState;
-use crate::cluster::snapshot::{FOLDER, Purpose, delete_old};
+use crate::cluster::snapshot::{FOLDER, Purpose, check_replaceable, delete_old};
 use crate::cluster::state;
 use crate::concurrent;
 use crate::error::{Error, Problems, Result};
@@ -55,16 +55,17 @@ pub struct MemberStatus {
     pub detail: Option<String>,
 }
 
+/// Returns the cluster's id too.
 async fn observe_control_planes(
     project: &Project,
-) -> Result<(Observer, String, Vec<(NodeRef, Observation)>)> {
+) -> Result<(String, Vec<(NodeRef, Observation)>)> {
     let (secrets_file, node_list) = stages::locate_nodes(project).await?;
     stages::require_secrets(&secrets_file)?;
     let observer = Observer::new(project, &secrets_file.secrets, node_list.user_endpoint()?)?;
     let nodes = Vec::from_iter(node_list.control_planes().map(|entry| entry.node_ref()));
     let observations =
         concurrent::join(nodes.iter().map(|node| observer.observe_at_address(node))).await;
-    Ok((observer, secrets_file.secrets.cluster_id(), nodes.into_iter().zip(observations).collect()))
+    Ok((secrets_file.secrets.cluster_id(), nodes.into_iter().zip(observations).collect()))
 }
 
 /// Why a control plane has no healthy etcd.
@@ -101,7 +102,8 @@ pub async fn etcd_snapshot(
         )
         .hint(format!("for a folder, write `--out {}/`", file.display())));
     }
-    let (_, cluster_id, control_planes) = observe_control_planes(project).await?;
+    file.map_or(Ok(()), check_replaceable)?;
+    let (cluster_id, control_planes) = observe_control_planes(project).await?;
     if out.is_none() {
         state::keep_out_of_git(&project.state_dir())?;
     }
@@ -138,12 +140,13 @@ pub async fn etcd_snapshot(
             deleted,
         });
     }
-    problems.finish().and(Err(Error::input("the cluster has no control plane")))
+    let summary = Error::failed("no snapshot was saved").hint("see `talosimg etcd status`");
+    Err(problems.finish().err().into_iter().fold(summary, |summary, causes| causes.and(summary)))
 }
 
 /// The inner result fails if etcd has no quorum, or has an alarm.
 pub async fn etcd_status(project: &Project) -> Result<(EtcdReport, Result<()>)> {
-    let (observer, _, control_planes) = observe_control_planes(project).await?;
+    let (_, control_planes) = observe_control_planes(project).await?;
     let answers = concurrent::join(control_planes.iter().map(async |(_, (state, connection))| {
         let connection = connection.as_ref().filter(|_| {
             state
@@ -196,7 +199,8 @@ pub async fn etcd_status(project: &Project) -> Result<(EtcdReport, Result<()>)> 
         let errors =
             errors.or(failure.map(|error| format!("it does not tell its status: {error}")));
         members.push(MemberStatus {
-            healthy: trouble(state).is_none(),
+            // Talos goes on calling the service healthy for a minute after it has lost its leader.
+            healthy: trouble(state).is_none() && status.is_none_or(|own| own.leader.is_some()),
             version: status.map(|own| own.version.clone()),
             size: status.map(|own| own.size),
             size_in_use: status.map(|own| own.size_in_use),
@@ -212,9 +216,7 @@ pub async fn etcd_status(project: &Project) -> Result<(EtcdReport, Result<()>)> 
             });
         }
     }
-    let observations =
-        Vec::from_iter(control_planes.into_iter().map(|(_, observation)| observation));
-    let quorum = observer.has_quorum(&observations).await;
+    let quorum = leader.is_some() || members.iter().any(|member| member.healthy);
     let outcome = match alarms.and_then(|all| all.first()) {
         _ if !quorum => Err(Error::failed("no control plane that answers is in an etcd with a quorum")
             .hint("bring control planes back, or use `talosimg etcd restore`")),

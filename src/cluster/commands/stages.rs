@@ -59,13 +59,11 @@ pub async fn locate_nodes(project: &Project) -> Result<(SecretsFile, NodeList<'_
 
 /// A stale machine has the address and the keys of a node, so a call could reach either.
 pub fn refuse_stale_machines(targets: &Targets) -> Result<()> {
-    targets.stale().first().map_or(Ok(()), |(_, machine)| {
-        Err(Error::input(format!(
-            "{} is back, with a stale copy of {}",
-            machine.place, machine.name
-        ))
-        .hint("stop it with `talosimg up`, and destroy it with `talosimg up --prune`"))
-    })
+    let refusals = targets.stale().into_iter().map(|(_, machine)| {
+        let message = format!("{} is back, with a stale copy of {}", machine.place, machine.name);
+        Err::<(), _>(Error::input(message).hint("destroy it with `talosimg up --prune`"))
+    });
+    error::all(refusals).map(drop)
 }
 
 /// For the commands that make sense only for a cluster that exists.

@@ -1,5 +1,6 @@
 //! `upgrade`: moves the cluster to the project's Talos, schematics and Kubernetes, in place.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +43,7 @@ pub struct UpgradeReport {
 
 impl UpgradeOptions {
     fn check(&self, desired: &DesiredCluster) -> Result<()> {
-        let unknown = |kind: &str, typed: &str, known: Vec<&str>| match known.contains(&typed) {
+        let unknown = |kind: &str, typed: &str, known: BTreeSet<&str>| match known.contains(typed) {
             true => Ok(()),
             false => Err(Error::input(format!("the cluster has no {kind} `{typed}`"))
                 .hint(suggest::choice(typed, known))),
@@ -97,6 +98,10 @@ pub async fn upgrade(
     let upgrade = plan::upgrades(&desired, &observed, (known, &facts), chosen.as_deref());
     let expects_ready = run.expects_ready(&observed.states).await;
     let healthy = run.check_all_healthy(&observed.states, &connections, expects_ready).await;
+    // A host that is down explains why its nodes are not healthy.
+    let healthy = healthy.map_err(|error| {
+        targets.is_complete().err().into_iter().fold(error, Error::and).into_input()
+    });
     // An empty plan is trusted only if every node was seen, because an unseen node may be due.
     let all_are_running = observed.states.iter().all(|state| state.running().is_some());
     let UpgradePlan { mut plan, talos, kubernetes, is_kubernetes_first } = match upgrade {

@@ -23,11 +23,8 @@ pub fn phase(
     may_recreate: bool,
     problems: &mut Problems,
 ) -> ClusterPhase {
-    if desired.is_for_restore {
+    if desired.is_for_restore || problems.keep(restore::refuse_unfinished(observed)).is_none() {
         return ClusterPhase { bootstrap: BootstrapDecision::Unknown, is_live: false };
-    }
-    if problems.keep(restore::refuse_unfinished(observed)).is_none() {
-        return ClusterPhase { bootstrap: BootstrapDecision::Unknown, is_live: true };
     }
     let etcd_of =
         |node: &DesiredNode, state: &NodeState| match observed.absent.contains(node.name()) {

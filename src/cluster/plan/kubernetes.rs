@@ -160,19 +160,39 @@ impl KubernetesUpgrade {
         control_planes.any(|node| node.due.keys().any(|own| *own >= component))
     }
 
+    /// The versions of the static pods that are due.
+    fn control_plane_versions(&self) -> impl Iterator<Item = &KubernetesVersion> {
+        let due = self.nodes.iter().flat_map(|node| &node.due);
+        due.filter(|(own, _)| own.is_static_pod()).map(|(_, version)| version)
+    }
+
+    pub fn check_direction(&self) -> Result<()> {
+        let to = &self.to;
+        self.control_plane_versions().max().filter(|own| own.minor() > to.minor()).map_or(Ok(()), |newest| {
+            Err(Error::input(format!("Kubernetes cannot go back from {newest} to {to}")).hint(format!(
+                "set `kubernetes: {newest}`; the only way back is `talosimg etcd restore` of a snapshot from before the upgrade"
+            )))
+        })
+    }
+
+    /// Leaves out the components that the configs of `up` move, which are repairs. None if no other is due.
+    pub fn without_repairs(mut self, desired: &DesiredCluster) -> Option<Self> {
+        for node in self.nodes.iter_mut().filter(|node| node.unlisted.is_none()) {
+            let moved = Vec::from_iter(
+                desired.node(&node.node_ref.name)?.config.components_unlike(&node.live),
+            );
+            node.due.retain(|component, _| !moved.contains(component));
+        }
+        self.from = self.nodes.iter().flat_map(|node| node.due.values()).min()?.clone();
+        Some(self)
+    }
+
     /// Refuses a step that Kubernetes does not support, whatever state the cluster is in.
     pub fn check(&self, facts: &UpgradeFacts) -> Result<()> {
+        self.check_direction()?;
         let to = &self.to;
-        let due = self.nodes.iter().flat_map(|node| &node.due);
-        let versions =
-            Vec::from_iter(due.filter(|(own, _)| own.is_static_pod()).map(|(_, version)| version));
-        if let Some(newest) = versions.iter().max().filter(|own| own.minor() > to.minor()) {
-            return Err(Error::input(format!("Kubernetes cannot go back from {newest} to {to}")).hint(format!(
-                "set `kubernetes: {newest}`; the only way back is `talosimg etcd restore` of a snapshot from before the upgrade"
-            )));
-        }
         let mut problems = Problems::default();
-        if let Some(oldest) = versions.iter().min() {
+        if let Some(oldest) = self.control_plane_versions().min() {
             let Minor(major, from) = oldest.minor();
             if to.minor() > Minor(major, from + 1) {
                 let between = Vec::from_iter(

@@ -27,7 +27,7 @@ pub fn reboots(
                 .and_then(|()| guards::check_cluster_name(&running.config, &node.config))
                 .and_then(|()| check_can_reboot(etcd, &node.node_ref)),
             _ => Err(Error::input("it is not running in the cluster")
-                .hint("see `talosimg status`; `talosimg power cycle` resets a machine that hangs")),
+                .hint("`talosimg up` starts a machine that is off; reset one that hangs through its cloud or its BMC")),
         };
         problems.keep(checked.map_err(|error| error.context(node)));
         plan.step(

@@ -142,9 +142,12 @@ pub fn up(desired: &DesiredCluster, observed: &Observed, options: &PlanOptions) 
     {
         plan.step(Action::Uncordon, node.name(), "a stopped run left it cordoned");
     }
-    let upgrade_check = observed.upgrade.as_ref().map_err(Clone::clone).and_then(|facts| {
-        upgrades::add_pending(&mut plan, desired, &observed.nodes, (registered, facts))
-    });
+    let upgrade_check = match &observed.upgrade {
+        Ok(facts) => {
+            upgrades::add_pending(&mut plan, desired, &observed.nodes, (registered, facts))?
+        }
+        Err(error) => Err(error.clone()),
+    };
     let edits_manifests = phase.is_live
         && plan
             .steps

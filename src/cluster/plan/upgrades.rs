@@ -130,16 +130,19 @@ fn pending_step(
     )
 }
 
-/// Adds a Kubernetes upgrade that is due to the plan of `up`. Returns the refusals of `upgrade` that
-/// neither `up` nor waiting would end.
+/// Adds a Kubernetes upgrade that is due to the plan of `up`. The inner error has the refusals of
+/// `upgrade` that neither `up` nor waiting would end. The outer one refuses `up` too, because the lock
+/// would record a version that the cluster can never have.
 pub fn add_pending(
     plan: &mut Plan,
     desired: &DesiredCluster,
     observed: &ObservedNodes,
     (registered, facts): (&[NodeReport], &UpgradeFacts),
-) -> Result<()> {
+) -> Result<Result<()>> {
     let kubernetes = kubernetes::find(plan, desired, observed, registered, facts)
-        .filter(|_| observed.has_etcd());
+        .filter(|_| observed.has_etcd())
+        .and_then(|upgrade| upgrade.without_repairs(desired));
+    kubernetes.iter().try_for_each(KubernetesUpgrade::check_direction)?;
     plan.pending.extend(
         kubernetes.iter().map(|upgrade| pending_step(desired, upgrade, "`talosimg upgrade`")),
     );
@@ -150,7 +153,7 @@ pub fn add_pending(
             && nodes.iter().any(|(node, ..)| node.is_control_plane())
     });
     let has_quorum = members.map_or(Ok(()), |members| check_etcd_size(Some(members)));
-    error::both(check_versions(&nodes, kubernetes.as_ref(), facts), has_quorum).map(drop)
+    Ok(error::both(check_versions(&nodes, kubernetes.as_ref(), facts), has_quorum).map(drop))
 }
 
 /// Checks that each node's Talos supports its Kubernetes at every moment. Returns whether
@@ -214,9 +217,12 @@ pub fn left_cordoned<'a>(
 }
 
 pub fn add_left_cordoned(steps: &mut Vec<Step>, node: &DesiredNode) {
-    if steps.iter().all(|step| !step.subject.is_node(node.name())) {
-        let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes";
-        steps.push(Step::new(Action::Upgrade, node.name(), detail));
+    match steps.iter_mut().find(|step| step.subject.is_node(node.name())) {
+        Some(step) => step.detail += "; a stopped run left it cordoned",
+        None => {
+            let detail = "a stopped run left it cordoned, which `talosimg upgrade` undoes";
+            steps.push(Step::new(Action::Upgrade, node.name(), detail));
+        }
     }
 }
 

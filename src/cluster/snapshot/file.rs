@@ -38,6 +38,29 @@ impl Checksum {
     }
 }
 
+/// The little-endian number in these bytes of the file's header.
+fn number(head: &[u8; 64], at: usize, length: usize) -> u64 {
+    head[at..at + length].iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
+}
+
+/// None unless the file starts as etcd's database does.
+fn header(file: &File) -> io::Result<Option<[u8; 64]>> {
+    let mut head = [0; 64];
+    file.read_at(&mut head, 0)?;
+    Ok((number(&head, 16, 4) == u64::from(MAGIC)).then_some(head))
+}
+
+/// A new snapshot may take the place of an older one or of an empty file, and of nothing else.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(()) };
+    let is_snapshot =
+        || File::open(path).and_then(|file| header(&file)).is_ok_and(|head| head.is_some());
+    (found.is_file() && (found.len() == 0 || is_snapshot())).then_some(()).ok_or_else(|| {
+        Error::input(format!("{} exists, and is not a snapshot", path.display()))
+            .hint("name another file, or a folder")
+    })
+}
+
 pub struct SnapshotFile {
     pub path: PathBuf,
     pub name: Option<SnapshotName>,
@@ -62,17 +85,10 @@ impl SnapshotFile {
             return Err(refuse("is not a file", "name a snapshot from `talosimg etcd snapshot`"));
         }
         let mut file = File::open(path).cannot("read", path).map_err(Error::into_input)?;
-        let mut head = [0; 64];
-        unreadable(file.read_at(&mut head, 0))?;
-        let number = |at: usize, length: usize| {
-            head[at..at + length].iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
-        };
-        if number(16, 4) != u64::from(MAGIC) {
-            return Err(refuse(
-                "is not a snapshot of etcd",
-                "if it is compressed or encrypted, unpack it first",
-            ));
-        }
+        let head = header(&file).cannot("read", path).map_err(Error::into_input)?;
+        let head = head.ok_or_else(|| {
+            refuse("is not a snapshot of etcd", "if it is compressed or encrypted, unpack it first")
+        })?;
 
         // The last whole line of a certificate is part of its signature, which no other has.
         let ours = authority.lines().rfind(|line| line.len() == 64).unwrap_or(authority).as_bytes();
@@ -95,7 +111,7 @@ impl SnapshotFile {
         let has_checksum = checksum.matches();
         // The header gives the size of a page, and the number of pages in use.
         let is_whole_database =
-            size % 512 == 0 && size >= number(24, 4).saturating_mul(number(56, 8));
+            size % 512 == 0 && size >= number(&head, 24, 4).saturating_mul(number(&head, 56, 8));
         if !has_checksum && !is_whole_database {
             return Err(refuse(
                 "is damaged: it does not match its checksum",

@@ -3,7 +3,7 @@
 mod file;
 mod name;
 
-pub use self::file::{Checksum, SnapshotFile};
+pub use self::file::{Checksum, SnapshotFile, check_replaceable};
 pub use self::name::{Purpose, SnapshotName, delete_old};
 
 /// The folder for snapshots, below the state folder.

@@ -85,15 +85,15 @@ pub fn delete_old(folder: &Path, newest: &SnapshotName, keep: usize) -> Result<V
         others.extend(SnapshotName::of(&path).filter(is_alike));
     }
     others.sort_by(|one, other| other.time.cmp(&one.time));
-    // Reruns of a troubled upgrade must not push out the only way back to the Kubernetes before it.
-    let way_back = others.iter().position(|own| {
-        own.purpose == Purpose::BeforeUpgrade && own.kubernetes.minor() < newest.kubernetes.minor()
-    });
-    let old = others
-        .iter()
-        .enumerate()
-        .skip(keep.saturating_sub(1))
-        .filter(|(at, _)| Some(*at) != way_back);
+    // Reruns of a troubled upgrade must not push out the last snapshot from before it.
+    let ways_back = [
+        others.iter().position(|own| own.kubernetes.minor() < newest.kubernetes.minor()),
+        others.iter().position(|own| own.talos < newest.talos),
+    ];
+    let is_way_back =
+        |at: usize| newest.purpose == Purpose::BeforeUpgrade && ways_back.contains(&Some(at));
+    let old =
+        others.iter().enumerate().skip(keep.saturating_sub(1)).filter(|(at, _)| !is_way_back(*at));
     let paths = Vec::from_iter(old.map(|(_, own)| folder.join(own.file_name())));
     paths.iter().try_for_each(|path| files::remove(path)).map(|()| paths)
 }

@@ -122,8 +122,9 @@ fn an_unreachable_control_plane_blocks_the_bootstrap() {
     fixture.nodes[0].machine().is_time_synced = false;
     fixture.nodes[0].power_on();
     fixture.up_with_short_timeout().exits(1).says("Waiting for time sync");
+    // One member of three has no quorum, so the others cannot join it.
     fixture.nodes[0].machine().is_time_synced = true;
-    fixture.up().succeeds();
+    fixture.up_with_short_timeout().exits(1).says("talosimg etcd status");
     assert_eq!(fixture.lan.bootstraps(), 1);
 }
 

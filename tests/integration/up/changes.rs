@@ -131,6 +131,7 @@ fn immutable_settings_cannot_change() {
             "  network: {services: 10.1.0.0/16}\n  pools:",
             "service subnets cannot change",
         ),
+        ("  pools:", "  kubernetes: v1.34.3\n  pools:", "cannot go back from v1.35.2 to v1.34.3"),
         ("    web:\n", "    web:\n      role: controlplane\n", "its role cannot change"),
         ("web-1", "web-9", "the node that answers there is web-1"),
         ("cp-1: {", "cp-1: {interface: eth7, ", "there is no link `eth7`"),
@@ -171,9 +172,9 @@ fn the_guards_read_the_documents_of_talos_1_14() {
     let original = fixture.nodes[0].machine().saved.clone();
     for (field, document, refusal) in [
         (
-            "kubelet",
-            "KubeletConfig\nimage: ghcr.io/siderolabs/kubelet:v1.37.0",
-            "it runs Kubernetes v1.37.0",
+            "scheduler",
+            "KubeSchedulerConfig\nimage: registry.k8s.io/kube-scheduler:v1.37.0",
+            "cannot go back from v1.37.0",
         ),
         (
             "podSubnets",

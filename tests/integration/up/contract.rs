@@ -200,7 +200,7 @@ fn taking_over_the_new_shape_has_the_guards_of_the_old() {
     fixture.take_changes();
     let project = fixture.text("talosimg.yaml");
     for (from, to, refusal) in [
-        ("kubernetes: v1.37.0", "", "it runs Kubernetes v1.37.0"),
+        ("kubernetes: v1.37.0", "", "cannot go back from v1.37.0"),
         ("{vip:", "{host: other.example, vip:", "endpoint"),
         ("name: lab", "name: other", "name"),
         ("10.1.0.0", "10.2.0.0", "10.1.0.0/16"),

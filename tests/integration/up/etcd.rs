@@ -40,9 +40,13 @@ fn keep_deletes_only_older_snapshots_of_this_cluster_and_only_after_a_good_one()
         .lan
         .before_each_call(|call| (call.method == "EtcdSnapshot").then_some(Fault::LoseReply));
     fixture.run("etcd snapshot --out backups --keep 1").exits(1).says("cannot save a snapshot");
-    fixture.run("etcd snapshot --out backups/notes.txt").exits(1);
+    std::os::unix::fs::symlink("backups/notes.txt", fixture.path("link")).unwrap();
+    for other in ["secrets.yaml", "link"] {
+        fixture.run(&format!("etcd snapshot --out {other}")).exits(2).says("is not a snapshot");
+    }
     fixture.run("etcd snapshot --out new.snapshot --keep 1").exits(2).says("new.snapshot/");
     fixture.run("etcd snapshot --keep 0").exits(2);
+    std::fs::remove_file(fixture.path("link")).unwrap();
     assert!(fixture.changed_files(&before).is_empty());
 
     fixture.lan.before_each_call(|_| None);
@@ -54,6 +58,7 @@ fn keep_deletes_only_older_snapshots_of_this_cluster_and_only_after_a_good_one()
 #[test]
 fn a_snapshot_comes_from_any_healthy_member_and_never_from_a_minority() {
     let fixture = ExistingFixture::running(3, 0);
+    fixture.run("etcd snapshot --out a/b.snapshot").succeeds();
     fixture.nodes[0].power_off();
     assert_eq!(
         fixture.run("etcd snapshot --out a/b.snapshot --json").succeeds().json()["node"],

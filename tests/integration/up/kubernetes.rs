@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{ExistingFixture, UPGRADE};
 use crate::fault_injection::EachStep;
-use crate::lab::talos::{PULL, RUN_INSTALLER};
+use crate::lab::talos::day_two::{PULL, RUN_INSTALLER};
 use crate::sandbox::{names_in, text};
 
 const PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
@@ -209,7 +209,7 @@ fn a_pool_or_node_moves_only_talos() {
 }
 
 #[test]
-fn old_automatic_snapshots_go_but_for_the_way_back_to_the_last_minor() {
+fn old_automatic_snapshots_go_but_for_the_last_of_earlier_versions() {
     let fixture = ExistingFixture::running_with("v1.12.6", "kubernetes: v1.35.2", 1, 0);
     let name = |day: u32, kubernetes: &str| {
         format!(
@@ -222,9 +222,11 @@ fn old_automatic_snapshots_go_but_for_the_way_back_to_the_last_minor() {
         .chain((3..9).map(|day| name(day, "v1.35.2")));
     old.chain(["mine.snapshot".into()])
         .for_each(|name| fixture.write(&format!(".talosimg/snapshots/{name}"), "old"));
+    let of_older_talos = name(0, "v1.34.1").replace("v1.12.6", "v1.11.5");
+    fixture.write(&format!(".talosimg/snapshots/{of_older_talos}"), "old");
     fixture.edit_project("v1.35.2", "v1.35.4");
     fixture.run(UPGRADE).succeeds();
-    let kept = ["mine.snapshot".into(), name(2, "v1.34.2")]
+    let kept = ["mine.snapshot".into(), of_older_talos, name(2, "v1.34.2")]
         .into_iter()
         .chain((5..9).map(|day| name(day, "v1.35.2")));
     let mut left = names_in(&fixture.path(".talosimg/snapshots"));
@@ -233,7 +235,12 @@ fn old_automatic_snapshots_go_but_for_the_way_back_to_the_last_minor() {
 }
 
 #[test]
-fn it_converges_after_a_fault_at_each_change_of_a_config() {
+fn it_converges_after_a_fault_at_each_step() {
+    EachStep { command: UPGRADE, methods: &["EtcdSnapshot", "ImagePull"], threads: 6 }
+        .inject_faults(
+            || ExistingFixture::with_new_kubernetes(1, 0),
+            |fixture| fixture.assert_moved(&["cp-1"], &[]),
+        );
     EachStep { command: UPGRADE, methods: &["ApplyConfiguration"], threads: 6 }
         .inject_faults_at_every_call(
             || ExistingFixture::with_new_kubernetes(1, 1),
@@ -243,12 +250,7 @@ fn it_converges_after_a_fault_at_each_change_of_a_config() {
 
 #[test]
 fn three_control_planes_keep_their_order_after_a_fault_at_each() {
-    EachStep {
-        command: UPGRADE,
-        methods: &["EtcdSnapshot", "ImagePull", "ApplyConfiguration"],
-        threads: 6,
-    }
-    .inject_faults(
+    EachStep { command: UPGRADE, methods: &["ApplyConfiguration"], threads: 6 }.inject_faults(
         || ExistingFixture::with_new_kubernetes(3, 0),
         |fixture| fixture.assert_moved(&["cp-1", "cp-2", "cp-3"], &[]),
     );

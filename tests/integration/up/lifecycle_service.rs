@@ -2,7 +2,8 @@
 
 use super::{ExistingFixture, UPGRADE};
 use crate::fault_injection::EachStep;
-use crate::lab::talos::{Fault, PULL, RUN_INSTALLER};
+use crate::lab::talos::Fault;
+use crate::lab::talos::day_two::{PULL, RUN_INSTALLER};
 
 fn with_pending_upgrade(control_planes: usize, workers: usize) -> ExistingFixture {
     let fixture =
@@ -75,9 +76,9 @@ fn a_rerun_does_not_run_the_installer_again_before_the_reboot() {
 
 #[test]
 fn it_converges_and_keeps_the_quorum_after_a_fault_at_each_step() {
-    EachStep { command: UPGRADE, methods: &[RUN_INSTALLER, "Reboot"], threads: 6 }
+    EachStep { command: UPGRADE, methods: &["Reboot"], threads: 6 }
         .inject_faults(|| with_pending_upgrade(3, 0), assert_upgraded);
-    EachStep { command: UPGRADE, methods: &[PULL], threads: 3 }
+    EachStep { command: UPGRADE, methods: &[PULL, RUN_INSTALLER], threads: 6 }
         .inject_faults(|| with_pending_upgrade(1, 0), assert_upgraded);
 }
 

@@ -22,7 +22,7 @@ fn fixture_on(talos: &str) -> Option<ExistingFixture> {
     fixture.nodes[0].power_on();
     fixture.write("app.yaml", APP);
     fixture.add_to_cluster("manifests: [app.yaml]");
-    fixture.up().succeeds();
+    fixture.run("up --yes --timeout 3m").succeeds();
     fixture.run("plan --check").succeeds().never_says("warning");
     Some(fixture)
 }

@@ -59,8 +59,9 @@ fn talosctl_drives_the_stand_in_and_up_takes_over() {
 
         // The stand-in's snapshot is not a real database. talosctl finds that out only after the
         // checksum has passed.
-        fixture.shell(&talosctl("etcd snapshot etcd.db")).says("invalid database");
-        assert_eq!(fixture.read("etcd.db").len(), 81_952);
+        fixture.shell(&talosctl("etcd snapshot etcd.db")).says("version mismatch");
+        assert_eq!(fixture.read("etcd.db"), fixture.lan.cluster().snapshot());
+        shows("etcd status", "3.6.8");
         fixture.output(&talosctl(
             "upgrade --wait=false --image example.invalid/installer/abc:v1.12.10",
         ));

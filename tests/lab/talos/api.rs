@@ -90,7 +90,7 @@ async fn serve_call(
         messages.extend_from_slice(frames.split_off(..length as usize)?);
     }
     let request = Reader::new(&messages);
-    let node = match target.filter(|own| own != "127.0.0.1") {
+    let node = match target.filter(|own| !["", "127.0.0.1"].contains(&&**own)) {
         Some(address) => node.lan_state.node_at(&address)?,
         None => node,
     };

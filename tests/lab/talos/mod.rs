@@ -11,7 +11,7 @@ mod calls;
 pub mod config;
 mod control_plane;
 mod database;
-mod day_two;
+pub mod day_two;
 mod documents;
 mod etcd;
 mod kubelet;
@@ -33,7 +33,7 @@ use tokio::task::JoinHandle;
 pub use self::config::Config;
 use self::control_plane::Snapshot;
 pub use self::control_plane::{Cluster, Kubernetes};
-pub use self::day_two::{PULL, RUN_INSTALLER};
+use self::day_two::RUN_INSTALLER;
 use super::server::own_loopback_address;
 
 pub const EMPTY_ID: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
