@@ -7,7 +7,7 @@ use super::run::{NodeRun, Run};
 use super::wait::WaitingFor;
 use crate::cluster::observed::NodeState;
 use crate::error::Result;
-use crate::kubernetes::DrainReason;
+use crate::kubernetes::{Cordon, DrainReason};
 use crate::model::NodeName;
 
 struct Reboot<'a>(&'a Run<'a>);
@@ -22,6 +22,29 @@ impl Run<'_> {
             expects_ready,
         };
         Box::pin(self.roll(&Reboot(self), &policy, &mut self.nodes_named(names))).await
+    }
+
+    /// Waits for those of the nodes that a stopped run has drained, and may have told to reboot.
+    pub async fn await_interrupted_reboots(&self, names: &[NodeName]) -> Result<()> {
+        self.relay().await;
+        for node in self.nodes_named(names) {
+            let registered = self.observer.kubernetes.node(node.kubernetes_name()).await;
+            if registered
+                .is_ok_and(|own| own.is_some_and(|own| own.cordon == Some(Cordon::OursForReboot)))
+            {
+                let is_up = async || {
+                    Ok(self
+                        .observe(node)
+                        .await
+                        .0
+                        .running()
+                        .map(drop)
+                        .ok_or_else(WaitingFor::not_running))
+                };
+                self.until(node, is_up).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Tells the node to reboot, and sets its `ending_boot`. `before` gets that boot's id first.

@@ -40,6 +40,8 @@ pub async fn reboot(
     stages::refuse_stale_machines(&targets)?;
     error::all(names.iter().map(|name| desired.named(name)))?;
     let observer = Observer::of(project, &desired)?;
+    let run = Run::new(&loaded, &desired, &observer, &targets, timeout, drains);
+    Box::pin(run.await_interrupted_reboots(names)).await?;
     let observations = concurrent::join(
         desired.nodes.iter().map(|node| observer.observe_at_address(&node.node_ref)),
     )
@@ -57,7 +59,6 @@ pub async fn reboot(
     }
     approve(&plan).await?;
 
-    let run = Run::new(&loaded, &desired, &observer, &targets, timeout, drains);
     let outcome =
         run.reboot(names, run.expects_ready(&states).await).await.map_err(Error::after_changes);
     let nodes = status::report(&observer, &desired.node_refs()).await?;

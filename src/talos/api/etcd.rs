@@ -1,5 +1,6 @@
 //! The calls for a control plane's etcd.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
@@ -13,6 +14,7 @@ use super::{ApiError, Connection};
 /// The deadline for calls that ask etcd. It is short because a node that has not joined etcd hangs
 /// on such a call, and does not refuse it.
 const ETCD_DEADLINE: Duration = Duration::from_secs(6);
+const STALL_INTERVAL: Duration = CALL_DEADLINE;
 const ETCD_DATA: &str = "/var/lib/etcd";
 const ETCD_DATABASE: &str = "/var/lib/etcd/member/snap/db";
 
@@ -75,11 +77,22 @@ impl Connection {
         request: Vec<u8>,
         take: &mut dyn FnMut(&[u8]),
     ) -> Result<(), ApiError> {
+        let has_moved = Cell::new(true);
         let mut receive = |message| {
+            has_moved.set(true);
             let Data { metadata, bytes } = decode(message)?;
             check(metadata).map(|()| take(&bytes))
         };
-        self.stream(method, request, LONG_DEADLINE, &mut receive).await
+        // A node whose etcd keeps crashing accepts the call, and then sends nothing.
+        let stall = async {
+            while has_moved.replace(false) {
+                tokio::time::sleep(STALL_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            ended = self.stream(method, request, LONG_DEADLINE, &mut receive) => ended,
+            () = stall => Err(ApiError::NoAnswer(format!("it has sent nothing for {STALL_INTERVAL:?}"))),
+        }
     }
 
     /// Stores a snapshot on the node, for [`Self::recover_etcd`]. The node checks nothing.

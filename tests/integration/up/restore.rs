@@ -159,6 +159,15 @@ fn nothing_is_wiped_if_its_data_cannot_be_saved() {
 }
 
 #[test]
+fn an_etcd_that_sends_no_snapshot_has_its_database_file_saved() {
+    let fixture = ExistingFixture::without_quorum(0);
+    fixture.lan.before_each_call(|call| (call.method == "EtcdSnapshot").then_some(Fault::Hang));
+    let report = fixture.run(&format!("{RESTORE} --json")).succeeds().json();
+    assert!(text(&report["saved"][0]).ends_with("-cp-2.db"));
+    fixture.assert_restored();
+}
+
+#[test]
 fn up_founds_no_empty_cluster_in_between_even_from_another_computer() {
     let fixture = ExistingFixture::without_quorum(0);
     assert!(fixture.kill_at(RESTORE, |call: &Call| call.method == "EtcdRecover"));

@@ -29,6 +29,8 @@ impl Run<'_> {
         let mut registered = Vec::new();
         for node in self.control_planes().filter(|node| node.name() == first) {
             let attempt = async || {
+                // The API client learns a control plane's address when that node is observed.
+                self.observe(node).await;
                 Ok(self
                     .delete_old_nodes(record)
                     .await
