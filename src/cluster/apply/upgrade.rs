@@ -106,7 +106,7 @@ impl Change for TalosUpgrade<'_> {
                             node.desired, node.desired.image.installer
                         ),
                     )
-                    .map_err(|error| error.hint("the node was not drained, and runs as before")),
+                    .map_err(|error| error.hint("the node was not drained, and keeps its Talos; its config may already name this installer")),
                 }
             }
             _ => Ok(Err(WaitingFor::not_running())),

@@ -153,10 +153,14 @@ pub fn restore(
     let mut steps = Vec::new();
     if desired.is_for_restore {
         check_control_planes(desired, observed, snapshot)?;
-        let with_data = observed
-            .nodes
-            .control_planes(desired)
-            .filter(|(_, state)| state.running().is_some_and(|own| own.etcd != Etcd::Empty));
+        // A node that does not answer now may turn out to have data.
+        let is_new =
+            |name| observed.nodes.absent.contains(name) || observed.nodes.unbooted.contains(name);
+        let with_data =
+            observed.nodes.control_planes(desired).filter(|(node, state)| match state {
+                NodeState::Unreachable(_) | NodeState::Busy(_) => !is_new(node.name()),
+                _ => state.running().is_some_and(|own| own.etcd != Etcd::Empty),
+            });
         for (node, _) in with_data {
             if saves {
                 plan.steps.insert(

@@ -175,6 +175,10 @@ fn up_founds_no_empty_cluster_in_between_even_from_another_computer() {
     for command in [UP, "up --yes --recreate"] {
         fixture.run(command).exits(2).says("etcd restore backup.snapshot");
     }
+    fixture.nodes[1].power_off();
+    fixture.run("etcd restore backup.snapshot").exits(2).says("wipes /var").says("--yes");
+    fixture.nodes[1].switch_on();
+    wait_until("it is back", || fixture.nodes[1].machine().boot.etcd_state == "Preparing");
     fixture.delete_state();
     fixture.up().exits(2).says("a restore of etcd has begun");
     fixture.assert_no_changes();
