@@ -81,14 +81,14 @@ impl Account {
         Ok(ready)
     }
 
-    /// Finds a snapshot of this image that is available or still being taken, whichever run started
-    /// it.
+    /// Finds the first snapshot of this image that is available or still being taken, whichever run
+    /// started it.
     async fn find_snapshot(&self, identity: &ImageId) -> Result<Option<u64>> {
         let is_usable = |image: &Image| {
             matches!(image.status.as_str(), "available" | "creating")
                 && ImageId::from_labels(&image.labels, PREFIX).as_ref() == Some(identity)
         };
-        Ok(self.snapshots().await?.into_iter().find(is_usable).map(|image| image.id))
+        Ok(self.snapshots().await?.into_iter().filter(is_usable).map(|image| image.id).min())
     }
 
     async fn wait_until_available(&self, id: u64) -> Result<PublishedImage> {
@@ -134,7 +134,13 @@ impl Account {
         if result.is_err() {
             interrupt::clean_up(async || self.discard_if_broken(id).await).await.ok();
         }
-        result
+        let own = result?;
+        // Two runs may both have found none. Each then takes the first, so that only one is billed.
+        let Some(first) = self.find_snapshot(identity).await?.filter(|first| *first < id) else {
+            return Ok(own);
+        };
+        let first = self.wait_until_available(first).await?;
+        self.api.delete(&format!("images/{id}")).await.map(|()| first)
     }
 
     /// Deletes the snapshot if Hetzner reports it as unavailable. A snapshot that is still being

@@ -1,5 +1,7 @@
 //! Snapshots on Hetzner, which a builder server writes from its rescue system.
 
+use std::sync::Arc;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -324,4 +326,19 @@ fn the_stand_in_and_our_calls_fit_the_official_client_and_description() {
             17
         );
     }
+}
+
+#[test]
+fn of_two_snapshots_that_began_at_once_only_the_first_stays() {
+    let Some((sandbox, hetzner)) = set_up() else { return };
+    let hetzner = Arc::new(hetzner);
+    let other_job = Arc::downgrade(&hetzner);
+    let get_ahead = move |_: &mut _| {
+        add_our_snapshot(&other_job.upgrade().unwrap(), "v1.12.6", "amd64");
+    };
+    hetzner.inject("/actions/create_image", 1, Fault::Before(Arc::new(get_ahead)));
+    let rows = sandbox.publish("--to hcloud");
+    let ids = Vec::from_iter(hetzner.snapshots().iter().map(|own| own.id.to_string()));
+    assert_eq!(ids, columns(&rows, "id"));
+    assert!(hetzner.snapshots()[0].contents.is_empty());
 }
