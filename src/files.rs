@@ -171,6 +171,8 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
+    pub const CHUNK_BYTES: u64 = 512 << 10;
+
     /// Keeps the file open, so it stays readable after its staging folder is removed. From then on
     /// it has no name, so not even `kill -9` can leave it behind.
     pub fn new(staged: StagedFile) -> Result<Self> {
@@ -178,9 +180,23 @@ impl SharedFile {
         Ok(Self { file: Arc::new(staged.file), size })
     }
 
+    /// The offsets of the chunks that are not wholly in a hole of the file.
+    pub fn data_offsets(&self) -> io::Result<Vec<u64>> {
+        let (mut offsets, mut next) = (Vec::new(), 0);
+        while next < self.size {
+            let start = match rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(next)) {
+                Err(rustix::io::Errno::NXIO) => break,
+                found => found? / Self::CHUNK_BYTES * Self::CHUNK_BYTES,
+            };
+            offsets.push(start);
+            next = start + Self::CHUNK_BYTES;
+        }
+        Ok(offsets)
+    }
+
     /// Returns the chunk that starts at `offset`. The chunk is empty at the end of the file.
     pub fn chunk_at(&self, offset: u64) -> io::Result<Vec<u8>> {
-        let mut chunk = vec![0; self.size.saturating_sub(offset).min(512 << 10) as usize];
+        let mut chunk = vec![0; self.size.saturating_sub(offset).min(Self::CHUNK_BYTES) as usize];
         self.file.read_exact_at(&mut chunk, offset).map(|()| chunk)
     }
 

@@ -19,6 +19,7 @@ mod existing;
 mod hetzner;
 mod metal;
 mod proxmox;
+mod publish;
 mod sandbox;
 mod workspace;
 
@@ -43,6 +44,8 @@ enum Flow {
     Hetzner(hetzner::Options),
     /// Discover machines that boot from the network, switch them on, and make them a cluster
     Metal,
+    /// Publish one schematic to several clouds, twice, and prune the older images
+    Publish,
     /// Upgrade Talos and Kubernetes twice, lose all control planes, and restore etcd
     Upgrade,
     /// Keep the stand-ins running, so that you can run any talosimg binary against them
@@ -56,6 +59,7 @@ impl Flow {
             Self::Proxmox => proxmox::run(),
             Self::Hetzner(options) => hetzner::run(options),
             Self::Metal => metal::run(),
+            Self::Publish => publish::run(),
             Self::Upgrade => proxmox::run_day_two(),
             Self::Sandbox(options) => sandbox::run(options),
         }
@@ -75,10 +79,12 @@ fn main() -> ExitCode {
             Err("it needs Linux, where all of 127/8 is loopback".into())
         }
         Some(flow) => flow.run(),
-        None => ["existing", "proxmox", "hetzner", "upgrade"].iter().try_for_each(|name| {
-            println!("\n== {name} ==");
-            Arguments::parse_from(["rehearse", name]).flow.iter().try_for_each(Flow::run)
-        }),
+        None => {
+            ["publish", "existing", "proxmox", "hetzner", "upgrade"].iter().try_for_each(|name| {
+                println!("\n== {name} ==");
+                Arguments::parse_from(["rehearse", name]).flow.iter().try_for_each(Flow::run)
+            })
+        }
     };
     match outcome {
         Ok(()) if is_quiet => {}

@@ -82,6 +82,16 @@ impl Request {
         self.header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
     }
 
+    /// The request that a signer has prepared.
+    pub fn signed(head: hyper::http::request::Parts, body: Bytes) -> Result<Self> {
+        let url = head
+            .uri
+            .to_string()
+            .parse()
+            .map_err(|cause| Error::failed(format!("the URL is invalid: {cause}")))?;
+        Ok(Self { headers: head.headers, body: Some(body), ..Self::new(head.method, url) })
+    }
+
     /// Sets how long to wait for the reply's headers, for a server that does slow work before it
     /// answers.
     pub fn header_deadline(mut self, deadline: Duration) -> Self {

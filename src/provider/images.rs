@@ -36,6 +36,9 @@ pub trait ImageAccount {
     /// The Talos platform of the target's images, and the format in which they are uploaded.
     fn takes(&self) -> (Platform, Format);
 
+    /// Refuses an image that the cloud cannot boot.
+    fn check_image(&self, image: &DesiredImage) -> Result<()>;
+
     /// Refuses a name or labels that the cloud would refuse.
     fn check_naming(&self, naming: &Relabel) -> Result<()>;
 

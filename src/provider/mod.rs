@@ -15,6 +15,7 @@ mod schema;
 mod target;
 mod traits;
 
+mod aws;
 mod existing;
 mod hetzner;
 mod openstack;
@@ -41,5 +42,11 @@ pub use self::target::{Target, bare_targets, check_keys, pick, targets_of};
 pub use self::traits::ProviderType;
 
 /// Help texts and suggestions list the types in this order.
-pub const TYPES: &[&dyn ProviderType] =
-    &[&hetzner::Hetzner, &proxmox::Proxmox, &openstack::OpenStack, &existing::Existing, &pxe::Pxe];
+pub const TYPES: &[&dyn ProviderType] = &[
+    &hetzner::Hetzner,
+    &proxmox::Proxmox,
+    &openstack::OpenStack,
+    &aws::Aws,
+    &existing::Existing,
+    &pxe::Pxe,
+];

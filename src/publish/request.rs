@@ -80,6 +80,7 @@ impl PublishRequest {
                 continue;
             }
             let filled = naming.fill(&desired.identity)?;
+            target.account.check_image(&desired)?;
             target.account.check_naming(&filled.all)?;
             let local_digest = job.asset().is_none().then(|| desired.identity.digest());
             let key = (desired.identity.clone(), format!("{platform} {format}"));

@@ -3,11 +3,13 @@
 
 Every suite runs on loopback or in its own network namespaces.
 
-usage: bench.py [SUITE]...     suites: build, publish, cluster, hetzner, serve, rack (default: all)
+usage: bench.py [SUITE]...
+suites: build, publish, aws, cluster, hetzner, serve, rack (default: all)
 """
 
 import sys
 
+import aws
 import build
 import cluster
 import hetzner
@@ -18,6 +20,7 @@ import serve
 SUITES = {
     "build": build.run,
     "publish": publish.run,
+    "aws": aws.run,
     "cluster": cluster.run,
     "hetzner": hetzner.run,
     "serve": serve.run,

@@ -129,6 +129,8 @@ impl Sandbox {
             .env("TALOSIMG_CACHE_DIR", self.cache())
             .env("TALOSIMG_FACTORY_URL", self.factory.url())
             .env("HCLOUD_ENDPOINT", format!("{}/not-hetzner", self.factory.url()))
+            .env("AWS_ENDPOINT_URL", format!("{}/not-aws", self.factory.url()))
+            .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("TALOSIMG_IPXE_URL", format!("{}/not-ipxe", self.factory.url()))
             .envs(self.env.clone())
             .stdin(Stdio::null())

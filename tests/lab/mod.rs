@@ -1,6 +1,7 @@
 //! Stand-ins for the services that talosimg talks to. They listen on loopback only, refuse what
 //! the real service refuses, and can fail any call.
 
+pub mod aws;
 pub mod cloud;
 pub mod disk;
 pub mod factory;

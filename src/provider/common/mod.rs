@@ -1,4 +1,5 @@
 //! Code that more than one cloud can use.
 
 pub mod firewall;
+pub mod signing;
 pub mod token;

@@ -9,7 +9,7 @@ use super::keys::HetznerSpec;
 use crate::error::{self, Error, Result};
 use crate::model::{Format, Platform, is_label};
 use crate::provider::Labels;
-use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
+use crate::provider::images::{DesiredImage, ImageAccount, ImageLocation, ImageLocations, Relabel};
 
 pub const PLATFORM: Platform = Platform::named("hcloud");
 /// The start of the key of every label that talosimg reserves.
@@ -49,6 +49,10 @@ impl Account {
 impl ImageAccount for Account {
     fn takes(&self) -> (Platform, Format) {
         (PLATFORM, Format::RawXz)
+    }
+
+    fn check_image(&self, _: &DesiredImage) -> Result<()> {
+        Ok(())
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

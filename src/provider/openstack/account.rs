@@ -10,7 +10,7 @@ use super::keys::{GlanceFormat, OpenStackSpec, Visibility};
 use super::keystone::Session;
 use crate::error::{self, Error, Result};
 use crate::model::{Format, Platform};
-use crate::provider::images::{ImageAccount, ImageLocation, ImageLocations, Relabel};
+use crate::provider::images::{DesiredImage, ImageAccount, ImageLocation, ImageLocations, Relabel};
 use crate::{concurrent, http, suggest};
 
 /// The fields that Glance itself defines for an image. A label cannot use their names.
@@ -103,6 +103,10 @@ impl Account {
 impl ImageAccount for Account {
     fn takes(&self) -> (Platform, Format) {
         (Platform::named("openstack"), self.format)
+    }
+
+    fn check_image(&self, _: &DesiredImage) -> Result<()> {
+        Ok(())
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

@@ -11,6 +11,7 @@ use super::templates::Templates;
 use super::volumes::Volumes;
 use crate::error::{Error, Result};
 use crate::model::{Format, Platform, is_dns_name};
+use crate::provider::DesiredImage;
 use crate::provider::images::ImageAccount;
 use crate::provider::{ImageLocation, ImageLocations, ImageStore, Relabel};
 
@@ -111,6 +112,10 @@ impl ImageAccount for ProxmoxCluster {
 
     async fn connect(&self, all_stores: bool) -> Result<ImageLocations> {
         self.image_locations(all_stores).await
+    }
+
+    fn check_image(&self, _: &DesiredImage) -> Result<()> {
+        Ok(())
     }
 
     fn check_naming(&self, naming: &Relabel) -> Result<()> {

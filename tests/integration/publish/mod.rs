@@ -1,5 +1,7 @@
 //! Publishing, listing and pruning.
 
+mod aws;
+mod aws_credentials;
 mod clouds_yaml;
 mod hangup;
 mod hetzner;
@@ -12,6 +14,7 @@ mod suite;
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 
+use crate::lab::aws::Aws;
 use crate::lab::cloud::Cloud;
 use crate::lab::hetzner::Hetzner;
 use crate::lab::openstack::OpenStack;
@@ -39,6 +42,12 @@ impl Sandbox {
             format!("version: 1\ntalos: v1.12.6\ntargets:\n  hcloud: {target}\n"),
         );
         Some(hetzner)
+    }
+
+    fn with_aws(&mut self) -> Aws {
+        let aws = Aws::start();
+        self.connect(&aws);
+        aws
     }
 
     pub fn with_proxmox(&mut self) -> Proxmox {

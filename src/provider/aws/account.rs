@@ -1,0 +1,88 @@
+//! An AWS account's regions, and what it refuses in advance.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::api::{Api, Region};
+use super::credentials::{Credentials, Source};
+use super::ec2::Ec2;
+use super::keys::AwsSpec;
+use super::profiles;
+use crate::error::{self, Error, Result};
+use crate::http::{Client, Tls};
+use crate::model::{Format, Platform};
+use crate::provider::common::signing;
+use crate::provider::images::{DesiredImage, ImageAccount, ImageLocation, ImageLocations, Relabel};
+
+/// A resource takes 50 tags, and talosimg needs some of them.
+const MAX_LABELS: usize = 40;
+
+pub struct Account {
+    spec: AwsSpec,
+    client: Client,
+}
+
+impl Account {
+    pub fn new(spec: &AwsSpec) -> Result<Self> {
+        error::all(spec.regions.iter().map(|name| Region::new(name)))?;
+        Ok(Self { spec: spec.clone(), client: Client::for_api(&Tls::default())? })
+    }
+}
+
+#[async_trait(?Send)]
+impl ImageAccount for Account {
+    fn takes(&self) -> (Platform, Format) {
+        (Platform::named("aws"), Format::Raw)
+    }
+
+    fn check_image(&self, image: &DesiredImage) -> Result<()> {
+        (!image.identity.secureboot).then_some(()).ok_or_else(|| {
+            Error::input("an AMI would boot without Secure Boot, because talosimg cannot enrol the image's keys in it")
+                .hint("publish an image without `secureboot` to AWS")
+        })
+    }
+
+    fn check_naming(&self, naming: &Relabel) -> Result<()> {
+        if naming.set.len() > MAX_LABELS {
+            return Err(Error::input(format!("an AMI takes up to {MAX_LABELS} labels")));
+        }
+        let name = naming.name.iter().map(|name| ("Name", name));
+        let tags = naming.set.iter().map(|(key, value)| (key.as_str(), value)).chain(name);
+        let refused = tags.filter(|(key, value)| {
+            key.to_lowercase().starts_with("aws:")
+                || key.chars().count() > 127
+                || value.chars().count() > 256
+        });
+        let refuse = |(key, _)| {
+            Err::<(), _>(Error::input(format!("AWS does not take the tag `{key}`"))
+                .hint("a key has up to 127 characters and does not start with `aws:`, and a value has up to 256"))
+        };
+        error::all(refused.map(refuse)).map(drop)
+    }
+
+    async fn connect(&self, _: bool) -> Result<ImageLocations> {
+        let context = profiles::with_files(signing::context(&self.client)?)?;
+        let (source, profile) = Source::choose(&context, self.spec.profile.as_deref()).await?;
+        let mut names = BTreeSet::from_iter(self.spec.regions.iter().map(String::as_str));
+        names.extend(profile.region().filter(|_| self.spec.regions.is_empty()));
+        let regions = error::all(names.into_iter().map(Region::new))?;
+        let first = regions.first().ok_or_else(|| {
+            Error::input("no region is named").hint("set --aws-region, AWS_REGION or `regions:`")
+        })?;
+        let api = |region: &Region| Api {
+            client: self.client.clone(),
+            context: context.clone(),
+            region: region.clone(),
+            endpoint: profile.endpoint_url().map(String::from),
+        };
+        let credentials = Rc::new(Credentials::new(source, api(first)));
+        credentials.current().await?;
+        let location = |region: &Region| {
+            let store = Box::new(Ec2 { api: api(region), credentials: credentials.clone() });
+            (region.to_string(), Ok(ImageLocation { store, derived: Vec::new() }))
+        };
+        Ok(regions.iter().map(location).collect())
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads the profiles of the AWS CLI's two files.
+
+use std::io::ErrorKind;
+
+use reqsign_aws_v4::{Profile, SharedConfig};
+use reqsign_core::{Context, FileRead};
+
+use crate::error::{Error, Result};
+use crate::secret;
+
+/// Each file's variable, and its default path.
+const FILES: [(&str, &str); 2] =
+    [("AWS_CONFIG_FILE", "~/.aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")];
+
+/// Gives reqsign the two files in the one spelling that it knows.
+#[derive(Debug)]
+struct Respelled {
+    paths: Vec<String>,
+    inner: Context,
+}
+
+fn respell(line: &str) -> String {
+    match line.split_once('=') {
+        _ if line.trim() == "[profile default]" => "[default]\n".into(),
+        Some((key, value)) if !line.starts_with('[') => format!("{}={value}\n", key.to_lowercase()),
+        _ => format!("{line}\n"),
+    }
+}
+
+impl FileRead for Respelled {
+    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
+        let bytes = self.inner.file_read(path).await?;
+        Ok(match str::from_utf8(&bytes).ok().filter(|_| self.paths.iter().any(|own| own == path)) {
+            Some(text) => text.lines().map(respell).collect::<String>().into(),
+            None => bytes,
+        })
+    }
+}
+
+/// It fails if a file cannot be read, because reqsign would take that for an empty one.
+pub fn with_files(context: Context) -> Result<Context> {
+    let named = FILES.map(|(variable, default)| secret::env(variable).unwrap_or(default.into()));
+    let paths = Vec::from_iter(named.iter().filter_map(|path| context.expand_home_dir(path)));
+    for path in &paths {
+        if let Some(cause) =
+            std::fs::read(path).err().filter(|cause| cause.kind() != ErrorKind::NotFound)
+        {
+            return Err(Error::input(format!("cannot read {path}: {cause}")));
+        }
+    }
+    Ok(context.clone().with_file_read(Respelled { paths, inner: context }))
+}
+
+/// Without a name, it takes the profile that the variables name, or `default`.
+pub async fn load(context: &Context, name: Option<&str>) -> Result<Profile> {
+    let name = name
+        .map(String::from)
+        .or_else(|| secret::env("AWS_PROFILE"))
+        .or_else(|| secret::env("AWS_DEFAULT_PROFILE"));
+    let config = name.into_iter().fold(SharedConfig::new(), SharedConfig::with_profile);
+    config
+        .load(context)
+        .await
+        .map_err(|cause| Error::input(cause).hint("check ~/.aws/config and ~/.aws/credentials"))
+}

@@ -1,0 +1,172 @@
+//! Writes a raw disk into a new EBS snapshot, block by block.
+
+use std::cell::Cell;
+
+use base64::prelude::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::api::Call;
+use super::ec2::{Ec2, NAME_TAG, PREFIX, RUN_TAG};
+use crate::deadline::Deadline;
+use crate::error::{Error, Result};
+use crate::files::SharedFile;
+use crate::http::Method;
+use crate::model::Digest;
+use crate::progress::Task;
+use crate::provider::ImageId;
+use crate::{concurrent, process};
+
+const BLOCK_BYTES: u64 = 512 << 10;
+const _: () = assert!(BLOCK_BYTES == SharedFile::CHUNK_BYTES, "a block is read as one chunk");
+const BLOCKS_AT_ONCE: usize = 24;
+/// AWS cancels a snapshot that has got no block for this many minutes, as after a kill.
+const IDLE_MINUTES: u32 = 10;
+const UNKNOWN_YET: Option<&str> = Some("ResourceNotFoundException");
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Started {
+    pub snapshot_id: String,
+    /// Set if the snapshot is encrypted, which an account can force.
+    kms_key_arn: Option<String>,
+}
+
+fn checksum_headers(digest: Digest) -> [(&'static str, String); 2] {
+    [
+        ("x-amz-checksum", BASE64_STANDARD.encode(digest.bytes())),
+        ("x-amz-checksum-algorithm", "SHA256".into()),
+    ]
+}
+
+/// The block at `offset`, with its digest. None if it has only zeros and `skips_zeros` is set.
+fn read_block(
+    disk: &SharedFile,
+    offset: u64,
+    skips_zeros: bool,
+) -> Result<Option<(Vec<u8>, Digest)>> {
+    static ZEROS: [u8; BLOCK_BYTES as usize] = [0; _];
+    let mut block = disk
+        .chunk_at(offset)
+        .map_err(|cause| Error::failed(format!("cannot read the disk: {cause}")))?;
+    block.resize(ZEROS.len(), 0);
+    let digest = (!skips_zeros || block != ZEROS).then(|| Digest::of(&block));
+    Ok(digest.map(|digest| (block, digest)))
+}
+
+impl Ec2 {
+    /// Calls with the same `token` start only one snapshot.
+    pub async fn start_snapshot(
+        &self,
+        identity: &ImageId,
+        disk: &SharedFile,
+        token: &str,
+    ) -> Result<Started> {
+        let mut tags = identity.labels(PREFIX);
+        tags.extend([(RUN_TAG.into(), token.into()), (NAME_TAG.into(), identity.title())]);
+        let tags =
+            Vec::from_iter(tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})));
+        let body = json!({
+            "VolumeSize": disk.size.div_ceil(1 << 30), "Description": identity.title(), "Tags": tags,
+            "ClientToken": token, "Timeout": IDLE_MINUTES,
+        });
+        let call = Call::new("ebs", "StartSnapshot", "application/json", body.to_string().into());
+        self.send(&Call { path: vec!["snapshots".into()], ..call.with_signed_body() })
+            .await??
+            .json()
+    }
+
+    /// Returns once AWS has compared the snapshot with the checksum of all its blocks.
+    pub async fn fill_snapshot(
+        &self,
+        started: &Started,
+        disk: &SharedFile,
+        task: &Task,
+    ) -> Result<()> {
+        let id = &started.snapshot_id;
+        // In an encrypted snapshot, a block that was never written need not read as zeros.
+        let skips_zeros = started.kms_key_arn.as_deref().is_none_or(str::is_empty);
+        let offsets = match skips_zeros {
+            true => disk
+                .data_offsets()
+                .map_err(|cause| Error::failed(format!("cannot read the disk: {cause}")))?,
+            false => (0..disk.size).step_by(BLOCK_BYTES as usize).collect(),
+        };
+        let status = if skips_zeros {
+            "uploading"
+        } else {
+            "uploading the zeros too, because the snapshot is encrypted"
+        };
+        task.transfer(status, Some(offsets.len() as u64 * BLOCK_BYTES));
+        let done = Cell::new(0);
+        let uploads = offsets.into_iter().map(async |offset| {
+            let digest = Box::pin(self.put_block(id, disk, offset, skips_zeros)).await?;
+            task.reach(done.replace(done.get() + BLOCK_BYTES) + BLOCK_BYTES);
+            Ok(digest)
+        });
+        let sent = Vec::from_iter(
+            concurrent::try_join_bounded(BLOCKS_AT_ONCE, uploads).await?.into_iter().flatten(),
+        );
+        task.step("waiting for AWS to verify the snapshot");
+        self.complete(id, &sent).await
+    }
+
+    /// Returns the block's digest, unless the block is skipped.
+    async fn put_block(
+        &self,
+        id: &str,
+        disk: &SharedFile,
+        offset: u64,
+        skips_zeros: bool,
+    ) -> Result<Option<Digest>> {
+        let disk = disk.clone();
+        let Some((block, digest)) =
+            process::blocking(move || read_block(&disk, offset, skips_zeros)).await?
+        else {
+            return Ok(None);
+        };
+        let mut call =
+            Call::new("ebs", "PutSnapshotBlock", "application/octet-stream", block.into());
+        call.headers.extend(
+            checksum_headers(digest)
+                .into_iter()
+                .chain([("x-amz-data-length", BLOCK_BYTES.to_string())]),
+        );
+        let path = ["snapshots", id, "blocks", &(offset / BLOCK_BYTES).to_string()]
+            .map(String::from)
+            .into();
+        self.send(&Call { method: Method::PUT, path, unknown_yet: UNKNOWN_YET, ..call }).await??;
+        Ok(Some(digest))
+    }
+
+    /// `sent` has the digests of the blocks, in the order of the disk.
+    async fn complete(&self, id: &str, sent: &[Digest]) -> Result<()> {
+        let mut call = Call::new("ebs", "CompleteSnapshot", "application/json", Default::default())
+            .with_signed_body();
+        call.headers.extend(checksum_headers(Digest::of(Vec::from_iter(
+            sent.iter().flat_map(Digest::bytes),
+        ))));
+        call.headers.push(("x-amz-checksum-aggregation-method", "LINEAR".into()));
+        call.headers.push(("x-amz-changedblockscount", sent.len().to_string()));
+        let path = ["snapshots", "completion", id].map(String::from).into();
+        match self.send(&Call { path, unknown_yet: UNKNOWN_YET, ..call }).await? {
+            // The earlier attempt may have sealed the snapshot. Its status tells.
+            Err(refusal) if refusal.was_repeated && refusal.code == "ValidationException" => {}
+            outcome => drop(outcome?),
+        }
+        let mut deadline = Deadline::minutes(60, format_args!("the snapshot {id} to be completed"));
+        loop {
+            match self.snapshots("snapshot-id", id).await?.first() {
+                Some(own) if own.status == "completed" => return Ok(()),
+                Some(own) if own.status == "error" => {
+                    return Err(Error::failed(format!(
+                        "AWS has rejected the snapshot {id}: {}",
+                        own.status_message
+                    ))
+                    .hint("run it again"));
+                }
+                _ => deadline.pause().await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! A strict stand-in for AWS: EC2's images and snapshots, EBS, and the services that give credentials.
+//!
+//! It checks each call's key, region and service, and leaves the signature itself to moto.
+
+mod ebs;
+mod ec2;
+mod login;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use time::OffsetDateTime;
+
+use super::cloud::{CallKind, Cloud, Operation, Variables};
+use super::disk::sha256;
+use super::server::{Request, Response, Server};
+
+pub const KEY: &str = "AKIDLAB";
+pub const SECRET: &str = "lab-aws-secret";
+pub const BLOCK_BYTES: usize = 512 << 10;
+
+type Parameters = BTreeMap<String, String>;
+
+pub struct Snapshot {
+    pub id: String,
+    pub region: String,
+    pub status: &'static str,
+    pub started: OffsetDateTime,
+    pub tags: Parameters,
+    pub blocks: BTreeMap<usize, Vec<u8>>,
+    gibibytes: usize,
+    token: String,
+    /// The status that it gets once it has been seen pending after its completion.
+    outcome: Option<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct Image {
+    pub id: String,
+    pub region: String,
+    pub state: &'static str,
+    pub created: OffsetDateTime,
+    pub tags: Parameters,
+    pub is_protected: bool,
+    /// The parameters of its registration.
+    pub settings: Parameters,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub images: Vec<Image>,
+    pub snapshots: Vec<Snapshot>,
+    /// The AMI of each instance, and of each launch template.
+    pub instances: Vec<String>,
+    pub templates: Vec<String>,
+    pub encrypts_by_default: bool,
+    /// The actions that the caller's policy lacks.
+    pub denied: Vec<&'static str>,
+    /// The key of each call to EC2 or EBS.
+    pub callers: Vec<String>,
+    next_id: usize,
+}
+
+pub struct Aws {
+    server: Server,
+    state: Arc<Mutex<State>>,
+}
+
+impl Deref for Aws {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+fn parameters(request: &Request) -> Parameters {
+    let is_form = request.header("content-type") == Some("application/x-www-form-urlencoded");
+    url::form_urlencoded::parse(if is_form { &request.body } else { &[] }).into_owned().collect()
+}
+
+fn element(name: &str, contents: impl std::fmt::Display) -> String {
+    format!("<{name}>{contents}</{name}>")
+}
+
+pub fn ec2_error(status: u16, code: &str) -> Response {
+    let error = element("Code", code) + &element("Message", "The stand-in refuses.");
+    Response::new(status, element("Response", element("Errors", element("Error", error))))
+}
+
+pub fn ebs_error(status: u16, code: &str) -> Response {
+    Response::json(status, &serde_json::json!({"Message": "The stand-in refuses."}))
+        .header("x-amzn-ErrorType", format!("{code}:"))
+}
+
+impl Cloud for Aws {
+    fn variables(&self) -> Variables {
+        let fixed = [
+            ("AWS_ACCESS_KEY_ID", KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET),
+            ("AWS_REGION", "eu-central-1"),
+        ];
+        fixed
+            .map(|(name, value)| (name, value.into()))
+            .into_iter()
+            .chain([("AWS_ENDPOINT_URL", self.url())])
+            .collect()
+    }
+
+    fn files(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn operation(request: &Request) -> Operation {
+        let parameters = parameters(request);
+        let Some(action) = parameters.get("Action") else {
+            return Operation::of_rest(request, false);
+        };
+        let filter = parameters.get("Filter.1.Value.1").map_or("", String::as_str);
+        match &**action {
+            _ if parameters.contains_key("DryRun") => {
+                Operation { name: format!("{action} DryRun"), kind: CallKind::Read }
+            }
+            _ if filter.starts_with("snap-")
+                || filter.starts_with("talosimg-") && filter != "talosimg-*" =>
+            {
+                Operation { name: format!("{action} of one"), kind: CallKind::Poll }
+            }
+            _ if action.starts_with("Describe") => {
+                Operation { name: action.clone(), kind: CallKind::Read }
+            }
+            _ => Operation { name: action.clone(), kind: CallKind::Write },
+        }
+    }
+
+    fn transient_error() -> Response {
+        ec2_error(503, "Unavailable")
+    }
+
+    fn permanent_error() -> Response {
+        ec2_error(400, "Blocked")
+    }
+}
+
+impl Aws {
+    pub fn start() -> Self {
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = state.clone();
+        Self {
+            server: Server::start(move |request| shared.lock().unwrap().respond(request)),
+            state,
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl Snapshot {
+    /// The first `length` bytes of a volume that is made from it.
+    pub fn disk(&self, length: usize, is_encrypted: bool) -> Vec<u8> {
+        let unwritten = vec![if is_encrypted { 0xA5 } else { 0 }; BLOCK_BYTES];
+        let blocks = (0..length.div_ceil(BLOCK_BYTES))
+            .map(|index| &self.blocks.get(&index).unwrap_or(&unwritten)[..]);
+        Vec::from_iter(blocks).concat()[..length].into()
+    }
+}
+
+impl State {
+    fn new_id(&mut self, kind: &str) -> String {
+        self.next_id += 1;
+        format!("{kind}-{:017x}", self.next_id)
+    }
+
+    fn respond(&mut self, request: &Request) -> Response {
+        let parameters = parameters(request);
+        let scope = request.header("authorization").and_then(|own| own.split(['=', ',']).nth(1));
+        let scope = Vec::from_iter(scope.unwrap_or_default().split('/'));
+        if let Some(response) = login::respond(request, &parameters, scope[0]) {
+            return response;
+        }
+        let service = if request.path == "/" { "ec2" } else { "ebs" };
+        let [key, _, region, signed_for, "aws4_request"] = scope[..] else {
+            return ec2_error(401, "AuthFailure");
+        };
+        let body_hash =
+            if request.method == "PUT" { "UNSIGNED-PAYLOAD".into() } else { sha256(&request.body) };
+        // A temporary key is of no use without its token.
+        let has_token =
+            request.header("x-amz-security-token") == key.starts_with("ASIA").then_some("token");
+        if !key.starts_with('A')
+            || !has_token
+            || signed_for != service
+            || request.header("x-amz-content-sha256") != Some(&body_hash)
+        {
+            return ec2_error(401, "AuthFailure");
+        }
+        self.callers.push(key.into());
+        let outcome = if service == "ec2" {
+            self.ec2(region, &parameters)
+        } else {
+            self.ebs(region, request)
+        };
+        outcome.unwrap_or_else(|refusal| refusal)
+    }
+}
